@@ -1,0 +1,64 @@
+"""What every schema builds on: the frozen model, the event, and where an event goes."""
+
+import builtins
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+Json: TypeAlias = dict[str, Any]
+Priority: TypeAlias = Literal["foreground", "background"]
+Complexity: TypeAlias = Literal["simple", "medium", "complex", "critical"]
+Usd: TypeAlias = Annotated[Decimal, PlainSerializer(float, when_used="json")]
+
+
+class Model(BaseModel):
+    """Frozen, and blind to the fields that a newer release adds."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+class Route(Model):
+    """A lane, and the queue of the worker that acts for it."""
+
+    lane: str
+    queue: str
+
+
+PLAN = Route(lane="plan", queue="planner")
+TRIAGE = Route(lane="triage", queue="triage")
+
+
+class Event(Model):
+    """Something that happened: the `data` of an envelope.
+
+    Adding an optional field keeps the version. Any other change raises it and extends `upgrade`.
+    """
+
+    type: ClassVar[str]
+    version: ClassVar[int] = 1
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "type" in vars(cls):
+            EVENTS[cls.type] = cls
+
+    @classmethod
+    def upgrade(cls, version: int, data: Json) -> Json:
+        """Rewrite the data of `version` as that of the next version."""
+        raise ValueError(f"{cls.type} has no version {version}")
+
+    @property
+    def route(self) -> Route | None:
+        """The one lane that must hear this event, if any must."""
+        return None
+
+
+EVENTS: dict[str, builtins.type[Event]] = {}
+"""Every event class, by its type."""
+
+
+class UnknownEvent(Event):
+    """The data of an event from a newer release, kept as it came."""
+
+    model_config = ConfigDict(extra="allow")

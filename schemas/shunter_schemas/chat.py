@@ -1,0 +1,75 @@
+"""What is said to a model and by it, in no provider's format."""
+
+from typing import Literal
+
+from .base import Json, Model
+
+
+class ToolSpec(Model):
+    """A tool, as a model is told of it."""
+
+    name: str
+    description: str
+    parameters: Json
+    """The JSON schema of its arguments."""
+
+
+class ToolCall(Model):
+    """A model's wish to run a tool."""
+
+    id: str
+    name: str
+    arguments: Json
+
+
+class Message(Model):
+    """One turn of a chat."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    """On a `tool` message: the call that it answers."""
+
+
+class ReplySchema(Model):
+    """The shape that a structured reply must have."""
+
+    name: str
+    json_schema: Json
+
+
+class Chat(Model):
+    """A self-contained request to a model."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    reply_schema: ReplySchema | None = None
+
+
+class Usage(Model):
+    """Token counts, as the server reported them."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class RawToolCall(Model):
+    """A tool call as the model wrote it, which may be unfinished or malformed."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Response(Model):
+    """All that a model sent in one attempt, before any of it is checked."""
+
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[RawToolCall, ...] = ()
+    finish_reason: str | None = None
+    model_version: str | None = None
+    usage: Usage | None = None

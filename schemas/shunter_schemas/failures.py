@@ -1,0 +1,39 @@
+"""The closed set of ways in which work ends badly."""
+
+from typing import Literal, TypeAlias
+
+from .base import Model
+
+FailureKind: TypeAlias = Literal[
+    # A model call
+    "request_failed",
+    "rate_limited",
+    "safety_blocked",
+    "unparsable",
+    # A tool call
+    "invalid_arguments",
+    "tool_failed",
+    "outcome_unknown",
+    # A goal or a task
+    "invalid_plan",
+    "iteration_limit",
+    "stuck",
+    "goals_failed",
+    # Anything
+    "cancelled",
+    "interrupted",
+    "dead_letter",
+]
+
+
+class Failure(Model):
+    """Why something failed."""
+
+    kind: FailureKind
+    message: str
+    """The cause, for a person or a model to read."""
+    code: str | None = None
+    """A finer label within the kind: `http_503`, `stalled`, `cut_off`, `empty`."""
+
+
+CANCELLED = Failure(kind="cancelled", message="The task was cancelled.")

@@ -1,0 +1,138 @@
+"""Events in the life of a goal."""
+
+from .base import PLAN, Complexity, Event, Model, Route
+from .chat import Message, ToolSpec
+from .failures import Failure
+from .tasks import GoalOutcome, Task
+
+
+class Brief(Model):
+    """All that an executor is told about a goal."""
+
+    task: Task
+    title: str
+    complexity: Complexity
+    language: str
+    direct: bool = False
+    """A direct command: no plan, one tool call, and the result is the task's answer."""
+    inputs: tuple[GoalOutcome, ...] = ()
+    """The results of the goals that this one depends on."""
+    earlier_failure: str | None = None
+    """Set on the retry: why the first attempt failed."""
+
+
+class GoalStarted(Event):
+    """The planner hands a goal to an executor."""
+
+    type = "goal.started"
+
+    goal: str
+    lane: str
+    attempt: int
+    brief: Brief
+
+    @property
+    def route(self) -> Route:
+        return Route(lane=self.lane, queue="executor")
+
+
+class GoalAccepted(Event):
+    """An executor took the goal."""
+
+    type = "goal.accepted"
+
+    goal: str
+    brief: Brief
+
+
+class GoalPrepared(Event):
+    """The goal has its project's context and its tools."""
+
+    type = "goal.prepared"
+
+    goal: str
+    context: str
+    tools: tuple[ToolSpec, ...]
+
+
+class GoalPlanned(Event):
+    """The goal has its steps."""
+
+    type = "goal.planned"
+
+    goal: str
+    steps: tuple[str, ...]
+
+
+class GoalProgress(Event):
+    """The model chose what to do next."""
+
+    type = "goal.progress"
+
+    goal: str
+    step: int
+    of: int
+    action: str
+    """What the goal is doing now, for a person to read."""
+    message: Message
+    """The model's thought and its tool calls."""
+
+
+class GoalObserved(Event):
+    """The goal has the result of a tool call, as the model will see it."""
+
+    type = "goal.observed"
+
+    goal: str
+    text: str
+    succeeded: bool
+    refused: bool = False
+    """The call never ran: it repeats an earlier one, or names no tool."""
+
+
+class GoalCompleted(Event):
+    """The goal was reached."""
+
+    type = "goal.completed"
+
+    goal: str
+    result: str
+
+    @property
+    def route(self) -> Route:
+        return PLAN
+
+
+class GoalFailed(Event):
+    """An attempt at the goal failed."""
+
+    type = "goal.failed"
+
+    goal: str | None
+    """None if the lane was cancelled before it heard of its goal."""
+    failure: Failure
+    answer: str = ""
+    """What it had shown of the task's answer."""
+
+    @property
+    def route(self) -> Route:
+        return PLAN
+
+
+class GoalSettled(Event):
+    """The planner heard how an attempt at a goal ended."""
+
+    type = "goal.settled"
+
+    goal: str
+    result: str = ""
+    failure: Failure | None = None
+
+
+class GoalSkipped(Event):
+    """A goal will not run, because one that it depends on has no result."""
+
+    type = "goal.skipped"
+
+    goal: str
+    because: str

@@ -1,0 +1,106 @@
+"""Events in the life of a model call."""
+
+from typing import Literal, TypeAlias
+
+from .base import Complexity, Event, Json, Model, Priority, Route, Usd
+from .chat import Chat, Response, ToolCall
+from .failures import Failure
+from .lanes import Claim, Outcome, Request, Setback
+
+Channel: TypeAlias = Literal["answer", "reasoning", "internal"]
+
+
+class LlmRequested(Request):
+    """A lane asks for a model call."""
+
+    type = "llm.requested"
+
+    call: str
+    """The call's own lane."""
+    action: str
+    """What the call is for: the name of its prompt."""
+    chat: Chat
+    channel: Literal["answer", "internal"] = "internal"
+    """Whether the reply is the task's answer."""
+    priority: Priority = "foreground"
+    complexity: Complexity = "simple"
+
+    @property
+    def route(self) -> Route:
+        return Route(lane=self.call, queue="calls")
+
+    @property
+    def cancel_route(self) -> Route:
+        """Where a cancel goes: to the decision queue, which never waits behind calls."""
+        return Route(lane=self.call, queue="llm")
+
+
+class LlmStarted(Claim):
+    """An attempt began."""
+
+    type = "llm.started"
+
+    action: str
+    model: str
+    """The model's name in the config."""
+    model_id: str
+    temperature: float
+    max_output_tokens: int
+    free: bool
+    """Whether the model costs nothing, so that even a lost attempt has a known cost."""
+    chat: Chat
+    """What was sent: with repair turns, and with tools as a schema where the model needs that."""
+
+
+class LlmDelta(Event):
+    """Some more text. It expires; the call's closing event has the whole."""
+
+    type = "llm.delta"
+
+    call: str
+    attempt: int
+    """A new attempt replaces the text of earlier ones."""
+    channel: Channel
+    text: str
+
+
+class AttemptReport(Model):
+    """What one attempt produced and cost."""
+
+    attempt: int
+    response: Response = Response()
+    duration_ms: int | None = None
+    cost_usd: Usd | None = None
+    """None if unknown, which is not zero."""
+
+
+class LlmRetrying(Setback, AttemptReport):
+    """An attempt failed; the call will be retried, or the model asked to repair its reply."""
+
+    type = "llm.retrying"
+
+
+class LlmCompleted(Outcome, AttemptReport):
+    """The call has a checked reply."""
+
+    type = "llm.completed"
+
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    parsed: Json | None = None
+    """The structured reply, valid against the request's schema."""
+    cut: bool = False
+    """The text was cut off by the output limit."""
+
+    @property
+    def marked_text(self) -> str:
+        """The text, with a note if it was cut off."""
+        return f"{self.text}\n\n[Cut off by the model's output limit.]" if self.cut else self.text
+
+
+class LlmFailed(Outcome, AttemptReport):
+    """The call failed for good. `attempt` is 0 if no attempt was running."""
+
+    type = "llm.failed"
+
+    failure: Failure

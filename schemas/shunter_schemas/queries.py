@@ -1,0 +1,78 @@
+"""Requests that get a reply: commands, which may change something, and queries, which don't."""
+
+from typing import Annotated, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from .base import Model
+from .ids import Id
+from .views import AiLogItem, Page, TaskState, TaskView
+
+Reply = TypeVar("Reply", bound=Model)
+
+
+class Ask(Model, Generic[Reply]):
+    """A request on `subject`, answered with a `reply`."""
+
+    subject: ClassVar[str]
+    reply: ClassVar[type[Model]]
+
+    version: Literal[1] = 1
+    client: Id
+
+
+class CancelVerdict(Model):
+    """What came of a cancel."""
+
+    verdict: Literal["accepted", "too_late", "no_such_task"]
+
+
+class CancelTask(Ask[CancelVerdict]):
+    """Stop a task."""
+
+    subject = "shunter.command.cancel"
+    reply = CancelVerdict
+
+    task: Id
+
+
+class Paged(Model):
+    """Which page of a list is wanted."""
+
+    cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}$")] | None = None
+    limit: Annotated[int, Field(ge=1, le=500)] = 100
+
+
+class TaskFilter(Paged):
+    """Which tasks to list."""
+
+    state: TaskState | None = None
+    project: Id | None = None
+    conversation: Id | None = None
+
+
+class ListTasks(TaskFilter, Ask[Page[TaskView]]):
+    """A client's tasks, newest first."""
+
+    subject = "shunter.query.tasks"
+    reply = Page[TaskView]
+
+
+class AiLogFilter(Paged):
+    """Which attempts to list."""
+
+    id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    task: Id | None = None
+    status: Literal["pending", "success", "error"] | None = None
+    action: str | None = None
+    model: str | None = None
+
+
+class ListAiLog(AiLogFilter, Ask[Page[AiLogItem]]):
+    """A client's attempts: a task's in the order that they began, and otherwise newest first."""
+
+    subject = "shunter.query.ai-log"
+    reply = Page[AiLogItem]
+
+
+ASKS = (CancelTask, ListTasks, ListAiLog)

@@ -1,0 +1,40 @@
+"""What prompts ask of a model. Each goes to the model as a JSON schema."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from .base import Complexity, Model
+
+TaskKind: TypeAlias = Literal["simple_query", "direct_command", "complex_task"]
+
+
+class TriageReply(Model):
+    """How to handle a request."""
+
+    kind: TaskKind
+    complexity: Complexity
+    language: Annotated[str, Field(max_length=64)]
+    """The language that the request is written in."""
+
+
+class Goal(Model):
+    """One part of a task."""
+
+    id: str
+    title: str
+    depends_on: tuple[str, ...]
+    """The ids of the goals whose results this one needs."""
+    complexity: Complexity
+
+
+class DecomposeReply(Model):
+    """A task, split into goals."""
+
+    goals: tuple[Goal, ...]
+
+
+class PlanReply(Model):
+    """How to reach a goal."""
+
+    steps: tuple[str, ...]
