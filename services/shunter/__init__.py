@@ -1,0 +1,1 @@
+"""Shunter. The public parts are `shunter.client`, `shunter.testing` and `shunter_schemas`."""

@@ -1,0 +1,1 @@
+"""What workers share: the log and its lanes, the consumer loop, config, prompts, telemetry."""

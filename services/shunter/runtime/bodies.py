@@ -1,0 +1,46 @@
+"""Bodies too large for one NATS message, which travel by reference to an object store."""
+
+import asyncio
+import io
+import json
+import uuid
+from collections.abc import Mapping
+
+from nats.aio.client import Client
+from nats.js.object_store import ObjectStore
+
+from .connection import persist
+
+REFERENCE = "Shunter-Dataref"
+_LARGEST_INLINE = 512 * 1024
+# The server's limit on a payload counts its headers; nats-py's check doesn't.
+_ROOM_FOR_HEADERS = 4096
+_READ_TIMEOUT = 30
+
+
+class Bodies:
+    def __init__(self, nc: Client, bucket: str) -> None:
+        self._nc = nc
+        self._bucket = bucket
+        self._store = ObjectStore(bucket, f"OBJ_{bucket}", nc.jetstream())
+
+    async def pack(self, body: bytes, folder: str) -> tuple[bytes, dict[str, str]]:
+        """The payload and the headers of a message that carries `body`."""
+        if len(body) <= min(_LARGEST_INLINE, self._nc.max_payload - _ROOM_FOR_HEADERS):
+            return body, {}
+        name = f"{folder}/{uuid.uuid4().hex}"
+        await persist(lambda: self._store.put(name, body))
+        return json.dumps({"dataref": f"{self._bucket}/{name}"}).encode(), {REFERENCE: name}
+
+    async def unpack(self, payload: bytes, headers: Mapping[str, str] | None) -> bytes:
+        """The body that a message carries."""
+        if not headers or REFERENCE not in headers:
+            return payload
+
+        async def read() -> bytes:
+            body = io.BytesIO()
+            async with asyncio.timeout(_READ_TIMEOUT):
+                await self._store.get(headers[REFERENCE], writeinto=body)
+            return body.getvalue()
+
+        return await persist(read)

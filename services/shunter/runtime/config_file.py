@@ -1,0 +1,81 @@
+"""Reads the config from its file and the environment, and explains what is wrong with it."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from shunter_schemas import Json
+
+from .config import Config
+from .errors import SetupError, suggest
+from .paths import config_file
+
+
+class _FromEnvironment(BaseSettings, Config):
+    model_config = SettingsConfigDict(
+        env_prefix="SHUNTER_", env_nested_delimiter="__", env_ignore_empty=True
+    )
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: Any, **sources: Any) -> Any:  # type: ignore[override]
+        return sources["env_settings"], sources["init_settings"]
+
+
+def load_config(defaults: Json | None = None) -> Config:
+    """The environment outranks the file, and the file outranks `defaults`."""
+    path = config_file()
+    try:
+        return _FromEnvironment(**{**(defaults or {}), **_read(path)})
+    except ValidationError as error:
+        raise SetupError("\n".join(_explain(path, e) for e in error.errors())) from None
+    except SettingsError as error:
+        raise SetupError(f"A SHUNTER_ variable for a table must hold JSON: {error}") from None
+
+
+def _read(path: Path) -> Json:
+    if not path.exists() and not os.environ.get("SHUNTER_CONFIG"):
+        return {}
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"Can't read the config file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path} is not valid TOML: {error}.") from None
+
+    # A relative path means the same to every worker, wherever it was started.
+    projects = values.get("projects")
+    tables = projects.values() if isinstance(projects, dict) else ()
+    for table, key in [(values, "prompts_dir"), *((table, "path") for table in tables)]:
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            table[key] = path.parent / Path(table[key]).expanduser()
+    return values
+
+
+def _explain(path: Path, error: ErrorDetails) -> str:
+    key = [str(part) for part in error["loc"] if part != "[key]"]
+    variable = "SHUNTER_" + "__".join(key).upper()
+    match error["type"]:
+        case "extra_forbidden":
+            problem = f"unknown key. {suggest(key[-1], _keys_of(key[:-1]))}"
+        case "missing":
+            problem = "this key is required. Add it."
+        case _:
+            problem = error["msg"].removeprefix("Value error, ")
+    if variable in os.environ:
+        return f"{variable}: {problem}"
+    return ": ".join(filter(None, [str(path), ".".join(key), problem]))
+
+
+def _keys_of(table: list[str]) -> list[str]:
+    section: Any = Config
+    for part in table:
+        is_section = isinstance(section, type) and issubclass(section, BaseModel)
+        section = section.model_fields[part].annotation if is_section else get_args(section)[1]
+    return list(section.model_fields)

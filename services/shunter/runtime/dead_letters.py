@@ -1,0 +1,71 @@
+"""Counts a handler's failures, and records the messages that keep failing."""
+
+import traceback
+from contextlib import suppress
+
+from nats.js.errors import KeyNotFoundError
+
+from shunter_schemas import DeadLetter, Failure
+
+from . import streams, subjects
+from .config import DEFAULT_CLIENT
+from .connection import persist
+from .handler import Delivery
+from .log import Conflict, Log, seal
+from .subjects import LaneId
+from .text import mend, parse_json
+
+
+class DeadLetters:
+    def __init__(self, log: Log, queue: str, *, vital: bool) -> None:
+        self._log = log
+        self._queue = queue
+        self._vital = vital
+
+    async def count_failure(self, delivery: Delivery) -> int:
+        """One more failure; returns the count. Deliveries won't do: a wait or a stop adds one."""
+        key = f"{self._queue}.{delivery.seq}"
+
+        async def increment() -> int:
+            counts = await self._log.js.key_value(streams.FAILURES)
+            count = 1
+            with suppress(KeyNotFoundError):
+                count += int((await counts.get(key)).value or 0)
+            await counts.put(key, str(count).encode())
+            return count
+
+        return await persist(increment)
+
+    async def record(self, delivery: Delivery, error: Exception) -> Failure:
+        """Put the message and its error in the log, beside the task that it belongs to."""
+        failure = Failure(
+            kind="dead_letter",
+            message=mend(
+                f"The {self._log.source} worker keeps failing on message {delivery.seq}: "
+                f"{type(error).__name__}: {error}"
+            ),
+        )
+        if subjects.type_of(delivery.subject) == DeadLetter.type:
+            return failure  # It is on record already, and a second one could fail in turn.
+
+        body, traceparent = delivery.payload, None
+        with suppress(Exception):  # The fault may be just that the message can't be read.
+            body = await self._log.body(delivery)
+            traceparent = str(parse_json(body)["traceparent"])
+        name = f"dead-{self._queue}-{delivery.seq}"
+        if delivery.subject.count(".") > 4:
+            lane = LaneId.of(delivery.subject).sibling(name)
+        else:
+            lane = LaneId(DEFAULT_CLIENT, "_inbox", name)
+        letter = DeadLetter(
+            queue=self._queue,
+            subject=delivery.subject,
+            sequence=delivery.seq,
+            payload=body.decode(errors="replace"),
+            failure=failure,
+            traceback=mend("".join(traceback.format_exception(error))),
+            fails_task=self._vital and not lane.scope.startswith("_"),
+        )
+        with suppress(Conflict):
+            await self._log.append(seal(letter, lane, 1, self._log.source, traceparent), after=0)
+        return failure

@@ -1,0 +1,191 @@
+"""Runs effects: claim the lane, work, and append the result on top of that claim."""
+
+import asyncio
+import os
+import socket
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Generic, Protocol, Self, TypedDict, TypeVar, cast
+
+from shunter_schemas import (
+    CANCELLED,
+    CancelAccepted,
+    CancelRequested,
+    Claim,
+    Envelope,
+    Event,
+    Failure,
+    InputIgnored,
+    Outcome,
+    Request,
+    Route,
+    Setback,
+)
+
+from .decisions import Machine
+from .handler import Delivery, Handler, Later, Superseded
+from .journal import Lane, understood
+from .log import Log
+from .stopping import stop
+from .subjects import LaneId
+
+R = TypeVar("R", bound=Request)
+
+INTERRUPTED = Failure(kind="interrupted", message="The worker stopped before it had a result.")
+OUTCOME_UNKNOWN = Failure(
+    kind="outcome_unknown",
+    message="The worker stopped while this ran, so it may or may not have taken effect.",
+)
+MAX_INTERRUPTIONS = 5
+WATCH_SECONDS = 0.5
+_REPLICA = f"{socket.gethostname()}:{os.getpid()}"
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an effect's lane knows."""
+
+    claim: Claim | None = None
+    """The attempt that is running, as far as the log knows."""
+    setbacks: tuple[Setback, ...] = ()
+    cancelled: bool = False
+    closed: bool = False
+
+    def after(self, event: Event) -> Self:
+        match event:
+            case Claim():
+                return replace(self, claim=event)
+            case Setback():
+                return replace(self, claim=None, setbacks=(*self.setbacks, event))
+            case CancelAccepted():
+                return replace(self, cancelled=True)
+            case Outcome():
+                return replace(self, claim=None, closed=True)
+        return self
+
+    def count(self, *kinds: str) -> int:
+        """How many attempts failed in one of these ways."""
+        return sum(setback.failure.kind in kinds for setback in self.setbacks)
+
+
+class Claimant(TypedDict):
+    attempt: int
+    worker: str
+    delivery: int
+
+
+class Attempt(Protocol):
+    @property
+    def claim(self) -> Claim: ...
+
+    async def run(self) -> Outcome | Setback: ...
+
+    def cancelled(self) -> Outcome:
+        """The partial result of a run that was stopped."""
+
+
+class Effect(ABC, Generic[R]):
+    """One kind of effect: a model call, a tool call."""
+
+    @abstractmethod
+    async def begin(
+        self, message: Envelope, request: R, work: Work, claimant: Claimant
+    ) -> Attempt | Outcome:
+        """The next attempt, not yet started; or an outcome that needs no claim."""
+
+    @abstractmethod
+    def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
+        """Close the lane, with no result from any attempt that is running."""
+
+    def lost(self, request: R, work: Work) -> Setback | Outcome:
+        """What to record when the claimant is gone. By default the effect is not repeated."""
+        return self.failed(work, request.reply_to, OUTCOME_UNKNOWN)
+
+    def cancels(self) -> Machine[Work]:
+        """The decision queue's side of the lane, which needs no free slot for effects."""
+
+        def react(work: Work, message: Envelope) -> Event:
+            if not isinstance(cancel := message.data, CancelRequested):
+                return InputIgnored(input=message.type)
+            return CancelAccepted() if work.claim else self.failed(work, cancel.reply_to, CANCELLED)
+
+        def give_up(work: Work, message: Envelope, failure: Failure) -> Event:
+            return self.failed(work, cast(CancelRequested, message.data).reply_to, failure)
+
+        return Machine(lambda _: Work(), lambda _: None, react, give_up)
+
+
+class Effects(Handler, Generic[R]):
+    """Handles the queue of one kind of effect."""
+
+    def __init__(self, log: Log, effect: Effect[R]) -> None:
+        self._log = log
+        self._effect = effect
+
+    async def handle(self, delivery: Delivery) -> None:
+        message, request, lane = await self._open(delivery)
+        if delivery.count > 1:
+            await lane.catch_up()
+        while not (work := lane.state).closed:
+            if work.claim and work.claim.delivery >= delivery.count:
+                raise Superseded
+            if ending := self._without_attempt(request, work):
+                await lane.append(ending, cause=message)
+                continue
+            if (wait := _wait_left(lane)) > 0:
+                raise Later(wait)
+            claimant = Claimant(
+                attempt=len(work.setbacks) + 1, worker=_REPLICA, delivery=delivery.count
+            )
+            attempt = await self._effect.begin(message, request, work, claimant)
+            if isinstance(attempt, Outcome):
+                await lane.append(attempt, cause=message)
+            elif await lane.append(attempt.claim, cause=message):
+                await self._run(lane, attempt)
+
+    async def give_up(self, delivery: Delivery, failure: Failure) -> None:
+        message, request, lane = await self._open(delivery)
+        while not lane.state.closed:
+            await lane.append(self._effect.failed(lane.state, request.reply_to, failure), message)
+
+    async def _open(self, delivery: Delivery) -> tuple[Envelope, R, Lane[Work]]:
+        message = understood(await self._log.envelope(delivery))
+        assert message.to, "a request names the lane of its effect"
+        id = LaneId(message.client, message.subject, message.to)
+        return message, cast(R, message.data), Lane(self._log, id, Work())
+
+    def _without_attempt(self, request: R, work: Work) -> Event | None:
+        if work.cancelled:
+            return self._effect.failed(work, request.reply_to, CANCELLED)
+        if work.claim is None:
+            return None
+        # Work that takes its worker down with it must not go round for ever.
+        if work.count("interrupted") >= MAX_INTERRUPTIONS:
+            return self._effect.failed(work, request.reply_to, INTERRUPTED)
+        return self._effect.lost(request, work)
+
+    async def _run(self, lane: Lane[Work], attempt: Attempt) -> None:
+        def still_mine() -> bool:
+            return lane.state.claim == attempt.claim
+
+        running = asyncio.create_task(attempt.run())
+        try:
+            while not running.done() and still_mine() and not lane.state.cancelled:
+                await asyncio.wait([running], timeout=WATCH_SECONDS)
+                if not running.done():
+                    await lane.catch_up()
+        finally:
+            await stop(running)
+        while still_mine():
+            result = attempt.cancelled() if running.cancelled() else running.result()
+            if await lane.append(result):
+                return
+        if not lane.state.closed:
+            raise Superseded
+
+
+def _wait_left(lane: Lane[Work]) -> float:
+    if lane.last and isinstance(setback := lane.last.data, Setback) and setback.wait:
+        return setback.wait - (datetime.now(UTC) - lane.last.time).total_seconds()
+    return 0

@@ -1,0 +1,41 @@
+"""What the consumer loop hands to a handler, and what a handler can say back."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from datetime import datetime
+
+from shunter_schemas import Failure
+
+from .log import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery(Entry):
+    count: int
+    """1 for the first delivery of the message."""
+    stored_at: datetime
+
+
+class Later(Exception):
+    """Hand the message back, to come again after `seconds`. This is no failure."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Superseded(Exception):
+    """Another replica has the message. Any acknowledgement from this one would count for it."""
+
+
+class Handler(ABC):
+    @abstractmethod
+    async def handle(self, delivery: Delivery) -> None:
+        """Act on the message; it is acknowledged on return. Must be safe to repeat."""
+
+    @abstractmethod
+    async def give_up(self, delivery: Delivery, failure: Failure) -> None:
+        """The message became a dead letter. Tell whoever waits for it."""
+
+    async def available(self) -> bool:
+        """Whether what the handler needs is up. While it isn't, nothing is fetched."""
+        return True

@@ -1,0 +1,109 @@
+"""Prompts: Markdown files with `{{ name }}` placeholders."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from shunter_schemas import GoalOutcome, Message, ReplySchema, Task
+
+from .errors import SetupError, suggest
+
+VARIABLES: Mapping[str, frozenset[str]] = {
+    name: frozenset(variables.split())
+    for name, variables in {
+        "triage": "",
+        "answer": "language",
+        "decompose": "max_goals",
+        "decompose_again": "problems",
+        "conclude": "language",
+        "outcomes": "request outcomes",
+        "goal": "request goal inputs project",
+        "simpler": "failure",
+        "plan": "tools",
+        "act": "language steps",
+        "command": "language project",
+        "choose_tool": "tools",
+        "repair": "problem",
+    }.items()
+}
+"""Every prompt, and the variables that it may use."""
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
+_TURN = re.compile(r"^[ \t]*<!--\s*(user|assistant)\s*-->[ \t]*$", re.MULTILINE)
+
+
+class Prompts:
+    """The shipped prompts, with the user's files in place of any of them."""
+
+    def __init__(self, overrides: Path | None = None) -> None:
+        shipped = files("shunter_prompts")
+        own = _overrides(overrides) if overrides else {}
+        self._texts = {
+            name: _read(name, own.get(name) or shipped / f"{name}.md") for name in VARIABLES
+        }
+
+    def text(self, name: str, **values: object) -> str:
+        return _fill(self._texts[name], values)
+
+    def messages(self, name: str, **values: object) -> tuple[Message, ...]:
+        """The prompt as a system message, followed by its example turns."""
+        parts = ["system", *_TURN.split(self._texts[name])]
+        return tuple(
+            Message.model_validate({"role": role, "content": _fill(text.strip(), values)})
+            for role, text in zip(parts[::2], parts[1::2], strict=True)
+        )
+
+
+def user_turns(task: Task, text: str) -> tuple[Message, ...]:
+    """The task's context, then `text` as the user's message."""
+    if isinstance(task.context, str):
+        return (Message(role="user", content=f"{task.context}\n\n{text}"),)
+    earlier = (Message(role=turn.role, content=turn.content) for turn in task.context or ())
+    return (*earlier, Message(role="user", content=text))
+
+
+def describe_outcomes(outcomes: Iterable[GoalOutcome]) -> str:
+    return "\n\n".join(f"### {o.title} ({o.state})\n{o.detail}" for o in outcomes) or "None."
+
+
+@cache
+def reply_schema(name: str, shape: type[BaseModel]) -> ReplySchema:
+    return ReplySchema(name=name, json_schema=shape.model_json_schema())
+
+
+def _fill(template: str, values: Mapping[str, object]) -> str:
+    # One pass over the template, so braces inside a value are never expanded.
+    return _PLACEHOLDER.sub(lambda found: str(values[found[1]]), template)
+
+
+def _overrides(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise SetupError(f"The prompts folder {folder} does not exist. Correct prompts_dir.")
+    found = {path.stem: path for path in folder.glob("[!.]*.md") if path.stem != "README"}
+    for name, path in found.items():
+        if name not in VARIABLES:
+            raise SetupError(f'{path}: there is no prompt "{name}". {suggest(name, VARIABLES)}')
+    return found
+
+
+def _read(name: str, file: Traversable) -> str:
+    try:
+        text = file.read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise SetupError(f"Can't read the prompt {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    if not text:
+        raise SetupError(f"{file} is empty. Write the prompt, or remove the file.")
+    for variable in _PLACEHOLDER.findall(text):
+        if variable not in VARIABLES[name]:
+            raise SetupError(
+                f'{file}: this prompt has no variable "{variable}". '
+                + suggest(variable, VARIABLES[name])
+            )
+    return text

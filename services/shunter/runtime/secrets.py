@@ -1,0 +1,38 @@
+"""Keeps keys out of events and log lines."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+
+from .config import Config
+
+HIDDEN = "[redacted]"
+# A shorter value is a placeholder such as "ollama". Replacing it would damage ordinary text.
+_SHORTEST_KEY = 12
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/@\s]+@")
+
+
+def hide_passwords(text: str) -> str:
+    """The text, less the passwords of any URLs in it."""
+    return _URL_PASSWORD.sub(r"\1***@", text)
+
+
+class Secrets:
+    """The keys that this process knows."""
+
+    def __init__(self, keys: Iterable[str | None] = ()) -> None:
+        long = [key for key in keys if key and len(key) >= _SHORTEST_KEY]
+        self._spellings = {json.dumps(key, ensure_ascii=False)[1:-1] for key in long}
+
+    @classmethod
+    def of(cls, config: Config) -> "Secrets":
+        # litellm finds a provider's key by such a name when no api_key_env is set.
+        found = [value for name, value in os.environ.items() if name.endswith("_API_KEY")]
+        return cls([config.admin_token, *found, *(m.api_key for m in config.models.values())])
+
+    def redact(self, document: str) -> str:
+        """The JSON document, less any key."""
+        for spelling in self._spellings:
+            document = document.replace(spelling, HIDDEN)
+        return document

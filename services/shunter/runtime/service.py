@@ -1,0 +1,88 @@
+"""A worker's process: FastStream's lifecycle around its consumers, with health routes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+import structlog
+from faststream.asgi import AsgiFastStream, AsgiResponse, get
+from faststream.nats import NatsBroker
+
+from shunter_schemas import Model
+
+from . import asking, connection, streams
+from .config import Config
+from .consumer import Consumer, Queue
+from .handler import Handler
+from .log import Log
+from .serving import serve
+
+logger = structlog.get_logger()
+
+
+class Service:
+    """One replica of a worker. Its `wire` function says what it consumes and answers."""
+
+    log: Log
+
+    def __init__(self, name: str, config: Config, wire: "Wire") -> None:
+        self.name = name
+        self.config = config
+        self.resources = AsyncExitStack()
+        """Closed when the worker stops, after its consumers."""
+        self._wire = wire
+        self._consumers: list[Consumer] = []
+        self._broker = NatsBroker(
+            **connection.options(config, name),
+            apply_types=False,
+            logger=None,
+            graceful_timeout=config.stop_seconds,
+        )
+        self._app = AsgiFastStream(
+            self._broker,
+            logger=None,
+            asgi_routes=[("/healthz", get(self._health)), ("/readyz", get(self._readiness))],
+        )
+
+    def consume(self, queue: Queue, handler: Handler, slots: int | None = None) -> None:
+        self._consumers.append(Consumer(self.log, self.config, queue, handler, slots))
+
+    def answer(self, kind: type[asking.A], respond: Callable[[asking.A], Awaitable[Model]]) -> None:
+        asking.answer(self._broker, kind, respond)
+
+    @property
+    def ready(self) -> bool:
+        started = bool(self._consumers) and self.log.nc.is_connected
+        return started and all(consumer.ready for consumer in self._consumers)
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+        nc = await self._broker.connect()
+        try:
+            self.log = Log(nc, self.config, self.name)
+            await streams.set_up(nc, self.config)
+            async with self.resources:
+                await self._wire(self)
+                await self._app.start()
+                logger.info("worker.started")
+                async with asyncio.TaskGroup() as consumers:
+                    for consumer in self._consumers:
+                        consumers.create_task(consumer.run())
+        finally:
+            if nc.is_connected:
+                await self._app.stop()
+            await nc.close()
+
+    async def serve(self, port: int) -> None:
+        """Work, and answer health checks, until SIGINT or SIGTERM."""
+        await serve(self._app, self.config.host, port, self.run)
+
+    async def _health(self, scope: Any) -> AsgiResponse:
+        return AsgiResponse(b"ok\n", 200)
+
+    async def _readiness(self, scope: Any) -> AsgiResponse:
+        return AsgiResponse(b"ok\n", 200) if self.ready else AsgiResponse(b"not ready\n", 503)
+
+
+Wire = Callable[[Service], Awaitable[None]]

@@ -1,0 +1,88 @@
+"""Describes the bus as JSON Schema and AsyncAPI. Run it to write the files: see scripts/schemas."""
+
+import json
+import sys
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from faststream.nats import NatsBroker
+from faststream.specification import AsyncAPI
+from pydantic import BaseModel, create_model
+
+from shunter_schemas import (
+    ASKS,
+    EVENTS,
+    DecomposeReply,
+    Envelope,
+    Event,
+    Json,
+    PlanReply,
+    Submission,
+    TimerFired,
+    TriageReply,
+)
+
+from . import subjects
+
+
+@cache
+def _envelope_of(event: type[Event]) -> type[BaseModel]:
+    literal: Any = Literal
+    return create_model(
+        f"{event.__name__}Event",
+        __base__=Envelope,
+        __doc__=event.__doc__,
+        type=literal[event.type],
+        dataversion=literal[event.version],
+        data=event,
+    )
+
+
+@cache
+def asyncapi() -> Json:
+    broker = NatsBroker()
+
+    def receive(subject: str, title: str, body: type[BaseModel]) -> None:
+        async def handler(message: Any) -> None: ...
+
+        handler.__annotations__["message"] = body
+        broker.subscriber(subject, title=title, description=body.__doc__)(handler)
+
+    receive(subjects.submit("{client}"), "submit", Submission)
+    for ask in ASKS:
+        receive(ask.subject, ask.subject.removeprefix("shunter."), ask)
+    for type, event in sorted(EVENTS.items()):
+        if event is not TimerFired:
+            subject = subjects.events("{client}", "{scope}", "{lane}", type, "{queue}")
+            schema = _envelope_of(event)
+            broker.publisher(subject, title=type, description=event.__doc__, schema=schema)
+    document = AsyncAPI(broker, title="Shunter", version=version("shunter"), schema_version="3.0.0")
+    described: Json = document.to_specification().to_jsonable()
+    return described
+
+
+def documents() -> dict[str, str]:
+    """Every generated file, by its path under schemas/json."""
+    models: dict[str, type[BaseModel]] = {
+        "submission": Submission,
+        "replies/triage": TriageReply,
+        "replies/decompose": DecomposeReply,
+        "replies/plan": PlanReply,
+        **{f"events/{e.type}.v{e.version}": _envelope_of(e) for e in EVENTS.values()},
+        **{f"requests/{ask.subject}": ask for ask in ASKS},
+        **{f"requests/{ask.subject}.reply": ask.reply for ask in ASKS},
+    }
+    schemas = {name: model.model_json_schema() for name, model in models.items()}
+    return {
+        f"{name}.json": json.dumps(schema, indent=1, ensure_ascii=False) + "\n"
+        for name, schema in {**schemas, "asyncapi": asyncapi()}.items()
+    }
+
+
+if __name__ == "__main__":
+    for name, text in documents().items():
+        path = Path(sys.argv[1], name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")

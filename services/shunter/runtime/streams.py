@@ -1,0 +1,106 @@
+"""The streams and buckets that Shunter needs. Any number of replicas may set them up at once."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from nats.aio.client import Client
+from nats.js import JetStreamContext, api
+from nats.js.errors import APIError, NotFoundError
+
+from shunter_schemas.limits import MAX_BODY_BYTES
+
+from . import subjects
+from .config import Config
+from .connection import is_outage, persist
+from .errors import SetupError
+
+BODIES = "shunter-bodies"
+REPLIES = "shunter-replies"
+FAILURES = "shunter-failures"
+
+GB = 1024**3
+OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
+_NO_ROOM = 10047
+
+
+async def set_up(nc: Client, config: Config) -> None:
+    check_version(nc)
+    js, replicas = nc.jetstream(), config.nats_replicas
+    for stream in _streams(config):
+        create = partial(js.add_stream, stream, num_replicas=replicas)
+        await persist(partial(_ensure, js, str(stream.name), create, replicas, stream.max_bytes))
+    buckets: dict[str, Callable[[], Awaitable[object]]] = {
+        f"OBJ_{BODIES}": partial(js.create_object_store, BODIES, replicas=replicas),
+        f"OBJ_{REPLIES}": partial(js.create_object_store, REPLIES, replicas=replicas, ttl=60),
+        f"KV_{FAILURES}": partial(
+            js.create_key_value, bucket=FAILURES, replicas=replicas, ttl=86400
+        ),
+    }
+    for name, create_bucket in buckets.items():
+        await persist(partial(_ensure, js, name, create_bucket, replicas, None))
+
+
+def check_version(nc: Client) -> None:
+    version = nc.connected_server_version
+    if (version.major, version.minor) < OLDEST_SERVER:
+        raise SetupError(
+            f"The NATS server is version {version.major}.{version.minor}, but Shunter needs 2.12 "
+            "or newer. Upgrade it, or leave out nats_url."
+        )
+
+
+def _streams(config: Config) -> list[api.StreamConfig]:
+    room = int(config.log_max_gb * GB)
+    return [
+        api.StreamConfig(
+            name=subjects.LOG,
+            subjects=["shunter.log.>"],
+            max_bytes=room,
+            discard=api.DiscardPolicy.NEW,
+            allow_direct=True,
+            allow_msg_ttl=True,
+        ),
+        # Outsiders write here, so it has no schedules, batches or rollups. One publisher's
+        # Nats-Msg-Id suppresses another's, so the duplicate window is the shortest allowed.
+        api.StreamConfig(
+            name=subjects.INBOX,
+            subjects=[subjects.submit("*")],
+            retention=api.RetentionPolicy.WORK_QUEUE,
+            max_bytes=max(room // 8, 2 * MAX_BODY_BYTES),
+            discard=api.DiscardPolicy.NEW,
+            duplicate_window=0.1,
+        ),
+        # Schedules force rollups on and rule out `discard: new`, so the log can't hold them.
+        api.StreamConfig(
+            name=subjects.TIMERS,
+            subjects=["shunter.timer.>"],
+            retention=api.RetentionPolicy.WORK_QUEUE,
+            allow_msg_schedules=True,
+            allow_rollup_hdrs=True,
+        ),
+    ]
+
+
+async def _ensure(
+    js: JetStreamContext,
+    name: str,
+    create: Callable[[], Awaitable[object]],
+    replicas: int,
+    max_bytes: int | None,
+) -> None:
+    """Create the stream, or bring its size up to date. All else stays as an operator left it."""
+    try:
+        try:
+            current = (await js.stream_info(name)).config
+        except NotFoundError:
+            await create()
+            return
+        sized = replace(current, max_bytes=max_bytes or current.max_bytes, num_replicas=replicas)
+        if sized != current:
+            await js.update_stream(sized)
+    except APIError as error:
+        if is_outage(error):
+            raise
+        mend = "Lower log_max_gb." if error.err_code == _NO_ROOM else "Check nats_replicas."
+        raise SetupError(f"NATS refused the stream {name}: {error.description}. {mend}") from None

@@ -1,0 +1,52 @@
+"""Every subject and stream name, in one place."""
+
+from typing import NamedTuple
+
+LOG = "SHUNTER_LOG"
+INBOX = "SHUNTER_INBOX"
+TIMERS = "SHUNTER_TIMERS"
+
+NOBODY = "all"
+"""The queue of an event that nobody must act on."""
+LIVE = "_live"
+"""Stands for the lane of a delta, which has none: it expires, and nothing in a lane may."""
+
+
+class LaneId(NamedTuple):
+    client: str
+    scope: str
+    name: str
+
+    @classmethod
+    def of(cls, subject: str) -> "LaneId":
+        """The lane that wrote an event with this subject."""
+        return cls(*subject.split(".")[2:5])
+
+    @property
+    def filter(self) -> str:
+        return events(self.client, self.scope, self.name)
+
+    def subject(self, type: str, queue: str) -> str:
+        return events(self.client, self.scope, self.name, type, queue)
+
+    def sibling(self, name: str) -> "LaneId":
+        return LaneId(self.client, self.scope, name)
+
+
+def events(
+    client: str = "*", scope: str = "*", lane: str = "*", type: str = "*.*", queue: str = "*"
+) -> str:
+    return f"shunter.log.{client}.{scope}.{lane}.{type}.{queue}"
+
+
+def type_of(subject: str) -> str:
+    return ".".join(subject.split(".")[5:7])
+
+
+def submit(client: str) -> str:
+    return f"shunter.submit.{client}"
+
+
+def timer(lane: LaneId, name: str, queue: str) -> str:
+    """Where a timer fires. It waits on the same subject with the queue `pending`."""
+    return f"shunter.timer.{lane.client}.{lane.scope}.{lane.name}.{name}.{queue}"

@@ -1,0 +1,48 @@
+"""Structured logs, and W3C trace context."""
+
+import logging
+import re
+import secrets
+import sys
+from typing import Any
+
+import structlog
+
+from .config import Config
+from .secrets import Secrets, hide_passwords
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
+
+
+def next_span(parent: str | None) -> str:
+    """A traceparent in the trace of `parent`, or in a new trace if that is missing or malformed."""
+    found = _TRACEPARENT.fullmatch(parent or "")
+    trace, flags = found.groups() if found else (secrets.token_hex(16), "01")
+    return f"00-{trace}-{secrets.token_hex(8)}-{flags}"
+
+
+def set_up_logging(config: Config, worker: str) -> None:
+    """Send our log and our libraries' to stderr, one JSON object a line, with no secrets."""
+    known = Secrets.of(config)
+    render = structlog.processors.JSONRenderer()
+
+    def render_safely(logger: Any, level: str, entry: Any) -> str:
+        return hide_passwords(known.redact(str(render(logger, level, {**entry, "worker": worker}))))
+
+    shared: list[Any] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*shared, render_safely],
+        wrapper_class=structlog.make_filtering_bound_logger(config.log_level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processor=render_safely)
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

@@ -1,0 +1,38 @@
+"""Makes text from outside safe to store."""
+
+import json
+from typing import Any
+
+from shunter_schemas.limits import MAX_JSON_DEPTH
+
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
+
+
+def mend(text: str) -> str:
+    """Join the halves of surrogate pairs, and replace any half that is alone."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def parse_json(document: str | bytes) -> Any:
+    """The value, with its strings mended. Raises ValueError if it is malformed or too deep."""
+    try:
+        return _mended(json.loads(document, parse_constant=_refuse), depth=1)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+def _mended(value: Any, depth: int) -> Any:
+    match value:
+        case str():
+            return mend(value)
+        case list() | dict() if depth > MAX_JSON_DEPTH:
+            raise ValueError(_TOO_DEEP)
+        case list():
+            return [_mended(item, depth + 1) for item in value]
+        case dict():
+            return {mend(key): _mended(item, depth + 1) for key, item in value.items()}
+    return value

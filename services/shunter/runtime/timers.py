@@ -1,0 +1,23 @@
+"""Deadlines, as scheduled messages. Nothing is held in a worker while they run."""
+
+from datetime import timedelta
+
+from shunter_schemas import Envelope, TimerFired, TimerSet
+
+from . import subjects
+from .connection import persist
+from .log import Log, seal
+from .subjects import LaneId
+
+
+async def schedule(log: Log, lane: LaneId, cause: Envelope, timer: TimerSet) -> None:
+    """Have `timer.fired` delivered to the lane. Repeating this gives the same input again."""
+    due = cause.time + timedelta(seconds=timer.seconds)
+    fired = seal(TimerFired(name=timer.name), lane, f"timer-{timer.name}", log.source, cause)
+    payload = fired.model_copy(update={"to": lane.name, "time": due}).model_dump_json().encode()
+    headers = {
+        "Nats-Schedule": f"@at {due.isoformat()}",
+        "Nats-Schedule-Target": subjects.timer(lane, timer.name, timer.owner.queue),
+    }
+    pending = subjects.timer(lane, timer.name, "pending")
+    await persist(lambda: log.js.publish(pending, payload, headers=headers))
