@@ -1,0 +1,82 @@
+"""PostgreSQL: connecting, migrating, and telling an outage from a fault in the data."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import asyncpg
+import structlog
+from alembic import command
+from alembic.config import Config as AlembicConfig
+from alembic.util import CommandError
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from shunter.runtime.asking import Unavailable
+
+_MIGRATION_LOCK = 0x5348554E54  # Any number that all replicas share.
+_TIMEOUT = 30
+# SQLSTATE classes that blame the statement: its data, a constraint, its syntax, a size limit.
+_OUR_FAULT = ("22", "23", "42", "54")
+
+logger = structlog.get_logger()
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=lambda: asyncpg.connect(url, timeout=3, command_timeout=_TIMEOUT),
+            hide_parameters=True,
+        )
+        self._up = False
+
+    async def available(self) -> bool:
+        """Whether the server is up, with its tables migrated."""
+        if not self._up:
+            with suppress(Unavailable):
+                async with self._begin() as connection:
+                    await connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                    await connection.run_sync(_migrate)
+                self._up = True
+        return self._up
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[AsyncConnection]:
+        """Raises Unavailable in an outage, and other errors as they are."""
+        if not await self.available():
+            raise Unavailable("PostgreSQL is down. The AI log will catch up when it is back.")
+        async with self._begin() as connection:
+            yield connection
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await self._engine.dispose()
+
+    @asynccontextmanager
+    async def _begin(self) -> AsyncIterator[AsyncConnection]:
+        try:
+            async with self._engine.begin() as connection:
+                yield connection
+        except (OSError, DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            cause = getattr(error, "orig", error)
+            if self._up and str(getattr(cause, "sqlstate", "")).startswith(_OUR_FAULT):
+                raise
+            logger.warning("postgres.unavailable", error=str(cause) or type(cause).__name__)
+            self._up = False
+            raise Unavailable("PostgreSQL is down. The AI log will catch up later.") from None
+
+
+def _migrate(connection: Connection) -> None:
+    config = AlembicConfig(attributes={"connection": connection})
+    folder = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", folder.replace("%", "%%"))
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        # During an upgrade a newer replica migrates first. Migrations only add, so go on.
+        if "Can't locate revision" not in str(error):
+            raise

@@ -1,0 +1,65 @@
+"""What each event writes to the tables. Writing it twice, or out of order, gives the same rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlmodel import SQLModel
+
+from shunter_schemas import AttemptReport, Envelope, Json, LlmStarted, TaskSubmitted
+from shunter_schemas.views import task_changes
+
+from .tables import AttemptRow, EventRow, TaskRow
+
+
+class Write(NamedTuple):
+    """Some columns of one row, its key among them."""
+
+    table: type[SQLModel]
+    values: Json
+
+
+def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
+    client, scope, event = envelope.client, envelope.subject, envelope.data
+    archived = {"seq": seq, "type": envelope.type, "time": envelope.time, "event": body}
+    yield Write(EventRow, {"client": client, "scope": scope, **archived})
+
+    if changes := task_changes(envelope):
+        if isinstance(event, TaskSubmitted):
+            changes |= {"seq": seq, "task_metadata": changes.pop("metadata")}
+        else:
+            changes["state_seq"] = seq
+        yield Write(TaskRow, {"client": client, "id": scope, **changes})
+
+    call = {"client": client, "task": scope, "call": envelope.lane}
+    if isinstance(event, LlmStarted):
+        yield Write(AttemptRow, {**call, "id": seq, "time": envelope.time, **_start(event)})
+    elif isinstance(event, AttemptReport) and event.attempt:
+        yield Write(AttemptRow, call | _end(event))
+
+
+def _start(event: LlmStarted) -> Json:
+    copied = {"attempt", "action", "model", "model_id", "temperature", "max_output_tokens"}
+    messages = event.chat.messages
+    return event.model_dump(include=copied) | {
+        "system_prompt": "\n\n".join(m.content for m in messages if m.role == "system"),
+        "user_prompt": next((m.content for m in reversed(messages) if m.role == "user"), ""),
+        "request": event.chat.model_dump(mode="json"),
+    }
+
+
+def _end(report: AttemptReport) -> Json:
+    response, failure = report.response, getattr(report, "failure", None)
+    counts = ("prompt_tokens", "completion_tokens", "total_tokens")
+    return {
+        "attempt": report.attempt,
+        "status": "error" if failure else "success",
+        "model_version": response.model_version,
+        "response": response.model_dump(mode="json"),
+        "content": response.text,
+        **{count: getattr(response.usage, count, None) for count in counts},
+        "duration_ms": report.duration_ms,
+        "finish_reason": response.finish_reason,
+        "error": failure and failure.message,
+        "error_kind": failure and failure.kind,
+        "cost_usd": report.cost_usd,
+    }

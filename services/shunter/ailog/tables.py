@@ -1,0 +1,104 @@
+"""The tables of the ailog worker. Nobody else reads or writes them."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator
+from sqlmodel import Field, SQLModel
+
+from shunter_schemas import Json
+
+
+class AnyText(TypeDecorator[str]):
+    """PostgreSQL's text can't hold NUL, so it shows as ␀. The JSON columns keep the original."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Any) -> str | None:
+        return value and value.replace("\0", "␀")
+
+
+def _column(type: Any, **options: Any) -> Any:
+    return Field(sa_type=type, **options)
+
+
+# `json` rather than `jsonb`, which refuses NUL and reorders keys.
+_JSON = JSON(none_as_null=True)
+_TIME = DateTime(timezone=True)
+
+
+class EventRow(SQLModel, table=True):
+    """The archive: every lasting event, whole, with large bodies inlined."""
+
+    __tablename__ = "events"
+
+    client: str = _column(AnyText, primary_key=True)
+    scope: str = _column(AnyText, primary_key=True)
+    seq: int = _column(BigInteger, primary_key=True)
+    type: str = _column(AnyText)
+    time: datetime = _column(_TIME)
+    event: str = _column(Text)
+
+
+class TaskRow(SQLModel, table=True):
+    """The task index. Events may arrive in any order, so any column may still be empty."""
+
+    __tablename__ = "tasks"
+    __table_args__ = (Index("tasks_newest", "client", "seq"),)
+
+    client: str = _column(AnyText, primary_key=True)
+    id: str = _column(AnyText, primary_key=True)
+    seq: int | None = _column(BigInteger)
+    """The sequence of `task.submitted`."""
+    state: str | None = _column(AnyText)
+    state_seq: int | None = _column(BigInteger)
+    """The sequence of the event that set `state`."""
+    text: str | None = _column(AnyText)
+    project: str | None = _column(AnyText)
+    conversation: str | None = _column(AnyText)
+    priority: str | None = _column(AnyText)
+    task_metadata: Json | None = _column(_JSON)
+    answer: str | None = _column(AnyText)
+    error: str | None = _column(AnyText)
+    error_kind: str | None = _column(AnyText)
+    submitted_at: datetime | None = _column(_TIME)
+    closed_at: datetime | None = _column(_TIME)
+
+
+class AttemptRow(SQLModel, table=True):
+    """The AI log. An attempt's start fills one half of its row, and its end the other."""
+
+    __tablename__ = "ai_log"
+    __table_args__ = (Index("ai_log_newest", "client", "id"),)
+
+    client: str = _column(AnyText, primary_key=True)
+    task: str = _column(AnyText, primary_key=True)
+    call: str = _column(AnyText, primary_key=True)
+    attempt: int = Field(primary_key=True)
+    status: str = _column(AnyText, sa_column_kwargs={"server_default": "pending"})
+
+    id: int | None = _column(BigInteger)
+    """The sequence of `llm.started`."""
+    time: datetime | None = _column(_TIME)
+    action: str | None = _column(AnyText)
+    model: str | None = _column(AnyText)
+    model_id: str | None = _column(AnyText)
+    system_prompt: str | None = _column(AnyText)
+    user_prompt: str | None = _column(AnyText)
+    request: Json | None = _column(_JSON)
+    temperature: float | None
+    max_output_tokens: int | None = _column(BigInteger)
+
+    model_version: str | None = _column(AnyText)
+    response: Json | None = _column(_JSON)
+    content: str | None = _column(AnyText)
+    prompt_tokens: int | None = _column(BigInteger)
+    completion_tokens: int | None = _column(BigInteger)
+    total_tokens: int | None = _column(BigInteger)
+    duration_ms: int | None = _column(BigInteger)
+    finish_reason: str | None = _column(AnyText)
+    error: str | None = _column(AnyText)
+    error_kind: str | None = _column(AnyText)
+    cost_usd: Decimal | None = _column(Numeric)

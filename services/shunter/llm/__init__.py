@@ -1,0 +1,1 @@
+"""Makes every model call: chooses the model, streams, checks the reply, retries and repairs."""

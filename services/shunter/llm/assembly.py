@@ -1,0 +1,127 @@
+"""Puts a response together from its chunks, as they come."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shunter.runtime.text import mend
+from shunter_schemas import Json, RawToolCall, Response, Usage
+
+_OPEN, _CLOSE = "<think>", "</think>"
+
+
+class _Text:
+    """Gathers text, holding back the first half of a surrogate pair until the second has come."""
+
+    def __init__(self) -> None:
+        self._parts: list[str] = []
+        self._half = ""
+
+    def add(self, text: str) -> str:
+        text, self._half = self._half + text, ""
+        if text and "\ud800" <= text[-1] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
+        self._parts.append(mend(text))
+        return self._parts[-1]
+
+    def __str__(self) -> str:
+        return "".join(self._parts) + mend(self._half)
+
+
+class _ThinkTags:
+    """Splits off reasoning that a model writes in tags before its answer, wherever chunks end."""
+
+    def __init__(self) -> None:
+        self._place = "start"
+        self._held = ""
+
+    def split(self, text: str) -> tuple[str, str]:
+        """The reasoning and the answer that `text` makes certain."""
+        reasoning, rest, self._held = "", self._held + text, ""
+        if self._place == "start":
+            if rest.lstrip().startswith(_OPEN):
+                self._place, rest = "thinking", rest.lstrip().removeprefix(_OPEN)
+            elif _OPEN.startswith(rest.lstrip()):
+                self._held = rest
+                return "", ""
+            else:
+                self._place = "answer"
+        if self._place == "thinking":
+            reasoning, closed, rest = rest.partition(_CLOSE)
+            if not closed:
+                cut = reasoning.rfind("<")
+                if cut >= 0 and _CLOSE.startswith(reasoning[cut:]):
+                    reasoning, self._held = reasoning[:cut], reasoning[cut:]
+                return reasoning, ""
+            self._place = "after"
+        if self._place == "after" and (rest := rest.lstrip()):
+            self._place = "answer"
+        return reasoning, rest
+
+    def end(self) -> tuple[str, str]:
+        """What was held back in case it began a tag."""
+        held, self._held = self._held, ""
+        return (held, "") if self._place == "thinking" else ("", held)
+
+
+@dataclass
+class _Call:
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+class Assembly:
+    def __init__(self) -> None:
+        self._text, self._reasoning = _Text(), _Text()
+        self._tags = _ThinkTags()
+        self._calls: list[_Call] = []
+        self._finish_reason: str | None = None
+        self._model: str | None = None
+        self._usage: Usage | None = None
+
+    def add(self, chunk: Json) -> Iterator[tuple[bool, str]]:
+        """Take a chunk, and give its new text, each piece with whether it is reasoning."""
+        self._model = self._model or chunk.get("model")
+        if usage := chunk.get("usage"):
+            self._usage = Usage.model_validate(usage)
+        for choice in (chunk.get("choices") or [])[:1]:
+            delta = choice.get("delta") or {}
+            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+            for part in delta.get("tool_calls") or ():
+                self._add_to_call(part)
+            reasoning, text = self._tags.split(delta.get("content") or "")
+            yield from self._gather((delta.get("reasoning_content") or "") + reasoning, text)
+
+    def end(self) -> Iterator[tuple[bool, str]]:
+        yield from self._gather(*self._tags.end())
+
+    @property
+    def response(self) -> Response:
+        return Response(
+            text=str(self._text),
+            reasoning=str(self._reasoning),
+            tool_calls=tuple(
+                RawToolCall(id=mend(c.id), name=mend(c.name), arguments=mend(c.arguments))
+                for c in self._calls
+            ),
+            finish_reason=self._finish_reason,
+            model_version=self._model and mend(self._model),
+            usage=self._usage,
+        )
+
+    def _gather(self, reasoning: str, text: str) -> Iterator[tuple[bool, str]]:
+        if reasoning:
+            yield True, self._reasoning.add(reasoning)
+        if text:
+            yield False, self._text.add(text)
+
+    def _add_to_call(self, part: Json) -> None:
+        function = part.get("function") or {}
+        index, id, name = part.get("index") or 0, part.get("id") or "", function.get("name") or ""
+        call = next((call for call in reversed(self._calls) if call.index == index), None)
+        # Some servers give every parallel call index 0. A new id or a new name starts a new call.
+        if call is None or (id != call.id if id and call.id else name and call.name):
+            self._calls.append(call := _Call(index))
+        call.id, call.name = call.id or id, call.name or name
+        call.arguments += function.get("arguments") or ""

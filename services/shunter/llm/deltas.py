@@ -1,0 +1,59 @@
+"""Shows an attempt's text as it comes, in pieces of about 50 ms."""
+
+import asyncio
+from itertools import groupby
+
+from shunter.runtime import subjects
+from shunter.runtime.log import Log, seal
+from shunter_schemas import Channel, Envelope, LlmDelta
+
+_INTERVAL = 0.05
+
+
+class Deltas:
+    def __init__(self, log: Log, request: Envelope, call: str, attempt: int) -> None:
+        self._log = log
+        self._request = request
+        self._call = call
+        self._attempt = attempt
+        self._waiting: list[tuple[Channel, str]] = []
+        self._sent = 0
+        self._sender: asyncio.Task[None] | None = None
+        self._ended = asyncio.Event()
+
+    def add(self, channel: Channel, text: str) -> None:
+        if text:
+            self._waiting.append((channel, text))
+            if self._sender is None or self._sender.done():
+                self._sender = asyncio.create_task(self._send_all(at_once=channel == "answer"))
+
+    async def close(self) -> None:
+        """Send the rest, so that it stands before the event that ends the attempt."""
+        # Nobody reads internal text once it is whole, and each delta is a synced write.
+        self._waiting = [piece for piece in self._waiting if piece[0] != "internal"]
+        self._ended.set()
+        if self._sender:
+            await self._sender
+
+    async def _send_all(self, *, at_once: bool) -> None:
+        if not at_once:
+            await self._pause()
+        while self._waiting:
+            pieces, self._waiting = self._waiting, []
+            for channel, run in groupby(pieces, key=lambda piece: piece[0]):
+                await self._send(channel, "".join(text for _, text in run))
+            await self._pause()
+
+    async def _pause(self) -> None:
+        try:
+            async with asyncio.timeout(_INTERVAL):
+                await self._ended.wait()
+        except TimeoutError:
+            pass
+
+    async def _send(self, channel: Channel, text: str) -> None:
+        self._sent += 1
+        delta = LlmDelta(call=self._call, attempt=self._attempt, channel=channel, text=text)
+        lane = subjects.LaneId(self._request.client, self._request.subject, subjects.LIVE)
+        key = f"{self._call}.{self._attempt}.{self._sent}"
+        await self._log.show(seal(delta, lane, key, self._log.source, self._request))

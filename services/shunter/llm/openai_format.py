@@ -1,0 +1,39 @@
+"""A chat as a request in OpenAI's format, which every provider here takes."""
+
+import json
+
+from shunter_schemas import Json, LlmStarted, Message
+
+
+def request_for(attempt: LlmStarted) -> Json:
+    chat = attempt.chat
+    request: Json = {
+        "messages": [_message(message) for message in chat.messages],
+        "temperature": attempt.temperature,
+        "max_tokens": attempt.max_output_tokens,
+    }
+    if chat.tools:
+        request["tools"] = [{"type": "function", "function": t.model_dump()} for t in chat.tools]
+        if chat.tool_choice != "auto":
+            request["tool_choice"] = chat.tool_choice
+    if schema := chat.reply_schema:
+        # A copy, as litellm rewrites a schema in place to suit the provider.
+        named = {"name": schema.name, "schema": schema.model_dump()["json_schema"]}
+        request["response_format"] = {"type": "json_schema", "json_schema": named}
+    return request
+
+
+def _message(message: Message) -> Json:
+    plain: Json = {"role": message.role, "content": message.content}
+    if message.tool_call_id:
+        plain["tool_call_id"] = message.tool_call_id
+    if message.tool_calls:
+        plain["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+            }
+            for call in message.tool_calls
+        ]
+    return plain

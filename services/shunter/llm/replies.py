@@ -1,0 +1,114 @@
+"""Checks a whole response against what was asked, and makes it a reply or a fault."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from shunter.runtime.json_schema import violations
+from shunter.runtime.text import parse_json
+from shunter_schemas import Chat, Json, Response, ToolCall
+
+from .faults import Fault, unparsable
+
+_FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
+_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+_CALL_MARKERS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    parsed: Json | None = None
+    cut: bool = False
+
+
+def check(chat: Chat, response: Response, call: str) -> Reply:
+    """The reply in `response`. Raises a Fault if there is none that can be used."""
+    cut = _check_ending(chat, response)
+    if chat.reply_schema:
+        return Reply(
+            response.text, parsed=_structured(chat.reply_schema.json_schema, response.text)
+        )
+    if response.tool_calls:
+        wanted = [(c.id, c.name, c.arguments) for c in response.tool_calls]
+        return Reply(response.text, tool_calls(wanted, call))
+    if chat.tools and (written := _calls_written_as_text(chat, response.text)):
+        return Reply(tool_calls=tool_calls(written, call))
+    return Reply(response.text, cut=cut)
+
+
+def tool_calls(wanted: list[tuple[str, str, Any]], call: str) -> tuple[ToolCall, ...]:
+    """Calls from ids, names and arguments. An id that is missing or repeated is replaced."""
+    calls: dict[str, ToolCall] = {}
+    for number, (id, name, arguments) in enumerate(wanted, start=1):
+        try:
+            if isinstance(arguments, str):
+                arguments = parse_json(arguments.strip() or "{}")
+            if not name or not isinstance(arguments, dict):
+                raise ValueError("it needs a name, and a JSON object as its arguments")
+        except ValueError as error:
+            raise unparsable("malformed_call", f"A tool call is malformed: {error}.") from None
+        id = id if id and id not in calls else f"{call}-{number}"
+        calls[id] = ToolCall(id=id, name=name, arguments=arguments)
+    return tuple(calls.values())
+
+
+def _check_ending(chat: Chat, response: Response) -> bool:
+    """Whether the response is plain text that was cut off."""
+    has_content = bool(response.text.strip() or response.tool_calls)
+    match response.finish_reason:
+        case "content_filter":
+            raise Fault("safety_blocked", "reply", "The reply was blocked for safety.", retry=False)
+        case None:
+            code = "incomplete" if has_content else "no_candidate"
+            raise Fault("request_failed", code, "The server sent no whole reply.", retry=True)
+        case "length" if chat.reply_schema or response.tool_calls or not has_content:
+            message = "The reply was cut off by the output limit. Raise max_output_tokens."
+            raise Fault("unparsable", "cut_off", message, retry=False)
+        case _ if not has_content:
+            raise unparsable("empty", "The reply is empty.")
+    return response.finish_reason == "length"
+
+
+def _structured(schema: Json, text: str) -> Json:
+    try:
+        value: Json = parse_json(_unfenced(text))
+    except ValueError as error:
+        raise unparsable("invalid_json", f"The reply is not valid JSON: {error}.") from None
+    if problems := violations(schema, value):
+        raise unparsable("invalid_reply", f"The reply does not fit the schema: {problems}")
+    return value
+
+
+def _calls_written_as_text(chat: Chat, text: str) -> list[tuple[str, str, Any]]:
+    """Recover calls that the server failed to parse. What only looks like one is no answer."""
+    names = "|".join(re.escape(tool.name) for tool in chat.tools)
+    try:
+        values = [parse_json(part) for part in _TAGGED_CALL.findall(text) or [_unfenced(text)]]
+    except ValueError:
+        values = []
+    calls = [_as_call(item) for v in values for item in (v if isinstance(v, list) else [v])]
+    if calls and all(calls) and text.count("<tool_call>") == text.count("</tool_call>"):
+        return [call for call in calls if call]
+    if (
+        any(marker in text for marker in _CALL_MARKERS)
+        or re.search(rf'"(name|tool)"\s*:\s*"({names})"\s*,\s*"(arguments|parameters)"', text)
+        or re.fullmatch(rf"({names})\(.*\)", _unfenced(text).strip(), re.DOTALL)
+    ):
+        message = "A tool call was written as text. Make a real call, or give your answer."
+        raise unparsable("malformed_call", message)
+    return []
+
+
+def _as_call(value: Any) -> tuple[str, str, Any] | None:
+    match value:
+        case {"function": dict(function)}:
+            return _as_call(function)
+        case {"name": str(name), "arguments": given} | {"name": str(name), "parameters": given}:
+            return "", name, given
+    return None
+
+
+def _unfenced(text: str) -> str:
+    return found[1] if (found := _FENCED.fullmatch(text)) else text

@@ -1,0 +1,70 @@
+"""Tools for a model that has no native tool calls: its choice of tool is a structured reply."""
+
+import json
+
+from shunter.runtime.prompts import Prompts
+from shunter_schemas import Chat, Json, Message, ReplySchema
+
+from .faults import unparsable
+from .replies import Reply, tool_calls
+
+ANSWER = "final_answer"
+_ANSWER_PARAMETERS = {
+    "type": "object",
+    "properties": {"text": {"type": "string"}},
+    "required": ["text"],
+    "additionalProperties": False,
+}
+
+
+def adapt(prompts: Prompts, chat: Chat) -> Chat:
+    """The same chat, with no tools and no tool messages."""
+    messages = [_flattened(message) for message in chat.messages]
+    if chat.tool_choice == "none":
+        # Calls in JSON would only teach a small model to answer in JSON.
+        plain = (
+            new for new, old in zip(messages, chat.messages, strict=True) if not old.tool_calls
+        )
+        return Chat(messages=tuple(plain))
+
+    listing = "\n".join(
+        f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
+        for tool in chat.tools
+    )
+    system = f"{messages[0].content}\n\n{prompts.text('choose_tool', tools=listing)}"
+    messages[0] = messages[0].model_copy(update={"content": system})
+    choices = {tool.name: tool.parameters for tool in chat.tools}
+    if chat.tool_choice == "auto":
+        choices[ANSWER] = _ANSWER_PARAMETERS
+    schema = {"type": "object", "anyOf": [_choice(*choice) for choice in choices.items()]}
+    return Chat(messages=tuple(messages), reply_schema=ReplySchema(name="tool", json_schema=schema))
+
+
+def restore(reply: Reply, call: str) -> Reply:
+    """The reply to an adapted chat, as a model with native tool calls would have given it."""
+    if reply.parsed is None:
+        return reply
+    name, arguments = reply.parsed["tool"], reply.parsed["arguments"]
+    if name != ANSWER:
+        return Reply(tool_calls=tool_calls([("", name, arguments)], call))
+    if not arguments["text"].strip():
+        raise unparsable("empty", "The answer is empty.")
+    return Reply(arguments["text"])
+
+
+def _choice(name: str, parameters: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": {"tool": {"enum": [name]}, "arguments": parameters},
+        "required": ["tool", "arguments"],
+    }
+
+
+def _flattened(message: Message) -> Message:
+    if message.role == "tool":
+        return Message(role="user", content=f"The tool returned:\n{message.content}")
+    if message.tool_calls:
+        calls = ({"tool": call.name, "arguments": call.arguments} for call in message.tool_calls)
+        text = "\n".join(json.dumps(call, ensure_ascii=False) for call in calls)
+        return Message(role="assistant", content=text)
+    return message

@@ -1,0 +1,1 @@
+"""Owns each task: its goals and their graph, the final answer, the one closing event."""

@@ -1,0 +1,171 @@
+"""What a task does next."""
+
+from typing import Any
+
+from shunter.runtime.prompts import Prompts
+from shunter_schemas import (
+    PLAN,
+    CancelConfirmed,
+    CancelRequested,
+    DeadLetter,
+    DecomposeReply,
+    Envelope,
+    Event,
+    Failure,
+    GoalCompleted,
+    GoalFailed,
+    GoalSettled,
+    GoalSkipped,
+    InputIgnored,
+    LlmCompleted,
+    LlmFailed,
+    PlanRefused,
+    TaskAccepted,
+    TaskCancelled,
+    TaskCompleted,
+    TaskFailed,
+    TaskPlanned,
+    TaskStopping,
+    TaskSubmitted,
+    TaskTriaged,
+    TimerFired,
+    TimerSet,
+    TriageFailed,
+)
+
+from . import requests
+from .graph import problems_with
+from .state import Plan
+
+MAX_REFUSED_PLANS = 3
+STOP_DEADLINE_SECONDS = 15
+
+
+def next_event(prompts: Prompts, plan: Plan) -> Event | None:
+    """What the plan owes next, if anything."""
+    if plan.stopping:
+        return _next_towards_stop(plan, plan.stopping)
+    if plan.triage is None or plan.awaited:
+        return None
+    if plan.triage.kind == "simple_query":
+        return requests.answer(prompts, plan)
+    if not plan.goals:
+        return _next_towards_goals(prompts, plan)
+    if fatal := _dead_letter_in(plan):
+        return TaskStopping(failure=fatal)
+    if blocked := plan.first_blocked():
+        goal, dependency = blocked
+        return GoalSkipped(goal=goal.id, because=dependency.id)
+    if ready := plan.first_ready():
+        return requests.start(plan, ready)
+    return None if plan.children else _ending(prompts, plan)
+
+
+def react(plan: Plan, message: Envelope) -> Event:
+    """The one event that records an input."""
+    goal = plan.goal_in(message.lane)
+    awaited = plan.awaited is not None and plan.awaited.lane == message.lane
+    match event := message.data:
+        case GoalCompleted() if goal:
+            return GoalSettled(goal=goal.id, result=event.result)
+        case GoalFailed() if goal:
+            return GoalSettled(goal=goal.id, result=event.answer, failure=event.failure)
+        case DeadLetter() if plan.task and not plan.stopping:
+            return TaskStopping(failure=event.failure)
+        case TimerFired() if plan.stopping:
+            return _closing(plan, plan.stopping)
+        case _ if awaited and plan.stopping:
+            return CancelConfirmed(child=message.lane, answer=_shown(plan, event))
+        case TaskTriaged() if awaited and plan.task:
+            return _accept(plan.task, event)
+        case TriageFailed() | LlmFailed() if awaited:
+            return _closing(plan, event.failure, _shown(plan, event))
+        case LlmCompleted() if awaited and _decomposing(plan) and plan.task:
+            return _check_goals(plan.task, event)
+        case LlmCompleted() if awaited:
+            answer = "\n\n".join(filter(None, [event.marked_text, _not_done(plan)]))
+            return TaskCompleted(**_summary(plan, answer))
+    return InputIgnored(input=message.type)
+
+
+def give_up(plan: Plan, message: Envelope, failure: Failure) -> Event:
+    if child := plan.first_not_told_to_stop():
+        return CancelRequested(child=child, reply_to=PLAN)
+    return _closing(plan, failure)
+
+
+def _accept(task: TaskSubmitted, triaged: TaskTriaged) -> TaskAccepted:
+    language = triaged.language if task.settings.language == "auto" else task.settings.language
+    return TaskAccepted(kind=triaged.kind, complexity=triaged.complexity, language=language)
+
+
+def _next_towards_goals(prompts: Prompts, plan: Plan) -> Event:
+    if len(plan.refusals) < MAX_REFUSED_PLANS:
+        return requests.decompose(prompts, plan)
+    problems = " ".join(plan.refusals[-1].problems)
+    message = f"The model gave no usable goals in {MAX_REFUSED_PLANS} tries. {problems}"
+    return _closing(plan, Failure(kind="invalid_plan", message=message))
+
+
+def _check_goals(task: TaskSubmitted, reply: LlmCompleted) -> Event:
+    goals = DecomposeReply.model_validate(reply.parsed).goals
+    if problems := problems_with(goals, task.settings.max_goals):
+        return PlanRefused(reply=reply.text, problems=tuple(problems))
+    return TaskPlanned(goals=goals)
+
+
+def _ending(prompts: Prompts, plan: Plan) -> Event:
+    """Every goal has completed, failed or been skipped."""
+    if plan.direct:
+        (command,) = plan.goals
+        if command.failure:
+            return _closing(plan, command.failure)
+        return TaskCompleted(**_summary(plan, command.result or ""))
+    if all(goal.lost for goal in plan.goals):
+        failure = Failure(kind="goals_failed", message=f"No goal was reached. {_not_done(plan)}")
+        return _closing(plan, failure)
+    return requests.conclude(prompts, plan)
+
+
+def _next_towards_stop(plan: Plan, reason: Failure) -> Event | None:
+    if not plan.children:
+        return _closing(plan, reason)
+    if child := plan.first_not_told_to_stop():
+        return CancelRequested(child=child, reply_to=PLAN)
+    if not plan.has_deadline:
+        return TimerSet(name="stop", seconds=STOP_DEADLINE_SECONDS, owner=PLAN)
+    return None
+
+
+def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
+    summary = _summary(plan, shown or plan.partial_answer)
+    if failure.kind == "cancelled":
+        return TaskCancelled(**summary)
+    return TaskFailed(**summary, failure=failure)
+
+
+def _summary(plan: Plan, answer: str) -> dict[str, Any]:
+    metadata = plan.task.metadata if plan.task else None
+    return {"answer": answer, "goals": plan.outcomes, "metadata": metadata}
+
+
+def _not_done(plan: Plan) -> str:
+    """Written by code, so that a model can't gloss over a gap."""
+    gaps = [f"- {o.title} ({o.state}): {o.detail}" for o in plan.outcomes if o.state != "completed"]
+    return "\n".join(["Not done:", *gaps]) if gaps else ""
+
+
+def _dead_letter_in(plan: Plan) -> Failure | None:
+    failures = (goal.failure for goal in plan.goals if goal.failure)
+    return next((failure for failure in failures if failure.kind == "dead_letter"), None)
+
+
+def _decomposing(plan: Plan) -> bool:
+    return plan.triage is not None and plan.triage.kind == "complex_task" and not plan.goals
+
+
+def _shown(plan: Plan, event: Event) -> str:
+    """What the awaited call had shown of the answer."""
+    if isinstance(event, LlmCompleted | LlmFailed) and not _decomposing(plan):
+        return event.response.text
+    return ""

@@ -1,0 +1,30 @@
+"""Checks that a model's goals form a graph that can be run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from shunter_schemas import Goal
+
+
+def problems_with(goals: Sequence[Goal], max_goals: int) -> list[str]:
+    """What is wrong, in words that tell the model how to mend it."""
+    if not goals:
+        return ["There are no goals. Give at least one."]
+    if len(goals) > max_goals:
+        return [f"There are too many goals: {len(goals)}. Give at most {max_goals}."]
+
+    ids = Counter(goal.id for goal in goals)
+    problems = [f'The id "{id}" is repeated. Use it once.' for id, n in ids.items() if n > 1]
+    problems += [f'Goal "{goal.id}" has no title.' for goal in goals if not goal.title.strip()]
+    problems += [
+        f'Goal "{goal.id}" depends on the unknown goal "{needed}".'
+        for goal in goals
+        for needed in goal.depends_on
+        if needed not in ids
+    ]
+    try:
+        TopologicalSorter({goal.id: goal.depends_on for goal in goals}).prepare()
+    except CycleError as cycle:
+        problems.append(f"The dependencies form a cycle: {' -> '.join(cycle.args[1])}.")
+    return problems

@@ -1,0 +1,165 @@
+"""What a task's plan lane knows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from shunter_schemas import (
+    TRIAGE,
+    CancelConfirmed,
+    CancelRequested,
+    Event,
+    Failure,
+    Goal,
+    GoalOutcome,
+    GoalSettled,
+    GoalSkipped,
+    GoalStarted,
+    LlmRequested,
+    PlanRefused,
+    Route,
+    TaskAccepted,
+    TaskClosed,
+    TaskPlanned,
+    TaskStopping,
+    TaskSubmitted,
+    TimerSet,
+)
+
+ATTEMPTS_PER_GOAL = 2
+_LONGEST_TITLE = 200
+
+
+@dataclass(frozen=True)
+class PlannedGoal:
+    spec: Goal
+    position: int
+    attempts: int = 0
+    running: Route | None = None
+    result: str | None = None
+    failure: Failure | None = None
+    skipped_for: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def next_lane(self) -> str:
+        return f"g{self.position}-retry" if self.attempts else f"g{self.position}"
+
+    @property
+    def lost(self) -> bool:
+        """It will never have a result."""
+        out_of_attempts = self.attempts >= ATTEMPTS_PER_GOAL and self.failure and not self.running
+        return bool(out_of_attempts) or self.skipped_for is not None
+
+    @property
+    def waiting(self) -> bool:
+        return not (self.running or self.lost or self.result is not None)
+
+    @property
+    def outcome(self) -> GoalOutcome:
+        named: dict[str, Any] = {"goal": self.id, "title": self.spec.title}
+        if self.result is not None:
+            return GoalOutcome(**named, state="completed", detail=self.result)
+        if self.skipped_for is not None:
+            detail = f'It depends on goal "{self.skipped_for}", which was not done.'
+            return GoalOutcome(**named, state="skipped", detail=detail)
+        if self.failure and self.failure.kind != "cancelled" and not self.running:
+            return GoalOutcome(**named, state="failed", detail=self.failure.message)
+        return GoalOutcome(**named, state="cancelled", detail="The task stopped first.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: TaskSubmitted | None = None
+    triage: TaskAccepted | None = None
+    awaited: Route | None = None
+    """The triage lane or the model call that the plan waits for."""
+    calls: int = 0
+    refusals: tuple[PlanRefused, ...] = ()
+    goals: tuple[PlannedGoal, ...] = ()
+    stopping: Failure | None = None
+    told_to_stop: frozenset[Route] = frozenset()
+    has_deadline: bool = False
+    partial_answer: str = ""
+    closed: bool = False
+
+    def after(self, event: Event) -> Self:
+        match event:
+            case TaskSubmitted():
+                return replace(self, task=event, awaited=TRIAGE)
+            case TaskAccepted():
+                return replace(self, triage=event, awaited=None, goals=self._implied_goals(event))
+            case LlmRequested():
+                return replace(self, awaited=event.cancel_route, calls=self.calls + 1)
+            case PlanRefused():
+                return replace(self, awaited=None, refusals=(*self.refusals, event))
+            case TaskPlanned():
+                goals = (PlannedGoal(goal, n) for n, goal in enumerate(event.goals, start=1))
+                return replace(self, awaited=None, goals=tuple(goals))
+            case GoalStarted():
+                return self._with(event.goal, running=event.route, attempts=event.attempt)
+            case GoalSettled(failure=None):
+                return self._with(event.goal, running=None, result=event.result, failure=None)
+            case GoalSettled():
+                settled = self._with(event.goal, running=None, failure=event.failure)
+                return replace(settled, partial_answer=event.result)
+            case GoalSkipped():
+                return self._with(event.goal, skipped_for=event.because)
+            case TaskStopping():
+                return replace(self, stopping=event.failure)
+            case CancelRequested():
+                return replace(self, told_to_stop=self.told_to_stop | {event.child})
+            case CancelConfirmed():
+                return replace(self, awaited=None, partial_answer=event.answer)
+            case TimerSet():
+                return replace(self, has_deadline=True)
+            case TaskClosed():
+                return replace(self, closed=True)
+        return self
+
+    @property
+    def direct(self) -> bool:
+        return self.triage is not None and self.triage.kind == "direct_command"
+
+    @property
+    def children(self) -> list[Route]:
+        """The lanes that work for this one and have not closed."""
+        return [lane for lane in (self.awaited, *(g.running for g in self.goals)) if lane]
+
+    @property
+    def outcomes(self) -> tuple[GoalOutcome, ...]:
+        return tuple(goal.outcome for goal in self.goals)
+
+    def first_not_told_to_stop(self) -> Route | None:
+        return next((child for child in self.children if child not in self.told_to_stop), None)
+
+    def first_blocked(self) -> tuple[PlannedGoal, PlannedGoal] | None:
+        """A goal that can never start, and the dependency that is the reason."""
+        blocked = ((g, d) for g in self.goals if g.waiting for d in self.needed_by(g) if d.lost)
+        return next(blocked, None)
+
+    def first_ready(self) -> PlannedGoal | None:
+        for goal in self.goals:
+            if goal.waiting and all(needed.result is not None for needed in self.needed_by(goal)):
+                return goal
+        return None
+
+    def needed_by(self, goal: PlannedGoal) -> list[PlannedGoal]:
+        return [other for other in self.goals if other.id in goal.spec.depends_on]
+
+    def goal_in(self, lane: str) -> PlannedGoal | None:
+        return next((g for g in self.goals if g.running and g.running.lane == lane), None)
+
+    def _with(self, id: str, **changes: Any) -> Self:
+        goals = (replace(goal, **changes) if goal.id == id else goal for goal in self.goals)
+        return replace(self, goals=tuple(goals))
+
+    def _implied_goals(self, triage: TaskAccepted) -> tuple[PlannedGoal, ...]:
+        """A direct command is its own single goal."""
+        if triage.kind != "direct_command" or self.task is None:
+            return ()
+        title = self.task.text[:_LONGEST_TITLE]
+        goal = Goal(id="command", title=title, depends_on=(), complexity=triage.complexity)
+        return (PlannedGoal(goal, 1),)

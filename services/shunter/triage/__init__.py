@@ -1,0 +1,1 @@
+"""Admits tasks from the inbox, and classifies each."""
