@@ -1,0 +1,76 @@
+"""`shunter log …`"""
+
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from shunter.runtime.errors import SetupError
+
+from . import session
+from .output import (
+    AsJson,
+    Limit,
+    dollars,
+    group,
+    local_time,
+    show,
+    show_fields,
+    show_items,
+    show_table,
+)
+
+app = group("Read the AI log, which has a row for every attempt at a model call.")
+
+
+@app.command("list")
+def list_attempts(
+    task: Annotated[str | None, typer.Option(help="Only this task's attempts.")] = None,
+    status: Annotated[str | None, typer.Option(help="pending, success or error.")] = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List attempts: a task's in order, and otherwise newest first."""
+    with session.client(read_only=True) as client:
+        items = list(islice(client.ai_log(task, status=status), limit))
+    if as_json:
+        show_items(item.model_dump_json() for item in items)
+        return
+    header = ["ID", "TIME", "TASK", "ACTION", "MODEL", "STATUS", "IN", "OUT", "MS", "COST"]
+    rows = (
+        (
+            *(i.id, local_time(i.time), i.task, i.action, i.model, i.status),
+            *(i.prompt_tokens, i.completion_tokens, i.duration_ms, dollars(i.cost_usd)),
+        )
+        for i in items
+    )
+    show_table(header, rows)
+
+
+@app.command("show")
+def show_attempt(id: int, as_json: AsJson = False) -> None:
+    """Show one attempt, with all that was sent and received."""
+    with session.client(read_only=True) as client:
+        item = next(client.ai_log(id=id), None)
+    if item is None:
+        raise SetupError(f"The AI log has no row {id}. See `shunter log list`.")
+    if as_json:
+        print(item.model_dump_json())
+        return
+    show_fields(
+        time=local_time(item.time),
+        **item.model_dump(include={"task", "call", "attempt", "action", "status", "error"}),
+        model=f"{item.model} ({item.model_version or item.model_id})",
+        tokens=item.total_tokens and f"{item.prompt_tokens} in, {item.completion_tokens} out",
+        **item.model_dump(include={"temperature", "duration_ms", "finish_reason"}),
+        cost=dollars(item.cost_usd),
+    )
+    for message in item.request.messages:
+        calls = "".join(f"\n{call.name}({call.arguments})" for call in message.tool_calls)
+        show(f"\n--- {message.role}\n{message.content}{calls}")
+    if reply := item.response:
+        if reply.reasoning:
+            show(f"\n--- reasoning\n{reply.reasoning}")
+        show(f"\n--- reply\n{reply.text}")
+        for call in reply.tool_calls:
+            show(f"{call.name}({call.arguments})")

@@ -1,0 +1,74 @@
+"""What all commands print with. Text from users, models and tools can't control the terminal."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from datetime import datetime
+    from decimal import Decimal
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, help="How many to list at most.")]
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def group(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
+
+
+def show(text: str, end: str = "\n") -> None:
+    """Print a result, to stdout."""
+    print(printable(text), end=end, flush=True)
+
+
+def say(text: str) -> None:
+    """Print progress, to stderr."""
+    with suppress(OSError):  # A closed terminal must not get in the way of a clean stop.
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [list(header), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def show_fields(**fields: object) -> None:
+    for name, value in fields.items():
+        if value is not None:
+            show(f"{name + ':':<14} {value}")
+
+
+def show_items(items: Iterable[str]) -> None:
+    """Print JSON documents as a list."""
+    print(f'{{"items": [{", ".join(items)}], "next": null}}')
+
+
+def one_line(text: str, width: int = 60) -> str:
+    line = " ".join(text[: width * 4].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def local_time(time: "datetime | None") -> str | None:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
+
+
+def dollars(cost: "Decimal | None") -> str:
+    return "unknown" if cost is None else f"${cost:.4f}"

@@ -1,0 +1,89 @@
+"""Shows a task as it runs: the answer on stdout, and all else on stderr."""
+
+import sys
+
+from shunter_schemas import (
+    Envelope,
+    GoalCompleted,
+    GoalFailed,
+    GoalProgress,
+    GoalSkipped,
+    GoalStarted,
+    LlmDelta,
+    LlmRetrying,
+    TaskCancelled,
+    TaskClosed,
+    TaskFailed,
+    TaskPlanned,
+    TaskSubmitted,
+    TaskTriaged,
+    ToolFailed,
+)
+
+from .output import one_line, say, show
+
+
+class Progress:
+    def __init__(self, *, show_answer: bool) -> None:
+        self._show_answer = show_answer
+        self._attempt: tuple[str, int] | None = None
+        self._shown = ""
+        self._restarted = False
+
+    def on(self, envelope: Envelope) -> None:
+        event = envelope.data
+        if self._show_answer and isinstance(event, LlmDelta) and event.channel == "answer":
+            self._stream(event)
+        if self._show_answer and isinstance(event, TaskClosed):
+            self._finish(event.answer)
+        if line := describe(envelope):
+            mid_line = self._shown and not isinstance(event, TaskClosed) and sys.stdout.isatty()
+            say(f"\n{line}" if mid_line else line)
+
+    def _stream(self, delta: LlmDelta) -> None:
+        if self._attempt not in (None, (delta.call, delta.attempt)):
+            self._restarted = True  # What is printed can't be taken back; `_finish` mends it.
+        self._attempt = delta.call, delta.attempt
+        if not self._restarted:
+            self._shown += delta.text
+            show(delta.text, end="")
+
+    def _finish(self, answer: str) -> None:
+        if answer and not answer.startswith(self._shown):
+            show("")
+            say("That attempt broke off. The whole answer follows.")
+            show(answer)
+        elif answer or self._shown:
+            show(answer[len(self._shown) :])
+
+
+def describe(envelope: Envelope) -> str | None:
+    """A line for the events that a person would want to hear of."""
+    match event := envelope.data:
+        case TaskSubmitted():
+            return f"Task {envelope.subject}"
+        case TaskTriaged():
+            return f"Taken as a {event.kind.replace('_', ' ')}."
+        case TaskPlanned():
+            return f"Planned {len(event.goals)} goal{'s' * (len(event.goals) != 1)}."
+        case GoalStarted(attempt=1) if not event.brief.direct:
+            return f"[{event.goal}] {one_line(event.brief.title, 100)}"
+        case GoalStarted() if event.attempt > 1:
+            return f"[{event.goal}] Trying again, more simply."
+        case GoalProgress():
+            return f"[{event.goal}] {event.step}/{event.of} {event.action}"
+        case GoalCompleted():
+            return None if event.goal == "command" else f"[{event.goal}] Done."
+        case GoalFailed() if event.failure.kind != "cancelled":
+            return f"[{event.goal}] Failed: {event.failure.message}"
+        case GoalSkipped():
+            return f"[{event.goal}] Skipped, as it needs {event.because}."
+        case ToolFailed() if event.failure.kind != "cancelled":
+            return f"A tool failed: {one_line(event.failure.message, 200)}"
+        case LlmRetrying():
+            return f"Asking the model again. {one_line(event.failure.message, 200)}"
+        case TaskFailed():
+            return f"The task failed. {event.failure.message}"
+        case TaskCancelled():
+            return "The task was cancelled."
+    return None

@@ -1,0 +1,98 @@
+"""`shunter up`, `worker`, `status` and `doctor`"""
+
+import signal
+from contextlib import suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shunter.local import WORKERS
+
+from . import session
+from .output import AsJson, say, show, show_fields, show_items, show_table
+
+if TYPE_CHECKING:
+    Worker = str
+else:
+    Worker = StrEnum("Worker", WORKERS)
+
+
+def _port(help: str) -> object:
+    return typer.Option(min=1, max=65535, help=help)
+
+
+def up(
+    port: Annotated[int | None, _port("The gateway's port. [default: a free one]")] = None,
+    without: Annotated[
+        list[Worker] | None, typer.Option(help="Leave out a worker. May be repeated.")
+    ] = None,
+) -> None:
+    """Run a whole system: private servers, every worker and the gateway."""
+    from shunter.local.folder import Folder
+    from shunter.local.system import system
+
+    session.interrupt_on_signals()
+    folder = Folder()
+    with (
+        suppress(KeyboardInterrupt),
+        system(folder, session.terminal(), port=port, without=without or ()) as running,
+    ):
+        token = folder.path / "admin-token"
+        say(f"Shunter is up{f' at {url}' if (url := running.status.url) else ''}. Ctrl-C stops it.")
+        if token.exists() and token.read_text() == running.defaults["admin_token"]:
+            say(f"The token for HTTP is in {token}.")
+        say(f"Logs are in {folder.logs}.")
+        try:
+            while True:
+                signal.pause()
+        finally:
+            say("Stopping.")
+
+
+def worker(
+    name: Worker,
+    port: Annotated[int | None, _port("For HTTP and health routes. [default: a free one]")] = None,
+) -> None:
+    """Run one replica of a worker, or the gateway."""
+    from shunter.local.folder import Folder
+    from shunter.local.workers import run_worker
+    from shunter.runtime.config_file import load_config
+
+    running = Folder().running()
+    run_worker(str(name), load_config(running.defaults if running else None), port)
+
+
+def status(as_json: AsJson = False) -> None:
+    """Show the running system's addresses and processes."""
+    from shunter.local.access import not_running, wait_until_started
+    from shunter.local.folder import Folder
+    from shunter.runtime.secrets import hide_passwords
+
+    folder = Folder()
+    if (running := wait_until_started(folder)) is None:
+        raise not_running(folder)
+    if as_json:
+        print(running.status.model_dump_json())
+        return
+    urls = running.status.model_dump(exclude={"processes"}, exclude_none=True)
+    show_fields(**{name: hide_passwords(url) for name, url in urls.items()})
+    show("")
+    show_table(["PROCESS", "PID"], ((p.name, p.pid) for p in running.status.processes))
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Check the set-up, and say how to mend what is wrong. Exits with 1 on a problem."""
+    import asyncio
+
+    from shunter.local.doctor import Check, checks
+
+    async def gather() -> list[Check]:
+        return [check async for check in checks()]
+
+    results = asyncio.run(gather())
+    if as_json:
+        show_items(check.model_dump_json() for check in results)
+    else:
+        show_table(["RESULT", "CHECK", ""], ((c.result, c.name, c.detail) for c in results))
+    raise typer.Exit(1 if any(check.result == "problem" for check in results) else 0)

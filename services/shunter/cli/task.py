@@ -1,0 +1,86 @@
+"""`shunter task …`"""
+
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from . import session
+from .output import (
+    AsJson,
+    Limit,
+    dollars,
+    group,
+    local_time,
+    one_line,
+    show,
+    show_fields,
+    show_items,
+    show_table,
+)
+
+app = group("List, show, cancel and export tasks.")
+
+
+@app.command("list")
+def list_tasks(
+    state: Annotated[str | None, typer.Option(help="Only tasks in this state.")] = None,
+    project: Annotated[str | None, typer.Option(help="Only this project's tasks.")] = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first."""
+    filters: dict[str, Any] = {"state": state, "project": project}
+    with session.client(read_only=True) as client:
+        tasks = list(islice(client.tasks(**filters), limit))
+    if as_json:
+        show_items(task.model_dump_json() for task in tasks)
+        return
+    rows = (
+        (t.id, local_time(t.submitted_at), t.state, dollars(t.cost_usd), one_line(t.text))
+        for t in tasks
+    )
+    show_table(["ID", "SUBMITTED", "STATE", "COST", "TEXT"], rows)
+
+
+@app.command("show")
+def show_task(id: str, as_json: AsJson = False) -> None:
+    """Show a task's state and its answer."""
+    with session.client(read_only=True) as client:
+        task = client.task(id)
+    if as_json:
+        print(task.model_dump_json())
+        return
+    show_fields(
+        id=task.id,
+        state=task.state,
+        project=task.project,
+        submitted=local_time(task.submitted_at),
+        closed=local_time(task.closed_at),
+        cost=dollars(task.cost_usd),
+        text=one_line(task.text, 500),
+        error=task.error,
+    )
+    if task.answer:
+        show(f"\n{task.answer}")
+
+
+@app.command()
+def cancel(id: str, as_json: AsJson = False) -> None:
+    """Cancel a task, and wait until it has stopped."""
+    with session.client(start=False) as client:
+        client.cancel(id)
+        task = client.wait(id)
+    print(task.model_dump_json() if as_json else f"Task {task.id} is {task.state}.")
+
+
+@app.command()
+def export(id: str, as_json: AsJson = False) -> None:
+    """Print a task's lasting events so far: one JSON object a line, or with --json as a list."""
+    with session.client(read_only=True) as client:
+        events = (event.model_dump_json() for _, event in client.history(id))
+        if as_json:
+            show_items(events)
+        else:
+            for event in events:
+                print(event)

@@ -1,0 +1,224 @@
+"""A typed client of the gateway.
+
+>>> with Client("http://127.0.0.1:8700", token) as shunter:
+...     print(shunter.run("What does a mutex do?").answer)
+"""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
+
+import httpx
+
+from shunter_schemas import (
+    AiLogItem,
+    Envelope,
+    Json,
+    Model,
+    Page,
+    Priority,
+    TaskClosed,
+    TaskState,
+    TaskView,
+    Turn,
+    check_id,
+)
+
+__all__ = ["Client", "ShunterError", "StreamedEvent"]
+
+_Item = TypeVar("_Item", bound=Model)
+_SILENCE = 35  # The gateway pings an idle stream, so this much silence is a dead connection.
+
+
+class ShunterError(Exception):
+    """The gateway refused a request, or can't be reached (then `status` is None)."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class StreamedEvent(NamedTuple):
+    seq: int
+    """The event's place in the log. Pass it as `after` to resume."""
+    event: Envelope
+
+
+class Client:
+    """Requests are repeated through an outage of up to `patience` seconds, and never act twice."""
+
+    def __init__(self, url: str, token: str, *, patience: float = 30) -> None:
+        self._url = url
+        self._patience = patience
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=_SILENCE,
+            # A proxy from the environment can't reach this machine's loopback.
+            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def submit(
+        self,
+        text: str,
+        *,
+        task_id: str | None = None,
+        project: str | None = None,
+        conversation: str | None = None,
+        priority: Priority = "foreground",
+        context: str | Sequence[Turn] | None = None,
+        metadata: Json | None = None,
+    ) -> str:
+        """Submit a task, and return its id."""
+        body = {
+            "text": text,
+            "task_id": task_id,
+            "project": project,
+            "conversation": conversation,
+            "priority": priority,
+            "context": context if isinstance(context, str | None) else [dict(t) for t in context],
+            "metadata": metadata,
+        }
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        return str(self._request("POST", "/v1/tasks", json=body, headers=once).json()["id"])
+
+    def run(self, text: str, **options: Any) -> TaskView:
+        """Submit a task, with the options of `submit`, and wait for it to end."""
+        return self.wait(self.submit(text, **options))
+
+    def wait(self, task_id: str) -> TaskView:
+        """Wait for a task to end."""
+        for _ in self.events(task_id):
+            pass
+        return self.task(task_id)
+
+    def task(self, task_id: str) -> TaskView:
+        return TaskView.model_validate_json(self._request("GET", _path(task_id)).content)
+
+    def cancel(self, task_id: str) -> TaskView:
+        """Ask a task to stop. It closes a moment later: see `wait`."""
+        reply = self._request("POST", f"{_path(task_id)}/cancel")
+        return TaskView.model_validate_json(reply.content)
+
+    def tasks(
+        self,
+        *,
+        state: TaskState | None = None,
+        project: str | None = None,
+        conversation: str | None = None,
+    ) -> Iterator[TaskView]:
+        """Tasks, newest first."""
+        filters = {"state": state, "project": project, "conversation": conversation}
+        return self._pages("/v1/tasks", Page[TaskView], filters)
+
+    def ai_log(
+        self,
+        task: str | None = None,
+        *,
+        id: int | None = None,
+        status: str | None = None,
+        action: str | None = None,
+        model: str | None = None,
+    ) -> Iterator[AiLogItem]:
+        """Attempts at model calls: a task's in order, and otherwise newest first."""
+        filters = {"task": task, "id": id, "status": status, "action": action, "model": model}
+        return self._pages("/v1/ai-log", Page[AiLogItem], filters)
+
+    def events(
+        self, task_id: str | None = None, *, after: int | None = None
+    ) -> Iterator[StreamedEvent]:
+        """A task's events up to its closing one, or else all events from now on.
+
+        A dropped connection is resumed, with nothing lost and nothing repeated.
+        """
+        path = f"{_path(task_id)}/events" if task_id else "/v1/events"
+        while True:
+            headers = {} if after is None else {"Last-Event-ID": str(after)}
+            response = self._request("GET", path, stream=True, headers=headers)
+            try:
+                if response.status_code == 204:
+                    return
+                after = int(response.headers["X-Shunter-After"])
+                for streamed in _events(response):
+                    yield streamed
+                    after = streamed.seq
+                    if task_id and isinstance(streamed.event.data, TaskClosed):
+                        return
+            except httpx.TransportError:
+                pass
+            finally:
+                response.close()
+            time.sleep(0.2)
+
+    def history(self, task_id: str) -> Iterator[StreamedEvent]:
+        """A task's lasting events so far, without waiting for more."""
+        path = f"{_path(task_id)}/events"
+        response = self._request("GET", path, stream=True, params={"follow": "false"})
+        try:
+            yield from _events(response)
+        except httpx.TransportError as cause:
+            raise ShunterError(f"The connection to {self._url} broke: {cause}") from None
+        finally:
+            response.close()
+
+    def _pages(self, path: str, page_type: type[Page[_Item]], filters: Json) -> Iterator[_Item]:
+        params = {name: value for name, value in filters.items() if value is not None}
+        while True:
+            page = page_type.model_validate_json(self._request("GET", path, params=params).content)
+            yield from page.items
+            if page.next is None:
+                return
+            params["cursor"] = page.next
+
+    def _request(
+        self, method: str, path: str, *, stream: bool = False, **options: Any
+    ) -> httpx.Response:
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                request = self._http.build_request(method, path, **options)
+                response = self._http.send(request, stream=stream)
+                if response.is_success:
+                    return response
+                response.read()
+                error = ShunterError(_detail(response), response.status_code)
+            except httpx.TransportError as cause:
+                error = ShunterError(f"Can't reach Shunter at {self._url}: {cause}")
+            if error.status not in (None, 502, 503, 504) or time.monotonic() >= deadline:
+                raise error
+            time.sleep(0.5)
+
+
+def _path(task_id: str) -> str:
+    try:
+        return f"/v1/tasks/{check_id(task_id)}"
+    except ValueError as error:
+        raise ShunterError(f"{error}.", 422) from None
+
+
+def _detail(response: httpx.Response) -> str:
+    if response.headers.get("content-type") == "application/problem+json":
+        return str(response.json()["detail"])
+    return f"{response.url} answered {response.status_code} {response.reason_phrase}."
+
+
+def _events(response: httpx.Response) -> Iterator[StreamedEvent]:
+    # Not by `iter_lines`, which would also end a line at a U+2028 in somebody's text.
+    rest = b""
+    for chunk in response.iter_bytes():
+        *frames, rest = (rest + chunk).split(b"\n\n")
+        for frame in frames:
+            lines = (line.partition(b": ") for line in frame.split(b"\n"))
+            fields = {name.decode(): value for name, _, value in lines}
+            if "id" in fields:
+                yield StreamedEvent(int(fields["id"]), Envelope.model_validate_json(fields["data"]))

@@ -1,0 +1,1 @@
+"""Turns HTTP into events and queries, and events into SSE."""

@@ -1,0 +1,63 @@
+"""What the routes depend on: the gateway's link to the bus, and who is calling."""
+
+import asyncio
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from shunter.runtime.admission import Admission
+from shunter.runtime.asking import Unavailable
+from shunter.runtime.config import DEFAULT_CLIENT
+from shunter.runtime.log import Log
+
+from .feed import Feed
+
+_PATIENCE = 10
+_NATS_DOWN = "NATS is not reachable. Try again shortly."
+
+
+@dataclass(frozen=True)
+class Link:
+    log: Log
+    feed: Feed
+    admission: Admission
+
+
+async def _link(request: Request) -> Link:
+    link: Link | None = request.app.state.link
+    if link is None or not link.log.nc.is_connected:
+        raise Unavailable(_NATS_DOWN)
+    return link
+
+
+async def _client(
+    request: Request,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> str:
+    token: str = request.app.state.admin_token
+    if bearer is None or not hmac.compare_digest(bearer.credentials.encode(), token.encode()):
+        raise HTTPException(
+            401,
+            "Send a valid token as `Authorization: Bearer TOKEN`.",
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+    return DEFAULT_CLIENT
+
+
+Bus = Annotated[Link, Depends(_link)]
+Client = Annotated[str, Depends(_client)]
+
+
+@asynccontextmanager
+async def promptly() -> AsyncIterator[None]:
+    """The log waits out an outage; an HTTP caller is told of it."""
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            yield
+    except TimeoutError:
+        raise Unavailable(_NATS_DOWN) from None

@@ -1,0 +1,136 @@
+"""Fans the log out to SSE readers from one consumer. A reader that lags reads the log instead."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+
+import structlog
+from nats import errors
+from nats.aio.msg import Msg
+from nats.js import api
+
+from shunter.runtime import subjects
+from shunter.runtime.connection import persist
+from shunter.runtime.log import Entry, Log
+from shunter.runtime.pull import Pull, PullBroken
+from shunter.runtime.stopping import stopping
+
+BUFFER_BYTES = 1024 * 1024
+_BATCH = 1000
+
+logger = structlog.get_logger()
+
+
+class _Reader:
+    """What has come for one reader and is still to be sent."""
+
+    def __init__(self) -> None:
+        self.entries: deque[Entry] = deque()
+        self.size = 0
+        self.behind = True
+        """It may have missed something, so the log must be read before the buffer."""
+        self.news = asyncio.Event()
+
+    def push(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.size += len(entry.payload)
+        if self.size > BUFFER_BYTES:
+            self.fall_behind()
+        self.news.set()
+
+    def pop(self) -> Entry:
+        self.size -= len(self.entries[0].payload)
+        return self.entries.popleft()
+
+    def fall_behind(self) -> None:
+        self.entries.clear()
+        self.size, self.behind = 0, True
+        self.news.set()
+
+
+class Feed:
+    def __init__(self, log: Log) -> None:
+        self.ready = False
+        self._log = log
+        self._readers: dict[tuple[str, str], set[_Reader]] = defaultdict(set)
+        self._delivered = 0
+        self._in_order = True
+        self._ended = False
+
+    @property
+    def readers(self) -> int:
+        return sum(map(len, self._readers.values()))
+
+    async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
+        """Each event of the scope (`*` for all) past sequence `after`, once and in order."""
+        with self._reader(client, scope) as reader:
+            while not self._ended:
+                if reader.behind:
+                    reader.behind = False
+                    async for entry in self._log.read(subjects.events(client, scope), after):
+                        after = entry.seq
+                        yield entry
+                elif not reader.entries:
+                    reader.news.clear()
+                    await reader.news.wait()
+                elif (entry := reader.pop()).seq > after:
+                    after = entry.seq
+                    yield entry
+
+    async def run(self) -> None:
+        """Feed the readers until cancelled; then end their streams."""
+        try:
+            while not stopping():
+                try:
+                    await self._consume()
+                except (PullBroken, errors.Error) as error:
+                    logger.warning("feed.broken", error=str(error))
+                self.ready = False
+                await asyncio.sleep(0.5)
+        finally:
+            self.ready, self._ended = False, True
+            self._send_all_to_the_log()
+
+    async def _consume(self) -> None:
+        config = api.ConsumerConfig(
+            deliver_policy=api.DeliverPolicy.NEW,
+            ack_policy=api.AckPolicy.NONE,
+            inactive_threshold=10,
+            num_replicas=1,
+            mem_storage=True,
+        )
+        consumer = await persist(lambda: self._log.js.add_consumer(subjects.LOG, config))
+        self._delivered, self._in_order = 0, True
+        self._send_all_to_the_log()  # For what came while there was no consumer.
+        self.ready = True
+        async with Pull(self._log.nc, subjects.LOG, consumer.name, self._take) as pull:
+            while self._in_order and not stopping():
+                await pull.fetch(_BATCH)
+
+    def _take(self, message: Msg) -> None:
+        sequence = message.metadata.sequence
+        self._delivered += 1
+        self._in_order &= sequence.consumer == self._delivered  # Else one was lost on the way.
+        if self._in_order and self._readers:
+            entry = Entry(sequence.stream, message.subject, message.data, message.headers)
+            client, scope, _ = subjects.LaneId.of(message.subject)
+            for key in ((client, scope), (client, "*")):
+                for reader in self._readers.get(key, ()):
+                    reader.push(entry)
+
+    def _send_all_to_the_log(self) -> None:
+        for readers in self._readers.values():
+            for reader in readers:
+                reader.fall_behind()
+
+    @contextmanager
+    def _reader(self, client: str, scope: str) -> Iterator[_Reader]:
+        reader = _Reader()
+        self._readers[client, scope].add(reader)
+        try:
+            yield reader
+        finally:
+            self._readers[client, scope].discard(reader)
+            if not self._readers[client, scope]:
+                del self._readers[client, scope]

@@ -1,0 +1,79 @@
+"""How a command reaches a system: a remote one, the one running here, or one started for it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from shunter.client import Client
+from shunter.runtime.errors import SetupError
+
+from .folder import Folder, Running
+from .locks import locked
+from .system import AlreadyRunning, Terminal, system
+
+_NOT_NEEDED_TO_READ = ("triage", "planner", "executor", "llm")
+
+
+def not_running(folder: Folder) -> SetupError:
+    return SetupError(f"No system is running in {folder.path}. Start one with `shunter up`.")
+
+
+def wait_until_started(folder: Folder) -> Running | None:
+    """The running system, once it has started; None if there is none."""
+    while folder.supervised():
+        if (running := folder.running()) and running.ready:
+            return running
+        time.sleep(0.1)
+    return None
+
+
+@contextmanager
+def connect(terminal: Terminal, *, read_only: bool = False, start: bool = True) -> Iterator[Client]:
+    """A client. A system that had to be started for it is stopped after the block."""
+    if url := os.environ.get("SHUNTER_URL"):
+        token = os.environ.get("SHUNTER_TOKEN") or os.environ.get("SHUNTER_ADMIN_TOKEN")
+        if not token or not url.startswith(("http://", "https://")):
+            raise SetupError("For a remote system, set SHUNTER_URL=http://… and SHUNTER_TOKEN.")
+        with Client(url, token.strip(), patience=10) as client:
+            yield client
+        return
+    folder = Folder()
+    if (read_only and not folder.exists) or not (start or folder.supervised()):
+        raise not_running(folder)
+    folder.create()
+    with _joined_or_started(folder, terminal, read_only) as running:
+        if running.status.url is None:
+            raise SetupError("This system has no gateway. Set SHUNTER_URL and SHUNTER_TOKEN.")
+        patience = 5 if read_only else 30
+        with Client(
+            running.status.url, running.defaults["admin_token"], patience=patience
+        ) as client:
+            yield client
+
+
+@contextmanager
+def _joined_or_started(folder: Folder, terminal: Terminal, read_only: bool) -> Iterator[Running]:
+    # Every guest of a system shares this lock. Whoever started it takes it alone before stopping.
+    guests = folder.path / "guests.lock"
+    while True:
+        with locked(guests, shared=True):
+            if (running := wait_until_started(folder)) and (read_only or not running.read_only):
+                yield running
+                return
+        with ExitStack() as alone, ExitStack() as started:
+            running = None
+            with suppress(AlreadyRunning):
+                without = _NOT_NEEDED_TO_READ if read_only else ()
+                running = started.enter_context(
+                    system(folder, terminal, without=without, read_only=read_only)
+                )
+            if running:
+                try:
+                    yield running
+                finally:
+                    if not alone.enter_context(locked(guests, wait=False)):
+                        terminal.say("Waiting for other commands that use this system.")
+                        alone.enter_context(locked(guests))
+                return
+        time.sleep(0.2)

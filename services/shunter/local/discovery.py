@@ -1,0 +1,63 @@
+"""Finds a model for a user who has configured none."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import httpx
+import ollama
+
+from shunter_schemas import Json
+
+PAID_MODELS = {
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-4-5",
+    "OPENAI_API_KEY": "openai/gpt-5-mini",
+    "GEMINI_API_KEY": "gemini/gemini-flash-latest",
+    "OPENROUTER_API_KEY": "openrouter/anthropic/claude-sonnet-4.5",
+}
+_CONTEXT = 16384
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    config: Json
+    description: str
+
+
+def running_ollama() -> Found | None:
+    """A chat model of the Ollama at OLLAMA_HOST: a loaded one, or else the newest."""
+    client = ollama.Client(timeout=3)
+    base = str(client._client.base_url).rstrip("/")  # The library knows OLLAMA_HOST's many forms.
+    with suppress(ConnectionError, httpx.HTTPError, ollama.ResponseError, ValueError):
+        loaded = {model.model for model in client.ps().models}
+        names = [model.model for model in client.list().models if model.model]
+        for name in sorted(names, key=lambda name: name not in loaded):
+            shown = client.show(name)
+            # A cloud model is listed like any other, but has no weights, and may be billed.
+            if "completion" in (shown.capabilities or ()) and not name.endswith("cloud"):
+                info = shown.modelinfo or {}
+                most = next((v for k, v in info.items() if k.endswith(".context_length")), _CONTEXT)
+                config = {
+                    "id": f"ollama_chat/{name}",
+                    "api_base": base,
+                    "context": min(most, _CONTEXT),
+                }
+                return Found(name, config, f"{name}, from the Ollama running at {base}")
+    return None
+
+
+def provider_key(say: Callable[[str], None], confirm: Callable[[str], bool] | None) -> Found | None:
+    """A paid model whose key is in the environment, if the user agrees to pay for it."""
+    for variable, model in PAID_MODELS.items():
+        if not os.environ.get(variable):
+            continue
+        if confirm is None:
+            say(
+                f"{variable} is set, but a paid model needs your leave: name it in the config file."
+            )
+        elif confirm(f"{variable} is set. Use {model}? The provider will bill you for each call."):
+            config = {"id": model, "api_key_env": variable}
+            return Found(model.rpartition("/")[2], config, f"{model}, paid for with {variable}")
+    return None

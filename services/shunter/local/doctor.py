@@ -1,0 +1,171 @@
+"""Checks a set-up without changing it, and says how to mend what is wrong."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Awaitable
+from typing import Literal
+
+import asyncpg
+import httpx
+import nats
+from pydantic import BaseModel
+from redis.asyncio import Redis
+
+from shunter.runtime import streams
+from shunter.runtime.config import Config, ModelConfig
+from shunter.runtime.config_file import load_config
+from shunter.runtime.errors import SetupError
+from shunter.runtime.paths import config_file
+from shunter.runtime.prompts import Prompts
+from shunter.runtime.secrets import hide_passwords
+
+from . import WORKERS, programs, starter
+from .folder import Folder, Running
+
+_TIMEOUT = 5
+_LITTLE_DISK_GB = 2
+
+
+class Check(BaseModel):
+    name: str
+    result: Literal["ok", "note", "problem"]
+    detail: str
+
+
+async def checks() -> AsyncIterator[Check]:
+    folder = Folder()
+    running = folder.running()
+    try:
+        config = load_config(running.defaults if running else None)
+    except SetupError as error:
+        yield Check(name="config", result="problem", detail=str(error))
+        return
+    file = config_file()
+    yield _ok("config", str(file) if file.exists() else f"Defaults; there is no {file}.")
+    if idle := config.idle_keys():
+        yield Check(name="config", result="note", detail=f"No effect yet: {', '.join(idle)}.")
+    yield await _try("prompts", _prompts(config))
+    for problem in config.missing_folders():
+        yield Check(name="projects", result="problem", detail=problem)
+    for problem in config.missing_keys():
+        yield Check(name="models", result="problem", detail=problem)
+    yield _git()
+    yield _disk(folder)
+    yield await _try("nats", _nats(config.nats_url))
+    yield await _try("postgres", _postgres(config.postgres_url))
+    yield await _try("redis", _redis(config.redis_url))
+    for name, model in config.models.items():
+        yield await _try(f"model {name}", _model(model))
+    if not config.models:
+        have = starter.installed()
+        last = f"the starter, {have.repository}" if have else "a starter that it will download"
+        detail = f"None is configured. Shunter will use a running Ollama, or else {last}."
+        yield Check(name="model", result="note", detail=detail)
+    async for check in _workers(folder, running):
+        yield check
+
+
+def _ok(name: str, detail: str) -> Check:
+    return Check(name=name, result="ok", detail=detail)
+
+
+async def _try(name: str, probe: Awaitable[str]) -> Check:
+    try:
+        async with asyncio.timeout(_TIMEOUT):
+            return _ok(name, hide_passwords(await probe))
+    except Exception as error:
+        cause = str(error) or f"No answer in {_TIMEOUT} s."
+        return Check(name=name, result="problem", detail=hide_passwords(cause))
+
+
+async def _prompts(config: Config) -> str:
+    Prompts(config.prompts_dir)
+    return f"With overrides from {config.prompts_dir}." if config.prompts_dir else "As shipped."
+
+
+def _git() -> Check:
+    if found := shutil.which("git"):
+        return _ok("git", found)
+    return Check(name="git", result="note", detail="Not on PATH, so goals get no git tools.")
+
+
+def _disk(folder: Folder) -> Check:
+    nearest = next(path for path in (folder.path, *folder.path.parents) if path.exists())
+    free = shutil.disk_usage(nearest).free / streams.GB
+    detail = f"{free:.0f} GB free for {folder.path}."
+    return Check(name="disk", result="ok" if free > _LITTLE_DISK_GB else "note", detail=detail)
+
+
+async def _nats(url: str | None) -> str:
+    if url is None:
+        return f"A private server will be started, from {programs.nats_server()}."
+    failures: list[Exception] = []
+
+    async def remember(error: Exception) -> None:
+        failures.append(error)
+
+    try:
+        nc = await nats.connect(
+            url.split(","), error_cb=remember, max_reconnect_attempts=1, reconnect_time_wait=0
+        )
+    except Exception as error:
+        raise SetupError(f"Can't connect to {url}: {(failures or [error])[-1]}") from None
+    try:
+        streams.check_version(nc)
+        await nc.jetstream().account_info()
+    except nats.errors.Error:
+        raise SetupError(f"{url} has no JetStream. Enable it for this account.") from None
+    finally:
+        await nc.close()
+    return f"{url} answers."
+
+
+async def _postgres(url: str | None) -> str:
+    if url is None:
+        return "A private server will be started."
+    await (await asyncpg.connect(url)).close()
+    return f"{url} answers."
+
+
+async def _redis(url: str | None) -> str:
+    if url is None:
+        return "A private server will be started."
+    async with Redis.from_url(url) as redis:
+        await redis.ping()
+    return f"{url} answers."
+
+
+async def _model(model: ModelConfig) -> str:
+    name = model.id.partition("/")[2]
+    base = model.ollama_base or model.api_base
+    if base is None:
+        return f"{model.id} (not called, as that may cost money)."
+    async with httpx.AsyncClient() as http:
+        try:
+            if not model.ollama_base:
+                await http.get(base)
+            elif (await http.post(f"{base}/api/show", json={"model": name})).status_code == 404:
+                raise SetupError(f"{base} has no model {name}. Run `ollama pull {name}`.")
+        except httpx.TransportError as error:
+            raise SetupError(f"Can't reach {base}: {error}. Is the server running?") from None
+    return f"{base} answers."
+
+
+async def _workers(folder: Folder, running: Running | None) -> AsyncIterator[Check]:
+    if running is None:
+        yield Check(name="system", result="note", detail="Not running. `shunter up` starts it.")
+        return
+    for name in WORKERS:
+        if url := running.health.get(name):
+            yield await _try(name, _ready(url, f"See {folder.logs / name}.log."))
+        else:
+            yield Check(name=name, result="note", detail="Left out of `shunter up`.")
+
+
+async def _ready(url: str, mend: str) -> str:
+    async with httpx.AsyncClient(trust_env=False) as http:
+        try:
+            (await http.get(f"{url}/readyz")).raise_for_status()
+        except httpx.HTTPError:
+            raise SetupError(f"Not ready. {mend}") from None
+    return "Ready."

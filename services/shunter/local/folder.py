@@ -1,0 +1,131 @@
+"""A system's data folder: its passwords and ports, and the record of what is running."""
+
+import os
+import random
+import secrets
+import socket
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from shunter.runtime.errors import SetupError
+from shunter.runtime.paths import data_dir
+from shunter_schemas import Json
+
+from .locks import locked
+
+# Below the ports that the system gives to outgoing connections, so that none of those takes the
+# port of a server while it restarts.
+_PORTS = range(15000, 32000)
+
+
+class Process(BaseModel):
+    name: str
+    pid: int
+
+
+class Status(BaseModel):
+    """What `shunter status` prints."""
+
+    url: str | None
+    submit_url: str | None
+    nats_url: str | None
+    postgres_url: str | None
+    redis_url: str | None
+    processes: list[Process] = []
+
+
+class Running(BaseModel):
+    """What the supervisor tells the other commands."""
+
+    status: Status
+    defaults: Json
+    """Config that local mode supplied: its servers, the token, and a model that it chose."""
+    health: dict[str, str] = {}
+    """The URL of each worker's health routes."""
+    ready: bool = False
+    read_only: bool = False
+    """It was started for a moment, to read past tasks, and runs none."""
+
+
+class Folder:
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or data_dir()
+        self.logs = self.path / "logs"
+        self._given_out: set[int] = set()
+
+    @property
+    def exists(self) -> bool:
+        """Whether a system has ever run here."""
+        return (self.path / "running.lock").exists()
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.logs.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise SetupError(
+                f"Can't use {self.path} for data: {error.strerror}. Set SHUNTER_DATA_DIR."
+            ) from None
+
+    def write(self, name: str, text: str) -> Path:
+        """Replace a file at once, with one that only its owner can read."""
+        path = self.path / name
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=path.parent, delete=False
+        ) as new:
+            new.write(text)
+            new.flush()
+            os.fsync(new.fileno())
+        Path(new.name).replace(path)
+        return path
+
+    def secret(self, name: str) -> str:
+        """A password or token, made on first use."""
+        path = self.path / name
+        if not path.exists():
+            self.write(name, secrets.token_hex(24))
+        return path.read_text(encoding="utf-8").strip()
+
+    def port(self, name: str) -> int:
+        """A free port: the one that `name` had last time, if it can be."""
+        path = self.path / "ports" / name
+        wanted = [int(path.read_text())] if path.exists() else []
+        for port in (*wanted, *random.sample(_PORTS, 200)):
+            if port not in self._given_out and is_free("127.0.0.1", port):
+                self._given_out.add(port)
+                if port not in wanted:
+                    self.write(f"ports/{name}", str(port))
+                return port
+        raise SetupError(f"No port from {_PORTS.start} to {_PORTS.stop} is free.")
+
+    def publish(self, running: Running | None) -> None:
+        if running:
+            self.write("system.json", running.model_dump_json())
+        else:
+            (self.path / "system.json").unlink(missing_ok=True)
+
+    def supervised(self) -> bool:
+        """Whether a supervisor is alive, though it may still be starting."""
+        if not self.exists:
+            return False
+        with locked(self.path / "running.lock", shared=True, wait=False) as free:
+            return not free
+
+    def running(self) -> Running | None:
+        try:
+            record = (self.path / "system.json").read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Running.model_validate_json(record) if self.supervised() else None
+
+
+def is_free(host: str, port: int) -> bool:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,138 @@
+"""Private NATS, PostgreSQL and Valkey servers: on loopback, each with a password."""
+
+import json
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shunter.runtime import subjects
+from shunter.runtime.config import DEFAULT_CLIENT
+from shunter.runtime.errors import SetupError
+
+from . import programs
+from .folder import Folder
+from .supervisor import Program
+
+
+@dataclass(frozen=True)
+class Server:
+    program: Program
+    url: str
+    submit_url: str | None = None
+
+
+def nats(folder: Folder, say: Callable[[str], None]) -> Server:
+    port = folder.port("nats")
+    password, submitter = folder.secret("secrets/nats"), folder.secret("secrets/nats-submit")
+    config = nats_config(f"127.0.0.1:{port}", folder.path / "nats", password, submitter)
+    argv: list[str | Path] = [programs.nats_server(), "-c", folder.write("nats.conf", config)]
+    return Server(
+        Program("nats", argv, lambda: listens(port)),
+        url=f"nats://shunter:{password}@127.0.0.1:{port}",
+        submit_url=f"nats://{DEFAULT_CLIENT}:{submitter}@127.0.0.1:{port}",
+    )
+
+
+def nats_config(listen: str, store: Path, password: str, submitter: str) -> str:
+    inbox = subjects.submit(DEFAULT_CLIENT)
+    # Submitters get an account of their own. In a shared one, a user who may only submit could
+    # still write into the log, by naming one of its subjects as the reply subject.
+    return f"""
+        listen: "{listen}"
+        # Above Shunter's limit of 8 MB, so that a body at that limit has room for its headers.
+        max_payload: 9MB
+        jetstream {{
+          store_dir: {json.dumps(str(store), ensure_ascii=False)}
+          max_file_store: 1TB
+          # By default a power cut would lose two minutes of acknowledged writes.
+          sync_interval: always
+        }}
+        accounts {{
+          SHUNTER {{
+            jetstream: enabled
+            users: [{{user: shunter, password: "{password}"}}]
+            exports: [{{service: "{inbox}", accounts: [SUBMIT]}}]
+          }}
+          SUBMIT {{
+            users: [{{
+              user: {DEFAULT_CLIENT}, password: "{submitter}"
+              permissions: {{publish: ["{inbox}"], subscribe: ["_INBOX.>"]}}
+            }}]
+            imports: [{{service: {{account: SHUNTER, subject: "{inbox}"}}}}]
+          }}
+        }}
+    """
+
+
+def postgres(folder: Folder, say: Callable[[str], None]) -> Server:
+    binaries = programs.postgres_bin(say)
+    port, password = folder.port("postgres"), folder.secret("secrets/postgres")
+    home = folder.path / "postgres"
+    home.mkdir(mode=0o700, exist_ok=True)
+    reach, options = _as_unprivileged(home)
+    if not (home / "data").exists():
+        _init_postgres(binaries, home, reach, password, options)
+
+    def is_ready() -> bool:
+        probe: list[str | Path] = [binaries / "pg_isready", "-q", "-h", "127.0.0.1"]
+        return subprocess.run([*probe, "-p", str(port), "-U", "shunter"], env={}).returncode == 0
+
+    argv: list[str | Path] = [binaries / "postgres", "-D", f"{reach}/data", "-p", str(port)]
+    argv += ["-h", "127.0.0.1", "-k", ""]
+    # On SIGTERM it would wait for its clients to leave.
+    program = Program("postgres", argv, is_ready, stop_signal=signal.SIGINT, options=options)
+    return Server(program, f"postgresql://shunter:{password}@127.0.0.1:{port}/postgres")
+
+
+def redis(folder: Folder, say: Callable[[str], None]) -> Server:
+    port, password = folder.port("redis"), folder.secret("secrets/redis")
+    config = f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\nappendonly no\n'
+    argv = [programs.valkey_bin(say) / "valkey-server", folder.write("valkey.conf", config)]
+    program = Program("redis", argv, lambda: listens(port), options={"cwd": folder.path})
+    return Server(program, f"redis://:{password}@127.0.0.1:{port}/0")
+
+
+SERVERS = {"nats_url": nats, "postgres_url": postgres, "redis_url": redis}
+"""The server that stands in for each config key."""
+
+
+def _as_unprivileged(home: Path) -> tuple[str, dict[str, Any]]:
+    """The path by which PostgreSQL reaches its folder, and the Popen arguments that go with it."""
+    if os.geteuid() != 0:
+        return str(home), {}
+    # It refuses to run as root, and `nobody` can't pass through root's private folders. An open
+    # descriptor leads straight to the one folder that is its own.
+    nobody = pwd.getpwnam("nobody")
+    os.chown(home, nobody.pw_uid, nobody.pw_gid)
+    descriptor = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
+    identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return f"/proc/self/fd/{descriptor}", {**identity, "pass_fds": [descriptor], "cwd": "/"}
+
+
+def _init_postgres(
+    binaries: Path, home: Path, reach: str, password: str, options: dict[str, Any]
+) -> None:
+    # Under another name until it is whole, so that an interrupted start leaves nothing broken.
+    shutil.rmtree(home / "new", ignore_errors=True)
+    password_file = home / "password"
+    password_file.write_text(password)
+    password_file.chmod(0o644)  # Its folder is private.
+    argv: list[str | Path] = [binaries / "initdb", "-D", f"{reach}/new", "-U", "shunter"]
+    argv += ["--auth=scram-sha-256", f"--pwfile={reach}/password", "-E", "UTF8", "--no-locale"]
+    done = subprocess.run(argv, env={}, capture_output=True, text=True, **options)
+    password_file.unlink()
+    if done.returncode:
+        raise SetupError(f"Can't create a PostgreSQL database in {home}: {done.stderr.strip()}")
+    (home / "new").rename(home / "data")
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,173 @@
+"""The starter model: a private Ollama, and a small model from Hugging Face."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from shunter.runtime.errors import SetupError
+from shunter.runtime.paths import cache_dir
+from shunter_schemas import Json
+
+from . import programs
+from .folder import Folder
+from .locks import locked
+from .supervisor import Program, Supervisor, answers
+
+_CHATML = (
+    "{{- range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    "<|im_start|>assistant\n"
+)
+_REFUSALS = (401, 403, 404)
+
+
+@dataclass(frozen=True)
+class Starter:
+    name: str
+    repository: str
+    weights: str
+    gigabytes: float
+    verdict: str
+    other_files: tuple[str, ...] = ()
+    template: str = _CHATML
+
+    @property
+    def store(self) -> Path:
+        """Its own Ollama store, which exists only once the model is whole."""
+        return cache_dir() / "models" / self.name
+
+
+STARTERS = (
+    Starter(
+        "qwen3-4b",
+        "Qwen/Qwen3-4B-GGUF",
+        "Qwen3-4B-Q4_K_M.gguf",
+        2.5,
+        "It is small: fair for questions and single commands, and weak at tasks of several steps.",
+        # An empty think block is how Qwen3 is told to answer without reasoning first.
+        template=_CHATML + "<think>\n\n</think>\n\n",
+    ),
+    Starter(
+        "smollm2-1.7b",
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "model.safetensors",
+        3.4,
+        "It is very weak: enough to see Shunter work, often wrong, and lost in tasks of several "
+        "steps.",
+        other_files=("config.json", "generation_config.json", "special_tokens_map.json", "token*"),
+    ),
+)
+
+
+def installed() -> Starter | None:
+    return next((starter for starter in STARTERS if starter.store.exists()), None)
+
+
+def serve(folder: Folder, say: Callable[[str], None]) -> tuple[Starter, Program, Json]:
+    """The starter, installed if need be; the Ollama that serves it; and its config."""
+    ollama, port = programs.ollama_bin(say) / "ollama", folder.port("ollama")
+    (cache_dir() / "models").mkdir(exist_ok=True)
+    with locked(cache_dir() / "models" / "install.lock"):
+        if (starter := installed()) is None:
+            starter = _first_offered(say)
+            install(starter, _download(starter, say), ollama, port, folder.logs)
+    config = {
+        "id": f"ollama_chat/{starter.name}",
+        "api_base": f"http://127.0.0.1:{port}",
+        "context": 8192,
+        "max_output_tokens": 1024,
+        "temperature": 0.2,
+        "native_tools": False,
+        "timeout": 900,  # On a CPU, a call can wait minutes behind others.
+    }
+    return starter, server(ollama, starter.store, port), config
+
+
+def server(ollama: Path, store: Path, port: int) -> Program:
+    gpu_settings = ("CUDA_", "HIP_", "ROCR_", "LD_LIBRARY_PATH")
+    env = {name: value for name, value in os.environ.items() if name.startswith(gpu_settings)} | {
+        "PATH": os.defpath,
+        "HOME": str(store),
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_MODELS": str(store),
+        "OLLAMA_NO_CLOUD": "1",
+    }
+    url = f"http://127.0.0.1:{port}/api/version"
+    return Program("ollama", [ollama, "serve"], lambda: answers(url), env)
+
+
+def install(starter: Starter, download: Path, ollama: Path, port: int, logs: Path) -> None:
+    """Import the downloaded files into the starter's store, and delete them."""
+    staging = starter.store.with_name(f"{starter.name}.staging")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    is_gguf = starter.weights.endswith(".gguf")
+    (download / "Modelfile").write_text(
+        f'FROM ./{starter.weights if is_gguf else ""}\nTEMPLATE """{starter.template}"""\n'
+        'PARAMETER stop "<|im_end|>"\n'
+    )
+    program = server(ollama, staging, port)
+    with (
+        Supervisor(logs, say=lambda _: None) as supervisor,
+        Console(stderr=True).status("Importing it into Ollama. This can take a few minutes."),
+    ):
+        supervisor.start([program])[0].wait_until_ready(120)
+        argv: list[str | Path] = [
+            ollama,
+            "create",
+            starter.name,
+            *([] if is_gguf else ["-q", "q8_0"]),
+        ]
+        done = subprocess.run(argv, cwd=download, env=program.env, capture_output=True, text=True)
+    if done.returncode:
+        cause = done.stderr.strip().splitlines()[-1]
+        raise SetupError(f"Ollama could not import {starter.repository}: {cause}")
+    # The import also leaves the original weights in the store, and an unquantised copy.
+    manifest = next(p for p in (staging / "manifests").rglob("*") if p.is_file()).read_text()
+    for blob in (staging / "blobs").iterdir():
+        if blob.name.replace("-", ":") not in manifest:
+            blob.unlink()
+    staging.rename(starter.store)
+    shutil.rmtree(download)
+
+
+def _first_offered(say: Callable[[str], None]) -> Starter:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    for starter in STARTERS:
+        try:
+            get_hf_file_metadata(hf_hub_url(starter.repository, starter.weights), token=False)
+            return starter
+        except Exception as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            # A passing fault must not leave the user with the weaker model for good.
+            if status not in _REFUSALS:
+                raise _no_download(starter, error) from None
+            say(f"Hugging Face refused {starter.repository} (HTTP {status}).")
+    raise SetupError("No starter model can be had. Name a model in the config file.")
+
+
+def _download(starter: Starter, say: Callable[[str], None]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    say(f"Downloading {starter.repository} ({starter.gigabytes} GB) into {cache_dir()} (once).")
+    target = starter.store.with_name(f"{starter.name}.download")
+    files = [starter.weights, *starter.other_files]
+    try:
+        snapshot_download(starter.repository, allow_patterns=files, local_dir=target, token=False)
+    except Exception as error:
+        raise _no_download(starter, error) from None
+    say("Importing it into Ollama (once).")
+    return target
+
+
+def _no_download(starter: Starter, error: Exception) -> SetupError:
+    return SetupError(
+        f"Can't download {starter.repository} from Hugging Face: {error}\n"
+        "Run this again to resume, or name a model in the config file."
+    )

@@ -1,0 +1,168 @@
+"""Starts programs, restarts those that die, and leaves none behind."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from shunter.runtime.errors import SetupError
+
+_POLL = 0.05
+_STABLE_SECONDS = 10
+_LONGEST_PAUSE = 5
+_STOP_SECONDS = 15
+_LARGEST_LOG = 20 * 1024 * 1024
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    argv: Sequence[str | Path]
+    is_ready: Callable[[], bool]
+    env: Mapping[str, str] = field(default_factory=lambda: {"PATH": os.defpath})
+    stop_signal: signal.Signals = signal.SIGTERM
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments for Popen."""
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx.get(url, timeout=2, trust_env=False, verify=False).is_success
+    except httpx.HTTPError:
+        return False
+
+
+class Child:
+    """A program's current process, with its output in a file."""
+
+    def __init__(self, program: Program, logs: Path) -> None:
+        self.program = program
+        self.log = logs / f"{program.name}.log"
+        self.pause = 0.0
+        self.start()
+
+    def start(self) -> None:
+        def die_with_parent() -> None:
+            if _prctl:
+                _prctl(_PR_SET_PDEATHSIG, int(self.program.stop_signal))
+
+        if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG:
+            self.log.replace(self.log.with_suffix(".log.1"))
+        with self.log.open("ab") as output:
+            self._log_start = output.tell()
+            self.process = subprocess.Popen(
+                self.program.argv,
+                env=self.program.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # A terminal's Ctrl-C must not stop things out of order.
+                preexec_fn=die_with_parent,
+                **self.program.options,
+            )
+        self.started = time.monotonic()
+        self.died: float | None = None
+
+    def wait_until_ready(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while self.process.poll() is None:
+            if self.program.is_ready():
+                return True
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL)
+        raise SetupError(f"{self.program.name} stopped as it started. {self.last_words()}")
+
+    def last_words(self) -> str:
+        lines = self.log.read_bytes()[self._log_start :].decode(errors="replace").splitlines()
+        return f"From {self.log}:\n" + "\n".join(lines[-5:])
+
+    def ask_to_stop(self) -> None:
+        self.process.send_signal(self.program.stop_signal)
+        self.process.send_signal(signal.SIGCONT)
+
+    def finish(self, timeout: float = _STOP_SECONDS) -> None:
+        """Wait for the process, then end whatever is left of its group."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(timeout)
+        if self.died is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.died = time.monotonic()
+
+
+class Supervisor:
+    """Programs are started in stages, and stopped in the reverse order."""
+
+    def __init__(self, logs: Path, say: Callable[[str], None]) -> None:
+        self._logs = logs
+        self._say = say
+        self._stages: list[list[Child]] = []
+        self._stopping = threading.Event()
+        self._stopped = threading.Event()
+        self._restarting = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        with self._restarting:
+            for stage in reversed(self._stages):
+                for child in stage:
+                    child.ask_to_stop()
+                for child in stage:
+                    child.finish()
+        self._stopped.set()
+
+    @property
+    def children(self) -> list[Child]:
+        return [child for stage in self._stages for child in stage]
+
+    def start(self, programs: Sequence[Program]) -> list[Child]:
+        self._stages.append(stage := [])
+        for program in programs:
+            stage.append(Child(program, self._logs))
+        return stage
+
+    def keep_alive(self, on_restart: Callable[[], None]) -> None:
+        """From now on, restart any program that dies."""
+        threading.Thread(target=self._watch, args=(on_restart,), daemon=True).start()
+
+    def _watch(self, on_restart: Callable[[], None]) -> None:
+        while not self._stopping.wait(_POLL * 2):
+            with self._restarting:
+                for child in self.children:
+                    if not self._stopping.is_set() and self._revive(child):
+                        on_restart()
+        # To Linux, a child's parent is the thread that started it: ending now would signal them.
+        self._stopped.wait()
+
+    def _revive(self, child: Child) -> bool:
+        if child.died is None and child.process.poll() is not None:
+            child.finish()
+            soon = time.monotonic() - child.started < _STABLE_SECONDS
+            child.pause = min(child.pause * 2 or 0.25, _LONGEST_PAUSE) if soon else 0
+            name, code = child.program.name, child.process.returncode
+            self._say(f"{name} ended with status {code}; restarting it. Its log is {child.log}.")
+        if child.died is not None and time.monotonic() >= child.died + child.pause:
+            try:
+                child.start()
+                return True
+            except OSError as error:
+                self._say(f"Can't restart {child.program.name}: {error}.")
+                child.died, child.pause = time.monotonic(), _LONGEST_PAUSE
+        return False

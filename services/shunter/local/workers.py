@@ -1,0 +1,35 @@
+"""Runs one replica of a worker in this process."""
+
+import importlib
+from functools import partial
+
+import uvloop
+
+from shunter.runtime.config import Config
+from shunter.runtime.errors import SetupError
+from shunter.runtime.telemetry import set_up_logging
+
+
+def run_worker(name: str, config: Config, port: int | None) -> None:
+    """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
+    set_up_logging(config, name)
+    uvloop.run(_gateway(config, port) if name == "gateway" else _worker(name, config, port))
+
+
+async def _worker(name: str, config: Config, port: int | None) -> None:
+    from shunter.runtime.service import Service
+
+    await Service(name, config, importlib.import_module(f"shunter.{name}.worker").wire).serve(
+        port or 0
+    )
+
+
+async def _gateway(config: Config, port: int | None) -> None:
+    from shunter.gateway import worker
+    from shunter.gateway.app import create_app
+    from shunter.runtime.serving import serve
+
+    if config.admin_token is None:
+        raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
+    app = create_app(config.admin_token)
+    await serve(app, config.host, port or config.port or 0, partial(worker.run, app, config))

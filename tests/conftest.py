@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.servers", "tests.support.stack", "tests.support.system"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow suites")
+    parser.addoption(
+        "--containers", action="store_true", help="take the integration servers from Docker"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
+        items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+@pytest.fixture(autouse=True)
+def no_settings_of_this_machine(monkeypatch, tmp_path):
+    """No test sees the developer's config, data or keys. The download cache is shared."""
+    for name in os.environ:
+        if name.endswith("_API_KEY") or (name.startswith("SHUNTER_") and "CACHE" not in name):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("SHUNTER_DATA_DIR", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A small project's folder."""
+    folder = tmp_path / "app"
+    (folder / "src").mkdir(parents=True)
+    (folder / "README.md").write_text("# App\nIt keeps bees.\n")
+    (folder / "notes.txt").write_text("The hive code is 4711.\n")
+    (folder / "src" / "hive.py").write_text("def count_bees():\n    return 42\n")
+    return folder

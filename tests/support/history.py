@@ -1,0 +1,36 @@
+"""Reading a task's events in tests."""
+
+from collections import Counter
+
+from shunter_schemas import Claim, Outcome, TaskClosed
+
+
+class History(list):
+    """Envelopes, in the order of the log."""
+
+    def of(self, kind):
+        return [envelope.data for envelope in self if isinstance(envelope.data, kind)]
+
+    def one(self, kind):
+        (event,) = self.of(kind)
+        return event
+
+    @property
+    def types(self):
+        return [envelope.type for envelope in self]
+
+    @property
+    def closing(self):
+        return self.one(TaskClosed)
+
+    def assert_sound(self):
+        """What must hold for any finished task, whatever went wrong on the way."""
+        assert len(self.of(TaskClosed)) == 1
+        assert max(Counter(envelope.id for envelope in self).values()) == 1
+        assert len({envelope.traceparent.split("-")[1] for envelope in self}) == 1
+        finished = set()
+        for envelope in self:
+            if isinstance(envelope.data, Claim | Outcome):
+                assert envelope.lane not in finished, f"{envelope.lane} ran after its result"
+            if isinstance(envelope.data, Outcome):
+                finished.add(envelope.lane)

@@ -1,0 +1,177 @@
+"""Real workers on real servers, all in the test's own event loop."""
+
+import asyncio
+import importlib
+import json
+import socket
+import sys
+from collections import defaultdict
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+import uvicorn
+
+from shunter.gateway import worker as gateway
+from shunter.gateway.app import create_app
+from shunter.runtime import subjects
+from shunter.runtime.config import Config
+from shunter.runtime.service import Service
+from shunter.runtime.stopping import stop
+from shunter_schemas import LlmDelta, TaskClosed
+
+from .history import History
+from .waiting import until
+
+TOKEN = "a-token-for-tests-only"
+TASK_WORKERS = ("triage", "planner", "executor", "llm")
+
+
+class Stack:
+    def __init__(self, config, log, project, monkeypatch):
+        self.log = log
+        self.config = config
+        self.services = defaultdict(list)
+        self._tasks = defaultdict(list)
+        self._monkeypatch = monkeypatch
+        self._gateways = []
+        self.configure(admin_token=TOKEN, projects={"app": {"path": project}})
+
+    def configure(self, **changes):
+        self.config = Config.model_validate(self.config.model_dump(exclude_unset=True) | changes)
+
+    def use(self, model, **options):
+        """Run this scripted model inside the llm worker."""
+        self._monkeypatch.setattr(sys.modules[__name__], "MODEL", model, raising=False)
+        self.configure(models={"scripted": {"id": f"python/{__name__}:MODEL", **options}})
+
+    async def run(self, model=None, *, without=()):
+        """Start the workers that a task needs, and a gateway."""
+        if model:
+            self.use(model)
+        await self.start(*(name for name in TASK_WORKERS if name not in without))
+        self.http = await self.gateway()
+        return self
+
+    async def start(self, *names, wait=True):
+        for name in names:
+            service = Service(
+                name, self.config, importlib.import_module(f"shunter.{name}.worker").wire
+            )
+            self.services[name].append(service)
+            self._tasks[name].append(asyncio.create_task(service.run()))
+        for name in names if wait else ():
+            await until(lambda name=name: self._ready(name), limit=90)
+
+    async def stop(self, name):
+        del self.services[name]
+        tasks = self._tasks.pop(name)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    async def gateway(self):
+        """Start a gateway replica, and give a client of it."""
+        app = create_app(TOKEN)
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = uvicorn.Server(
+            uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
+        )
+        http = httpx.AsyncClient(
+            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}",
+            headers={"Authorization": f"Bearer {TOKEN}"},
+            timeout=30,
+            trust_env=False,
+        )
+        http.app = app
+        self._tasks["gateway"].append(asyncio.create_task(gateway.run(app, self.config)))
+        self._gateways.append((server, asyncio.create_task(server._serve([listener])), http))
+        await until(lambda: app.state.link and app.state.link.feed.ready)
+        return http
+
+    async def submit(self, text="Do it", **fields):
+        response = await self.http.post("/v1/tasks", json={"text": text, **fields})
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    async def history(self, scope="*", deltas=False):
+        entries = self.log.read(subjects.events("*", scope))
+        envelopes = [await self.log.envelope(entry) async for entry in entries]
+        return History(e for e in envelopes if deltas or not isinstance(e.data, LlmDelta))
+
+    async def seen(self, kind, scope="*", count=1):
+        """Wait for events of this kind."""
+        filters = [kind] if hasattr(kind, "type") else kind.__subclasses__()
+
+        async def enough():
+            subjects_ = (subjects.events("*", scope, type=each.type) for each in filters)
+            return sum([await self.log.count(subject) for subject in subjects_]) >= count
+
+        await until(enough, limit=60)
+
+    async def finished(self, id):
+        await self.seen(TaskClosed, id)
+        history = await self.history(id)
+        history.assert_sound()
+        return history
+
+    async def task(self, text="Do it", **fields):
+        return await self.finished(await self.submit(text, **fields))
+
+    async def rows(self, id, count):
+        """The task's rows in the AI log, once there are this many and none is pending."""
+
+        async def settled():
+            response = await self.http.get("/v1/ai-log", params={"task": id})
+            items = response.json().get("items", [])
+            return len(items) >= count and all(i["status"] != "pending" for i in items) and items
+
+        return await until(settled)
+
+    async def close(self):
+        await stop(*(task for tasks in self._tasks.values() for task in tasks))
+        for server, _, http in self._gateways:
+            await http.aclose()
+            server.should_exit = True
+        await asyncio.gather(*(serving for _, serving, _ in self._gateways))
+
+    def _ready(self, name):
+        for task in self._tasks[name]:
+            if task.done():
+                task.result()
+        return all(service.ready for service in self.services[name])
+
+
+@pytest.fixture
+async def stack(config, log, project, monkeypatch):
+    stack = Stack(config, log, project, monkeypatch)
+    yield stack
+    await stack.close()
+
+
+@pytest.fixture
+async def with_ailog(stack, postgres_url):
+    stack.configure(postgres_url=postgres_url)
+    await stack.start("ailog")
+
+
+@asynccontextmanager
+async def sse(http, path, **options):
+    """The frames of a stream, each as (id, type, event)."""
+
+    async def frames(response):
+        rest = b""
+        async for chunk in response.aiter_bytes():
+            *whole, rest = (rest + chunk).split(b"\n\n")
+            for frame in whole:
+                fields = dict(line.decode().split(": ", 1) for line in frame.split(b"\n"))
+                if "id" in fields:
+                    yield int(fields["id"]), fields["event"], json.loads(fields["data"])
+
+    async with http.stream("GET", path, **options) as response:
+        assert response.status_code == 200
+        yield frames(response)
+
+
+async def take(frames, count):
+    return [await anext(frames) for _ in range(count)]

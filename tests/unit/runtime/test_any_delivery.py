@@ -1,0 +1,142 @@
+"""Whatever the order of deliveries, their repeats and the crashes, a task ends validly."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shunter.testing import call, error
+from shunter_schemas import (
+    GoalStarted,
+    LlmCompleted,
+    LlmRequested,
+    LlmStarted,
+    Outcome,
+    Request,
+    TaskCancelled,
+    TaskCompleted,
+    TaskFailed,
+    ToolCompleted,
+)
+from tests.support.scripts import in_goal, planned
+from tests.support.world import Crash, World
+
+RANDOM = st.randoms(use_true_random=True)  # Seeded by Hypothesis.
+REFERENCE = {"a": [], "b": [], "c": ["a", "b"]}
+
+
+@st.composite
+def graphs(draw):
+    ids = "abcd"[: draw(st.integers(1, 4))]
+    return {id: [d for d in ids[:n] if draw(st.booleans())] for n, id in enumerate(ids)}
+
+
+def model_for(graph, failing=()):
+    model = planned(**graph)
+    for id in failing:
+        model.when(in_goal(id), error(400))
+    return model.when(lambda p: p.tool_results, "Done.").when("", call("read_file", path="x"))
+
+
+def expected_states(graph, failing):
+    states = {}
+    for id, needs in graph.items():
+        blocked = any(states[needed] != "completed" for needed in needs)
+        states[id] = "skipped" if blocked else "failed" if id in failing else "completed"
+    return states
+
+
+async def stir(world, random, cancel_at=None):
+    """Deliver at random: out of order, again, two at once, to either replica, with crashes."""
+    crashes = 4  # Fewer than would make the runtime give up on one effect.
+    for step in range(3000):
+        if step == cancel_at:
+            world.log.crash_after = random.choice([1, None])
+            with suppress(Crash):
+                await world.cancel()
+        if not world.pending:
+            return
+        world.log.crash_after = None
+        if crashes and random.random() < 0.1:
+            crashes, world.log.crash_after = crashes - 1, random.randint(1, 3)
+        chosen = {random.choice(world.pending), random.choice(world.queued)}
+        chosen = sorted(chosen, key=lambda entry: entry.seq)
+        await asyncio.gather(*(world.deliver(entry, random.randrange(2)) for entry in chosen))
+    raise AssertionError("the task never came to rest")
+
+
+def assert_all_work_ended(history):
+    history.assert_sound()
+    asked = Counter(request.route.lane for request in history.of(Request))
+    ended = Counter(e.lane for e in history if isinstance(e.data, Outcome))
+    assert set(asked.values()) <= {1}
+    assert asked == ended
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("app")
+    (folder / "x").write_text("x")
+    return folder
+
+
+@settings(max_examples=60)
+@given(graph=graphs(), failing=st.sets(st.sampled_from("abcd")), random=RANDOM)
+def test_reordered_and_repeated_deliveries_and_crashes_give_the_same_outcome(
+    folder, graph, failing, random
+):
+    async def play():
+        world = World(model_for(graph, failing), folder)
+        await world.submit()
+        await stir(world, random)
+        return world.history
+
+    history = asyncio.run(play())
+
+    assert_all_work_ended(history)
+    states = expected_states(graph, failing)
+    assert {goal.goal: goal.state for goal in history.closing.goals} == states
+    assert type(history.closing) is (
+        TaskCompleted if "completed" in states.values() else TaskFailed
+    )
+    starts = {"completed": 1, "failed": 2, "skipped": 0}
+    assert Counter(started.goal for started in history.of(GoalStarted)) == Counter(
+        {id: starts[state] for id, state in states.items()}
+    )
+
+
+@settings(max_examples=60)
+@given(cancel_at=st.integers(0, 70), random=RANDOM)
+def test_a_cancel_at_any_moment_closes_the_task_once_and_leaves_no_work_open(
+    folder, cancel_at, random
+):
+    async def play():
+        world = World(model_for(REFERENCE), folder)
+        await world.submit()
+        await stir(world, random, cancel_at)
+        return world.history
+
+    history = asyncio.run(play())
+
+    assert_all_work_ended(history)
+    stopped = "task.stopping" in history.types
+    assert type(history.closing) is (TaskCancelled if stopped else TaskCompleted)
+    after_closing = history[history.types.index(history.closing.type) :]
+    assert not any(isinstance(e.data, LlmRequested | LlmStarted) for e in after_closing)
+
+
+async def test_a_crash_after_any_append_repeats_no_finished_call(folder):
+    undisturbed = await World(model_for(REFERENCE), folder).run()
+    for appends in range(1, len(undisturbed)):
+        world = World(model := model_for(REFERENCE), folder)
+        await world.submit()
+        world.log.crash_after = appends
+        history = await world.settle()
+
+        assert_all_work_ended(history)
+        assert history.closing == undisturbed.closing
+        assert len(model.prompts) == len(history.of(LlmCompleted)) == 12
+        assert len(history.of(ToolCompleted)) == 3
