@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from .base import Model
 from .ids import Id
@@ -38,6 +38,8 @@ class CancelTask(Ask[CancelVerdict]):
 
 class Paged(Model):
     """Which page of a list is wanted."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI reads these as query parameters.
 
     cursor: Annotated[str, Field(pattern=r"^[0-9]{1,18}$")] | None = None
     limit: Annotated[int, Field(ge=1, le=500)] = 100

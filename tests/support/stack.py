@@ -83,7 +83,7 @@ class Stack:
             timeout=30,
             trust_env=False,
         )
-        http.app = app
+        http.app, http.server = app, server
         self._tasks["gateway"].append(asyncio.create_task(gateway.run(app, self.config)))
         self._gateways.append((server, asyncio.create_task(server._serve([listener])), http))
         await until(lambda: app.state.link and app.state.link.feed.ready)

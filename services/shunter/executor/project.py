@@ -31,9 +31,11 @@ class Project:
         """The real place of `path`, if that is inside the project."""
         if ".." in PurePath(path).parts or "\0" in path:
             raise ToolError(f'Refused: {path!r} may lead outside the project. Leave out "..".')
-        real = Path(os.path.realpath(self.root / path))
+        # Models often write "/src/main.py" for the project's own src/main.py.
+        from_root = self.root / path.lstrip("/")
+        real = Path(os.path.realpath(from_root if from_root.exists() else self.root / path))
         if not real.is_relative_to(self.root):
-            raise ToolError(f"Refused: {path!r} is outside the project. Use a path inside it.")
+            raise ToolError(f"Refused: {path!r} is outside the project. Use a relative path.")
         # Git's own files hold the credentials of remotes.
         if ".git" in (part.lower() for part in real.relative_to(self.root).parts):
             raise ToolError("Refused: git's own files are not readable. Use git_log or git_diff.")

@@ -58,10 +58,6 @@ class Feed:
         self._in_order = True
         self._ended = False
 
-    @property
-    def readers(self) -> int:
-        return sum(map(len, self._readers.values()))
-
     async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
         """Each event of the scope (`*` for all) past sequence `after`, once and in order."""
         with self._reader(client, scope) as reader:

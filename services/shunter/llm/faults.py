@@ -11,6 +11,7 @@ from shunter_schemas import Failure, FailureKind
 
 NO_NATIVE_TOOLS = "no_native_tools"
 _LONGEST_MESSAGE = 1000
+_BLOCKED = re.compile(r"ContentPolicyViolation|content_policy_violation|content_filter")
 # Ollama's words, llama.cpp's and vLLM's.
 _REFUSES_TOOLS = re.compile(r"does not support tools|requires --jinja|--enable-auto-tool-choice")
 
@@ -38,7 +39,7 @@ def fault_of(error: Exception, key: str | None) -> Fault:
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", None)
     detail = _detail(error, key)
-    if type(error).__name__ == "ContentPolicyViolationError":
+    if status == 400 and _BLOCKED.search(detail):
         return Fault("safety_blocked", "prompt", f"Blocked for safety: {detail}", retry=False)
     if status == 429:
         wait = _retry_after(error)

@@ -26,6 +26,14 @@ logging.getLogger("LiteLLM").handlers.clear()  # Its lines reach ours, which hid
 
 class LiteLlm:
     def __init__(self, name: str, config: ModelConfig) -> None:
+        if config.ollama_base:
+            # For a model that it doesn't know, litellm asks the server, blocking the event loop.
+            free = {"input_cost_per_token": 0, "output_cost_per_token": 0}
+            litellm.model_cost[config.id] = {
+                "litellm_provider": "ollama_chat",
+                "mode": "chat",
+                **free,
+            }
         try:
             self._name, self._kind, *_ = litellm.get_llm_provider(
                 config.id, api_base=config.api_base
@@ -88,12 +96,22 @@ class LiteLlm:
         reply: Any = await litellm.acompletion(**request, **self._options)
         try:
             async for chunk in reply:
-                plain = chunk.model_dump(exclude_none=True)
-                # litellm writes the name that was asked for over the one that answered.
-                served = chunk.hidden_params.get("provider_response_model")
-                yield plain | {"model": served} if served else plain
-            # It also makes up the finish reason "stop" for a stream that merely ended.
-            if not (reply.received_finish_reason or reply.received_any_finish_reason):
-                raise ConnectionError("The stream ended before the reply did.")
+                yield _as_served(chunk, reply)
+        except Exception as error:
+            # For a stream that merely ends, the chunks so far say best what is missing.
+            if "Stream ended before a finish_reason" not in str(error):
+                raise
         finally:
             await reply.aclose()
+
+
+def _as_served(chunk: Any, reply: Any) -> Json:
+    """A chunk, without two things that litellm makes up."""
+    plain: Json = chunk.model_dump(exclude_none=True)
+    # It writes the name that was asked for over the one that answered.
+    plain["model"] = chunk.hidden_params.get("provider_response_model") or plain.get("model")
+    # With some providers it gives the finish reason "stop" to a stream that broke off.
+    if not (reply.received_finish_reason or reply.received_any_finish_reason):
+        for choice in plain["choices"]:
+            choice.pop("finish_reason", None)
+    return plain

@@ -34,6 +34,8 @@ def check(chat: Chat, response: Response, call: str) -> Reply:
         wanted = [(c.id, c.name, c.arguments) for c in response.tool_calls]
         return Reply(response.text, tool_calls(wanted, call))
     if chat.tools and (written := _calls_written_as_text(chat, response.text)):
+        if cut:
+            raise _cut_off()
         return Reply(tool_calls=tool_calls(written, call))
     return Reply(response.text, cut=cut)
 
@@ -64,11 +66,15 @@ def _check_ending(chat: Chat, response: Response) -> bool:
             code = "incomplete" if has_content else "no_candidate"
             raise Fault("request_failed", code, "The server sent no whole reply.", retry=True)
         case "length" if chat.reply_schema or response.tool_calls or not has_content:
-            message = "The reply was cut off by the output limit. Raise max_output_tokens."
-            raise Fault("unparsable", "cut_off", message, retry=False)
+            raise _cut_off()
         case _ if not has_content:
             raise unparsable("empty", "The reply is empty.")
     return response.finish_reason == "length"
+
+
+def _cut_off() -> Fault:
+    message = "The reply was cut off by the output limit. Raise max_output_tokens."
+    return Fault("unparsable", "cut_off", message, retry=False)
 
 
 def _structured(schema: Json, text: str) -> Json:

@@ -9,6 +9,7 @@ from .faults import unparsable
 from .replies import Reply, tool_calls
 
 ANSWER = "final_answer"
+_THOUGHT = {"type": "string"}
 _ANSWER_PARAMETERS = {
     "type": "object",
     "properties": {"text": {"type": "string"}},
@@ -31,13 +32,16 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
         f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
         for tool in chat.tools
     )
-    system = f"{messages[0].content}\n\n{prompts.text('choose_tool', tools=listing)}"
-    messages[0] = messages[0].model_copy(update={"content": system})
+    # A small model follows example turns far better than it follows instructions.
+    rules, *examples = prompts.messages("choose_tool", tools=listing)
+    own = [messages.pop(0).content] if messages[0].role == "system" else []
+    system = Message(role="system", content="\n\n".join([*own, rules.content]))
     choices = {tool.name: tool.parameters for tool in chat.tools}
     if chat.tool_choice == "auto":
         choices[ANSWER] = _ANSWER_PARAMETERS
     schema = {"type": "object", "anyOf": [_choice(*choice) for choice in choices.items()]}
-    return Chat(messages=tuple(messages), reply_schema=ReplySchema(name="tool", json_schema=schema))
+    shape = ReplySchema(name="tool", json_schema=schema)
+    return Chat(messages=(system, *examples, *messages), reply_schema=shape)
 
 
 def restore(reply: Reply, call: str) -> Reply:
@@ -46,7 +50,7 @@ def restore(reply: Reply, call: str) -> Reply:
         return reply
     name, arguments = reply.parsed["tool"], reply.parsed["arguments"]
     if name != ANSWER:
-        return Reply(tool_calls=tool_calls([("", name, arguments)], call))
+        return Reply(reply.parsed.get("thought", ""), tool_calls([("", name, arguments)], call))
     if not arguments["text"].strip():
         raise unparsable("empty", "The answer is empty.")
     return Reply(arguments["text"])
@@ -55,7 +59,7 @@ def restore(reply: Reply, call: str) -> Reply:
 def _choice(name: str, parameters: Json) -> Json:
     return {
         "type": "object",
-        "properties": {"tool": {"enum": [name]}, "arguments": parameters},
+        "properties": {"thought": _THOUGHT, "tool": {"enum": [name]}, "arguments": parameters},
         "required": ["tool", "arguments"],
     }
 
@@ -64,7 +68,8 @@ def _flattened(message: Message) -> Message:
     if message.role == "tool":
         return Message(role="user", content=f"The tool returned:\n{message.content}")
     if message.tool_calls:
-        calls = ({"tool": call.name, "arguments": call.arguments} for call in message.tool_calls)
+        thought = {"thought": message.content} if message.content else {}
+        calls = (thought | {"tool": c.name, "arguments": c.arguments} for c in message.tool_calls)
         text = "\n".join(json.dumps(call, ensure_ascii=False) for call in calls)
         return Message(role="assistant", content=text)
     return message

@@ -39,15 +39,15 @@ def postgres_bin(say: Callable[[str], None]) -> Path:
     cache = cache_dir()
     if os.geteuid() == 0 and not _open_to_all(cache):
         cache = _SYSTEM_CACHE
-    return _installed(cache, "postgresql=18", say)
+    return installed(cache, "postgresql=18", say)
 
 
 def valkey_bin(say: Callable[[str], None]) -> Path:
-    return _installed(cache_dir(), "valkey-server=9", say)
+    return installed(cache_dir(), "valkey-server=9", say)
 
 
 def ollama_bin(say: Callable[[str], None]) -> Path:
-    return _installed(cache_dir(), "ollama=0.24", say)
+    return installed(cache_dir(), "ollama=0.24", say)
 
 
 def _open_to_all(path: Path) -> bool:
@@ -55,7 +55,7 @@ def _open_to_all(path: Path) -> bool:
     return all(p.stat().st_mode & stat.S_IXOTH for p in (real, *real.parents) if p.exists())
 
 
-def _installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
+def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
     prefix = cache / "programs" / package.replace("=", "-")
     complete = prefix / ".complete"
     if complete.exists():

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from shunter_schemas import Json
 
@@ -16,21 +16,22 @@ from .errors import SetupError, suggest
 from .paths import config_file
 
 
-class _FromEnvironment(BaseSettings, Config):
-    model_config = SettingsConfigDict(
-        env_prefix="SHUNTER_", env_nested_delimiter="__", env_ignore_empty=True
-    )
-
-    @classmethod
-    def settings_customise_sources(cls, settings_cls: Any, **sources: Any) -> Any:  # type: ignore[override]
-        return sources["env_settings"], sources["init_settings"]
-
-
 def load_config(defaults: Json | None = None) -> Config:
     """The environment outranks the file, and the file outranks `defaults`."""
     path = config_file()
+    values = {**(defaults or {}), **_read(path)}
+
+    class Loaded(BaseSettings, Config):
+        model_config = SettingsConfigDict(
+            env_prefix="SHUNTER_", env_nested_delimiter="__", env_ignore_empty=True
+        )
+
+        @classmethod
+        def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:
+            return sources["env_settings"], InitSettingsSource(settings_cls, values)
+
     try:
-        return _FromEnvironment(**{**(defaults or {}), **_read(path)})
+        return Loaded()
     except ValidationError as error:
         raise SetupError("\n".join(_explain(path, e) for e in error.errors())) from None
     except SettingsError as error:

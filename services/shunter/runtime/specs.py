@@ -1,6 +1,7 @@
 """Describes the bus as JSON Schema and AsyncAPI. Run it to write the files: see scripts/schemas."""
 
 import json
+import re
 import sys
 from functools import cache
 from importlib.metadata import version
@@ -25,6 +26,13 @@ from shunter_schemas import (
 )
 
 from . import subjects
+
+_PARAMETERS = {
+    "client": "Whose it is.",
+    "scope": "A task's id, or a name that starts with `_`.",
+    "lane": "The lane that wrote the event.",
+    "queue": "Who must act on the event, or `all`.",
+}
 
 
 @cache
@@ -53,13 +61,16 @@ def asyncapi() -> Json:
     receive(subjects.submit("{client}"), "submit", Submission)
     for ask in ASKS:
         receive(ask.subject, ask.subject.removeprefix("shunter."), ask)
-    for type, event in sorted(EVENTS.items()):
+    for name, event in sorted(EVENTS.items()):
         if event is not TimerFired:
-            subject = subjects.events("{client}", "{scope}", "{lane}", type, "{queue}")
+            subject = subjects.events("{client}", "{scope}", "{lane}", name, "{queue}")
             schema = _envelope_of(event)
-            broker.publisher(subject, title=type, description=event.__doc__, schema=schema)
+            broker.publisher(subject, title=name, description=event.__doc__, schema=schema)
     document = AsyncAPI(broker, title="Shunter", version=version("shunter"), schema_version="3.0.0")
     described: Json = document.to_specification().to_jsonable()
+    for channel in described["channels"].values():
+        if names := re.findall(r"\{(\w+)\}", channel["address"]):
+            channel["parameters"] = {name: {"description": _PARAMETERS[name]} for name in names}
     return described
 
 
@@ -76,7 +87,7 @@ def documents() -> dict[str, str]:
     }
     schemas = {name: model.model_json_schema() for name, model in models.items()}
     return {
-        f"{name}.json": json.dumps(schema, indent=1, ensure_ascii=False) + "\n"
+        f"{name}.json": json.dumps(schema, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
         for name, schema in {**schemas, "asyncapi": asyncapi()}.items()
     }
 

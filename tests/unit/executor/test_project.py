@@ -48,6 +48,7 @@ def repository(app, tmp_path):
         "../secret.txt",
         "src/../../secret.txt",
         "link.txt",
+        "/link.txt",
         "up",
         "up/secret.txt",
         "{outside}/secret.txt",
@@ -74,6 +75,11 @@ async def test_an_overview_does_not_follow_a_readme_that_links_out(app, tmp_path
 async def test_a_link_inside_the_project_is_followed(app):
     (app.root / "alias").symlink_to("notes.txt")
     assert await app.read_file("alias") == "The hive code is 4711.\n"
+
+
+async def test_a_leading_slash_means_the_projects_folder(app):
+    assert await app.read_file("/notes.txt") == await app.read_file(str(app.root / "notes.txt"))
+    assert await app.list_files("/") == await app.list_files()
 
 
 async def test_a_search_is_literal_and_ignores_case(app):

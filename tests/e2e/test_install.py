@@ -1,0 +1,46 @@
+"""The main job runs from an installed package, outside the checkout."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from tests.support.scripts import simple
+from tests.support.system import ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def pip(system, *arguments):
+    command = [sys.executable, "-m", "pip", "--quiet", *map(str, arguments)]
+    subprocess.run(command, env=system.env, check=True)
+
+
+def wheel(system):
+    pip(system, "wheel", "--no-deps", "--no-build-isolation", "-w", system.folder / "dist", ROOT)
+    return next((system.folder / "dist").iterdir())
+
+
+def repository(system):
+    return f"git+file://{ROOT}"
+
+
+@pytest.mark.parametrize("source", [wheel, repository])
+def test_run_works_from_an_installed_package(system, source):
+    environment = system.folder / "venv"
+    venv.create(environment)
+    pip(system, "--python", environment, "install", "--no-deps", source(system))
+    # The locked dependencies are borrowed. A folder named in a .pth file doesn't have its own .pth
+    # files read, so the checkout itself stays off the path.
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    system.program = [environment / "bin" / "shunter"]
+    assert (site / "shunter_prompts" / "triage.md").exists()
+
+    with simple("It excludes.").serve() as url:
+        system.use(url)
+        done = system.shunter("run", "What does a mutex do?")
+    assert (done.returncode, done.stdout) == (0, "It excludes.\n"), done.stderr
+    assert len(system.json("log", "list")["items"]) == 2

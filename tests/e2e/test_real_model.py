@@ -1,0 +1,74 @@
+"""With no config at all: the starter model, in a real Ollama."""
+
+import json
+
+import httpx
+import pytest
+
+from shunter.local.folder import Folder
+from shunter_schemas import LlmDelta, ToolCompleted
+from tests.support.system import System
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    system = System(tmp_path_factory.mktemp("starter"))
+    (project := system.folder / "app").mkdir()
+    (project / "notes.txt").write_text("The hive code is 4711.\n")
+    system.configure(f'[projects.app]\npath = "{project}"')
+    system.env["OPENAI_API_KEY"] = "dummy"
+    try:
+        yield system.up(limit=1200)
+    finally:
+        system.close()
+
+
+def test_it_says_which_model_it_chose_and_leaves_a_paid_one_alone(up):
+    said = up.supervisor.err()
+    assert "OPENAI_API_KEY is set, but a paid model needs your leave" in said
+    assert "Shunter uses the starter" in said
+    assert "To choose a better one" in said
+
+
+def test_a_question_is_answered_in_a_stream(up):
+    id = up.client.submit("What does a mutex do?")
+    events = [event.data for _, event in up.client.events(id)]
+    pieces = [e.text for e in events if isinstance(e, LlmDelta) and e.channel == "answer"]
+
+    task = up.client.task(id)
+    assert task.state == "completed"
+    assert len(pieces) > 3
+    assert task.answer.startswith("".join(pieces))
+    assert all(row.completion_tokens > 0 and row.cost_usd == 0 for row in up.rows(id, 2))
+
+
+def test_a_command_reads_a_file(up):
+    done = up.shunter("run", "--json", "--project", "app", "Read the file notes.txt", timeout=900)
+    assert done.returncode == 0, done.stderr
+    results = up.history(json.loads(done.stdout)["id"]).of(ToolCompleted)
+    assert "4711" in results[-1].result
+
+
+def test_a_prompt_that_does_not_fit_is_refused_and_never_cut(up):
+    task = up.client.run(" ".join(f"word{n}" for n in range(6000)))
+    assert task.error_kind == "request_failed"
+    assert "context length" in task.error
+
+
+def test_a_running_ollama_is_found_and_asked_whether_its_model_takes_tools(up, system):
+    ((name, starter),) = Folder(up.data).running().defaults["models"].items()
+    system.env["OLLAMA_HOST"] = starter["api_base"]
+    system.configure(f'[projects.app]\npath = "{up.folder / "app"}"')
+    system.up()
+    assert f"uses {name}:latest, from the Ollama running at" in system.supervisor.err()
+
+    id = system.client.submit("Read the file notes.txt", project="app")
+    for _, event in system.client.events(id):
+        if event.type == "llm.started" and event.data.action == "command":
+            assert (event.data.attempt, event.data.chat.reply_schema.name) == (1, "tool")
+            break
+    else:
+        pytest.fail("it was not taken as a command")
+    assert httpx.get(f"{starter['api_base']}/api/ps", trust_env=False).json()["models"]

@@ -1,0 +1,63 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from shunter.local import discovery
+from shunter.local.folder import Folder
+
+
+@pytest.fixture
+def ollama(monkeypatch):
+    """Lists models as Ollama does. The real one is met in the tests of the starter model."""
+    capabilities, loaded = {}, []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            names = loaded if self.path == "/api/ps" else capabilities
+            self.reply({"models": [{"model": name} for name in names]})
+
+        def do_POST(self):
+            name = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["model"]
+            self.reply(
+                {"capabilities": capabilities[name], "model_info": {"x.context_length": 8192}}
+            )
+
+        def reply(self, body):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield capabilities, loaded
+        server.shutdown()
+
+
+def test_a_running_ollama_gives_a_local_chat_model_and_a_loaded_one_first(ollama):
+    capabilities, loaded = ollama
+    capabilities |= {"embed": ["embedding"], "big:120b-cloud": ["completion"]}
+    assert discovery.running_ollama() is None
+
+    capabilities |= {"new": ["completion"], "old": ["completion"]}
+    assert discovery.running_ollama().config["id"] == "ollama_chat/new"
+    loaded.append("old")
+    found = discovery.running_ollama()
+    assert (found.config["id"], found.config["context"]) == ("ollama_chat/old", 8192)
+
+
+def test_no_ollama_is_no_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{Folder(tmp_path).port('free')}")
+    assert discovery.running_ollama() is None
+
+
+def test_a_paid_model_is_used_only_after_a_yes(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    said = []
+    assert discovery.provider_key(said.append, confirm=None) is None
+    assert "needs your leave" in said[0]
+    assert discovery.provider_key(said.append, confirm=lambda _: False) is None
+    found = discovery.provider_key(said.append, confirm=lambda question: "bill you" in question)
+    assert found.config == {"id": "anthropic/claude-sonnet-4-5", "api_key_env": "ANTHROPIC_API_KEY"}

@@ -1,0 +1,113 @@
+import pytest
+
+from shunter.runtime.config_file import load_config
+from shunter.runtime.errors import SetupError
+
+GOOD = """\
+[gpus.main]
+vram_gb = 24
+
+[models.qwen]
+id = "ollama_chat/qwen3-coder:30b"
+gpu = "main"
+context = 32768
+
+[tiers]
+local_standard = "qwen"
+
+[projects.app]
+path = "app"
+
+[settings]
+max_goals = 3
+monthly_budget_usd = 50
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    def load(content, defaults=None):
+        path = tmp_path / "shunter.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        monkeypatch.setenv("SHUNTER_CONFIG", str(path))
+        return load_config(defaults)
+
+    return load
+
+
+def test_no_file_is_needed():
+    assert load_config().settings.max_goals == 5
+
+
+def test_a_file_that_was_named_must_exist(monkeypatch):
+    monkeypatch.setenv("SHUNTER_CONFIG", "/nowhere/shunter.toml")
+    with pytest.raises(SetupError, match=r"/nowhere/shunter.toml: No such file"):
+        load_config()
+
+
+def test_a_file_saved_on_windows_gives_the_same_config(load):
+    saved = b"\xef\xbb\xbf" + GOOD.replace("\n", "\r\n").encode()
+    assert load(saved).model_dump() == load(GOOD).model_dump()
+
+
+def test_a_relative_path_is_relative_to_the_file(load, tmp_path):
+    assert load(GOOD).projects["app"].path == tmp_path / "app"
+
+
+def test_the_environment_outranks_the_file_and_the_file_the_defaults(load, monkeypatch):
+    monkeypatch.setenv("SHUNTER_MODELS__QWEN__CONTEXT", "8192")
+    monkeypatch.setenv("SHUNTER_NATS_URL", "nats://from-environment")
+    config = load('redis_url = "redis://from-file"\n' + GOOD, {"redis_url": "redis://x", "port": 9})
+    assert (config.nats_url, config.redis_url) == ("nats://from-environment", "redis://from-file")
+    assert (config.models["qwen"].context, config.models["qwen"].gpu, config.port) == (
+        8192,
+        "main",
+        9,
+    )
+
+
+def test_keys_that_nothing_acts_on_are_listed(load):
+    assert load(GOOD).idle_keys() == ["gpus", "models.qwen.gpu", "settings.monthly_budget_usd"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('nats_ulr = "x"', 'nats_ulr: unknown key. Did you mean "nats_url"?'),
+        ('_env_file = "x"', "_env_file: unknown key"),
+        (
+            GOOD.replace("context", "contxt"),
+            'models.qwen.contxt: unknown key. Did you mean "context"',
+        ),
+        (
+            GOOD.replace("max_goals", "max_goal"),
+            'settings.max_goal: unknown key. Did you mean "max_',
+        ),
+        (GOOD.replace("32768", '"big"'), "models.qwen.context: Input should be a valid integer"),
+        (GOOD.replace("goals = 3", "goals = 0"), "settings.max_goals: Input should be greater"),
+        (GOOD.replace('= "qwen"', '= "qwn"'), 'local_standard: there is no model "qwn". Did you'),
+        (GOOD.replace("gpus.main", "gpus.big"), "Add [gpus.main]"),
+        (GOOD.replace("ollama_chat/", "ollama/"), 'must start with "ollama_chat/"'),
+        (GOOD.replace("projects.app", 'projects."my.app"'), "'my.app' is not a valid id"),
+        ("[models.m]\ncontext = 1", "models.m.id: this key is required"),
+        ('postgres_url = "mysql://u:secret@h"', "postgres_url: it must start with postgresql://"),
+        (
+            '[models.m]\nid = "x/y"\napi_key_env = "sk-secret-1"',
+            "the name of an environment variable",
+        ),
+        ("a = ", "is not valid TOML"),
+        (GOOD.encode("utf-16"), "is not UTF-8 text"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_mend(load, tmp_path, content, words):
+    with pytest.raises(SetupError) as raised:
+        load(content)
+    assert str(raised.value).startswith(str(tmp_path / "shunter.toml"))
+    assert words in str(raised.value)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_mistake_in_the_environment_names_the_variable(monkeypatch):
+    monkeypatch.setenv("SHUNTER_SETTINGS__MAX_GOALS", "many")
+    with pytest.raises(SetupError, match=r"^SHUNTER_SETTINGS__MAX_GOALS: Input should be"):
+        load_config()
