@@ -1,0 +1,26 @@
+import argparse
+import os
+import platform
+
+from . import reference, start
+
+BENCHMARKS = {
+    "reference": reference.run,
+    "takeover": start.takeover,
+    "help": start.help_time,
+}
+
+parser = argparse.ArgumentParser(
+    prog="scripts/bench",
+    epilog="\n".join(f"{name:<11} {run.__doc__}" for name, run in BENCHMARKS.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("names", nargs="*", metavar="NAME", help="which to run; by default all")
+names = parser.parse_args().names or list(BENCHMARKS)
+if unknown := [name for name in names if name not in BENCHMARKS]:
+    parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for name in names:
+    print(f"\n## {name}: {BENCHMARKS[name].__doc__}\n", flush=True)
+    BENCHMARKS[name]()

@@ -1,0 +1,82 @@
+"""What the loop costs: the reference task on a model that answers at once."""
+
+import asyncio
+import json
+import statistics
+import time
+import uuid
+
+import nats
+import psutil
+from nats.aio.client import Client
+
+from shunter.cli.output import show_table
+from shunter.local.folder import Running
+from shunter.runtime import subjects
+from shunter.testing import REFERENCE_TASK, reference_model
+
+from .harness import PROJECT, http_model, shunter
+
+MODEL = reference_model()
+AT_ONCE = 32
+TASKS = 256
+
+
+def run() -> None:
+    """The reference task's throughput, and the CPU that each process spends on it."""
+    with shunter(f'{PROJECT}[models.scripted]\nid = "python/{__name__}:MODEL"') as running:
+        in_process = asyncio.run(_measure(running))
+    with MODEL.serve() as url, shunter(PROJECT + http_model(url)) as running:
+        over_http = asyncio.run(_measure(running))
+    rows = ((name, f"{in_process[name]:.1f}", f"{over_http[name]:.1f}") for name in in_process)
+    show_table(["", "MODEL IN PROCESS", "MODEL OVER HTTP"], rows)
+
+
+async def _measure(running: Running) -> dict[str, float]:
+    async with await nats.connect(str(running.status.nats_url)) as nc:
+        await _tasks(nc, AT_ONCE, AT_ONCE)  # Warms every path.
+        alone = await _tasks(nc, 20, 1)
+
+        stored, spent, began = await _stored(nc), _cpu(running), time.perf_counter()
+        await _tasks(nc, TASKS, AT_ONCE)
+        seconds = time.perf_counter() - began
+        cpu = {name: (now - spent[name]) * 1000 / TASKS for name, now in _cpu(running).items()}
+        return {
+            f"Tasks a second, {AT_ONCE} at once": TASKS / seconds,
+            "One task alone, median ms": statistics.median(alone) * 1000,
+            "Events a task": (await _stored(nc) - stored) / TASKS,
+            **{f"CPU ms a task: {name}": ms for name, ms in cpu.items()},
+            "CPU ms a task: all": sum(cpu.values()),
+        }
+
+
+async def _tasks(nc: Client, count: int, at_once: int) -> list[float]:
+    """Run tasks from the bus until the AI log has them too, and give the seconds of each."""
+    slots = asyncio.Semaphore(at_once)
+
+    async def one() -> float:
+        async with slots:
+            id, began = uuid.uuid4().hex, time.perf_counter()
+            done = await nc.subscribe(subjects.events("*", id, type="task.completed"), max_msgs=1)
+            body = {"text": REFERENCE_TASK, "task_id": id, "project": "app"}
+            await nc.publish(subjects.submit("default"), json.dumps(body).encode())
+            await done.next_msg(timeout=120)
+            return time.perf_counter() - began
+
+    seconds = await asyncio.gather(*(one() for _ in range(count)))
+    while True:
+        ailog = await nc.jetstream().consumer_info(subjects.LOG, "ailog")
+        if not (ailog.num_pending or ailog.num_ack_pending):
+            return seconds
+        await asyncio.sleep(0.02)
+
+
+async def _stored(nc: Client) -> int:
+    return (await nc.jetstream().stream_info(subjects.LOG)).state.last_seq
+
+
+def _cpu(running: Running) -> dict[str, float]:
+    def seconds(process: psutil.Process) -> float:
+        return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children()))
+
+    return {p.name: seconds(psutil.Process(p.pid)) for p in running.status.processes}
