@@ -2,9 +2,12 @@ import argparse
 import os
 import platform
 
-from . import reference, start
+from . import day, gpu, reference, start
 
 BENCHMARKS = {
+    "gpu": gpu.run,
+    "day": day.run,
+    "memory": gpu.memory,
     "reference": reference.run,
     "takeover": start.takeover,
     "help": start.help_time,

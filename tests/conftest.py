@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = ["tests.support.servers", "tests.support.stack", "tests.support.system"]
+pytest_plugins = [f"tests.support.{name}" for name in ("servers", "ollama", "stack", "system")]
 
 settings.register_profile(
     "seeded",

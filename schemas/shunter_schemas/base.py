@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer
 Json: TypeAlias = dict[str, Any]
 Priority: TypeAlias = Literal["foreground", "background"]
 Complexity: TypeAlias = Literal["simple", "medium", "complex", "critical"]
+Topic: TypeAlias = Literal["code_change", "design_review", "other"]
 Usd: TypeAlias = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 
 

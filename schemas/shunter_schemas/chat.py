@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .base import Json, Model
+from .base import Json, Model, Usd
 
 
 class ToolSpec(Model):
@@ -39,6 +39,30 @@ class ReplySchema(Model):
     json_schema: Json
 
 
+class Sampling(Model):
+    """A caller's wishes, in OpenAI's terms. What is None is left to the config."""
+
+    temperature: float | None = None
+    max_tokens: int | None = None
+    """The model's `max_output_tokens` still caps it."""
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    stop: tuple[str, ...] | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    think: bool | str | None = None
+    """Whether or how hard to reason. Only Ollama is told."""
+
+
+class Embedding(Model):
+    """Asks for a vector of each message, in place of a reply."""
+
+    dimensions: int | None = None
+    truncate: bool = False
+    """Whether Ollama may cut a text that is too long."""
+
+
 class Chat(Model):
     """A self-contained request to a model."""
 
@@ -46,6 +70,8 @@ class Chat(Model):
     tools: tuple[ToolSpec, ...] = ()
     tool_choice: Literal["auto", "none", "required"] = "auto"
     reply_schema: ReplySchema | None = None
+    sampling: Sampling | None = None
+    embedding: Embedding | None = None
 
 
 class Usage(Model):
@@ -54,6 +80,8 @@ class Usage(Model):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    cost: Usd | None = None
+    """What the provider says that it charged. OpenRouter does."""
 
 
 class RawToolCall(Model):

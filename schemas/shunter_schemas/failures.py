@@ -10,6 +10,10 @@ FailureKind: TypeAlias = Literal[
     "rate_limited",
     "safety_blocked",
     "unparsable",
+    "preempted",
+    "refused",
+    "needs_approval",
+    "over_budget",
     # A tool call
     "invalid_arguments",
     "tool_failed",

@@ -1,6 +1,6 @@
 """Events in the life of a goal."""
 
-from .base import PLAN, Complexity, Event, Model, Route
+from .base import PLAN, Complexity, Event, Model, Route, Topic
 from .chat import Message, ToolSpec
 from .failures import Failure
 from .tasks import GoalOutcome, Task
@@ -13,6 +13,7 @@ class Brief(Model):
     title: str
     complexity: Complexity
     language: str
+    topic: Topic = "other"
     direct: bool = False
     """A direct command: no plan, one tool call, and the result is the task's answer."""
     inputs: tuple[GoalOutcome, ...] = ()

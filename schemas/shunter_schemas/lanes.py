@@ -1,4 +1,4 @@
-"""Events that any lane may use, and the four roles that events play in an effect."""
+"""Events that any lane may use, and the roles that events play in an effect."""
 
 from .base import PLAN, Event, Route
 from .failures import Failure
@@ -27,6 +27,22 @@ class Setback(Event):
     failure: Failure
     wait: float = 0
     """Seconds until the next attempt."""
+
+
+class Handover(Event):
+    """Passes an effect's request on to another queue."""
+
+    call: str
+    """The effect's own lane."""
+    queue: str
+    request: int
+    """The sequence of the request in the log."""
+    number: int
+    """Counts the lane's handovers. Only the latest one may be acted on."""
+
+    @property
+    def route(self) -> Route:
+        return Route(lane=self.call, queue=self.queue)
 
 
 class Outcome(Event):

@@ -2,12 +2,15 @@
 
 from typing import Literal, TypeAlias
 
-from .base import Complexity, Event, Json, Model, Priority, Route, Usd
+from .base import Complexity, Event, Json, Model, Priority, Route, Topic, Usd
 from .chat import Chat, Response, ToolCall
 from .failures import Failure
-from .lanes import Claim, Outcome, Request, Setback
+from .lanes import Claim, Handover, Outcome, Request, Setback
 
 Channel: TypeAlias = Literal["answer", "reasoning", "internal"]
+WaitCause: TypeAlias = Literal[
+    "slot", "memory", "held", "swap", "loading", "server_down", "rate_limit", "ledger_down"
+]
 
 
 class LlmRequested(Request):
@@ -24,6 +27,12 @@ class LlmRequested(Request):
     """Whether the reply is the task's answer."""
     priority: Priority = "foreground"
     complexity: Complexity = "simple"
+    topic: Topic = "other"
+    model: str | None = None
+    """A model or a tier that the caller insists on. Without one, the call is routed."""
+    project: str | None = None
+    agent: str | None = None
+    """Whom the cost is booked to. Without one, it is the worker that asks."""
 
     @property
     def route(self) -> Route:
@@ -35,19 +44,56 @@ class LlmRequested(Request):
         return Route(lane=self.call, queue="llm")
 
 
-class LlmStarted(Claim):
+class Routing(Model):
+    """Which model serves a call, and why."""
+
+    model: str
+    """The model's name in the config."""
+    tier: str | None = None
+    reason: str = ""
+
+
+class LlmRouted(Handover, Routing):
+    """The call goes to the queue of its model's GPU."""
+
+    type = "llm.routed"
+
+
+class Wait(Model):
+    """Why a call has not started."""
+
+    cause: WaitCause
+    reason: str
+    """The cause, for a person to read."""
+    position: int | None = None
+    """Its place in the GPU's queue, from 1."""
+    expected_wait_seconds: float | None = None
+    """None if nobody can tell."""
+
+
+class LlmQueued(Wait, Event):
+    """The call has to wait. Another follows if the cause changes."""
+
+    type = "llm.queued"
+
+    call: str
+    model: str
+    gpu: str | None = None
+
+
+class LlmStarted(Claim, Routing):
     """An attempt began."""
 
     type = "llm.started"
 
     action: str
-    model: str
-    """The model's name in the config."""
     model_id: str
     temperature: float
     max_output_tokens: int
     free: bool
     """Whether the model costs nothing, so that even a lost attempt has a known cost."""
+    reserved_usd: Usd | None = None
+    """The worst case, which the ledger holds back until the attempt ends."""
     chat: Chat
     """What was sent: with repair turns, and with tools as a schema where the model needs that."""
 
@@ -68,10 +114,15 @@ class AttemptReport(Model):
     """What one attempt produced and cost."""
 
     attempt: int
+    """0 if no attempt was running."""
+    model: str | None = None
+    tier: str | None = None
     response: Response = Response()
     duration_ms: int | None = None
     cost_usd: Usd | None = None
     """None if unknown, which is not zero."""
+    cost_estimated: bool = False
+    """The provider reported no usage, so the worst case is charged."""
 
 
 class LlmRetrying(Setback, AttemptReport):
@@ -91,6 +142,8 @@ class LlmCompleted(Outcome, AttemptReport):
     """The structured reply, valid against the request's schema."""
     cut: bool = False
     """The text was cut off by the output limit."""
+    vectors: str | None = None
+    """For embeddings: the name under which the object store keeps them for a minute."""
 
     @property
     def marked_text(self) -> str:
@@ -99,7 +152,7 @@ class LlmCompleted(Outcome, AttemptReport):
 
 
 class LlmFailed(Outcome, AttemptReport):
-    """The call failed for good. `attempt` is 0 if no attempt was running."""
+    """The call failed for good."""
 
     type = "llm.failed"
 

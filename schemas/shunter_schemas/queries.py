@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from .base import Model
 from .ids import Id
+from .resources import Costs, GpuView
 from .views import AiLogItem, Page, TaskState, TaskView
 
 Reply = TypeVar("Reply", bound=Model)
@@ -64,7 +65,8 @@ class AiLogFilter(Paged):
     """Which attempts to list."""
 
     id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    task: Id | None = None
+    task: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
+    """A task's id, or the scope of a call from the model endpoints."""
     status: Literal["pending", "success", "error"] | None = None
     action: str | None = None
     model: str | None = None
@@ -77,4 +79,27 @@ class ListAiLog(AiLogFilter, Ask[Page[AiLogItem]]):
     reply = Page[AiLogItem]
 
 
-ASKS = (CancelTask, ListTasks, ListAiLog)
+class ListGpus(Ask[Page[GpuView]]):
+    """Every GPU, with its models and its queue."""
+
+    subject = "shunter.query.gpus"
+    reply = Page[GpuView]
+
+
+class CostFilter(Model):
+    """Which costs to sum up."""
+
+    model_config = ConfigDict(defer_build=False)
+
+    month: Annotated[str, Field(pattern=r"^[0-9]{4}-(0[1-9]|1[0-2])$")] | None = None
+    """As in 2026-01, in UTC. By default, this one."""
+
+
+class GetCosts(CostFilter, Ask[Costs]):
+    """A client's spending in a month."""
+
+    subject = "shunter.query.costs"
+    reply = Costs
+
+
+ASKS = (CancelTask, ListTasks, ListAiLog, ListGpus, GetCosts)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .base import Complexity, Model
+from .base import Complexity, Model, Topic
 
 TaskKind: TypeAlias = Literal["simple_query", "direct_command", "complex_task"]
 
@@ -16,6 +16,7 @@ class TriageReply(Model):
     complexity: Complexity
     language: Annotated[str, Field(max_length=64)]
     """The language that the request is written in."""
+    topic: Topic = "other"
 
 
 class Goal(Model):
@@ -26,6 +27,7 @@ class Goal(Model):
     depends_on: tuple[str, ...]
     """The ids of the goals whose results this one needs."""
     complexity: Complexity
+    topic: Topic = "other"
 
 
 class DecomposeReply(Model):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from .base import PLAN, TRIAGE, Complexity, Event, Json, Model, Priority, Route
+from .base import PLAN, TRIAGE, Complexity, Event, Json, Model, Priority, Route, Topic
 from .failures import Failure
 from .replies import Goal, TaskKind
 from .submission import Turn
@@ -71,6 +71,7 @@ class TaskTriaged(Event):
     kind: TaskKind
     complexity: Complexity
     language: str
+    topic: Topic = "other"
 
     @property
     def route(self) -> Route:
@@ -98,6 +99,7 @@ class TaskAccepted(Event):
     complexity: Complexity
     language: str
     """The language to answer in."""
+    topic: Topic = "other"
 
 
 class PlanRefused(Event):

@@ -4,10 +4,12 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Generic, Literal, Self, TypeAlias, TypeVar
 
+from pydantic import Field
+
 from .base import Json, Model, Priority, Usd
 from .chat import Chat, Response
 from .envelope import Envelope
-from .llm import AttemptReport
+from .llm import AttemptReport, LlmQueued, LlmStarted
 from .tasks import (
     TaskAccepted,
     TaskCancelled,
@@ -38,6 +40,7 @@ class TaskView(Model):
     id: str
     state: TaskState = "queued"
     waiting_for: str | None = None
+    """Why a model call of the task has not started, if one waits."""
     answer: str | None = None
     error: str | None = None
     error_kind: str | None = None
@@ -51,14 +54,23 @@ class TaskView(Model):
     metadata: Json | None = None
     submitted_at: datetime | None = None
     closed_at: datetime | None = None
+    waits: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """What the fold remembers: the reason of each waiting call, by its lane."""
 
     def after(self, envelope: Envelope) -> Self:
         """The view once this event has happened."""
-        event = envelope.data
+        event, changes, waits = envelope.data, task_changes(envelope), dict(self.waits)
         if isinstance(event, AttemptReport) and self.cost_usd is not None:
-            total = None if event.cost_usd is None else self.cost_usd + event.cost_usd
-            return self.model_copy(update={"cost_usd": total})
-        return self.model_copy(update=task_changes(envelope))
+            changes["cost_usd"] = None if event.cost_usd is None else self.cost_usd + event.cost_usd
+        match event:
+            case LlmQueued():
+                waits[envelope.lane] = event.reason
+            case LlmStarted() | AttemptReport():
+                waits.pop(envelope.lane, None)
+            case TaskClosed():
+                waits.clear()
+        changes |= {"waits": waits, "waiting_for": next(iter(waits.values()), None)}
+        return self.model_copy(update=changes)
 
 
 def task_changes(envelope: Envelope) -> Json:
@@ -99,6 +111,8 @@ class AiLogItem(Model):
     model: str
     """The model's name in the config."""
     model_id: str
+    tier: str | None = None
+    routing_reason: str | None = None
     model_version: str | None = None
     """The model that answered, as its server names it."""
     system_prompt: str
@@ -117,3 +131,4 @@ class AiLogItem(Model):
     error: str | None = None
     error_kind: str | None = None
     cost_usd: Usd | None = None
+    cost_estimated: bool | None = None

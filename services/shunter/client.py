@@ -13,7 +13,9 @@ import httpx
 
 from shunter_schemas import (
     AiLogItem,
+    Costs,
     Envelope,
+    GpuView,
     Json,
     Model,
     Page,
@@ -133,6 +135,15 @@ class Client:
         """Attempts at model calls: a task's in order, and otherwise newest first."""
         filters = {"task": task, "id": id, "status": status, "action": action, "model": model}
         return self._pages("/v1/ai-log", Page[AiLogItem], filters)
+
+    def gpus(self) -> list[GpuView]:
+        """Every GPU, with its models and its queue."""
+        return list(self._pages("/v1/gpus", Page[GpuView], {}))
+
+    def costs(self, month: str | None = None) -> Costs:
+        """The spending in a month, as in 2026-01; by default in this one."""
+        reply = self._request("GET", "/v1/costs", params={"month": month} if month else {})
+        return Costs.model_validate_json(reply.content)
 
     def events(
         self, task_id: str | None = None, *, after: int | None = None

@@ -127,6 +127,13 @@ async def postgres_url(postgres_server):
     return postgres_server.url.removesuffix("postgres") + name
 
 
+@pytest.fixture
+def redis_server(tmp_path):
+    folder = new_folder(tmp_path / "redis-server")
+    yield (server := Local(servers.redis(folder, print), folder))
+    server.remove()
+
+
 class Cluster:
     """Three NATS servers on loopback, with the default payload limit of 1 MiB."""
 

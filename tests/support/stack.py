@@ -63,9 +63,10 @@ class Stack:
         for name in names if wait else ():
             await until(lambda name=name: self._ready(name), limit=90)
 
-    async def stop(self, name):
-        del self.services[name]
-        tasks = self._tasks.pop(name)
+    async def stop(self, name, only=None):
+        which = slice(None) if only is None else slice(only, only + 1)
+        tasks = self._tasks[name][which]
+        del self.services[name][which], self._tasks[name][which]
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -80,7 +81,8 @@ class Stack:
         http = httpx.AsyncClient(
             base_url=f"http://127.0.0.1:{listener.getsockname()[1]}",
             headers={"Authorization": f"Bearer {TOKEN}"},
-            timeout=30,
+            timeout=60,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
             trust_env=False,
         )
         http.app, http.server = app, server
@@ -93,6 +95,27 @@ class Stack:
         response = await self.http.post("/v1/tasks", json={"text": text, **fields})
         assert response.status_code == 202, response.text
         return response.json()["id"]
+
+    async def serve_models(self, **config):
+        """Start only what the model endpoints need."""
+        self.configure(**config)
+        await self.start("llm")
+        self.http = await self.gateway()
+        return self
+
+    def chat(self, model, text="Hi", priority="foreground", **fields):
+        """A call to OpenAI's route, in the background. It gives the HTTP response."""
+        body = {"model": model, "messages": [{"role": "user", "content": text}], **fields}
+        headers = {"X-Shunter-Priority": priority}
+        call = asyncio.create_task(
+            self.http.post("/v1/chat/completions", json=body, headers=headers)
+        )
+        self._tasks["callers"].append(call)
+        return call
+
+    async def gpu(self, name="main"):
+        gpus = (await self.http.get("/v1/gpus")).json()["items"]
+        return next(gpu for gpu in gpus if gpu["name"] == name)
 
     async def history(self, scope="*", deltas=False):
         entries = self.log.read(subjects.events("*", scope))
@@ -153,6 +176,16 @@ async def stack(config, log, project, monkeypatch):
 async def with_ailog(stack, postgres_url):
     stack.configure(postgres_url=postgres_url)
     await stack.start("ailog")
+
+
+def said(response):
+    """The text of a chat completion."""
+    assert response.status_code == 200, response.text
+    return response.json()["choices"][0]["message"]["content"]
+
+
+def refusal(response):
+    return response.status_code, response.json()["error"]["message"]
 
 
 @asynccontextmanager

@@ -8,10 +8,14 @@ from types import SimpleNamespace
 from shunter.executor import worker as executor
 from shunter.executor.toolbox import Toolbox
 from shunter.llm import worker as llm
-from shunter.llm.models import FREE, Model
+from shunter.llm.calls import Services
+from shunter.llm.gates import Gates
+from shunter.llm.models import Model
+from shunter.llm.money.prices import FREE
+from shunter.llm.router import Router
 from shunter.planner import worker as planner
 from shunter.runtime import subjects
-from shunter.runtime.config import ModelConfig, ProjectConfig
+from shunter.runtime.config import Config, ProjectConfig
 from shunter.runtime.decisions import Decisions
 from shunter.runtime.handler import Delivery, Later, Superseded
 from shunter.runtime.journal import Journal
@@ -59,6 +63,9 @@ class MemoryLog:
             if LaneId.of(entry.subject) == LaneId.of(filter):
                 yield entry
 
+    async def at(self, seq):
+        return self.entries[seq - 1]
+
     async def envelope(self, entry):
         return Envelope.model_validate_json(entry.payload)
 
@@ -81,7 +88,10 @@ class World:
         self.acknowledged = set()
         self._counts = Counter()
         self._project = project
-        self._model = Model("m", ModelConfig(id="python/test"), model, FREE, native_tools)
+        config = Config(models={"m": {"id": "python/test"}})
+        models = {"m": Model("m", config.models["m"], model, FREE, 300, True, False, native_tools)}
+        router, gates = Router(self.log, config), Gates(config.settings)
+        self._llm = Services(self.log, PROMPTS, models, router, gates)
         self.replicas = [self.new_replica(), self.new_replica()]
 
     def new_replica(self):
@@ -90,7 +100,7 @@ class World:
             "triage": Decisions(self.log, lambda _: triage.machine(PROMPTS)),
             "planner": Decisions(self.log, lambda _: planner.machine(PROMPTS)),
             **executor.handlers(self.log, PROMPTS, Toolbox(projects)),
-            **llm.handlers(self.log, PROMPTS, self._model),
+            **llm.handlers(self._llm, concurrency=2),
         }
 
     @property

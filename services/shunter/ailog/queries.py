@@ -6,9 +6,9 @@ from typing import Any
 from sqlalchemy import RowMapping, Select, case, func, select
 from sqlmodel import col
 
+from shunter.runtime.database import Database
 from shunter_schemas import AiLogItem, ListAiLog, ListTasks, Page, TaskView
 
-from .database import Database
 from .tables import AttemptRow, TaskRow
 
 

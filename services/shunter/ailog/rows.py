@@ -38,9 +38,10 @@ def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
 
 
 def _start(event: LlmStarted) -> Json:
-    copied = {"attempt", "action", "model", "model_id", "temperature", "max_output_tokens"}
+    copied = {"attempt", "action", "model", "model_id", "tier", "temperature", "max_output_tokens"}
     messages = event.chat.messages
     return event.model_dump(include=copied) | {
+        "routing_reason": event.reason,
         "system_prompt": "\n\n".join(m.content for m in messages if m.role == "system"),
         "user_prompt": next((m.content for m in reversed(messages) if m.role == "user"), ""),
         "request": event.chat.model_dump(mode="json"),
@@ -62,4 +63,5 @@ def _end(report: AttemptReport) -> Json:
         "error": failure and failure.message,
         "error_kind": failure and failure.kind,
         "cost_usd": report.cost_usd,
+        "cost_estimated": report.cost_estimated,
     }

@@ -2,12 +2,15 @@
 
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator
 from sqlmodel import Field, SQLModel
 
 from shunter_schemas import Json
+
+MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 class AnyText(TypeDecorator[str]):
@@ -85,6 +88,8 @@ class AttemptRow(SQLModel, table=True):
     action: str | None = _column(AnyText)
     model: str | None = _column(AnyText)
     model_id: str | None = _column(AnyText)
+    tier: str | None = _column(AnyText)
+    routing_reason: str | None = _column(AnyText)
     system_prompt: str | None = _column(AnyText)
     user_prompt: str | None = _column(AnyText)
     request: Json | None = _column(_JSON)
@@ -102,3 +107,4 @@ class AttemptRow(SQLModel, table=True):
     error: str | None = _column(AnyText)
     error_kind: str | None = _column(AnyText)
     cost_usd: Decimal | None = _column(Numeric)
+    cost_estimated: bool | None

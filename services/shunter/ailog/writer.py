@@ -12,12 +12,12 @@ from sqlmodel import SQLModel
 
 from shunter.runtime import subjects
 from shunter.runtime.asking import Unavailable
+from shunter.runtime.database import Database
 from shunter.runtime.handler import Delivery, Handler, Later
 from shunter.runtime.journal import understood
 from shunter.runtime.log import Log
 from shunter_schemas import Envelope, Failure, Json
 
-from .database import Database
 from .rows import Write, writes_for
 from .tables import EventRow
 

@@ -61,9 +61,10 @@ def show_attempt(id: int, as_json: AsJson = False) -> None:
         time=local_time(item.time),
         **item.model_dump(include={"task", "call", "attempt", "action", "status", "error"}),
         model=f"{item.model} ({item.model_version or item.model_id})",
+        routing=item.routing_reason,
         tokens=item.total_tokens and f"{item.prompt_tokens} in, {item.completion_tokens} out",
         **item.model_dump(include={"temperature", "duration_ms", "finish_reason"}),
-        cost=dollars(item.cost_usd),
+        cost=dollars(item.cost_usd) + (" (estimated)" if item.cost_estimated else ""),
     )
     for message in item.request.messages:
         calls = "".join(f"\n{call.name}({call.arguments})" for call in message.tool_calls)

@@ -10,6 +10,7 @@ from shunter_schemas import (
     GoalSkipped,
     GoalStarted,
     LlmDelta,
+    LlmQueued,
     LlmRetrying,
     TaskCancelled,
     TaskClosed,
@@ -80,6 +81,9 @@ def describe(envelope: Envelope) -> str | None:
             return f"[{event.goal}] Skipped, as it needs {event.because}."
         case ToolFailed() if event.failure.kind != "cancelled":
             return f"A tool failed: {one_line(event.failure.message, 200)}"
+        case LlmQueued(expected_wait_seconds=seconds):
+            about = f" about {seconds:.0f} s" if seconds and seconds >= 1 else ""
+            return f"Waiting{about}. {event.reason}"
         case LlmRetrying():
             return f"Asking the model again. {one_line(event.failure.message, 200)}"
         case TaskFailed():

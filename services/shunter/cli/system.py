@@ -60,7 +60,8 @@ def worker(
     from shunter.runtime.config_file import load_config
 
     running = Folder().running()
-    run_worker(str(name), load_config(running.defaults if running else None), port)
+    config = load_config(running.defaults if running else None)
+    run_worker(str(name), config, port, read_only=bool(running and running.read_only))
 
 
 def status(as_json: AsJson = False) -> None:

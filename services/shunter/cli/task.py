@@ -54,6 +54,7 @@ def show_task(id: str, as_json: AsJson = False) -> None:
     show_fields(
         id=task.id,
         state=task.state,
+        waiting_for=task.waiting_for,
         project=task.project,
         submitted=local_time(task.submitted_at),
         closed=local_time(task.closed_at),

@@ -3,14 +3,13 @@
 import asyncio
 from dataclasses import dataclass
 
-from shunter.runtime.effects import INTERRUPTED, Attempt, Claimant, Effect, Work
+from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
 from shunter.runtime.text import mend
 from shunter_schemas import (
     CANCELLED,
     ContextFailed,
     ContextGathered,
     ContextRequested,
-    Envelope,
     Failure,
     Outcome,
     Route,
@@ -36,9 +35,8 @@ class GatherContext(Effect[ContextRequested]):
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
 
-    async def begin(
-        self, message: Envelope, request: ContextRequested, work: Work, claimant: Claimant
-    ) -> Outcome:
+    async def begin(self, job: Job[ContextRequested]) -> Outcome:
+        message, request, work = job.message, job.request, job.work
         try:
             project = self._toolbox.project(message.client, request.project)
             context, tools = mend(await project.overview()), await self._toolbox.offered(project)
@@ -54,9 +52,8 @@ class RunTool(Effect[ToolRequested]):
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
 
-    async def begin(
-        self, message: Envelope, request: ToolRequested, work: Work, claimant: Claimant
-    ) -> Attempt | Outcome:
+    async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
+        message, request, work = job.message, job.request, job.work
         try:
             tools = self._toolbox.tools(self._toolbox.project(message.client, request.project))
             if (tool := tools.get(request.tool)) is None:
@@ -66,7 +63,7 @@ class RunTool(Effect[ToolRequested]):
         if problem := tool.check(request.arguments):
             failure = Failure(kind="invalid_arguments", message=problem)
             return self.failed(work, request.reply_to, failure)
-        claim = ToolStarted(**claimant, tool=request.tool, idempotent=tool.idempotent)
+        claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=tool.idempotent)
         return _ToolAttempt(claim, request, tool)
 
     def lost(self, request: ToolRequested, work: Work) -> Setback | Outcome:

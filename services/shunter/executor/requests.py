@@ -66,4 +66,6 @@ def _call(
         channel=channel,
         priority=brief.task.priority,
         complexity=brief.complexity,
+        topic=brief.topic,
+        project=brief.task.project,
     )

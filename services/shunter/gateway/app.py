@@ -10,7 +10,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from shunter.runtime.specs import asyncapi
 from shunter_schemas import Json, Submission
 
-from . import events, problems, tasks
+from . import events, problems, resources, tasks
+from .models import ollama_routes, openai_routes
 
 open_routes = APIRouter()
 
@@ -54,8 +55,10 @@ def create_app(admin_token: str) -> FastAPI:
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
     app.state.admin_token, app.state.link = admin_token, None
     app.include_router(open_routes)
-    for router in (tasks.router, events.router):
+    for router in (tasks.router, events.router, resources.router):
         app.include_router(router, prefix="/v1", responses=problems.DOCUMENTED)
+    app.include_router(openai_routes.router, prefix="/v1")
+    app.include_router(ollama_routes.router, prefix="/ollama")
     problems.install(app)
     generate = app.openapi
 

@@ -5,15 +5,16 @@ import hmac
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from shunter.runtime.admission import Admission
+from shunter.runtime.admission import TOO_LARGE, Admission, Refused, parse_body
 from shunter.runtime.asking import Unavailable
-from shunter.runtime.config import DEFAULT_CLIENT
+from shunter.runtime.config import DEFAULT_CLIENT, Config
 from shunter.runtime.log import Log
+from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .feed import Feed
 
@@ -26,6 +27,7 @@ class Link:
     log: Log
     feed: Feed
     admission: Admission
+    config: Config
 
 
 async def _link(request: Request) -> Link:
@@ -61,3 +63,16 @@ async def promptly() -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise Unavailable(_NATS_DOWN) from None
+
+
+async def json_body(request: Request) -> Any:
+    """The body, held to the limits, whatever its content type says."""
+    body = bytearray()
+    if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                break
+        else:
+            return parse_body(bytes(body))
+    raise Refused(413, TOO_LARGE)

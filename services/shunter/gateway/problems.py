@@ -1,4 +1,4 @@
-"""Every error as RFC 9457 problem details."""
+"""Every error as RFC 9457 problem details; or, on the model endpoints, as their clients expect."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -13,8 +13,11 @@ from starlette.requests import ClientDisconnect
 
 from shunter.runtime.admission import Refused
 from shunter.runtime.asking import Unavailable
+from shunter_schemas import Json
 
 MEDIA_TYPE = "application/problem+json"
+_OPENAI_ROUTES = ("/v1/chat/", "/v1/embeddings", "/v1/models")
+_OPENAI_TYPES = {401: "authentication_error", 402: "insufficient_quota", 429: "rate_limit_error"}
 
 
 class Problem(BaseModel):
@@ -42,24 +45,40 @@ def install(app: FastAPI) -> None:
 
 
 async def _respond(request: Request, error: Exception) -> JSONResponse:
+    status, detail, headers = _explain(error)
+    path = request.url.path
+    if path.startswith("/ollama/"):
+        return JSONResponse(ollama_error(status, detail), status, headers)
+    if path.startswith(_OPENAI_ROUTES):
+        return JSONResponse(openai_error(status, detail), status, headers)
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
+
+
+def _explain(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
     match error:
         case HTTPException():
-            return _problem(error.status_code, error.detail, error.headers)
+            return error.status_code, error.detail, error.headers
         case RequestValidationError():
             causes = (
                 f"{problem['loc'][-1]}: {problem['msg'].removeprefix('Value error, ')}."
                 for problem in error.errors()
             )
-            return _problem(422, " ".join(causes))
+            return 422, " ".join(causes), None
         case Refused():
-            return _problem(error.status, str(error))
+            return error.status, str(error), None
         case Unavailable():
-            return _problem(503, str(error), {"Retry-After": "1"})
+            return 503, str(error), {"Retry-After": "1"}
         case ClientDisconnect():
-            return _problem(400, "The request ended before its body did.")
-    return _problem(500, "The gateway failed. Its log has the cause.")
+            return 400, "The request ended before its body did.", None
+    return 500, "The gateway failed. Its log has the cause.", None
 
 
-def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
-    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
+def openai_error(status: int, message: str, code: str | None = None) -> Json:
+    usual = "invalid_request_error" if status < 500 else "server_error"
+    kind = _OPENAI_TYPES.get(status, usual)
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def ollama_error(status: int, message: str, code: str | None = None) -> Json:
+    return {"error": message}

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 
 from shunter.runtime import subjects
-from shunter.runtime.admission import TOO_LARGE, Refused, parse_body, parse_submission
+from shunter.runtime.admission import parse_submission
 from shunter.runtime.asking import ask
 from shunter.runtime.log import Log
 from shunter_schemas import (
@@ -18,14 +18,15 @@ from shunter_schemas import (
     Id,
     ListAiLog,
     ListTasks,
+    LlmQueued,
+    LlmStarted,
     Model,
     Page,
     TaskFilter,
     TaskView,
 )
-from shunter_schemas.limits import MAX_BODY_BYTES
 
-from .context import Bus, Client, promptly
+from .context import Bus, Client, json_body, promptly
 
 router = APIRouter()
 
@@ -33,7 +34,7 @@ _SUBMISSION = {"application/json": {"schema": {"$ref": "#/components/schemas/Sub
 _IN_VIEW = {
     type
     for type, kind in EVENTS.items()
-    if type.startswith("task.") or issubclass(kind, AttemptReport)
+    if type.startswith("task.") or issubclass(kind, AttemptReport | LlmQueued | LlmStarted)
 }
 
 
@@ -61,7 +62,7 @@ async def submit_task(
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Submitted:
     """Submit a task. The same `task_id`, or the same `Idempotency-Key`, never runs twice."""
-    submission = parse_submission(parse_body(await _body(request)))
+    submission = parse_submission(await json_body(request))
     async with promptly():
         key = idempotency_key or uuid.uuid4().hex
         id = await bus.admission.admit(client, submission, key, traceparent)
@@ -111,15 +112,3 @@ async def _view(log: Log, client: str, id: str) -> TaskView:
     if view.submitted_at is None:
         raise no_such_task(id)
     return view
-
-
-async def _body(request: Request) -> bytes:
-    body = bytearray()
-    if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                break
-        else:
-            return bytes(body)
-    raise Refused(413, TOO_LARGE)

@@ -18,7 +18,7 @@ async def run(app: FastAPI, config: Config) -> None:
     try:
         await streams.set_up(nc, config)
         log = Log(nc, config, "gateway")
-        app.state.link = link = Link(log, Feed(log), Admission(log, config))
+        app.state.link = link = Link(log, Feed(log), Admission(log, config), config)
         await link.feed.run()
     finally:
         await nc.close()

@@ -1,66 +1,94 @@
-"""The model call as an effect: one attempt is one request to one model, always streamed."""
+"""The model call as an effect: route it, get it a slot and its money, and begin an attempt."""
 
-import asyncio
-import time
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
-from shunter.runtime.effects import INTERRUPTED, Attempt, Claimant, Effect, Work
+from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
 from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
 from shunter_schemas import (
-    CANCELLED,
-    Envelope,
+    Chat,
     Failure,
-    Json,
-    LlmCompleted,
+    Handover,
     LlmFailed,
     LlmRequested,
     LlmRetrying,
+    LlmRouted,
     LlmStarted,
     Outcome,
+    Priority,
     Route,
+    Routing,
+    Sampling,
     Setback,
 )
 
-from . import decide, replies, schema_tools
-from .assembly import Assembly
-from .deltas import Deltas
-from .faults import Fault, fault_of
-from .models import FREE, Model
-from .openai_format import request_for
+from . import decide, schema_tools
+from .attempt import ModelAttempt
+from .faults import Fault
+from .gates import Gates, Seat, take_seat
+from .gpu.owner import Owner
+from .models import Model
+from .money.prices import FREE
+from .router import Router
+
+ENTRANCE = "calls"
+
+
+def direct_queue(priority: Priority) -> str:
+    """For calls to models that have no queue of their own."""
+    return f"direct-{priority}"
+
+
+@dataclass(frozen=True)
+class Services:
+    """What the calls in all queues share."""
+
+    log: Log
+    prompts: Prompts
+    models: Mapping[str, Model]
+    router: Router
+    gates: Gates
 
 
 class CallModel(Effect[LlmRequested]):
-    def __init__(self, log: Log, prompts: Prompts, model: Model) -> None:
-        self._log = log
-        self._prompts = prompts
-        self._model = model
+    """Serves one queue, and hands over the calls that belong in another.
 
-    async def begin(
-        self, message: Envelope, request: LlmRequested, work: Work, claimant: Claimant
-    ) -> Attempt:
-        model = self._model
-        if decide.refused_tools(work):
-            model.native_tools = False
-        chat = decide.next_chat(self._prompts, request.chat, work)
-        if chat.tools and not await model.has_native_tools():
-            chat = schema_tools.adapt(self._prompts, chat)
-        claim = LlmStarted(
-            **claimant,
-            action=request.action,
-            model=model.name,
-            model_id=model.config.id,
-            temperature=model.config.temperature,
-            max_output_tokens=model.config.max_output_tokens,
-            free=model.price == FREE,
-            chat=chat,
-        )
-        deltas = Deltas(self._log, message, request.call, claim.attempt)
-        return _Attempt(claim, request, work, model, deltas)
+    At the entrance, up to `in_place` foreground calls that need no GPU are run at once. That saves
+    them a hop, and leaves the entrance free slots for routing.
+    """
+
+    def __init__(
+        self, services: Services, queue: str, owner: Owner | None = None, in_place: int = 0
+    ) -> None:
+        self._services = services
+        self._queue = queue
+        self._owner = owner
+        self._room_in_place = in_place
+
+    async def begin(self, job: Job[LlmRequested]) -> Attempt | Outcome | Setback | Handover:
+        routed = job.work.handover
+        try:
+            if not (isinstance(routed, LlmRouted) and routed.model in self._services.models):
+                routed = self._handover(job, await self._services.router.route(job))
+        except Fault as fault:
+            return self.failed(job.work, job.request.reply_to, fault.failure)
+        routing = Routing(model=routed.model, tier=routed.tier, reason=routed.reason)
+        if not self._belongs_here(job, handover := self._handover(job, routing)):
+            return handover
+        try:
+            return await self._attempt(job, routing)
+        except Fault as fault:
+            report = {
+                "attempt": 0,
+                "cost_usd": Decimal(0),
+                **routing.model_dump(exclude={"reason"}),
+            }
+            return self._after(job, fault, report)
 
     def lost(self, request: LlmRequested, work: Work) -> Setback:
         return LlmRetrying(**_unreported(work), failure=INTERRUPTED)
@@ -68,90 +96,81 @@ class CallModel(Effect[LlmRequested]):
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
         return LlmFailed(**_unreported(work), reply_to=reply_to, failure=failure)
 
+    def _handover(self, job: Job[LlmRequested], routing: Routing) -> LlmRouted:
+        device, priority = self._services.router.device_of(routing.model), job.request.priority
+        return LlmRouted(
+            **dict(routing),
+            call=job.request.call,
+            queue=device.queue(priority) if device else direct_queue(priority),
+            request=job.seq,
+            number=job.work.handovers + 1,
+        )
+
+    def _belongs_here(self, job: Job[LlmRequested], handover: LlmRouted) -> bool:
+        if handover.queue == direct_queue("foreground") and self._room_in_place > 0:
+            self._room_in_place -= 1
+            job.held.callback(self._free_place)
+            return True
+        return handover.queue == self._queue
+
+    def _free_place(self) -> None:
+        self._room_in_place += 1
+
+    async def _attempt(self, job: Job[LlmRequested], routing: Routing) -> Attempt:
+        services, request = self._services, job.request
+        model = services.models[routing.model]
+        seat = await take_seat(job, self._owner, model.name) if self._owner else Seat()
+        chat = await self._chat(job, model)
+        wishes, config = chat.sampling or Sampling(), model.config
+        cap = min(wishes.max_tokens or config.max_output_tokens, config.max_output_tokens)
+        cap = 0 if chat.embedding else cap
+        claim = LlmStarted(
+            **job.claimant,
+            **dict(routing),
+            action=request.action,
+            model_id=config.id,
+            temperature=config.temperature if wishes.temperature is None else wishes.temperature,
+            max_output_tokens=cap,
+            free=model.price == FREE,
+            reserved_usd=await services.gates.pass_through(job, model, chat, cap),
+            chat=chat,
+        )
+        return ModelAttempt(services.log, job, claim, model, seat, partial(self._after, job))
+
+    async def _chat(self, job: Job[LlmRequested], model: Model) -> Chat:
+        if decide.refused_tools(job.work, model.name):
+            model.native_tools = False
+        chat = decide.next_chat(self._services.prompts, job.request.chat, job.work)
+        if chat.tools and not await model.has_native_tools():
+            return schema_tools.adapt(self._services.prompts, chat)
+        return chat
+
+    def _after(
+        self, job: Job[LlmRequested], fault: Fault, report: dict[str, Any]
+    ) -> Outcome | Setback:
+        """What follows a fault: another model, another try, or the end."""
+        request, model = job.request, self._services.models[report["model"]]
+        retrying = LlmRetrying(**report, failure=fault.failure)
+        if self._services.router.has_another(request, job.work, retrying):
+            return retrying
+        outwaits = fault.server_is_down and model.local and request.priority == "background"
+        attempts = sys.maxsize if outwaits else model.config.attempts
+        if (wait := decide.wait_before_retry(job.work, fault, model.name, attempts)) is not None:
+            return retrying.model_copy(update={"wait": wait})
+        failure = fault.failure
+        if failure.kind not in ("refused", "needs_approval", "over_budget"):
+            tries = f" after {count} attempts" if (count := len(job.work.setbacks) + 1) > 1 else ""
+            message = f'Model "{model.name}" gave no usable reply{tries}. {failure.message}'
+            failure = failure.model_copy(update={"message": message})
+        return LlmFailed(**report, reply_to=request.reply_to, failure=failure)
+
 
 def _unreported(work: Work) -> dict[str, Any]:
     """What can be said of the open attempt, if there is one, without its worker."""
-    if not isinstance(work.claim, LlmStarted):
+    if not isinstance(claim := work.claim, LlmStarted):
         return {"attempt": 0, "cost_usd": Decimal(0)}
-    return {"attempt": work.claim.attempt, "cost_usd": Decimal(0) if work.claim.free else None}
-
-
-@dataclass
-class _Attempt:
-    claim: LlmStarted
-    request: LlmRequested
-    work: Work
-    model: Model
-    deltas: Deltas
-    assembly: Assembly = field(default_factory=Assembly)
-    began: float = field(default_factory=time.monotonic)
-    turned_away: bool = False
-    """The request failed before its first chunk, so there is nothing to pay."""
-
-    async def run(self) -> Outcome | Setback:
-        self.began = time.monotonic()
-        try:
-            await self._receive()
-            reply = replies.check(self.claim.chat, self.assembly.response, self.request.call)
-            if self.request.chat.tools and not self.claim.chat.tools:
-                reply = schema_tools.restore(reply, self.request.call)
-        except Fault as fault:
-            return self._after(fault)
-        return LlmCompleted(**self._report(), **vars(reply), reply_to=self.request.reply_to)
-
-    def cancelled(self) -> Outcome:
-        return LlmFailed(**self._report(), reply_to=self.request.reply_to, failure=CANCELLED)
-
-    async def _receive(self) -> None:
-        try:
-            async with aclosing(self._chunks()) as chunks:
-                async for chunk in chunks:
-                    self._show(self.assembly.add(chunk))
-        finally:
-            self._show(self.assembly.end())
-            await self.deltas.close()
-
-    async def _chunks(self) -> AsyncGenerator[Json, None]:
-        config, received = self.model.config, False
-        try:
-            async with aclosing(self.model.provider.stream(request_for(self.claim))) as stream:
-                while True:
-                    async with asyncio.timeout(config.timeout):
-                        chunk = await anext(stream, None)
-                    if chunk is None:
-                        return
-                    received = True
-                    yield chunk
-        except TimeoutError:
-            message = f"The request timed out: the server was silent for {config.timeout:g} s."
-            raise Fault("request_failed", "stalled", message, retry=True) from None
-        except Exception as error:
-            self.turned_away = not received
-            raise fault_of(error, config.api_key) from None
-
-    def _show(self, pieces: Iterable[tuple[bool, str]]) -> None:
-        for is_reasoning, text in pieces:
-            self.deltas.add("reasoning" if is_reasoning else self.request.channel, text)
-
-    def _after(self, fault: Fault) -> Outcome | Setback:
-        wait = decide.wait_before_retry(self.work, fault, self.model.config.attempts)
-        if wait is not None:
-            return LlmRetrying(**self._report(), failure=fault.failure, wait=wait)
-        tries = f" after {self.claim.attempt} attempts" if self.claim.attempt > 1 else ""
-        message = f'Model "{self.model.name}" gave no usable reply{tries}. {fault.failure.message}'
-        failure = fault.failure.model_copy(update={"message": message})
-        return LlmFailed(**self._report(), reply_to=self.request.reply_to, failure=failure)
-
-    def _report(self) -> dict[str, Any]:
-        response, price = self.assembly.response, self.model.price
-        cost: Decimal | None = None
-        if self.claim.free or self.turned_away:
-            cost = Decimal(0)
-        elif price and response.usage:
-            cost = price.of(response.usage)
-        return {
-            "attempt": self.claim.attempt,
-            "response": response,
-            "duration_ms": round((time.monotonic() - self.began) * 1000),
-            "cost_usd": cost,
-        }
+    return {
+        **claim.model_dump(include={"attempt", "model", "tier"}),
+        "cost_usd": Decimal(0) if claim.free else claim.reserved_usd,
+        "cost_estimated": claim.reserved_usd is not None,
+    }

@@ -2,11 +2,13 @@
 
 from shunter.runtime.effects import Work
 from shunter.runtime.prompts import Prompts
-from shunter_schemas import Chat, LlmRetrying, Message, Response
+from shunter.runtime.subjects import NOBODY
+from shunter_schemas import Chat, Event, LlmCompleted, LlmRequested, LlmRetrying, Message, Response
 
 from .faults import NO_NATIVE_TOOLS, Fault
 
 MAX_REPAIRS = 2
+MAX_PREEMPTIONS = 3
 _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 
@@ -23,23 +25,46 @@ def next_chat(prompts: Prompts, chat: Chat, work: Work) -> Chat:
     return chat.model_copy(update={"messages": (*chat.messages, *turns)})
 
 
-def wait_before_retry(work: Work, fault: Fault, attempts: int) -> float | None:
-    """Seconds until the next attempt, or None if the call has failed for good."""
+def wait_before_retry(work: Work, fault: Fault, model: str, attempts: int) -> float | None:
+    """Seconds until the next attempt on this model, or None if there is to be none."""
     if not fault.retry:
         return None
     if fault.failure.kind == "unparsable":
         return 0 if work.count("unparsable") < MAX_REPAIRS else None
-    if fault.failure.code == NO_NATIVE_TOOLS and not refused_tools(work):
+    if fault.failure.code == NO_NATIVE_TOOLS and not refused_tools(work, model):
         return 0
-    failed = work.count("request_failed", "rate_limited")
+    failed = sum(
+        setback.failure.kind in ("request_failed", "rate_limited")
+        for setback in work.setbacks
+        if isinstance(setback, LlmRetrying) and setback.model == model
+    )
     if failed + 1 >= attempts:
         return None
-    return fault.wait if fault.wait is not None else min(_FIRST_WAIT * 2.0**failed, _LONGEST_WAIT)
+    backoff = min(_FIRST_WAIT * 2.0 ** min(failed, 16), _LONGEST_WAIT)
+    return backoff if fault.wait is None else fault.wait
 
 
-def refused_tools(work: Work) -> bool:
+def may_be_preempted(request: LlmRequested, work: Work) -> bool:
+    return request.priority == "background" and work.count("preempted") < MAX_PREEMPTIONS
+
+
+def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
+    """Whether another call will follow this one. Only an outside program keeps us guessing."""
+    if not isinstance(result, LlmCompleted):
+        return isinstance(result, LlmRetrying) and not result.wait
+    if result.tool_calls:
+        return True
+    return request.channel != "answer" if in_task(request) else None
+
+
+def in_task(request: LlmRequested) -> bool:
+    return request.reply_to.queue != NOBODY
+
+
+def refused_tools(work: Work, model: str) -> bool:
     """The server has said that this model takes no tools."""
-    return any(setback.failure.code == NO_NATIVE_TOOLS for setback in work.setbacks)
+    own = (each for each in work.setbacks if isinstance(each, LlmRetrying) and each.model == model)
+    return any(setback.failure.code == NO_NATIVE_TOOLS for setback in own)
 
 
 def _as_text(response: Response) -> str:

@@ -1,19 +1,34 @@
 """Sorts what can go wrong with a model call into four kinds, each saying what to do next."""
 
 import re
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+import httpx
+from aiohttp import ClientConnectorError, ClientError
+
+from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.secrets import HIDDEN, hide_passwords
 from shunter.runtime.text import mend
-from shunter_schemas import Failure, FailureKind
+from shunter_schemas import Failure, FailureKind, ToolSpec
 
 NO_NATIVE_TOOLS = "no_native_tools"
+SERVER_DOWN = "connection"
+BROKEN = "broken"
+TOO_LONG = "too_long"
 _LONGEST_MESSAGE = 1000
+_UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, ClientConnectorError)
 _BLOCKED = re.compile(r"ContentPolicyViolation|content_policy_violation|content_filter")
 # Ollama's words, llama.cpp's and vLLM's.
 _REFUSES_TOOLS = re.compile(r"does not support tools|requires --jinja|--enable-auto-tool-choice")
+_TOO_LONG = re.compile(
+    r"ContextWindowExceeded|context (length|size|window)|prompt is too long|input token count",
+    re.IGNORECASE,
+)
+# How OpenAI, Anthropic and Gemini point at a tool.
+_BAD_TOOL = re.compile(r"function_declarations\[(\d+)|tools[.\[](\d+)(?!\]\.function_decl)")
 
 
 class Fault(Exception):
@@ -28,17 +43,38 @@ class Fault(Exception):
         self.wait = wait
         """How long the server asked us to wait."""
 
+    @property
+    def server_is_down(self) -> bool:
+        return self.failure.code == SERVER_DOWN
+
+
+def refused(code: str, message: str) -> Fault:
+    """Shunter itself won't make the call."""
+    return Fault("refused", code, message, retry=False)
+
+
+def server_down(url: str | None) -> Fault:
+    where = f"at {hide_passwords(url)}" if url else "of the provider"
+    message = f"The server {where} can't be reached. Is it running?"
+    return Fault("request_failed", SERVER_DOWN, message, retry=True)
+
 
 def unparsable(code: str, message: str) -> Fault:
     """A reply that the model may be able to repair. It is shown the message."""
     return Fault("unparsable", code, message, retry=True)
 
 
-def fault_of(error: Exception, key: str | None) -> Fault:
+def fault_of(error: Exception, model: ModelConfig, tools: Sequence[ToolSpec]) -> Fault:
     """The fault behind an error from a provider."""
+    # litellm gives any error an HTTP status, so the network's own are found among its causes.
+    causes = list(_causes(error))
+    if any(isinstance(cause, _UNREACHABLE) for cause in causes):
+        return server_down(model.server)
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", None)
-    detail = _detail(error, key)
+    detail = _detail(error, model.api_key)
+    if any(isinstance(cause, httpx.TransportError | ClientError) for cause in causes):
+        return Fault("request_failed", BROKEN, f"The connection broke: {detail}", retry=True)
     if status == 400 and _BLOCKED.search(detail):
         return Fault("safety_blocked", "prompt", f"Blocked for safety: {detail}", retry=False)
     if status == 429:
@@ -46,13 +82,27 @@ def fault_of(error: Exception, key: str | None) -> Fault:
         return Fault("rate_limited", "http_429", f"Rate limited: {detail}", retry=True, wait=wait)
     if _REFUSES_TOOLS.search(detail):
         return Fault("request_failed", NO_NATIVE_TOOLS, detail, retry=True, wait=0)
+    if status != 503 and _TOO_LONG.search(detail):
+        return Fault("request_failed", TOO_LONG, f"The prompt is too long: {detail}", retry=False)
+    found = _BAD_TOOL.search(detail) if status in (400, 422) else None
+    if found and (index := int(found[1] or found[2])) < len(tools):
+        message = f'The provider rejects the schema of tool "{tools[index].name}": {detail}'
+        return Fault("request_failed", "tool_schema", message, retry=False)
     return Fault(
         "request_failed",
-        f"http_{status}" if status else "connection",
+        f"http_{status}" if status else BROKEN,
         f"The request failed: {detail}",
         retry=not isinstance(status, int) or status in (408, 409) or status >= 500,
         wait=_retry_after(error),
     )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen: list[BaseException] = []
+    while error and error not in seen:
+        seen.append(error)
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _detail(error: Exception, key: str | None) -> str:

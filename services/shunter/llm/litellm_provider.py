@@ -2,9 +2,10 @@
 
 import logging
 import os
+import re
 from collections.abc import AsyncGenerator
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 # At import litellm would download two tables, and read a .env file from the current folder.
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
@@ -12,22 +13,37 @@ os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ["LITELLM_MODE"] = "PRODUCTION"
 
 import litellm
+from litellm.litellm_core_utils.core_helpers import _FINISH_REASON_MAP
+from litellm.llms.ollama.common_utils import OllamaModelInfo
 
-from shunter.runtime.config import ModelConfig
+from shunter.runtime.config_models import CPU, ModelConfig
 from shunter.runtime.errors import SetupError
-from shunter_schemas import Json
+from shunter_schemas import Embedding, Json, Usage
 
-from .models import Price
+from .gpu.ollama_server import ollama_client
+from .models import Embedded
+from .money.prices import Price
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
 logging.getLogger("LiteLLM").handlers.clear()  # Its lines reach ours, which hides keys.
+# About a model that it doesn't know, litellm would ask Ollama, blocking the event loop.
+OllamaModelInfo._is_static_ollama_model = staticmethod(lambda model: True)  # type: ignore[method-assign]
+# It would report these endings as "stop", and so make half a reply a whole one.
+cast(Json, _FINISH_REASON_MAP).update(
+    dict.fromkeys(["error", "ERROR", "network_error", "MALFORMED_RESPONSE"], "error"),
+    **dict.fromkeys(
+        ["malformed_call", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"], "malformed_call"
+    ),
+)
+
+
+_OLLAMA_ONLY = ("context", "think", "top_k")
 
 
 class LiteLlm:
-    def __init__(self, name: str, config: ModelConfig) -> None:
+    def __init__(self, name: str, config: ModelConfig, timeout: float) -> None:
         if config.ollama_base:
-            # For a model that it doesn't know, litellm asks the server, blocking the event loop.
             free = {"input_cost_per_token": 0, "output_cost_per_token": 0}
             litellm.model_cost[config.id] = {
                 "litellm_provider": "ollama_chat",
@@ -44,17 +60,16 @@ class LiteLlm:
                 '"ollama_chat/NAME", "anthropic/NAME", or "openai/NAME" with an api_base.'
             ) from None
         self._config = config
-        self._options = self._fixed_options()
+        self._options = self._fixed_options(timeout)
+        self._ollama = config.ollama_base and ollama_client(config.ollama_base, config.api_key)
 
-    def _fixed_options(self) -> Json:
+    def _fixed_options(self, timeout: float) -> Json:
         config = self._config
         options: Json = {
             "model": config.id,
             "api_base": config.ollama_base or config.api_base,
             "api_key": config.api_key,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            "timeout": config.timeout + 5,  # Shunter's own limit on silence comes first.
+            "timeout": timeout + 5,  # Shunter's own limit on silence comes first.
             "drop_params": True,
             # Shunter is the one retry layer, so that each request has its row in the AI log.
             "num_retries": 0,
@@ -63,11 +78,6 @@ class LiteLlm:
         if self._kind == "openai" and config.api_base and not config.api_key:
             # The SDK insists on a key, and would send OPENAI_API_KEY to whatever server this is.
             options["api_key"] = "none"
-        if config.ollama_base:
-            # By default Ollama cuts a prompt that is too long, and answers as if nothing happened.
-            options["extra_body"] = {"truncate": False}
-            fixed = {"num_ctx": config.context, "keep_alive": config.keep_alive}
-            options |= {key: value for key, value in fixed.items() if value is not None}
         return options
 
     def listed_price(self) -> Price | None:
@@ -75,28 +85,21 @@ class LiteLlm:
         if self._kind == "openai" and self._config.api_base:
             return None
         row = litellm.model_cost.get(self._config.id) or litellm.model_cost.get(self._name) or {}
-        prices = [row.get(f"{side}_cost_per_token") for side in ("input", "output")]
-        return None if None in prices else Price(*(Decimal(str(p)) * 10**6 for p in prices))
-
-    async def warm_up(self) -> None:
-        """litellm loads much of itself on the first call, which would delay the first task."""
-        reply: Any = await litellm.acompletion(
-            model="openai/gpt-4o",
-            messages=[{"role": "user", "content": "warm"}],
-            mock_response="up",
-            stream=True,
-        )
-        async for _ in reply:
-            pass
+        return _price(row)
 
     async def stream(self, request: Json) -> AsyncGenerator[Json, None]:
-        if self._config.ollama_base and request.get("tool_choice") == "none":
-            # Ollama has no tool_choice.
-            request = {k: v for k, v in request.items() if k not in ("tools", "tool_choice")}
-        reply: Any = await litellm.acompletion(**request, **self._options)
+        if self._ollama:
+            request = self._for_ollama(request)
+        else:
+            request = {k: v for k, v in request.items() if k not in _OLLAMA_ONLY}
+        reply: Any = await litellm.acompletion(
+            **request, **self._options, stream=True, stream_options={"include_usage": True}
+        )
         try:
             async for chunk in reply:
                 yield _as_served(chunk, reply)
+            if usage := reply.final_usage():
+                yield {"usage": usage.model_dump(include=set(Usage.model_fields))}
         except Exception as error:
             # For a stream that merely ends, the chunks so far say best what is missing.
             if "Stream ended before a finish_reason" not in str(error):
@@ -104,10 +107,76 @@ class LiteLlm:
         finally:
             await reply.aclose()
 
+    async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded:
+        if self._ollama:  # litellm can't pass `truncate`, nor the options that avoid a reload.
+            config = self._config
+            found = await self._ollama.embed(
+                config.served_name, texts, how.truncate, self._load_options(context),
+                config.keep_alive, how.dimensions,
+            )  # fmt: skip
+            return Embedded([list(vector) for vector in found.embeddings], found.prompt_eval_count)
+        size = {"dimensions": how.dimensions} if how.dimensions else {}
+        # With `drop_params`, a size that litellm doesn't expect of this model would be left out.
+        reply: Any = await litellm.aembedding(
+            input=texts, **size, allowed_openai_params=list(size), **self._options
+        )
+        rows = sorted(reply.data, key=lambda row: row["index"])
+        return Embedded(
+            [row["embedding"] for row in rows], reply.usage and reply.usage.prompt_tokens
+        )
+
+    def _load_options(self, context: int | None) -> Json:
+        """Every request must carry the same ones, or Ollama loads the model again."""
+        config = self._config
+        options = {
+            "num_ctx": context or config.context,
+            "num_gpu": 0 if config.gpu == CPU else None,
+        }
+        return {key: value for key, value in options.items() if value is not None}
+
+    def _for_ollama(self, request: Json) -> Json:
+        # Ollama has no tool_choice, and litellm would send frequency_penalty as repeat_penalty.
+        left_out = {"frequency_penalty", "context"}
+        if request.get("tool_choice") == "none":
+            left_out |= {"tools", "tool_choice"}
+        plain = {key: value for key, value in request.items() if key not in left_out}
+        if self._config.keep_alive is not None:
+            plain["keep_alive"] = self._config.keep_alive
+        # By default Ollama drops what doesn't fit the context, and answers as if nothing happened.
+        whole = {"extra_body": {"truncate": False, "shift": False}}
+        return plain | self._load_options(request.get("context")) | whole
+
+
+async def warm_up() -> None:
+    """litellm loads much of itself on the first call, which would delay the first task."""
+    reply: Any = await litellm.acompletion(
+        model="openai/gpt-4o",
+        messages=[{"role": "user", "content": "warm"}],
+        mock_response="up",
+        stream=True,
+    )
+    async for _ in reply:
+        pass
+
+
+def _price(row: Json, suffix: str = "") -> Price | None:
+    prices = [row.get(f"{side}_cost_per_token{suffix}") for side in ("input", "output")]
+    if row.get("mode") == "embedding":
+        prices[1] = 0
+    if None in prices:
+        return None
+    input, output = (Decimal(str(price)) * 10**6 for price in prices)
+    for key in () if suffix else row:
+        step = re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key)
+        if step and (dearer := _price(row, step[1])):
+            return Price(input, output, (int(step[2]) * 1000, dearer))
+    return Price(input, output)
+
 
 def _as_served(chunk: Any, reply: Any) -> Json:
-    """A chunk, without two things that litellm makes up."""
-    plain: Json = chunk.model_dump(exclude_none=True)
+    """A chunk, without three things that litellm makes up."""
+    # If the server reports no usage, it counts tokens itself.
+    plain: Json = chunk.model_dump(exclude_none=True, exclude={"usage"})
     # It writes the name that was asked for over the one that answered.
     plain["model"] = chunk.hidden_params.get("provider_response_model") or plain.get("model")
     # With some providers it gives the finish reason "stop" to a stream that broke off.

@@ -5,16 +5,17 @@ import pkgutil
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import httpx
 
-from shunter.runtime.config import ModelConfig
+from shunter.runtime.config import Config
+from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
-from shunter_schemas import Json, Usage
+from shunter_schemas import Embedding, Json
 
-IN_PROCESS = "python/"
+from .money.prices import FREE, Price
+from .tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
 
 
 class Provider(Protocol):
@@ -22,18 +23,14 @@ class Provider(Protocol):
         """Take a chat request in OpenAI's format, and give its chunks in OpenAI's format."""
 
 
-@dataclass(frozen=True)
-class Price:
-    """Dollars per million tokens."""
-
-    input: Decimal
-    output: Decimal
-
-    def of(self, usage: Usage) -> Decimal:
-        return (usage.prompt_tokens * self.input + usage.completion_tokens * self.output) / 10**6
+class Embedded(NamedTuple):
+    vectors: list[list[float]]
+    tokens: int | None
 
 
-FREE = Price(Decimal(0), Decimal(0))
+@runtime_checkable
+class Embedder(Protocol):
+    async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded: ...
 
 
 @dataclass
@@ -43,7 +40,15 @@ class Model:
     provider: Provider
     price: Price | None
     """None if unknown, which is not zero."""
+    timeout: float
+    local: bool
+    needs_price: bool
+    """It may send a bill, so it is not called at an unknown price."""
     native_tools: bool | None
+
+    @property
+    def paid(self) -> bool:
+        return self.price not in (None, FREE)
 
     async def has_native_tools(self) -> bool:
         """Unless the config says, Ollama is asked. Others have them until they refuse one."""
@@ -51,27 +56,37 @@ class Model:
             # If the server is down, the call itself will say so.
             with suppress(httpx.HTTPError, ValueError, KeyError):
                 async with httpx.AsyncClient(timeout=10) as http:
-                    name = self.config.id.partition("/")[2]
+                    name = self.config.served_name
                     shown = await http.post(f"{base}/api/show", json={"model": name})
                 self.native_tools = "tools" in shown.json()["capabilities"]
         return self.native_tools is not False
 
 
-async def load(name: str, config: ModelConfig) -> Model:
-    price: Price | None = FREE
-    if config.id.startswith(IN_PROCESS):
-        provider = _import(name, config.id.removeprefix(IN_PROCESS))
-    else:
+async def load_all(config: Config) -> dict[str, Model]:
+    if not all(model.id.startswith(IN_PROCESS) for model in config.models.values()):
         # The import takes seconds, and health checks must be answered meanwhile.
         await asyncio.to_thread(pkgutil.resolve_name, "shunter.llm.litellm_provider")
+        from .litellm_provider import warm_up
+
+        await warm_up()
+    return {name: load(config, name) for name in config.models}
+
+
+def load(config: Config, name: str) -> Model:
+    own, timeout = config.models[name], timeout_of(config, name)
+    price: Price | None = FREE
+    if own.id.startswith(IN_PROCESS):
+        provider = _import(name, own.id.removeprefix(IN_PROCESS))
+    else:
         from .litellm_provider import LiteLlm
 
-        provider = remote = LiteLlm(name, config)
-        await remote.warm_up()
-        price = FREE if config.ollama_base else remote.listed_price()
-    if config.usd_per_million_input is not None and config.usd_per_million_output is not None:
-        price = Price(config.usd_per_million_input, config.usd_per_million_output)
-    return Model(name, config, provider, price, config.native_tools)
+        provider = remote = LiteLlm(name, own, timeout)
+        price = FREE if own.ollama_base or (own.gpu and own.api_base) else remote.listed_price()
+    if own.usd_per_million_input is not None and own.usd_per_million_output is not None:
+        price = Price(own.usd_per_million_input, own.usd_per_million_output)
+    local = runs_locally(config, name)
+    declared_own = local and (bool(own.slots) or name in tiers_of(config).values())
+    return Model(name, own, provider, price, timeout, local, not declared_own, own.native_tools)
 
 
 def _import(name: str, target: str) -> Provider:

@@ -8,6 +8,7 @@ from shunter_schemas import Json, LlmStarted, Message
 def request_for(attempt: LlmStarted) -> Json:
     chat = attempt.chat
     request: Json = {
+        **(chat.sampling.model_dump(mode="json", exclude_none=True) if chat.sampling else {}),
         "messages": [_message(message) for message in chat.messages],
         "temperature": attempt.temperature,
         "max_tokens": attempt.max_output_tokens,
@@ -16,7 +17,9 @@ def request_for(attempt: LlmStarted) -> Json:
         request["tools"] = [{"type": "function", "function": t.model_dump()} for t in chat.tools]
         if chat.tool_choice != "auto":
             request["tool_choice"] = chat.tool_choice
-    if schema := chat.reply_schema:
+    if (schema := chat.reply_schema) and schema.json_schema == {"type": "object"}:
+        request["response_format"] = {"type": "json_object"}
+    elif schema:
         # A copy, as litellm rewrites a schema in place to suit the provider.
         named = {"name": schema.name, "schema": schema.model_dump()["json_schema"]}
         request["response_format"] = {"type": "json_schema", "json_schema": named}

@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from referencing.exceptions import Unresolvable
+
 from shunter.runtime.json_schema import violations
 from shunter.runtime.text import parse_json
 from shunter_schemas import Chat, Json, Response, ToolCall
 
-from .faults import Fault, unparsable
+from .faults import Fault, refused, unparsable
 
 _FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
@@ -26,10 +28,9 @@ class Reply:
 def check(chat: Chat, response: Response, call: str) -> Reply:
     """The reply in `response`. Raises a Fault if there is none that can be used."""
     cut = _check_ending(chat, response)
-    if chat.reply_schema:
-        return Reply(
-            response.text, parsed=_structured(chat.reply_schema.json_schema, response.text)
-        )
+    if chat.reply_schema and not (chat.tools and response.tool_calls):
+        value = _structured(chat.reply_schema.json_schema, response.text)
+        return Reply(_unfenced(response.text), parsed=value if isinstance(value, dict) else None)
     if response.tool_calls:
         wanted = [(c.id, c.name, c.arguments) for c in response.tool_calls]
         return Reply(response.text, tool_calls(wanted, call))
@@ -62,8 +63,10 @@ def _check_ending(chat: Chat, response: Response) -> bool:
     match response.finish_reason:
         case "content_filter":
             raise Fault("safety_blocked", "reply", "The reply was blocked for safety.", retry=False)
-        case None:
-            code = "incomplete" if has_content else "no_candidate"
+        case "malformed_call":
+            raise unparsable("malformed_call", "A tool call is malformed.")
+        case None | "error":
+            code = "incomplete" if has_content or response.finish_reason else "no_candidate"
             raise Fault("request_failed", code, "The server sent no whole reply.", retry=True)
         case "length" if chat.reply_schema or response.tool_calls or not has_content:
             raise _cut_off()
@@ -77,12 +80,18 @@ def _cut_off() -> Fault:
     return Fault("unparsable", "cut_off", message, retry=False)
 
 
-def _structured(schema: Json, text: str) -> Json:
+def _structured(schema: Json, text: str) -> Any:
     try:
-        value: Json = parse_json(_unfenced(text))
+        value = parse_json(_unfenced(text))
     except ValueError as error:
         raise unparsable("invalid_json", f"The reply is not valid JSON: {error}.") from None
-    if problems := violations(schema, value):
+    try:
+        problems = violations(schema, value)
+    except Unresolvable as error:
+        raise refused(
+            "invalid_schema", f"The schema has a $ref that leads nowhere: {error.ref}"
+        ) from None
+    if problems:
         raise unparsable("invalid_reply", f"The reply does not fit the schema: {problems}")
     return value
 

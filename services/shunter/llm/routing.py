@@ -1,21 +1,133 @@
-"""Which model serves a call."""
+"""Which model serves a call: one pure function. The first rule that matches wins."""
 
-from shunter.runtime.config import Config, Tiers
-from shunter.runtime.errors import SetupError
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-TIERS = tuple(Tiers.model_fields)
+from shunter.runtime.config import Settings
+from shunter.runtime.config_models import TIERS, ModelConfig
+from shunter.runtime.errors import suggest
+from shunter_schemas import Complexity, Priority, Routing, Topic
+
+from .faults import refused
+from .tiers import is_local
+
+# A count of tokens is an estimate. Within this margin the server has the last word.
+_BENEFIT_OF_THE_DOUBT = 1.5
 
 
-def model_for(config: Config, tier: str = "local_standard") -> str:
-    """The tier's model. A tier that isn't set falls back to the nearest one, local before cloud."""
+@dataclass(frozen=True)
+class Need:
+    """All that is known of a call."""
 
-    def distance(other: str) -> tuple[bool, int]:
-        crosses = other.startswith("cloud") != tier.startswith("cloud")
-        return crosses, abs(TIERS.index(other) - TIERS.index(tier))
+    tokens: int
+    priority: Priority = "foreground"
+    complexity: Complexity = "simple"
+    topic: Topic = "other"
+    named: str | None = None
+    local_failures: int = 0
+    loaded: frozenset[str] = frozenset()
+    down: frozenset[str] = frozenset()
+    """Models whose server could not be reached."""
+    too_small: frozenset[str] = frozenset()
+    """Models whose server has said that the prompt is too long."""
 
-    chosen: dict[str, str] = {other: name for other, name in config.tiers if name}
-    if chosen:
-        return chosen[min(chosen, key=distance)]
-    if not config.models:
-        raise SetupError("No model is configured. Add a [models.NAME] table, or use `shunter up`.")
-    return next(iter(config.models))
+
+@dataclass(frozen=True)
+class Choices:
+    models: Mapping[str, ModelConfig]
+    tiers: Mapping[str, str]
+    settings: Settings
+
+    def at(self, tier: str, reason: str) -> Routing:
+        """A tier that isn't set falls back to the nearest one, on its own side if it can."""
+
+        def distance(other: str) -> tuple[bool, int]:
+            return is_local(other) != is_local(tier), abs(TIERS.index(other) - TIERS.index(tier))
+
+        nearest = min(self.tiers, key=distance)
+        return Routing(model=self.tiers[nearest], tier=nearest, reason=reason)
+
+    @property
+    def local(self) -> list[str]:
+        return [tier for tier in TIERS if is_local(tier) and tier in self.tiers]
+
+    @property
+    def cloud_allowed(self) -> bool:
+        return len(self.tiers) > len(self.local) and self.settings.model_preference != "economy"
+
+
+def route(need: Need, choices: Choices) -> Routing:
+    """Raises a Fault if no model may serve the call."""
+    if need.named in choices.models:
+        return Routing(model=need.named, reason="The caller named this model.")
+    if need.named is not None and need.named not in TIERS:
+        known = suggest(need.named, ["auto", *choices.models, *TIERS])
+        raise refused("unknown_model", f'There is no model "{need.named}". {known}')
+    if not (choices.local or choices.cloud_allowed):
+        mend = "Set a local tier, or change settings.model_preference."
+        raise refused("no_local_model", f'The preference is "economy", with no local model. {mend}')
+    if need.named and (is_local(need.named) or choices.settings.model_preference != "economy"):
+        return choices.at(need.named, f"The caller named the tier {need.named}.")
+    if choices.cloud_allowed and (rule := _reason_for_cloud(need, choices)):
+        return choices.at(*rule)
+    return _local(need, choices)
+
+
+def _reason_for_cloud(need: Need, choices: Choices) -> tuple[str, str] | None:
+    settings, holding = choices.settings, _holding(need, choices)
+    if settings.model_preference == "quality":
+        return "cloud_reasoning", 'The preference is "quality".'
+    if need.local_failures >= settings.escalate_after_failures:
+        return "cloud_reasoning", f"Local models have failed {need.local_failures} times."
+    if choices.local and (need.tokens > settings.max_local_context or not holding):
+        return "cloud_reasoning", f"About {need.tokens} tokens are too many for the local context."
+    if need.topic == "code_change" and need.complexity in ("complex", "critical"):
+        return "cloud_coding", f"It is a {need.complexity} code change."
+    if need.topic == "design_review" and need.complexity != "simple":
+        return "cloud_reasoning", "It is a design review that isn't simple."
+    if need.complexity == "critical":
+        return "cloud_premium", "It is critical work."
+    if not choices.local:
+        return "cloud_reasoning", "No local tier is set."
+    if need.priority == "foreground" and all(choices.tiers[t] in need.down for t in holding):
+        return "cloud_reasoning", "The local server is down."
+    return None
+
+
+def _local(need: Need, choices: Choices) -> Routing:
+    economy = choices.settings.model_preference == "economy"
+    because = 'The preference is "economy". ' if economy else ""
+    if not (holding := _holding(need, choices)):
+        largest = max(choices.local, key=lambda t: _context(choices.models[choices.tiers[t]]))
+        context = _context(choices.models[choices.tiers[largest]])
+        if need.tokens > context * _BENEFIT_OF_THE_DOUBT:
+            raise refused(
+                "too_long",
+                f"The prompt has about {need.tokens} tokens, but the largest local context length "
+                f"is {context}. Shorten it, or raise models.{choices.tiers[largest]}.context.",
+            )
+        return choices.at(largest, f"{because}No local tier is larger.")
+    if need.priority == "foreground":
+        up = [tier for tier in holding if choices.tiers[tier] not in need.down]
+        if up and up != holding:
+            holding, because = up, f"{because}Another local server is down. "
+    for tier in holding:
+        if choices.tiers[tier] in need.loaded:
+            return choices.at(tier, f"{because}It holds the prompt, and is already loaded.")
+    return choices.at(holding[0], f"{because}It is the smallest local tier that holds the prompt.")
+
+
+def _holding(need: Need, choices: Choices) -> list[str]:
+    """The local tiers that hold the prompt and a reply, smallest first."""
+
+    def holds(name: str) -> bool:
+        model = choices.models[name]
+        reply = min(model.max_output_tokens, _context(model) // 8, 1024)
+        return name not in need.too_small and need.tokens + reply <= _context(model)
+
+    return [tier for tier in choices.local if holds(choices.tiers[tier])]
+
+
+def _context(model: ModelConfig) -> int:
+    """An unknown context is taken to hold anything, until its server says otherwise."""
+    return model.fixed_context or 2**31

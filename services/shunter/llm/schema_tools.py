@@ -26,7 +26,7 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
         plain = (
             new for new, old in zip(messages, chat.messages, strict=True) if not old.tool_calls
         )
-        return Chat(messages=tuple(plain))
+        return Chat(messages=tuple(plain), reply_schema=chat.reply_schema, sampling=chat.sampling)
 
     listing = "\n".join(
         f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
@@ -41,7 +41,7 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
         choices[ANSWER] = _ANSWER_PARAMETERS
     schema = {"type": "object", "anyOf": [_choice(*choice) for choice in choices.items()]}
     shape = ReplySchema(name="tool", json_schema=schema)
-    return Chat(messages=(system, *examples, *messages), reply_schema=shape)
+    return Chat(messages=(system, *examples, *messages), reply_schema=shape, sampling=chat.sampling)
 
 
 def restore(reply: Reply, call: str) -> Reply:

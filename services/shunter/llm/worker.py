@@ -1,33 +1,111 @@
 """Wires the llm worker."""
 
-from shunter.runtime.consumer import Queue
+from functools import partial
+from typing import get_args
+
+from shunter.runtime import subjects
+from shunter.runtime.asking import Unavailable
+from shunter.runtime.config import Config
+from shunter.runtime.connection import persist
+from shunter.runtime.consumer import Consumer, Queue
+from shunter.runtime.database import Database
 from shunter.runtime.decisions import Decisions
 from shunter.runtime.effects import Effects
 from shunter.runtime.errors import SetupError
-from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
-from shunter_schemas import LlmRequested
+from shunter_schemas import Costs, GetCosts, ListGpus, LlmRequested, Priority
 
-from . import models
-from .calls import CallModel
-from .routing import model_for
+from .calls import ENTRANCE, CallModel, Services, direct_queue
+from .gates import Gates
+from .gpu import status
+from .gpu.duty import Duty
+from .gpu.owner import Owner
+from .gpu.places import QUEUE_PREFIX
+from .models import load_all
+from .money.costs import get_costs
+from .money.ledger import Ledger
+from .money.table import MIGRATIONS
+from .rate_limits import RateLimits
+from .router import Router
 
 
-def handlers(
-    log: Log, prompts: Prompts, model: models.Model
-) -> dict[str, Decisions | Effects[LlmRequested]]:
-    """The llm worker's queues, and the handler of each."""
-    call_model = CallModel(log, prompts, model)
-    cancels = call_model.cancels()
-    return {"llm": Decisions(log, lambda _: cancels), "calls": Effects(log, call_model)}
+def handlers(services: Services, concurrency: int) -> dict[str, Decisions | Effects[LlmRequested]]:
+    """The queues that every replica serves, and the handler of each."""
+    entrance = CallModel(services, ENTRANCE, in_place=concurrency)
+    cancels, log = entrance.cancels(), services.log
+    direct = map(direct_queue, get_args(Priority))
+    return {
+        "llm": Decisions(log, lambda _: cancels),
+        ENTRANCE: Effects(log, entrance),
+        **{queue: _handler(services, queue) for queue in direct},
+    }
 
 
 async def wire(service: Service) -> None:
-    config = service.config
+    config, log = service.config, service.log
     if missing := config.missing_keys():
         raise SetupError("\n".join(missing))
-    name = model_for(config)
-    prompts, model = Prompts(config.prompts_dir), await models.load(name, config.models[name])
-    for queue, handler in handlers(service.log, prompts, model).items():
-        service.consume(Queue.of_events(queue), handler)
+    router, prompts, models = (
+        Router(log, config),
+        Prompts(config.prompts_dir),
+        await load_all(config),
+    )
+    ledger = await wire_for_reading(service)
+    if paid := [name for name, model in models.items() if model.paid]:
+        if ledger is None:
+            raise SetupError(f'Model "{paid[0]}" is paid, so it needs a ledger. Set postgres_url.')
+        service.keep_running(ledger.sweep)
+    gates = Gates(config.settings, ledger, _rate_limits(service))
+    services = Services(log, prompts, models, router, gates)
+
+    for queue, handler in handlers(services, config.concurrency).items():
+        service.consume(
+            Queue.of_events(queue), handler, config.concurrency * (1 + (queue == ENTRANCE))
+        )
+    await _wire_gpus(service, services)
+
+
+async def wire_for_reading(service: Service) -> Ledger | None:
+    """Only what `shunter cost` needs: no model is loaded, and no call is taken."""
+    config, ledger = service.config, None
+    if config.postgres_url:
+        ledger = Ledger(service.log, Database(config.postgres_url, MIGRATIONS))
+        service.resources.push_async_callback(ledger.database.close)
+    service.answer(GetCosts, partial(_costs, ledger, config))
+    return ledger
+
+
+async def _wire_gpus(service: Service, services: Services) -> None:
+    config, log, devices = service.config, service.log, services.router.devices
+    service.answer(ListGpus, partial(status.list_gpus, log.nc, devices))
+    queues = {device.queue(priority) for device in devices for priority in device.max_wait}
+    for queue in queues:
+        await Consumer(log, config, Queue.of_events(queue), _handler(services, queue)).declare()
+    for device in devices:
+        service.keep_running(Duty(log, config, device, partial(_handler, services)).run)
+    # Calls that wait for a GPU that has left the config are routed anew.
+    for consumer in await persist(partial(log.js.consumers_info, subjects.LOG)):
+        if consumer.name.startswith(QUEUE_PREFIX) and consumer.name not in queues:
+            service.consume(Queue.of_events(consumer.name), _handler(services, consumer.name))
+
+
+def _handler(services: Services, queue: str, owner: Owner | None = None) -> Effects[LlmRequested]:
+    return Effects(services.log, CallModel(services, queue, owner))
+
+
+def _rate_limits(service: Service) -> RateLimits | None:
+    config = service.config
+    if not (limited := [name for name, m in config.models.items() if m.requests_per_minute]):
+        return None
+    if config.redis_url is None:
+        raise SetupError(f"models.{limited[0]}.requests_per_minute needs Redis. Set redis_url.")
+    limits = RateLimits(config.redis_url)
+    service.resources.push_async_callback(limits.close)
+    return limits
+
+
+async def _costs(ledger: Ledger | None, config: Config, query: GetCosts) -> Costs:
+    if ledger is None:
+        raise Unavailable("The llm worker has no ledger. Set postgres_url.")
+    return await get_costs(ledger, config.settings.monthly_budget_usd, query)

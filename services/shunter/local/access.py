@@ -12,7 +12,7 @@ from .folder import Folder, Running
 from .locks import locked
 from .system import AlreadyRunning, Terminal, system
 
-_NOT_NEEDED_TO_READ = ("triage", "planner", "executor", "llm")
+_NOT_NEEDED_TO_READ = ("triage", "planner", "executor")
 
 
 def not_running(folder: Folder) -> SetupError:

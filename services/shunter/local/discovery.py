@@ -10,11 +10,12 @@ import ollama
 
 from shunter_schemas import Json
 
+# litellm lists a price for each, without which no budget could cover it.
 PAID_MODELS = {
     "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-4-5",
     "OPENAI_API_KEY": "openai/gpt-5-mini",
     "GEMINI_API_KEY": "gemini/gemini-flash-latest",
-    "OPENROUTER_API_KEY": "openrouter/anthropic/claude-sonnet-4.5",
+    "OPENROUTER_API_KEY": "openrouter/deepseek/deepseek-v4-pro",
 }
 _CONTEXT = 16384
 
@@ -43,6 +44,7 @@ def running_ollama() -> Found | None:
                     "id": f"ollama_chat/{name}",
                     "api_base": base,
                     "context": min(most, _CONTEXT),
+                    "slots": 1,
                 }
                 return Found(name, config, f"{name}, from the Ollama running at {base}")
     return None

@@ -12,8 +12,9 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from shunter.runtime import streams
-from shunter.runtime.config import Config, ModelConfig
+from shunter.runtime.config import Config
 from shunter.runtime.config_file import load_config
+from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
 from shunter.runtime.paths import config_file
 from shunter.runtime.prompts import Prompts

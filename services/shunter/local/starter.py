@@ -74,7 +74,7 @@ def serve(folder: Folder, say: Callable[[str], None]) -> tuple[Starter, Program,
     with locked(cache_dir() / "models" / "install.lock"):
         if (starter := installed()) is None:
             starter = _first_offered(say)
-            install(starter, _download(starter, say), ollama, port, folder.logs)
+            install(starter, download(starter, say), ollama, port, folder.logs)
     config = {
         "id": f"ollama_chat/{starter.name}",
         "api_base": f"http://127.0.0.1:{port}",
@@ -82,7 +82,8 @@ def serve(folder: Folder, say: Callable[[str], None]) -> tuple[Starter, Program,
         "max_output_tokens": 1024,
         "temperature": 0.2,
         "native_tools": False,
-        "timeout": 900,  # On a CPU, a call can wait minutes behind others.
+        "slots": 1,
+        "timeout": 900,  # A CPU takes minutes to read a long prompt.
     }
     return starter, server(ollama, starter.store, port), config
 
@@ -100,13 +101,13 @@ def server(ollama: Path, store: Path, port: int) -> Program:
     return Program("ollama", [ollama, "serve"], lambda: answers(url), env)
 
 
-def install(starter: Starter, download: Path, ollama: Path, port: int, logs: Path) -> None:
+def install(starter: Starter, files: Path, ollama: Path, port: int, logs: Path) -> None:
     """Import the downloaded files into the starter's store, and delete them."""
     staging = starter.store.with_name(f"{starter.name}.staging")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     is_gguf = starter.weights.endswith(".gguf")
-    (download / "Modelfile").write_text(
+    (files / "Modelfile").write_text(
         f'FROM ./{starter.weights if is_gguf else ""}\nTEMPLATE """{starter.template}"""\n'
         'PARAMETER stop "<|im_end|>"\n'
     )
@@ -122,7 +123,7 @@ def install(starter: Starter, download: Path, ollama: Path, port: int, logs: Pat
             starter.name,
             *([] if is_gguf else ["-q", "q8_0"]),
         ]
-        done = subprocess.run(argv, cwd=download, env=program.env, capture_output=True, text=True)
+        done = subprocess.run(argv, cwd=files, env=program.env, capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().splitlines()[-1]
         raise SetupError(f"Ollama could not import {starter.repository}: {cause}")
@@ -132,7 +133,7 @@ def install(starter: Starter, download: Path, ollama: Path, port: int, logs: Pat
         if blob.name.replace("-", ":") not in manifest:
             blob.unlink()
     staging.rename(starter.store)
-    shutil.rmtree(download)
+    shutil.rmtree(files)
 
 
 def _first_offered(say: Callable[[str], None]) -> Starter:
@@ -152,7 +153,7 @@ def _first_offered(say: Callable[[str], None]) -> Starter:
     raise SetupError("No starter model can be had. Name a model in the config file.")
 
 
-def _download(starter: Starter, say: Callable[[str], None]) -> Path:
+def download(starter: Starter, say: Callable[[str], None]) -> Path:
     from huggingface_hub import snapshot_download
 
     say(f"Downloading {starter.repository} ({starter.gigabytes} GB) into {cache_dir()} (once).")

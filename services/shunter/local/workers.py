@@ -10,18 +10,20 @@ from shunter.runtime.errors import SetupError
 from shunter.runtime.telemetry import set_up_logging
 
 
-def run_worker(name: str, config: Config, port: int | None) -> None:
+def run_worker(name: str, config: Config, port: int | None, *, read_only: bool = False) -> None:
     """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
     set_up_logging(config, name)
-    uvloop.run(_gateway(config, port) if name == "gateway" else _worker(name, config, port))
+    uvloop.run(
+        _gateway(config, port) if name == "gateway" else _worker(name, config, port, read_only)
+    )
 
 
-async def _worker(name: str, config: Config, port: int | None) -> None:
+async def _worker(name: str, config: Config, port: int | None, read_only: bool) -> None:
     from shunter.runtime.service import Service
 
-    await Service(name, config, importlib.import_module(f"shunter.{name}.worker").wire).serve(
-        port or 0
-    )
+    module = importlib.import_module(f"shunter.{name}.worker")
+    wire = module.wire_for_reading if read_only and name == "llm" else module.wire
+    await Service(name, config, wire).serve(port or 0)
 
 
 async def _gateway(config: Config, port: int | None) -> None:

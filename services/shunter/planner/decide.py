@@ -96,7 +96,7 @@ def give_up(plan: Plan, message: Envelope, failure: Failure) -> Event:
 
 def _accept(task: TaskSubmitted, triaged: TaskTriaged) -> TaskAccepted:
     language = triaged.language if task.settings.language == "auto" else task.settings.language
-    return TaskAccepted(kind=triaged.kind, complexity=triaged.complexity, language=language)
+    return TaskAccepted(**dict(triaged) | {"language": language})
 
 
 def _next_towards_goals(prompts: Prompts, plan: Plan) -> Event:

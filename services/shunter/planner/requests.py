@@ -51,6 +51,7 @@ def start(plan: Plan, goal: PlannedGoal) -> GoalStarted:
         task=Task(**{name: getattr(task, name) for name in Task.model_fields}),
         title=goal.spec.title,
         complexity=goal.spec.complexity,
+        topic=goal.spec.topic,
         language=triage.language,
         direct=plan.direct,
         inputs=tuple(needed.outcome for needed in plan.needed_by(goal)),
@@ -71,6 +72,8 @@ def _call(
         channel=channel,
         priority=task.priority,
         complexity=triage.complexity,
+        topic=triage.topic,
+        project=task.project,
     )
 
 

@@ -161,5 +161,11 @@ class Plan:
         if triage.kind != "direct_command" or self.task is None:
             return ()
         title = self.task.text[:_LONGEST_TITLE]
-        goal = Goal(id="command", title=title, depends_on=(), complexity=triage.complexity)
+        goal = Goal(
+            id="command",
+            title=title,
+            depends_on=(),
+            complexity=triage.complexity,
+            topic=triage.topic,
+        )
         return (PlannedGoal(goal, 1),)

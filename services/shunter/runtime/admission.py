@@ -27,6 +27,7 @@ from .text import parse_json
 
 _FULL = 0.8
 _RECHECK_SECONDS = 1
+_COPIES = 32  # About how often a task's events repeat its text.
 
 
 class Refused(Exception):
@@ -99,8 +100,8 @@ class Admission:
             settings=self._config.settings.for_task(),
         )
         try:
-            self._check_names(client, submission.project)
-            await self._check_storage()
+            self.check_names(client, submission.project)
+            await self.check_storage(len(event.model_dump_json()))
             await self._check_backlog(client)
             await self._log.append(seal(event, lane, 1, self._log.source, traceparent), after=0)
         except (Conflict, Refused) as refusal:
@@ -119,7 +120,7 @@ class Admission:
         event = entry and (await self._log.envelope(entry)).data
         return event if isinstance(event, TaskSubmitted) else None
 
-    def _check_names(self, client: str, project: str | None) -> None:
+    def check_names(self, client: str, project: str | None) -> None:
         if client != DEFAULT_CLIENT:
             raise Refused(403, f'There is no client "{client}". Submit as "{DEFAULT_CLIENT}".')
         allowed = [name for name, p in self._config.projects.items() if client in p.clients]
@@ -129,9 +130,10 @@ class Admission:
             )
             raise Refused(422, f'project: client "{client}" has no project "{project}". {mend}')
 
-    async def _check_storage(self) -> None:
-        # Tasks that were admitted must have room to finish.
-        if self._storage.stale:
+    async def check_storage(self, size: int) -> None:
+        """Refuse a request of `size` bytes unless what was admitted has room to finish."""
+        self._storage.room -= size * _COPIES
+        if self._storage.stale or self._storage.room <= 0:
             log = await persist(lambda: self._log.js.stream_info(subjects.LOG))
             bodies = await persist(lambda: self._log.js.stream_info(f"OBJ_{streams.BODIES}"))
             room = self._config.log_max_gb * streams.GB * _FULL

@@ -28,19 +28,26 @@ class Bodies:
         """The payload and the headers of a message that carries `body`."""
         if len(body) <= min(_LARGEST_INLINE, self._nc.max_payload - _ROOM_FOR_HEADERS):
             return body, {}
-        name = f"{folder}/{uuid.uuid4().hex}"
-        await persist(lambda: self._store.put(name, body))
+        name = await self.put(body, folder)
         return json.dumps({"dataref": f"{self._bucket}/{name}"}).encode(), {REFERENCE: name}
 
     async def unpack(self, payload: bytes, headers: Mapping[str, str] | None) -> bytes:
         """The body that a message carries."""
         if not headers or REFERENCE not in headers:
             return payload
+        return await self.get(headers[REFERENCE])
 
+    async def put(self, body: bytes, folder: str) -> str:
+        """Store the body, and give its name."""
+        name = f"{folder}/{uuid.uuid4().hex}"
+        await persist(lambda: self._store.put(name, body))
+        return name
+
+    async def get(self, name: str) -> bytes:
         async def read() -> bytes:
             body = io.BytesIO()
             async with asyncio.timeout(_READ_TIMEOUT):
-                await self._store.get(headers[REFERENCE], writeinto=body)
+                await self._store.get(name, writeinto=body)
             return body.getvalue()
 
         return await persist(read)

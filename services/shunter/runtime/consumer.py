@@ -79,7 +79,7 @@ class Consumer:
             await stop(heartbeat, *self._working)
 
     async def _fetch(self) -> None:
-        await persist(self._declare)
+        await self.declare()
         async with Pull(self._log.nc, self.queue.stream, self.queue.name, self._start) as pull:
             while not stopping():
                 self.ready = await self._handler.available()
@@ -91,7 +91,7 @@ class Consumer:
                     self._slot_freed.clear()
                     await self._slot_freed.wait()
 
-    async def _declare(self) -> None:
+    async def declare(self) -> None:
         # Creating a consumer that exists updates it. One that was deleted starts from the
         # beginning of the stream, which is harmless: every handler is safe to repeat.
         config = api.ConsumerConfig(
@@ -101,7 +101,7 @@ class Consumer:
             max_deliver=-1,
             max_ack_pending=-1,
         )
-        await self._log.js.add_consumer(self.queue.stream, config)
+        await persist(lambda: self._log.js.add_consumer(self.queue.stream, config))
 
     def _start(self, message: Msg) -> None:
         about = message.metadata

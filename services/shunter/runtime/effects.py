@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 from abc import ABC, abstractmethod
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Generic, Protocol, Self, TypedDict, TypeVar, cast
@@ -16,6 +17,7 @@ from shunter_schemas import (
     Envelope,
     Event,
     Failure,
+    Handover,
     InputIgnored,
     Outcome,
     Request,
@@ -39,7 +41,7 @@ OUTCOME_UNKNOWN = Failure(
 )
 MAX_INTERRUPTIONS = 5
 WATCH_SECONDS = 0.5
-_REPLICA = f"{socket.gethostname()}:{os.getpid()}"
+REPLICA = f"{socket.gethostname()}:{os.getpid()}"
 
 
 @dataclass(frozen=True)
@@ -48,16 +50,22 @@ class Work:
 
     claim: Claim | None = None
     """The attempt that is running, as far as the log knows."""
+    attempts: int = 0
     setbacks: tuple[Setback, ...] = ()
+    handovers: int = 0
+    handover: Handover | None = None
+    """The latest one, unless something has gone wrong since."""
     cancelled: bool = False
     closed: bool = False
 
     def after(self, event: Event) -> Self:
         match event:
             case Claim():
-                return replace(self, claim=event)
+                return replace(self, claim=event, attempts=event.attempt)
             case Setback():
-                return replace(self, claim=None, setbacks=(*self.setbacks, event))
+                return replace(self, claim=None, handover=None, setbacks=(*self.setbacks, event))
+            case Handover():
+                return replace(self, handover=event, handovers=event.number)
             case CancelAccepted():
                 return replace(self, cancelled=True)
             case Outcome():
@@ -75,6 +83,28 @@ class Claimant(TypedDict):
     delivery: int
 
 
+@dataclass(frozen=True)
+class Job(Generic[R]):
+    """A request, at the point where its next attempt may begin."""
+
+    message: Envelope
+    request: R
+    seq: int
+    """The request's place in the log."""
+    lane: Lane[Work]
+    claimant: Claimant
+    held: AsyncExitStack
+    """What the attempt holds. It is given back however the attempt ends, or fails to start."""
+
+    @property
+    def work(self) -> Work:
+        return self.lane.state
+
+
+class MovedOn(Exception):
+    """The lane changed while an attempt was being prepared, so its state must be judged anew."""
+
+
 class Attempt(Protocol):
     @property
     def claim(self) -> Claim: ...
@@ -89,10 +119,8 @@ class Effect(ABC, Generic[R]):
     """One kind of effect: a model call, a tool call."""
 
     @abstractmethod
-    async def begin(
-        self, message: Envelope, request: R, work: Work, claimant: Claimant
-    ) -> Attempt | Outcome:
-        """The next attempt, not yet started; or an outcome that needs no claim."""
+    async def begin(self, job: Job[R]) -> Attempt | Outcome | Setback | Handover:
+        """The next attempt, not yet started; or an event that needs no claim."""
 
     @abstractmethod
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
@@ -124,10 +152,10 @@ class Effects(Handler, Generic[R]):
         self._effect = effect
 
     async def handle(self, delivery: Delivery) -> None:
-        message, request, lane = await self._open(delivery)
-        if delivery.count > 1:
+        message, request, seq, handovers, lane = await self._open(delivery)
+        if delivery.count > 1 or handovers:
             await lane.catch_up()
-        while not (work := lane.state).closed:
+        while not (work := lane.state).closed and work.handovers == handovers:
             if work.claim and work.claim.delivery >= delivery.count:
                 raise Superseded
             if ending := self._without_attempt(request, work):
@@ -135,25 +163,32 @@ class Effects(Handler, Generic[R]):
                 continue
             if (wait := _wait_left(lane)) > 0:
                 raise Later(wait)
-            claimant = Claimant(
-                attempt=len(work.setbacks) + 1, worker=_REPLICA, delivery=delivery.count
-            )
-            attempt = await self._effect.begin(message, request, work, claimant)
-            if isinstance(attempt, Outcome):
-                await lane.append(attempt, cause=message)
-            elif await lane.append(attempt.claim, cause=message):
-                await self._run(lane, attempt)
+            claimant = Claimant(attempt=work.attempts + 1, worker=REPLICA, delivery=delivery.count)
+            async with AsyncExitStack() as held:
+                with suppress(MovedOn):
+                    await self._try(Job(message, request, seq, lane, claimant, held))
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
-        message, request, lane = await self._open(delivery)
+        message, request, _, _, lane = await self._open(delivery)
         while not lane.state.closed:
             await lane.append(self._effect.failed(lane.state, request.reply_to, failure), message)
 
-    async def _open(self, delivery: Delivery) -> tuple[Envelope, R, Lane[Work]]:
-        message = understood(await self._log.envelope(delivery))
+    async def _open(self, delivery: Delivery) -> tuple[Envelope, R, int, int, Lane[Work]]:
+        """The request, its sequence, how many handovers led to this delivery, and its lane."""
+        message, seq, handovers = understood(await self._log.envelope(delivery)), delivery.seq, 0
+        if isinstance(message.data, Handover):
+            seq, handovers = message.data.request, message.data.number
+            message = understood(await self._log.envelope(await self._log.at(seq)))
         assert message.to, "a request names the lane of its effect"
         id = LaneId(message.client, message.subject, message.to)
-        return message, cast(R, message.data), Lane(self._log, id, Work())
+        return message, cast(R, message.data), seq, handovers, Lane(self._log, id, Work())
+
+    async def _try(self, job: Job[R]) -> None:
+        attempt = await self._effect.begin(job)
+        if isinstance(attempt, Outcome | Setback | Handover):
+            await job.lane.append(attempt, cause=job.message)
+        elif await job.lane.append(attempt.claim, cause=job.message):
+            await self._run(job.lane, attempt)
 
     def _without_attempt(self, request: R, work: Work) -> Event | None:
         if work.cancelled:

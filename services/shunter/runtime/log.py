@@ -126,6 +126,12 @@ class Log:
     async def first(self, filter: str) -> Entry | None:
         return await persist(partial(self._ask_leader, filter, 0))
 
+    async def at(self, seq: int) -> Entry:
+        entry = await persist(partial(self._ask_leader, subjects.events(), seq - 1))
+        if entry is None or entry.seq != seq:
+            raise LookupError(f"the log has no entry {seq}")
+        return entry
+
     async def end(self) -> int:
         """The sequence of the latest entry."""
         return (await persist(partial(self.js.stream_info, subjects.LOG))).state.last_seq

@@ -1,7 +1,7 @@
 """A worker's process: FastStream's lifecycle around its consumers, with health routes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -33,6 +33,8 @@ class Service:
         """Closed when the worker stops, after its consumers."""
         self._wire = wire
         self._consumers: list[Consumer] = []
+        self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._started = False
         self._broker = NatsBroker(
             **connection.options(config, name),
             apply_types=False,
@@ -46,14 +48,19 @@ class Service:
         )
 
     def consume(self, queue: Queue, handler: Handler, slots: int | None = None) -> None:
-        self._consumers.append(Consumer(self.log, self.config, queue, handler, slots))
+        self._consumers.append(consumer := Consumer(self.log, self.config, queue, handler, slots))
+        self.keep_running(consumer.run)
+
+    def keep_running(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run the job until the worker stops. If it fails, so does the worker."""
+        self._jobs.append(job)
 
     def answer(self, kind: type[asking.A], respond: Callable[[asking.A], Awaitable[Model]]) -> None:
         asking.answer(self._broker, kind, respond)
 
     @property
     def ready(self) -> bool:
-        started = bool(self._consumers) and self.log.nc.is_connected
+        started = self._started and self.log.nc.is_connected
         return started and all(consumer.ready for consumer in self._consumers)
 
     async def run(self) -> None:
@@ -66,9 +73,11 @@ class Service:
                 await self._wire(self)
                 await self._app.start()
                 logger.info("worker.started")
-                async with asyncio.TaskGroup() as consumers:
-                    for consumer in self._consumers:
-                        consumers.create_task(consumer.run())
+                self._started = True
+                async with asyncio.TaskGroup() as jobs:
+                    for job in self._jobs:
+                        jobs.create_task(job())
+                    await asyncio.Event().wait()
         finally:
             if nc.is_connected:
                 await self._app.stop()
@@ -85,4 +94,4 @@ class Service:
         return AsgiResponse(b"ok\n", 200) if self.ready else AsgiResponse(b"not ready\n", 503)
 
 
-Wire = Callable[[Service], Awaitable[None]]
+Wire = Callable[[Service], Awaitable[object]]

@@ -18,6 +18,7 @@ from .errors import SetupError
 BODIES = "shunter-bodies"
 REPLIES = "shunter-replies"
 FAILURES = "shunter-failures"
+LEASES = "shunter-leases"
 
 GB = 1024**3
 OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
@@ -36,6 +37,7 @@ async def set_up(nc: Client, config: Config) -> None:
         f"KV_{FAILURES}": partial(
             js.create_key_value, bucket=FAILURES, replicas=replicas, ttl=86400
         ),
+        f"KV_{LEASES}": partial(js.create_key_value, bucket=LEASES, replicas=replicas),
     }
     for name, create_bucket in buckets.items():
         await persist(partial(_ensure, js, name, create_bucket, replicas, None))

@@ -46,3 +46,4 @@ def set_up_logging(config: Config, worker: str) -> None:
         structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processor=render_safely)
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)

@@ -51,6 +51,7 @@ def _classify(prompts: Prompts, task: TaskSubmitted) -> LlmRequested:
         reply_to=TRIAGE,
         action="triage",
         priority=task.priority,
+        project=task.project,
         chat=Chat(
             messages=(*prompts.messages("triage"), *user_turns(task, task.text)),
             reply_schema=reply_schema("triage", TriageReply),

@@ -8,9 +8,10 @@ from alembic.migration import MigrationContext
 from sqlmodel import SQLModel
 
 from shunter.ailog import writer
-from shunter.ailog.database import Database
 from shunter.ailog.rows import writes_for
+from shunter.ailog.tables import MIGRATIONS
 from shunter.runtime import consumer, subjects
+from shunter.runtime.database import Database
 from shunter.testing import REFERENCE_TASK, Gate, Reply, error, reference_model
 from shunter_schemas import DeadLetter, TaskCompleted
 from tests.support.scripts import simple
@@ -128,7 +129,7 @@ async def test_events_written_again_and_in_any_order_give_the_same_rows(stack, s
     entries = [
         entry async for entry in stack.log.read("shunter.log.>") if "delta" not in entry.subject
     ]
-    database = Database(postgres_url)
+    database = Database(postgres_url, MIGRATIONS)
     for entry in [*reversed(entries), *random.Random(1).sample(entries, len(entries))]:
         writes = writes_for(entry.seq, await stack.log.envelope(entry), entry.payload.decode())
         await writer.Writer(stack.log, database)._write(list(writes))
@@ -204,7 +205,7 @@ async def test_the_migrations_give_the_tables_of_the_models(postgres_url):
         context = MigrationContext.configure(connection, opts={"version_table": "ailog_version"})
         return compare_metadata(context, SQLModel.metadata)
 
-    database = Database(postgres_url)
+    database = Database(postgres_url, MIGRATIONS)
     async with database.transaction() as connection:
         assert await connection.run_sync(differences) == []
     await database.close()
@@ -212,6 +213,6 @@ async def test_the_migrations_give_the_tables_of_the_models(postgres_url):
 
 async def test_a_replica_goes_on_when_a_newer_one_has_migrated_further(sql, postgres_url):
     await sql("UPDATE ailog_version SET version_num = 'from-the-future'")
-    database = Database(postgres_url)
+    database = Database(postgres_url, MIGRATIONS)
     assert await database.available()
     await database.close()

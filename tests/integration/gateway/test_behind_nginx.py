@@ -25,7 +25,7 @@ async def test_events_pass_a_default_nginx_while_the_task_runs(nginx, stack, tmp
         for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     config = f"""
-        daemon off; master_process off; pid {folder.path}/pid; events {{}}
+        user root root; daemon off; master_process off; pid {folder.path}/pid; events {{}}
         http {{ access_log off; {scratch}
           server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {stack.http.base_url}; }} }}
         }}

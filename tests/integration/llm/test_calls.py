@@ -9,7 +9,9 @@ import psutil
 import pytest
 
 from shunter.llm import decide, models
-from shunter.runtime.config import ModelConfig
+from shunter.llm.money.prices import FREE, Price
+from shunter.local.discovery import PAID_MODELS
+from shunter.runtime.config import Config
 from shunter.runtime.errors import SetupError
 from shunter.testing import REFERENCE_TASK, Gate, Reply, ScriptedModel, ToolUse, call, error, triage
 from shunter.testing import reference_model as reference
@@ -97,6 +99,7 @@ async def test_429_waits_for_retry_after(over_http):
         (Reply(""), "unparsable", "empty", 3),
         (Reply("", finish_reason=None), "request_failed", "no_candidate", 3),
         (Reply("Half a", finish_reason=None), "request_failed", "incomplete", 3),
+        (Reply("Half a", finish_reason="error"), "request_failed", "incomplete", 3),
         (Reply(tool_calls=[ToolUse("list_files", '{"path": ')]), "unparsable", "malformed_call", 3),
         (Reply("Hm", gate=Gate()), "request_failed", "stalled", 3),
     ],
@@ -118,7 +121,7 @@ async def test_a_server_that_is_down_is_named(over_http, stack):
     failure = (await stack.task()).closing.failure
     assert failure.kind == "request_failed"
     assert 'Model "remote" gave no usable reply after 3 attempts' in failure.message
-    assert "Connection error" in failure.message
+    assert f"The server at {closed_by_now} can't be reached" in failure.message
 
 
 async def test_a_structured_reply_gets_at_most_two_repair_turns(over_http):
@@ -215,10 +218,22 @@ async def test_an_unknown_price_is_not_zero(over_http):
 
 
 async def test_a_listed_price_is_used_unless_the_config_has_one():
-    listed = ModelConfig(id="anthropic/claude-sonnet-4-5")
-    assert (await models.load("m", listed)).price == models.Price(Decimal(3), Decimal(15))
-    own = listed.model_copy(update={"usd_per_million_input": 0, "usd_per_million_output": 0})
-    assert (await models.load("m", own)).price == models.FREE
+    listed = {"id": "anthropic/claude-sonnet-4-5"}
+    own = listed | {"usd_per_million_input": 0, "usd_per_million_output": 0}
+    loaded = await models.load_all(Config(models={"listed": listed, "own": own}))
+    assert [model.price for model in loaded.values()] == [Price(Decimal(3), Decimal(15)), FREE]
+
+
+async def test_every_paid_model_that_local_mode_offers_has_a_price():
+    config = Config(models={key: {"id": id} for key, id in PAID_MODELS.items()})
+    assert all(model.paid for model in (await models.load_all(config)).values())
+
+
+async def test_a_listed_price_rises_with_a_long_prompt():
+    (model,) = (
+        await models.load_all(Config(models={"m": {"id": "gemini/gemini-2.5-pro"}}))
+    ).values()
+    assert model.price.of(400_000, 0) == 8 * model.price.of(100_000, 0)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +241,7 @@ async def test_a_listed_price_is_used_unless_the_config_has_one():
 )
 async def test_a_model_id_that_leads_nowhere_stops_the_start(id, words):
     with pytest.raises(SetupError, match=words):
-        await models.load("m", ModelConfig(id=id))
+        await models.load_all(Config(models={"m": {"id": id}}))
 
 
 @pytest.mark.parametrize("rounds", [2, pytest.param(50, marks=pytest.mark.slow)])

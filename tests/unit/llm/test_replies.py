@@ -2,8 +2,7 @@ import pytest
 
 from shunter.llm.faults import Fault, fault_of
 from shunter.llm.replies import check
-from shunter.llm.routing import model_for
-from shunter.runtime.config import Config
+from shunter.runtime.config_models import ModelConfig
 from shunter.testing.model import ScriptedError
 from shunter_schemas import Chat, RawToolCall, Response, ToolSpec
 
@@ -69,17 +68,5 @@ def test_missing_and_repeated_ids_are_replaced():
     [("7", 7), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", None), ("-1", None)],
 )
 def test_retry_after_is_seconds_or_a_date(header, wait):
-    assert fault_of(ScriptedError("Slow down.", 429, {"retry-after": header}), None).wait == wait
-
-
-@pytest.mark.parametrize(
-    ("tiers", "chosen"),
-    [
-        ({}, "a"),
-        ({"local_standard": "b", "local_fast": "a"}, "b"),
-        ({"cloud_reasoning": "a", "local_fast": "b"}, "b"),
-        ({"cloud_premium": "a", "cloud_coding": "b"}, "b"),
-    ],
-)
-def test_a_missing_tier_falls_back_to_the_nearest(tiers, chosen):
-    assert model_for(Config(models={"a": {"id": "x/a"}, "b": {"id": "x/b"}}, tiers=tiers)) == chosen
+    error = ScriptedError("Slow down.", 429, {"retry-after": header})
+    assert fault_of(error, ModelConfig(id="x/y"), ()).wait == wait

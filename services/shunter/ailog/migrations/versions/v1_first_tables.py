@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import JSON, BigInteger, Column, DateTime, Float, Integer, Numeric, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, DateTime, Float, Integer, Numeric, Text
 
 revision = "1"
 down_revision = None
@@ -39,11 +39,12 @@ def upgrade() -> None:
         Column("id", BigInteger),
         Column("time", time),
         *_columns(Text, "action model model_id model_version system_prompt user_prompt"),
-        *_columns(Text, "content finish_reason error error_kind"),
+        *_columns(Text, "tier routing_reason content finish_reason error error_kind"),
         *_columns(JSON, "request response"),
         *_columns(BigInteger, "max_output_tokens duration_ms"),
         *_columns(BigInteger, "prompt_tokens completion_tokens total_tokens"),
         Column("temperature", Float),
         Column("cost_usd", Numeric),
+        Column("cost_estimated", Boolean),
     )
     op.create_index("ai_log_newest", "ai_log", ["client", "id"])

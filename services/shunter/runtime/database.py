@@ -14,10 +14,11 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from shunter.runtime.asking import Unavailable
+from .asking import Unavailable
 
 _MIGRATION_LOCK = 0x5348554E54  # Any number that all replicas share.
 _TIMEOUT = 30
+_DOWN = "PostgreSQL is down. Its records will catch up when it is back."
 # SQLSTATE classes that blame the statement: its data, a constraint, its syntax, a size limit.
 _OUR_FAULT = ("22", "23", "42", "54")
 
@@ -25,7 +26,10 @@ logger = structlog.get_logger()
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    """One worker's tables. `migrations` is its folder of Alembic revisions."""
+
+    def __init__(self, url: str, migrations: Path) -> None:
+        self._migrations = migrations
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=lambda: asyncpg.connect(url, timeout=3, command_timeout=_TIMEOUT),
@@ -39,7 +43,7 @@ class Database:
             with suppress(Unavailable):
                 async with self._begin() as connection:
                     await connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                    await connection.run_sync(_migrate)
+                    await connection.run_sync(_migrate, self._migrations)
                 self._up = True
         return self._up
 
@@ -47,7 +51,7 @@ class Database:
     async def transaction(self) -> AsyncIterator[AsyncConnection]:
         """Raises Unavailable in an outage, and other errors as they are."""
         if not await self.available():
-            raise Unavailable("PostgreSQL is down. The AI log will catch up when it is back.")
+            raise Unavailable(_DOWN)
         async with self._begin() as connection:
             yield connection
 
@@ -67,13 +71,12 @@ class Database:
                 raise
             logger.warning("postgres.unavailable", error=str(cause) or type(cause).__name__)
             self._up = False
-            raise Unavailable("PostgreSQL is down. The AI log will catch up later.") from None
+            raise Unavailable(_DOWN) from None
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection, folder: Path) -> None:
     config = AlembicConfig(attributes={"connection": connection})
-    folder = str(Path(__file__).with_name("migrations"))
-    config.set_main_option("script_location", folder.replace("%", "%%"))
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
     try:
         command.upgrade(config, "head")
     except CommandError as error:

@@ -1,0 +1,149 @@
+"""A GPU in simulated time, driven by the real scheduler or by a stand-in for another policy."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from shunter.llm.decide import MAX_PREEMPTIONS
+from shunter.llm.gpu.scheduler import Plan, schedule
+from shunter.llm.gpu.state import Action, Call, Gpu, Load, Preempt, Start, Tenant, Unload
+from shunter_schemas import Priority
+
+Policy = Callable[[Gpu, float], Plan]
+
+UNLOAD_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class Request:
+    tenant: Tenant
+    priority: Priority
+    seconds: float
+    client: str = "default"
+    caller: str | None = None
+    back: bool | None = False
+    then: Callable[[], None] = lambda: None
+
+    asked: float = math.nan
+    starts: list[float] = field(default_factory=list)
+    ended: float | None = None
+    call: Call | None = None
+
+    @property
+    def wait(self) -> float:
+        """Until the start of the attempt that was not preempted."""
+        return self.starts[-1] - self.asked
+
+
+class Simulator:
+    def __init__(
+        self, gpu: Gpu, load_seconds: Mapping[Tenant, float], policy: Policy = schedule
+    ) -> None:
+        self.gpu = gpu
+        self.now = 0.0
+        self.requests: list[Request] = []
+        self.loads = 0
+        self.on_action: Callable[[Action], None] = lambda _: None
+        """Sees each action before it is applied."""
+        self._load_seconds = load_seconds
+        self._policy = policy
+        self._open: dict[Call, Request] = {}
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+
+    def after(self, seconds: float, happening: Callable[[], None]) -> None:
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), happening))
+
+    def ask(self, request: Request) -> None:
+        request.asked = self.now
+        self.requests.append(request)
+        self._queue(request)
+
+    def cancel(self, request: Request) -> None:
+        if request.call in self._open:
+            del self._open[request.call]
+            self.gpu.left(request.call)
+
+    def run(self, until: float = math.inf) -> None:
+        """Until that time, or until nothing is left to happen."""
+        while True:
+            plan = self._policy(self.gpu, self.now)
+            for action in plan.actions:
+                self.on_action(action)
+                self.gpu.apply(action, self.now)
+                self._carry_out(action)
+            due = self._agenda[0][0] if self._agenda else math.inf
+            soonest = min(due, plan.again_at if self.gpu.waiting else math.inf)
+            if soonest >= until:
+                return
+            self.now = soonest
+            if due == soonest:
+                heapq.heappop(self._agenda)[2]()
+
+    def _queue(self, request: Request) -> None:
+        preemptible = request.priority == "background" and len(request.starts) < MAX_PREEMPTIONS
+        request.call = call = Call(
+            request.tenant, request.priority, request.client, request.asked, request.caller,
+            preemptible,
+        )  # fmt: skip
+        self._open[call] = request
+        self.gpu.arrived(call, self.now)
+
+    def _carry_out(self, action: Action) -> None:
+        match action:
+            case Start(call):
+                self._open[call].starts.append(self.now)
+                self.after(self._open[call].seconds, partial(self._finish, call))
+            case Preempt(call):
+                self.after(0.1, partial(self._requeue, call))
+            case Load(tenant):
+                self.loads += 1
+                self.after(self._load_seconds[tenant], lambda: self.gpu.moved(tenant, self.now))
+            case Unload(tenant):
+                self.after(UNLOAD_SECONDS, lambda: self.gpu.moved(tenant, self.now))
+
+    def _finish(self, call: Call) -> None:
+        if request := self._open.pop(call, None):
+            request.ended = self.now
+            self.gpu.finished(call, self.now, back=request.back)
+            request.then()
+
+    def _requeue(self, call: Call) -> None:
+        if request := self._open.pop(call, None):
+            self.gpu.left(call)
+            self._queue(request)
+
+
+def first_come_first_served(gpu: Gpu, now: float) -> Plan:
+    return _in_order(gpu, now, list(gpu.waiting))
+
+
+def grouped_by_model(gpu: Gpu, now: float) -> Plan:
+    """Calls for a loaded model go first, as in Ollama. It leaves when none is queued for it."""
+    calls = sorted(gpu.waiting, key=lambda call: call.tenant.phase != "loaded")
+    return _in_order(gpu, now, calls, overtake=True)
+
+
+def _in_order(gpu: Gpu, now: float, calls: list[Call], *, overtake: bool = False) -> Plan:
+    """Both stand-ins keep together what fits, and evict the model that was used longest ago."""
+    plan, wanted = Plan(again_at=math.inf), set()
+    free = {tenant: tenant.slots - len(gpu.runs_on(tenant)) for tenant in gpu.tenants}
+    for call in calls:
+        wanted.add(tenant := call.tenant)
+        if tenant.phase == "loaded" and free[tenant]:
+            free[tenant] -= 1
+            plan.actions.append(Start(call))
+        elif not (overtake and tenant.phase == "loaded"):
+            moving = any(other.phase in ("loading", "unloading") for other in gpu.tenants)
+            if tenant.phase == "unloaded" and not moving:
+                idle = [t for t in gpu.present if t not in wanted and not gpu.runs_on(t)]
+                missing = gpu.used + tenant.size - gpu.capacity
+                if missing <= 0:
+                    plan.actions.append(Load(tenant, None))
+                elif sum(other.size for other in idle) >= missing:
+                    plan.actions.append(Unload(min(idle, key=lambda t: t.last_used), tenant))
+            break
+    return plan

@@ -1,0 +1,82 @@
+"""What readers get of the two scarce things: GPUs and money."""
+
+from typing import Literal
+
+from .base import Model, Priority, Usd
+from .llm import Wait
+
+
+class GpuModel(Model):
+    """A model, as its GPU's queue knows it."""
+
+    name: str
+    models: tuple[str, ...]
+    """The names in the config that share these weights. None, if another program loaded it."""
+    state: Literal["unloaded", "loading", "loaded", "unloading"]
+    vram_gb: float
+    measured: bool
+    """Whether `vram_gb` is what the server reported, and not an estimate."""
+    context: int | None
+    slots: int
+    running: int
+    held_seconds: float
+    """How much longer it is kept for a caller that will be back."""
+    swap_seconds: float | None
+    """What loading and unloading it takes. None for a fixed resident."""
+    loads: int
+
+
+class GpuCall(Model):
+    """A call that runs on a GPU, or waits for it."""
+
+    client: str
+    task: str
+    call: str
+    model: str
+    priority: Priority
+    age_seconds: float
+    wait: Wait | None
+    """None once it runs."""
+
+
+class GpuView(Model):
+    """A GPU; or the queue of a model that has slots and no GPU."""
+
+    name: str
+    vram_gb: float | None
+    owner: str | None = None
+    """The llm replica that runs its queue. None while no replica does."""
+    used_gb: float = 0
+    models: tuple[GpuModel, ...] = ()
+    running: tuple[GpuCall, ...] = ()
+    queue: tuple[GpuCall, ...] = ()
+    """The waiting calls that the scheduler sees, in its order."""
+    backlog: int = 0
+    """How many more wait in the log."""
+    problems: tuple[str, ...] = ()
+    """Servers that are down, and models that can't be run."""
+
+
+class Spending(Model):
+    """What one model, agent, project or task has cost."""
+
+    name: str | None
+    cost_usd: Usd
+    calls: int
+
+
+class Costs(Model):
+    """A client's month. Each list has the dearest first, and at most 100 items."""
+
+    month: str
+    budget_usd: Usd
+    spent_usd: Usd
+    estimated_usd: Usd
+    """The part of `spent_usd` for which a provider reported no usage."""
+    reserved_usd: Usd
+    """Held back for calls that are running."""
+    remaining_usd: Usd
+    by_model: tuple[Spending, ...]
+    by_agent: tuple[Spending, ...]
+    by_project: tuple[Spending, ...]
+    by_task: tuple[Spending, ...]

@@ -1,0 +1,101 @@
+"""`shunter gpu …`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from . import session
+from .output import AsJson, group, show, show_fields, show_items, show_table
+
+if TYPE_CHECKING:
+    from shunter_schemas import GpuView
+
+app = group("See what the GPUs hold and why calls wait, and whether a model fits.")
+
+_MOST_CALLS = 20
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """Show each GPU's models, its running calls and its queue."""
+    with session.client(start=False) as client:
+        gpus = client.gpus()
+    if as_json:
+        show_items(gpu.model_dump_json() for gpu in gpus)
+        return
+    if not gpus:
+        show('No GPU is configured. Add a [gpus.NAME] table, and give a model `gpu = "NAME"`.')
+    for number, gpu in enumerate(gpus):
+        if number:
+            show("")
+        _show_gpu(gpu)
+
+
+@app.command()
+def fit(
+    model: Annotated[str, typer.Argument(help="A configured model, or any that Ollama has.")],
+    gpu: Annotated[str | None, typer.Option(help="Another GPU than the model's.")] = None,
+    context: Annotated[int | None, typer.Option(min=1, help="Another context size.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a model's weights and KV cache, and the largest context that fits.
+
+    It asks Ollama itself, and needs no running system. Exits with 1 if the model doesn't fit.
+    """
+    import asyncio
+
+    from shunter.llm.gpu.fit import fit_of
+    from shunter.local.folder import Folder
+    from shunter.runtime.config_file import load_config
+
+    running = Folder().running()
+    found = asyncio.run(
+        fit_of(load_config(running.defaults if running else None), model, gpu, context)
+    )
+    if as_json:
+        print(found.model_dump_json())
+    else:
+        slots = f"{found.slots} slot{'s' * (found.slots > 1)}"
+        cache = f"context {found.context}, {found.kv_cache_type}, {slots}"
+        show_fields(
+            model=found.model,
+            weights=f"{found.weights_gb:g} GB",
+            **{"KV cache": f"{found.kv_cache_gb:g} GB ({cache})"},
+            overhead=f"{found.overhead_gb:g} GB",
+            total=f"{found.total_gb:g} GB" + (", by vram_gb in the config" if found.stated else ""),
+            GPU=f"{found.gpu}, with {found.available_gb:g} GB for it",
+        )
+        largest = f"The largest context that fits is {found.largest_context}."
+        show(f"\nIt {'fits' if found.fits else 'does not fit'}. ", end="")
+        show(largest if found.largest_context else "No context is small enough.")
+    raise typer.Exit(0 if found.fits else 1)
+
+
+def _show_gpu(gpu: "GpuView") -> None:
+    memory = f"{gpu.used_gb:.1f} of {gpu.vram_gb:g} GB used, " if gpu.vram_gb else ""
+    owner = f"run by {gpu.owner}" if gpu.owner else "no llm replica runs its queue"
+    show(f"{gpu.name}: {memory}{len(gpu.queue) + gpu.backlog} waiting, {owner}")
+    for problem in gpu.problems:
+        show(f"! {problem}")
+    if gpu.models:
+        rows = (
+            (
+                ", ".join(m.models) or f"{m.name} (another program's)",
+                m.state + (f", held {m.held_seconds:g} s" if m.held_seconds else ""),
+                f"{m.vram_gb:.2f}" + ("" if m.measured else " est.") if m.vram_gb else None,
+                *(m.context, f"{m.running}/{m.slots}", m.loads, m.swap_seconds),
+            )
+            for m in gpu.models
+        )
+        show("")
+        show_table(["MODEL", "STATE", "GB", "CONTEXT", "SLOTS", "LOADS", "SWAP S"], rows)
+    if calls := (*gpu.running, *gpu.queue)[:_MOST_CALLS]:
+        waits = (
+            (
+                *(c.task, c.model, c.priority, c.age_seconds),
+                *((c.wait.expected_wait_seconds, c.wait.reason) if c.wait else (None, "Running.")),
+            )
+            for c in calls
+        )
+        show("")
+        show_table(["TASK", "MODEL", "PRIORITY", "AGE S", "WAIT S", ""], waits)

@@ -1,0 +1,152 @@
+"""What both protocols need to turn an HTTP request into a model call."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Header, Request
+from jsonschema import Draft202012Validator, SchemaError
+from pydantic import BaseModel, Field, ValidationError
+
+from shunter.runtime import subjects
+from shunter.runtime.admission import Refused
+from shunter.runtime.config import Config
+from shunter.runtime.config_models import TIERS, ollama_name
+from shunter.runtime.errors import suggest
+from shunter_schemas import (
+    Chat,
+    Embedding,
+    Id,
+    Json,
+    LlmRequested,
+    Message,
+    Priority,
+    ReplySchema,
+    Route,
+    ToolSpec,
+)
+
+from ..context import Bus, Client, Link, json_body
+
+AUTO = "auto"
+CALLER = Route(lane="caller", queue=subjects.NOBODY)
+
+Body = TypeVar("Body", bound=BaseModel)
+Temperature = Annotated[float, Field(ge=0, le=100)]
+Int32 = Annotated[int, Field(gt=-(2**31), lt=2**31)]
+
+
+class Function(BaseModel):
+    name: Annotated[str, Field(min_length=1)]
+    description: str | None = None
+    parameters: Json | None = None
+
+
+class Tool(BaseModel):
+    function: Function
+
+    @property
+    def spec(self) -> ToolSpec:
+        name, description, parameters = dict(self.function).values()
+        parameters = parameters or {"type": "object", "properties": {}}
+        _check_schema(f'The schema of tool "{name}"', parameters)
+        return ToolSpec(name=name, description=description or "", parameters=parameters)
+
+
+@dataclass(frozen=True)
+class Caller:
+    link: Link
+    client: str
+    priority: Priority
+    agent: str
+    project: str | None
+    traceparent: str | None
+
+    def request(self, model: str, chat: Chat) -> LlmRequested:
+        return LlmRequested(
+            call="call",
+            reply_to=CALLER,
+            action="embed" if chat.embedding else "chat",
+            chat=chat,
+            priority=self.priority,
+            model=resolve(self.link.config, model),
+            project=self.project,
+            agent=self.agent,
+        )
+
+    def embedding(self, model: str, texts: str | list[str], how: Embedding) -> LlmRequested:
+        texts = [texts] if isinstance(texts, str) else texts
+        chat = Chat(messages=tuple(Message(role="user", content=t) for t in texts), embedding=how)
+        request = self.request(model, chat)
+        if request.model not in self.link.config.models:
+            raise Refused(400, "model: name one model, as the vectors of two can't be compared.")
+        return request
+
+
+async def _caller(
+    client: Client,
+    bus: Bus,
+    x_shunter_priority: Annotated[Priority, Header()] = "foreground",
+    x_shunter_agent: Annotated[Id, Header(description="Whom the cost is booked to.")] = "api",
+    x_shunter_project: Annotated[Id | None, Header()] = None,
+    traceparent: Annotated[str | None, Header()] = None,
+) -> Caller:
+    bus.admission.check_names(client, x_shunter_project)
+    return Caller(bus, client, x_shunter_priority, x_shunter_agent, x_shunter_project, traceparent)
+
+
+Calling = Annotated[Caller, Depends(_caller)]
+
+
+def names(config: Config) -> list[str]:
+    return [*config.models, *(tier for tier, model in config.tiers if model), AUTO]
+
+
+def resolve(config: Config, name: str) -> str | None:
+    """A model's name in the config, or a tier; None to have the call routed."""
+    for spelling in (name, name.removesuffix(":latest")):
+        if spelling in config.models or spelling in TIERS:
+            return spelling
+        if spelling == AUTO:
+            return None
+    # A program that called the server itself knows the model by the server's name.
+    served = {name, ollama_name(name)}
+    found = [key for key, model in config.models.items() if model.served_name in served]
+    if not found:
+        raise Refused(
+            404, f'There is no model "{name[:200]}". {suggest(name[:200], names(config))}'
+        )
+    return max(found, key=lambda key: config.models[key].context or 0)
+
+
+async def parse(request: Request, shape: type[Body]) -> Body:
+    try:
+        return shape.model_validate(await json_body(request))
+    except ValidationError as error:
+        causes = (
+            f"{'.'.join(map(str, problem['loc'])) or 'body'}: "
+            f"{problem['msg'].removeprefix('Value error, ')}."
+            for problem in error.errors()[:5]
+        )
+        raise Refused(400, " ".join(causes)) from None
+
+
+def reply_schema(name: str, schema: Json) -> ReplySchema:
+    _check_schema("The reply's schema", schema)
+    return ReplySchema(name=name, json_schema=schema)
+
+
+def unsupported(what: str) -> Any:
+    """A validator for a field that would change the reply, and so can't just be ignored."""
+
+    def refuse(value: Any) -> None:
+        if value:
+            raise ValueError(f"Shunter takes no {what}")
+
+    return refuse
+
+
+def _check_schema(what: str, schema: Json) -> None:
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise Refused(400, f"{what} is not valid JSON Schema: {error.message[:300]}") from None

@@ -1,0 +1,127 @@
+"""What a call must get before an attempt: a slot, its turn under a rate limit, and money."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NoReturn
+
+from shunter.runtime.asking import Unavailable
+from shunter.runtime.config import Settings
+from shunter.runtime.effects import Job, MovedOn
+from shunter.runtime.handler import Later
+from shunter.runtime.stopping import stopping
+from shunter_schemas import Chat, LlmQueued, LlmRequested, Wait
+
+from . import decide
+from .faults import refused
+from .gpu.owner import Owner
+from .gpu.tickets import Ticket
+from .models import Model
+from .money.decide import check_price
+from .money.ledger import Ledger, Reservation
+from .rate_limits import RateLimits
+from .tokens import likely_tokens, most_tokens
+
+_OUTAGE_PAUSE = 1
+# Each notice is a synced write, and a swap changes the cause for a whole backlog at once.
+_MOST_NOTICES = {"foreground": 8, "background": 1}
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A call's slot, if its model has a queue."""
+
+    owner: Owner | None = None
+    ticket: Ticket | None = None
+
+
+async def take_seat(job: Job[LlmRequested], owner: Owner, model: str) -> Seat:
+    """Wait in the GPU's queue. Raises a Fault if the call will not be admitted."""
+    request, notices = job.request, 0
+    age = max((datetime.now(UTC) - job.message.time).total_seconds(), 0)
+    preemptible = decide.may_be_preempted(request, job.work)
+    ticket = Ticket(job.lane.id, model, request.priority, time.monotonic() - age, preemptible)
+    job.held.enter_context(owner.queued(ticket))
+    while not stopping():
+        await ticket.news.wait()
+        ticket.news.clear()
+        if owner.stopped:
+            break
+        if ticket.void:
+            await job.lane.catch_up()
+            raise MovedOn
+        if ticket.fault:
+            raise ticket.fault
+        if ticket.admitted:
+            return Seat(owner, ticket)
+        if (wait := ticket.wait) and (
+            notices < _MOST_NOTICES[request.priority] or wait.cause == "server_down"
+        ):
+            notices += 1
+            await _announce(job, model, wait, owner.device.name)
+    raise Later(0)
+
+
+@dataclass(frozen=True)
+class Gates:
+    settings: Settings
+    ledger: Ledger | None = None
+    rate_limits: RateLimits | None = None
+
+    async def pass_through(
+        self, job: Job[LlmRequested], model: Model, chat: Chat, output_cap: int
+    ) -> Decimal | None:
+        """What is reserved for the attempt. Raises a Fault, or hands the call back for later."""
+        if model.price is None and model.needs_price:
+            raise refused(
+                "unknown_price",
+                f'The price of model "{model.name}" is unknown, so no budget can cover it. Set '
+                f"models.{model.name}.usd_per_million_input and _output; 0 means free.",
+            )
+        worst = None
+        if model.price and model.paid:
+            request, dearest = job.request, model.price.of(likely_tokens(chat), output_cap)
+            in_task = decide.in_task(request)
+            check_price(model.name, dearest, request.priority, self.settings, in_task=in_task)
+            worst = model.price.of(most_tokens(chat), output_cap)
+        if limit := model.config.requests_per_minute:
+            assert self.rate_limits, "a worker with a rate limit has Redis"
+            if wait := await self.rate_limits.take(model.name, limit):
+                await _come_back_later(job, model.name, wait)
+        if worst is not None:
+            await self._reserve(job, model.name, worst)
+        return worst
+
+    async def _reserve(self, job: Job[LlmRequested], model: str, usd: Decimal) -> None:
+        ledger = self.ledger
+        assert ledger, "a worker with a paid model has a ledger"
+        request, lane, attempt = job.request, job.lane.id, job.claimant["attempt"]
+        agent = request.agent or job.message.source.removeprefix("shunter/")
+        reservation = Reservation(lane, attempt, model, agent, request.project, usd)
+        try:
+            await ledger.reserve(reservation, self.settings.monthly_budget_usd)
+        except Unavailable:
+            reason = "PostgreSQL is down, and a paid call needs its ledger."
+            await _come_back_later(job, model, Wait(cause="ledger_down", reason=reason))
+
+        async def settle() -> None:
+            with suppress(Unavailable):  # Then the sweep does it.
+                if not stopping():
+                    await ledger.settle(lane, attempt)
+
+        job.held.push_async_callback(settle)
+
+
+async def _come_back_later(job: Job[LlmRequested], model: str, wait: Wait) -> NoReturn:
+    await _announce(job, model, wait)
+    raise Later(wait.expected_wait_seconds or _OUTAGE_PAUSE)
+
+
+async def _announce(job: Job[LlmRequested], model: str, wait: Wait, gpu: str | None = None) -> None:
+    last = job.lane.last and job.lane.last.data
+    if not (isinstance(last, LlmQueued) and last.cause == wait.cause):
+        queued = LlmQueued(**dict(wait), call=job.request.call, model=model, gpu=gpu)
+        if not await job.lane.append(queued, cause=job.message):
+            raise MovedOn

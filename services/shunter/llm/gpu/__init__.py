@@ -1,0 +1,1 @@
+"""The GPU queue. `scheduler` decides, from `state`; `owner` carries its decisions out."""

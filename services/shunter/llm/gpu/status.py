@@ -1,0 +1,98 @@
+"""Each GPU's owner says how it stands, to whichever replica asks."""
+
+import asyncio
+import time
+
+from nats import errors
+from nats.aio.client import Client
+from nats.js.errors import NotFoundError
+
+from shunter.runtime import subjects
+from shunter.runtime.effects import REPLICA
+from shunter_schemas import GpuCall, GpuModel, GpuView, ListGpus, Page
+
+from ..faults import Fault
+from .memory import GB
+from .owner import Owner
+from .places import Device, Place
+from .tickets import Ticket
+
+_ANSWER_SECONDS = 1
+
+
+def subject(device: Device) -> str:
+    return f"shunter.query.gpu.{device.key}"
+
+
+def view(owner: Owner, *, with_calls: bool) -> GpuView:
+    now, servers = time.monotonic(), owner.servers
+    tickets = list(owner.tickets.values()) if with_calls else []
+    waiting = [ticket for ticket in tickets if ticket.wait]
+    waiting.sort(key=lambda ticket: (ticket.wait and ticket.wait.position) or len(tickets))
+    faults = [*servers.down.values(), *(p for p in servers.places.values() if isinstance(p, Fault))]
+    return GpuView(
+        name=owner.device.name,
+        vram_gb=owner.device.vram_gb,
+        owner=REPLICA,
+        used_gb=round(owner.gpu.used / GB, 3),
+        models=tuple(
+            _model(owner, place, now)
+            for tenant, place in servers.place_of.items()
+            if not (tenant.foreign and tenant.phase == "unloaded")
+        ),
+        running=tuple(_call(ticket, now) for ticket in tickets if ticket.admitted),
+        queue=tuple(_call(ticket, now) for ticket in waiting),
+        problems=tuple(fault.failure.message for fault in faults),
+    )
+
+
+def _model(owner: Owner, place: Place, now: float) -> GpuModel:
+    tenant = place.tenant
+    held_until = max((hold.until for hold in owner.gpu.holds_on(tenant, now)), default=now)
+    return GpuModel(
+        name=tenant.name,
+        models=tuple(name for name, other in owner.servers.places.items() if other is place),
+        state=tenant.phase,
+        vram_gb=round(tenant.size / GB, 3),
+        measured=place.measured,
+        context=place.context,
+        slots=tenant.slots,
+        running=len(owner.gpu.runs_on(tenant)),
+        held_seconds=0 if tenant.fixed else round(held_until - now, 1),
+        swap_seconds=None if tenant.fixed else round(tenant.swap_seconds, 2),
+        loads=tenant.loads,
+    )
+
+
+def _call(ticket: Ticket, now: float) -> GpuCall:
+    return GpuCall(
+        client=ticket.lane.client,
+        task=ticket.lane.scope,
+        call=ticket.lane.name,
+        model=ticket.model,
+        priority=ticket.priority,
+        age_seconds=round(now - ticket.since, 1),
+        wait=ticket.wait,
+    )
+
+
+async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
+    try:
+        reply = await nc.request(subject(device), b"full" if in_full else b"", _ANSWER_SECONDS)
+    except errors.Error:
+        return GpuView(name=device.name, vram_gb=device.vram_gb)
+    return GpuView.model_validate_json(reply.data)
+
+
+async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[GpuView]:
+    async def one(device: Device) -> GpuView:
+        found, backlog = await ask_owner(nc, device, in_full=True), 0
+        for priority in device.max_wait:
+            try:
+                queue = await nc.jetstream().consumer_info(subjects.LOG, device.queue(priority))
+            except NotFoundError:
+                continue
+            backlog += (queue.num_pending or 0) + (0 if found.owner else queue.num_ack_pending or 0)
+        return found.model_copy(update={"backlog": backlog})
+
+    return Page[GpuView](items=tuple(await asyncio.gather(*map(one, devices))))

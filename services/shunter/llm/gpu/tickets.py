@@ -1,0 +1,55 @@
+"""A call's place in a GPU's queue, from its arrival until its slot is free again."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import Priority, Wait
+
+from ..faults import Fault
+from .state import Call
+
+
+@dataclass(eq=False)
+class Ticket:
+    lane: LaneId
+    model: str
+    priority: Priority
+    since: float
+    preemptible: bool
+
+    call: Call | None = None
+    """Set while the scheduler knows of it."""
+    wait: Wait | None = None
+    admitted: bool = False
+    context: int | None = None
+    """The context that its model is loaded with."""
+    fault: Fault | None = None
+    """It will not be admitted."""
+    void: bool = False
+    """The call may have ended, or the queue has moved to another replica."""
+    preempted: bool = False
+    on_preempt: Callable[[], None] = lambda: None
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def waits(self, wait: Wait) -> None:
+        if self.wait is None or self.wait.cause != wait.cause:
+            self.news.set()
+        self.wait = wait
+
+    def admit(self, context: int | None) -> None:
+        self.admitted, self.context, self.wait = True, context, None
+        self.news.set()
+
+    def refuse(self, fault: Fault) -> None:
+        self.fault = fault
+        self.news.set()
+
+    def make_void(self) -> None:
+        self.void = True
+        self.news.set()
+
+    def preempt(self) -> None:
+        self.preempted = True
+        self.on_preempt()

@@ -1,0 +1,47 @@
+"""Sums the ledger up."""
+
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import ColumnElement, case, func, select
+
+from shunter_schemas import Costs, GetCosts, Spending
+
+from .ledger import Ledger, this_month
+from .table import LEDGER
+
+_MOST_ITEMS = 100
+_ROW = LEDGER.c
+# A call from the model endpoints has a scope, but is no task.
+_GROUPS: dict[str, ColumnElement[Any]] = {
+    "by_model": _ROW.model,
+    "by_agent": _ROW.agent,
+    "by_project": _ROW.project,
+    "by_task": case((func.left(_ROW.task, 1) != "_", _ROW.task)),
+}
+
+
+async def get_costs(ledger: Ledger, budget: Decimal, query: GetCosts) -> Costs:
+    await ledger.settle_all(query.client)
+    month = query.month or this_month()
+    in_month = (_ROW.client == query.client, _ROW.month == month)
+    usd = func.sum(_ROW.usd)
+    parts = (_ROW.settled, _ROW.estimated, ~_ROW.settled)
+    totals = select(*(func.coalesce(usd.filter(part), 0) for part in parts)).where(*in_month)
+    groups = {}
+    async with ledger.database.transaction() as connection:
+        spent, estimated, reserved = (await connection.execute(totals)).one()
+        for field, column in _GROUPS.items():
+            sums = select(column.label("name"), usd.label("cost_usd"), func.count().label("calls"))
+            sums = sums.where(*in_month, _ROW.settled).group_by("name")
+            rows = await connection.execute(sums.order_by(usd.desc(), "name").limit(_MOST_ITEMS))
+            groups[field] = tuple(Spending(**row) for row in rows.mappings())
+    return Costs(
+        month=month,
+        budget_usd=budget,
+        spent_usd=spent,
+        estimated_usd=estimated,
+        reserved_usd=reserved,
+        remaining_usd=budget - spent - reserved,
+        **groups,
+    )

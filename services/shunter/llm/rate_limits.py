@@ -1,0 +1,49 @@
+"""Requests a minute, counted in Redis for all replicas together."""
+
+import uuid
+
+from redis import RedisError
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from shunter_schemas import Wait
+
+WINDOW_SECONDS = 60.0
+
+# A sliding window, on the server's clock. Gives 0, or the milliseconds until there is room.
+_TAKE = """
+local limit, window = tonumber(ARGV[1]), tonumber(ARGV[2])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - window)
+if redis.call('ZCARD', KEYS[1]) >= limit then
+  return redis.call('ZRANGE', KEYS[1], 0, 0, 'WITHSCORES')[2] + window - now
+end
+redis.call('ZADD', KEYS[1], now, ARGV[3])
+redis.call('PEXPIRE', KEYS[1], window)
+return 0
+"""
+
+
+class RateLimits:
+    def __init__(self, url: str) -> None:
+        # One retry, for a connection that a restart has left dead.
+        self._redis = Redis.from_url(url, socket_timeout=3, retry=Retry(NoBackoff(), 1))
+        self._take = self._redis.register_script(_TAKE)
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+    async def take(self, model: str, per_minute: int) -> Wait | None:
+        """Count one request; or say why it must wait."""
+        arguments = [per_minute, round(WINDOW_SECONDS * 1000), uuid.uuid4().hex]
+        try:
+            milliseconds = await self._take([f"shunter:requests:{model}"], map(str, arguments))
+        except RedisError:
+            reason = f'Redis is down, so the requests of model "{model}" can\'t be counted.'
+            return Wait(cause="rate_limit", reason=reason)
+        if not milliseconds:
+            return None
+        reason = f'Model "{model}" is at its limit of {per_minute} requests a minute.'
+        return Wait(cause="rate_limit", reason=reason, expected_wait_seconds=milliseconds / 1000)

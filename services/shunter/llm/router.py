@@ -1,0 +1,90 @@
+"""Gathers the facts that routing needs, and only those that could change its choice."""
+
+import asyncio
+from dataclasses import replace
+
+from shunter.runtime import subjects
+from shunter.runtime.config import Config
+from shunter.runtime.effects import Job, Work
+from shunter.runtime.log import Log
+from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
+
+from .faults import SERVER_DOWN, TOO_LONG, Fault
+from .gpu import status
+from .gpu.places import Device, devices
+from .routing import Choices, Need, route
+from .tiers import is_local, tiers_of
+from .tokens import likely_tokens
+
+
+class Router:
+    def __init__(self, log: Log, config: Config) -> None:
+        self.devices = devices(config)
+        self._log = log
+        self._choices = Choices(config.models, tiers_of(config), config.settings)
+
+    def device_of(self, model: str) -> Device | None:
+        return next((device for device in self.devices if model in device.models), None)
+
+    async def route(self, job: Job[LlmRequested]) -> Routing:
+        need, choices = self._need(job.request, job.work), self._choices
+        if need.named is None and choices.local and choices.cloud_allowed:
+            need = replace(need, local_failures=await self._failures_in_task(job))
+        if need.named is None and len({choices.tiers[tier] for tier in choices.local}) > 1:
+            need = replace(need, loaded=await self._loaded())
+        return route(need, choices)
+
+    def has_another(self, request: LlmRequested, work: Work, failed: LlmRetrying) -> bool:
+        """Whether an outage or a prompt's size sends the call to a model that it hasn't been to."""
+        if failed.failure.code not in (SERVER_DOWN, TOO_LONG):
+            return False
+        work = work.after(failed)
+        tried = {each.model for each in work.setbacks if isinstance(each, LlmRetrying)}
+        try:
+            return route(self._need(request, work), self._choices).model not in tried
+        except Fault:
+            return False
+
+    def _need(self, request: LlmRequested, work: Work) -> Need:
+        setbacks = [each for each in work.setbacks if isinstance(each, LlmRetrying)]
+        models = self._choices.models
+
+        def failed_with(code: str) -> list[str]:
+            return [s.model for s in setbacks if s.model and s.failure.code == code]
+
+        servers = {models[name].server for name in failed_with(SERVER_DOWN) if name in models}
+        return Need(
+            tokens=likely_tokens(request.chat),
+            priority=request.priority,
+            complexity=request.complexity,
+            topic=request.topic,
+            named=request.model,
+            local_failures=sum(map(_is_local_failure, setbacks)),
+            down=frozenset(name for name, model in models.items() if model.server in servers),
+            too_small=frozenset(failed_with(TOO_LONG)),
+        )
+
+    async def _failures_in_task(self, job: Job[LlmRequested]) -> int:
+        count = 0
+        for kind in (LlmRetrying, LlmFailed):
+            filter = subjects.events(job.message.client, job.message.subject, type=kind.type)
+            async for entry in self._log.read(filter):
+                event = (await self._log.envelope(entry)).data
+                count += isinstance(event, LlmRetrying | LlmFailed) and _is_local_failure(event)
+        return count
+
+    async def _loaded(self) -> frozenset[str]:
+        local = {self._choices.tiers[tier] for tier in self._choices.local}
+        holding = (device for device in self.devices if local & set(device.models))
+        views = await asyncio.gather(
+            *(status.ask_owner(self._log.nc, device, in_full=False) for device in holding)
+        )
+        present = (m for view in views for m in view.models if m.state in ("loading", "loaded"))
+        return frozenset(name for model in present for name in model.models)
+
+
+def _is_local_failure(report: LlmRetrying | LlmFailed) -> bool:
+    """An outage and a prompt's size have rules of their own."""
+    failure = report.failure
+    blamed = failure.kind in ("request_failed", "rate_limited", "unparsable")
+    return is_local(report.tier) and blamed and failure.code not in (SERVER_DOWN, TOO_LONG)

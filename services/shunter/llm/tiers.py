@@ -1,0 +1,45 @@
+"""What the config says of each model's standing: its tier, and whose machine it runs on."""
+
+from urllib.parse import urlsplit
+
+from shunter.runtime.config import Config
+from shunter.runtime.errors import SetupError
+
+IN_PROCESS = "python/"
+LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 30
+
+
+def tiers_of(config: Config) -> dict[str, str]:
+    """The model of each tier that is set. With none set, the first model has the only one."""
+    if chosen := {tier: name for tier, name in config.tiers if name}:
+        return chosen
+    if not config.models:
+        raise SetupError("No model is configured. Add a [models.NAME] table, or use `shunter up`.")
+    first = next(iter(config.models))
+    return {"local_standard" if runs_locally(config, first) else "cloud_reasoning": first}
+
+
+def runs_locally(config: Config, name: str) -> bool:
+    """Whether the model is on the user's own machines."""
+    model = config.models[name]
+    own_server = model.id.startswith(IN_PROCESS) or bool(model.ollama_base)
+    if model.gpu:
+        return True
+    if tiers := [tier for tier, other in config.tiers if other == name]:
+        return any(map(is_local, tiers)) and (own_server or bool(model.api_base))
+    if own_server or model.api_base is None:
+        return own_server
+    if model.usd_per_million_output is not None:
+        return model.usd_per_million_output == 0
+    loopback = urlsplit(model.api_base).hostname in ("127.0.0.1", "localhost", "::1")
+    return loopback and not model.id.startswith(("anthropic/", "gemini/", "openrouter/"))
+
+
+def is_local(tier: str | None) -> bool:
+    return tier is not None and tier.startswith("local")
+
+
+def timeout_of(config: Config, name: str) -> float:
+    """A local server may have to load its model, and reads a long prompt slowly."""
+    usual = LOCAL_TIMEOUT if runs_locally(config, name) else CLOUD_TIMEOUT
+    return config.models[name].timeout or usual

@@ -1,0 +1,231 @@
+"""The model endpoints, through the official `openai` and `ollama` clients."""
+
+import json
+
+import ollama as official
+import openai
+import pytest
+from pydantic import BaseModel
+
+from shunter.llm import decide
+from shunter.testing import Gate, Reply, call, error
+from shunter_schemas import LlmStarted
+from tests.support.ollama import GB
+from tests.support.stack import TOKEN, refusal
+from tests.support.waiting import until
+
+HI = [{"role": "user", "content": "Hi"}]
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
+
+
+class Place(BaseModel):
+    city: str
+
+
+@pytest.fixture
+async def model(ollama, stack, monkeypatch):
+    monkeypatch.setattr(decide, "_FIRST_WAIT", 0.01)
+    ollama.weights["embedder:latest"] = GB
+    models = {"chatty": ollama.config("a"), "vectors": ollama.config("embedder")}
+    await stack.serve_models(
+        gpus={"main": {"vram_gb": 24}},
+        models=models,
+        tiers={"local_fast": "chatty"},
+        takeover_seconds=4,
+    )
+    return ollama.model
+
+
+@pytest.fixture
+async def client(stack, model):
+    async with openai.AsyncOpenAI(base_url=f"{stack.http.base_url}/v1", api_key=TOKEN) as client:
+        yield client
+
+
+@pytest.fixture
+async def llama(stack, model):
+    url = f"{stack.http.base_url}/ollama"
+    async with official.AsyncClient(url, headers=dict(stack.http.headers)) as client:
+        yield client
+
+
+async def test_a_chat_carries_its_options_and_is_logged(with_ailog, client, model, stack):
+    model.when("", "Hello.")
+    parts = [{"type": "text", "text": "Be brief."}]
+    raw = await client.chat.completions.with_raw_response.create(
+        model="auto", messages=[{"role": "developer", "content": parts}, *HI],
+        temperature=0, max_completion_tokens=50, stop="END", seed=7, top_p=0.5, frequency_penalty=0,
+    )  # fmt: skip
+    reply = raw.parse()
+    assert (reply.choices[0].message.content, reply.usage.completion_tokens) == ("Hello.", 3)
+    assert model.prompts[0].request["options"] == {
+        "temperature": 0, "num_predict": 50, "stop": ["END"], "seed": 7, "top_p": 0.5,
+        "num_ctx": 8192,
+    }  # fmt: skip
+    (row,) = await stack.rows(raw.headers["x-shunter-call"], 1)
+    assert (row["system_prompt"], row["content"], row["tier"]) == (
+        "Be brief.",
+        "Hello.",
+        "local_fast",
+    )
+    assert (await stack.http.get("/v1/tasks")).json()["items"] == []
+
+
+async def test_a_stream_gives_text_while_the_model_still_writes(client, model):
+    model.when("", Reply(["Hel", "lo."], gate=(gate := Gate())))
+    options = {"stream": True, "stream_options": {"include_usage": True}, "tools": [WEATHER]}
+    chunks = []
+    async for chunk in await client.chat.completions.create(model="chatty", messages=HI, **options):
+        gate.open()
+        chunks.append(chunk)
+    *text, end, usage = chunks
+    assert [chunk.choices[0].delta.content for chunk in text] == ["Hel", "lo."]
+    assert (end.choices[0].finish_reason, usage.usage.completion_tokens) == ("stop", 3)
+
+
+@pytest.mark.parametrize(
+    "asks",
+    [
+        call("weather", city="Brno"),
+        '<tool_call>{"name": "weather", "arguments": {"city": "Brno"}}</tool_call>',
+    ],
+    ids=["native", "as text"],
+)
+async def test_a_tool_loop(client, model, asks):
+    model.when("Sleet", "Take a coat.").when("", asks)
+    async with client.chat.completions.stream(
+        model="local_fast", messages=HI, tools=[WEATHER]
+    ) as stream:
+        (choice,) = (await stream.get_final_completion()).choices
+    (made,) = choice.message.tool_calls
+    assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+    assert (made.function.name, json.loads(made.function.arguments)) == (
+        "weather",
+        {"city": "Brno"},
+    )
+
+    messages = [*HI, choice.message, {"role": "tool", "tool_call_id": made.id, "content": "Sleet"}]
+    reply = await client.chat.completions.create(model="auto", messages=messages, tools=[WEATHER])
+    assert reply.choices[0].message.content == "Take a coat."
+
+
+async def test_a_reply_to_a_schema_is_repaired_before_the_caller_sees_any_of_it(client, model):
+    model.when("", {"town": "Brno"}, '```json\n{"city": "Brno"}\n```')
+    async with client.chat.completions.stream(
+        model="auto", messages=HI, response_format=Place
+    ) as stream:
+        reply = await stream.get_final_completion()
+    assert reply.choices[0].message.parsed == Place(city="Brno")
+
+
+async def test_a_stream_that_breaks_ends_with_an_error_and_never_repeats_text(client, model):
+    model.when("", Reply(["Half"], finish_reason=None), "Another reply.")
+    stream = await client.chat.completions.create(model="auto", messages=HI, stream=True)
+    assert (await anext(stream)).choices[0].delta.content == "Half"
+    with pytest.raises(openai.APIError, match="broke off"):
+        await anext(stream)
+
+
+async def test_a_background_stream_that_was_preempted_gives_its_text_once(client, model, stack):
+    model.when("now", "At once.").when(
+        "", Reply("First try.", gate=(gate := Gate())), "Second try."
+    )
+    background = stack.chat("auto", priority="background", stream=True)
+    await until(lambda: gate.held)
+    await stack.chat("auto", "now")
+    text = (await background).text
+    assert ("Second try." in text, "Fir" in text, text.endswith("[DONE]\n\n")) == (
+        True,
+        False,
+        True,
+    )
+
+
+async def test_embeddings_are_logged_without_their_vectors(with_ailog, client, stack):
+    raw = await client.embeddings.with_raw_response.create(model="vectors", input=["a", "bcd"])
+    assert [row.embedding for row in raw.parse().data] == [[1, 0.125], [3, 0.125]]
+    (row,) = await stack.rows(raw.headers["x-shunter-call"], 1)
+    assert (row["action"], row["status"], row["prompt_tokens"]) == ("embed", "success", 7)
+    assert "0.125]" not in repr(row) + repr(await stack.history(deltas=True))
+
+
+async def test_both_clients_list_the_models(client, llama):
+    names = ["chatty", "vectors", "local_fast", "auto"]
+    assert [each.id async for each in client.models.list()] == names
+    assert (await client.models.retrieve("chatty")).id == "chatty"
+    assert [each.model for each in (await llama.list()).models] == [
+        *names,
+        "a:latest",
+        "embedder:latest",
+    ]
+
+
+async def test_failures_come_as_each_clients_own_errors_and_are_not_retried_twice(
+    client, llama, model
+):
+    model.when("busy", error(429, retry_after=0)).when("", error(500))
+    with pytest.raises(openai.NotFoundError, match='Did you mean "chatty"'):
+        await client.chat.completions.create(model="chaty", messages=HI)
+    with pytest.raises(openai.AuthenticationError, match="valid token"):
+        await client.with_options(api_key="wrong").models.list()
+    with pytest.raises(openai.RateLimitError):
+        await client.chat.completions.create(
+            model="auto", messages=[{"role": "user", "content": "busy"}]
+        )
+    with pytest.raises(openai.InternalServerError, match="after 3 attempts"):
+        await client.chat.completions.create(model="auto", messages=HI, stream=True)
+    assert len(model.prompts) == 6
+    with pytest.raises(official.ResponseError, match=r"no model.*404"):
+        await llama.chat("chaty", HI)
+    with pytest.raises(official.ResponseError, match="takes no images"):
+        await llama.generate("a", "Hi", images=[b"picture"])
+
+
+async def test_bad_input_is_refused_naming_the_cause(stack, model):
+    picture = [{"type": "image_url", "image_url": {"url": "data:,"}}]
+    called = {"id": "1", "function": {"name": "f", "arguments": "{"}}
+    for fields, words in [
+        ({"messages": []}, "messages: List should have at least 1"),
+        ({"messages": [{"role": "user", "content": picture}]}, "only parts that are text"),
+        ({"messages": [{"role": "assistant", "tool_calls": [called]}]}, "function.arguments"),
+        ({"n": 2}, "n: "),
+        ({"max_tokens": -1}, "max_tokens: "),
+        ({"tool_choice": WEATHER}, "not among the tools"),
+        ({"tools": [{"function": {"name": "f", "parameters": {"type": "thing"}}}]}, 'tool "f"'),
+    ]:
+        status, message = refusal(await stack.chat("auto", **fields))
+        assert (status, words in message) == (400, True), message
+    for body in ({"model": "auto", "input": "x"}, {"model": "vectors", "input": [[1, 2]]}, []):
+        assert refusal(await stack.http.post("/v1/embeddings", json=body))[0] == 400
+    assert "X-Shunter-Priority".lower() in refusal(await stack.chat("auto", priority="urgent"))[1]
+    assert await stack.history() == []
+
+
+async def test_ollamas_chat_and_generate(llama, model):
+    model.when("Sleet", "Take a coat.").when(lambda p: p.tools, call("weather", city="Brno"))
+    model.when(lambda p: "format" in p.request, {"city": "Brno"}).when("", Reply(["Hel", "lo."]))
+
+    parts = [
+        part async for part in await llama.chat("a", HI, stream=True, options={"num_ctx": 512})
+    ]
+    assert "".join(part.message.content for part in parts) == "Hello."
+    assert (parts[-1].done, parts[-1].done_reason, parts[-1].eval_count) == (True, "stop", 3)
+    assert model.prompts[0].request["options"]["num_ctx"] == 8192
+
+    asked = (await llama.chat("chatty", HI, tools=[WEATHER])).message
+    assert dict(asked.tool_calls[0].function) == {"name": "weather", "arguments": {"city": "Brno"}}
+    messages = [*HI, asked, {"role": "tool", "content": "Sleet"}]
+    assert (await llama.chat("auto", messages, tools=[WEATHER])).message.content == "Take a coat."
+
+    assert (await llama.generate("a:latest", "Hi", system="Be brief.")).response == "Hello."
+    for format in ("json", CITY):
+        assert (await llama.generate("a", "Hi", format=format)).response == '{"city": "Brno"}'
+    assert (await llama.generate("a", keep_alive=0)).done
+
+
+async def test_an_indexer_joins_the_queue_under_ollamas_own_model_name(llama, ollama, stack):
+    assert (await llama.embed("embedder", ["a", "bcd"])).embeddings == [[1, 0.125], [3, 0.125]]
+    assert (await llama.embeddings("embedder", "ab")).embedding == [2, 0.125]
+    assert (ollama.moves, ollama.requests[0]["truncate"]) == (["load embedder"], False)
+    assert [started.model for started in (await stack.history()).of(LlmStarted)] == ["vectors"] * 2

@@ -1,0 +1,31 @@
+"""An HTTP server in the test's own event loop, which can be stopped and started on one port."""
+
+import asyncio
+import socket
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Route
+
+
+class Loopback:
+    def __init__(self, folder, handle):
+        self._port = folder.port(f"loopback-{id(self)}")
+        self._app = Starlette(routes=[Route("/{path:path}", handle, methods=["GET", "POST"])])
+        self._serving = None
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    async def start(self):
+        listener = socket.create_server(("127.0.0.1", self._port))
+        config = uvicorn.Config(
+            self._app, lifespan="off", log_config=None, timeout_graceful_shutdown=0.1
+        )
+        self._server = uvicorn.Server(config)
+        self._serving = asyncio.create_task(self._server._serve([listener]))
+        return self
+
+    async def stop(self):
+        if self._serving:
+            self._server.should_exit = True
+            await self._serving
+            self._serving = None

@@ -1,0 +1,155 @@
+"""Ollama's API over a scripted model: for a GPU and for faults that a test machine hasn't got.
+
+It behaves as Ollama 0.24 does: another `num_ctx` reloads, and an unload returns before it is done.
+tests/e2e/test_real_gpu_queue.py runs the same queue against the real server.
+"""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+import pytest
+from starlette.responses import JSONResponse, StreamingResponse
+
+from shunter.testing import Gate, ScriptedModel
+from shunter.testing.model import ScriptedError
+
+from .loopback import Loopback
+from .servers import new_folder
+from .waiting import until
+
+GB = 1024**3
+QWEN_30B = {
+    "general.architecture": "qwen3moe",
+    "qwen3moe.block_count": 48,
+    "qwen3moe.context_length": 262144,
+    "qwen3moe.embedding_length": 2048,
+    "qwen3moe.attention.head_count": 32,
+    "qwen3moe.attention.head_count_kv": 4,
+    "qwen3moe.attention.key_length": 128,
+    "qwen3moe.attention.value_length": 128,
+}
+
+
+class Ollama(Loopback):
+    def __init__(self, folder):
+        super().__init__(folder, self._handle)
+        self.model = ScriptedModel()
+        self.weights = {"a:latest": 14 * GB, "b:latest": 14 * GB, "small:latest": 2 * GB}
+        self.actual = {}
+        """What a model takes once it is loaded, where that is not its weights alone."""
+        self.loaded = {}
+        self.moves = []
+        self.requests = []
+        self.active = self.most_active = 0
+        self.load_gate = self.unload_gate = self.embed_gate = _open_gate()
+        self._unloads = []
+
+    def config(self, name, **options):
+        return {"id": f"ollama_chat/{name}", "api_base": self.url, "gpu": "main", **options}
+
+    async def _handle(self, request):
+        route = request.path_params["path"].removeprefix("api/")
+        if request.method == "GET":
+            return JSONResponse({"models": self._ps() if route == "ps" else self._tags()})
+        body = await request.json()
+        name = body["model"] if ":" in body["model"] else f"{body['model']}:latest"
+        if name not in self.weights:
+            return JSONResponse({"error": f"model '{name}' not found"}, 404)
+        embeds = "embed" in name
+        if route == "show":
+            abilities = ["embedding"] if embeds else ["completion", "tools"]
+            return JSONResponse({"model_info": QWEN_30B, "capabilities": abilities})
+        if body.get("keep_alive") == 0:
+            self._unloads.append(asyncio.create_task(self._unload(name)))
+            return JSONResponse({"model": name, "response": "", "done": True})
+        if embeds != (route == "embed"):
+            return JSONResponse({"error": f'"{name}" does not support {route}'}, 400)
+        await self._load(name, (body.get("options") or {}).get("num_ctx", 4096))
+        if route == "generate" or body.get("input") == []:
+            return JSONResponse({"model": name, "response": "", "embeddings": [], "done": True})
+        self.requests.append(body)
+        return await (self._embed(body) if embeds else self._chat(body))
+
+    def _ps(self):
+        sizes = {name: self.actual.get(name, self.weights[name]) for name in self.loaded}
+        return [
+            {"model": name, "size": size, "size_vram": size, "context_length": self.loaded[name]}
+            for name, size in sizes.items()
+        ]
+
+    def _tags(self):
+        return [{"model": name, "size": size} for name, size in self.weights.items()]
+
+    async def _load(self, name, context):
+        if self.loaded.get(name) != context:
+            self.moves.append(f"load {name.removesuffix(':latest')}")
+            await until(lambda: self.load_gate.is_open)
+            self.loaded[name] = context
+
+    async def _unload(self, name):
+        self.moves.append(f"unload {name.removesuffix(':latest')} with {self.active} running")
+        await asyncio.sleep(0.05)
+        await until(lambda: self.unload_gate.is_open)
+        self.loaded.pop(name, None)
+        self.moves.append("gone")
+
+    def _enter(self):
+        self.active += 1
+        self.most_active = max(self.most_active, self.active)
+
+    async def _embed(self, body):
+        self._enter()
+        await until(lambda: self.embed_gate.is_open)
+        self.active -= 1
+        vectors = [[len(text), 0.125] for text in body["input"]]
+        return JSONResponse({"model": body["model"], "embeddings": vectors, "prompt_eval_count": 7})
+
+    async def _chat(self, body):
+        properties = (
+            body["format"].get("properties", {}) if type(body.get("format")) is dict else {}
+        )
+        names = {"kind": "triage", "goals": "decompose", "steps": "plan"}
+        schema = next((name for key, name in names.items() if key in properties), None)
+        chunks = self.model.stream(body | {"response_format": {"json_schema": {"name": schema}}})
+        try:
+            first = await anext(chunks)
+        except ScriptedError as error:
+            return JSONResponse({"error": str(error)}, error.status_code)
+
+        async def lines():
+            self._enter()
+            try:
+                async with aclosing(chunks):
+                    yield _line(body["model"], first)
+                    async for chunk in chunks:
+                        yield _line(body["model"], chunk)
+            finally:
+                self.active -= 1
+
+        return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+
+def _line(model, chunk):
+    (choice,) = chunk["choices"]
+    line = {"model": model, "message": {"role": "assistant", "content": ""}, "done": False}
+    line["message"]["content"] = choice["delta"].get("content", "")
+    for call in choice["delta"].get("tool_calls", ()):
+        function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
+        line["message"]["tool_calls"] = [{"function": function}]
+    if usage := chunk.get("usage"):
+        line |= {"done": True, "done_reason": choice["finish_reason"].replace("tool_calls", "stop")}
+        line |= {"prompt_eval_count": usage["prompt_tokens"], "eval_count": 3}
+    return json.dumps(line) + "\n"
+
+
+def _open_gate():
+    (gate := Gate()).open()
+    return gate
+
+
+@pytest.fixture
+async def ollama(tmp_path):
+    server = await Ollama(new_folder(tmp_path / "ollama")).start()
+    yield server
+    await server.stop()

@@ -1,0 +1,84 @@
+import pytest
+from pydantic import ValidationError
+
+from shunter.llm.gpu.memory import GB, Estimate, Shape
+from shunter.llm.gpu.places import devices, fixed_places, swapped_places
+from shunter.runtime.config import Config
+from shunter.runtime.config_models import ModelConfig
+from tests.support.ollama import QWEN_30B
+
+QWEN = Shape.of("blob", round(18.6 * GB), QWEN_30B)
+URL = "http://127.0.0.1:11434"
+
+
+def entry(**options):
+    return {"id": "ollama_chat/qwen", "gpu": "main", "context": 49152, **options}
+
+
+def places(**models):
+    (device,) = devices(Config(gpus={"main": {"vram_gb": 24}}, models=models))
+    shapes = {"qwen:latest": QWEN, "alias:latest": QWEN}
+    return fixed_places(device) | swapped_places(device, URL, shapes)
+
+
+@pytest.mark.parametrize(
+    ("options", "gigabytes"),
+    [
+        ({}, 4.5),
+        ({"kv_cache_type": "q8_0"}, 2.39),
+        ({"kv_cache_type": "q4_0"}, 1.27),
+        ({"slots": 2}, 9),
+        ({"context": 10**6}, 24),
+    ],
+)
+def test_the_kv_cache_follows_context_type_and_slots(options, gigabytes):
+    assert round(Estimate.of(QWEN, ModelConfig(**entry(**options))).cache / GB, 2) == gigabytes
+
+
+@pytest.mark.parametrize(
+    ("info", "values"),
+    [
+        ({"attention.head_count": 8, "embedding_length": 512}, 2 * 8 * 128),
+        (
+            {"attention.head_count": 8, "attention.head_count_kv": [2, 0], "embedding_length": 512},
+            256,
+        ),
+        ({"attention.head_count": 8, "embedding_length": 512, "attention.causal": False}, 0),
+        ({}, 0),
+    ],
+)
+def test_metadata_may_leave_things_out_or_differ_by_layer(info, values):
+    info = {f"x.{key}": value for key, value in (info | {"block_count": 2}).items()}
+    assert Shape.of("blob", 1, info | {"general.architecture": "x"}).cache_values == values
+
+
+def test_a_model_that_can_never_fit_is_refused_with_the_arithmetic_and_a_mend_that_works():
+    message = places(qwen=entry(context=65536))["qwen"].failure.message
+    assert message.startswith(
+        'Model "qwen" needs 25.4 GB at context 65536 (18.6 GB of weights, 6 GB of KV cache and '
+        '0.84 GB of overhead), but GPU "main" has 24 GB for it. Lower models.qwen.context to 49152'
+    )
+    assert places(qwen=entry(context=49152))["qwen"].tenant.size <= 24 * GB
+    assert places(qwen=entry(context=49152 + 1024))["qwen"].failure.code == "does_not_fit"
+
+
+def test_a_model_that_may_spill_takes_the_whole_gpu_and_drags_no_smaller_tier_with_it():
+    found = places(big=entry(context=131072, allow_spill=True), small=entry(context=8192))
+    assert (found["big"].tenant.size, found["small"].context) == (24 * GB, 8192)
+
+
+def test_names_of_the_same_weights_share_one_load_at_the_largest_context():
+    found = places(a=entry(context=8192), b=entry(id="ollama_chat/alias", context=32768))
+    assert found["a"] is found["b"]
+    assert found["a"].context == 32768
+
+
+def test_a_fixed_resident_leaves_less_room():
+    vllm = {"id": "openai/x", "api_base": "http://127.0.0.1:1/v1", "gpu": "main", "vram_gb": 8}
+    assert "has 16 GB for it" in places(vllm=vllm, qwen=entry())["qwen"].failure.message
+
+
+@pytest.mark.parametrize(("size", "words"), [(None, "Set its vram_gb"), (30, "need 30 GB")])
+def test_a_fixed_resident_must_say_what_it_takes_and_fit(size, words):
+    with pytest.raises(ValidationError, match=words):
+        places(vllm={"id": "openai/x", "gpu": "main", "vram_gb": size}, qwen=entry())

@@ -1,0 +1,256 @@
+"""The real scheduler, in simulated time."""
+
+from functools import partial
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks import day
+from benchmarks.simulator import Request, Simulator
+from shunter.llm.decide import MAX_PREEMPTIONS
+from shunter.llm.gpu.scheduler import schedule
+from shunter.llm.gpu.state import Gpu, Load, Preempt, Start, Tenant, Typical, Unload
+from shunter.llm.gpu.waits import explain
+
+FOREGROUND, BACKGROUND = "foreground", "background"
+BOUNDS = {FOREGROUND: 120, BACKGROUND: 600}
+
+
+def model(name, size=20, load=10, **options):
+    return Tenant(name, size, load_time=Typical(load), **options)
+
+
+def gpu_with(*tenants, capacity=24):
+    gpu = Gpu(capacity, BOUNDS, list(tenants))
+    return Simulator(gpu, {tenant: tenant.load_time.guess for tenant in tenants})
+
+
+def ask(sim, tenant, at=0, seconds=5, priority=FOREGROUND, **options):
+    request = Request(tenant, priority, seconds, **options)
+    sim.after(at, partial(sim.ask, request))
+    return request
+
+
+def agent(sim, tenant, calls, *, known=True, pause=1, seconds=2, priority=FOREGROUND, at=0):
+    if calls:
+        rest = partial(
+            agent, sim, tenant, calls - 1, known=known, pause=pause, seconds=seconds,
+            priority=priority, at=pause,
+        )  # fmt: skip
+        who = {"caller": tenant.name, "back": calls > 1} if known else {"back": None}
+        ask(sim, tenant, at, seconds, priority, then=rest, **who)
+
+
+def waits_at(sim, time):
+    sim.run(until=time)
+    return [wait for _, wait in explain(sim.gpu, schedule(sim.gpu, sim.now), sim.now)]
+
+
+def test_two_agents_on_two_models_of_which_one_fits_take_turns_as_wholes():
+    for known in (True, False):
+        sim = gpu_with(a := model("a"), b := model("b"))
+        agent(sim, a, 6, known=known)
+        agent(sim, b, 6, known=known)
+        sim.run()
+        assert sim.loads == 2
+
+
+def test_a_hold_ends_at_once_when_the_caller_is_known_to_be_done():
+    sim = gpu_with(a := model("a"), b := model("b"))
+    first, second = ask(sim, a, back=False), ask(sim, b, at=1)
+    sim.run()
+    assert second.starts == [first.ended + 1 + 10]
+
+
+def test_a_hold_lasts_no_longer_than_swapping_out_and_in_again():
+    sim = gpu_with(a := model("a"), b := model("b"))
+    first, second = ask(sim, a, caller="gone", back=True), ask(sim, b, at=1)
+    sim.run()
+    assert second.starts == [first.ended + 2 * 10 + 1 + 10]
+
+
+def test_a_caller_is_not_held_up_by_its_own_hold():
+    sim = gpu_with(a := model("a"), b := model("b"))
+    ask(sim, a, caller="task", back=True)
+    second = ask(sim, b, at=16, caller="task")
+    sim.run()
+    assert second.wait == 1 + 10
+
+
+def test_holds_stop_for_a_program_that_alternates_between_two_models():
+    sim = gpu_with(*(models := [model("a"), model("b")]))
+
+    def alternate(n):
+        if n < 8:
+            ask(sim, models[n % 2], at=0.1, back=None, then=partial(alternate, n + 1))
+
+    alternate(0)
+    sim.run()
+    assert [round(request.wait) for request in sim.requests[3:]] == [11] * 5
+
+
+def test_models_that_fit_together_stay_together():
+    sim = gpu_with(a := model("a", 12), b := model("b", 5))
+    agent(sim, a, 5)
+    agent(sim, b, 5, priority=BACKGROUND)
+    sim.run()
+    assert (sim.loads, sim.gpu.used) == (2, 17)
+
+
+def test_the_model_that_is_cheapest_to_bring_back_is_evicted():
+    slow, quick, new = model("slow", 10, load=30), model("quick", 10, load=3), model("new", 10)
+    sim = gpu_with(slow, quick, new)
+    for at, tenant in ((0, slow), (50, quick), (60, new)):
+        ask(sim, tenant, at)
+    sim.run()
+    assert sim.gpu.present == [slow, new]
+
+
+def test_a_fixed_resident_is_never_evicted():
+    fixed = model("vllm", 10, fixed=True, phase="loaded")
+    sim = gpu_with(fixed, a := model("a", 10), b := model("b", 10))
+    ask(sim, a), ask(sim, b)
+    sim.run()
+    assert sim.gpu.present == [fixed, b]
+
+
+def test_a_foreground_call_preempts_and_overtakes_background_calls():
+    sim = gpu_with(a := model("a"))
+    backlog = [ask(sim, a, seconds=60, priority=BACKGROUND) for _ in range(20)]
+    chat = ask(sim, a, at=30)
+    sim.run()
+    assert chat.wait < 1
+    assert len(backlog[0].starts) == 2
+
+
+def test_a_background_call_is_preempted_a_bounded_number_of_times():
+    sim = gpu_with(a := model("a"))
+    long = ask(sim, a, seconds=60, priority=BACKGROUND)
+    for n in range(1, 20):
+        ask(sim, a, at=n * 20, seconds=1)
+    sim.run()
+    assert len(long.starts) == MAX_PREEMPTIONS + 1
+
+
+def test_an_overdue_background_backlog_never_hides_a_foreground_call():
+    sim = gpu_with(a := model("a"))
+    for _ in range(250):
+        ask(sim, a, seconds=10, priority=BACKGROUND)
+    chat = ask(sim, a, at=3 * BOUNDS[BACKGROUND] + 3)
+    sim.run(until=4 * BOUNDS[BACKGROUND])
+    assert chat.wait < 1
+
+
+def test_clients_take_turns():
+    sim = gpu_with(a := model("a"))
+    for client in ["greedy"] * 4 + ["modest"] * 2:
+        ask(sim, a, client=client)
+    sim.run()
+    served = [r.client[0] for r in sorted(sim.requests, key=lambda r: r.starts)]
+    assert "".join(served) == "gmgmgg"
+
+
+def test_a_wait_has_its_position_its_reason_and_its_length():
+    sim = gpu_with(a := model("a", call_time=Typical(5)), b := model("b"))
+    requests = [ask(sim, a), ask(sim, a), ask(sim, a), ask(sim, b, at=10)]
+    waits = waits_at(sim, 10.5)
+    assert [(wait.position, wait.cause) for wait in waits] == [
+        (1, "slot"),
+        (2, "slot"),
+        (3, "memory"),
+    ]
+    assert waits[2].reason == 'Model "b" needs the memory that "a" is using.'
+    sim.run()
+    for wait, request in zip(waits, requests[1:], strict=True):
+        assert abs(10 + wait.expected_wait_seconds - request.starts[0]) <= 1
+
+
+def test_a_wait_for_a_held_model_says_so():
+    sim = gpu_with(a := model("a"), b := model("b"))
+    ask(sim, a, caller="task", back=True), ask(sim, b, at=1)
+    (wait,) = waits_at(sim, 17)
+    assert (wait.cause, '"a", held for a caller' in wait.reason) == ("held", True)
+
+
+@given(
+    load=st.integers(1, 30),
+    seconds=st.integers(1, 20),
+    callers=st.integers(1, 4),
+    slots=st.integers(1, 3),
+    at=st.integers(0, 200),
+    priority=st.sampled_from([FOREGROUND, BACKGROUND]),
+)
+@settings(max_examples=40)
+def test_behind_endless_calls_for_one_model_another_runs_within_its_longest_wait(
+    load, seconds, callers, slots, at, priority
+):
+    sim = gpu_with(a := model("a", load=load, slots=slots), b := model("b", load=load))
+    for _ in range(callers):
+        agent(sim, a, 10_000, pause=0, seconds=seconds)
+    other = ask(sim, b, at=load + seconds + at, priority=priority)
+    sim.run(until=load + seconds + at + BOUNDS[priority] + 1)
+    assert other.wait <= BOUNDS[priority]
+
+
+TENANTS = st.lists(
+    st.tuples(st.integers(1, 20), st.integers(1, 3), st.integers(1, 20)), min_size=1, max_size=5
+)
+CALLS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "tenant": st.integers(0, 5),
+            "at": st.integers(0, 120),
+            "seconds": st.integers(1, 40),
+            "priority": st.sampled_from([FOREGROUND, BACKGROUND]),
+            "client": st.sampled_from("xyz"),
+            "caller": st.sampled_from([None, "t1", "t2"]),
+            "back": st.sampled_from([None, True, False]),
+            "cancel": st.none() | st.none() | st.integers(0, 60),
+        }
+    ),
+    min_size=5,
+    max_size=30,
+)
+
+
+@given(TENANTS, CALLS)
+@settings(max_examples=150)
+def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, calls):
+    tenants = [model(str(n), size, load, slots=s) for n, (size, s, load) in enumerate(shapes)]
+    sim = gpu_with(*tenants, model("fixed", 4, fixed=True, phase="loaded"))
+    gpu, kept = sim.gpu, []
+
+    def check(action):
+        moving = [t for t in gpu.tenants if t.phase in ("loading", "unloading")]
+        match action:
+            case Start(call):
+                assert call.tenant.phase == "loaded"
+                assert len(gpu.runs_on(call.tenant)) < call.tenant.slots
+            case Load(tenant):
+                assert (tenant.phase, moving) == ("unloaded", [])
+                assert gpu.used + tenant.size <= gpu.capacity
+            case Unload(tenant):
+                assert (tenant.phase, tenant.fixed, moving) == ("loaded", False, [])
+                assert not gpu.runs_on(tenant)
+            case Preempt(call):
+                assert (call.priority, call.preemptible) == (BACKGROUND, True)
+
+    sim.on_action = check
+    for call in map(dict, calls):
+        cancel, tenant = call.pop("cancel"), gpu.tenants[call.pop("tenant") % len(gpu.tenants)]
+        request = ask(sim, tenant, **call)
+        if cancel is None:
+            kept.append(request)
+        else:
+            sim.after(call["at"] + cancel, partial(sim.cancel, request))
+    sim.run(until=20_000)
+
+    assert all(request.ended for request in kept)
+    assert (gpu.waiting, gpu.running) == ({}, {})
+
+
+def test_in_a_simulated_day_no_wait_is_over_its_bound_and_it_swaps_least():
+    callers = day.workload(0.4)
+    ours, *others = (day.simulate(callers, policy) for policy in day.POLICIES.values())
+    assert ours.over_bound == 0
+    assert all(ours.swaps < other.swaps for other in others)
