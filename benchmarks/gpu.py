@@ -121,13 +121,14 @@ async def _timed(work: Awaitable[object]) -> float:
 
 async def _call(client: ollama.AsyncClient, model: Starter, tokens: int, turn: int = 0) -> float:
     """Gives the seconds until the first token."""
-    began, first = time.perf_counter(), None
+    began = time.perf_counter()
     messages = [{"role": "user", "content": f"Write a long story about {turn + 2} bees."}]
     options = {"num_ctx": CONTEXT, "num_predict": tokens, "temperature": 0}
-    async for part in await client.chat(model.name, messages, stream=True, options=options):
-        first = first or time.perf_counter()
-    assert part.eval_count == tokens, "both ways must do the same work"
-    return (first or began) - began
+    stream = await client.chat(model.name, messages, stream=True, options=options)
+    parts = [(time.perf_counter(), part) async for part in stream]
+    (first_at, _), (_, last) = parts[0], parts[-1]
+    assert last.eval_count == tokens, "both ways must do the same work"
+    return first_at - began
 
 
 async def _agent(way: Way, model: Starter) -> None:
