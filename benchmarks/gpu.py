@@ -98,8 +98,8 @@ async def _compare(direct: Way, queued: Way) -> None:
     rows = [
         ("Two agents at once", agents[0], agents[1]),
         ("The same, against running them in turn", agents[2], agents[1]),
-        (f"First token behind {BACKLOG} background calls", *behind),
-        ("One caller, one model", *alone),
+        (f"First token behind {BACKLOG} background calls", behind[0], behind[1]),
+        ("One caller, one model", alone[0], alone[1]),
     ]
     show_table(
         ["WORKLOAD", "OLLAMA", "SHUNTER", "SHUNTER / OLLAMA"],
@@ -152,7 +152,7 @@ def memory() -> None:
     with real_ollama(LARGE, MEDIUM, SMALL, EMBEDDER, OLLAMA_FLASH_ATTENTION="1") as url:
         cases = [(model, size) for model in (LARGE, MEDIUM, SMALL) for size in (2048, 8192)]
         rows = [asyncio.run(_estimate_and_truth(url, *case)) for case in (*cases, (EMBEDDER, 512))]
-    show_table(["MODEL", "CONTEXT", "ESTIMATE", "REPORTED"], rows)
+    show_table(["MODEL", "CONTEXT", "WEIGHTS + CACHE", "WITH OVERHEAD", "REPORTED"], rows)
 
 
 async def _estimate_and_truth(url: str, model: Starter, context: int) -> tuple[object, ...]:
@@ -162,4 +162,5 @@ async def _estimate_and_truth(url: str, model: Starter, context: int) -> tuple[o
     async with ollama_client(url, None) as client:
         await client.embed(model.name, [], options={"num_ctx": context})
         (size,) = (m.size or 0 for m in (await client.ps()).models if model.name in str(m.model))
-    return model.name, context, fit.total_gb, round(size / GB, 2)
+    sizes = fit.weights_gb + fit.kv_cache_gb, fit.total_gb, size / GB
+    return model.name, context, *(f"{size:.2f}" for size in sizes)

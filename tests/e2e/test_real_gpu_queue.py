@@ -34,7 +34,7 @@ def up(server, tmp_path_factory):
 
     system = System(tmp_path_factory.mktemp("gpu"))
     system.configure(
-        "takeover_seconds = 5\n[gpus.main]\nvram_gb = 0.7\n"
+        "takeover_seconds = 5\n[gpus.main]\nvram_gb = 0.6\n"
         + entry("short", SMALL, 512)
         + entry("long", SMALL, 2048)
         + entry("other", MEDIUM, 2048)
@@ -84,7 +84,8 @@ def test_of_two_models_that_do_not_fit_together_one_is_unloaded_first(up, server
 def test_gpu_fit_agrees_with_the_server_and_with_the_queue(up, server):
     ask(up, "other")
     fit = up.json("gpu", "fit", "other")
-    assert fit["total_gb"] == pytest.approx(models(up)["other"].vram_gb, rel=0.25)
+    reported = models(up)["other"].vram_gb
+    assert 0.9 * reported < fit["weights_gb"] + fit["kv_cache_gb"] < 1.1 * reported
 
     done = up.shunter("gpu", "fit", "huge")
     assert (done.returncode, "It does not fit." in done.stdout) == (1, True)

@@ -2,11 +2,12 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
+from ollama import Client, ResponseError
 from rich.console import Console
 
 from shunter.runtime.errors import SetupError
@@ -106,27 +107,15 @@ def install(starter: Starter, files: Path, ollama: Path, port: int, logs: Path) 
     staging = starter.store.with_name(f"{starter.name}.staging")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
-    is_gguf = starter.weights.endswith(".gguf")
-    (files / "Modelfile").write_text(
-        f'FROM ./{starter.weights if is_gguf else ""}\nTEMPLATE """{starter.template}"""\n'
-        'PARAMETER stop "<|im_end|>"\n'
-    )
-    program = server(ollama, staging, port)
     with (
         Supervisor(logs, say=lambda _: None) as supervisor,
         Console(stderr=True).status("Importing it into Ollama. This can take a few minutes."),
     ):
-        supervisor.start([program])[0].wait_until_ready(120)
-        argv: list[str | Path] = [
-            ollama,
-            "create",
-            starter.name,
-            *([] if is_gguf else ["-q", "q8_0"]),
-        ]
-        done = subprocess.run(argv, cwd=files, env=program.env, capture_output=True, text=True)
-    if done.returncode:
-        cause = done.stderr.strip().splitlines()[-1]
-        raise SetupError(f"Ollama could not import {starter.repository}: {cause}")
+        supervisor.start([server(ollama, staging, port)])[0].wait_until_ready(120)
+        try:
+            _import(starter, files, port)
+        except (ResponseError, ConnectionError, httpx.TransportError) as error:
+            raise SetupError(f"Ollama could not import {starter.repository}: {error}") from None
     # The import also leaves the original weights in the store, and an unquantised copy.
     manifest = next(p for p in (staging / "manifests").rglob("*") if p.is_file()).read_text()
     for blob in (staging / "blobs").iterdir():
@@ -134,6 +123,20 @@ def install(starter: Starter, files: Path, ollama: Path, port: int, logs: Path) 
             blob.unlink()
     staging.rename(starter.store)
     shutil.rmtree(files)
+
+
+def _import(starter: Starter, folder: Path, port: int) -> None:
+    # `ollama create` would leave out the files in subfolders.
+    patterns = (starter.weights, *starter.other_files)
+    paths = (path for pattern in patterns for path in folder.glob(pattern))
+    with Client(f"http://127.0.0.1:{port}", trust_env=False) as client:
+        client.create(
+            starter.name,
+            quantize=None if starter.weights.endswith(".gguf") else "q8_0",
+            files={str(path.relative_to(folder)): client.create_blob(path) for path in paths},
+            template=starter.template,
+            parameters={"stop": ["<|im_end|>"]},
+        )
 
 
 def _first_offered(say: Callable[[str], None]) -> Starter:
