@@ -22,8 +22,15 @@ def check_id(value: str) -> str:
     return value
 
 
+def _check_scope(value: str) -> str:
+    check_id(value.removeprefix("_"))
+    return value
+
+
 Id: TypeAlias = Annotated[
     str,
     AfterValidator(check_id),
     WithJsonSchema({"type": "string", "pattern": f"^{_PATTERN}$", "maxLength": MAX_ID_LENGTH}),
 ]
+Scope: TypeAlias = Annotated[str, AfterValidator(_check_scope)]
+"""A task's id; or, with "_" before it, the name of something that belongs to no task."""

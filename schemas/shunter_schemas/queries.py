@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 from pydantic import ConfigDict, Field
 
 from .base import Model
-from .ids import Id
+from .ids import Id, Scope
 from .resources import Costs, GpuView
 from .views import AiLogItem, Page, TaskState, TaskView
 
@@ -65,7 +65,7 @@ class AiLogFilter(Paged):
     """Which attempts to list."""
 
     id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    task: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None = None
+    task: Scope | None = None
     """A task's id, or the scope of a call from the model endpoints."""
     status: Literal["pending", "success", "error"] | None = None
     action: str | None = None

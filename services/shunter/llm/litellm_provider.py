@@ -102,7 +102,9 @@ class LiteLlm:
                 yield {"usage": usage.model_dump(include=set(Usage.model_fields))}
         except Exception as error:
             # For a stream that merely ends, the chunks so far say best what is missing.
-            if "Stream ended before a finish_reason" not in str(error):
+            if "a streaming error - finish_reason: error" in str(error):
+                yield {"choices": [{"delta": {}, "finish_reason": "error"}]}
+            elif "Stream ended before a finish_reason" not in str(error):
                 raise
         finally:
             await reply.aclose()

@@ -19,16 +19,19 @@ def assert_problem(response, status, words):
     assert words in response.json()["detail"]
 
 
-async def test_every_v1_route_needs_the_token(stack):
+async def test_every_route_with_data_needs_the_token(stack):
     http = await stack.gateway()
     del http.headers["Authorization"]
     paths = (await http.get("/openapi.json")).json()["paths"]
-    routes = [(method, path) for path in paths if path.startswith("/v1") for method in paths[path]]
-    assert len(routes) == 7
+    guarded = [path for path in paths if path.startswith(("/v1", "/ollama"))]
+    routes = [(method, path) for path in guarded for method in paths[path]]
+    assert {("post", "/v1/tasks"), ("get", "/v1/gpus"), ("post", "/ollama/api/chat")} < set(routes)
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
-            response = await http.request(method, path.format(id="t"), headers=headers)
-            assert_problem(response, 401, "Bearer")
+            response = await http.request(method, path.format(id="t", name="m"), headers=headers)
+            assert response.status_code == 401
+            assert "Bearer" in response.text
+    assert_problem(await http.get("/v1/tasks"), 401, "Bearer")
     for path in ("/", "/healthz", "/readyz", "/metrics", "/asyncapi.json"):
         assert (await http.get(path)).status_code == 200
 

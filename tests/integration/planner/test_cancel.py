@@ -80,8 +80,9 @@ async def test_a_cancel_stops_a_tool(stack, monkeypatch):
 async def test_a_cancel_does_not_wait_behind_other_calls(stack):
     stack.configure(concurrency=1)
     await stack.run(model := simple(Reply("Busy", gate=(gate := Gate()))))
-    await stack.submit("first")
-    await until(lambda: gate.held)
+    for held in (1, 2):  # One call runs where it enters, and one in its own queue.
+        await stack.submit("first")
+        await until(lambda held=held: gate.held == held)
     id = await stack.submit("second")
     await stack.seen(LlmRequested, id)
 

@@ -67,7 +67,13 @@ def test_the_environment_outranks_the_file_and_the_file_the_defaults(load, monke
 
 
 def test_keys_that_nothing_acts_on_are_listed(load):
-    assert load(GOOD).idle_keys() == ["gpus", "models.qwen.gpu", "settings.monthly_budget_usd"]
+    assert load(GOOD).idle_keys() == []
+    idle = load(f"{GOOD}max_coding_jobs = 2\n[mcp.files]").idle_keys()
+    assert idle == ["mcp", "settings.max_coding_jobs"]
+
+
+def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
+    assert load(GOOD.replace("ollama_chat/", "ollama/")).models == load(GOOD).models
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,6 @@ def test_keys_that_nothing_acts_on_are_listed(load):
         (GOOD.replace("goals = 3", "goals = 0"), "settings.max_goals: Input should be greater"),
         (GOOD.replace('= "qwen"', '= "qwn"'), 'local_standard: there is no model "qwn". Did you'),
         (GOOD.replace("gpus.main", "gpus.big"), "Add [gpus.main]"),
-        (GOOD.replace("ollama_chat/", "ollama/"), 'must start with "ollama_chat/"'),
         (GOOD.replace("projects.app", 'projects."my.app"'), "'my.app' is not a valid id"),
         ("[models.m]\ncontext = 1", "models.m.id: this key is required"),
         ('postgres_url = "mysql://u:secret@h"', "postgres_url: it must start with postgresql://"),
