@@ -6,6 +6,7 @@ from . import day, gpu, reference, start
 
 BENCHMARKS = {
     "gpu": gpu.run,
+    "overhead": gpu.overhead,
     "day": day.run,
     "memory": gpu.memory,
     "reference": reference.run,

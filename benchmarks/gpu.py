@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -42,7 +42,7 @@ Workload = Callable[[], Awaitable[float]]
 
 
 def run() -> None:
-    """Three workloads on a real Ollama that has room for one of two models. In seconds."""
+    """Callers that compete for a real Ollama, which has room for one of two models. In seconds."""
     with _servers() as (direct, queued):
         asyncio.run(_compare(direct, queued))
 
@@ -81,30 +81,57 @@ async def _compare(direct: Way, queued: Way) -> None:
         lambda: from_cold(at_once(queued)),
         lambda: from_cold(in_turn()),
     )
-    async with direct.client() as client:
-        await _call(client, MEDIUM, 1)
-        tokens = round(CALL_SECONDS * 32 / await _timed(_call(client, MEDIUM, 32)))
+    tokens = await _tokens_in(direct, CALL_SECONDS / 2)
     behind = await _rounds(
         ROUNDS,
-        lambda: _behind_a_backlog(direct, tokens // 2),
-        lambda: _behind_a_backlog(queued, tokens // 2),
+        lambda: _behind_a_backlog(direct, tokens),
+        lambda: _behind_a_backlog(queued, tokens),
     )
+    _show(
+        ("Two agents at once", agents[:2]),
+        ("The same, against running them in turn", (agents[2], agents[1])),
+        (f"First token behind {BACKLOG} background calls", behind),
+    )
+
+
+def overhead() -> None:
+    """One caller and one model on a real Ollama, where a queue can only cost. In seconds."""
+    with _servers() as (direct, queued):
+        asyncio.run(_one_caller(direct, queued))
+
+
+async def _one_caller(direct: Way, queued: Way) -> None:
     async with direct.client() as own, queued.client() as ours:
-        alone = await _rounds(
-            ROUNDS * 10,
-            lambda: _timed(_call(own, MEDIUM, tokens)),
-            lambda: _timed(_call(ours, MEDIUM, tokens)),
+
+        async def calls_of(tokens: int) -> list[float]:
+            return await _rounds(
+                ROUNDS * 10,
+                lambda: _timed(_call(own, MEDIUM, tokens)),
+                lambda: _timed(_call(ours, MEDIUM, tokens)),
+            )
+
+        on_every_core = await calls_of(await _tokens_in(direct, CALL_SECONDS))
+        # A model on a GPU leaves the other processes some CPU.
+        await own.create(MEDIUM.name, from_=MEDIUM.name, parameters={"num_thread": 1})
+        on_one_core = await calls_of(await _tokens_in(direct, CALL_SECONDS))
+        _show(
+            ("The model on one core", on_one_core),
+            ("The model on every core", on_every_core),
+            ("A reply of one token", await calls_of(1)),
         )
-    rows = [
-        ("Two agents at once", agents[0], agents[1]),
-        ("The same, against running them in turn", agents[2], agents[1]),
-        (f"First token behind {BACKLOG} background calls", behind[0], behind[1]),
-        ("One caller, one model", alone[0], alone[1]),
-    ]
+
+
+def _show(*rows: tuple[str, Sequence[float]]) -> None:
     show_table(
         ["WORKLOAD", "OLLAMA", "SHUNTER", "SHUNTER / OLLAMA"],
-        ((name, f"{own:.2f}", f"{ours:.2f}", f"{ours / own:.3f}") for name, own, ours in rows),
+        ((name, f"{own:.2f}", f"{ours:.2f}", f"{ours / own:.3f}") for name, (own, ours) in rows),
     )
+
+
+async def _tokens_in(way: Way, seconds: float) -> int:
+    async with way.client() as client:
+        await _call(client, MEDIUM, 1)
+        return round(seconds * 64 / await _timed(_call(client, MEDIUM, 64)))
 
 
 async def _rounds(count: int, *workloads: Workload) -> list[float]:

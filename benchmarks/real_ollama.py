@@ -57,5 +57,7 @@ def real_ollama(*models: Starter, **settings: str) -> Iterator[str]:
 
 
 def _link(source: str, target: str) -> None:
-    if not Path(target).exists():  # Models share the file of their template.
+    if Path(source).parent.name != "blobs":  # Ollama rewrites a manifest in place.
+        shutil.copy(source, target)
+    elif not Path(target).exists():  # Models share the file of their template.
         os.link(source, target)
