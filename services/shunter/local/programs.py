@@ -36,7 +36,7 @@ def nats_server() -> Path:
 
 def postgres_bin(say: Callable[[str], None]) -> Path:
     # As root, PostgreSQL runs as `nobody`, who must be able to reach its programs.
-    cache = cache_dir()
+    cache = cache_dir().resolve()
     if os.geteuid() == 0 and not _open_to_all(cache):
         cache = _SYSTEM_CACHE
     return installed(cache, "postgresql=18", say)
@@ -51,8 +51,7 @@ def ollama_bin(say: Callable[[str], None]) -> Path:
 
 
 def _open_to_all(path: Path) -> bool:
-    real = path.resolve()
-    return all(p.stat().st_mode & stat.S_IXOTH for p in (real, *real.parents) if p.exists())
+    return all(p.stat().st_mode & stat.S_IXOTH for p in (path, *path.parents) if p.exists())
 
 
 def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
