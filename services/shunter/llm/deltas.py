@@ -1,4 +1,4 @@
-"""Shows an attempt's text as it comes, in pieces of about 50 ms."""
+"""Shows an attempt's text as it comes, in pieces."""
 
 import asyncio
 from itertools import groupby
@@ -7,7 +7,8 @@ from shunter.runtime import subjects
 from shunter.runtime.log import Log, seal
 from shunter_schemas import Channel, Envelope, LlmDelta
 
-_INTERVAL = 0.05
+# Each piece is a synced write. A reader waits only for the first ones, and then lags the text.
+_FIRST_INTERVAL, _GROWTH, _LONGEST_INTERVAL = 0.05, 1.25, 0.15
 
 
 class Deltas:
@@ -18,6 +19,7 @@ class Deltas:
         self._attempt = attempt
         self._waiting: list[tuple[Channel, str]] = []
         self._sent = 0
+        self._interval = _FIRST_INTERVAL
         self._sender: asyncio.Task[None] | None = None
         self._ended = asyncio.Event()
 
@@ -46,10 +48,10 @@ class Deltas:
 
     async def _pause(self) -> None:
         try:
-            async with asyncio.timeout(_INTERVAL):
+            async with asyncio.timeout(self._interval):
                 await self._ended.wait()
         except TimeoutError:
-            pass
+            self._interval = min(self._interval * _GROWTH, _LONGEST_INTERVAL)
 
     async def _send(self, channel: Channel, text: str) -> None:
         self._sent += 1
