@@ -105,7 +105,7 @@ async def _one_caller(direct: Way, queued: Way) -> None:
 
         async def calls_of(tokens: int) -> list[float]:
             return await _rounds(
-                ROUNDS * 10,
+                ROUNDS * 15,
                 lambda: _timed(_call(own, MEDIUM, tokens)),
                 lambda: _timed(_call(ours, MEDIUM, tokens)),
             )
@@ -131,7 +131,12 @@ def _show(*rows: tuple[str, Sequence[float]]) -> None:
 async def _tokens_in(way: Way, seconds: float) -> int:
     async with way.client() as client:
         await _call(client, MEDIUM, 1)
-        return round(seconds * 64 / await _timed(_call(client, MEDIUM, 64)))
+        short, long = await _rounds(
+            ROUNDS,
+            lambda: _timed(_call(client, MEDIUM, 1)),
+            lambda: _timed(_call(client, MEDIUM, 65)),
+        )
+    return 1 + round(64 * (seconds - short) / (long - short))
 
 
 async def _rounds(count: int, *workloads: Workload) -> list[float]:
