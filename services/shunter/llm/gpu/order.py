@@ -59,7 +59,7 @@ def lines(gpu: Gpu, now: float) -> list[Line]:
 def _line(gpu: Gpu, calls: list[Call], busy: set[Tenant], now: float) -> Line:
     tenant, priority = calls[0].tenant, calls[0].priority
     here = tenant.phase in ("loading", "loaded")
-    due_at = _due_at(gpu, calls, busy, here)
+    due_at = _due_at(gpu, calls, busy)
     if here and _has_its_turn(gpu, calls[0], now):
         rank = Rank.TURN
     elif now >= due_at:
@@ -82,12 +82,12 @@ def _has_its_turn(gpu: Gpu, oldest: Call, now: float) -> bool:
     return oldest.since <= tenant.since and now < tenant.since + longest
 
 
-def _due_at(gpu: Gpu, calls: list[Call], busy: set[Tenant], here: bool) -> float:
+def _due_at(gpu: Gpu, calls: list[Call], busy: set[Tenant]) -> float:
     oldest = calls[0]
     tenant, bound = oldest.tenant, gpu.max_wait[oldest.priority]
-    # Before it starts, a call may have to end on each busy model, and its own model to load.
-    lead = TICK + sum(other.call_time.longest for other in busy if other is not tenant)
-    lead += tenant.call_time.longest if here else tenant.swap_seconds
+    # Before it starts, a call may have to end on each busy model, and its own model to load:
+    # also one that is loaded now, as a line that is due sooner can evict it.
+    lead = TICK + sum(model.call_time.longest for model in busy) + tenant.swap_seconds
     # Each call must also let those before it run.
     each = tenant.call_time.longest / tenant.slots
     asked = min(call.since - before * each for before, call in enumerate(calls))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -249,8 +250,12 @@ def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, call
     assert (gpu.waiting, gpu.running) == ({}, {})
 
 
-def test_in_a_simulated_day_no_wait_is_over_its_bound_and_it_swaps_least():
-    callers = day.workload(0.4)
+@pytest.mark.parametrize(
+    ("load", "seed"),
+    [(0.6, 2), *(pytest.param(load, 6, marks=pytest.mark.slow) for load in (0.4, 0.6))],
+)
+def test_in_a_simulated_day_no_wait_is_over_its_bound_and_it_swaps_least(load, seed):
+    callers = day.workload(load, seed)
     ours, *others = (day.simulate(callers, policy) for policy in day.POLICIES.values())
     assert ours.over_bound == 0
     assert all(ours.swaps < other.swaps for other in others)
