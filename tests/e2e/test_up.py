@@ -22,6 +22,8 @@ from tests.support.scripts import STEPS, in_goal
 from tests.support.system import TOKEN, System, alive, descendants
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-test-0123456789abcdef"
 WORKERS = ["triage", "planner", "executor", "llm", "ailog", "gateway"]
 
@@ -210,7 +212,6 @@ def test_a_frozen_replica_is_superseded_by_another_and_its_result_refused(up):
     assert up.history(id) == history
 
 
-@pytest.mark.slow
 def test_a_task_survives_the_death_of_everything(up):
     id, _ = held_midway(up)
     started = descendants(up.supervisor)

@@ -93,6 +93,7 @@ def nats_server(request, tmp_path):
         )
     else:
         server = Local(servers.nats(folder, print), folder)
+        server.remove = server.kill  # An orderly stop would add 0.2 s to every test.
     yield server
     server.remove()
 

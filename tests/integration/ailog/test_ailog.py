@@ -169,6 +169,7 @@ async def test_nul_and_half_surrogates_are_stored_and_whole_emoji_survive(stack)
     assert await items(stack, "/v1/ai-log", action="\0") == []
 
 
+@pytest.mark.slow
 async def test_a_row_that_postgres_refuses_holds_up_neither_its_batch_nor_its_task(
     stack, sql, monkeypatch
 ):

@@ -121,6 +121,7 @@ async def test_a_reader_that_stops_reading_holds_little_and_delays_nobody(stack,
     await until(lambda: not gateway._readers)
 
 
+@pytest.mark.slow
 async def test_a_stream_misses_nothing_across_a_restart_of_nats(stack, burst, nats_server):
     async with sse(await stack.gateway(), "/v1/events") as frames:
         await burst(5)

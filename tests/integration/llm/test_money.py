@@ -197,6 +197,7 @@ async def test_a_worker_that_lacks_a_server_does_not_start(stack, options, mend)
         await stack.start("llm")
 
 
+@pytest.mark.slow
 async def test_replicas_share_a_rate_limit_and_wait_while_redis_is_down(
     stack, redis_server, monkeypatch
 ):

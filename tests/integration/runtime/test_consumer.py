@@ -131,6 +131,7 @@ async def test_a_message_that_always_fails_becomes_a_dead_letter_and_others_go_o
     assert (handler.started["poison"], handler.finished) == (MAX_FAILURES, ["fine"])
 
 
+@pytest.mark.slow
 async def test_work_resumes_after_nats_restarts_during_a_fetch(log, nats_server, replica, handler):
     consumer = await replica()
     await send(log, "slow")

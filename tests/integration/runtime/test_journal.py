@@ -31,7 +31,7 @@ def note(text):
     return InputIgnored(input=str(text))
 
 
-@pytest.fixture(params=["one server", "cluster"])
+@pytest.fixture(params=["one server", pytest.param("cluster", marks=pytest.mark.slow)])
 def config(request):
     if request.param == "cluster":
         return Config(nats_url=request.getfixturevalue("cluster").url, nats_replicas=3)

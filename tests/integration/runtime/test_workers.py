@@ -121,6 +121,7 @@ async def test_an_event_from_a_newer_release_waits_for_a_replica_that_knows_it(
         assert (await take(frames, 1))[0][2] == event
 
 
+@pytest.mark.slow
 async def test_a_result_of_2_mb_arrives_whole(stack, project, with_ailog):
     (project / "big.txt").write_text(big := "".join(f"{n:09} ü\n" for n in range(170_000)))
     await stack.run(direct().when("", call("read_file", path="big.txt"), big))
@@ -134,6 +135,7 @@ async def test_a_result_of_2_mb_arrives_whole(stack, project, with_ailog):
         assert [frame async for frame in frames][-1][2]["data"]["answer"] == big
 
 
+@pytest.mark.slow
 async def test_a_task_survives_a_restart_of_nats_and_readiness_tells(stack, nats_server):
     await stack.run(model := simple(Reply("All of it.", gate=(gate := Gate()))))
     transport = httpx.ASGITransport(stack.services["llm"][0]._app)

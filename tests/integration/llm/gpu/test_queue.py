@@ -193,6 +193,7 @@ async def test_a_model_that_is_too_large_or_missing_is_refused_until_that_change
     assert (said(await stack.chat("b")), ollama.moves) == ("b replies.", ["load b"])
 
 
+@pytest.mark.slow
 async def test_a_caller_that_hangs_up_at_any_moment_gives_its_slot_back(queue, gate):
     stack = await queue()
     for pause in (0, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, None):
