@@ -1,5 +1,6 @@
 """What a task does next."""
 
+import re
 from typing import Any
 
 from shunter.runtime.prompts import Prompts
@@ -39,6 +40,7 @@ from .state import Plan
 
 MAX_REFUSED_PLANS = 3
 STOP_DEADLINE_SECONDS = 15
+_LANGUAGE_NAME = re.compile(r"\w+([ (-]+\w+\)?){0,2}")
 
 
 def next_event(prompts: Prompts, plan: Plan) -> Event | None:
@@ -95,7 +97,11 @@ def give_up(plan: Plan, message: Envelope, failure: Failure) -> Event:
 
 
 def _accept(task: TaskSubmitted, triaged: TaskTriaged) -> TaskAccepted:
-    language = triaged.language if task.settings.language == "auto" else task.settings.language
+    language = task.settings.language
+    if language == "auto":
+        # It goes into system prompts, and a weak model may have written a remark instead.
+        is_name = _LANGUAGE_NAME.fullmatch(triaged.language)
+        language = triaged.language if is_name else "the user's own"
     return TaskAccepted(**dict(triaged) | {"language": language})
 
 

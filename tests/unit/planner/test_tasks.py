@@ -39,9 +39,17 @@ async def test_the_reference_task_takes_12_model_calls_and_3_tool_calls(project)
     assert min(len(prompt.text) for prompt in model.prompts) > 2000
 
 
-@pytest.mark.parametrize(("setting", "told"), [("auto", "Czech"), ("Finnish", "Finnish")])
-async def test_the_answer_is_asked_for_in_the_users_language(setting, told):
-    model = ScriptedModel().when("", triage("simple_query", language="Czech"), schema="triage")
+@pytest.mark.parametrize(
+    ("setting", "triaged", "told"),
+    [
+        ("auto", "Czech", "Czech"),
+        ("auto", "Chinese (Traditional)", "Chinese (Traditional)"),
+        ("auto", "???? (I'm not sure what this file contains)", "the user's own"),
+        ("Finnish", "Czech", "Finnish"),
+    ],
+)
+async def test_the_answer_is_asked_for_in_the_users_language(setting, triaged, told):
+    model = ScriptedModel().when("", triage("simple_query", language=triaged), schema="triage")
     await World(model.when("", "Ano.")).run("Je to OK, right?", language=setting)
     assert model.prompts[-1].messages[0]["content"].endswith(told)
 
