@@ -1,11 +1,9 @@
 """Every key of the config file."""
 
 from decimal import Decimal
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
-    AfterValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -16,7 +14,7 @@ from pydantic import (
 from shunter_schemas import Id, TaskSettings
 from shunter_schemas.limits import MAX_UNFINISHED_TASKS
 
-from .config_base import Dollars, Section, url
+from .config_base import Dollars, FolderPath, Section, url
 from .config_models import CPU, GpuConfig, ModelConfig, Tiers
 from .errors import suggest
 
@@ -26,7 +24,7 @@ Preference: TypeAlias = Literal["economy", "balanced", "quality"]
 
 
 class ProjectConfig(Section):
-    path: Annotated[Path, AfterValidator(Path.expanduser)]
+    path: FolderPath
     clients: tuple[Id, ...] = (DEFAULT_CLIENT,)
 
     verify: str | None = None
@@ -59,7 +57,7 @@ class Config(Section):
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    prompts_dir: Annotated[Path, AfterValidator(Path.expanduser)] | None = None
+    prompts_dir: FolderPath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1

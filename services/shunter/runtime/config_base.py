@@ -1,11 +1,23 @@
 """What the tables of the config file are made of."""
 
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 Dollars: TypeAlias = Annotated[Decimal, Field(ge=0)]
+
+
+def _not_empty(value: object) -> object:
+    if value == "":  # As a path it would mean the config's own folder.
+        raise ValueError("it is empty")
+    return value
+
+
+FolderPath: TypeAlias = Annotated[
+    Path, BeforeValidator(_not_empty), AfterValidator(Path.expanduser)
+]
 
 
 def url(*schemes: str) -> AfterValidator:

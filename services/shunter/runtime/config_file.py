@@ -54,7 +54,7 @@ def _read(path: Path) -> Json:
     projects = values.get("projects")
     tables = projects.values() if isinstance(projects, dict) else ()
     for table, key in [(values, "prompts_dir"), *((table, "path") for table in tables)]:
-        if isinstance(table, dict) and isinstance(table.get(key), str):
+        if isinstance(table, dict) and isinstance(table.get(key), str) and table[key]:
             table[key] = path.parent / Path(table[key]).expanduser()
     return values
 

@@ -80,6 +80,7 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
     ("content", "words"),
     [
         ('nats_ulr = "x"', 'nats_ulr: unknown key. Did you mean "nats_url"?'),
+        ('[projects.app]\npath = ""', "projects.app.path: it is empty"),
         ('_env_file = "x"', "_env_file: unknown key"),
         (
             GOOD.replace("context", "contxt"),
