@@ -51,9 +51,11 @@ def test_a_command_reads_a_file(up):
     assert "4711" in results[-1].result
 
 
-def test_a_prompt_that_does_not_fit_is_refused_and_never_cut(up):
-    task = up.client.run(" ".join(f"word{n}" for n in range(6000)))
-    assert task.error_kind == "request_failed"
+@pytest.mark.parametrize(("words", "kind"), [(2000, "request_failed"), (6000, "refused")])
+def test_a_prompt_that_does_not_fit_is_refused_and_never_cut(up, words, kind):
+    """The shorter one passes Shunter's estimate of its tokens, so it is Ollama that refuses."""
+    task = up.client.run(" ".join(f"word{n}" for n in range(words)))
+    assert task.error_kind == kind
     assert "context length" in task.error
 
 
