@@ -71,13 +71,10 @@ class CallModel(Effect[LlmRequested]):
         self._room_in_place = in_place
 
     async def begin(self, job: Job[LlmRequested]) -> Attempt | Outcome | Setback | Handover:
-        routed = job.work.handover
         try:
-            if not (isinstance(routed, LlmRouted) and routed.model in self._services.models):
-                routed = self._handover(job, await self._services.router.route(job))
+            routing = await self._routing(job)
         except Fault as fault:
             return self.failed(job.work, job.request.reply_to, fault.failure)
-        routing = Routing(model=routed.model, tier=routed.tier, reason=routed.reason)
         if not self._belongs_here(job, handover := self._handover(job, routing)):
             return handover
         try:
@@ -95,6 +92,13 @@ class CallModel(Effect[LlmRequested]):
 
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
         return LlmFailed(**_unreported(work), reply_to=reply_to, failure=failure)
+
+    async def _routing(self, job: Job[LlmRequested]) -> Routing:
+        """The choice that brought the call here, if it still stands; or else a new one."""
+        routed = job.work.handover
+        if isinstance(routed, LlmRouted) and routed.model in self._services.models:
+            return Routing(model=routed.model, tier=routed.tier, reason=routed.reason)
+        return await self._services.router.route(job)
 
     def _handover(self, job: Job[LlmRequested], routing: Routing) -> LlmRouted:
         device, priority = self._services.router.device_of(routing.model), job.request.priority

@@ -34,9 +34,8 @@ def wait_before_retry(work: Work, fault: Fault, model: str, attempts: int) -> fl
     if fault.failure.code == NO_NATIVE_TOOLS and not refused_tools(work, model):
         return 0
     failed = sum(
-        setback.failure.kind in ("request_failed", "rate_limited")
-        for setback in work.setbacks
-        if isinstance(setback, LlmRetrying) and setback.model == model
+        retry.model == model and retry.failure.kind in ("request_failed", "rate_limited")
+        for retry in retries(work)
     )
     if failed + 1 >= attempts:
         return None
@@ -63,8 +62,16 @@ def in_task(request: LlmRequested) -> bool:
 
 def refused_tools(work: Work, model: str) -> bool:
     """The server has said that this model takes no tools."""
-    own = (each for each in work.setbacks if isinstance(each, LlmRetrying) and each.model == model)
-    return any(setback.failure.code == NO_NATIVE_TOOLS for setback in own)
+    return model in failed_with(work, NO_NATIVE_TOOLS)
+
+
+def retries(work: Work) -> list[LlmRetrying]:
+    return [each for each in work.setbacks if isinstance(each, LlmRetrying)]
+
+
+def failed_with(work: Work, code: str) -> frozenset[str]:
+    """The models on which an attempt has failed in this way."""
+    return frozenset(r.model for r in retries(work) if r.model and r.failure.code == code)
 
 
 def _as_text(response: Response) -> str:

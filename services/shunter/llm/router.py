@@ -9,6 +9,7 @@ from shunter.runtime.effects import Job, Work
 from shunter.runtime.log import Log
 from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
 
+from .decide import failed_with, retries
 from .faults import SERVER_DOWN, TOO_LONG, Fault
 from .gpu import status
 from .gpu.places import Device, devices
@@ -39,29 +40,24 @@ class Router:
         if failed.failure.code not in (SERVER_DOWN, TOO_LONG):
             return False
         work = work.after(failed)
-        tried = {each.model for each in work.setbacks if isinstance(each, LlmRetrying)}
+        tried = {retry.model for retry in retries(work)}
         try:
             return route(self._need(request, work), self._choices).model not in tried
         except Fault:
             return False
 
     def _need(self, request: LlmRequested, work: Work) -> Need:
-        setbacks = [each for each in work.setbacks if isinstance(each, LlmRetrying)]
         models = self._choices.models
-
-        def failed_with(code: str) -> list[str]:
-            return [s.model for s in setbacks if s.model and s.failure.code == code]
-
-        servers = {models[name].server for name in failed_with(SERVER_DOWN) if name in models}
+        servers = {models[name].server for name in failed_with(work, SERVER_DOWN) if name in models}
         return Need(
             tokens=likely_tokens(request.chat),
             priority=request.priority,
             complexity=request.complexity,
             topic=request.topic,
             named=request.model,
-            local_failures=sum(map(_is_local_failure, setbacks)),
+            local_failures=sum(map(_is_local_failure, retries(work))),
             down=frozenset(name for name, model in models.items() if model.server in servers),
-            too_small=frozenset(failed_with(TOO_LONG)),
+            too_small=failed_with(work, TOO_LONG),
         )
 
     async def _failures_in_task(self, job: Job[LlmRequested]) -> int:

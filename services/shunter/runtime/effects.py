@@ -72,9 +72,9 @@ class Work:
                 return replace(self, claim=None, closed=True)
         return self
 
-    def count(self, *kinds: str) -> int:
-        """How many attempts failed in one of these ways."""
-        return sum(setback.failure.kind in kinds for setback in self.setbacks)
+    def count(self, kind: str) -> int:
+        """How many attempts failed in this way."""
+        return sum(setback.failure.kind == kind for setback in self.setbacks)
 
 
 class Claimant(TypedDict):
