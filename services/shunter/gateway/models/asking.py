@@ -33,6 +33,7 @@ CALLER = Route(lane="caller", queue=subjects.NOBODY)
 Body = TypeVar("Body", bound=BaseModel)
 Temperature = Annotated[float, Field(ge=0, le=100)]
 Int32 = Annotated[int, Field(gt=-(2**31), lt=2**31)]
+Positive = Annotated[Int32, Field(ge=1)]
 
 
 class Function(BaseModel):

@@ -18,7 +18,7 @@ from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
 from ..context import Bus, Client
 from ..problems import ollama_error
 from . import asking
-from .asking import Caller, Calling, Int32, Temperature, Tool, unsupported
+from .asking import Caller, Calling, Int32, Positive, Temperature, Tool, unsupported
 from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(prefix="/api", tags=["Ollama's protocol"])
@@ -85,7 +85,7 @@ class _EmbedRequest(BaseModel):
     model: str
     input: str | Annotated[list[str], Field(max_length=2048)] = ""
     truncate: bool | None = None
-    dimensions: Annotated[Int32, Field(ge=1)] | None = None
+    dimensions: Positive | None = None
 
 
 class _OldEmbedRequest(BaseModel):

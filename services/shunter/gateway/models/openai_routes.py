@@ -16,12 +16,10 @@ from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
 from ..context import Bus, Client
 from ..problems import openai_error
 from . import asking
-from .asking import Calling, Int32, Temperature, Tool, unsupported
+from .asking import Calling, Positive, Temperature, Tool, unsupported
 from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(tags=["OpenAI's protocol"])
-
-Positive = Annotated[Int32, Field(ge=1)]
 
 
 def _text(content: Any) -> Any:
