@@ -4,7 +4,7 @@ import math
 import random
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from shunter.cli.output import show_table
@@ -63,20 +63,22 @@ def workload(load: float, seed: int = 1) -> list[Caller]:
 
 
 def _visit(kind: str, chance: random.Random) -> Iterator[Caller]:
-    def calls(count: int, seconds: tuple[float, float], pause: tuple[float, float]) -> Caller:
+    def calls(
+        model: str, count: int, seconds: tuple[float, float], pause: tuple[float, float]
+    ) -> Caller:
         drawn = tuple((chance.uniform(*seconds), chance.uniform(*pause)) for _ in range(count))
-        return Caller(kind, "", begins, drawn)
+        return Caller(kind, model, begins, drawn)
 
     begins = chance.uniform(0, DAY)
     if kind == "chat":
-        yield replace(calls(chance.randint(1, 4), (8, 25), (30, 120)), model="14B")
+        yield calls("14B", chance.randint(1, 4), (8, 25), (30, 120))
     elif kind == "agent":
         model = "30B" if chance.random() < 0.75 else "14B"
-        yield replace(calls(chance.randint(4, 12), (5, 30), (0.2, 8)), model=model)
+        yield calls(model, chance.randint(4, 12), (5, 30), (0.2, 8))
     else:
         count = chance.randint(25, 100)
         for _ in range(_INDEXER_THREADS):
-            yield replace(calls(count, (0.3, 1), (0, 0.1)), model="embedder")
+            yield calls("embedder", count, (0.3, 1), (0, 0.1))
 
 
 def simulate(callers: list[Caller], policy: Policy) -> Outcome:
