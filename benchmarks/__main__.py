@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import day, gpu, reference, start
+from . import approvals, day, gpu, reference, start
 
 BENCHMARKS = {
     "gpu": gpu.run,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "day": day.run,
     "memory": gpu.memory,
     "reference": reference.run,
+    "approvals": approvals.run,
     "takeover": start.takeover,
     "help": start.help_time,
 }

@@ -34,11 +34,11 @@ def run() -> None:
 
 async def _measure(running: Running) -> dict[str, float]:
     async with await nats.connect(str(running.status.nats_url)) as nc:
-        await _tasks(nc, AT_ONCE, AT_ONCE)  # Warms every path.
-        alone = await _tasks(nc, 20, 1)
+        await run_tasks(nc, AT_ONCE, AT_ONCE)  # Warms every path.
+        alone = await run_tasks(nc, 20, 1)
 
         stored, spent, began = await _stored(nc), _cpu(running), time.perf_counter()
-        await _tasks(nc, TASKS, AT_ONCE)
+        await run_tasks(nc, TASKS, AT_ONCE)
         seconds = time.perf_counter() - began
         cpu = {name: (now - spent[name]) * 1000 / TASKS for name, now in _cpu(running).items()}
         return {
@@ -50,7 +50,7 @@ async def _measure(running: Running) -> dict[str, float]:
         }
 
 
-async def _tasks(nc: Client, count: int, at_once: int) -> list[float]:
+async def run_tasks(nc: Client, count: int, at_once: int) -> list[float]:
     """Run tasks from the bus until the AI log has them too, and give the seconds of each."""
     slots = asyncio.Semaphore(at_once)
 

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
-pytest_plugins = [f"tests.support.{name}" for name in ("servers", "ollama", "stack", "system")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("servers", "mcp", "ollama", "stack", "system")
+]
 
 settings.register_profile(
     "seeded",

@@ -13,6 +13,11 @@ class ToolSpec(Model):
     parameters: Json
     """The JSON schema of its arguments."""
 
+    @property
+    def summary(self) -> str:
+        """The first paragraph of its description, on one line."""
+        return " ".join(self.description.partition("\n\n")[0].split())
+
 
 class ToolCall(Model):
     """A model's wish to run a tool."""

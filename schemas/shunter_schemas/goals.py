@@ -1,9 +1,13 @@
 """Events in the life of a goal."""
 
+from .actions import Deed
+from .artifacts import Artifact
 from .base import PLAN, Complexity, Event, Model, Route, Topic
-from .chat import Message, ToolSpec
+from .chat import Message
 from .failures import Failure
+from .replies import ReviewReply
 from .tasks import GoalOutcome, Task
+from .tools import Equipment, Role
 
 
 class Brief(Model):
@@ -20,6 +24,13 @@ class Brief(Model):
     """The results of the goals that this one depends on."""
     earlier_failure: str | None = None
     """Set on the retry: why the first attempt failed."""
+    earlier_deeds: tuple[Deed, ...] = ()
+    """Set on the retry: what the first attempt did, or was refused."""
+    shared: tuple[Artifact, ...] = ()
+    """What the task's other goals had found when this one started."""
+    role: Role | None = None
+    alone: bool = True
+    """The task has no other goal."""
 
 
 class GoalStarted(Event):
@@ -46,14 +57,21 @@ class GoalAccepted(Event):
     brief: Brief
 
 
-class GoalPrepared(Event):
+class GoalPrepared(Equipment, Event):
     """The goal has its project's context and its tools."""
 
     type = "goal.prepared"
 
     goal: str
     context: str
-    tools: tuple[ToolSpec, ...]
+
+
+class GoalEquipped(Equipment, Event):
+    """The goal has other tools from now on."""
+
+    type = "goal.equipped"
+
+    goal: str
 
 
 class GoalPlanned(Event):
@@ -89,6 +107,37 @@ class GoalObserved(Event):
     succeeded: bool
     refused: bool = False
     """The call never ran: it repeats an earlier one, or names no tool."""
+    deed: Deed | None = None
+    artifacts: tuple[Artifact, ...] = ()
+
+
+class GoalDrafted(Event):
+    """The model holds the goal to be reached. A review follows."""
+
+    type = "goal.drafted"
+
+    goal: str
+    result: str
+
+
+class GoalReviewed(ReviewReply, Event):
+    """The draft was checked."""
+
+    type = "goal.reviewed"
+
+    goal: str
+    round: int
+    failure: Failure | None = None
+    """Set if no review could be had. The draft then stands."""
+
+
+class GoalReworked(Event):
+    """The model is told what the review found, and goes on."""
+
+    type = "goal.reworked"
+
+    goal: str
+    text: str
 
 
 class GoalCompleted(Event):
@@ -98,6 +147,7 @@ class GoalCompleted(Event):
 
     goal: str
     result: str
+    artifacts: tuple[Artifact, ...] = ()
 
     @property
     def route(self) -> Route:
@@ -114,6 +164,8 @@ class GoalFailed(Event):
     failure: Failure
     answer: str = ""
     """What it had shown of the task's answer."""
+    artifacts: tuple[Artifact, ...] = ()
+    deeds: tuple[Deed, ...] = ()
 
     @property
     def route(self) -> Route:
@@ -128,6 +180,8 @@ class GoalSettled(Event):
     goal: str
     result: str = ""
     failure: Failure | None = None
+    artifacts: tuple[Artifact, ...] = ()
+    deeds: tuple[Deed, ...] = ()
 
 
 class GoalSkipped(Event):

@@ -1,5 +1,7 @@
 """Events that any lane may use, and the roles that events play in an effect."""
 
+from datetime import datetime
+
 from .base import PLAN, Event, Route
 from .failures import Failure
 
@@ -92,6 +94,8 @@ class TimerSet(Event):
     name: str
     seconds: float
     owner: Route
+    at: datetime | None = None
+    """A fixed time, which outranks `seconds`."""
 
     @property
     def route(self) -> Route:

@@ -2,6 +2,7 @@
 
 from typing import Literal, TypeAlias
 
+from .approvals import Pause
 from .base import Complexity, Event, Json, Model, Priority, Route, Topic, Usd
 from .chat import Chat, Response, ToolCall
 from .failures import Failure
@@ -30,6 +31,8 @@ class LlmRequested(Request):
     topic: Topic = "other"
     model: str | None = None
     """A model or a tier that the caller insists on. Without one, the call is routed."""
+    tier: str | None = None
+    """A tier that the caller prefers. The other rules of routing still apply."""
     project: str | None = None
     agent: str | None = None
     """Whom the cost is booked to. Without one, it is the worker that asks."""
@@ -57,6 +60,18 @@ class LlmRouted(Handover, Routing):
     """The call goes to the queue of its model's GPU."""
 
     type = "llm.routed"
+
+
+class LlmPaused(Pause):
+    """The call needs leave to spend."""
+
+    type = "llm.paused"
+
+
+class LlmResumed(Handover):
+    """The call has its answer, and is routed anew."""
+
+    type = "llm.resumed"
 
 
 class Wait(Model):

@@ -4,8 +4,10 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
+from .approvals import Answer, ApprovalState, ApprovalView
 from .base import Model
 from .ids import Id, Scope
+from .memories import Memory
 from .resources import Costs, GpuView
 from .views import AiLogItem, Page, TaskState, TaskView
 
@@ -102,4 +104,71 @@ class GetCosts(CostFilter, Ask[Costs]):
     reply = Costs
 
 
-ASKS = (CancelTask, ListTasks, ListAiLog, ListGpus, GetCosts)
+class ApprovalFilter(Paged):
+    """Which approvals to list."""
+
+    id: Annotated[str, Field(max_length=100)] | None = None
+    state: ApprovalState | None = None
+    task: Id | None = None
+
+
+class ListApprovals(ApprovalFilter, Ask[Page[ApprovalView]]):
+    """A client's requests and notes: the pending ones oldest first, and otherwise newest first."""
+
+    subject = "shunter.query.approvals"
+    reply = Page[ApprovalView]
+
+
+class ApprovalVerdict(Model):
+    """What came of an answer."""
+
+    verdict: Literal["accepted", "too_late", "no_such_approval", "invalid"]
+    problem: str | None = None
+    approval: ApprovalView | None = None
+
+
+class DecideApproval(Ask[ApprovalVerdict]):
+    """Answer a request. Only the first answer counts."""
+
+    subject = "shunter.command.approval"
+    reply = ApprovalVerdict
+
+    id: str
+    answer: Answer
+
+
+class MemoryFilter(Paged):
+    """Which memories to list."""
+
+    project: Id | None = None
+    """Only what this project's goals can recall."""
+    query: str | None = None
+
+
+class ListMemories(MemoryFilter, Ask[Page[Memory]]):
+    """A client's memories, newest first."""
+
+    subject = "shunter.query.memories"
+    reply = Page[Memory]
+
+
+class DeleteMemory(Ask[Page[Memory]]):
+    """Forget something. The reply lists what was deleted."""
+
+    subject = "shunter.command.forget"
+    reply = Page[Memory]
+
+    id: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+ASKS = (
+    CancelTask,
+    ListTasks,
+    ListAiLog,
+    ListGpus,
+    GetCosts,
+    ListApprovals,
+    DecideApproval,
+    ListMemories,
+    DeleteMemory,
+)

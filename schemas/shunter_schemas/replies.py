@@ -28,6 +28,7 @@ class Goal(Model):
     """The ids of the goals whose results this one needs."""
     complexity: Complexity
     topic: Topic = "other"
+    role: str = "general"
 
 
 class DecomposeReply(Model):
@@ -40,3 +41,13 @@ class PlanReply(Model):
     """How to reach a goal."""
 
     steps: tuple[str, ...]
+
+
+class ReviewReply(Model):
+    """Whether a goal's result will do."""
+
+    complete: bool
+    missing: tuple[str, ...]
+    """What the goal still lacks."""
+    violations: tuple[str, ...] = ()
+    """Constraints that it breaks, and claims that have no evidence."""

@@ -1,5 +1,6 @@
 """What readers get of the two scarce things: GPUs and money."""
 
+from decimal import Decimal
 from typing import Literal
 
 from .base import Model, Priority, Usd
@@ -70,6 +71,9 @@ class Costs(Model):
 
     month: str
     budget_usd: Usd
+    """The monthly budget, plus `allowed_usd`."""
+    allowed_usd: Usd = Decimal(0)
+    """What has been spent or reserved under tasks' allowances."""
     spent_usd: Usd
     estimated_usd: Usd
     """The part of `spent_usd` for which a provider reported no usage."""

@@ -2,21 +2,12 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
-
+from .artifacts import Artifact
 from .base import PLAN, TRIAGE, Complexity, Event, Json, Model, Priority, Route, Topic
 from .failures import Failure
 from .replies import Goal, TaskKind
+from .settings import TaskSettings
 from .submission import Turn
-
-
-class TaskSettings(Model):
-    """The settings that a task was admitted with, and keeps."""
-
-    max_goals: PositiveInt = 5
-    max_iterations_per_goal: PositiveInt = 30
-    language: str = "auto"
-    """The language of answers; `auto` is the request's own."""
 
 
 class Task(Model):
@@ -38,6 +29,7 @@ class GoalOutcome(Model):
     state: Literal["completed", "failed", "skipped", "cancelled"]
     detail: str
     """Its result, or why it has none."""
+    artifacts: tuple[Artifact, ...] = ()
 
 
 class TaskSubmitted(Task, Event):
@@ -138,6 +130,7 @@ class TaskClosed(Event):
     answer: str = ""
     """The whole answer; for a task that did not complete, as much as was written."""
     goals: tuple[GoalOutcome, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
     metadata: Json | None = None
 
 

@@ -1,9 +1,47 @@
 """Events of the executor's effects: gathering a project's context, and tool calls."""
 
-from .base import Json, Route
+from pydantic import Field
+
+from .actions import Traits
+from .artifacts import Artifact
+from .base import Json, Model, Route
 from .chat import ToolSpec
 from .failures import Failure
 from .lanes import Claim, Outcome, Request, Setback
+
+
+class Role(Model):
+    """Who an agent is while it works on a goal."""
+
+    name: str
+    description: str
+    """Tells the planner when to pick it."""
+    prompt: str
+    tools: tuple[str, ...] = ("*",)
+    """Patterns for the names of the tools that it may use."""
+    read_only: bool = False
+    """Of those, it gets only the ones that need no approval."""
+    tier: str | None = None
+
+
+class Equipment(Model):
+    """A goal's tools."""
+
+    tools: tuple[ToolSpec, ...]
+    """Those that the model is told of."""
+    traits: dict[str, Traits] = Field(default={})
+    """By the tool's name. A tool without any is one of Shunter's own, and safe."""
+    others: tuple[str, ...] = ()
+    """The names of those that it may use too, but that are left out to save context."""
+    found: tuple[str, ...] = ()
+    """After a search: the ones that match."""
+
+
+class ToolSearch(Model):
+    """A goal's wish for tools that it was not offered."""
+
+    query: str
+    offered: tuple[str, ...]
 
 
 class ContextRequested(Request):
@@ -13,19 +51,25 @@ class ContextRequested(Request):
 
     lane: str
     project: str | None
+    about: str = ""
+    """What the goal is about, to choose its tools and memories by."""
+    role: Role | None = None
+    alone: bool = True
+    """The task has no other goal."""
+    search: ToolSearch | None = None
+    """If set, only tools are wanted."""
 
     @property
     def route(self) -> Route:
         return Route(lane=self.lane, queue="context")
 
 
-class ContextGathered(Outcome):
+class ContextGathered(Equipment, Outcome):
     """The project's overview and tools."""
 
     type = "context.gathered"
 
     context: str
-    tools: tuple[ToolSpec, ...]
 
 
 class ContextFailed(Outcome):
@@ -46,6 +90,8 @@ class ToolRequested(Request):
     project: str | None
     tool: str
     arguments: Json
+    leave: str | None = None
+    """The approval's id, or `policy`. Without leave, only a safe tool runs."""
 
     @property
     def route(self) -> Route:
@@ -79,6 +125,8 @@ class ToolCompleted(Outcome):
     type = "tool.completed"
 
     result: str
+    artifacts: tuple[Artifact, ...] = ()
+    cached: bool = False
 
 
 class ToolFailed(Outcome):

@@ -6,6 +6,7 @@ from typing import Generic, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import Field
 
+from .approvals import ApprovalDecided, ApprovalRequested
 from .base import Json, Model, Priority, Usd
 from .chat import Chat, Response
 from .envelope import Envelope
@@ -40,11 +41,14 @@ class TaskView(Model):
     id: str
     state: TaskState = "queued"
     waiting_for: str | None = None
-    """Why a model call of the task has not started, if one waits."""
+    """The approval that it waits for, or why one of its model calls has not started."""
+    approvals: tuple[str, ...] = ()
+    """The ids of its pending approvals."""
     answer: str | None = None
     error: str | None = None
     error_kind: str | None = None
     artifacts: tuple[Json, ...] = ()
+    """Once it has ended: each an `Artifact`."""
     cost_usd: Usd | None = Decimal(0)
     """None if the cost of any attempt is unknown."""
     text: str = ""
@@ -56,10 +60,15 @@ class TaskView(Model):
     closed_at: datetime | None = None
     waits: dict[str, str] = Field(default={}, exclude=True, repr=False)
     """What the fold remembers: the reason of each waiting call, by its lane."""
+    asks: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """The same for each pending approval, by its id."""
+    stage: TaskState = Field(default="queued", exclude=True, repr=False)
+    """The state that it has when no approval is pending."""
 
     def after(self, envelope: Envelope) -> Self:
         """The view once this event has happened."""
-        event, changes, waits = envelope.data, task_changes(envelope), dict(self.waits)
+        event, changes = envelope.data, task_changes(envelope)
+        waits, asks = dict(self.waits), dict(self.asks)
         if isinstance(event, AttemptReport) and self.cost_usd is not None:
             changes["cost_usd"] = None if event.cost_usd is None else self.cost_usd + event.cost_usd
         match event:
@@ -67,9 +76,26 @@ class TaskView(Model):
                 waits[envelope.lane] = event.reason
             case LlmStarted() | AttemptReport():
                 waits.pop(envelope.lane, None)
+            case ApprovalRequested() if self.closed_at is None:
+                asks[event.id] = event.description
+            case ApprovalDecided():
+                asks.pop(event.id, None)
             case TaskClosed():
-                waits.clear()
-        changes |= {"waits": waits, "waiting_for": next(iter(waits.values()), None)}
+                waits, asks = {}, {}
+        changes.setdefault("state", self.stage if self.asks else self.state)
+        return self.model_copy(update=changes).waiting(asks, waits)
+
+    def waiting(self, asks: dict[str, str], waits: dict[str, str]) -> Self:
+        """The view of a task that has come this far, and waits for these."""
+        reasons = [*(f"Approval {id}: {what}" for id, what in asks.items()), *waits.values()]
+        changes = {
+            "state": "waiting_approval" if asks else self.state,
+            "waiting_for": next(iter(reasons), None),
+            "approvals": tuple(asks),
+            "waits": waits,
+            "asks": asks,
+            "stage": self.state,
+        }
         return self.model_copy(update=changes)
 
 
@@ -94,7 +120,9 @@ def task_changes(envelope: Envelope) -> Json:
 
 
 def _closing(event: TaskClosed, time: datetime, state: TaskState) -> Json:
-    return {"state": state, "answer": event.answer or None, "closed_at": time}
+    artifacts = tuple(artifact.model_dump() for artifact in event.artifacts)
+    ending = {"answer": event.answer or None, "artifacts": artifacts, "closed_at": time}
+    return {"state": state, **ending}
 
 
 class AiLogItem(Model):

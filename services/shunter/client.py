@@ -7,19 +7,26 @@
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
 
 from shunter_schemas import (
     AiLogItem,
+    ApprovalState,
+    ApprovalView,
     Costs,
     Envelope,
     GpuView,
     Json,
+    Memory,
     Model,
     Page,
     Priority,
+    Schedule,
+    Setting,
     TaskClosed,
     TaskState,
     TaskView,
@@ -136,6 +143,81 @@ class Client:
         filters = {"task": task, "id": id, "status": status, "action": action, "model": model}
         return self._pages("/v1/ai-log", Page[AiLogItem], filters)
 
+    def approvals(
+        self, *, state: ApprovalState | None = None, task: str | None = None
+    ) -> Iterator[ApprovalView]:
+        """Requests and notes: the pending ones oldest first, and otherwise newest first."""
+        return self._pages("/v1/approvals", Page[ApprovalView], {"state": state, "task": task})
+
+    def approval(self, id: str) -> ApprovalView:
+        return ApprovalView.model_validate_json(self._request("GET", _at("approvals", id)).content)
+
+    def decide(
+        self,
+        id: str,
+        decision: Literal["approve", "reject", "edit"],
+        *,
+        reason: str | None = None,
+        arguments: Json | None = None,
+        instruction: str | None = None,
+        answer: str | None = None,
+        for_task: bool = False,
+        approver: str | None = None,
+    ) -> ApprovalView:
+        """Answer a request. If it already has an answer, the error's status is 409."""
+        body = {"decision": decision, "reason": reason, "answer": answer, "approver": approver}
+        edit = {"arguments": arguments, "instruction": instruction, "for_task": for_task}
+        reply = self._request("POST", _at("approvals", id), json=body | edit)
+        return ApprovalView.model_validate_json(reply.content)
+
+    def schedule(
+        self,
+        text: str,
+        *,
+        at: datetime | str | None = None,
+        cron: str | None = None,
+        timezone: str = "UTC",
+        id: str | None = None,
+        project: str | None = None,
+        priority: Priority = "background",
+        metadata: Json | None = None,
+        missed: Literal["all", "latest"] = "all",
+    ) -> Schedule:
+        """Have a task submitted once `at` a time, or by `cron`."""
+        when = {"at": at and str(at), "cron": cron, "timezone": timezone, "missed": missed}
+        task = {"text": text, "project": project, "priority": priority, "metadata": metadata}
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        reply = self._request(
+            "POST", "/v1/schedules", json={"id": id, **when, **task}, headers=once
+        )
+        return Schedule.model_validate_json(reply.content)
+
+    def schedules(self) -> list[Schedule]:
+        return list(self._pages("/v1/schedules", Page[Schedule], {}))
+
+    def delete_schedule(self, id: str) -> None:
+        self._request("DELETE", _at("schedules", id))
+
+    def memories(self, *, project: str | None = None, query: str | None = None) -> Iterator[Memory]:
+        """Lessons and preferences, newest first."""
+        return self._pages("/v1/memories", Page[Memory], {"project": project, "query": query})
+
+    def delete_memory(self, id: int) -> None:
+        self._request("DELETE", _at("memories", str(id)))
+
+    def settings(self, *, client: str | None = None, project: str | None = None) -> list[Setting]:
+        """The values that hold globally, for a client, or for a project."""
+        scope = {"client": client, "project": project}
+        return list(self._pages("/v1/settings", Page[Setting], scope))
+
+    def change_settings(
+        self, changes: Json, *, client: str | None = None, project: str | None = None
+    ) -> list[Setting]:
+        """Override settings in a scope. None removes an override."""
+        scope = _given({"client": client, "project": project})
+        reply = self._request("PATCH", "/v1/settings", json=changes, params=scope)
+        return list(Page[Setting].model_validate_json(reply.content).items)
+
     def gpus(self) -> list[GpuView]:
         """Every GPU, with its models and its queue."""
         return list(self._pages("/v1/gpus", Page[GpuView], {}))
@@ -183,7 +265,7 @@ class Client:
             response.close()
 
     def _pages(self, path: str, page_type: type[Page[_Item]], filters: Json) -> Iterator[_Item]:
-        params = {name: value for name, value in filters.items() if value is not None}
+        params = _given(filters)
         while True:
             page = page_type.model_validate_json(self._request("GET", path, params=params).content)
             yield from page.items
@@ -215,6 +297,16 @@ def _path(task_id: str) -> str:
         return f"/v1/tasks/{check_id(task_id)}"
     except ValueError as error:
         raise ShunterError(f"{error}.", 422) from None
+
+
+def _at(collection: str, id: str) -> str:
+    if not id.strip("."):
+        raise ShunterError(f"{id!r} is not a valid id.", 422)
+    return f"/v1/{collection}/{quote(id, safe='')}"
+
+
+def _given(values: Json) -> Json:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _detail(response: httpx.Response) -> str:

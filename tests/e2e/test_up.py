@@ -25,7 +25,7 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.slow
 
 KEY = "sk-test-0123456789abcdef"
-WORKERS = ["triage", "planner", "executor", "llm", "ailog", "gateway"]
+WORKERS = ["triage", "planner", "executor", "approval", "llm", "ailog", "gateway"]
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +95,10 @@ def test_a_task_from_any_nats_client_passes_through_separate_processes_and_curl_
     types = re.findall(r"^event: (.*)$", stream, re.MULTILINE)
     assert (types[0], types[-1]) == ("task.submitted", "task.completed")
     history = assert_finished_with_nothing_repeated(up, "from-the-bus")
-    assert {event.source for event in history} == {f"shunter/{name}" for name in WORKERS[:4]}
-    assert len({up.pid(name) for name in WORKERS}) == 6
+    assert {event.source for event in history} == {
+        f"shunter/{name}" for name in WORKERS[:5] if name != "approval"
+    }
+    assert len({up.pid(name) for name in WORKERS}) == 7
 
 
 def test_only_the_llm_worker_has_loaded_litellm(up):

@@ -25,6 +25,33 @@ def planned(**graph):
     )
 
 
+def one_goal(**fields):
+    """Plans one goal, `a`, with these fields."""
+    goal = {"id": "a", "title": "Goal a", "depends_on": [], "complexity": "simple", **fields}
+    return (
+        ScriptedModel()
+        .when("", triage("complex_task"), schema="triage")
+        .when("", {"goals": [goal]}, schema="decompose")
+        .when("", STEPS, schema="plan")
+        .when("## Outcomes", "The final answer.")
+    )
+
+
+def doing(*calls):
+    """Takes everything for one goal, makes these calls in turn, and reports the last result."""
+
+    def reply(prompt):
+        turn = sum(message["role"] == "assistant" for message in prompt.messages)
+        return calls[turn] if turn < len(calls) else prompt.last
+
+    return one_goal().when("", reply)
+
+
+def results(model):
+    """What the tools gave, as the model last saw it."""
+    return next(prompt.tool_results for prompt in reversed(model.prompts) if prompt.tool_results)
+
+
 def in_goal(id):
     """A condition: the prompt is that of this goal."""
     return f"## Your goal\nGoal {id}"

@@ -21,10 +21,13 @@ from shunter.runtime.stopping import stop
 from shunter_schemas import LlmDelta, TaskClosed
 
 from .history import History
+from .loopback import halt
 from .waiting import until
 
 TOKEN = "a-token-for-tests-only"
-TASK_WORKERS = ("triage", "planner", "executor", "llm")
+TASK_WORKERS = ("triage", "planner", "executor", "approval", "llm")
+# The worst case of a call is $0.30, and the reply "Hi." costs $0.003.
+PRICED = {"usd_per_million_input": 0, "usd_per_million_output": 3000, "max_output_tokens": 100}
 
 
 class Stack:
@@ -84,6 +87,7 @@ class Stack:
             timeout=60,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
             trust_env=False,
+            verify=False,  # It speaks no TLS, and loading the certificates takes 20 ms.
         )
         http.app, http.server = app, server
         self._tasks["gateway"].append(asyncio.create_task(gateway.run(app, self.config)))
@@ -141,6 +145,19 @@ class Stack:
     async def task(self, text="Do it", **fields):
         return await self.finished(await self.submit(text, **fields))
 
+    async def pending(self, count=1):
+        """The requests that wait, once there are this many."""
+
+        async def enough():
+            items = (await self.http.get("/v1/approvals?state=pending")).json().get("items", [])
+            return len(items) >= count and items
+
+        return await until(enough, limit=60)
+
+    def answer(self, approval, decision="approve", **fields):
+        body = {"decision": decision, **fields}
+        return self.http.post(f"/v1/approvals/{approval['id']}", json=body)
+
     async def rows(self, id, count):
         """The task's rows in the AI log, once there are this many and none is pending."""
 
@@ -153,10 +170,9 @@ class Stack:
 
     async def close(self):
         await stop(*(task for tasks in self._tasks.values() for task in tasks))
-        for server, _, http in self._gateways:
+        for server, serving, http in self._gateways:
             await http.aclose()
-            server.should_exit = True
-        await asyncio.gather(*(serving for _, serving, _ in self._gateways))
+            await halt(server, serving)
 
     def _ready(self, name):
         for task in self._tasks[name]:
@@ -176,6 +192,16 @@ async def stack(config, log, project, monkeypatch):
 async def with_ailog(stack, postgres_url):
     stack.configure(postgres_url=postgres_url)
     await stack.start("ailog")
+
+
+@pytest.fixture
+def paid(stack, postgres_url):
+    async def paid(model, **settings):
+        stack.use(model, **PRICED)
+        stack.configure(postgres_url=postgres_url, settings=settings)
+        return await stack.run()
+
+    return paid
 
 
 def said(response):

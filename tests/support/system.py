@@ -18,8 +18,27 @@ from .waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "a-token-for-tests-only"
-_FOR_DOWNLOADS = ("SSL_CERT_", "REQUESTS_CA_", "CURL_CA_", "HF_HUB_", "HF_ENDPOINT", "PIP_")
+_FOR_DOWNLOADS = (
+    "SSL_CERT_",
+    "REQUESTS_CA_",
+    "CURL_CA_",
+    "HF_HUB_",
+    "HF_ENDPOINT",
+    "PIP_",
+    "NODE_EXTRA_CA_",
+    "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS",
+)
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+
+
+def for_downloads():
+    """The part of this machine's environment that a download may need."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_FOR_DOWNLOADS) or name.lower() in _PROXIES
+    }
 
 
 class System:
@@ -31,11 +50,7 @@ class System:
         self.program = [str(Path(sys.executable).with_name("shunter"))]
         self.processes = []
         self.env = {
-            **{
-                name: value
-                for name, value in os.environ.items()
-                if name.startswith(_FOR_DOWNLOADS) or name.lower() in _PROXIES
-            },
+            **for_downloads(),
             "PATH": os.environ["PATH"],
             "LANG": "C.UTF-8",
             "HOME": str(folder / "home"),

@@ -3,8 +3,12 @@
 import asyncio
 from collections import Counter
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from types import SimpleNamespace
 
+from nats.js.errors import NotFoundError
+
+from shunter.approval import worker as approval
 from shunter.executor import worker as executor
 from shunter.executor.toolbox import Toolbox
 from shunter.llm import worker as llm
@@ -15,16 +19,27 @@ from shunter.llm.money.prices import FREE
 from shunter.llm.router import Router
 from shunter.planner import worker as planner
 from shunter.runtime import subjects
-from shunter.runtime.config import Config, ProjectConfig
+from shunter.runtime.config import Config
 from shunter.runtime.decisions import Decisions
 from shunter.runtime.handler import Delivery, Later, Superseded
 from shunter.runtime.journal import Journal
 from shunter.runtime.log import Conflict, Entry, seal
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
 from shunter.triage import worker as triage
-from shunter_schemas import CancelTask, Envelope, TaskSettings, TaskSubmitted
+from shunter_schemas import (
+    Answer,
+    ApprovalDecided,
+    ApprovalRequested,
+    CancelTask,
+    DecideApproval,
+    Envelope,
+    TaskSettings,
+    TaskSubmitted,
+)
 
+from .fake_tools import FakeTools
 from .history import History
 
 PROMPTS = Prompts()
@@ -41,7 +56,7 @@ class MemoryLog:
     def __init__(self):
         self.entries, self.history, self.deltas, self.timers = [], History(), [], []
         self.crash_after = None
-        self.js = SimpleNamespace(publish=self._schedule)
+        self.js = SimpleNamespace(publish=self._schedule, get_last_msg=self._no_overrides)
 
     async def append(self, envelope, after):
         await asyncio.sleep(0)  # Lets another handler in.
@@ -60,7 +75,7 @@ class MemoryLog:
 
     async def read(self, filter, after=0):
         for entry in self.entries[after:]:
-            if LaneId.of(entry.subject) == LaneId.of(filter):
+            if fnmatchcase(entry.subject, filter):
                 yield entry
 
     async def at(self, seq):
@@ -72,6 +87,9 @@ class MemoryLog:
     async def show(self, envelope):
         self.deltas.append(envelope.data)
 
+    async def _no_overrides(self, stream, subject):
+        raise NotFoundError
+
     async def _schedule(self, subject, payload, headers):
         seq = -len(self.timers) - 1
         self.timers.append(Entry(seq, headers["Nats-Schedule-Target"], payload, None))
@@ -82,24 +100,27 @@ def queue_of(entry):
 
 
 class World:
-    def __init__(self, model, project=None, native_tools=True):
+    def __init__(self, model, project=None, native_tools=True, tools=None, prompts=PROMPTS):
         self.log = MemoryLog()
         self.history = self.log.history
         self.acknowledged = set()
         self._counts = Counter()
         self._project = project
-        config = Config(models={"m": {"id": "python/test"}})
+        self._prompts = prompts
+        projects = {"app": {"path": project}} if project else {}
+        config = Config(models={"m": {"id": "python/test"}}, projects=projects)
+        self._toolbox = Toolbox(self.log, config, tools or FakeTools())
         models = {"m": Model("m", config.models["m"], model, FREE, 300, True, False, native_tools)}
-        router, gates = Router(self.log, config), Gates(config.settings)
-        self._llm = Services(self.log, PROMPTS, models, router, gates)
+        router, settings = Router(self.log, config), SettingsStore(self.log.js, config)
+        self._llm = Services(self.log, prompts, models, router, Gates(), settings)
         self.replicas = [self.new_replica(), self.new_replica()]
 
     def new_replica(self):
-        projects = {"app": ProjectConfig(path=self._project)} if self._project else {}
         return {
             "triage": Decisions(self.log, lambda _: triage.machine(PROMPTS)),
-            "planner": Decisions(self.log, lambda _: planner.machine(PROMPTS)),
-            **executor.handlers(self.log, PROMPTS, Toolbox(projects)),
+            "planner": Decisions(self.log, lambda _: planner.machine(self._prompts)),
+            "approval": Decisions(self.log, lambda _: approval.MACHINE),
+            **executor.handlers(self.log, self._prompts, self._toolbox),
             **llm.handlers(self._llm, concurrency=2),
         }
 
@@ -111,12 +132,15 @@ class World:
     def pending(self):
         return [entry for entry in self.queued if entry.seq not in self.acknowledged]
 
-    async def submit(self, text="Do it", metadata=None, context=None, **settings):
+    async def submit(
+        self, text="Do it", metadata=None, context=None, priority="foreground", **settings
+    ):
         task = TaskSubmitted(
             text=text,
             project="app" if self._project else None,
             metadata=metadata,
             context=context,
+            priority=priority,
             settings=TaskSettings(**settings),
         )
         await self.log.append(seal(task, PLAN, 1, "test", None), after=0)
@@ -124,6 +148,30 @@ class World:
     async def cancel(self):
         command = CancelTask(client=PLAN.client, task=PLAN.scope)
         return (await planner.cancel(Journal(self.log), command)).verdict
+
+    @property
+    def waiting(self):
+        """The requests that have no decision."""
+        decided = {event.id for event in self.history.of(ApprovalDecided)}
+        return [event for event in self.history.of(ApprovalRequested) if event.id not in decided]
+
+    async def answer(self, decision="approve", id=None, **fields):
+        """Answer a request: by default the one that waits."""
+        if id is None:
+            (id,) = (request.id for request in self.waiting)
+        answer = Answer(decision=decision, **fields)
+        command = DecideApproval(client=PLAN.client, id=id, answer=answer)
+        return await approval.record(Journal(self.log), PLAN.scope, command)
+
+    async def until_asked(self, text="Do it", **options):
+        await self.submit(text, **options)
+        await self.settle()
+        return self.waiting
+
+    async def finish(self):
+        await self.settle()
+        self.history.assert_sound()
+        return self.history
 
     async def deliver(self, entry, replica=0):
         self._counts[entry.seq] += 1
@@ -150,6 +198,4 @@ class World:
 
     async def run(self, text="Do it", **options):
         await self.submit(text, **options)
-        await self.settle()
-        self.history.assert_sound()
-        return self.history
+        return await self.finish()

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import RowMapping, Select, case, func, select
+from sqlalchemy import JSON, RowMapping, Select, case, func, select
 from sqlmodel import col
 
 from shunter.runtime.database import Database
 from shunter_schemas import AiLogItem, ListAiLog, ListTasks, Page, TaskView
 
-from .tables import AttemptRow, TaskRow
+from .tables import ApprovalRow, AttemptRow, TaskRow
 
 
 async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
@@ -20,17 +20,28 @@ async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
         .where(col(AttemptRow.status) != "pending")
         .scalar_subquery()
     )
-    state = func.coalesce(TaskRow.state, "queued")
-    statement = select(TaskRow, total.label("cost_usd")).filter_by(
+    asks = (
+        select(func.json_object_agg(ApprovalRow.id, ApprovalRow.description, type_=JSON))
+        .where(col(ApprovalRow.client) == TaskRow.client, col(ApprovalRow.task) == TaskRow.id)
+        .where(col(ApprovalRow.decided).is_(None), col(TaskRow.closed_at).is_(None))
+        .scalar_subquery()
+    )
+    state = case(
+        (asks.is_not(None), "waiting_approval"), else_=func.coalesce(TaskRow.state, "queued")
+    )
+    statement = select(TaskRow, total.label("cost_usd"), asks.label("asks")).filter_by(
         **query.model_dump(include={"client", "project", "conversation"}, exclude_none=True)
     )
     if query.state:
         statement = statement.where(state == query.state)
     rows, cursor = await _page(database, statement, col(TaskRow.seq), query, newest_first=True)
-    views = (
-        {**row, "state": row["state"] or "queued", "metadata": row["task_metadata"]} for row in rows
-    )
-    return Page[TaskView](items=tuple(map(TaskView.model_validate, views)), next=cursor)
+    return Page[TaskView](items=tuple(map(_view, rows)), next=cursor)
+
+
+def _view(row: RowMapping) -> TaskView:
+    known = {name: value for name, value in row.items() if value is not None or name == "cost_usd"}
+    view = TaskView(**known, metadata=row["task_metadata"])
+    return view.waiting(view.asks, {})
 
 
 async def list_ai_log(database: Database, query: ListAiLog) -> Page[AiLogItem]:

@@ -5,10 +5,18 @@ from typing import NamedTuple
 
 from sqlmodel import SQLModel
 
-from shunter_schemas import AttemptReport, Envelope, Json, LlmStarted, TaskSubmitted
+from shunter_schemas import (
+    ApprovalDecided,
+    ApprovalRequested,
+    AttemptReport,
+    Envelope,
+    Json,
+    LlmStarted,
+    TaskSubmitted,
+)
 from shunter_schemas.views import task_changes
 
-from .tables import AttemptRow, EventRow, TaskRow
+from .tables import ApprovalRow, AttemptRow, EventRow, TaskRow
 
 
 class Write(NamedTuple):
@@ -30,7 +38,13 @@ def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
             changes["state_seq"] = seq
         yield Write(TaskRow, {"client": client, "id": scope, **changes})
 
-    call = {"client": client, "task": scope, "call": envelope.lane}
+    task = {"client": client, "task": scope}
+    if isinstance(event, ApprovalRequested):
+        yield Write(ApprovalRow, {**task, "id": event.id, "description": event.description})
+    elif isinstance(event, ApprovalDecided):
+        yield Write(ApprovalRow, {**task, "id": event.id, "decided": True})
+
+    call = {**task, "call": envelope.lane}
     if isinstance(event, LlmStarted):
         yield Write(AttemptRow, {**call, "id": seq, "time": envelope.time, **_start(event)})
     elif isinstance(event, AttemptReport) and event.attempt:

@@ -68,6 +68,19 @@ class TaskRow(SQLModel, table=True):
     error_kind: str | None = _column(AnyText)
     submitted_at: datetime | None = _column(_TIME)
     closed_at: datetime | None = _column(_TIME)
+    artifacts: list[Json] | None = _column(_JSON)
+
+
+class ApprovalRow(SQLModel, table=True):
+    """Tells the task index who waits. A request fills one column, and its decision the other."""
+
+    __tablename__ = "approvals"
+
+    client: str = _column(AnyText, primary_key=True)
+    task: str = _column(AnyText, primary_key=True)
+    id: str = _column(AnyText, primary_key=True)
+    description: str | None = _column(AnyText)
+    decided: bool | None
 
 
 class AttemptRow(SQLModel, table=True):

@@ -45,7 +45,7 @@ class Writer(Handler):
             self._flusher = asyncio.create_task(self._flush())
         await done
         # Any event can be archived. One that makes rows must wait for a replica that can read it.
-        if envelope.type.startswith(("task.", "llm.")):
+        if envelope.type.startswith(("task.", "llm.", "approval.")):
             understood(envelope)
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:

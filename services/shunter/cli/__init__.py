@@ -4,15 +4,14 @@ import sys
 
 from shunter.runtime.errors import SetupError
 
-from . import cost, gpu, log, run, system, task
+from . import approval, cost, gpu, log, memory, run, schedule, settings, system, task, tool
 from .output import group, say
 
 app = group("Shunter, a self-hosted, event-driven orchestrator for AI agents.")
 for command in (run.run, system.up, system.worker, system.status, system.doctor, cost.cost):
     app.command()(command)
-app.add_typer(task.app, name="task")
-app.add_typer(log.app, name="log")
-app.add_typer(gpu.app, name="gpu")
+for noun in (task, approval, schedule, memory, settings, tool, log, gpu):
+    app.add_typer(noun.app, name=noun.__name__.rpartition(".")[2])
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """What all commands print with. Text from users, models and tools can't control the terminal."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -59,6 +60,10 @@ def show_fields(**fields: object) -> None:
 def show_items(items: Iterable[str]) -> None:
     """Print JSON documents as a list."""
     print(f'{{"items": [{", ".join(items)}], "next": null}}')
+
+
+def show_deleted(what: str, id: str | int, as_json: bool) -> None:
+    show(json.dumps({"deleted": id}) if as_json else f"{what} {id} is deleted.")
 
 
 def one_line(text: str, width: int = 60) -> str:

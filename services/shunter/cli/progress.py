@@ -3,10 +3,13 @@
 import sys
 
 from shunter_schemas import (
+    ApprovalDecided,
+    ApprovalNoted,
     Envelope,
     GoalCompleted,
     GoalFailed,
     GoalProgress,
+    GoalReviewed,
     GoalSkipped,
     GoalStarted,
     LlmDelta,
@@ -14,6 +17,7 @@ from shunter_schemas import (
     LlmRetrying,
     TaskCancelled,
     TaskClosed,
+    TaskCompleted,
     TaskFailed,
     TaskPlanned,
     TaskSubmitted,
@@ -73,6 +77,13 @@ def describe(envelope: Envelope) -> str | None:
             return f"[{event.goal}] Trying again, more simply."
         case GoalProgress():
             return f"[{event.goal}] {event.step}/{event.of} {event.action}"
+        case GoalReviewed(failure=None):
+            points = "; ".join([*event.missing, *event.violations]) or "nothing is missing"
+            return f"[{event.goal}] Review: {one_line(points, 200)}"
+        case ApprovalNoted():
+            return f"Note: {event.description}"
+        case ApprovalDecided() if event.decision != "cancel":
+            return f"Approval {event.id}: {event.decision}, by {event.by}."
         case GoalCompleted():
             return None if event.goal == "command" else f"[{event.goal}] Done."
         case GoalFailed() if event.failure.kind != "cancelled":
@@ -86,6 +97,8 @@ def describe(envelope: Envelope) -> str | None:
             return f"Waiting{about}. {event.reason}"
         case LlmRetrying():
             return f"Asking the model again. {one_line(event.failure.message, 200)}"
+        case TaskCompleted() if changed := [a.name for a in event.artifacts if a.changed]:
+            return f"Changed: {one_line(', '.join(changed), 500)}"
         case TaskFailed():
             return f"The task failed. {event.failure.message}"
         case TaskCancelled():

@@ -14,7 +14,7 @@ from .output import AsJson, say
 
 def run(
     text: Annotated[str, typer.Argument(help="What to do; - reads it from stdin.")],
-    project: Annotated[str | None, typer.Option(help="A project whose files it may read.")] = None,
+    project: Annotated[str | None, typer.Option(help="The project that it works on.")] = None,
     conversation: Annotated[str | None, typer.Option(help="The conversation it is in.")] = None,
     background: Annotated[bool, typer.Option("--background", help="Low priority.")] = False,
     as_json: AsJson = False,
@@ -22,8 +22,11 @@ def run(
     """Submit a task and follow it. With no system running, start one for the task.
 
     The answer goes to stdout and progress to stderr. Exits with 0 only if the task completed.
-    Ctrl-C cancels the task.
+    On a terminal it asks for approvals as they come. Ctrl-C cancels the task.
     """
+    from shunter_schemas import ApprovalRequested
+
+    from .asking import put_to_user
     from .progress import Progress
 
     raw = sys.stdin.buffer.read() if text == "-" else os.fsencode(text)
@@ -41,6 +44,8 @@ def run(
         try:
             for _, event in client.events(id):
                 progress.on(event)
+                if isinstance(event.data, ApprovalRequested):
+                    put_to_user(client, event.data.id, attended=session.attended())
         except (KeyboardInterrupt, BrokenPipeError):
             say("\nCancelling the task.")
             client.cancel(id)

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import typer
@@ -24,21 +25,27 @@ def interrupt_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
+def attended() -> bool:
+    """Whether somebody is there to answer."""
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def terminal() -> "Terminal":
     from shunter.local.system import Terminal
 
-    attended = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-    return Terminal(say, (lambda question: typer.confirm(question, err=True)) if attended else None)
+    return Terminal(say, partial(typer.confirm, err=True) if attended() else None)
 
 
 @contextmanager
-def client(*, read_only: bool = False, start: bool = True) -> Iterator["Client"]:
+def client(
+    *, read_only: bool = False, start: bool = True, create: bool = False
+) -> Iterator["Client"]:
     from shunter.client import ShunterError
     from shunter.local.access import connect
 
     interrupt_on_signals()
     try:
-        with connect(terminal(), read_only=read_only, start=start) as connected:
+        with connect(terminal(), read_only=read_only, start=start, create=create) as connected:
             yield connected
     except ShunterError as error:
         raise SetupError(str(error)) from None

@@ -62,6 +62,13 @@ def show_task(id: str, as_json: AsJson = False) -> None:
         text=one_line(task.text, 500),
         error=task.error,
     )
+    if task.artifacts:
+        show("")
+        rows = (
+            (a["kind"], "changed" if a["changed"] else "found", one_line(a["name"], 100), a["url"])
+            for a in task.artifacts
+        )
+        show_table(["ARTIFACT", "WAS", "NAME", "URL"], rows)
     if task.answer:
         show(f"\n{task.answer}")
 

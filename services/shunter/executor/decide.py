@@ -1,26 +1,29 @@
-"""What a goal does next. It can ask for context, model calls and tools, but never for goals."""
+"""What a goal does next. It asks for context, model calls, leave and tools, but never goals."""
 
-import json
-
-from shunter.runtime.errors import suggest
+from shunter.runtime.arguments import describe_call
 from shunter.runtime.prompts import Prompts
 from shunter_schemas import (
     CANCELLED,
+    ApprovalProposed,
+    ApprovalResolved,
     Brief,
     CancelRequested,
     ContextFailed,
     ContextGathered,
-    ContextRequested,
     Envelope,
+    Equipment,
     Event,
     Failure,
     GoalAccepted,
     GoalCompleted,
+    GoalDrafted,
+    GoalEquipped,
     GoalFailed,
-    GoalObserved,
     GoalPlanned,
     GoalPrepared,
     GoalProgress,
+    GoalReviewed,
+    GoalReworked,
     GoalStarted,
     InputIgnored,
     LlmCompleted,
@@ -28,18 +31,19 @@ from shunter_schemas import (
     LlmRequested,
     Message,
     PlanReply,
-    ToolCall,
+    ReviewReply,
     ToolCompleted,
     ToolFailed,
     ToolRequested,
 )
+from shunter_schemas.artifacts import merged
 
-from . import requests
+from . import requests, tool_calls
 from .state import GoalRun
 
 MAX_REFUSALS = 3
+MAX_REVIEWS = 3
 COMMAND_TRIES = 3
-LONGEST_RESULT = 12_000
 _LONGEST_ACTION = 200
 
 
@@ -47,19 +51,14 @@ def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
     """What the goal owes next, if anything."""
     if (brief := goal.brief) is None or goal.awaited:
         return None
-    if brief.task.project and goal.context is None:
-        lane = f"{goal.lane}-context"
-        return ContextRequested(lane=lane, project=brief.task.project, reply_to=goal.route)
-    if goal.refusals >= MAX_REFUSALS:
-        message = "The model kept repeating tool calls, or naming tools that don't exist."
-        return _failed(goal, Failure(kind="stuck", message=message))
+    if goal.context is None:
+        return requests.context(goal, brief)
+    if goal.reviewing:
+        return _next_in_review(prompts, goal, brief)
+    if failure := _dead_end(goal, brief):
+        return _failed(goal, failure) if goal.draft is None else _completed(goal, _reviewed(goal))
     if goal.pending:
-        return _run_or_refuse(goal, brief, goal.pending[0])
-    if goal.iterations >= (limit := _iteration_limit(brief)) and not goal.command_done:
-        message = f"The goal was not reached in {limit} iterations (max_iterations_per_goal)."
-        if brief.direct:
-            message = f"No tool call worked in {limit} tries. {goal.transcript[-1].content}"
-        return _failed(goal, Failure(kind="iteration_limit", message=message))
+        return tool_calls.next_step(goal, brief, goal.pending[0])
     if brief.direct:
         return requests.command(prompts, goal, brief)
     if goal.steps is None:
@@ -69,7 +68,6 @@ def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
 
 def react(goal: GoalRun, message: Envelope) -> Event:
     """The one event that records an input."""
-    awaited = goal.awaited is not None and goal.awaited.route.lane == message.lane
     match event := message.data:
         case GoalStarted():
             return GoalAccepted(goal=event.goal, brief=event.brief)
@@ -77,19 +75,11 @@ def react(goal: GoalRun, message: Envelope) -> Event:
             return CancelRequested(child=child, reply_to=goal.route)
         case CancelRequested():
             return _failed(goal, CANCELLED)
-        case _ if awaited and goal.cancelling:
-            return _failed(goal, CANCELLED, _shown(goal, event))
-        case ContextGathered() if awaited:
-            return GoalPrepared(goal=goal.id, context=event.context, tools=event.tools)
-        case LlmCompleted() if awaited:
-            return _take_reply(goal, event)
-        case ToolCompleted() if awaited:
-            return GoalObserved(goal=goal.id, text=_shortened(event.result), succeeded=True)
-        case ToolFailed() if awaited and event.failure.kind != "dead_letter":
-            text = _shortened(f"Error: {event.failure.message}")
-            return GoalObserved(goal=goal.id, text=text, succeeded=False)
-        case ContextFailed() | LlmFailed() | ToolFailed() if awaited:
-            return _failed(goal, event.failure, _shown(goal, event))
+    if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
+        if goal.cancelling:
+            return _failed(goal, CANCELLED, event)
+        if reaction := _take_answer(goal, goal.brief, event):
+            return reaction
     return InputIgnored(input=message.type)
 
 
@@ -99,68 +89,108 @@ def give_up(goal: GoalRun, message: Envelope, failure: Failure) -> Event:
     return _failed(goal, failure)
 
 
-def _take_reply(goal: GoalRun, reply: LlmCompleted) -> Event:
+def _take_answer(goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
+    match goal.awaited, answer:
+        case _, (LlmFailed(failure=failure) | ToolFailed(failure=failure)) if (
+            failure.kind == "dead_letter"
+        ):
+            return _failed(goal, failure, answer)
+        case _, ContextGathered() as gathered:
+            equipment = {name: getattr(gathered, name) for name in Equipment.model_fields}
+            if goal.context is None:
+                return GoalPrepared(**equipment, goal=goal.id, context=gathered.context)
+            return GoalEquipped(**equipment, goal=goal.id)
+        case ApprovalProposed(action=action), ApprovalResolved() as ruling:
+            return tool_calls.after_ruling(goal, brief, action, ruling)
+        case ToolRequested() as request, (ToolCompleted() | ToolFailed()) as outcome:
+            return tool_calls.after_run(goal, brief, request, outcome)
+        case LlmRequested(action="review"), LlmCompleted(parsed=parsed):
+            review = ReviewReply.model_validate(parsed)
+            return GoalReviewed(**dict(review), goal=goal.id, round=goal.drafts)
+        case LlmRequested(action="review"), LlmFailed(failure=failure):
+            unchecked = {"complete": False, "missing": (), "failure": failure}
+            return GoalReviewed.model_validate(unchecked | {"goal": goal.id, "round": goal.drafts})
+        case _, LlmCompleted() as reply:
+            return _take_reply(goal, brief, reply)
+        case _, (ContextFailed(failure=failure) | LlmFailed(failure=failure)):
+            return _failed(goal, failure, answer)
+    return None
+
+
+def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
     if reply.parsed is not None:
         return GoalPlanned(goal=goal.id, steps=PlanReply.model_validate(reply.parsed).steps)
+    if not reply.tool_calls and _needs_review(brief):
+        return GoalDrafted(goal=goal.id, result=reply.marked_text)
     if not reply.tool_calls:
-        return GoalCompleted(goal=goal.id, result=reply.marked_text)
+        return _completed(goal, reply.marked_text)
     if goal.command_done:  # It wants a second call; a direct command's result stands as it is.
-        return GoalCompleted(goal=goal.id, result=goal.last_result or "")
+        return _completed(goal, goal.last_result or "")
     steps = len(goal.steps or ()) or 1
+    calls = (describe_call(call.name, call.arguments) for call in reply.tool_calls)
     return GoalProgress(
         goal=goal.id,
         step=min(goal.iterations + 1, steps),
         of=steps,
-        action=", ".join(map(_describe, reply.tool_calls))[:_LONGEST_ACTION],
+        action=", ".join(calls)[:_LONGEST_ACTION],
         message=Message(role="assistant", content=reply.text, tool_calls=reply.tool_calls),
     )
 
 
-def _run_or_refuse(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
-    def not_run(reason: str, *, refused: bool) -> GoalObserved:
-        return GoalObserved(goal=goal.id, text=f"Error: {reason}", succeeded=False, refused=refused)
-
-    names = [tool.name for tool in goal.tools]
-    if goal.command_done:
-        return not_run("This call was not run: a direct command gets one call.", refused=False)
-    if call.name not in names:
-        return not_run(f'There is no tool "{call.name}". {suggest(call.name, names)}', refused=True)
-    if goal.has_run(call):
-        reason = "You already made this very call, and its result is above. Don't repeat it."
-        return not_run(reason, refused=True)
-    return ToolRequested(
-        call=f"{goal.lane}-tool-{len(goal.ran) + 1}",
-        reply_to=goal.route,
-        project=brief.task.project,
-        tool=call.name,
-        arguments=call.arguments,
-    )
+def _dead_end(goal: GoalRun, brief: Brief) -> Failure | None:
+    if goal.refusals >= MAX_REFUSALS:
+        message = "The model kept repeating tool calls, or naming tools that don't exist."
+        return Failure(kind="stuck", message=message)
+    if goal.pending or goal.command_done:
+        return None
+    if brief.direct and goal.errors >= COMMAND_TRIES:
+        message = f"No tool call worked in {COMMAND_TRIES} tries. {goal.transcript[-1].content}"
+        return Failure(kind="iteration_limit", message=message)
+    if goal.iterations >= (limit := brief.task.settings.max_iterations_per_goal):
+        message = f"The goal was not reached in {limit} iterations (max_iterations_per_goal)."
+        return Failure(kind="iteration_limit", message=message)
+    return None
 
 
-def _iteration_limit(brief: Brief) -> int:
-    limit = brief.task.settings.max_iterations_per_goal
-    return min(limit, COMMAND_TRIES) if brief.direct else limit
+def _needs_review(brief: Brief) -> bool:
+    wanted = brief.task.settings.review_complex_goals and not brief.direct
+    return wanted and brief.complexity in ("complex", "critical")
 
 
-def _failed(goal: GoalRun, failure: Failure, shown: str = "") -> GoalFailed:
-    return GoalFailed(goal=goal.id if goal.brief else None, failure=failure, answer=shown)
+def _next_in_review(prompts: Prompts, goal: GoalRun, brief: Brief) -> Event:
+    if goal.review is None or goal.review.round < goal.drafts:
+        return requests.review(prompts, goal, brief)
+    if (findings := _findings(goal.review)) and goal.review.round < MAX_REVIEWS:
+        return GoalReworked(goal=goal.id, text=prompts.text("rework", findings=findings))
+    return _completed(goal, _reviewed(goal))
 
 
-def _shown(goal: GoalRun, event: Event) -> str:
-    """What the awaited call had shown of the task's answer."""
+def _findings(review: GoalReviewed) -> str:
+    if review.failure or (review.complete and not review.violations):
+        return ""
+    points = [*review.missing, *review.violations] or ["The result is incomplete."]
+    return "\n".join(f"- {point}" for point in points)
+
+
+def _reviewed(goal: GoalRun) -> str:
+    """The draft, and what is still wrong with it. Written by code, so that no model hides that."""
+    findings = goal.review and _findings(goal.review)
+    return f"{goal.draft}\n\nThe review still found:\n{findings}" if findings else goal.draft or ""
+
+
+def _completed(goal: GoalRun, result: str) -> GoalCompleted:
+    return GoalCompleted(goal=goal.id, result=result, artifacts=goal.artifacts)
+
+
+def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalFailed:
+    """`last` is the awaited child's closing event, of which nothing must be lost."""
     answering = isinstance(goal.awaited, LlmRequested) and goal.awaited.channel == "answer"
-    return event.response.text if answering and isinstance(event, LlmCompleted | LlmFailed) else ""
-
-
-def _describe(call: ToolCall) -> str:
-    arguments = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
-    return f"{call.name}({', '.join(arguments)})"
-
-
-def _shortened(result: str) -> str:
-    """The model gets the start of a long result; the tool's own event keeps the whole."""
-    if len(result) <= LONGEST_RESULT:
-        return result
-    shown = result[:LONGEST_RESULT]
-    lines, total = shown.count("\n"), result.count("\n") + 1
-    return f"{shown}\n[Shortened: this is the first {lines:,} of {total:,} lines.]"
+    return GoalFailed(
+        goal=goal.id if goal.brief else None,
+        failure=failure,
+        answer=last.response.text
+        if answering and isinstance(last, LlmCompleted | LlmFailed)
+        else "",
+        artifacts=merged([*goal.artifacts, *getattr(last, "artifacts", ())]),
+        deeds=goal.deeds,
+    )

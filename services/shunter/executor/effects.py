@@ -1,9 +1,11 @@
-"""The executor's two effects: gathering a project's context, and running a tool."""
+"""The executor's two effects: gathering a goal's context and tools, and running a tool."""
 
 import asyncio
 from dataclasses import dataclass
 
+from shunter.runtime.asking import Unavailable
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
+from shunter.runtime.json_schema import misfit
 from shunter.runtime.text import mend
 from shunter_schemas import (
     CANCELLED,
@@ -20,29 +22,32 @@ from shunter_schemas import (
     ToolRetrying,
     ToolStarted,
 )
+from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from .toolbox import Toolbox
-from .tools import Tool, ToolError
+from .tools import NoResult, Tool, ToolError
 
-TOOL_TIMEOUT = 120
 # ValueError: the system refuses an argument that holds NUL.
-_TOOL_ERRORS = (ToolError, OSError, ValueError)
+_TOOL_ERRORS = (ToolError, OSError, ValueError, Unavailable)
+_TOO_LARGE = "The result is larger than the limit of 16 MB."
 
 
 class GatherContext(Effect[ContextRequested]):
-    """A quick read that any replica may repeat, so it makes no claim."""
+    """A read that any replica may repeat, so it makes no claim."""
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
 
     async def begin(self, job: Job[ContextRequested]) -> Outcome:
-        message, request, work = job.message, job.request, job.work
+        request = job.request
         try:
-            project = self._toolbox.project(message.client, request.project)
-            context, tools = mend(await project.overview()), await self._toolbox.offered(project)
+            caller = self._toolbox.caller(job.lane.id, request.project)
+            known = [] if request.search else await self._toolbox.context(caller, request.about)
+            equipment, problems = await self._toolbox.equip(caller, request)
         except _TOOL_ERRORS as error:
-            return self.failed(work, request.reply_to, _failure(error))
-        return ContextGathered(reply_to=request.reply_to, context=context, tools=tools)
+            return self.failed(job.work, request.reply_to, _failure(error))
+        context = mend("\n\n".join(filter(None, [*known, *problems])))
+        return ContextGathered(**dict(equipment), reply_to=request.reply_to, context=context)
 
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
         return ContextFailed(reply_to=reply_to, failure=failure)
@@ -53,16 +58,16 @@ class RunTool(Effect[ToolRequested]):
         self._toolbox = toolbox
 
     async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
-        message, request, work = job.message, job.request, job.work
+        request = job.request
         try:
-            tools = self._toolbox.tools(self._toolbox.project(message.client, request.project))
-            if (tool := tools.get(request.tool)) is None:
-                raise ToolError(f'This executor has no tool "{request.tool}".')
+            caller = self._toolbox.caller(job.lane.id, request.project)
+            tool = await self._toolbox.find(caller, request.tool)
+            _check_leave(tool, request)
         except _TOOL_ERRORS as error:
-            return self.failed(work, request.reply_to, _failure(error))
-        if problem := tool.check(request.arguments):
+            return self.failed(job.work, request.reply_to, _failure(error))
+        if problem := misfit(tool.spec, tool.traits.own(request.arguments)):
             failure = Failure(kind="invalid_arguments", message=problem)
-            return self.failed(work, request.reply_to, failure)
+            return self.failed(job.work, request.reply_to, failure)
         claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=tool.idempotent)
         return _ToolAttempt(claim, request, tool)
 
@@ -75,6 +80,14 @@ class RunTool(Effect[ToolRequested]):
         return ToolFailed(reply_to=reply_to, failure=failure)
 
 
+def _check_leave(tool: Tool, request: ToolRequested) -> None:
+    """The goal judged by what it knew of the tool. The server or the config may have changed."""
+    if not (tool.traits.safe or request.leave):
+        raise ToolError(f"{tool.name} now needs an approval, so it was not run.")
+    if tool.traits.completed(request.arguments) != request.arguments:
+        raise ToolError(f"The config of {tool.name} has changed meanwhile, so it was not run.")
+
+
 @dataclass(frozen=True)
 class _ToolAttempt:
     claim: ToolStarted
@@ -83,22 +96,46 @@ class _ToolAttempt:
 
     async def run(self) -> Outcome:
         try:
-            async with asyncio.timeout(TOOL_TIMEOUT):
-                result = await self.tool.run(**self.request.arguments)
+            async with asyncio.timeout(self.tool.timeout):
+                result = await self.tool.run(self.request.arguments)
+        except TimeoutError:
+            return self._no_result(f"The tool gave no result in {self.tool.timeout:g} seconds.")
+        except NoResult as error:
+            return self._no_result(mend(str(error)))
         except _TOOL_ERRORS as error:
-            return ToolFailed(reply_to=self.request.reply_to, failure=_failure(error))
-        return ToolCompleted(reply_to=self.request.reply_to, result=mend(result))
+            return self._failed(_failure(error))
+        text = mend(result.text)
+        if len(text.encode()) > MAX_TOOL_RESULT_BYTES:
+            if self.tool.traits.reads:
+                return self._failed(Failure(kind="tool_failed", message=_TOO_LARGE))
+            text = f"The call succeeded. {_TOO_LARGE}"
+        return ToolCompleted(
+            reply_to=self.request.reply_to,
+            result=text,
+            artifacts=result.artifacts,
+            cached=result.cached,
+        )
 
     def cancelled(self) -> Outcome:
-        return ToolFailed(reply_to=self.request.reply_to, failure=CANCELLED)
+        if self.tool.traits.reads:
+            return self._failed(CANCELLED)
+        message = "The task was cancelled while this ran, so it may or may not have taken effect."
+        return self._failed(Failure(kind="cancelled", message=message))
+
+    def _no_result(self, cause: str) -> Outcome:
+        if self.tool.traits.reads:
+            return self._failed(Failure(kind="tool_failed", message=cause))
+        message = f"{cause} It may or may not have taken effect."
+        return self._failed(Failure(kind="outcome_unknown", message=message))
+
+    def _failed(self, failure: Failure) -> Outcome:
+        return ToolFailed(reply_to=self.request.reply_to, failure=failure)
 
 
 def _failure(error: Exception) -> Failure:
     match error:
-        case TimeoutError():
-            message = f"The tool gave no result in {TOOL_TIMEOUT} seconds."
         case OSError(strerror=str(cause)):
             message = f"{cause}."  # Without the absolute path.
         case _:
-            message = mend(str(error))
+            message = mend(str(error)[:MAX_TOOL_RESULT_BYTES])
     return Failure(kind="tool_failed", message=message)

@@ -1,27 +1,40 @@
 """What a goal's lane knows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from shunter_schemas import (
+    APPROVALS,
+    ApprovalProposed,
+    Artifact,
     Brief,
     CancelRequested,
     ContextRequested,
+    Deed,
+    Equipment,
     Event,
     GoalAccepted,
     GoalCompleted,
+    GoalDrafted,
+    GoalEquipped,
     GoalFailed,
     GoalObserved,
     GoalPlanned,
     GoalPrepared,
     GoalProgress,
+    GoalReviewed,
+    GoalReworked,
     LlmRequested,
     Message,
     Route,
     ToolCall,
     ToolRequested,
     ToolSpec,
+    Traits,
 )
+from shunter_schemas.artifacts import merged
+
+from .tools import READS
 
 
 @dataclass(frozen=True)
@@ -30,47 +43,69 @@ class GoalRun:
     id: str = ""
     brief: Brief | None = None
     context: str | None = None
-    tools: tuple[ToolSpec, ...] = ()
+    equipment: Equipment = field(default_factory=lambda: Equipment(tools=()))
     steps: tuple[str, ...] | None = None
+    awaited: LlmRequested | ToolRequested | ContextRequested | ApprovalProposed | None = None
+    cancelling: bool = False
+    closed: bool = False
+
+    # What names the next child's lane.
+    calls: int = 0
+    tool_runs: int = 0
+    searches: int = 0
+
     transcript: tuple[Message, ...] = ()
     """The tool loop so far: the model's turns, and what its calls gave."""
     pending: tuple[ToolCall, ...] = ()
     """The calls of the model's last turn that have no result yet. They run one at a time."""
-    ran: tuple[ToolCall, ...] = ()
+    searched: bool = False
+    """Tools have been looked up for the first pending call."""
+    made: tuple[ToolCall, ...] = ()
+    last_change: int = 0
+    """The place in `made` of the last call that changed something, and wasn't a repeat."""
     last_result: str | None = None
-    """What the last successful tool call gave."""
+    """What the last tool that ran, and succeeded, gave."""
     refusals: int = 0
-    calls: int = 0
-    awaited: LlmRequested | ToolRequested | ContextRequested | None = None
-    cancelling: bool = False
-    closed: bool = False
+    errors: int = 0
+    deeds: tuple[Deed, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+
+    draft: str | None = None
+    review: GoalReviewed | None = None
+    """The latest one."""
+    reviewing: bool = False
+    """There is a draft that the model has not been sent back to work on."""
 
     def after(self, event: Event) -> Self:
         match event:
             case GoalAccepted():
                 return replace(self, id=event.goal, brief=event.brief)
             case ContextRequested():
-                return replace(self, awaited=event)
+                return replace(self, awaited=event, searches=self.searches + bool(event.search))
             case GoalPrepared():
-                return replace(self, awaited=None, context=event.context, tools=event.tools)
+                return replace(self, awaited=None, context=event.context, equipment=event)
+            case GoalEquipped():
+                return replace(self, awaited=None, equipment=event, searched=True)
             case LlmRequested():
                 return replace(self, awaited=event, calls=self.calls + 1)
             case GoalPlanned():
                 return replace(self, awaited=None, steps=event.steps)
             case GoalProgress(message=turn):
-                transcript = (*self.transcript, turn)
-                return replace(self, awaited=None, transcript=transcript, pending=turn.tool_calls)
+                return replace(self._said(turn), pending=turn.tool_calls)
+            case ApprovalProposed():
+                return replace(self, awaited=event)
             case ToolRequested():
-                return replace(self, awaited=event, ran=(*self.ran, self.pending[0]))
+                return replace(self, awaited=event, tool_runs=self.tool_runs + 1)
             case GoalObserved():
-                result = Message(role="tool", content=event.text, tool_call_id=self.pending[0].id)
+                return self._observed(event)
+            case GoalDrafted(result=draft):
+                said = self._said(Message(role="assistant", content=draft))
+                return replace(said, draft=draft, reviewing=True)
+            case GoalReviewed():
+                return replace(self, awaited=None, review=event)
+            case GoalReworked():
                 return replace(
-                    self,
-                    awaited=None,
-                    transcript=(*self.transcript, result),
-                    pending=self.pending[1:],
-                    last_result=event.text if event.succeeded else self.last_result,
-                    refusals=self.refusals + event.refused,
+                    self._said(Message(role="user", content=event.text)), reviewing=False
                 )
             case CancelRequested():
                 return replace(self, cancelling=True)
@@ -83,9 +118,17 @@ class GoalRun:
         return Route(lane=self.lane, queue="executor")
 
     @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        return self.equipment.tools
+
+    @property
     def iterations(self) -> int:
         """How many turns of the loop ended in tool calls."""
-        return sum(message.role == "assistant" for message in self.transcript)
+        return sum(bool(message.tool_calls) for message in self.transcript)
+
+    @property
+    def drafts(self) -> int:
+        return sum(m.role == "assistant" and not m.tool_calls for m in self.transcript)
 
     @property
     def command_done(self) -> bool:
@@ -94,10 +137,42 @@ class GoalRun:
 
     @property
     def cancellable(self) -> Route | None:
-        """The open child, unless it is only a quick read of the project's context."""
+        """The open child, unless it is only a read of the goal's context."""
         if isinstance(self.awaited, LlmRequested | ToolRequested):
             return self.awaited.cancel_route
-        return None
+        return APPROVALS if isinstance(self.awaited, ApprovalProposed) else None
 
-    def has_run(self, call: ToolCall) -> bool:
-        return any((call.name, call.arguments) == (c.name, c.arguments) for c in self.ran)
+    def spec_of(self, tool: str) -> ToolSpec | None:
+        return next((spec for spec in self.tools if spec.name == tool), None)
+
+    def traits_of(self, tool: str) -> Traits:
+        return self.equipment.traits.get(tool, READS)
+
+    def repeats(self, call: ToolCall) -> bool:
+        """Whether the call was made before, with nothing changed since."""
+        return _among(call, self.made[self.last_change :])
+
+    def _said(self, message: Message) -> Self:
+        return replace(self, awaited=None, transcript=(*self.transcript, message))
+
+    def _observed(self, event: GoalObserved) -> Self:
+        call, deed = self.pending[0], event.deed
+        is_news = deed and deed.outcome == "done" and not _among(call, self.made)
+        ran = event.succeeded and isinstance(self.awaited, ToolRequested)
+        by_a_person = isinstance(self.awaited, ApprovalProposed)
+        return replace(
+            self._said(Message(role="tool", content=event.text, tool_call_id=call.id)),
+            pending=self.pending[1:],
+            searched=False,
+            made=self.made if event.refused else (*self.made, call),
+            last_change=len(self.made) if is_news else self.last_change,
+            last_result=event.text if ran else self.last_result,
+            refusals=self.refusals + event.refused,
+            errors=self.errors + (not event.succeeded and not by_a_person),
+            deeds=(*self.deeds, deed) if deed else self.deeds,
+            artifacts=merged([*self.artifacts, *event.artifacts]),
+        )
+
+
+def _among(call: ToolCall, calls: tuple[ToolCall, ...]) -> bool:
+    return any((call.name, call.arguments) == (other.name, other.arguments) for other in calls)

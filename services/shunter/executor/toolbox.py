@@ -1,79 +1,109 @@
-"""The tools that a goal gets."""
+"""The tools that a goal may use, and which of them it is offered."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 
-from shunter.runtime.config import ProjectConfig
-from shunter_schemas import Json, ToolSpec
+from shunter.runtime.config import Config
+from shunter.runtime.log import Log
+from shunter.runtime.schedules import Schedules
+from shunter.runtime.secrets import Secrets
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import ContextRequested, Equipment, Role
 
+from . import selection
+from .builtin import goal_tools
+from .builtin.files import file_tools
+from .builtin.findings import finding_tools
+from .builtin.scheduling import schedule_tool
+from .builtin.tickets import ORDER_TICKETS
 from .git import is_repository
+from .memory.store import Memories
+from .memory.tools import memory_tools, reminder
+from .outside.sources import Sources
 from .project import Project
-from .tools import Tool, ToolError
+from .tools import READS, Caller, Tool, ToolError
 
-_PATH = {"type": "string", "description": "Relative to the project's folder."}
+_NO_PROJECT = "This task has no project, so there are no files to read."
 
 
+@dataclass(frozen=True)
 class Toolbox:
-    def __init__(self, projects: Mapping[str, ProjectConfig]) -> None:
-        self._projects = projects
+    log: Log
+    config: Config
+    sources: Sources
+    memories: Memories | None = None
 
-    def project(self, client: str, name: str | None) -> Project:
-        config = self._projects.get(name or "")
-        if name is None or config is None or client not in config.clients:
-            raise ToolError(f'This executor has no project "{name}" for client "{client}".')
-        return Project(name, config.path)
+    def caller(self, lane: LaneId, project: str | None) -> Caller:
+        if project is None:
+            return Caller(lane, None, None)
+        config = self.config.projects.get(project)
+        if config is None or lane.client not in config.clients:
+            raise ToolError(f'This executor has no project "{project}" for client "{lane.client}".')
+        return Caller(lane, project, config.path.resolve())
 
-    def tools(self, project: Project) -> dict[str, Tool]:
-        return {tool.spec.name: tool for tool in _project_tools(project)}
+    async def find(self, caller: Caller, name: str) -> Tool:
+        tools = [*self._own(caller), *finding_tools(self.log, caller), ORDER_TICKETS]
+        if all(tool.name != name for tool in tools):
+            tools = await self.sources.named_like(caller, name)
+        for tool in tools:
+            if tool.name == name:
+                return tool
+        raise ToolError(f'This executor has no tool "{name}".')
 
-    async def offered(self, project: Project) -> tuple[ToolSpec, ...]:
-        """The tools worth telling a model of."""
-        has_git = await is_repository(project.root)
-        tools = self.tools(project).items()
-        return tuple(tool.spec for name, tool in tools if has_git or not name.startswith("git_"))
+    async def context(self, caller: Caller, about: str) -> list[str]:
+        """What a goal knows before its first tool call."""
+        project = _project(caller)
+        overview = await project.overview() if project else _NO_PROJECT
+        return [overview, await reminder(self.memories, caller, about) if self.memories else ""]
+
+    async def equip(self, caller: Caller, request: ContextRequested) -> tuple[Equipment, list[str]]:
+        """The goal's tools, and a sentence for each server whose tools are missing."""
+        role, own = request.role, self._own(caller)
+        if not (caller.project_path and await is_repository(caller.project_path)):
+            own = [tool for tool in own if not tool.name.startswith("git_")]
+        if not request.alone:
+            own += finding_tools(self.log, caller)
+        if role and ORDER_TICKETS.name in role.tools:
+            own.append(ORDER_TICKETS)
+        outside, problems = await self.sources.all(caller)
+        own, outside = _for(role, own), _for(role, outside)
+
+        fixed = [*(tool.spec for tool in own), goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
+        room = selection.room_for_tools(self.config, role.tier if role else None)
+        specs = [tool.spec for tool in outside]
+        searcher = goal_tools.search_tools(spec.name for spec in specs)
+        room = max(room - sum(map(selection.size, [*fixed, searcher])), room // 2)
+        if search := request.search:
+            found, offered = selection.after_search(specs, search.query, search.offered, room)
+        else:
+            found, offered = [], selection.first_offer(specs, request.about, room)
+        others = tuple(spec.name for spec in specs if spec not in offered)
+        told = [*fixed, *offered, *([searcher] if others else [])]
+        equipment = Equipment(
+            tools=tuple(told),
+            traits={
+                t.name: t.traits for t in (*own, *outside) if t.traits != READS and t.spec in told
+            },
+            others=others,
+            found=tuple(spec.name for spec in found),
+        )
+        return equipment, problems
+
+    def _own(self, caller: Caller) -> list[Tool]:
+        tools = file_tools(project) if (project := _project(caller)) else []
+        if self.memories:
+            tools += memory_tools(self.memories, Secrets.of(self.config), caller)
+        return [*tools, schedule_tool(Schedules(self.log.js), caller)]
 
 
-def _project_tools(project: Project) -> list[Tool]:
-    return [
-        _read_only(
-            project.read_file,
-            "Read a text file of the project.",
-            required={"path": _PATH},
-            optional={"start_line": {"type": "integer", "minimum": 1}},
-        ),
-        _read_only(
-            project.list_files,
-            "List the files and folders in one folder of the project.",
-            optional={"path": _PATH},
-        ),
-        _read_only(
-            project.search_files,
-            "Find the lines that contain a text, in all files of the project. Ignores case.",
-            required={"query": {"type": "string", "minLength": 1}},
-        ),
-        _read_only(
-            project.git_log,
-            "List the latest commits.",
-            optional={"path": _PATH, "count": {"type": "integer", "minimum": 1, "maximum": 500}},
-        ),
-        _read_only(
-            project.git_diff,
-            "Show the changes since a revision (by default HEAD), or in a range such as v1..v2.",
-            optional={"path": _PATH, "revision": {"type": "string"}},
-        ),
-    ]
+def _project(caller: Caller) -> Project | None:
+    return (
+        Project(caller.project, caller.project_path)
+        if caller.project and caller.project_path
+        else None
+    )
 
 
-def _read_only(
-    run: Callable[..., Awaitable[str]],
-    description: str,
-    required: Json | None = None,
-    optional: Json | None = None,
-) -> Tool:
-    parameters = {
-        "type": "object",
-        "properties": (required or {}) | (optional or {}),
-        "required": list(required or {}),
-        "additionalProperties": False,
-    }
-    spec = ToolSpec(name=run.__name__, description=description, parameters=parameters)
-    return Tool(spec, run, idempotent=True)
+def _for(role: Role | None, tools: list[Tool]) -> list[Tool]:
+    if role is None:
+        return tools
+    return [t for t in tools if t.matches(role.tools) and (t.traits.safe or not role.read_only)]

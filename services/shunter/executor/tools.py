@@ -1,25 +1,90 @@
-"""What a tool is, and how its arguments are checked."""
+"""What a tool is."""
 
+import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
 
-from shunter.runtime.json_schema import violations
-from shunter_schemas import Json, ToolSpec
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import Artifact, Json, Model, ToolSpec, Traits
+
+TIMEOUT = 120
+READS = Traits(read_only=True)
 
 
 class ToolError(Exception):
     """The tool could not do it. The message goes back to the model."""
 
 
+class NoResult(ToolError):
+    """The call was sent and no answer came, so it may or may not have taken effect."""
+
+
+class Result(Model):
+    text: str
+    artifacts: tuple[Artifact, ...] = ()
+    cached: bool = False
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Whom a tool works for. This comes from the log, and never from a model."""
+
+    lane: LaneId
+    project: str | None
+    project_path: Path | None
+
+    @property
+    def client(self) -> str:
+        return self.lane.client
+
+    @property
+    def task(self) -> str:
+        return self.lane.scope
+
+
 @dataclass(frozen=True)
 class Tool:
     spec: ToolSpec
-    run: Callable[..., Awaitable[str]]
-    idempotent: bool
+    run: Callable[[Json], Awaitable[Result]]
+    traits: Traits = field(default_factory=lambda: READS)
+    idempotent: bool = True
     """Whether it may run again when nobody knows if it ran."""
+    timeout: float = TIMEOUT
 
-    def check(self, arguments: Json) -> str | None:
-        """What is wrong with the arguments, if anything is."""
-        if problems := violations(self.spec.parameters, arguments):
-            return f"The arguments don't fit the schema of {self.spec.name}: {problems}"
-        return None
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def matches(self, patterns: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(self.name, pattern) for pattern in patterns)
+
+
+def spec(
+    name: str, description: str, required: Json | None = None, optional: Json | None = None
+) -> ToolSpec:
+    parameters = {
+        "type": "object",
+        "properties": (required or {}) | (optional or {}),
+        "required": list(required or {}),
+        "additionalProperties": False,
+    }
+    return ToolSpec(name=name, description=description, parameters=parameters)
+
+
+def builtin(
+    function: Callable[..., Awaitable[str | Result] | str | Result],
+    description: str,
+    required: Json | None = None,
+    optional: Json | None = None,
+    traits: Traits = READS,
+) -> Tool:
+    """A tool with the function's name. Each of Shunter's own is idempotent."""
+
+    async def run(arguments: Json) -> Result:
+        returned = function(**arguments)
+        result = await returned if inspect.isawaitable(returned) else returned
+        return Result(text=result) if isinstance(result, str) else result
+
+    return Tool(spec(function.__name__, description, required, optional), run, traits)

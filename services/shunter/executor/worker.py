@@ -1,17 +1,23 @@
 """Wires the executor."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+from shunter.runtime.asking import Unavailable
 from shunter.runtime.consumer import Queue
+from shunter.runtime.database import Database
 from shunter.runtime.decisions import Decisions, Machine
 from shunter.runtime.effects import Effects
+from shunter.runtime.errors import SetupError
 from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
+from shunter_schemas import DeleteMemory, ListMemories
 
 from . import decide
 from .effects import GatherContext, RunTool
+from .memory.store import MIGRATIONS, Memories
+from .outside.sources import Sources, open_cache
 from .state import GoalRun
 from .toolbox import Toolbox
 
@@ -25,7 +31,7 @@ def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decision
         give_up=decide.give_up,
     )
     run_tool = RunTool(toolbox)
-    tool = run_tool.cancels()
+    tool = run_tool.decisions()
     return {
         "executor": Decisions(log, lambda lane: tool if "-tool-" in lane else goal),
         "context": Effects(log, GatherContext(toolbox)),
@@ -34,6 +40,29 @@ def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decision
 
 
 async def wire(service: Service) -> None:
-    prompts, toolbox = Prompts(service.config.prompts_dir), Toolbox(service.config.projects)
-    for queue, handler in handlers(service.log, prompts, toolbox).items():
+    config, log = service.config, service.log
+    if missing := config.missing_tool_secrets():
+        raise SetupError("\n".join(missing))
+    memories = await wire_for_reading(service)
+    sources = Sources(config, service.resources, open_cache(config, service.resources))
+    toolbox = Toolbox(log, config, sources, memories)
+    for queue, handler in handlers(log, Prompts(config.prompts_dir), toolbox).items():
         service.consume(Queue.of_events(queue), handler)
+
+
+async def wire_for_reading(service: Service) -> Memories | None:
+    """Only what `shunter memory` needs: no goal is taken."""
+    if service.config.postgres_url is None:
+        service.answer(ListMemories, _no_memory)
+        service.answer(DeleteMemory, _no_memory)
+        return None
+    database = Database(service.config.postgres_url, MIGRATIONS)
+    service.resources.push_async_callback(database.close)
+    memories = Memories(database)
+    service.answer(ListMemories, memories.page)
+    service.answer(DeleteMemory, memories.forget)
+    return memories
+
+
+async def _no_memory(_: object) -> NoReturn:
+    raise Unavailable("The executor has no memory. Set postgres_url.")

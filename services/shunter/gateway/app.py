@@ -8,9 +8,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter.runtime.specs import asyncapi
-from shunter_schemas import Json, Submission
+from shunter_schemas import Json
 
-from . import events, problems, resources, tasks
+from . import approvals, events, memories, problems, resources, schedules, settings, tasks
+from .context import OWN_BODIES
 from .models import ollama_routes, openai_routes
 
 open_routes = APIRouter()
@@ -55,8 +56,8 @@ def create_app(admin_token: str) -> FastAPI:
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
     app.state.admin_token, app.state.link = admin_token, None
     app.include_router(open_routes)
-    for router in (tasks.router, events.router, resources.router):
-        app.include_router(router, prefix="/v1", responses=problems.DOCUMENTED)
+    for routes in (tasks, events, approvals, schedules, memories, settings, resources):
+        app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(openai_routes.router, prefix="/v1")
     app.include_router(ollama_routes.router, prefix="/ollama")
     problems.install(app)
@@ -64,10 +65,10 @@ def create_app(admin_token: str) -> FastAPI:
 
     @cache
     def openapi() -> Json:
-        # The route reads its own body, to hold it to the limits, so FastAPI hasn't seen its schema.
         document = generate()
-        body = Submission.model_json_schema(ref_template="#/components/schemas/{model}")
-        document["components"]["schemas"] |= {**body.pop("$defs"), "Submission": body}
+        for shape in OWN_BODIES:
+            body = shape.model_json_schema(ref_template="#/components/schemas/{model}")
+            document["components"]["schemas"] |= {**body.pop("$defs", {}), shape.__name__: body}
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -10,13 +10,18 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from shunter.runtime.admission import TOO_LARGE, Admission, Refused, parse_body
+from shunter.runtime.admission import Admission
 from shunter.runtime.asking import Unavailable
 from shunter.runtime.config import DEFAULT_CLIENT, Config
+from shunter.runtime.errors import Refused
 from shunter.runtime.log import Log
+from shunter.runtime.parsing import TOO_LARGE, parse_body
+from shunter_schemas import Json, Model
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .feed import Feed
+
+OWN_BODIES: set[type[Model]] = set()
 
 _PATIENCE = 10
 _NATS_DOWN = "NATS is not reachable. Try again shortly."
@@ -63,6 +68,13 @@ async def promptly() -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise Unavailable(_NATS_DOWN) from None
+
+
+def body_of(shape: type[Model]) -> Json:
+    """Describes a body that its route reads itself, to hold it to the limits."""
+    OWN_BODIES.add(shape)
+    schema = {"$ref": f"#/components/schemas/{shape.__name__}"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 async def json_body(request: Request) -> Any:

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shunter.runtime.admission import Refused
 from shunter.runtime.asking import Unavailable
+from shunter.runtime.errors import Refused
 from shunter_schemas import Json
 
 MEDIA_TYPE = "application/problem+json"

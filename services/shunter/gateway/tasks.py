@@ -6,13 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 
 from shunter.runtime import subjects
-from shunter.runtime.admission import parse_submission
 from shunter.runtime.asking import ask
 from shunter.runtime.log import Log
+from shunter.runtime.parsing import parse_as
 from shunter_schemas import (
     EVENTS,
     AiLogFilter,
     AiLogItem,
+    ApprovalDecided,
+    ApprovalRequested,
     AttemptReport,
     CancelTask,
     Id,
@@ -22,19 +24,20 @@ from shunter_schemas import (
     LlmStarted,
     Model,
     Page,
+    Submission,
     TaskFilter,
     TaskView,
 )
 
-from .context import Bus, Client, json_body, promptly
+from .context import Bus, Client, body_of, json_body, promptly
 
 router = APIRouter()
 
-_SUBMISSION = {"application/json": {"schema": {"$ref": "#/components/schemas/Submission"}}}
+_WAITS = LlmQueued | ApprovalRequested | ApprovalDecided
 _IN_VIEW = {
     type
     for type, kind in EVENTS.items()
-    if type.startswith("task.") or issubclass(kind, AttemptReport | LlmQueued | LlmStarted)
+    if type.startswith("task.") or issubclass(kind, _WAITS | AttemptReport | LlmStarted)
 }
 
 
@@ -48,11 +51,7 @@ def no_such_task(id: str) -> HTTPException:
     return HTTPException(404, f'There is no task "{id}".')
 
 
-@router.post(
-    "/tasks",
-    status_code=202,
-    openapi_extra={"requestBody": {"required": True, "content": _SUBMISSION}},
-)
+@router.post("/tasks", status_code=202, openapi_extra=body_of(Submission))
 async def submit_task(
     client: Client,
     bus: Bus,
@@ -62,7 +61,7 @@ async def submit_task(
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Submitted:
     """Submit a task. The same `task_id`, or the same `Idempotency-Key`, never runs twice."""
-    submission = parse_submission(await json_body(request))
+    submission = parse_as(Submission, await json_body(request))
     async with promptly():
         key = idempotency_key or uuid.uuid4().hex
         id = await bus.admission.admit(client, submission, key, traceparent)

@@ -7,13 +7,14 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
+from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Unclaimed, Work
 from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.settings import InForce
+from shunter.runtime.settings_store import SettingsStore
 from shunter_schemas import (
     Chat,
     Failure,
-    Handover,
     LlmFailed,
     LlmRequested,
     LlmRetrying,
@@ -34,9 +35,9 @@ from .gates import Gates, Seat, take_seat
 from .gpu.owner import Owner
 from .models import Model
 from .money.prices import FREE
+from .money.purse import NeedsLeave
 from .router import Router
-
-ENTRANCE = "calls"
+from .routing import Choices
 
 
 def direct_queue(priority: Priority) -> str:
@@ -53,6 +54,7 @@ class Services:
     models: Mapping[str, Model]
     router: Router
     gates: Gates
+    settings: SettingsStore
 
 
 class CallModel(Effect[LlmRequested]):
@@ -70,22 +72,26 @@ class CallModel(Effect[LlmRequested]):
         self._owner = owner
         self._room_in_place = in_place
 
-    async def begin(self, job: Job[LlmRequested]) -> Attempt | Outcome | Setback | Handover:
+    async def begin(self, job: Job[LlmRequested]) -> Attempt | Unclaimed:
+        settings = await self._services.settings.of(job.message.client, job.request.project)
+        choices = await self._services.router.choices(job, settings)
         try:
-            routing = await self._routing(job)
+            routing = await self._routing(job, choices)
         except Fault as fault:
             return self.failed(job.work, job.request.reply_to, fault.failure)
         if not self._belongs_here(job, handover := self._handover(job, routing)):
             return handover
         try:
-            return await self._attempt(job, routing)
+            return await self._attempt(job, routing, settings, choices)
+        except NeedsLeave as need:
+            return decide.pause(job.request, job.seq, need.spend, settings)
         except Fault as fault:
             report = {
                 "attempt": 0,
                 "cost_usd": Decimal(0),
                 **routing.model_dump(exclude={"reason"}),
             }
-            return self._after(job, fault, report)
+            return self._after(job, choices, fault, report)
 
     def lost(self, request: LlmRequested, work: Work) -> Setback:
         return LlmRetrying(**_unreported(work), failure=INTERRUPTED)
@@ -93,12 +99,12 @@ class CallModel(Effect[LlmRequested]):
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
         return LlmFailed(**_unreported(work), reply_to=reply_to, failure=failure)
 
-    async def _routing(self, job: Job[LlmRequested]) -> Routing:
+    async def _routing(self, job: Job[LlmRequested], choices: Choices) -> Routing:
         """The choice that brought the call here, if it still stands; or else a new one."""
         routed = job.work.handover
         if isinstance(routed, LlmRouted) and routed.model in self._services.models:
             return Routing(model=routed.model, tier=routed.tier, reason=routed.reason)
-        return await self._services.router.route(job)
+        return await self._services.router.route(job, choices)
 
     def _handover(self, job: Job[LlmRequested], routing: Routing) -> LlmRouted:
         device, priority = self._services.router.device_of(routing.model), job.request.priority
@@ -120,7 +126,9 @@ class CallModel(Effect[LlmRequested]):
     def _free_place(self) -> None:
         self._room_in_place += 1
 
-    async def _attempt(self, job: Job[LlmRequested], routing: Routing) -> Attempt:
+    async def _attempt(
+        self, job: Job[LlmRequested], routing: Routing, settings: InForce, choices: Choices
+    ) -> Attempt:
         services, request = self._services, job.request
         model = services.models[routing.model]
         seat = await take_seat(job, self._owner, model.name) if self._owner else Seat()
@@ -136,10 +144,12 @@ class CallModel(Effect[LlmRequested]):
             temperature=config.temperature if wishes.temperature is None else wishes.temperature,
             max_output_tokens=cap,
             free=model.price == FREE,
-            reserved_usd=await services.gates.pass_through(job, model, chat, cap),
+            reserved_usd=await services.gates.pass_through(job, model, chat, cap, settings),
             chat=chat,
         )
-        return ModelAttempt(services.log, job, claim, model, seat, partial(self._after, job))
+        return ModelAttempt(
+            services.log, job, claim, model, seat, partial(self._after, job, choices)
+        )
 
     async def _chat(self, job: Job[LlmRequested], model: Model) -> Chat:
         if decide.refused_tools(job.work, model.name):
@@ -150,12 +160,12 @@ class CallModel(Effect[LlmRequested]):
         return chat
 
     def _after(
-        self, job: Job[LlmRequested], fault: Fault, report: dict[str, Any]
+        self, job: Job[LlmRequested], choices: Choices, fault: Fault, report: dict[str, Any]
     ) -> Outcome | Setback:
         """What follows a fault: another model, another try, or the end."""
         request, model = job.request, self._services.models[report["model"]]
         retrying = LlmRetrying(**report, failure=fault.failure)
-        if self._services.router.has_another(request, job.work, retrying):
+        if self._services.router.has_another(request, job.work, retrying, choices):
             return retrying
         outwaits = fault.server_is_down and model.local and request.priority == "background"
         attempts = sys.maxsize if outwaits else model.config.attempts

@@ -1,12 +1,26 @@
-"""What a call's next attempt sends, and whether there is one."""
+"""What a call's next attempt sends, whether there is one, and how it waits for leave."""
 
 from shunter.runtime.effects import Work
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.subjects import NOBODY
-from shunter_schemas import Chat, Event, LlmCompleted, LlmRequested, LlmRetrying, Message, Response
+from shunter_schemas import (
+    Chat,
+    Event,
+    LlmCompleted,
+    LlmPaused,
+    LlmRequested,
+    LlmResumed,
+    LlmRetrying,
+    Message,
+    Pause,
+    Response,
+    SpendAction,
+    TaskSettings,
+)
 
 from .faults import NO_NATIVE_TOOLS, Fault
 
+ENTRANCE = "calls"
 MAX_REPAIRS = 2
 MAX_PREEMPTIONS = 3
 _FIRST_WAIT = 1.0
@@ -41,6 +55,23 @@ def wait_before_retry(work: Work, fault: Fault, model: str, attempts: int) -> fl
         return None
     backoff = min(_FIRST_WAIT * 2.0 ** min(failed, 16), _LONGEST_WAIT)
     return backoff if fault.wait is None else fault.wait
+
+
+def pause(request: LlmRequested, seq: int, spend: SpendAction, settings: TaskSettings) -> LlmPaused:
+    return LlmPaused(
+        reply_to=request.cancel_route,
+        action=spend,
+        require_approval=settings.require_approval,
+        timeout_seconds=settings.patience(request.priority),
+        request=seq,
+        caller=request.reply_to,
+    )
+
+
+def resume(paused: Pause, number: int) -> LlmResumed:
+    """Whatever the answer was: routing and the ledger read it for themselves."""
+    call = paused.reply_to.lane
+    return LlmResumed(call=call, queue=ENTRANCE, request=paused.request, number=number)
 
 
 def may_be_preempted(request: LlmRequested, work: Work) -> bool:

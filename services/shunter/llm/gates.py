@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import NoReturn
 
 from shunter.runtime.asking import Unavailable
-from shunter.runtime.config import Settings
 from shunter.runtime.effects import Job, MovedOn
 from shunter.runtime.handler import Later
+from shunter.runtime.settings import InForce
 from shunter.runtime.stopping import stopping
 from shunter_schemas import Chat, LlmQueued, LlmRequested, Wait
 
@@ -19,6 +19,7 @@ from .faults import refused
 from .gpu.owner import Owner
 from .gpu.tickets import Ticket
 from .models import Model
+from .money import purse
 from .money.decide import check_price
 from .money.ledger import Ledger, Reservation
 from .rate_limits import RateLimits
@@ -66,42 +67,44 @@ async def take_seat(job: Job[LlmRequested], owner: Owner, model: str) -> Seat:
 
 @dataclass(frozen=True)
 class Gates:
-    settings: Settings
     ledger: Ledger | None = None
     rate_limits: RateLimits | None = None
 
     async def pass_through(
-        self, job: Job[LlmRequested], model: Model, chat: Chat, output_cap: int
+        self, job: Job[LlmRequested], model: Model, chat: Chat, output_cap: int, settings: InForce
     ) -> Decimal | None:
-        """What is reserved for the attempt. Raises a Fault, or hands the call back for later."""
+        """What is reserved for the attempt. Raises a Fault, NeedsLeave, or Later."""
         if model.price is None and model.needs_price:
             raise refused(
                 "unknown_price",
                 f'The price of model "{model.name}" is unknown, so no budget can cover it. Set '
                 f"models.{model.name}.usd_per_million_input and _output; 0 means free.",
             )
-        worst = None
+        dearest = worst = None
         if model.price and model.paid:
-            request, dearest = job.request, model.price.of(likely_tokens(chat), output_cap)
-            in_task = decide.in_task(request)
-            check_price(model.name, dearest, request.priority, self.settings, in_task=in_task)
+            dearest = model.price.of(likely_tokens(chat), output_cap)
+            check_price(model.name, dearest, job.request.priority, settings)
             worst = model.price.of(most_tokens(chat), output_cap)
         if limit := model.config.requests_per_minute:
             assert self.rate_limits, "a worker with a rate limit has Redis"
             if wait := await self.rate_limits.take(model.name, limit):
                 await _come_back_later(job, model.name, wait)
-        if worst is not None:
-            await self._reserve(job, model.name, worst)
+        if dearest is not None and worst is not None:
+            await self._reserve(job, model.name, dearest, worst, settings)
         return worst
 
-    async def _reserve(self, job: Job[LlmRequested], model: str, usd: Decimal) -> None:
+    async def _reserve(
+        self, job: Job[LlmRequested], model: str, cost: Decimal, worst: Decimal, settings: InForce
+    ) -> None:
         ledger = self.ledger
         assert ledger, "a worker with a paid model has a ledger"
         request, lane, attempt = job.request, job.lane.id, job.claimant["attempt"]
         agent = request.agent or job.message.source.removeprefix("shunter/")
-        reservation = Reservation(lane, attempt, model, agent, request.project, usd)
+        reservation = Reservation(lane, attempt, model, agent, request.project, worst)
         try:
-            await ledger.reserve(reservation, self.settings.monthly_budget_usd)
+            await purse.reserve(
+                ledger, reservation, cost, settings, in_task=decide.in_task(request)
+            )
         except Unavailable:
             reason = "PostgreSQL is down, and a paid call needs its ledger."
             await _come_back_later(job, model, Wait(cause="ledger_down", reason=reason))

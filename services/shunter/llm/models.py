@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import httpx
+import ollama
 
 from shunter.runtime.config import Config
 from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
 from shunter_schemas import Embedding, Json
 
+from .gpu.ollama_server import ollama_client
 from .money.prices import FREE, Price
 from .tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
 
@@ -54,11 +56,10 @@ class Model:
         """Unless the config says, Ollama is asked. Others have them until they refuse one."""
         if self.native_tools is None and (base := self.config.ollama_base):
             # If the server is down, the call itself will say so.
-            with suppress(httpx.HTTPError, ValueError, KeyError):
-                async with httpx.AsyncClient(timeout=10) as http:
-                    name = self.config.served_name
-                    shown = await http.post(f"{base}/api/show", json={"model": name})
-                self.native_tools = "tools" in shown.json()["capabilities"]
+            with suppress(httpx.HTTPError, ollama.ResponseError, OSError, ValueError):
+                async with asyncio.timeout(10), ollama_client(base, self.config.api_key) as client:
+                    abilities = (await client.show(self.config.served_name)).capabilities
+                self.native_tools = None if abilities is None else "tools" in abilities
         return self.native_tools is not False
 
 

@@ -3,10 +3,8 @@
 import uuid
 
 from redis import RedisError
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
+from shunter.runtime.redis import redis_client
 from shunter_schemas import Wait
 
 WINDOW_SECONDS = 60.0
@@ -28,8 +26,7 @@ return 0
 
 class RateLimits:
     def __init__(self, url: str) -> None:
-        # One retry, for a connection that a restart has left dead.
-        self._redis = Redis.from_url(url, socket_timeout=3, retry=Retry(NoBackoff(), 1))
+        self._redis = redis_client(url)
         self._take = self._redis.register_script(_TAKE)
 
     async def close(self) -> None:

@@ -7,12 +7,14 @@ from shunter.runtime import subjects
 from shunter.runtime.config import Config
 from shunter.runtime.effects import Job, Work
 from shunter.runtime.log import Log
+from shunter.runtime.settings import InForce
 from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
 
-from .decide import failed_with, retries
+from .decide import failed_with, in_task, retries
 from .faults import SERVER_DOWN, TOO_LONG, Fault
 from .gpu import status
 from .gpu.places import Device, devices
+from .money.purse import allowance_of
 from .routing import Choices, Need, route
 from .tiers import is_local, tiers_of
 from .tokens import likely_tokens
@@ -22,32 +24,43 @@ class Router:
     def __init__(self, log: Log, config: Config) -> None:
         self.devices = devices(config)
         self._log = log
-        self._choices = Choices(config.models, tiers_of(config), config.settings)
+        self._models = config.models
+        self._tiers = tiers_of(config)
 
     def device_of(self, model: str) -> Device | None:
         return next((device for device in self.devices if model in device.models), None)
 
-    async def route(self, job: Job[LlmRequested]) -> Routing:
-        need, choices = self._need(job.request, job.work), self._choices
+    async def choices(self, job: Job[LlmRequested], settings: InForce) -> Choices:
+        tiers = self._tiers | settings.tiers.model_dump(exclude_none=True)
+        choices = Choices(self._models, tiers, settings)
+        if in_task(job.request) and choices.local and choices.cloud_allowed:
+            allowance = await allowance_of(self._log, job.lane.id)
+            return replace(choices, spending_refused=allowance.refusal is not None)
+        return choices
+
+    async def route(self, job: Job[LlmRequested], choices: Choices) -> Routing:
+        need = self._need(job.request, job.work)
         if need.named is None and choices.local and choices.cloud_allowed:
             need = replace(need, local_failures=await self._failures_in_task(job))
         if need.named is None and len({choices.tiers[tier] for tier in choices.local}) > 1:
-            need = replace(need, loaded=await self._loaded())
+            need = replace(need, loaded=await self._loaded(choices))
         return route(need, choices)
 
-    def has_another(self, request: LlmRequested, work: Work, failed: LlmRetrying) -> bool:
+    def has_another(
+        self, request: LlmRequested, work: Work, failed: LlmRetrying, choices: Choices
+    ) -> bool:
         """Whether an outage or a prompt's size sends the call to a model that it hasn't been to."""
         if failed.failure.code not in (SERVER_DOWN, TOO_LONG):
             return False
         work = work.after(failed)
         tried = {retry.model for retry in retries(work)}
         try:
-            return route(self._need(request, work), self._choices).model not in tried
+            return route(self._need(request, work), choices).model not in tried
         except Fault:
             return False
 
     def _need(self, request: LlmRequested, work: Work) -> Need:
-        models = self._choices.models
+        models = self._models
         servers = {models[name].server for name in failed_with(work, SERVER_DOWN) if name in models}
         return Need(
             tokens=likely_tokens(request.chat),
@@ -55,6 +68,7 @@ class Router:
             complexity=request.complexity,
             topic=request.topic,
             named=request.model,
+            preferred=request.tier,
             local_failures=sum(map(_is_local_failure, retries(work))),
             down=frozenset(name for name, model in models.items() if model.server in servers),
             too_small=failed_with(work, TOO_LONG),
@@ -69,8 +83,8 @@ class Router:
                 count += isinstance(event, LlmRetrying | LlmFailed) and _is_local_failure(event)
         return count
 
-    async def _loaded(self) -> frozenset[str]:
-        local = {self._choices.tiers[tier] for tier in self._choices.local}
+    async def _loaded(self, choices: Choices) -> frozenset[str]:
+        local = {choices.tiers[tier] for tier in choices.local}
         holding = (device for device in self.devices if local & set(device.models))
         views = await asyncio.gather(
             *(status.ask_owner(self._log.nc, device, in_full=False) for device in holding)

@@ -24,6 +24,8 @@ class Need:
     complexity: Complexity = "simple"
     topic: Topic = "other"
     named: str | None = None
+    preferred: str | None = None
+    """The tier of the goal's role."""
     local_failures: int = 0
     loaded: frozenset[str] = frozenset()
     down: frozenset[str] = frozenset()
@@ -37,6 +39,8 @@ class Choices:
     models: Mapping[str, ModelConfig]
     tiers: Mapping[str, str]
     settings: Settings
+    spending_refused: bool = False
+    """A person has said no to this task, so it stays local if it can."""
 
     def at(self, tier: str, reason: str) -> Routing:
         """A tier that isn't set falls back to the nearest one, on its own side if it can."""
@@ -53,7 +57,9 @@ class Choices:
 
     @property
     def cloud_allowed(self) -> bool:
-        return len(self.tiers) > len(self.local) and self.settings.model_preference != "economy"
+        if self.settings.model_preference == "economy" or (self.spending_refused and self.local):
+            return False
+        return len(self.tiers) > len(self.local)
 
 
 def route(need: Need, choices: Choices) -> Routing:
@@ -87,6 +93,8 @@ def _reason_for_cloud(need: Need, choices: Choices) -> tuple[str, str] | None:
         return "cloud_reasoning", "It is a design review that isn't simple."
     if need.complexity == "critical":
         return "cloud_premium", "It is critical work."
+    if need.preferred and not is_local(need.preferred):
+        return need.preferred, "The goal's role asks for it."
     if not choices.local:
         return "cloud_reasoning", "No local tier is set."
     if need.priority == "foreground" and all(choices.tiers[t] in need.down for t in holding):
@@ -97,6 +105,8 @@ def _reason_for_cloud(need: Need, choices: Choices) -> tuple[str, str] | None:
 def _local(need: Need, choices: Choices) -> Routing:
     economy = choices.settings.model_preference == "economy"
     because = 'The preference is "economy". ' if economy else ""
+    if choices.spending_refused:
+        because = "The task was refused leave to spend. "
     if not (holding := _holding(need, choices)):
         largest = max(choices.local, key=lambda t: _context(choices.models[choices.tiers[t]]))
         context = _context(choices.models[choices.tiers[largest]])
@@ -111,6 +121,8 @@ def _local(need: Need, choices: Choices) -> Routing:
         up = [tier for tier in holding if choices.tiers[tier] not in need.down]
         if up and up != holding:
             holding, because = up, f"{because}Another local server is down. "
+    if need.preferred in holding:
+        return choices.at(need.preferred, f"{because}The goal's role asks for it.")
     for tier in holding:
         if choices.tiers[tier] in need.loaded:
             return choices.at(tier, f"{because}It holds the prompt, and is already loaded.")

@@ -1,6 +1,7 @@
 """Tools for a model that has no native tool calls: its choice of tool is a structured reply."""
 
 import json
+from typing import Any
 
 from shunter.runtime.prompts import Prompts
 from shunter_schemas import Chat, Json, Message, ReplySchema
@@ -29,17 +30,20 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
         return Chat(messages=tuple(plain), reply_schema=chat.reply_schema, sampling=chat.sampling)
 
     listing = "\n".join(
-        f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.description}"
+        f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.summary}"
         for tool in chat.tools
     )
     # A small model follows example turns far better than it follows instructions.
     rules, *examples = prompts.messages("choose_tool", tools=listing)
     own = [messages.pop(0).content] if messages[0].role == "system" else []
     system = Message(role="system", content="\n\n".join([*own, rules.content]))
-    choices = {tool.name: tool.parameters for tool in chat.tools}
+    choices = {tool.name: _rebased(tool.parameters, f"#/$defs/{tool.name}") for tool in chat.tools}
+    referred = {t.name: choices[t.name] for t in chat.tools if choices[t.name] != t.parameters}
     if chat.tool_choice == "auto":
         choices[ANSWER] = _ANSWER_PARAMETERS
-    schema = {"type": "object", "anyOf": [_choice(*choice) for choice in choices.items()]}
+    schema: Json = {"type": "object", "anyOf": [_choice(*choice) for choice in choices.items()]}
+    if referred:
+        schema["$defs"] = referred
     shape = ReplySchema(name="tool", json_schema=schema)
     return Chat(messages=(system, *examples, *messages), reply_schema=shape, sampling=chat.sampling)
 
@@ -62,6 +66,18 @@ def _choice(name: str, parameters: Json) -> Json:
         "properties": {"thought": _THOUGHT, "tool": {"enum": [name]}, "arguments": parameters},
         "required": ["tool", "arguments"],
     }
+
+
+def _rebased(schema: Any, root: str) -> Any:
+    """A tool's schema, for use inside another one that has a copy of it at `root`."""
+    match schema:
+        case {"$ref": str(ref), **rest} if ref.startswith("#"):
+            return {"$ref": root + ref[1:], **_rebased(rest, root)}
+        case dict():
+            return {key: _rebased(value, root) for key, value in schema.items()}
+        case list():
+            return [_rebased(item, root) for item in schema]
+    return schema
 
 
 def _flattened(message: Message) -> Message:

@@ -5,7 +5,6 @@ from typing import get_args
 
 from shunter.runtime import subjects
 from shunter.runtime.asking import Unavailable
-from shunter.runtime.config import Config
 from shunter.runtime.connection import persist
 from shunter.runtime.consumer import Consumer, Queue
 from shunter.runtime.database import Database
@@ -14,9 +13,11 @@ from shunter.runtime.effects import Effects
 from shunter.runtime.errors import SetupError
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
+from shunter.runtime.settings_store import SettingsStore
 from shunter_schemas import Costs, GetCosts, ListGpus, LlmRequested, Priority
 
-from .calls import ENTRANCE, CallModel, Services, direct_queue
+from .calls import CallModel, Services, direct_queue
+from .decide import ENTRANCE, resume
 from .gates import Gates
 from .gpu import status
 from .gpu.duty import Duty
@@ -33,10 +34,10 @@ from .router import Router
 def handlers(services: Services, concurrency: int) -> dict[str, Decisions | Effects[LlmRequested]]:
     """The queues that every replica serves, and the handler of each."""
     entrance = CallModel(services, ENTRANCE, in_place=concurrency)
-    cancels, log = entrance.cancels(), services.log
+    decisions, log = entrance.decisions(resume), services.log
     direct = map(direct_queue, get_args(Priority))
     return {
-        "llm": Decisions(log, lambda _: cancels),
+        "llm": Decisions(log, lambda _: decisions),
         ENTRANCE: Effects(log, entrance),
         **{queue: _handler(services, queue) for queue in direct},
     }
@@ -56,8 +57,8 @@ async def wire(service: Service) -> None:
         if ledger is None:
             raise SetupError(f'Model "{paid[0]}" is paid, so it needs a ledger. Set postgres_url.')
         service.keep_running(ledger.sweep)
-    gates = Gates(config.settings, ledger, _rate_limits(service))
-    services = Services(log, prompts, models, router, gates)
+    gates = Gates(ledger, _rate_limits(service))
+    services = Services(log, prompts, models, router, gates, SettingsStore(log.js, config))
 
     for queue, handler in handlers(services, config.concurrency).items():
         service.consume(
@@ -72,7 +73,7 @@ async def wire_for_reading(service: Service) -> Ledger | None:
     if config.postgres_url:
         ledger = Ledger(service.log, Database(config.postgres_url, MIGRATIONS))
         service.resources.push_async_callback(ledger.database.close)
-    service.answer(GetCosts, partial(_costs, ledger, config))
+    service.answer(GetCosts, partial(_costs, ledger, SettingsStore(service.log.js, config)))
     return ledger
 
 
@@ -105,7 +106,7 @@ def _rate_limits(service: Service) -> RateLimits | None:
     return limits
 
 
-async def _costs(ledger: Ledger | None, config: Config, query: GetCosts) -> Costs:
+async def _costs(ledger: Ledger | None, settings: SettingsStore, query: GetCosts) -> Costs:
     if ledger is None:
         raise Unavailable("The llm worker has no ledger. Set postgres_url.")
-    return await get_costs(ledger, config.settings.monthly_budget_usd, query)
+    return await get_costs(ledger, (await settings.of(query.client)).monthly_budget_usd, query)

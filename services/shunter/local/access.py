@@ -12,7 +12,7 @@ from .folder import Folder, Running
 from .locks import locked
 from .system import AlreadyRunning, Terminal, system
 
-_NOT_NEEDED_TO_READ = ("triage", "planner", "executor")
+_NOT_NEEDED_TO_READ = ("triage", "planner")
 
 
 def not_running(folder: Folder) -> SetupError:
@@ -29,8 +29,13 @@ def wait_until_started(folder: Folder) -> Running | None:
 
 
 @contextmanager
-def connect(terminal: Terminal, *, read_only: bool = False, start: bool = True) -> Iterator[Client]:
-    """A client. A system that had to be started for it is stopped after the block."""
+def connect(
+    terminal: Terminal, *, read_only: bool = False, start: bool = True, create: bool = False
+) -> Iterator[Client]:
+    """A client. A system that had to be started for it is stopped after the block.
+
+    A `read_only` system runs no task. One is started in a new data folder only with `create`.
+    """
     if url := os.environ.get("SHUNTER_URL"):
         token = os.environ.get("SHUNTER_TOKEN") or os.environ.get("SHUNTER_ADMIN_TOKEN")
         if not token or not url.startswith(("http://", "https://")):
@@ -39,7 +44,7 @@ def connect(terminal: Terminal, *, read_only: bool = False, start: bool = True) 
             yield client
         return
     folder = Folder()
-    if (read_only and not folder.exists) or not (start or folder.supervised()):
+    if (read_only and not (folder.exists or create)) or not (start or folder.supervised()):
         raise not_running(folder)
     folder.create()
     with _joined_or_started(folder, terminal, read_only) as running:

@@ -50,6 +50,10 @@ async def checks() -> AsyncIterator[Check]:
         yield Check(name="projects", result="problem", detail=problem)
     for problem in config.missing_keys():
         yield Check(name="models", result="problem", detail=problem)
+    for problem in config.missing_webhook_secret():
+        yield Check(name="webhook", result="problem", detail=problem)
+    if config.tool_sources:
+        yield await _tools(config)
     yield _git()
     yield _disk(folder)
     yield await _try("nats", _nats(config.nats_url))
@@ -82,6 +86,22 @@ async def _try(name: str, probe: Awaitable[str]) -> Check:
 async def _prompts(config: Config) -> str:
     Prompts(config.prompts_dir)
     return f"With overrides from {config.prompts_dir}." if config.prompts_dir else "As shipped."
+
+
+async def _tools(config: Config) -> Check:
+    from .survey import survey
+
+    # A server that is for some projects alone is reached through one of those.
+    projects = {
+        source.projects[0] if source.projects else None for source in config.tool_sources.values()
+    }
+    try:
+        surveys = [await survey(config, project) for project in projects]
+    except SetupError as error:
+        return Check(name="tools", result="problem", detail=str(error))
+    if problems := dict.fromkeys(problem for _, some in surveys for problem in some):
+        return Check(name="tools", result="problem", detail=" ".join(problems))
+    return _ok("tools", "Every server answers. `shunter tool list` shows the tools.")
 
 
 def _git() -> Check:

@@ -46,7 +46,7 @@ class Running(BaseModel):
     """The URL of each worker's health routes."""
     ready: bool = False
     read_only: bool = False
-    """It was started for a moment, to read past tasks, and runs none."""
+    """It was started for a moment, for one command, and runs no task."""
 
 
 class Folder:

@@ -98,7 +98,8 @@ def system(
 def _check(config: Config, terminal: Terminal, port: int | None) -> None:
     """Find the user's mistakes before anything is started."""
     Prompts(config.prompts_dir)
-    if problems := [*config.missing_folders(), *config.missing_keys()]:
+    secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secret()]
+    if problems := [*config.missing_folders(), *config.missing_keys(), *secrets]:
         raise SetupError("\n".join(problems))
     if port and not is_free(config.host, port):
         raise SetupError(f"Port {port} is taken. Choose another with --port.")

@@ -22,7 +22,7 @@ async def _worker(name: str, config: Config, port: int | None, read_only: bool) 
     from shunter.runtime.service import Service
 
     module = importlib.import_module(f"shunter.{name}.worker")
-    wire = module.wire_for_reading if read_only and name == "llm" else module.wire
+    wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
     await Service(name, config, wire).serve(port or 0)
 
 

@@ -59,7 +59,7 @@ def next_event(prompts: Prompts, plan: Plan) -> Event | None:
         goal, dependency = blocked
         return GoalSkipped(goal=goal.id, because=dependency.id)
     if ready := plan.first_ready():
-        return requests.start(plan, ready)
+        return requests.start(prompts, plan, ready)
     return None if plan.children else _ending(prompts, plan)
 
 
@@ -69,9 +69,15 @@ def react(plan: Plan, message: Envelope) -> Event:
     awaited = plan.awaited is not None and plan.awaited.lane == message.lane
     match event := message.data:
         case GoalCompleted() if goal:
-            return GoalSettled(goal=goal.id, result=event.result)
+            return GoalSettled(goal=goal.id, result=event.result, artifacts=event.artifacts)
         case GoalFailed() if goal:
-            return GoalSettled(goal=goal.id, result=event.answer, failure=event.failure)
+            return GoalSettled(
+                goal=goal.id,
+                result=event.answer,
+                failure=event.failure,
+                artifacts=event.artifacts,
+                deeds=event.deeds,
+            )
         case DeadLetter() if plan.task and not plan.stopping:
             return TaskStopping(failure=event.failure)
         case TimerFired() if plan.stopping:
@@ -152,7 +158,12 @@ def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
 
 def _summary(plan: Plan, answer: str) -> dict[str, Any]:
     metadata = plan.task.metadata if plan.task else None
-    return {"answer": answer, "goals": plan.outcomes, "metadata": metadata}
+    return {
+        "answer": answer,
+        "goals": plan.outcomes,
+        "artifacts": plan.artifacts,
+        "metadata": metadata,
+    }
 
 
 def _not_done(plan: Plan) -> str:

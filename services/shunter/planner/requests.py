@@ -1,8 +1,9 @@
 """What the planner asks of models and executors."""
 
+from copy import deepcopy
 from typing import Literal
 
-from shunter.runtime.prompts import Prompts, describe_outcomes, reply_schema, user_turns
+from shunter.runtime.prompts import Prompts, describe_outcomes, extended, reply_schema, user_turns
 from shunter_schemas import (
     PLAN,
     Brief,
@@ -11,9 +12,12 @@ from shunter_schemas import (
     GoalStarted,
     LlmRequested,
     Message,
+    ReplySchema,
+    Role,
     Task,
     TaskAccepted,
 )
+from shunter_schemas.artifacts import merged
 
 from .state import Plan, PlannedGoal
 
@@ -26,15 +30,17 @@ def answer(prompts: Prompts, plan: Plan) -> LlmRequested:
 
 def decompose(prompts: Prompts, plan: Plan) -> LlmRequested:
     task, _ = _known(plan)
+    system = prompts.messages("decompose", max_goals=task.settings.max_goals)
+    roles = "\n".join(f"- {role.name}: {role.description}" for role in prompts.roles.values())
     messages = [
-        *prompts.messages("decompose", max_goals=task.settings.max_goals),
+        *extended(system, prompts.text("choose_role", roles=roles)),
         *user_turns(task, task.text),
     ]
     for refusal in plan.refusals:
         again = prompts.text("decompose_again", problems="\n".join(refusal.problems))
         messages.append(Message(role="assistant", content=refusal.reply))
         messages.append(Message(role="user", content=again))
-    chat = Chat(messages=tuple(messages), reply_schema=reply_schema("decompose", DecomposeReply))
+    chat = Chat(messages=tuple(messages), reply_schema=_goals_schema(prompts))
     return _call(plan, "decompose", chat, "internal")
 
 
@@ -45,8 +51,10 @@ def conclude(prompts: Prompts, plan: Plan) -> LlmRequested:
     return _call(plan, "conclude", Chat(messages=(*system, *user_turns(task, report))), "answer")
 
 
-def start(plan: Plan, goal: PlannedGoal) -> GoalStarted:
+def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
     task, triage = _known(plan)
+    inputs = plan.needed_by(goal)
+    others = (other for other in plan.goals if other not in (goal, *inputs))
     brief = Brief(
         task=Task(**{name: getattr(task, name) for name in Task.model_fields}),
         title=goal.spec.title,
@@ -54,10 +62,26 @@ def start(plan: Plan, goal: PlannedGoal) -> GoalStarted:
         topic=goal.spec.topic,
         language=triage.language,
         direct=plan.direct,
-        inputs=tuple(needed.outcome for needed in plan.needed_by(goal)),
+        inputs=tuple(needed.outcome for needed in inputs),
+        shared=merged(artifact for other in others for artifact in other.artifacts),
         earlier_failure=goal.failure.message if goal.failure else None,
+        earlier_deeds=goal.deeds,
+        role=None if plan.direct else prompts.roles.get(goal.spec.role, _gone(goal.spec.role)),
+        alone=len(plan.goals) == 1,
     )
     return GoalStarted(goal=goal.id, lane=goal.next_lane, attempt=goal.attempts + 1, brief=brief)
+
+
+def _goals_schema(prompts: Prompts) -> ReplySchema:
+    """A role that doesn't exist breaks the schema, so the model is asked to repair its reply."""
+    schema = deepcopy(reply_schema("decompose", DecomposeReply).json_schema)
+    schema["$defs"]["Goal"]["properties"]["role"]["enum"] = list(prompts.roles)
+    return ReplySchema(name="decompose", json_schema=schema)
+
+
+def _gone(role: str) -> Role:
+    """Stands in for a role whose file was removed during the task. It widens nothing."""
+    return Role(name=role, description="", prompt="", tools=())
 
 
 def _call(

@@ -5,8 +5,10 @@ from typing import Any, Self
 
 from shunter_schemas import (
     TRIAGE,
+    Artifact,
     CancelConfirmed,
     CancelRequested,
+    Deed,
     Event,
     Failure,
     Goal,
@@ -24,6 +26,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TimerSet,
 )
+from shunter_schemas.artifacts import merged
 
 ATTEMPTS_PER_GOAL = 2
 _LONGEST_TITLE = 200
@@ -38,6 +41,8 @@ class PlannedGoal:
     result: str | None = None
     failure: Failure | None = None
     skipped_for: str | None = None
+    artifacts: tuple[Artifact, ...] = ()
+    deeds: tuple[Deed, ...] = ()
 
     @property
     def id(self) -> str:
@@ -59,7 +64,11 @@ class PlannedGoal:
 
     @property
     def outcome(self) -> GoalOutcome:
-        named: dict[str, Any] = {"goal": self.id, "title": self.spec.title}
+        named: dict[str, Any] = {
+            "goal": self.id,
+            "title": self.spec.title,
+            "artifacts": self.artifacts,
+        }
         if self.result is not None:
             return GoalOutcome(**named, state="completed", detail=self.result)
         if self.skipped_for is not None:
@@ -100,11 +109,8 @@ class Plan:
                 return replace(self, awaited=None, goals=tuple(goals))
             case GoalStarted():
                 return self._with(event.goal, running=event.route, attempts=event.attempt)
-            case GoalSettled(failure=None):
-                return self._with(event.goal, running=None, result=event.result, failure=None)
             case GoalSettled():
-                settled = self._with(event.goal, running=None, failure=event.failure)
-                return replace(settled, partial_answer=event.result)
+                return self._settled(event)
             case GoalSkipped():
                 return self._with(event.goal, skipped_for=event.because)
             case TaskStopping():
@@ -132,6 +138,10 @@ class Plan:
     def outcomes(self) -> tuple[GoalOutcome, ...]:
         return tuple(goal.outcome for goal in self.goals)
 
+    @property
+    def artifacts(self) -> tuple[Artifact, ...]:
+        return merged(artifact for goal in self.goals for artifact in goal.artifacts)
+
     def first_not_told_to_stop(self) -> Route | None:
         return next((child for child in self.children if child not in self.told_to_stop), None)
 
@@ -151,6 +161,18 @@ class Plan:
 
     def goal_in(self, lane: str) -> PlannedGoal | None:
         return next((g for g in self.goals if g.running and g.running.lane == lane), None)
+
+    def _settled(self, event: GoalSettled) -> Self:
+        earlier = next(goal.artifacts for goal in self.goals if goal.id == event.goal)
+        settled = self._with(
+            event.goal,
+            running=None,
+            result=None if event.failure else event.result,
+            failure=event.failure,
+            artifacts=merged([*earlier, *event.artifacts]),
+            deeds=event.deeds,
+        )
+        return replace(settled, partial_answer=event.result) if event.failure else settled
 
     def _with(self, id: str, **changes: Any) -> Self:
         goals = (replace(goal, **changes) if goal.id == id else goal for goal in self.goals)

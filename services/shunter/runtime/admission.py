@@ -5,8 +5,6 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from shunter_schemas import (
     PLAN,
     Submission,
@@ -15,55 +13,18 @@ from shunter_schemas import (
     TaskFailed,
     TaskSubmitted,
 )
-from shunter_schemas.limits import MAX_BODY_BYTES
 
 from . import streams, subjects
 from .config import DEFAULT_CLIENT, Config
 from .connection import persist
-from .errors import suggest
+from .errors import Refused, suggest
 from .log import Conflict, Log, seal
+from .settings_store import SettingsStore
 from .subjects import LaneId
-from .text import parse_json
 
 _FULL = 0.8
 _RECHECK_SECONDS = 1
 _COPIES = 32  # About how often a task's events repeat its text.
-
-
-class Refused(Exception):
-    """The submission does not become a task. `status` is the HTTP status that says why."""
-
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
-
-
-TOO_LARGE = "The message is larger than the limit of 8 MB."
-
-
-def parse_body(body: bytes) -> Any:
-    if len(body) > MAX_BODY_BYTES:
-        raise Refused(413, TOO_LARGE)
-    try:
-        return parse_json(body)
-    except ValueError as error:
-        raise Refused(400, f"The message is not usable JSON: {error}.") from None
-
-
-def parse_submission(value: Any) -> Submission:
-    if not isinstance(value, dict):
-        raise Refused(422, 'The message must be a JSON object, such as {"text": "Hello"}.')
-    try:
-        return Submission.model_validate(value)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors()[:5]:
-            field = ".".join(str(part)[:80] for part in problem["loc"])
-            cause = problem["msg"].removeprefix("Value error, ") + "."
-            if problem["type"] == "extra_forbidden":
-                cause = f"unknown field. {suggest(field, Submission.model_fields)}"
-            problems.append(f"{field}: {cause}")
-        raise Refused(422, " ".join(problems)) from None
 
 
 def id_from_key(key: str) -> str:
@@ -87,6 +48,7 @@ class Admission:
     def __init__(self, log: Log, config: Config) -> None:
         self._log = log
         self._config = config
+        self._settings = SettingsStore(log.js, config)
         self._storage = _Checked()
         self._credit: dict[str, int] = {}
 
@@ -97,7 +59,7 @@ class Admission:
         lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
         event = TaskSubmitted(
             **submission.model_dump(exclude={"task_id", "version"}),
-            settings=self._config.settings.for_task(),
+            settings=(await self._settings.of(client, submission.project)).for_task(),
         )
         try:
             self.check_names(client, submission.project)

@@ -30,13 +30,15 @@ class Unavailable(Exception):
 
 
 async def ask(nc: Client, request: Ask[Reply]) -> Reply:
+    bodies = Bodies(nc, streams.REPLIES)
+    payload, headers = await bodies.pack(request.model_dump_json().encode(), request.client)
     try:
-        reply = await nc.request(request.subject, request.model_dump_json().encode(), _TIMEOUT)
+        reply = await nc.request(request.subject, payload, _TIMEOUT, headers=headers or None)
     except errors.Error:
         raise Unavailable(f"No worker answered on {request.subject}. Is one running?") from None
     if reply.headers and _ERROR in reply.headers:
         raise Unavailable(reply.headers[_ERROR])
-    body = await Bodies(nc, streams.REPLIES).unpack(reply.data, reply.headers)
+    body = await bodies.unpack(reply.data, reply.headers)
     return cast(Reply, request.reply.model_validate_json(body))
 
 
@@ -44,7 +46,9 @@ def answer(broker: NatsBroker, kind: type[A], respond: Callable[[A], Awaitable[M
     """Have one replica answer each request of this kind."""
 
     async def raw(message: Any) -> bytes:
-        return cast(bytes, message.body)
+        return await Bodies(broker.connection, streams.REPLIES).unpack(
+            message.body, message.headers
+        )
 
     async def handle(body: bytes) -> NatsResponse:
         try:

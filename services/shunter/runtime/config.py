@@ -1,5 +1,6 @@
 """Every key of the config file."""
 
+import os
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -14,11 +15,11 @@ from pydantic import (
 from shunter_schemas import Id, TaskSettings
 from shunter_schemas.limits import MAX_UNFINISHED_TASKS
 
+from .config_base import DEFAULT_CLIENT as DEFAULT_CLIENT
 from .config_base import Dollars, FolderPath, Section, url
 from .config_models import CPU, GpuConfig, ModelConfig, Tiers
+from .config_tools import HttpTool, McpServer, Source, Webhook
 from .errors import suggest
-
-DEFAULT_CLIENT = "default"
 
 Preference: TypeAlias = Literal["economy", "balanced", "quality"]
 
@@ -26,6 +27,7 @@ Preference: TypeAlias = Literal["economy", "balanced", "quality"]
 class ProjectConfig(Section):
     path: FolderPath
     clients: tuple[Id, ...] = (DEFAULT_CLIENT,)
+    tools: tuple[str, ...] = ("*",)
 
     verify: str | None = None
 
@@ -40,9 +42,6 @@ class Settings(Section, TaskSettings):
     monthly_budget_usd: Dollars = Decimal(50)
     approval_threshold_usd: Dollars = Decimal(1)
     auto_reject_threshold_usd: Dollars = Decimal(5)
-    require_approval: tuple[str, ...] | None = None
-    background_approval_timeout: str = "24h"
-    review_complex_goals: bool = True
     history_messages: PositiveInt = 20
     max_coding_jobs: PositiveInt = 3
 
@@ -72,8 +71,10 @@ class Config(Section):
     tiers: Tiers = Tiers()
     projects: dict[Id, ProjectConfig] = {}
     settings: Settings = Settings()
+    mcp: dict[Id, McpServer] = {}
+    http_tools: dict[Id, HttpTool] = {}
+    webhook: Webhook | None = None
 
-    mcp: dict[Id, dict[str, Any]] = {}
     coding: dict[str, Any] = {}
 
     @model_validator(mode="after")
@@ -88,6 +89,11 @@ class Config(Section):
                 raise ValueError(
                     f'models.{name}.gpu: there is no GPU "{model.gpu}". Add [gpus.{model.gpu}].'
                 )
+        for key, source in self.tool_sources.items():
+            for name in source.projects or ():
+                if name not in self.projects:
+                    mend = suggest(name, self.projects)
+                    raise ValueError(f'{key}.projects: there is no project "{name}". {mend}')
         return self
 
     @model_validator(mode="after")
@@ -111,6 +117,29 @@ class Config(Section):
                 )
         return self
 
+    @property
+    def tool_sources(self) -> dict[str, Source]:
+        """By their place in the file."""
+        return {
+            **{f"mcp.{name}": server for name, server in self.mcp.items()},
+            **{f"http_tools.{name}": tool for name, tool in self.http_tools.items()},
+        }
+
+    def missing_tool_secrets(self) -> list[str]:
+        """Matters only where tools run."""
+        return [
+            f"{key} takes a secret from {variable}, which is not set. Set it, or change {key}."
+            for key, source in self.tool_sources.items()
+            for variable in source.variables()
+            if not os.environ.get(variable)
+        ]
+
+    def missing_webhook_secret(self) -> list[str]:
+        """Matters only to the approval worker."""
+        if self.webhook is None or self.webhook.secret:
+            return []
+        return [f"The webhook is signed with {self.webhook.secret_env}, which is not set. Set it."]
+
     def missing_keys(self) -> list[str]:
         """Matters only where models are called."""
         return [
@@ -130,11 +159,10 @@ class Config(Section):
 
     def idle_keys(self) -> list[str]:
         """The keys that are set, and valid, but that nothing in this release acts on."""
-        idle = {"coding_preference", "require_approval", "background_approval_timeout"}
-        idle |= {"review_complex_goals", "history_messages", "max_coding_jobs"}
+        idle = {"coding_preference", "history_messages", "max_coding_jobs"}
         return sorted(
             [
-                *(self.model_fields_set & {"mcp", "coding"}),
+                *(self.model_fields_set & {"coding"}),
                 *(f"settings.{key}" for key in self.settings.model_fields_set & idle),
                 *(f"projects.{name}.verify" for name, p in self.projects.items() if p.verify),
             ]

@@ -6,6 +6,8 @@ from typing import Annotated, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+DEFAULT_CLIENT = "default"
+
 Dollars: TypeAlias = Annotated[Decimal, Field(ge=0)]
 
 

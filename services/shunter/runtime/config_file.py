@@ -3,6 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -51,12 +52,21 @@ def _read(path: Path) -> Json:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
 
     # A relative path means the same to every worker, wherever it was started.
-    projects = values.get("projects")
-    tables = projects.values() if isinstance(projects, dict) else ()
-    for table, key in [(values, "prompts_dir"), *((table, "path") for table in tables)]:
-        if isinstance(table, dict) and isinstance(table.get(key), str) and table[key]:
+    for server in _tables(values, "mcp"):
+        server.setdefault("cwd", ".")
+    for table, key in [
+        (values, "prompts_dir"),
+        *((project, "path") for project in _tables(values, "projects")),
+        *((server, "cwd") for server in _tables(values, "mcp")),
+    ]:
+        if isinstance(table.get(key), str) and table[key]:
             table[key] = path.parent / Path(table[key]).expanduser()
     return values
+
+
+def _tables(values: Json, key: str) -> list[Json]:
+    named = values[key].values() if isinstance(values.get(key), dict) else ()
+    return [table for table in named if isinstance(table, dict)]
 
 
 def _explain(path: Path, error: ErrorDetails) -> str:
@@ -79,4 +89,6 @@ def _keys_of(table: list[str]) -> list[str]:
     for part in table:
         is_section = isinstance(section, type) and issubclass(section, BaseModel)
         section = section.model_fields[part].annotation if is_section else get_args(section)[1]
+        if isinstance(section, UnionType):  # An optional table.
+            section = get_args(section)[0]
     return list(section.model_fields)

@@ -14,6 +14,8 @@ from .errors import SetupError
 T = TypeVar("T")
 
 REQUEST_TIMEOUT = 3.0
+# "Wrong last sequence"; a cluster also answers with the second while an append is in flight.
+CONFLICTS = {10071, 10164}
 _OUTAGES = (
     TimeoutError,
     errors.NoRespondersError,

@@ -31,7 +31,7 @@ class Machine(Generic[S]):
     """What the lane owes next, if anything."""
     react: Callable[[S, Envelope], Event]
     """The one event that records an input."""
-    give_up: Callable[[S, Envelope, Failure], Event]
+    give_up: Callable[[S, Envelope, Failure], Event | None]
     """The next event on the shortest way to close the lane, when the two above keep failing."""
 
 
@@ -70,8 +70,10 @@ class Decisions(Handler):
         message, id = await self._read(delivery)
         machine = self._machine_for(id.name)
         async with self.journal.lane(id, machine.start) as lane:
-            while not lane.state.closed:
-                await lane.append(machine.give_up(lane.state, message, failure), cause=message)
+            while not lane.state.closed and (
+                event := machine.give_up(lane.state, message, failure)
+            ):
+                await lane.append(event, cause=message)
 
     async def _read(self, delivery: Delivery) -> tuple[Envelope, LaneId]:
         message = understood(await self._log.envelope(delivery))

@@ -4,13 +4,16 @@ import asyncio
 import os
 import socket
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Generic, Protocol, Self, TypedDict, TypeVar, cast
+from typing import Generic, Protocol, Self, TypeAlias, TypedDict, TypeVar, cast
 
 from shunter_schemas import (
+    APPROVALS,
     CANCELLED,
+    ApprovalResolved,
     CancelAccepted,
     CancelRequested,
     Claim,
@@ -20,6 +23,7 @@ from shunter_schemas import (
     Handover,
     InputIgnored,
     Outcome,
+    Pause,
     Request,
     Route,
     Setback,
@@ -55,6 +59,8 @@ class Work:
     handovers: int = 0
     handover: Handover | None = None
     """The latest one, unless something has gone wrong since."""
+    pause: Pause | None = None
+    """Set while the effect waits for leave. A handover ends that."""
     cancelled: bool = False
     closed: bool = False
 
@@ -65,8 +71,10 @@ class Work:
             case Setback():
                 return replace(self, claim=None, handover=None, setbacks=(*self.setbacks, event))
             case Handover():
-                return replace(self, handover=event, handovers=event.number)
-            case CancelAccepted():
+                return replace(self, handover=event, handovers=event.number, pause=None)
+            case Pause():
+                return replace(self, pause=event)
+            case CancelAccepted() | CancelRequested():
                 return replace(self, cancelled=True)
             case Outcome():
                 return replace(self, claim=None, closed=True)
@@ -101,6 +109,9 @@ class Job(Generic[R]):
         return self.lane.state
 
 
+Unclaimed: TypeAlias = Outcome | Setback | Handover | Pause
+
+
 class MovedOn(Exception):
     """The lane changed while an attempt was being prepared, so its state must be judged anew."""
 
@@ -119,7 +130,7 @@ class Effect(ABC, Generic[R]):
     """One kind of effect: a model call, a tool call."""
 
     @abstractmethod
-    async def begin(self, job: Job[R]) -> Attempt | Outcome | Setback | Handover:
+    async def begin(self, job: Job[R]) -> Attempt | Unclaimed:
         """The next attempt, not yet started; or an event that needs no claim."""
 
     @abstractmethod
@@ -130,16 +141,29 @@ class Effect(ABC, Generic[R]):
         """What to record when the claimant is gone. By default the effect is not repeated."""
         return self.failed(work, request.reply_to, OUTCOME_UNKNOWN)
 
-    def cancels(self) -> Machine[Work]:
-        """The decision queue's side of the lane, which needs no free slot for effects."""
+    def decisions(self, resume: Callable[[Pause, int], Handover] | None = None) -> Machine[Work]:
+        """The decision queue's side of the lane, which needs no free slot for effects.
+
+        An effect that pauses gives `resume`, which makes the handover with this number.
+        """
 
         def react(work: Work, message: Envelope) -> Event:
-            if not isinstance(cancel := message.data, CancelRequested):
-                return InputIgnored(input=message.type)
-            return CancelAccepted() if work.claim else self.failed(work, cancel.reply_to, CANCELLED)
+            match event := message.data:
+                case CancelRequested() if work.pause:
+                    return CancelRequested(child=APPROVALS, reply_to=work.pause.reply_to)
+                case CancelRequested() if work.claim:
+                    return CancelAccepted()
+                case CancelRequested():
+                    return self.failed(work, event.reply_to, CANCELLED)
+                case ApprovalResolved() if work.pause and work.cancelled:
+                    return self.failed(work, work.pause.caller, CANCELLED)
+                case ApprovalResolved() if work.pause and resume:
+                    return resume(work.pause, work.handovers + 1)
+            return InputIgnored(input=message.type)
 
         def give_up(work: Work, message: Envelope, failure: Failure) -> Event:
-            return self.failed(work, cast(CancelRequested, message.data).reply_to, failure)
+            cancel = cast(CancelRequested, message.data)
+            return self.failed(work, work.pause.caller if work.pause else cancel.reply_to, failure)
 
         return Machine(lambda _: Work(), lambda _: None, react, give_up)
 
@@ -155,7 +179,7 @@ class Effects(Handler, Generic[R]):
         message, request, seq, handovers, lane = await self._open(delivery)
         if delivery.count > 1 or handovers:
             await lane.catch_up()
-        while not (work := lane.state).closed and work.handovers == handovers:
+        while not (work := lane.state).closed and work.handovers == handovers and not work.pause:
             if work.claim and work.claim.delivery >= delivery.count:
                 raise Superseded
             if ending := self._without_attempt(request, work):
@@ -185,7 +209,7 @@ class Effects(Handler, Generic[R]):
 
     async def _try(self, job: Job[R]) -> None:
         attempt = await self._effect.begin(job)
-        if isinstance(attempt, Outcome | Setback | Handover):
+        if isinstance(attempt, Unclaimed):
             await job.lane.append(attempt, cause=job.message)
         elif await job.lane.append(attempt.claim, cause=job.message):
             await self._run(job.lane, attempt)

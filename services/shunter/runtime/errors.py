@@ -1,4 +1,4 @@
-"""Errors that are meant for the person who runs Shunter."""
+"""Errors that are meant for people."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,14 @@ from collections.abc import Iterable
 
 class SetupError(Exception):
     """Shunter can't start or go on. The message names the cause and the mend."""
+
+
+class Refused(Exception):
+    """A user's request is not carried out. `status` is the HTTP status that says why."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -17,13 +17,11 @@ from shunter_schemas import Envelope, Event
 from . import streams, subjects
 from .bodies import Bodies
 from .config import Config
-from .connection import REQUEST_TIMEOUT, persist
+from .connection import CONFLICTS, REQUEST_TIMEOUT, persist
 from .secrets import Secrets
 from .subjects import LaneId
 from .telemetry import next_span
 
-# "Wrong last sequence"; a cluster also answers with the second while an append is in flight.
-_CONFLICTS = {10071, 10164}
 _BATCH = {"batch": 256, "max_bytes": 1024 * 1024}
 _DELTA_TTL = "10m"
 
@@ -88,7 +86,7 @@ class Log:
             try:
                 return (await self.js.publish(subject, payload, headers=headers)).seq
             except APIError as error:
-                if error.err_code not in _CONFLICTS:
+                if error.err_code not in CONFLICTS:
                     raise
             # A try that timed out may have been stored, and then we conflict with ourselves.
             if tries > 1:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from shunter_schemas import GoalOutcome, Message, ReplySchema, Task
+from shunter_schemas import Artifact, GoalOutcome, Message, ReplySchema, Task
 
 from .errors import SetupError, suggest
+from .roles import parse_role
 
 VARIABLES: Mapping[str, frozenset[str]] = {
     name: frozenset(variables.split())
@@ -19,13 +20,18 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "triage": "",
         "answer": "language",
         "decompose": "max_goals",
+        "choose_role": "roles",
         "decompose_again": "problems",
         "conclude": "language",
         "outcomes": "request outcomes",
         "goal": "request goal inputs project",
         "simpler": "failure",
+        "already_done": "deeds",
         "plan": "tools",
         "act": "language steps",
+        "review": "",
+        "evidence": "calls result",
+        "rework": "findings",
         "command": "language project",
         "choose_tool": "tools",
         "repair": "problem",
@@ -44,8 +50,11 @@ class Prompts:
         shipped = files("shunter_prompts")
         own = _overrides(overrides) if overrides else {}
         self._texts = {
-            name: _read(name, own.get(name) or shipped / f"{name}.md") for name in VARIABLES
+            name: _prompt(name, own.get(name) or shipped / f"{name}.md") for name in VARIABLES
         }
+        role_files: list[Traversable] = sorted((shipped / "roles").iterdir(), key=str)
+        role_files += _markdown_in(overrides / "roles") if overrides else []
+        self.roles = {role.name: role for role in (parse_role(f, _read(f)) for f in role_files)}
 
     def text(self, name: str, **values: object) -> str:
         return _fill(self._texts[name], values)
@@ -59,6 +68,12 @@ class Prompts:
         )
 
 
+def extended(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:
+    """A prompt's messages, with more text at the end of its system message."""
+    system, *examples = messages
+    return (Message(role="system", content=f"{system.content}\n\n{text}".strip()), *examples)
+
+
 def user_turns(task: Task, text: str) -> tuple[Message, ...]:
     """The task's context, then `text` as the user's message."""
     if isinstance(task.context, str):
@@ -68,7 +83,16 @@ def user_turns(task: Task, text: str) -> tuple[Message, ...]:
 
 
 def describe_outcomes(outcomes: Iterable[GoalOutcome]) -> str:
-    return "\n\n".join(f"### {o.title} ({o.state})\n{o.detail}" for o in outcomes) or "None."
+    described = (
+        "\n".join([f"### {o.title} ({o.state})", o.detail, *map(describe_artifact, o.artifacts)])
+        for o in outcomes
+    )
+    return "\n\n".join(described) or "None."
+
+
+def describe_artifact(artifact: Artifact) -> str:
+    about = dict.fromkeys(filter(None, [artifact.name, artifact.title, artifact.url]))
+    return f"- {artifact.kind}{' (changed)' * artifact.changed}: {', '.join(about)}"
 
 
 @cache
@@ -84,14 +108,18 @@ def _fill(template: str, values: Mapping[str, object]) -> str:
 def _overrides(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         raise SetupError(f"The prompts folder {folder} does not exist. Correct prompts_dir.")
-    found = {path.stem: path for path in folder.glob("[!.]*.md") if path.stem != "README"}
+    found = {path.stem: path for path in _markdown_in(folder)}
     for name, path in found.items():
         if name not in VARIABLES:
             raise SetupError(f'{path}: there is no prompt "{name}". {suggest(name, VARIABLES)}')
     return found
 
 
-def _read(name: str, file: Traversable) -> str:
+def _markdown_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*.md") if path.stem != "README")
+
+
+def _read(file: Traversable) -> str:
     try:
         text = file.read_text(encoding="utf-8-sig").strip()
     except OSError as error:
@@ -100,6 +128,11 @@ def _read(name: str, file: Traversable) -> str:
         raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     if not text:
         raise SetupError(f"{file} is empty. Write the prompt, or remove the file.")
+    return text
+
+
+def _prompt(name: str, file: Traversable) -> str:
+    text = _read(file)
     for variable in _PLACEHOLDER.findall(text):
         if variable not in VARIABLES[name]:
             raise SetupError(

@@ -19,6 +19,8 @@ BODIES = "shunter-bodies"
 REPLIES = "shunter-replies"
 FAILURES = "shunter-failures"
 LEASES = "shunter-leases"
+SETTINGS = "shunter-settings"
+SCHEDULES = "shunter-schedules"
 
 GB = 1024**3
 OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
@@ -37,7 +39,10 @@ async def set_up(nc: Client, config: Config) -> None:
         f"KV_{FAILURES}": partial(
             js.create_key_value, bucket=FAILURES, replicas=replicas, ttl=86400
         ),
-        f"KV_{LEASES}": partial(js.create_key_value, bucket=LEASES, replicas=replicas),
+        **{
+            f"KV_{name}": partial(js.create_key_value, bucket=name, replicas=replicas)
+            for name in (LEASES, SETTINGS, SCHEDULES)
+        },
     }
     for name, create_bucket in buckets.items():
         await persist(partial(_ensure, js, name, create_bucket, replicas, None))

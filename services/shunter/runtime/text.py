@@ -1,6 +1,7 @@
-"""Makes text from outside safe to store."""
+"""Text: made safe to store when it comes from outside, and fit to read when it goes out."""
 
 import json
+from decimal import Decimal
 from typing import Any
 
 from shunter_schemas.limits import MAX_JSON_DEPTH
@@ -11,6 +12,14 @@ _TOO_DEEP = f"it is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
 def mend(text: str) -> str:
     """Join the halves of surrogate pairs, and replace any half that is alone."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def dollars(amount: Decimal) -> str:
+    return f"${amount:.2f}" if amount >= Decimal("0.1") or not amount else f"${amount:.2g}"
 
 
 def parse_json(document: str | bytes) -> Any:

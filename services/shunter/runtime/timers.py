@@ -12,7 +12,7 @@ from .subjects import LaneId
 
 async def schedule(log: Log, lane: LaneId, cause: Envelope, timer: TimerSet) -> None:
     """Have `timer.fired` delivered to the lane. Repeating this gives the same input again."""
-    due = cause.time + timedelta(seconds=timer.seconds)
+    due = timer.at or cause.time + timedelta(seconds=timer.seconds)
     fired = seal(TimerFired(name=timer.name), lane, f"timer-{timer.name}", log.source, cause)
     payload = fired.model_copy(update={"to": lane.name, "time": due}).model_dump_json().encode()
     headers = {

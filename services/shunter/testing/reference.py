@@ -13,10 +13,10 @@ REFERENCE_TASK = ("Survey this project. " + _FILLER * 26).strip()
 """Its text, which brings each prompt to 2 KB or more."""
 
 
-def reference_model() -> ScriptedModel:
-    """A model that plays the reference task, whatever the request."""
+def reference_model(after: ScriptedModel | None = None) -> ScriptedModel:
+    """A model that plays the reference task, for any request that `after` has no rule for."""
     return (
-        ScriptedModel()
+        (after or ScriptedModel())
         .when("", triage("complex_task", "medium"), schema="triage")
         .when("", goals(a=[], b=[], c=["a", "b"]), schema="decompose")
         .when("", {"steps": ["List the files", "Report them"]}, schema="plan")

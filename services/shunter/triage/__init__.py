@@ -1,1 +1,1 @@
-"""Admits tasks from the inbox, and classifies each."""
+"""Admits tasks from the inbox and from schedules, and classifies each."""

@@ -3,11 +3,13 @@
 from contextlib import suppress
 from typing import Any
 
-from shunter.runtime.admission import Admission, Refused, id_from_key, parse_body, parse_submission
+from shunter.runtime.admission import Admission, id_from_key
+from shunter.runtime.errors import Refused
 from shunter.runtime.handler import Delivery, Handler
 from shunter.runtime.log import Conflict, Log, seal
+from shunter.runtime.parsing import parse_as, parse_body
 from shunter.runtime.subjects import LaneId
-from shunter_schemas import Failure, TaskRejected, check_id
+from shunter_schemas import Failure, Submission, TaskRejected, check_id
 
 
 class Inbox(Handler):
@@ -22,7 +24,7 @@ class Inbox(Handler):
         body = None
         try:
             body = parse_body(delivery.payload)
-            submission = parse_submission(body)
+            submission = parse_as(Submission, body)
             await self._admission.admit(
                 _client(delivery), submission, key, headers.get("traceparent")
             )

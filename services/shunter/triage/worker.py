@@ -7,11 +7,13 @@ from shunter.runtime.admission import Admission
 from shunter.runtime.consumer import Queue
 from shunter.runtime.decisions import Decisions, Machine
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.schedules import Schedules
 from shunter.runtime.service import Service
 
 from . import decide
 from .inbox import Inbox
 from .state import Triage
+from .timetable import Timetable
 
 
 def machine(prompts: Prompts) -> Machine[Triage]:
@@ -26,7 +28,6 @@ def machine(prompts: Prompts) -> Machine[Triage]:
 async def wire(service: Service) -> None:
     log, triage = service.log, machine(Prompts(service.config.prompts_dir))
     service.consume(Queue.of_events("triage"), Decisions(log, lambda _: triage))
-    service.consume(
-        Queue("inbox", subjects.INBOX, subjects.submit("*")),
-        Inbox(log, Admission(log, service.config)),
-    )
+    admission = Admission(log, service.config)
+    service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
+    service.keep_running(Timetable(Schedules(log.js).bucket, admission).run)

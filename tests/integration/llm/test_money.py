@@ -19,21 +19,8 @@ from shunter.runtime.subjects import LaneId
 from shunter.testing import REFERENCE_TASK, Gate, Reply, ScriptedModel, reference_model
 from shunter_schemas import LlmFailed, LlmQueued, LlmRetrying, LlmStarted
 from tests.support.scripts import simple
-from tests.support.stack import refusal, said
+from tests.support.stack import PRICED, refusal, said
 from tests.support.waiting import until
-
-# The worst case of a call is $0.30, and the reply "Hi." costs $0.003.
-PRICED = {"usd_per_million_input": 0, "usd_per_million_output": 3000, "max_output_tokens": 100}
-
-
-@pytest.fixture
-def paid(stack, postgres_url):
-    async def paid(model, **settings):
-        stack.use(model, **PRICED)
-        stack.configure(postgres_url=postgres_url, settings=settings)
-        return await stack.run()
-
-    return paid
 
 
 async def costs(stack, **params):
@@ -97,8 +84,12 @@ async def test_a_new_month_has_a_new_budget(paid, postgres_url):
 @pytest.mark.parametrize(
     ("settings", "priority", "kind", "mend"),
     [
-        ({"approval_threshold_usd": 0.2}, "foreground", "needs_approval", "approval_threshold"),
-        ({"monthly_budget_usd": 0.2}, "foreground", "over_budget", "monthly_budget"),
+        (
+            {"monthly_budget_usd": 0.2, "require_approval": []},
+            "foreground",
+            "over_budget",
+            "monthly_budget",
+        ),
         ({"auto_reject_threshold_usd": 0.2}, "background", "refused", "auto_reject_threshold"),
     ],
 )

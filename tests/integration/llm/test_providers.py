@@ -134,18 +134,21 @@ async def test_geminis_ways_to_say_nothing_are_distinct(stack, wire):
 
 
 @pytest.mark.parametrize("wire", [Gemini], indirect=True)
-async def test_a_thought_signature_goes_back_after_a_restart(stack, wire):
+async def test_a_thought_signature_goes_back_after_an_approval_and_a_restart(stack, wire):
     triaged = json.dumps({"kind": "direct_command", "complexity": "simple", "language": "English"})
-    signed = wire.tool_call("read_file", {"path": "notes.txt"}, thoughtSignature="c2lnbmVk+/==")
-    wire.replies = [wire.text(triaged), signed, [STALL]]
+    signed = wire.tool_call(
+        "schedule_task", {"text": "Hi", "cron": "0 0 1 1 *"}, thoughtSignature="c2lnbmVk+/=="
+    )
+    wire.replies = [wire.text(triaged), signed]
     stack.configure(settings={"approval_threshold_usd": 50, "monthly_budget_usd": 500})
     await stack.stop("llm")
-    await stack.start("triage", "planner", "executor", "llm")
+    await stack.start("triage", "planner", "executor", "approval", "llm")
     id = await stack.submit(project="app")
-    await stack.seen(LlmStarted, id, count=3)
+    (request,) = await stack.pending()
     await stack.stop("llm"), await stack.stop("executor")
     wire.replies = [wire.text("It is 4711.")]
     await stack.start("executor", "llm")
+    await stack.answer(request)
 
     assert (await stack.finished(id)).closing.answer == "It is 4711."
     parts = [part for turn in wire.requests[-1]["contents"] for part in turn["parts"]]

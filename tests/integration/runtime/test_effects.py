@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from shunter.executor.effects import RunTool
-from shunter.executor.toolbox import Toolbox
-from shunter.executor.tools import Tool
+from shunter.executor.tools import Result, Tool
 from shunter.runtime import effects, subjects
 from shunter.runtime.effects import MAX_INTERRUPTIONS, Effects
 from shunter.runtime.handler import Delivery, Superseded
@@ -21,24 +20,23 @@ from tests.support.waiting import until
 GOAL = LaneId("default", "t", "g1")
 
 
-class Bench(Toolbox):
-    """One tool, whose runs wait until the test lets them end."""
+class Bench:
+    """A toolbox with one tool, whose runs wait until the test lets them end."""
 
     def __init__(self, log, idempotent):
         self.log, self.runs = log, []
-        self._tool = Tool(
-            ToolSpec(name="act", description="", parameters={}), self._run, idempotent
-        )
+        spec = ToolSpec(name="act", description="", parameters={})
+        self._tool = Tool(spec, self._run, idempotent=idempotent)
 
-    def project(self, client, name):
+    def caller(self, lane, project):
         return None
 
-    def tools(self, project):
-        return {"act": self._tool}
+    async def find(self, caller, name):
+        return self._tool
 
-    async def _run(self):
+    async def _run(self, arguments):
         self.runs.append(result := asyncio.get_running_loop().create_future())
-        return await result
+        return Result(text=await result)
 
     async def request(self):
         reply_to = Route(lane="g1", queue="executor")

@@ -18,6 +18,8 @@ from shunter_schemas import (
 from tests.support.scripts import direct, planned
 from tests.support.world import World
 
+FILE_TOOLS = ["read_file", "list_files", "search_files"]
+
 
 def has_result(prompt):
     return prompt.tool_results
@@ -38,10 +40,10 @@ async def test_a_goal_gathers_context_then_plans_then_uses_tools(project):
     assert history.closing.goals[0].detail == "It is 4711."
 
 
-async def test_a_goal_has_read_only_tools_and_no_way_to_the_planner(project):
+async def test_a_goal_has_its_own_tools_and_no_way_to_the_planner(project):
     model = planned(a=[]).when("", "Done.")
     await World(model, project).run()
-    assert model.prompts[3].tools == ["read_file", "list_files", "search_files"]
+    assert model.prompts[3].tools == [*FILE_TOOLS, "schedule_task", "ask_user", "notify_user"]
 
 
 async def test_a_direct_command_gets_one_thought_one_tool_call_and_its_result(project):
@@ -71,7 +73,7 @@ async def test_a_direct_command_that_wants_a_second_call_ends_with_the_first_res
 async def test_a_direct_command_without_a_project_is_told_so():
     model = direct().when("no project", "I can't read files here.")
     assert (await World(model).run()).closing.answer == "I can't read files here."
-    assert model.prompts[-1].tools == []
+    assert not set(model.prompts[-1].tools) & set(FILE_TOOLS)
 
 
 async def test_arguments_that_break_the_schema_go_back_to_the_model_and_nothing_runs(project):

@@ -6,7 +6,9 @@ import pytest
 from shunter.executor.project import Project
 from shunter.executor.toolbox import Toolbox
 from shunter.executor.tools import ToolError
-from shunter.runtime.config import ProjectConfig
+from shunter.runtime.config import Config
+from tests.support.scripts import doing
+from tests.support.world import PLAN, World
 
 
 def git(folder, *arguments):
@@ -126,10 +128,11 @@ async def test_a_search_skips_what_git_ignores(repository):
 
 
 async def test_git_tools_are_offered_in_a_repository(repository):
-    offered = await Toolbox({}).offered(repository)
-    assert [tool.name for tool in offered][-2:] == ["git_log", "git_diff"]
+    await World(model := doing(), repository.root).run()
+    assert {"git_log", "git_diff"} <= set(model.prompts[3].tools)
 
 
 def test_a_project_is_only_for_its_clients(project):
+    config = Config(projects={"app": {"path": project, "clients": ["acme"]}})
     with pytest.raises(ToolError, match='no project "app" for client "default"'):
-        Toolbox({"app": ProjectConfig(path=project, clients=["acme"])}).project("default", "app")
+        Toolbox(None, config, None).caller(PLAN, "app")

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -14,17 +13,15 @@ from shunter_schemas import (
     LlmCompleted,
     LlmRequested,
     LlmStarted,
-    Outcome,
-    Request,
     TaskCancelled,
     TaskCompleted,
     TaskFailed,
     ToolCompleted,
 )
 from tests.support.scripts import in_goal, planned
-from tests.support.world import Crash, World
+from tests.support.stirring import RANDOM, assert_all_work_ended, stir
+from tests.support.world import World
 
-RANDOM = st.randoms(use_true_random=True)  # Seeded by Hypothesis.
 REFERENCE = {"a": [], "b": [], "c": ["a", "b"]}
 
 
@@ -47,33 +44,6 @@ def expected_states(graph, failing):
         blocked = any(states[needed] != "completed" for needed in needs)
         states[id] = "skipped" if blocked else "failed" if id in failing else "completed"
     return states
-
-
-async def stir(world, random, cancel_at=None):
-    """Deliver at random: out of order, again, two at once, to either replica, with crashes."""
-    crashes = 4  # Fewer than would make the runtime give up on one effect.
-    for step in range(3000):
-        if step == cancel_at:
-            world.log.crash_after = random.choice([1, None])
-            with suppress(Crash):
-                await world.cancel()
-        if not world.pending:
-            return
-        world.log.crash_after = None
-        if crashes and random.random() < 0.1:
-            crashes, world.log.crash_after = crashes - 1, random.randint(1, 3)
-        chosen = {random.choice(world.pending), random.choice(world.queued)}
-        chosen = sorted(chosen, key=lambda entry: entry.seq)
-        await asyncio.gather(*(world.deliver(entry, random.randrange(2)) for entry in chosen))
-    raise AssertionError("the task never came to rest")
-
-
-def assert_all_work_ended(history):
-    history.assert_sound()
-    asked = Counter(request.route.lane for request in history.of(Request))
-    ended = Counter(e.lane for e in history if isinstance(e.data, Outcome))
-    assert set(asked.values()) <= {1}
-    assert asked == ended
 
 
 @pytest.fixture(scope="module")

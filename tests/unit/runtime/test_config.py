@@ -22,6 +22,7 @@ path = "app"
 max_goals = 3
 monthly_budget_usd = 50
 """
+HTTP_TOOL = '[http_tools.t]\ndescription = "x"\nurl = '
 
 
 @pytest.fixture
@@ -68,8 +69,8 @@ def test_the_environment_outranks_the_file_and_the_file_the_defaults(load, monke
 
 def test_keys_that_nothing_acts_on_are_listed(load):
     assert load(GOOD).idle_keys() == []
-    idle = load(f"{GOOD}max_coding_jobs = 2\n[mcp.files]").idle_keys()
-    assert idle == ["mcp", "settings.max_coding_jobs"]
+    idle = load(f"{GOOD}max_coding_jobs = 2\n[coding]").idle_keys()
+    assert idle == ["coding", "settings.max_coding_jobs"]
 
 
 def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
@@ -100,6 +101,23 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
         (
             '[models.m]\nid = "x/y"\napi_key_env = "sk-secret-1"',
             "the name of an environment variable",
+        ),
+        ("[mcp.git]\nargs = []", "mcp.git: set either command or url"),
+        ('[mcp.git]\ncommand = "g"\nheaders.a = "secret"', "env goes with a command"),
+        ('[mcp.git]\ncommand = "g"\nprojects = ["ap"]', 'there is no project "ap"'),
+        ('[mcp.git]\ncommand = "g"\nfill.a = "{projet}"', 'Did you mean "project"'),
+        (
+            '[mcp.git]\ncommand = "g"\ntools.t.rsk = "safe"',
+            'tools.t.rsk: unknown key. Did you mean "risk"',
+        ),
+        (f'{HTTP_TOOL}"https://{{host}}/a"', "host is fixed"),
+        (f'{HTTP_TOOL}"https://h{{more}}"', "host is fixed"),
+        (f'{HTTP_TOOL}"https://h/{{id}}"', "{id} is not among parameters.properties"),
+        (f'{HTTP_TOOL}"https://h/"\nparameters.type = "thing"', "parameters is no JSON schema"),
+        ('[webhook]\nurl = "https://h/"\nsecret_env = "S"\nulr = ""', 'Did you mean "url"'),
+        (
+            '[settings]\nrequire_approval = ["deleet"]',
+            "settings.require_approval.0: Input should be",
         ),
         ("a = ", "is not valid TOML"),
         (GOOD.encode("utf-16"), "is not UTF-8 text"),

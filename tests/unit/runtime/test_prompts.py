@@ -11,7 +11,7 @@ from tests.support.system import ROOT
 def test_every_shipped_prompt_is_known_and_uses_all_its_variables():
     used = {
         path.stem: set(re.findall(r"\{\{ (\w+) \}\}", path.read_text()))
-        for path in (ROOT / "prompts").iterdir()
+        for path in (ROOT / "prompts").glob("*.md")
     }
     assert used == VARIABLES
 

@@ -8,10 +8,9 @@ from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, Field, ValidationError
 
 from shunter.runtime import subjects
-from shunter.runtime.admission import Refused
 from shunter.runtime.config import Config
 from shunter.runtime.config_models import TIERS, ollama_name
-from shunter.runtime.errors import suggest
+from shunter.runtime.errors import Refused, suggest
 from shunter_schemas import (
     Chat,
     Embedding,

@@ -26,11 +26,11 @@ async def get_costs(ledger: Ledger, budget: Decimal, query: GetCosts) -> Costs:
     month = query.month or this_month()
     in_month = (_ROW.client == query.client, _ROW.month == month)
     usd = func.sum(_ROW.usd)
-    parts = (_ROW.settled, _ROW.estimated, ~_ROW.settled)
+    parts = (_ROW.settled, _ROW.estimated, ~_ROW.settled, _ROW.allowed)
     totals = select(*(func.coalesce(usd.filter(part), 0) for part in parts)).where(*in_month)
     groups = {}
     async with ledger.database.transaction() as connection:
-        spent, estimated, reserved = (await connection.execute(totals)).one()
+        spent, estimated, reserved, allowed = (await connection.execute(totals)).one()
         for field, column in _GROUPS.items():
             sums = select(column.label("name"), usd.label("cost_usd"), func.count().label("calls"))
             sums = sums.where(*in_month, _ROW.settled).group_by("name")
@@ -38,10 +38,11 @@ async def get_costs(ledger: Ledger, budget: Decimal, query: GetCosts) -> Costs:
             groups[field] = tuple(Spending(**row) for row in rows.mappings())
     return Costs(
         month=month,
-        budget_usd=budget,
+        budget_usd=budget + allowed,
+        allowed_usd=allowed,
         spent_usd=spent,
         estimated_usd=estimated,
         reserved_usd=reserved,
-        remaining_usd=budget - spent - reserved,
+        remaining_usd=budget + allowed - spent - reserved,
         **groups,
     )

@@ -4,36 +4,47 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from shunter.runtime.config import Settings
-from shunter_schemas import AttemptReport, Event, Outcome, Priority
+from shunter.runtime.text import dollars
+from shunter_schemas import (
+    ApprovalDecided,
+    AttemptReport,
+    Event,
+    FailureKind,
+    Outcome,
+    Priority,
+    SpendAction,
+)
 
 from ..faults import Fault, refused
-from .prices import dollars
 
 
-def check_price(
-    model: str, cost: Decimal, priority: Priority, settings: Settings, *, in_task: bool
-) -> None:
+def check_price(model: str, cost: Decimal, priority: Priority, settings: Settings) -> None:
     """Raise a Fault if one call may not cost so much."""
-    dear = f'A call to model "{model}" may cost {dollars(cost)}, which is above'
-    lower = f"or lower models.{model}.max_output_tokens."
     if priority == "background" and cost > (limit := settings.auto_reject_threshold_usd):
-        mend = f"Raise settings.auto_reject_threshold_usd, {lower}"
-        raise refused("too_dear", f"{dear} the {dollars(limit)} allowed in the background. {mend}")
-    if in_task and cost > (limit := settings.approval_threshold_usd):
-        message = (
-            f"{dear} {dollars(limit)} and so needs an approval, which can't be asked for. "
-            f"Raise settings.approval_threshold_usd, {lower}"
+        raise refused(
+            "too_dear",
+            f'A call to model "{model}" may cost {dollars(cost)}, which is above the '
+            f"{dollars(limit)} allowed in the background. Raise "
+            f"settings.auto_reject_threshold_usd, or lower models.{model}.max_output_tokens.",
         )
-        raise Fault("needs_approval", "above_threshold", message, retry=False)
 
 
-def over_budget(model: str, client: str, cost: Decimal, left: Decimal, budget: Decimal) -> Fault:
+def over_budget(model: str, whose: str, cost: Decimal, left: Decimal, budget: Decimal) -> Fault:
     message = (
-        f'A call to model "{model}" may cost {dollars(cost)}, but client "{client}" has '
+        f'A call to model "{model}" may cost {dollars(cost)}, but {whose} has '
         f"{dollars(max(left, Decimal(0)))} left of its monthly budget of {dollars(budget)}. "
         "Raise settings.monthly_budget_usd."
     )
     return Fault("over_budget", "monthly_budget", message, retry=False)
+
+
+def rejected(spend: SpendAction, refusal: ApprovalDecided) -> Fault:
+    kind: FailureKind = "over_budget" if spend.over_budget else "needs_approval"
+    message = (
+        f'A call to model "{spend.model}" may cost {dollars(spend.cost_usd)}, and the task was '
+        f"refused leave to spend. {refusal.reason or ''}"
+    )
+    return Fault(kind, "rejected", message.strip(), retry=False)
 
 
 def charge(attempt: int, lane: Iterable[Event]) -> AttemptReport | None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import NamedTuple, TypeAlias
 
 from sqlalchemy import ColumnElement, and_, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -32,6 +33,17 @@ class Reservation:
     usd: Decimal
 
 
+class _Fund(NamedTuple):
+    owner: str
+    usd: Decimal
+    rows: ColumnElement[bool]
+    """Those of the client's rows that draw on it."""
+
+
+_Shortage: TypeAlias = tuple[_Fund, Decimal]
+"""A fund that doesn't cover a reservation, and what it has left."""
+
+
 def this_month() -> str:
     return datetime.now(UTC).strftime("%Y-%m")
 
@@ -41,19 +53,31 @@ class Ledger:
 
     def __init__(self, log: Log, database: Database) -> None:
         self.database = database
-        self._log = log
+        self.log = log
 
-    async def reserve(self, reservation: Reservation, budget: Decimal) -> None:
-        """Raises a Fault if the budget doesn't cover it."""
-        client, model, usd = reservation.lane.client, reservation.model, reservation.usd
-        if usd > await self._try(reservation, budget):
-            await self.settle_all(client)  # Calls that have ended may have left money over.
-            if usd > (left := await self._try(reservation, budget)):
-                raise decide.over_budget(model, client, usd, left, budget)
+    async def reserve(
+        self, reservation: Reservation, budget: Decimal, project_budget: Decimal | None = None
+    ) -> None:
+        """Raises a Fault if a budget doesn't cover it."""
+        client, project = reservation.lane.client, reservation.project
+        monthly = and_(_ROW.month == this_month(), ~_ROW.allowed)
+        funds = [_Fund(f'client "{client}"', budget, monthly)]
+        if project_budget is not None:
+            rows = and_(monthly, _ROW.project == project)
+            funds.append(_Fund(f'project "{project}"', project_budget, rows))
+        if shortage := await self._reserve(reservation, funds, allowed=False):
+            fund, left = shortage
+            raise decide.over_budget(reservation.model, fund.owner, reservation.usd, left, fund.usd)
+
+    async def reserve_allowed(self, reservation: Reservation, allowance: Decimal) -> bool:
+        """Reserve from the task's allowance, and say whether that covers it."""
+        rows = and_(_ROW.task == reservation.lane.scope, _ROW.allowed)
+        funds = [_Fund("the task", allowance, rows)]
+        return bool(allowance) and not await self._reserve(reservation, funds, allowed=True)
 
     async def settle(self, lane: LaneId, attempt: int) -> None:
         """Replace the reservation by the cost, if the attempt has ended."""
-        events = [(await self._log.envelope(e)).data async for e in self._log.read(lane.filter)]
+        events = [(await self.log.envelope(e)).data async for e in self.log.read(lane.filter)]
         if (report := decide.charge(attempt, events)) is None:
             return
         row = and_(_is(lane, attempt), ~_ROW.settled)
@@ -77,27 +101,38 @@ class Ledger:
                 await self.settle_all()
             await asyncio.sleep(SWEEP_SECONDS)
 
-    async def _try(self, reservation: Reservation, budget: Decimal) -> Decimal:
-        """Reserve if the budget covers it. Either way, give what was left before."""
-        lane, month = reservation.lane, this_month()
+    async def _reserve(
+        self, reservation: Reservation, funds: list[_Fund], *, allowed: bool
+    ) -> _Shortage | None:
+        if await self._try(reservation, funds, allowed) is None:
+            return None
+        await self.settle_all(reservation.lane.client)  # Ended calls may have left money over.
+        return await self._try(reservation, funds, allowed)
+
+    async def _try(
+        self, reservation: Reservation, funds: list[_Fund], allowed: bool
+    ) -> _Shortage | None:
+        lane = reservation.lane
         key = {"client": lane.client, "task": lane.scope, "call": lane.name}
         values = {name: getattr(reservation, name) for name in ("model", "agent", "project", "usd")}
-        values |= {"month": month, "settled": False, "estimated": False}
+        values |= {"month": this_month(), "settled": False, "estimated": False, "allowed": allowed}
         others = select(func.coalesce(func.sum(_ROW.usd), 0)).where(
-            _ROW.client == lane.client, _ROW.month == month, ~_is(lane, reservation.attempt)
+            _ROW.client == lane.client, ~_is(lane, reservation.attempt)
         )
         async with self.database.transaction() as connection:
             await connection.execute(
                 select(func.pg_advisory_xact_lock(1, func.hashtext(lane.client)))
             )
-            left: Decimal = budget - (await connection.execute(others)).scalar_one()
-            if reservation.usd <= left:
-                await connection.execute(
-                    insert(LEDGER)
-                    .values(**key, attempt=reservation.attempt, **values)
-                    .on_conflict_do_update(LEDGER.primary_key, set_=values, where=~_ROW.settled)
-                )
-        return left
+            for fund in funds:
+                left = fund.usd - (await connection.execute(others.where(fund.rows))).scalar_one()
+                if reservation.usd > left:
+                    return fund, left
+            await connection.execute(
+                insert(LEDGER)
+                .values(**key, attempt=reservation.attempt, **values)
+                .on_conflict_do_update(LEDGER.primary_key, set_=values, where=~_ROW.settled)
+            )
+        return None
 
 
 def _is(lane: LaneId, attempt: int) -> ColumnElement[bool]:

@@ -20,7 +20,3 @@ class Price:
 
 
 FREE = Price(Decimal(0), Decimal(0))
-
-
-def dollars(amount: Decimal) -> str:
-    return f"${amount:.2f}" if amount >= Decimal("0.1") or not amount else f"${amount:.2g}"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Boolean, Column, Index, Integer, MetaData, Numeric, Table, Text, text
+from sqlalchemy import Boolean, Column, Index, Integer, MetaData, Numeric, Table, Text, false, text
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -21,6 +21,8 @@ LEDGER = Table(
     Column("usd", Numeric, nullable=False),
     Column("settled", Boolean, nullable=False),
     Column("estimated", Boolean, nullable=False),
+    # A person allowed it, so it doesn't count against the monthly budget.
+    Column("allowed", Boolean, nullable=False, server_default=false()),
     Index("ledger_month", "client", "month"),
     Index("ledger_open", "client", postgresql_where=text("NOT settled")),
 )

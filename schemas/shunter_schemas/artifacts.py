@@ -1,0 +1,32 @@
+"""What a goal's tools have changed or found."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from .base import Model
+
+
+class Artifact(Model):
+    """One thing that a person may want to open."""
+
+    kind: Literal["file", "ticket", "link", "document", "finding"]
+    name: str
+    """A path, a ticket's key, a URL, a document's title, or what was found."""
+    title: str | None = None
+    url: str | None = None
+    changed: bool = False
+    """Whether the task changed it, or only read it."""
+    tool: str
+
+
+def merged(artifacts: Iterable[Artifact]) -> tuple[Artifact, ...]:
+    """Each thing once, with all that is known of it."""
+    known: dict[tuple[str, str], Artifact] = {}
+    for artifact in artifacts:
+        key = (artifact.kind, (artifact.kind == "document" and artifact.url) or artifact.name)
+        earlier = known.get(key, artifact)
+        news = {field: value for field, value in artifact if value}
+        if earlier.changed and not artifact.changed:
+            del news["tool"]
+        known[key] = earlier.model_copy(update=news)
+    return tuple(known.values())

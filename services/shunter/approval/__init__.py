@@ -1,0 +1,1 @@
+"""Judges what agents want to do, and holds the questions that people must answer."""

@@ -1,0 +1,110 @@
+"""What a task's approvals lane does next."""
+
+from datetime import datetime, timedelta
+
+from shunter_schemas import (
+    APPROVALS,
+    ApprovalDecided,
+    ApprovalDeferred,
+    ApprovalNoted,
+    ApprovalRequested,
+    ApprovalResolved,
+    CancelRequested,
+    Envelope,
+    Event,
+    InputIgnored,
+    Note,
+    Proposal,
+    Proposed,
+    Route,
+    Ruling,
+    SpendAction,
+    TimerFired,
+    TimerSet,
+    ToolAction,
+)
+
+from . import policy
+from .state import Approvals, Case
+
+
+def next_event(lane: Approvals) -> Event | None:
+    """What the lane owes next, if anything."""
+    for case in lane.cases:
+        if isinstance(case.request, ApprovalNoted):
+            return _unasked(case.request.proposed.reply_to)
+        if case.decided:
+            return _after_decision(lane, case.request, case.decided)
+        if case.request.deadline and not case.timed:
+            return _timer(case, case.request)
+    if lane.deferred and not lane.asking_for_money:
+        return _unasked(lane.deferred[0])
+    return None
+
+
+def react(lane: Approvals, message: Envelope) -> Event:
+    """The one event that records an input."""
+    match event := message.data:
+        case Proposal() if event.reply_to not in lane.withdrawn:
+            proposed = Proposed(**{name: getattr(event, name) for name in Proposed.model_fields})
+            return _consider(lane, proposed, message.subject, message.time)
+        case CancelRequested():
+            for request in lane.pending.values():
+                if request.proposed.reply_to == event.reply_to:
+                    return _decided(request, Ruling(decision="cancel", by="cancel"))
+            return ApprovalResolved(reply_to=event.reply_to, decision="cancel", by="cancel")
+        case TimerFired():
+            for case in lane.cases:
+                if case.timer == event.name and (overdue := lane.pending.get(case.request.id)):
+                    return expired(overdue)
+    return InputIgnored(input=message.type)
+
+
+def expired(request: ApprovalRequested) -> ApprovalDecided:
+    reason = "Nobody answered before the deadline."
+    return _decided(request, Ruling(decision="reject", by="deadline", reason=reason))
+
+
+def _consider(lane: Approvals, proposed: Proposed, task: str, time: datetime) -> Event:
+    action, id = proposed.action, f"{task}.{lane.count + 1}"
+    if isinstance(action, Note):
+        return ApprovalNoted(**dict(policy.assess(action)), id=id, proposed=proposed)
+    if isinstance(action, SpendAction):
+        # The ledger has the last word on money, so "approve" only means "look again".
+        if lane.allowance.refusal or lane.allowance.usd > action.allowed_usd:
+            return _unasked(proposed.reply_to)
+        if lane.asking_for_money:
+            return ApprovalDeferred(reply_to=proposed.reply_to)
+    if isinstance(action, ToolAction) and not policy.must_ask(proposed, lane.grants):
+        return _unasked(proposed.reply_to).model_copy(update={"arguments": action.arguments})
+    timeout = proposed.timeout_seconds
+    return _request(id, proposed, time + timedelta(seconds=timeout) if timeout else None)
+
+
+def _after_decision(lane: Approvals, request: ApprovalRequested, decided: ApprovalDecided) -> Event:
+    proposed = request.proposed
+    if isinstance(proposed.action, ToolAction) and decided.arguments is not None:
+        edited = proposed.action.model_copy(update={"arguments": decided.arguments})
+        if policy.riskier(policy.assess(edited).risk, request.risk):
+            id = f"{request.id.rpartition('.')[0]}.{lane.count + 1}"
+            return _request(id, proposed.model_copy(update={"action": edited}), request.deadline)
+    ruling = {name: getattr(decided, name) for name in Ruling.model_fields}
+    return ApprovalResolved(**ruling, id=request.id, reply_to=proposed.reply_to)
+
+
+def _request(id: str, proposed: Proposed, deadline: datetime | None) -> ApprovalRequested:
+    assessment = dict(policy.assess(proposed.action))
+    return ApprovalRequested(**assessment, id=id, deadline=deadline, proposed=proposed)
+
+
+def _timer(case: Case, request: ApprovalRequested) -> TimerSet:
+    seconds = request.proposed.timeout_seconds or 0
+    return TimerSet(name=case.timer, seconds=seconds, at=request.deadline, owner=APPROVALS)
+
+
+def _decided(request: ApprovalRequested, ruling: Ruling) -> ApprovalDecided:
+    return ApprovalDecided(**dict(ruling), id=request.id, action_type=request.action_type)
+
+
+def _unasked(proposer: Route) -> ApprovalResolved:
+    return ApprovalResolved(reply_to=proposer, decision="approve", by="policy")

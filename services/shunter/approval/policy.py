@@ -1,0 +1,158 @@
+"""What kind of action it is, how risky, and whether a person must be asked."""
+
+import re
+from collections.abc import Mapping
+from decimal import ROUND_UP, Decimal
+from typing import get_args
+
+from shunter.runtime.arguments import describe_call, files_in
+from shunter.runtime.text import dollars, shortened
+from shunter_schemas import (
+    Action,
+    ActionType,
+    Assessment,
+    Note,
+    Proposed,
+    Question,
+    Risk,
+    SpendAction,
+    ToolAction,
+)
+
+MANY_FILES = 5
+MUCH_MONEY = Decimal(1)
+CALLS_IN_AN_ALLOWANCE = 5
+
+_DELETES = {"delete", "remove", "rm", "drop", "purge", "destroy", "erase", "unlink", "trash"}
+_MAIL = {"mail", "email", "gmail", "smtp"}
+_SENDS = {"send", "reply", "forward"}
+_CODE = {"git", "commit", "patch", "file", "files", "directory"}
+_FINAL: tuple[ActionType, ...] = ("delete", "email_send", "git_push")
+_IMPACT: Mapping[ActionType, str] = {
+    "code_change": "It changes files or a repository.",
+    "ticket_transition": "It moves a ticket to another state, and may notify its watchers.",
+    "email_send": "It sends a message to other people.",
+    "delete": "It deletes something.",
+    "git_push": "It publishes commits.",
+    "external_write": "It changes something outside Shunter.",
+    "schedule_create": "It starts tasks later, which nobody may be watching.",
+}
+
+
+def assess(action: Action) -> Assessment:
+    match action:
+        case ToolAction():
+            return _tool(action)
+        case SpendAction():
+            return _spend(action)
+        case Question() | Note():
+            return Assessment(
+                action_type=action.kind,
+                risk="safe",
+                reversible=True,
+                description=action.text,
+                impact="The goal waits for the answer." if action.kind == "question" else "None.",
+                details={action.kind: action.text},
+            )
+
+
+def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
+    """`grants` are the tools that a person has allowed for the task, each up to a risk."""
+    match action := proposed.action:
+        case ToolAction(unknown_outcome=None, repeat=False):
+            verdict = _tool(action)
+            # The type of a tool that says nothing is a guess, and a guess waives nothing.
+            types = {verdict.action_type, *(["external_write"] if _is_silent(action) else [])}
+            allowed = grants.get(action.tool.name, "safe")
+            return riskier(verdict.risk, allowed) and not types.isdisjoint(
+                proposed.require_approval
+            )
+    return True
+
+
+def riskier(one: Risk, other: Risk) -> bool:
+    return get_args(Risk).index(one) > get_args(Risk).index(other)
+
+
+def allowance_for(spend: SpendAction) -> Decimal:
+    """Enough for a tool loop to go on for a while without asking again."""
+    return (spend.reserve_usd * CALLS_IN_AN_ALLOWANCE).quantize(Decimal("0.01"), ROUND_UP)
+
+
+def _tool(action: ToolAction) -> Assessment:
+    traits, files, kind = action.traits, files_in(action.arguments), _type_of(action)
+    call = shortened(describe_call(action.tool.name, action.arguments), 300)
+    impact = [_IMPACT[kind]]
+    if files:
+        impact.append(f"Files ({len(files)}): {shortened(', '.join(files), 300)}.")
+    if _is_silent(action):
+        impact = ["The tool says nothing about its effects, so it may do anything.", *impact[1:]]
+    if action.repeat:
+        impact = ["This very call has already run once.", *impact]
+    if action.unknown_outcome:
+        impact = [action.unknown_outcome, "Check first: it may take effect twice.", *impact]
+    undoable = traits.destructive is False and kind not in _FINAL
+    return Assessment(
+        action_type="unknown_outcome" if action.unknown_outcome else kind,
+        risk=_risk_of(action, kind, len(files)),
+        reversible=undoable if traits.reversible is None else traits.reversible,
+        description=f"Run {call} again?" if action.unknown_outcome else f"Run {call}",
+        impact=" ".join(impact),
+        details={
+            "tool": action.tool.name,
+            "about": action.tool.description,
+            "arguments": action.arguments,
+        },
+    )
+
+
+def _type_of(action: ToolAction) -> ActionType:
+    if declared := action.traits.action_type:
+        return declared
+    server, _, tool = action.tool.name.rpartition("__")
+    words = _words(tool)
+    if words & _DELETES:
+        return "delete"
+    if "transition" in words:
+        return "ticket_transition"
+    if "push" in words and (words | _words(server)) & {*_CODE, "github", "gitlab"}:
+        return "git_push"
+    if words & _SENDS and (words | _words(server)) & _MAIL:
+        return "email_send"
+    return "code_change" if words & _CODE else "external_write"
+
+
+def _risk_of(action: ToolAction, kind: ActionType, files: int) -> Risk:
+    if action.traits.safe:
+        return "medium" if action.unknown_outcome else "safe"
+    if declared := action.traits.risk:
+        return declared
+    if kind == "delete":
+        return "critical"
+    return "high" if files > MANY_FILES or _is_silent(action) else "medium"
+
+
+def _is_silent(action: ToolAction) -> bool:
+    said = action.traits.model_dump(include={"read_only", "destructive", "action_type", "risk"})
+    return all(value is None for value in said.values())
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+
+def _spend(spend: SpendAction) -> Assessment:
+    allowance = allowance_for(spend)
+    why = "The budget doesn't cover it." if spend.over_budget else "That is above the threshold."
+    return Assessment(
+        action_type="cloud_spend",
+        risk="high" if allowance > MUCH_MONEY else "medium",
+        reversible=False,
+        description=f'A call to model "{spend.model}" may cost {dollars(spend.cost_usd)}. {why}',
+        impact=f"The task may spend up to {dollars(allowance)} on top of the monthly budget.",
+        details={
+            "model": spend.model,
+            "cost_usd": float(spend.cost_usd),
+            "arguments": {"allowance_usd": float(allowance)},
+        },
+    )

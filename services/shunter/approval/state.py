@@ -1,0 +1,95 @@
+"""What a task's approvals lane knows.
+
+All of a task's approvals share the lane, as one answer can bear on the next request.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from shunter.runtime.allowance import Allowance
+from shunter_schemas import (
+    ApprovalDecided,
+    ApprovalDeferred,
+    ApprovalNoted,
+    ApprovalRequested,
+    ApprovalResolved,
+    Event,
+    Risk,
+    Route,
+    TimerSet,
+    ToolAction,
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A request or a note whose proposer has not been answered."""
+
+    request: ApprovalRequested | ApprovalNoted
+    timed: bool = False
+    decided: ApprovalDecided | None = None
+
+    @property
+    def proposer(self) -> Route:
+        return self.request.proposed.reply_to
+
+    @property
+    def timer(self) -> str:
+        return f"deadline-{self.request.id.rpartition('.')[2]}"
+
+
+@dataclass(frozen=True)
+class Approvals:
+    count: int = 0
+    cases: tuple[Case, ...] = ()
+    """A proposer waits for one thing at a time, so it has at most one."""
+    deferred: tuple[Route, ...] = ()
+    withdrawn: frozenset[Route] = frozenset()
+    """Proposers that were cancelled. Their proposal may still be on its way."""
+    grants: Mapping[str, Risk] = field(default_factory=dict)
+    allowance: Allowance = field(default_factory=Allowance)
+    closed: bool = False
+
+    def after(self, event: Event) -> Self:
+        match event:
+            case ApprovalRequested() | ApprovalNoted():
+                cases = (*self._without(event.proposed.reply_to), Case(event))
+                return replace(self, count=self.count + 1, cases=cases)
+            case TimerSet():
+                timed = (replace(c, timed=True) if c.timer == event.name else c for c in self.cases)
+                return replace(self, cases=tuple(timed))
+            case ApprovalDeferred():
+                return replace(self, deferred=(*self.deferred, event.reply_to))
+            case ApprovalDecided():
+                return self._decided(event)
+            case ApprovalResolved(reply_to=proposer):
+                return replace(
+                    self,
+                    cases=self._without(proposer),
+                    deferred=tuple(other for other in self.deferred if other != proposer),
+                    withdrawn=self.withdrawn
+                    | ({proposer} if event.decision == "cancel" else set()),
+                )
+        return self
+
+    @property
+    def pending(self) -> dict[str, ApprovalRequested]:
+        undecided = (case.request for case in self.cases if case.decided is None)
+        return {each.id: each for each in undecided if isinstance(each, ApprovalRequested)}
+
+    @property
+    def asking_for_money(self) -> bool:
+        return any(case.request.action_type == "cloud_spend" for case in self.cases)
+
+    def _decided(self, event: ApprovalDecided) -> Self:
+        request, grants = self.pending[event.id], dict(self.grants)
+        if event.for_task and isinstance(action := request.proposed.action, ToolAction):
+            grants[action.tool.name] = request.risk
+        cases = (replace(c, decided=event) if c.request.id == event.id else c for c in self.cases)
+        return replace(
+            self, cases=tuple(cases), grants=grants, allowance=self.allowance.after(event)
+        )
+
+    def _without(self, proposer: Route) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.proposer != proposer)

@@ -1,0 +1,73 @@
+"""Wires the approval worker."""
+
+from datetime import UTC, datetime
+from functools import partial
+
+import httpx
+
+from shunter.runtime import subjects
+from shunter.runtime.consumer import Queue
+from shunter.runtime.decisions import Decisions, Machine, settle
+from shunter.runtime.errors import SetupError
+from shunter.runtime.journal import Journal
+from shunter.runtime.service import Service
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import (
+    APPROVALS,
+    ApprovalNoted,
+    ApprovalRequested,
+    ApprovalVerdict,
+    DecideApproval,
+    ListApprovals,
+)
+
+from . import answers, decide
+from .index import Index
+from .state import Approvals
+from .webhook import Notifier
+
+# After a dead letter the planner stops the task, and its cancels withdraw what is open here.
+MACHINE = Machine(lambda _: Approvals(), decide.next_event, decide.react, lambda *_: None)
+
+
+async def record(journal: Journal, task: str, command: DecideApproval) -> ApprovalVerdict:
+    """Race other answers and the deadline on the lane. Whichever is appended first stands."""
+    async with journal.lane(LaneId(command.client, task, APPROVALS.lane), MACHINE.start) as lane:
+        await lane.catch_up()
+        verdict = ApprovalVerdict(verdict="too_late")
+        while request := lane.state.pending.get(command.id):
+            if request.deadline and request.deadline <= datetime.now(UTC):
+                await lane.append(decide.expired(request))
+                continue
+            try:
+                if await lane.append(answers.decision(request, command.answer)):
+                    verdict = ApprovalVerdict(verdict="accepted")
+            except answers.InvalidAnswer as problem:
+                return ApprovalVerdict(verdict="invalid", problem=str(problem))
+        await settle(lane, MACHINE)
+        return verdict
+
+
+async def wire(service: Service) -> None:
+    config, log = service.config, service.log
+    if missing := config.missing_webhook_secret():
+        raise SetupError(missing[0])
+    decisions, index = Decisions(log, lambda _: MACHINE), Index(log)
+    await index.catch_up()
+    service.consume(Queue.of_events(APPROVALS.queue), decisions)
+    service.consume(Queue.of_timers(APPROVALS.queue), decisions)
+    service.answer(ListApprovals, index.list)
+    service.answer(DecideApproval, partial(_decide, decisions.journal, index))
+    if config.webhook:
+        http = await service.resources.enter_async_context(httpx.AsyncClient(timeout=15))
+        notifier = Notifier(log, index, config.webhook, http)
+        for name, kind in (("requests", ApprovalRequested), ("notes", ApprovalNoted)):
+            filter = subjects.events(type=kind.type)
+            service.consume(Queue(f"webhook-{name}", subjects.LOG, filter), notifier, slots=4)
+
+
+async def _decide(journal: Journal, index: Index, command: DecideApproval) -> ApprovalVerdict:
+    if (approval := await index.get(command.client, command.id)) is None:
+        return ApprovalVerdict(verdict="no_such_approval")
+    verdict = await record(journal, approval.task, command)
+    return verdict.model_copy(update={"approval": await index.get(command.client, command.id)})

@@ -1,0 +1,140 @@
+"""`shunter approval …`"""
+
+import getpass
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shunter.runtime.errors import SetupError
+
+from . import session
+from .output import AsJson, Limit, group, local_time, one_line, show, show_items, show_table
+
+if TYPE_CHECKING:
+    from shunter_schemas import ApprovalView, Json
+
+app = group("List and answer what waits for a person.")
+
+ForTask = Annotated[bool, typer.Option("--for-task", help="Also for the rest of the task.")]
+
+
+@app.command("list")
+def list_approvals(
+    state: Annotated[str, typer.Option(help="Or approved, rejected, noted, all, …")] = "pending",
+    task: Annotated[str | None, typer.Option(help="Only this task's.")] = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the requests that wait, or others."""
+    filters: dict[str, Any] = {"state": None if state == "all" else state, "task": task}
+    with session.client(read_only=True) as client:
+        approvals = list(islice(client.approvals(**filters), limit))
+    if as_json:
+        show_items(approval.model_dump_json() for approval in approvals)
+        return
+    rows = (
+        (a.id, local_time(a.requested_at), a.state, a.action_type, a.risk, one_line(a.description))
+        for a in approvals
+    )
+    show_table(["ID", "ASKED", "STATE", "TYPE", "RISK", "WHAT"], rows)
+
+
+@app.command("show")
+def show_approval(id: str, as_json: AsJson = False) -> None:
+    """Show a request in full, with its exact arguments."""
+    with session.client(read_only=True) as client:
+        approval = client.approval(id)
+    print(approval.model_dump_json()) if as_json else show("\n".join(described(approval)))
+
+
+@app.command()
+def approve(id: str, for_task: ForTask = False, as_json: AsJson = False) -> None:
+    """Let it happen."""
+    _decide(id, "approve", as_json, for_task=for_task)
+
+
+@app.command()
+def reject(
+    id: str,
+    reason: Annotated[str | None, typer.Option(help="The agent hears it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Don't let it happen."""
+    _decide(id, "reject", as_json, reason=reason)
+
+
+@app.command()
+def edit(
+    id: str,
+    arguments: Annotated[str | None, typer.Option(help="All the arguments, as JSON.")] = None,
+    instruction: Annotated[str | None, typer.Option(help="What to change, in words.")] = None,
+    for_task: ForTask = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run it with other arguments, or tell the agent what to change."""
+    edited = None if arguments is None else parse_arguments(arguments)
+    _decide(id, "edit", as_json, arguments=edited, instruction=instruction, for_task=for_task)
+
+
+@app.command()
+def answer(id: str, text: str, as_json: AsJson = False) -> None:
+    """Answer a question."""
+    _decide(id, "approve", as_json, answer=text)
+
+
+def described(approval: "ApprovalView") -> Iterator[str]:
+    yield f"Approval {approval.id} ({approval.state})"
+    yield f"  {approval.description}"
+    if approval.action_type not in ("question", "note"):
+        undo = "It can be undone." if approval.reversible else "It may not be possible to undo it."
+        yield f"  {approval.action_type}, {approval.risk} risk. {approval.impact} {undo}"
+    if "arguments" in approval.details:
+        yield f"  Arguments: {_exactly(approval.details['arguments'])}".replace("\n", "\n  ")
+    if decision := approval.decision:
+        yield f"  Decided by {approval.decided_by} at {local_time(approval.decided_at)}."
+        for words in filter(None, [decision.reason, decision.instruction, decision.answer]):
+            yield f"  {words}"
+        if approval.state == "edited" and decision.arguments is not None:
+            yield f"  Edited to: {_exactly(decision.arguments)}".replace("\n", "\n  ")
+    elif approval.deadline:
+        yield f"  Unless it is answered, it is rejected at {local_time(approval.deadline)}."
+
+
+def parse_arguments(text: str) -> "Json":
+    from shunter.runtime.text import parse_json
+
+    try:
+        arguments = parse_json(text)
+    except ValueError as error:
+        raise SetupError(f"The arguments are not usable JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise SetupError('The arguments must be a JSON object, such as {"path": "notes.txt"}.')
+    return arguments
+
+
+def approver() -> str | None:
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        return getpass.getuser()
+    return None
+
+
+def _exactly(arguments: "Json") -> str:
+    """Characters that are invisible, or that reorder text, are spelled out."""
+    lines = json.dumps(arguments, indent=2, ensure_ascii=False)
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in lines)
+
+
+def _decide(id: str, decision: Any, as_json: bool, **options: Any) -> None:
+    with session.client(read_only=True) as client:
+        approval = client.decide(id, decision, approver=approver(), **options)
+        task = client.task(approval.task)
+    if as_json:
+        print(approval.model_dump_json())
+        return
+    show(f"Approval {approval.id} is {approval.state}.")
+    if task.approvals:
+        show(f"The task still waits for: {', '.join(task.approvals)}.")

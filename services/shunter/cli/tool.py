@@ -1,0 +1,36 @@
+"""`shunter tool …`"""
+
+from typing import Annotated
+
+import typer
+
+from .output import AsJson, group, one_line, say, show_items, show_table
+
+app = group("See the tools that the config gives.")
+
+
+@app.callback()
+def _group() -> None:
+    """Keeps `list` a verb, though it is the only one."""
+
+
+@app.command("list")
+def list_tools(
+    project: Annotated[str | None, typer.Option(help="As this project's tasks get them.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Connect to each MCP server, and list its tools and the HTTP tools, each with its risk."""
+    import asyncio
+
+    from shunter.local.survey import survey
+    from shunter.runtime.config_file import load_config
+
+    tools, problems = asyncio.run(survey(load_config(), project))
+    if as_json:
+        show_items(tool.model_dump_json() for tool in tools)
+    else:
+        rows = ((t.name, t.risk, t.action_type, one_line(t.description)) for t in tools)
+        show_table(["NAME", "RISK", "TYPE", "DESCRIPTION"], rows)
+    for problem in problems:
+        say(problem)
+    raise typer.Exit(1 if problems else 0)

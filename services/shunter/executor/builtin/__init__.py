@@ -1,0 +1,1 @@
+"""Shunter's own tools."""

@@ -1,0 +1,1 @@
+"""Lessons and preferences that outlast a task."""

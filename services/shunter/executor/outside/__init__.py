@@ -1,0 +1,1 @@
+"""Tools that other programs provide: MCP servers, and plain HTTP APIs."""

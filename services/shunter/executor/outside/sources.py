@@ -1,0 +1,100 @@
+"""Every configured MCP server and HTTP tool."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+import httpx
+
+from shunter.runtime.config import Config
+from shunter.runtime.config_tools import Source
+from shunter.runtime.errors import SetupError
+from shunter.runtime.redis import redis_client
+
+from ..tools import Caller, Tool, ToolError
+from . import http
+from .cache import Cache
+from .declared import Declared, as_tool
+
+if TYPE_CHECKING:
+    from .mcp_server import Server
+
+_SAFE_PREFIX = 57  # What a shortened name keeps.
+
+
+class Sources:
+    def __init__(self, config: Config, resources: AsyncExitStack, cache: Cache | None) -> None:
+        self._config = config
+        self._cache = cache
+        self._servers: dict[str, Server] = {}
+        if config.mcp:
+            from . import mcp_server  # The SDK takes a second to import.
+
+            self._servers = {
+                name: mcp_server.Server(name, each) for name, each in config.mcp.items()
+            }
+            resources.push_async_callback(self._close_servers)
+        if config.http_tools:
+            self._http = httpx.AsyncClient()
+            resources.push_async_callback(self._http.aclose)
+
+    async def all(self, caller: Caller) -> tuple[list[Tool], list[str]]:
+        """The caller's tools, and a sentence for each server whose tools are missing."""
+        tools, problems = self._http_tools(caller), []
+        listings = (self._mcp_tools(name, caller, patient=False) for name in self._servers)
+        for listing in await asyncio.gather(*listings, return_exceptions=True):
+            if isinstance(listing, ToolError):
+                problems.append(str(listing))
+            elif isinstance(listing, BaseException):
+                raise listing
+            else:
+                tools += listing
+        return tools, problems
+
+    async def named_like(self, caller: Caller, tool: str) -> list[Tool]:
+        """Asks only the server that the name points to. Raises ToolError if that is down."""
+        tools = self._http_tools(caller)
+        for name in self._servers:
+            if tool.startswith(f"{name}__"[:_SAFE_PREFIX]):
+                tools += await self._mcp_tools(name, caller, patient=True)
+        return tools
+
+    def warnings(self) -> list[str]:
+        return [warning for server in self._servers.values() for warning in server.warnings()]
+
+    async def _mcp_tools(self, name: str, caller: Caller, *, patient: bool) -> list[Tool]:
+        if not (config := self._config.mcp[name]).serves(caller.client, caller.project):
+            return []
+        declared = await self._servers[name].declared(caller.client, patient=patient)
+        return self._tools(((each, config) for each in declared), name, caller)
+
+    def _http_tools(self, caller: Caller) -> list[Tool]:
+        declared = (
+            (http.declare(self._http, name, config, caller.client), config)
+            for name, config in self._config.http_tools.items()
+            if config.serves(caller.client, caller.project)
+        )
+        return self._tools(declared, http.HTTP, caller)
+
+    def _tools(
+        self, declared: Iterable[tuple[Declared, Source]], name: str, caller: Caller
+    ) -> list[Tool]:
+        tools = (as_tool(each, name, source, caller, self._cache) for each, source in declared)
+        allowed = self._config.projects[caller.project].tools if caller.project else ("*",)
+        return [tool for tool in tools if tool and tool.matches(allowed)]
+
+    async def _close_servers(self) -> None:
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+
+def open_cache(config: Config, resources: AsyncExitStack) -> Cache | None:
+    rules = [rule for server in config.mcp.values() for rule in server.tools.values()]
+    servers = any(server.cache for server in config.mcp.values())
+    if not (servers or any(rule.cache for rule in (*rules, *config.http_tools.values()))):
+        return None
+    if config.redis_url is None:
+        raise SetupError("The cache of tool results needs Redis. Set redis_url.")
+    redis = redis_client(config.redis_url)
+    resources.push_async_callback(redis.aclose)
+    return Cache(redis)

@@ -1,0 +1,186 @@
+"""What becomes of one tool call: it is refused, put to a person, or run; and the model is told."""
+
+from typing import Literal
+
+from shunter.runtime.arguments import describe_call
+from shunter.runtime.errors import suggest
+from shunter.runtime.json_schema import misfit
+from shunter.runtime.text import shortened
+from shunter_schemas import (
+    Action,
+    ApprovalProposed,
+    ApprovalResolved,
+    Artifact,
+    Brief,
+    Deed,
+    Event,
+    GoalObserved,
+    Json,
+    Note,
+    Question,
+    ToolAction,
+    ToolCall,
+    ToolCompleted,
+    ToolFailed,
+    ToolRequested,
+    ToolSpec,
+)
+
+from . import requests
+from .builtin.goal_tools import ASK_USER, NOTIFY_USER, SEARCH_TOOLS
+from .state import GoalRun
+
+LONGEST_RESULT = 12_000
+_LONGEST_RETELLING = 300
+
+
+def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
+    """What the first pending call needs next."""
+    if goal.command_done:
+        return _error(goal, "This call was not run: a direct command gets one call.")
+    if call.name == SEARCH_TOOLS and goal.searched:
+        return _found(goal)
+    if call.name in goal.equipment.others and not goal.searched:
+        return requests.search(goal, brief, call.name)
+    if (spec := goal.spec_of(call.name)) is None:
+        mend = suggest(call.name, [tool.name for tool in goal.tools])
+        return _error(goal, f'There is no tool "{call.name}". {mend}', refused=True)
+    traits = goal.traits_of(call.name)
+    arguments = traits.completed(call.arguments)
+    if reason := _why_not_again(goal, brief, call, arguments):
+        return _error(goal, reason, refused=True)
+    if traits.safe and call.name not in (ASK_USER.name, NOTIFY_USER.name, SEARCH_TOOLS):
+        return _run(goal, brief, arguments, leave=None)
+    # Nobody is asked about a call that could not run.
+    if problem := misfit(spec, traits.own(arguments)):
+        return _error(goal, problem)
+    if call.name == SEARCH_TOOLS:
+        return requests.search(goal, brief, arguments["query"])
+    return _propose(goal, brief, _action(goal, spec, arguments))
+
+
+def after_ruling(goal: GoalRun, brief: Brief, action: Action, ruling: ApprovalResolved) -> Event:
+    reason = f" The reason: {ruling.reason}" if ruling.reason else ""
+    approved = ruling.decision == "approve"
+    match action:
+        case Note():
+            return _told(goal, "The note is left.", "done")
+        case Question() if approved:
+            return _told(goal, f"The user answers: {ruling.answer or 'Go ahead.'}", "done")
+        case Question():
+            return _told(goal, f"The user gave no answer.{reason}", "rejected")
+    assert isinstance(action, ToolAction)
+    if ruling.arguments is not None:
+        return _run(goal, brief, ruling.arguments, leave=ruling.id or ruling.by)
+    wish = f" The user wants this instead: {ruling.instruction}" if ruling.instruction else ""
+    if action.unknown_outcome:
+        text = f"{action.unknown_outcome} It was not run again.{reason}{wish}"
+        return _told(goal, text, "unknown", action.arguments)
+    if ruling.instruction:
+        return GoalObserved(goal=goal.id, text=f"This call was not run.{wish}", succeeded=False)
+    text = f"This call was rejected, and was not run.{reason}"
+    return _told(goal, text, "rejected", action.arguments)
+
+
+def after_run(
+    goal: GoalRun, brief: Brief, request: ToolRequested, outcome: ToolCompleted | ToolFailed
+) -> Event:
+    traits, edited = goal.traits_of(request.tool), ""
+    if request.arguments != traits.completed(goal.pending[0].arguments):
+        ran = _shortened(describe_call(request.tool, traits.own(request.arguments)))
+        edited = f"The user edited this call. What ran instead: {ran}\n\n"
+    if isinstance(outcome, ToolCompleted):
+        text, found = edited + _shortened(outcome.result), outcome.artifacts
+        return _told(goal, text, None if traits.reads else "done", request.arguments, found)
+    failure = outcome.failure
+    if failure.kind == "outcome_unknown" and (spec := goal.spec_of(request.tool)):
+        again = ToolAction(
+            tool=spec, traits=traits, arguments=request.arguments, unknown_outcome=failure.message
+        )
+        return _propose(goal, brief, again)
+    text = edited + _shortened(f"Error: {failure.message}")
+    return GoalObserved(goal=goal.id, text=text, succeeded=False)
+
+
+def _why_not_again(goal: GoalRun, brief: Brief, call: ToolCall, arguments: Json) -> str | None:
+    settled = (*brief.earlier_deeds, *(deed for deed in goal.deeds if deed.outcome != "done"))
+    for deed in settled:
+        if (deed.tool, deed.arguments) == (call.name, arguments):
+            return f"This very call was made before, and is not run again. Then: {deed.told}"
+    if goal.repeats(call):
+        return "You already made this very call, and its result is above. Don't repeat it."
+    return None
+
+
+def _action(goal: GoalRun, spec: ToolSpec, arguments: Json) -> Action:
+    if spec.name == ASK_USER.name:
+        return Question(text=arguments["question"])
+    if spec.name == NOTIFY_USER.name:
+        return Note(text=arguments["note"])
+    repeat = any((deed.tool, deed.arguments) == (spec.name, arguments) for deed in goal.deeds)
+    traits = goal.traits_of(spec.name)
+    return ToolAction(tool=spec, traits=traits, arguments=arguments, repeat=repeat)
+
+
+def _propose(goal: GoalRun, brief: Brief, action: Action) -> ApprovalProposed:
+    settings = brief.task.settings
+    return ApprovalProposed(
+        reply_to=goal.route,
+        action=action,
+        require_approval=settings.require_approval,
+        timeout_seconds=settings.patience(brief.task.priority),
+    )
+
+
+def _run(goal: GoalRun, brief: Brief, arguments: Json, leave: str | None) -> ToolRequested:
+    return ToolRequested(
+        call=f"{goal.lane}-tool-{goal.tool_runs + 1}",
+        reply_to=goal.route,
+        project=brief.task.project,
+        tool=goal.pending[0].name,
+        arguments=arguments,
+        leave=leave,
+    )
+
+
+def _found(goal: GoalRun) -> GoalObserved:
+    found = ", ".join(goal.equipment.found)
+    text = f"You now have these tools: {found}." if found else "No tool matches. Try other words."
+    return GoalObserved(goal=goal.id, text=text, succeeded=True)
+
+
+def _told(
+    goal: GoalRun,
+    text: str,
+    outcome: Literal["done", "rejected", "unknown"] | None,
+    arguments: Json | None = None,
+    artifacts: tuple[Artifact, ...] = (),
+) -> GoalObserved:
+    """With an outcome, the call goes on record as a deed."""
+    call, told = goal.pending[0], shortened(text, _LONGEST_RETELLING)
+    arguments = call.arguments if arguments is None else arguments
+    return GoalObserved(
+        goal=goal.id,
+        text=text,
+        succeeded=outcome in (None, "done"),
+        deed=Deed(tool=call.name, arguments=arguments, outcome=outcome, told=told)
+        if outcome
+        else None,
+        artifacts=artifacts,
+    )
+
+
+def _error(goal: GoalRun, reason: str, *, refused: bool = False) -> GoalObserved:
+    return GoalObserved(goal=goal.id, text=f"Error: {reason}", succeeded=False, refused=refused)
+
+
+def _shortened(result: str) -> str:
+    """The model gets the start of a long result; the tool's own event keeps the whole."""
+    if len(result) <= LONGEST_RESULT:
+        return result
+    shown, total = result[:LONGEST_RESULT], result.count("\n") + 1
+    if lines := shown.count("\n"):
+        extent = f"{lines:,} of {total:,} lines"
+    else:
+        extent = f"{len(shown):,} of {len(result):,} characters"
+    return f"{shown}\n[Shortened: this is the first {extent}.]"

@@ -1,0 +1,58 @@
+"""Routes for approvals."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request
+
+from shunter.runtime.asking import ask
+from shunter.runtime.parsing import parse_as
+from shunter_schemas import (
+    Answer,
+    ApprovalFilter,
+    ApprovalView,
+    DecideApproval,
+    ListApprovals,
+    Page,
+)
+
+from .context import Bus, Client, body_of, json_body
+
+router = APIRouter()
+
+ApprovalId = Annotated[str, Path(max_length=100)]
+
+
+@router.get("/approvals")
+async def list_approvals(
+    client: Client, bus: Bus, which: Annotated[ApprovalFilter, Query()]
+) -> Page[ApprovalView]:
+    """Requests and notes: the pending ones oldest first, and otherwise newest first."""
+    return await ask(bus.log.nc, ListApprovals(client=client, **dict(which)))
+
+
+@router.get("/approvals/{id}")
+async def get_approval(client: Client, bus: Bus, id: ApprovalId) -> ApprovalView:
+    """A request, and who decided it."""
+    for approval in (await ask(bus.log.nc, ListApprovals(client=client, id=id))).items:
+        return approval
+    raise _no_such_approval(id)
+
+
+@router.post("/approvals/{id}", openapi_extra=body_of(Answer))
+async def decide(client: Client, bus: Bus, id: ApprovalId, request: Request) -> ApprovalView:
+    """Answer a request. The first valid answer gets 200, and any later one 409."""
+    answer = parse_as(Answer, await json_body(request), '{"decision": "approve"}')
+    reply = await ask(bus.log.nc, DecideApproval(client=client, id=id, answer=answer))
+    if (approval := reply.approval) is None:
+        raise _no_such_approval(id)
+    if reply.verdict == "invalid":
+        raise HTTPException(422, reply.problem)
+    if reply.verdict == "too_late" and approval.state == "noted":
+        raise HTTPException(409, f'"{id}" is a note, and needs no answer.')
+    if reply.verdict == "too_late":
+        raise HTTPException(409, f'"{id}" was already {approval.state}, by {approval.decided_by}.')
+    return approval
+
+
+def _no_such_approval(id: str) -> HTTPException:
+    return HTTPException(404, f'There is no approval "{id}".')

@@ -1,0 +1,45 @@
+"""Routes for schedules."""
+
+import uuid
+from typing import Annotated
+
+from fastapi import APIRouter, Header, HTTPException, Request
+
+from shunter.runtime.admission import id_from_key
+from shunter.runtime.parsing import parse_as
+from shunter.runtime.schedules import Schedules
+from shunter_schemas import Id, NewSchedule, Page, Schedule
+
+from .context import Bus, Client, body_of, json_body, promptly
+
+router = APIRouter()
+
+
+@router.post("/schedules", status_code=201, openapi_extra=body_of(NewSchedule))
+async def add_schedule(
+    client: Client,
+    bus: Bus,
+    request: Request,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Schedule:
+    """Have a task submitted at a time, or by cron. The same `id` or key makes one schedule."""
+    new = parse_as(NewSchedule, await json_body(request), '{"text": "Hi", "cron": "0 9 * * *"}')
+    bus.admission.check_names(client, new.project)
+    id = new.id or id_from_key(idempotency_key or uuid.uuid4().hex)
+    async with promptly():
+        return await Schedules(bus.log.js).add(client, new, id)
+
+
+@router.get("/schedules")
+async def list_schedules(client: Client, bus: Bus) -> Page[Schedule]:
+    """Every schedule, with its next occurrence and its latest task."""
+    async with promptly():
+        return Page[Schedule](items=tuple(await Schedules(bus.log.js).list(client)))
+
+
+@router.delete("/schedules/{id}", status_code=204)
+async def delete_schedule(client: Client, bus: Bus, id: Id) -> None:
+    """Tasks that it has already submitted go on."""
+    async with promptly():
+        if not await Schedules(bus.log.js).delete(client, id):
+            raise HTTPException(404, f'There is no schedule "{id}".')

@@ -1,0 +1,49 @@
+"""Routes for settings."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request
+
+from shunter.runtime.errors import Refused
+from shunter.runtime.settings import Scope
+from shunter.runtime.settings_store import SettingsStore
+from shunter_schemas import Id, Page, Setting
+
+from .context import Bus, Client, json_body, promptly
+
+router = APIRouter()
+
+_PATCH = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+
+
+async def _scope(
+    caller: Client,
+    bus: Bus,
+    client: Annotated[Id | None, Query(description="Without one, the scope is global.")] = None,
+    project: Annotated[Id | None, Query(description="Alone, it is the caller's project.")] = None,
+) -> Scope:
+    if client or project:
+        bus.admission.check_names(client := client or caller, project)
+    return Scope(client, project)
+
+
+Scoped = Annotated[Scope, Depends(_scope)]
+
+
+@router.get("/settings")
+async def get_settings(scope: Scoped, bus: Bus) -> Page[Setting]:
+    """The values that hold in a scope, each with where it comes from."""
+    async with promptly():
+        return Page[Setting](
+            items=tuple(await SettingsStore(bus.log.js, bus.config).explain(scope))
+        )
+
+
+@router.patch("/settings", openapi_extra=_PATCH)
+async def change_settings(scope: Scoped, bus: Bus, request: Request) -> Page[Setting]:
+    """Override settings in a scope, at once. `null` removes an override."""
+    if not isinstance(patch := await json_body(request), dict):
+        raise Refused(422, 'The message must be a JSON object, such as {"max_goals": 3}.')
+    async with promptly():
+        await SettingsStore(bus.log.js, bus.config).change(scope, patch)
+    return await get_settings(scope, bus)

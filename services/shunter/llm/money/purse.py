@@ -1,0 +1,53 @@
+"""Finds the money for an attempt: in the budget, in the task's allowance, or by asking for one."""
+
+from decimal import Decimal
+
+from shunter.runtime import subjects
+from shunter.runtime.allowance import Allowance
+from shunter.runtime.log import Log
+from shunter.runtime.settings import InForce
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import APPROVALS, ApprovalDecided, SpendAction
+
+from ..faults import Fault
+from . import decide
+from .ledger import Ledger, Reservation
+
+
+class NeedsLeave(Exception):
+    def __init__(self, spend: SpendAction) -> None:
+        self.spend = spend
+
+
+async def allowance_of(log: Log, call: LaneId) -> Allowance:
+    allowance = Allowance()
+    decisions = subjects.events(call.client, call.scope, APPROVALS.lane, ApprovalDecided.type)
+    async for entry in log.read(decisions):
+        allowance = allowance.after((await log.envelope(entry)).data)
+    return allowance
+
+
+async def reserve(
+    ledger: Ledger, reservation: Reservation, cost: Decimal, settings: InForce, *, in_task: bool
+) -> None:
+    """Raises NeedsLeave if a person could allow the call, and a Fault if nobody can."""
+    may_ask = in_task and "cloud_spend" in settings.require_approval
+    dear = may_ask and cost > settings.approval_threshold_usd
+    if not dear:
+        try:
+            budgets = settings.monthly_budget_usd, settings.project_budget_usd
+            return await ledger.reserve(reservation, *budgets)
+        except Fault:
+            if not may_ask:
+                raise
+    allowance = await allowance_of(ledger.log, reservation.lane)
+    if await ledger.reserve_allowed(reservation, allowance.usd):
+        return None
+    spend = SpendAction(
+        model=reservation.model,
+        cost_usd=cost,
+        reserve_usd=reservation.usd,
+        over_budget=not dear,
+        allowed_usd=allowance.usd,
+    )
+    raise decide.rejected(spend, allowance.refusal) if allowance.refusal else NeedsLeave(spend)

@@ -1,0 +1,45 @@
+"""Shows the configured tools as a task would get them, and as the policy would judge them."""
+
+from contextlib import AsyncExitStack
+
+import structlog
+
+from shunter.approval.policy import assess
+from shunter.executor.outside.sources import Sources
+from shunter.executor.tools import Caller, Tool
+from shunter.runtime.config import DEFAULT_CLIENT, Config
+from shunter.runtime.errors import SetupError, suggest
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import Model, Risk, ToolAction
+
+
+class Surveyed(Model):
+    name: str
+    risk: Risk
+    action_type: str | None
+    description: str
+
+
+async def survey(config: Config, project: str | None) -> tuple[list[Surveyed], list[str]]:
+    """The tools, and what is wrong."""
+    if missing := config.missing_tool_secrets():
+        raise SetupError("\n".join(missing))
+    if project is not None and project not in config.projects:
+        raise SetupError(f'There is no project "{project}". {suggest(project, config.projects)}')
+    path = config.projects[project].path.resolve() if project else None
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # Problems are returned.
+    async with AsyncExitStack() as resources:
+        sources = Sources(config, resources, cache=None)
+        tools, problems = await sources.all(Caller(LaneId(DEFAULT_CLIENT, "_", "_"), project, path))
+        problems += sources.warnings()
+    return [_judged(tool) for tool in tools], problems
+
+
+def _judged(tool: Tool) -> Surveyed:
+    verdict = assess(ToolAction(tool=tool.spec, traits=tool.traits, arguments={}))
+    return Surveyed(
+        name=tool.name,
+        risk=verdict.risk,
+        action_type=None if tool.traits.safe else verdict.action_type,
+        description=tool.spec.summary,
+    )

@@ -1,0 +1,62 @@
+"""Small shared state in NATS KV: read from the leader, and changed by compare-and-set."""
+
+from functools import partial
+from typing import NamedTuple
+
+from nats.js import JetStreamContext, api
+from nats.js.errors import APIError, NotFoundError
+
+from .connection import CONFLICTS, persist
+
+
+class Stored(NamedTuple):
+    key: str
+    revision: int
+    """0 if the key has never had a value."""
+    value: bytes
+    """Empty if it has none now."""
+
+
+class Bucket:
+    """nats-py's own KV reads may come from a replica that lags. These wait out an outage."""
+
+    def __init__(self, js: JetStreamContext, name: str) -> None:
+        self._js = js
+        self._stream = f"KV_{name}"
+        self._prefix = f"$KV.{name}."
+
+    async def get(self, key: str) -> Stored:
+        try:
+            get = partial(self._js.get_last_msg, self._stream, self._prefix + key)
+            return self._stored(await persist(get))
+        except NotFoundError:
+            return Stored(key, 0, b"")
+
+    async def changes(self, pattern: str, after: int = 0) -> list[Stored]:
+        """The matching keys that were written after this revision, oldest first."""
+        found: list[Stored] = []
+        while True:
+            get = partial(self._js.get_msg, self._stream, after + 1, self._prefix + pattern)
+            try:
+                found.append(self._stored(await persist(partial(get, next=True))))
+            except NotFoundError:
+                return found
+            after = found[-1].revision
+
+    async def replace(self, old: Stored, value: bytes) -> bool:
+        """Write, unless the key has changed since it was read. An empty value deletes."""
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(old.revision)}
+        if not value:
+            headers["KV-Operation"] = "DEL"
+        try:
+            await persist(lambda: self._js.publish(self._prefix + old.key, value, headers=headers))
+        except APIError as error:
+            if error.err_code not in CONFLICTS:
+                raise
+            return False
+        return True
+
+    def _stored(self, message: api.RawStreamMsg) -> Stored:
+        assert message.subject
+        assert message.seq
+        return Stored(message.subject.removeprefix(self._prefix), message.seq, message.data or b"")

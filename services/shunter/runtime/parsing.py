@@ -1,0 +1,41 @@
+"""Reads what users send, and says what is wrong with it."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from shunter_schemas.limits import MAX_BODY_BYTES
+
+from .errors import Refused, suggest
+from .text import parse_json
+
+M = TypeVar("M", bound=BaseModel)
+
+TOO_LARGE = "The message is larger than the limit of 8 MB."
+
+
+def parse_body(body: bytes) -> Any:
+    if len(body) > MAX_BODY_BYTES:
+        raise Refused(413, TOO_LARGE)
+    try:
+        return parse_json(body)
+    except ValueError as error:
+        raise Refused(400, f"The message is not usable JSON: {error}.") from None
+
+
+def parse_as(shape: type[M], value: Any, example: str = '{"text": "Hello"}') -> M:
+    if not isinstance(value, dict):
+        raise Refused(422, f"The message must be a JSON object, such as {example}.")
+    try:
+        return shape.model_validate(value)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors()[:5]:
+            field = ".".join(str(part)[:80] for part in problem["loc"])
+            cause = problem["msg"].removeprefix("Value error, ") + "."
+            if problem["type"] == "extra_forbidden":
+                cause = f"unknown field. {suggest(field, shape.model_fields)}"
+            elif problem.get("ctx", {}).get("pattern") == r"\S":
+                cause = "it is empty."
+            problems.append(f"{field}: {cause}" if field else cause[0].upper() + cause[1:])
+        raise Refused(422, " ".join(problems)) from None

@@ -1,0 +1,90 @@
+"""When a schedule is due, and where schedules are kept."""
+
+from datetime import MAXYEAR, UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+from nats.js import JetStreamContext
+
+from shunter_schemas import NewSchedule, Schedule
+
+from . import streams
+from .buckets import Bucket, Stored
+from .errors import Refused, suggest
+
+_GRACE = timedelta(minutes=1)
+_LARGEST = 256_000
+
+
+def after(schedule: NewSchedule, time: datetime) -> datetime | None:
+    """The first occurrence of a cron schedule after this time."""
+    if schedule.cron is None:
+        return None
+    times = CronSim(schedule.cron, time.astimezone(ZoneInfo(schedule.timezone)))
+    # In the hour that comes twice, a local time may lie before `time`.
+    return next((utc for local in times if (utc := local.astimezone(UTC)) > time), None)
+
+
+def due(schedule: Schedule, now: datetime) -> datetime | None:
+    """The occurrence that is to run now, if there is one."""
+    if (time := schedule.next_at) is None or time > now:
+        return None
+    if schedule.cron and schedule.missed == "latest":
+        while (later := after(schedule, time)) and later <= now:
+            time = later
+    return time
+
+
+def first(new: NewSchedule, now: datetime) -> datetime:
+    """Its first occurrence. Raises Refused if it has none."""
+    if new.timezone not in (zones := available_timezones()):
+        close = suggest(new.timezone, zones)
+        mend = close if close.startswith("Did") else "Use an IANA name, such as Europe/Prague."
+        raise Refused(422, f'timezone: there is no zone "{new.timezone}". {mend}')
+    if new.at:
+        time = new.at if new.at.tzinfo else new.at.replace(tzinfo=ZoneInfo(new.timezone))
+        if time < now - _GRACE:
+            raise Refused(422, f"at: {time.isoformat()} is past. It is {now:%Y-%m-%dT%H:%MZ} now.")
+        if time.year >= MAXYEAR:
+            raise Refused(422, "at: that is too far ahead.")
+        return time.astimezone(UTC)
+    try:
+        upcoming = after(new, now)
+    except CronSimError as error:
+        raise Refused(422, f'cron: {error} in "{new.cron}". Write it as "0 9 * * mon".') from None
+    if upcoming is None:
+        raise Refused(422, f'cron: "{new.cron}" never occurs.')
+    return upcoming
+
+
+class Schedules:
+    def __init__(self, js: JetStreamContext) -> None:
+        self.bucket = Bucket(js, streams.SCHEDULES)
+
+    async def add(self, client: str, new: NewSchedule, id: str) -> Schedule:
+        """Repeating this gives the schedule that the first time stored."""
+        while not (stored := await self.bucket.get(f"{client}.{id}")).value:
+            schedule = Schedule(**dict(new) | {"id": id}, next_at=first(new, datetime.now(UTC)))
+            if len(document := schedule.model_dump_json().encode()) > _LARGEST:
+                raise Refused(413, "The schedule is larger than the limit of 256 KB.")
+            await self.bucket.replace(stored, document)
+        asked = set(NewSchedule.model_fields) - {"id"}
+        if (schedule := parsed(stored)).model_dump(include=asked) != new.model_dump(include=asked):
+            raise Refused(409, f'Schedule "{id}" exists, and differs. Delete it, or use a new id.')
+        return schedule
+
+    async def list(self, client: str) -> list[Schedule]:
+        latest = {stored.key: stored for stored in await self.bucket.changes(f"{client}.*")}
+        return [parsed(stored) for _, stored in sorted(latest.items()) if stored.value]
+
+    async def delete(self, client: str, id: str) -> bool:
+        """False if there is no such schedule."""
+        existed = False
+        while (stored := await self.bucket.get(f"{client}.{id}")).value:
+            existed = True
+            await self.bucket.replace(stored, b"")
+        return existed
+
+
+def parsed(stored: Stored) -> Schedule:
+    return Schedule.model_validate_json(stored.value)

@@ -1,0 +1,168 @@
+"""Settings in layers: the defaults, the config, and then global, client and project overrides."""
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from shunter_schemas import Id, Json, Setting
+from shunter_schemas.settings import Duration
+
+from .config import Config, Settings
+from .config_base import Dollars, Section
+from .config_models import TIERS, Tiers
+from .errors import Refused, suggest
+
+Level: TypeAlias = Literal["global", "client", "project"]
+Overrides: TypeAlias = Mapping[str, Json]
+"""For each scope's name, its values by dotted key."""
+
+# These describe the machines, which all clients share.
+_GLOBAL_ONLY = ("max_local_context", "max_coding_jobs", "tiers.local_*", "agents.*.max_instances")
+_BUDGET = "monthly_budget_usd"
+
+
+class Scope(NamedTuple):
+    client: str | None = None
+    project: str | None = None
+
+    @property
+    def layers(self) -> dict[Level, str]:
+        """The names of the scopes that bear on this one, the widest first."""
+        layers: dict[Level, str] = {"global": "/"}
+        if self.client:
+            layers["client"] = f"/{self.client}"
+            if self.project:
+                layers["project"] = f"/{self.client}/{self.project}"
+        return layers
+
+    @property
+    def name(self) -> str:
+        return [*self.layers.values()][-1]
+
+
+class AgentSettings(Section):
+    enabled: bool = True
+    max_instances: PositiveInt = 1
+    model: str | None = None
+    paid_model: str | None = None
+    priority: int | None = None
+    deadline: Duration | None = None
+
+
+class Overridable(Settings):
+    tiers: Tiers = Tiers()
+    agents: dict[Id, AgentSettings] = Field(default_factory=dict)
+
+
+class InForce(Overridable):
+    """What holds for a client, or for one of its projects."""
+
+    project_budget_usd: Dollars | None = None
+    """A project's budget is a share of its client's, and never a way round it."""
+
+
+def in_force(config: Config, overrides: Overrides, scope: Scope) -> InForce:
+    values = _configured(config)
+    for level, key, value in _overriding(config, overrides, scope):
+        values["project_budget_usd" if (level, key) == ("project", _BUDGET) else key] = value
+    return InForce.model_validate(_nested(values))
+
+
+def explain(config: Config, overrides: Overrides, scope: Scope) -> list[Setting]:
+    """Every setting, with where its value comes from."""
+    values = _configured(config)
+    sources: dict[str, Any] = dict.fromkeys(values, "config")
+    for level, key, value in _overriding(config, overrides, scope):
+        values[key], sources[key] = value, level
+    whole = _dotted(Overridable.model_validate(_nested(values)).model_dump(mode="json"))
+    return [
+        Setting(
+            key=key,
+            value=value,
+            source=sources.get(key, "default"),
+            global_only=_is_global_only(key),
+        )
+        for key, value in whole.items()
+    ]
+
+
+def changed(config: Config, overrides: Overrides, scope: Scope, patch: Json) -> Overrides:
+    """The overrides after a patch, in which None removes one. Any fault refuses all of it."""
+    changes = _dotted(patch)
+    if problems := [
+        f"{key}: {p}" for key in changes if (p := _problem(config, scope, key, changes))
+    ]:
+        raise Refused(422, " ".join(problems))
+    values = {**overrides.get(scope.name, {}), **changes}
+    return {**overrides, scope.name: {k: v for k, v in values.items() if v is not None}}
+
+
+def _problem(config: Config, scope: Scope, key: str, changes: Json) -> str | None:
+    if not _is_known(key):
+        return f"there is no such setting. {suggest(key, _keys(key))}"
+    if (value := changes[key]) is None:
+        return None
+    if scope.client and _is_global_only(key):
+        return "this limit of the infrastructure is global only."
+    try:
+        Overridable.model_validate(_nested({key: value}))
+    except ValidationError as error:
+        return error.errors()[0]["msg"].removeprefix("Value error, ") + "."
+    if key.startswith("tiers.") and value not in config.models:
+        return f'there is no model "{value}". {suggest(value, config.models)}'
+    return None
+
+
+def _overriding(
+    config: Config, overrides: Overrides, scope: Scope
+) -> Iterator[tuple[Level, str, Any]]:
+    """A newer release's key, or a model that has left the config, is passed over."""
+    for level, name in scope.layers.items():
+        for key, value in overrides.get(name, {}).items():
+            if _is_known(key) and (not key.startswith("tiers.") or value in config.models):
+                yield level, key, value
+
+
+def _configured(config: Config) -> Json:
+    tiers = config.tiers.model_dump(exclude_none=True)
+    return _dotted({**config.settings.model_dump(exclude_unset=True), "tiers": tiers})
+
+
+def _keys(like: str) -> list[str]:
+    agent = like.split(".")[1] if like.startswith("agents.") else "NAME"
+    return [
+        *Settings.model_fields,
+        *(f"tiers.{tier}" for tier in TIERS),
+        *(f"agents.{agent}.{key}" for key in AgentSettings.model_fields),
+    ]
+
+
+def _is_known(key: str) -> bool:
+    return key in _keys(key)
+
+
+def _is_global_only(key: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in _GLOBAL_ONLY)
+
+
+def _dotted(nested: Json) -> Json:
+    flat: Json = {}
+    for key, value in nested.items():
+        if isinstance(value, dict) and key not in Settings.model_fields:
+            flat |= {f"{key}.{inner}": each for inner, each in _dotted(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _nested(dotted: Json) -> Json:
+    nested: Json = {}
+    for key, value in dotted.items():
+        *tables, last = key.split(".")
+        table = nested
+        for name in tables:
+            table = table.setdefault(name, {})
+        table[last] = value
+    return nested

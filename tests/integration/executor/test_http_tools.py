@@ -1,0 +1,88 @@
+"""HTTP tools against an API on loopback, with the log in memory."""
+
+from contextlib import AsyncExitStack
+
+import pytest
+from starlette.responses import RedirectResponse, Response
+
+from shunter.executor.outside.sources import Sources
+from shunter.runtime.config import Config
+from shunter.testing import call
+from tests.support.loopback import Loopback
+from tests.support.scripts import doing, results
+from tests.support.servers import new_folder
+from tests.support.world import World
+
+TEXT = {"type": "string"}
+
+
+@pytest.fixture
+async def api(tmp_path, monkeypatch):
+    async def handle(request):
+        target = request.scope["raw_path"].decode() + "?" + request.scope["query_string"].decode()
+        server.requests.append((request.method, target, await request.body()))
+        assert request.headers["authorization"] == "Bearer dummy"
+        if request.url.path.endswith("moved"):
+            return RedirectResponse(f"{server.url}/elsewhere")
+        status = request.url.path.rpartition("/")[2]
+        return Response("Včela.", int(status) if status.isdigit() else 200)
+
+    async def world_of(*calls, method="GET"):
+        tool = {
+            "description": "A customer.",
+            "method": method,
+            "url": server.url + "/{client}/customers/{name}?view=short",
+            "headers": {"Authorization": "Bearer ${CRM_TOKEN}"},
+            "parameters": {"properties": {"name": TEXT, "tags": {"type": "array"}}},
+        }
+        sources = Sources(Config(http_tools={"customer": tool}), resources, cache=None)
+        server.model = doing(*(call("http__customer", **each) for each in calls))
+        return World(server.model, tools=sources)
+
+    monkeypatch.setenv("CRM_TOKEN", "dummy")
+    server = Loopback(new_folder(tmp_path / "ports"), handle)
+    server.requests, server.world_of = [], world_of
+    async with AsyncExitStack() as resources:
+        yield await server.start()
+    await server.stop()
+
+
+async def test_values_are_encoded_and_the_client_is_filled_in(api):
+    arguments = {"name": "../a b?x=1#é@{client}", "tags": ["a&b=c", 7], "client": "rival"}
+    await (await api.world_of(arguments)).run()
+    path = "/default/customers/..%2Fa%20b%3Fx%3D1%23%C3%A9%40%7Bclient%7D"
+    assert api.requests == [("GET", f"{path}?view=short&tags=a%26b%3Dc&tags=7", b"")]
+    assert results(api.model) == ["Včela."]
+
+
+async def test_nothing_leads_to_another_resource(api):
+    calls = [{"name": ".."}, {"name": ""}, {"name": "a", "view": "all"}, {}, {"name": "moved"}]
+    await (await api.world_of(*calls)).run()
+    assert [target for _, target, _ in api.requests] == ["/default/customers/moved?view=short"]
+    assert all(text.startswith("Error: ") for text in results(api.model))
+    assert "HTTP 307" in results(api.model)[-1]
+
+
+@pytest.mark.parametrize(
+    ("method", "risk", "body"), [("POST", "medium", b'{"tags":["x"]}'), ("DELETE", "critical", b"")]
+)
+async def test_any_other_method_than_get_waits_for_an_approval(api, method, risk, body):
+    world = await api.world_of({"name": "a", "tags": ["x"]}, method=method)
+    (request,) = await world.until_asked()
+    assert (request.risk, api.requests) == (risk, [])
+    await world.answer()
+    await world.finish()
+    assert [(each[0], each[2]) for each in api.requests] == [(method, body)]
+
+
+async def test_a_refusal_is_an_error_but_a_proxys_timeout_is_an_unknown_outcome(api):
+    world = await api.world_of({"name": "404"}, {"name": "504"}, method="POST")
+    (request,) = await world.until_asked(require_approval=[])
+    assert results(api.model) == ["Error: The API answered HTTP 404 Not Found. Včela."]
+    assert (request.action_type, len(api.requests)) == ("unknown_outcome", 2)
+
+
+async def test_an_api_that_is_down_has_certainly_done_nothing(api):
+    await api.stop()
+    await (await api.world_of({"name": "a"}, method="POST")).run(require_approval=[])
+    assert results(api.model) == ["Error: The API can't be reached (ConnectError)."]

@@ -1,0 +1,40 @@
+"""Outside tools for the world in memory. The real servers are in the integration tests."""
+
+from shunter.executor.outside.artifacts import with_artifacts
+from shunter.executor.tools import Result, Tool, spec
+from shunter_schemas import Traits
+
+TEXT = {"type": "string"}
+WRITES = Traits(read_only=False, destructive=False)
+
+
+class FakeTools:
+    def __init__(self):
+        self.tools = []
+        self.ran = []
+        """(name, arguments) of each call that took effect."""
+
+    def add(self, name, traits=WRITES, returns="Done.", about="A tool.", **parameters):
+        async def run(arguments):
+            self.ran.append((name, arguments))
+            text = await returns() if callable(returns) else returns
+            return with_artifacts(Result(text=text), name, arguments, changed=not traits.reads)
+
+        self.tools.append(Tool(spec(name, about, parameters), run, traits, traits.reads))
+        return self
+
+    async def all(self, caller):
+        return self.tools, []
+
+    async def named_like(self, caller, name):
+        return self.tools
+
+
+def office(**more):
+    """A mail server, a file server and a tracker."""
+    return (
+        FakeTools()
+        .add("mail__send", to=TEXT, **more)
+        .add("files__write_files", paths={"type": "array", "items": TEXT})
+        .add("jira__get_issue", Traits(read_only=True), '{"key": "BEE-1", "summary": "Swarm"}')
+    )
