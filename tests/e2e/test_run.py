@@ -60,12 +60,14 @@ def test_an_interrupted_run_cancels_its_task_and_a_failed_one_exits_with_1(syste
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "words"),
     [
         ("[setings]", 'shunter.toml: setings: unknown key. Did you mean "settings"?'),
         ('[projects.app]\npath = "gone"', "Correct projects.app.path"),
         ('[models.m]\nid = "anthropic/x"\napi_key_env = "MY_KEY"', "MY_KEY, which is not set"),
+        ('[mcp.m]\ncommand = "m"\nenv.A = "${MY_TOKEN}"', "MY_TOKEN, which is not set"),
         ('prompts_dir = "gone"', "Correct prompts_dir"),
     ],
 )
