@@ -1,6 +1,7 @@
 """The tools that a goal may use, and which of them it is offered."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from shunter.runtime.config import Config
 from shunter.runtime.log import Log
@@ -88,10 +89,14 @@ class Toolbox:
         )
         return equipment, problems
 
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return Secrets.of(self.config)
+
     def _own(self, caller: Caller) -> list[Tool]:
         tools = file_tools(project) if (project := _project(caller)) else []
         if self.memories:
-            tools += memory_tools(self.memories, Secrets.of(self.config), caller)
+            tools += memory_tools(self.memories, self._secrets, caller)
         return [*tools, schedule_tool(Schedules(self.log.js), caller)]
 
 

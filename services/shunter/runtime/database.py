@@ -12,6 +12,7 @@ from alembic.config import Config as AlembicConfig
 from alembic.util import CommandError
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from .asking import Unavailable
@@ -21,6 +22,7 @@ _TIMEOUT = 30
 _DOWN = "PostgreSQL is down. Its records will catch up when it is back."
 # SQLSTATE classes that blame the statement: its data, a constraint, its syntax, a size limit.
 _OUR_FAULT = ("22", "23", "42", "54")
+_FAULTS = (OSError, DBAPIError, PoolTimeout, asyncpg.PostgresError, asyncpg.InterfaceError)
 
 logger = structlog.get_logger()
 
@@ -34,6 +36,9 @@ class Database:
             "postgresql+asyncpg://",
             async_creator=lambda: asyncpg.connect(url, timeout=3, command_timeout=_TIMEOUT),
             hide_parameters=True,
+            # An overflow connection is made anew for each use, and that costs more than a query.
+            pool_size=8,
+            max_overflow=0,
         )
         self._up = False
 
@@ -65,7 +70,7 @@ class Database:
         try:
             async with self._engine.begin() as connection:
                 yield connection
-        except (OSError, DBAPIError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except _FAULTS as error:
             cause = getattr(error, "orig", error)
             if self._up and str(getattr(cause, "sqlstate", "")).startswith(_OUR_FAULT):
                 raise
