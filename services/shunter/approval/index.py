@@ -8,6 +8,7 @@ from itertools import islice
 
 from shunter.runtime import subjects
 from shunter.runtime.log import Log
+from shunter.runtime.stopping import stopping
 from shunter_schemas import (
     APPROVALS,
     ApprovalDecided,
@@ -20,6 +21,7 @@ from shunter_schemas import (
     Page,
 )
 
+_PAUSE = 5
 _TYPES = (ApprovalRequested.type, ApprovalNoted.type, ApprovalDecided.type)
 _STATES: Mapping[str, ApprovalState] = {
     "approve": "approved",
@@ -48,6 +50,7 @@ class Index:
 
     async def catch_up(self) -> None:
         async with self._lock:
+            end = await self._log.end()
             anywhere = subjects.events(lane=APPROVALS.lane, type="approval.*")
             async for entry in self._log.read(anywhere, after=self._seq):
                 if subjects.type_of(entry.subject) in _TYPES:
@@ -61,6 +64,13 @@ class Index:
                         case ApprovalDecided() if item := items.get(event.id):
                             item.state, item.decided = _STATES[event.decision], entry.seq
                 self._seq = entry.seq
+            self._seq = max(self._seq, end)  # Spares the server a scan of all that lies between.
+
+    async def keep_up(self) -> None:
+        """Until cancelled, see to it that no query has much to catch up with."""
+        while not stopping():
+            await asyncio.sleep(_PAUSE)
+            await self.catch_up()
 
     async def get(self, client: str, id: str) -> ApprovalView | None:
         await self.catch_up()

@@ -54,6 +54,7 @@ async def wire(service: Service) -> None:
         raise SetupError(missing[0])
     decisions, index = Decisions(log, lambda _: MACHINE), Index(log)
     await index.catch_up()
+    service.keep_running(index.keep_up)
     service.consume(Queue.of_events(APPROVALS.queue), decisions)
     service.consume(Queue.of_timers(APPROVALS.queue), decisions)
     service.answer(ListApprovals, index.list)

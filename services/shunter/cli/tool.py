@@ -25,12 +25,14 @@ def list_tools(
     from shunter.local.survey import survey
     from shunter.runtime.config_file import load_config
 
-    tools, problems = asyncio.run(survey(load_config(), project))
+    tools, problems = asyncio.run(survey(config := load_config(), project))
     if as_json:
         show_items(tool.model_dump_json() for tool in tools)
     else:
         rows = ((t.name, t.risk, t.action_type, one_line(t.description)) for t in tools)
         show_table(["NAME", "RISK", "TYPE", "DESCRIPTION"], rows)
+    if config.projects and project is None:
+        say("Tools that need a project are listed only with --project.")
     for problem in problems:
         say(problem)
     raise typer.Exit(1 if problems else 0)

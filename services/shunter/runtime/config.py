@@ -128,9 +128,9 @@ class Config(Section):
     def missing_tool_secrets(self) -> list[str]:
         """Matters only where tools run."""
         return [
-            f"{key} takes a secret from {variable}, which is not set. Set it, or change {key}."
+            f"{key} takes a value from {variable}, which is not set. Set it, or change {key}."
             for key, source in self.tool_sources.items()
-            for variable in source.variables()
+            for variable, _ in source.variables()
             if not os.environ.get(variable)
         ]
 

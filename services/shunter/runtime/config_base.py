@@ -1,14 +1,15 @@
 """What the tables of the config file are made of."""
 
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from shunter_schemas import Usd
+
 DEFAULT_CLIENT = "default"
 
-Dollars: TypeAlias = Annotated[Decimal, Field(ge=0)]
+Dollars: TypeAlias = Annotated[Usd, Field(ge=0)]
 
 
 def _not_empty(value: object) -> object:

@@ -16,6 +16,8 @@ from .json_schema import flaw_in
 
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+# Redacting a path or a user's name would damage the arguments of calls that contain it.
+_SECRET = re.compile("token|key|secret|pass|credential|auth|cookie", re.IGNORECASE)
 _FACTS = ("client", "project", "project_path")
 HttpUrl: TypeAlias = Annotated[str, url("http", "https")]
 
@@ -86,11 +88,12 @@ class Source(Credentials):
     def all_credentials(self) -> list[Credentials]:
         return [self, *self.per_client.values()]
 
-    def variables(self) -> Iterator[str]:
-        """The environment variables that hold its secrets."""
+    def variables(self) -> Iterator[tuple[str, bool]]:
+        """Each environment variable that it uses, and whether that holds a secret."""
         for each in self.all_credentials:
-            for value in (*each.env.values(), *each.headers.values()):
-                yield from _VARIABLE.findall(value)
+            for key, value in (*each.env.items(), *each.headers.items()):
+                for name in _VARIABLE.findall(value):
+                    yield name, bool(_SECRET.search(f"{key} {name}"))
 
 
 class McpServer(Source):

@@ -29,8 +29,8 @@ class Secrets:
     def of(cls, config: Config) -> "Secrets":
         # litellm finds a provider's key by such a name when no api_key_env is set.
         found = [value for name, value in os.environ.items() if name.endswith("_API_KEY")]
-        variables = [name for source in config.tool_sources.values() for name in source.variables()]
-        found += [os.environ.get(name, "").strip() for name in variables]
+        variables = (each for source in config.tool_sources.values() for each in source.variables())
+        found += [os.environ.get(name, "").strip() for name, secret in variables if secret]
         found += [config.webhook.secret] if config.webhook else []
         return cls([config.admin_token, *found, *(m.api_key for m in config.models.values())])
 

@@ -50,7 +50,7 @@ async def test_the_system_fills_in_the_caller_and_its_own_secret_which_stays_out
 
 
 async def test_a_secret_that_is_not_set_stops_the_executor(start):
-    with pytest.raises(SetupError, match=r"mcp.office takes a secret from NOT_SET"):
+    with pytest.raises(SetupError, match=r"mcp.office takes a value from NOT_SET"):
         await start(env={"TOKEN": "${NOT_SET}"})
 
 

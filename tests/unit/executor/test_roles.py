@@ -10,7 +10,7 @@ from tests.support.fake_tools import office
 from tests.support.scripts import one_goal, results
 from tests.support.world import World
 
-STATES = {"Backlog": "open", "in review": "in_progress", "Won't do": "done"}
+STATES = {"open": ["Backlog"], "in_progress": ["in review"], "done": ["Won't do", "Closed"]}
 
 
 def ticket(key, state="Backlog", *depends_on):

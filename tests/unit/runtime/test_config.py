@@ -2,6 +2,7 @@ import pytest
 
 from shunter.runtime.config_file import load_config
 from shunter.runtime.errors import SetupError
+from shunter.runtime.secrets import Secrets
 
 GOOD = """\
 [gpus.main]
@@ -71,6 +72,14 @@ def test_keys_that_nothing_acts_on_are_listed(load):
     assert load(GOOD).idle_keys() == []
     idle = load(f"{GOOD}max_coding_jobs = 2\n[coding]").idle_keys()
     assert idle == ["coding", "settings.max_coding_jobs"]
+
+
+def test_of_a_tools_variables_only_secrets_are_redacted(load, monkeypatch):
+    monkeypatch.setenv("A", "a-long-and-secret-value"), monkeypatch.setenv("B", "/home/of/somebody")
+    config = load('[mcp.m]\ncommand = "m"\nenv = { API_TOKEN = "${A}", ROOT = "${B}/src" }')
+    assert config.mcp["m"].credentials("default").env["ROOT"] == "/home/of/somebody/src"
+    redacted = Secrets.of(config).redact("a-long-and-secret-value /home/of/somebody")
+    assert redacted == "[redacted] /home/of/somebody"
 
 
 def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):

@@ -8,8 +8,8 @@ from shunter_schemas import Json
 from ..tools import ToolError, builtin
 
 
-def order_tickets(tickets: list[Json], states: dict[str, str]) -> str:
-    meaning = {state.casefold(): means for state, means in states.items()}
+def order_tickets(tickets: list[Json], states: dict[str, list[str]]) -> str:
+    meaning = {state.casefold(): means for means, listed in states.items() for state in listed}
     if repeated := [key for key, n in Counter(t["key"] for t in tickets).items() if n > 1]:
         raise ToolError(f"List each ticket once: {', '.join(repeated)}.")
     if unmapped := {t["state"] for t in tickets if t["state"].casefold() not in meaning}:
@@ -38,20 +38,22 @@ def order_tickets(tickets: list[Json], states: dict[str, str]) -> str:
     return "\n".join(line(*each) for each in enumerate(order, start=1)) or "No ticket is open."
 
 
+_NAMES = {"type": "array", "items": {"type": "string"}}
 _TICKET = {
     "type": "object",
     "properties": {
         "key": {"type": "string"},
         "state": {"type": "string", "description": "As the tracker names it."},
-        "depends_on": {"type": "array", "items": {"type": "string"}},
+        "depends_on": _NAMES,
     },
     "required": ["key", "state"],
     "additionalProperties": False,
 }
 _STATES = {
     "type": "object",
-    "description": "What each of the tracker's states means.",
-    "additionalProperties": {"enum": ["open", "in_progress", "done"]},
+    "description": "The tracker's states, sorted by what they mean.",
+    "properties": dict.fromkeys(("open", "in_progress", "done"), _NAMES),
+    "additionalProperties": False,
 }
 
 ORDER_TICKETS = builtin(

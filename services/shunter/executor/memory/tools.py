@@ -30,7 +30,7 @@ def memory_tools(memories: Memories, secrets: Secrets, caller: Caller) -> list[T
             "Keep a lesson, or a preference of the user's, for later tasks.",
             required={"text": {"type": "string", "minLength": 1, "maxLength": 1000}},
             optional={
-                "kind": {"enum": ["lesson", "preference"]},
+                "kind": {"type": "string", "enum": ["lesson", "preference"]},
                 "everywhere": {"type": "boolean", "description": "Not just for this project."},
             },
             traits=Traits(read_only=False, risk="safe"),

@@ -64,9 +64,11 @@ async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, argument
 
 
 def _request(config: HttpTool, client: str, arguments: Json) -> httpx.Request:
+    """Not built by the shared client, which would send one caller's cookies for the next."""
     url = httpx.URL(PLACEHOLDER.sub(lambda found: _encoded(found[1], arguments), config.url))
     rest = {k: v for k, v in arguments.items() if k not in PLACEHOLDER.findall(config.url)}
-    headers = config.credentials(client).headers
+    headers = httpx.Headers(config.credentials(client).headers)
+    headers.setdefault("User-Agent", "shunter")
     if config.method not in ("GET", "DELETE"):
         return httpx.Request(config.method, url, headers=headers, json=rest)
     for name, value in rest.items():
