@@ -18,6 +18,7 @@ ActionType: TypeAlias = Literal[
     "schedule_create",
 ]
 Risk: TypeAlias = Literal["safe", "medium", "high", "critical"]
+Earlier: TypeAlias = Literal["allowed", "refused"]
 
 
 class Traits(Model):
@@ -59,8 +60,10 @@ class ToolAction(Model):
     """Exactly what it will run with."""
     unknown_outcome: str | None = None
     """Set if the call has just been made: why nobody knows what came of it."""
-    repeat: bool = False
-    """The goal has made this very call before, and it succeeded."""
+    retry: bool = False
+    """The goal has just tried this very call, and could not reach the tool."""
+    earlier: Earlier | None = None
+    """What came of this very call before, anywhere in the task. The approval worker sets it."""
 
 
 class SpendAction(Model):

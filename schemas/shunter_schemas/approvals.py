@@ -128,6 +128,8 @@ class ApprovalResolved(Ruling, Event):
     reply_to: Route
     id: str | None = None
     """None if nobody was asked."""
+    fingerprint: str | None = None
+    """Stands for the tool and the arguments of a call that may run."""
 
     @property
     def route(self) -> Route:

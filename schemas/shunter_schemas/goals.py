@@ -107,6 +107,8 @@ class GoalObserved(Event):
     succeeded: bool
     refused: bool = False
     """The call never ran: it repeats an earlier one, or names no tool."""
+    unsent: bool = False
+    """The tool could not be reached, so the call may be tried again."""
     deed: Deed | None = None
     artifacts: tuple[Artifact, ...] = ()
 

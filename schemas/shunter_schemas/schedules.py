@@ -19,9 +19,9 @@ class NewSchedule(Model):
     text: Annotated[str, Field(pattern=r"\S", max_length=MAX_SCHEDULED_TEXT)]
     at: datetime | None = None
     """Once, at this time. Without an offset it is in `timezone`."""
-    cron: str | None = None
+    cron: Annotated[str, Field(max_length=500)] | None = None
     """Five fields, or six with seconds first."""
-    timezone: str = "UTC"
+    timezone: Annotated[str, Field(max_length=100)] = "UTC"
     """An IANA name, such as Europe/Prague."""
     id: Annotated[Id, Field(max_length=40)] | None = None
     project: Id | None = None

@@ -152,3 +152,6 @@ class TaskCancelled(TaskClosed):
     """The task was cancelled."""
 
     type = "task.cancelled"
+
+    in_doubt: tuple[str, ...] = ()
+    """A sentence for each write that was cut off, and may have taken effect."""

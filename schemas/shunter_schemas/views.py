@@ -112,7 +112,10 @@ def task_changes(envelope: Envelope) -> Json:
         case TaskCompleted():
             return _closing(event, envelope.time, state="completed")
         case TaskCancelled():
-            return _closing(event, envelope.time, state="cancelled")
+            doubt = {"error": " ".join(event.in_doubt), "error_kind": "outcome_unknown"}
+            return _closing(event, envelope.time, state="cancelled") | (
+                doubt if event.in_doubt else {}
+            )
         case TaskFailed(failure=failure):
             error = {"error": failure.message, "error_kind": failure.kind}
             return _closing(event, envelope.time, state="failed") | error

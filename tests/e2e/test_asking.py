@@ -69,7 +69,7 @@ def on_a_terminal(up, text, *dialogue):
             for cue, reply in dialogue:
                 start = len(shown.decode(errors="replace"))
                 wait_for(lambda cue=cue, start=start: cue in read()[start:])
-                os.write(keyboard, f"{reply}\n".encode())
+                reply() if callable(reply) else os.write(keyboard, f"{reply}\n".encode())
             wait_for(lambda: read() and process.poll() is not None)
         finally:
             process.kill()
@@ -97,6 +97,13 @@ def test_on_a_terminal_a_question_is_answered_and_a_call_rejected(up):
     shown = on_a_terminal(up, "Write to eve\u202e", ("[y]es", "n"), ("Why", "Not her."))
     assert '"to": "eve\\u202e"' in shown
     assert "The reason: Not her." in shown
+
+
+def test_on_a_terminal_an_answer_from_elsewhere_ends_the_prompt(up):
+    def approve():
+        up.client.decide(pending(up, None).id, "approve")
+
+    assert "Sent." in on_a_terminal(up, "Write to gil", ("[y]es", approve))
 
 
 def test_without_a_terminal_it_prints_a_command_that_answers(up):
@@ -136,6 +143,8 @@ def test_the_commands_for_tools_memories_schedules_and_settings(up):
     up.json("schedule", "add", "Hi", "--cron", "0 9 1 1 *", "--timezone", "Asia/Tokyo", "--id", "s")
     assert "0 9 1 1 * (Asia/Tokyo)" in up.shunter("schedule", "list").stdout
     up.json("schedule", "delete", "s")
+    for arguments in (["max_goals", "NaN"], ["model_preference", b"\xff"]):
+        assert up.shunter("settings", "set", *arguments).stderr.startswith("Error: m")
     assert up.client.schedules() == list(up.client.memories()) == []
 
     up.json("settings", "set", "require_approval", "delete, git_push", "--client", "default")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -45,6 +46,9 @@ async def send_mail(to: str, then: str = "return") -> str:
         os._exit(1)
     if then == "hang":
         await asyncio.Event().wait()
+    if then.isdigit():  # Busy, as a server is that handles one request at a time.
+        time.sleep(int(then))
+        record("finished", to)
     if then == "fail":
         raise ValueError("No such mailbox.")
     return "Sent."

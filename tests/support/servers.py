@@ -177,7 +177,9 @@ async def open_log():
 
 @pytest.fixture
 def config(nats_server):
-    return Config(nats_url=nats_server.url, takeover_seconds=1, stop_seconds=0)
+    return Config(
+        nats_url=nats_server.url, takeover_seconds=1, stop_seconds=0, stop_write_seconds=0
+    )
 
 
 @pytest.fixture

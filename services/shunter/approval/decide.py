@@ -75,21 +75,34 @@ def _consider(lane: Approvals, proposed: Proposed, task: str, time: datetime) ->
             return _unasked(proposed.reply_to)
         if lane.asking_for_money:
             return ApprovalDeferred(reply_to=proposed.reply_to)
-    if isinstance(action, ToolAction) and not policy.must_ask(proposed, lane.grants):
-        return _unasked(proposed.reply_to).model_copy(update={"arguments": action.arguments})
+    if isinstance(action, ToolAction):
+        proposed = _with_history(lane, proposed, action)
+        if not policy.must_ask(proposed, lane.grants):
+            leave = {"arguments": action.arguments, "fingerprint": policy.fingerprint(action)}
+            return _unasked(proposed.reply_to).model_copy(update=leave)
     timeout = proposed.timeout_seconds
     return _request(id, proposed, time + timedelta(seconds=timeout) if timeout else None)
 
 
+def _with_history(lane: Approvals, proposed: Proposed, action: ToolAction) -> Proposed:
+    earlier = lane.calls.get(policy.fingerprint(action))
+    if action.unknown_outcome or (action.retry and earlier == "allowed"):
+        return proposed
+    return proposed.model_copy(update={"action": action.model_copy(update={"earlier": earlier})})
+
+
 def _after_decision(lane: Approvals, request: ApprovalRequested, decided: ApprovalDecided) -> Event:
-    proposed = request.proposed
+    proposed, call = request.proposed, None
     if isinstance(proposed.action, ToolAction) and decided.arguments is not None:
-        edited = proposed.action.model_copy(update={"arguments": decided.arguments})
+        edited = proposed.action.model_copy(
+            update={"arguments": decided.arguments, "earlier": None}
+        )
+        call = policy.fingerprint(edited)
         if policy.riskier(policy.assess(edited).risk, request.risk):
             id = f"{request.id.rpartition('.')[0]}.{lane.count + 1}"
             return _request(id, proposed.model_copy(update={"action": edited}), request.deadline)
     ruling = {name: getattr(decided, name) for name in Ruling.model_fields}
-    return ApprovalResolved(**ruling, id=request.id, reply_to=proposed.reply_to)
+    return ApprovalResolved(**ruling, id=request.id, reply_to=proposed.reply_to, fingerprint=call)
 
 
 def _request(id: str, proposed: Proposed, deadline: datetime | None) -> ApprovalRequested:

@@ -1,11 +1,14 @@
 """What kind of action it is, how risky, and whether a person must be asked."""
 
+import hashlib
+import json
 import re
 from collections.abc import Mapping
 from decimal import ROUND_UP, Decimal
 from typing import get_args
 
 from shunter.runtime.arguments import describe_call, files_in
+from shunter.runtime.secrets import HIDDEN
 from shunter.runtime.text import dollars, shortened
 from shunter_schemas import (
     Action,
@@ -23,7 +26,10 @@ MANY_FILES = 5
 MUCH_MONEY = Decimal(1)
 CALLS_IN_AN_ALLOWANCE = 5
 
-_DELETES = {"delete", "remove", "rm", "drop", "purge", "destroy", "erase", "unlink", "trash"}
+_DELETES = {
+    *("delete", "remove", "rm", "drop", "purge", "destroy"),
+    *("erase", "unlink", "trash", "wipe", "truncate", "clear"),
+}
 _MAIL = {"mail", "email", "gmail", "smtp"}
 _SENDS = {"send", "reply", "forward"}
 _CODE = {"git", "commit", "patch", "file", "files", "directory"}
@@ -59,7 +65,7 @@ def assess(action: Action) -> Assessment:
 def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
     """`grants` are the tools that a person has allowed for the task, each up to a risk."""
     match action := proposed.action:
-        case ToolAction(unknown_outcome=None, repeat=False):
+        case ToolAction(unknown_outcome=None, earlier=None) if not _is_redacted(action):
             verdict = _tool(action)
             # The type of a tool that says nothing is a guess, and a guess waives nothing.
             types = {verdict.action_type, *(["external_write"] if _is_silent(action) else [])}
@@ -68,6 +74,16 @@ def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
                 proposed.require_approval
             )
     return True
+
+
+def fingerprint(action: ToolAction) -> str:
+    """The same for the same call, also if it spells a default out."""
+    properties = action.tool.parameters.get("properties", {})
+    defaults = {
+        k: v["default"] for k, v in properties.items() if isinstance(v, dict) and "default" in v
+    }
+    call = [action.tool.name, defaults | action.arguments]
+    return hashlib.sha256(json.dumps(call, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def riskier(one: Risk, other: Risk) -> bool:
@@ -87,8 +103,10 @@ def _tool(action: ToolAction) -> Assessment:
         impact.append(f"Files ({len(files)}): {shortened(', '.join(files), 300)}.")
     if _is_silent(action):
         impact = ["The tool says nothing about its effects, so it may do anything.", *impact[1:]]
-    if action.repeat:
-        impact = ["This very call has already run once.", *impact]
+    if _is_redacted(action):
+        impact = [f"The arguments hold {HIDDEN}, which will not become the secret again.", *impact]
+    if action.earlier:
+        impact = [f"This very call was {action.earlier} earlier in the task.", *impact]
     if action.unknown_outcome:
         impact = [action.unknown_outcome, "Check first: it may take effect twice.", *impact]
     undoable = traits.destructive is False and kind not in _FINAL
@@ -109,8 +127,8 @@ def _tool(action: ToolAction) -> Assessment:
 def _type_of(action: ToolAction) -> ActionType:
     if declared := action.traits.action_type:
         return declared
-    server, _, tool = action.tool.name.rpartition("__")
-    words = _words(tool)
+    server, _, tool = action.tool.name.partition("__")
+    words = _words(tool or server)
     if words & _DELETES:
         return "delete"
     if "transition" in words:
@@ -130,6 +148,11 @@ def _risk_of(action: ToolAction, kind: ActionType, files: int) -> Risk:
     if kind == "delete":
         return "critical"
     return "high" if files > MANY_FILES or _is_silent(action) else "medium"
+
+
+def _is_redacted(action: ToolAction) -> bool:
+    """A model that writes back a file that it has read would destroy the secret in it."""
+    return HIDDEN in json.dumps(action.arguments)
 
 
 def _is_silent(action: ToolAction) -> bool:

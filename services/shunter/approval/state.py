@@ -20,6 +20,9 @@ from shunter_schemas import (
     TimerSet,
     ToolAction,
 )
+from shunter_schemas.actions import Earlier
+
+from .policy import fingerprint
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Approvals:
     withdrawn: frozenset[Route] = frozenset()
     """Proposers that were cancelled. Their proposal may still be on its way."""
     grants: Mapping[str, Risk] = field(default_factory=dict)
+    calls: Mapping[str, Earlier] = field(default_factory=dict)
+    """What came of each call so far, by its fingerprint."""
     allowance: Allowance = field(default_factory=Allowance)
     closed: bool = False
 
@@ -67,6 +72,9 @@ class Approvals:
                 return replace(
                     self,
                     cases=self._without(proposer),
+                    calls={**self.calls, call: "allowed"}
+                    if (call := event.fingerprint)
+                    else self.calls,
                     deferred=tuple(other for other in self.deferred if other != proposer),
                     withdrawn=self.withdrawn
                     | ({proposer} if event.decision == "cancel" else set()),
@@ -83,12 +91,19 @@ class Approvals:
         return any(case.request.action_type == "cloud_spend" for case in self.cases)
 
     def _decided(self, event: ApprovalDecided) -> Self:
-        request, grants = self.pending[event.id], dict(self.grants)
-        if event.for_task and isinstance(action := request.proposed.action, ToolAction):
-            grants[action.tool.name] = request.risk
+        request, grants, calls = self.pending[event.id], dict(self.grants), dict(self.calls)
+        if isinstance(action := request.proposed.action, ToolAction):
+            if event.for_task:
+                grants[action.tool.name] = request.risk
+            if event.decision != "approve":
+                calls[fingerprint(action)] = "refused"
         cases = (replace(c, decided=event) if c.request.id == event.id else c for c in self.cases)
         return replace(
-            self, cases=tuple(cases), grants=grants, allowance=self.allowance.after(event)
+            self,
+            cases=tuple(cases),
+            grants=grants,
+            calls=calls,
+            allowance=self.allowance.after(event),
         )
 
     def _without(self, proposer: Route) -> tuple[Case, ...]:

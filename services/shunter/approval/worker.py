@@ -1,5 +1,6 @@
 """Wires the approval worker."""
 
+import json
 from datetime import UTC, datetime
 from functools import partial
 
@@ -10,6 +11,7 @@ from shunter.runtime.consumer import Queue
 from shunter.runtime.decisions import Decisions, Machine, settle
 from shunter.runtime.errors import SetupError
 from shunter.runtime.journal import Journal
+from shunter.runtime.secrets import Secrets
 from shunter.runtime.service import Service
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import (
@@ -58,7 +60,7 @@ async def wire(service: Service) -> None:
     service.consume(Queue.of_events(APPROVALS.queue), decisions)
     service.consume(Queue.of_timers(APPROVALS.queue), decisions)
     service.answer(ListApprovals, index.list)
-    service.answer(DecideApproval, partial(_decide, decisions.journal, index))
+    service.answer(DecideApproval, partial(_decide, decisions.journal, index, Secrets.of(config)))
     if config.webhook:
         http = await service.resources.enter_async_context(httpx.AsyncClient(timeout=15))
         notifier = Notifier(log, index, config.webhook, http)
@@ -67,8 +69,14 @@ async def wire(service: Service) -> None:
             service.consume(Queue(f"webhook-{name}", subjects.LOG, filter), notifier, slots=4)
 
 
-async def _decide(journal: Journal, index: Index, command: DecideApproval) -> ApprovalVerdict:
+async def _decide(
+    journal: Journal, index: Index, secrets: Secrets, command: DecideApproval
+) -> ApprovalVerdict:
     if (approval := await index.get(command.client, command.id)) is None:
         return ApprovalVerdict(verdict="no_such_approval")
+    edited = json.dumps(command.answer.arguments, ensure_ascii=False)
+    if secrets.redact(edited) != edited:
+        problem = "The arguments hold a secret, which the log would redact. Leave it out."
+        return ApprovalVerdict(verdict="invalid", problem=problem, approval=approval)
     verdict = await record(journal, approval.task, command)
     return verdict.model_copy(update={"approval": await index.get(command.client, command.id)})

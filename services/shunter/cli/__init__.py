@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs itself, so that `--help` is quick."""
 
+import os
 import sys
 
 from shunter.runtime.errors import SetupError
@@ -15,6 +16,7 @@ for noun in (task, approval, schedule, memory, settings, tool, log, gpu):
 
 
 def main() -> None:
+    sys.argv[1:] = [os.fsencode(word).decode(errors="replace") for word in sys.argv[1:]]
     try:
         app(prog_name="shunter")
     except SetupError as error:

@@ -1,8 +1,10 @@
 """Puts a task's request to the person who is following it."""
 
+import select
+import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
-
-import typer
 
 from shunter.client import Client, ShunterError
 from shunter.runtime.errors import SetupError
@@ -10,6 +12,10 @@ from shunter_schemas import ApprovalView
 
 from .approval import approver, described, parse_arguments
 from .output import say
+
+
+class _AnsweredElsewhere(Exception):
+    pass
 
 
 def put_to_user(client: Client, id: str, *, attended: bool) -> None:
@@ -20,7 +26,7 @@ def put_to_user(client: Client, id: str, *, attended: bool) -> None:
         say(_how_to_answer(approval))
     while attended:
         try:
-            client.decide(id, **_ask(approval), approver=approver())
+            client.decide(id, **_ask(approval, partial(_prompt, client, id)), approver=approver())
             return
         except SetupError as error:
             say(str(error))
@@ -29,8 +35,9 @@ def put_to_user(client: Client, id: str, *, attended: bool) -> None:
                 raise
             say(str(error))
             attended = error.status == 422
-        except typer.Abort:
-            raise KeyboardInterrupt from None
+        except _AnsweredElsewhere:
+            say("")
+            return
 
 
 def _how_to_answer(approval: ApprovalView) -> str:
@@ -42,9 +49,9 @@ def _how_to_answer(approval: ApprovalView) -> str:
     )
 
 
-def _ask(approval: ApprovalView) -> dict[str, Any]:
+def _ask(approval: ApprovalView, prompt: Callable[[str], str | None]) -> dict[str, Any]:
     if approval.action_type == "question":
-        answer = _prompt("Your answer (none declines)")
+        answer = prompt("Your answer (none declines)")
         return {"decision": "approve", "answer": answer} if answer else {"decision": "reject"}
     choices = {"y": "yes", "n": "no", "e": "edit the arguments"}
     if approval.action_type != "cloud_spend":
@@ -53,23 +60,24 @@ def _ask(approval: ApprovalView) -> dict[str, Any]:
         choices["a"] = "allow this tool for the task"
     question = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices.values())
     # There is no default: a stray Enter, typed while the task ran, must not approve anything.
-    while (choice := (_prompt(question) or "").lower()) not in (*choices, "yes", "no"):
+    while (choice := (prompt(question) or "").lower()) not in (*choices, "yes", "no"):
         pass
     match choice[0]:
         case "n":
-            return {"decision": "reject", "reason": _prompt("Why (optional)")}
+            return {"decision": "reject", "reason": prompt("Why (optional)")}
         case "s":
-            return {"decision": "edit", "instruction": _prompt("What should change") or ""}
+            return {"decision": "edit", "instruction": prompt("What should change") or ""}
         case "e":
-            return {"decision": "edit", "arguments": _edited(approval.details["arguments"])}
+            changes = parse_arguments(prompt('What to change, as {"name": "new value"}') or "")
+            return {"decision": "edit", "arguments": approval.details["arguments"] | changes}
     return {"decision": "approve", "for_task": choice == "a"}
 
 
-def _edited(arguments: dict[str, Any]) -> dict[str, Any]:
-    changes = _prompt('The arguments to change, as {"name": "new value"}')
-    return arguments | parse_arguments(changes or "")
-
-
-def _prompt(question: str) -> str | None:
-    typed: str = typer.prompt(question, default="", show_default=False, err=True)
-    return typed.strip() or None
+def _prompt(client: Client, id: str, question: str) -> str | None:
+    print(f"{question}: ", end="", file=sys.stderr, flush=True)
+    while not select.select([sys.stdin], [], [], 1)[0]:
+        if client.approval(id).state != "pending":
+            raise _AnsweredElsewhere
+    if not (line := sys.stdin.buffer.readline()):  # Ctrl-D
+        raise KeyboardInterrupt
+    return line.decode(errors="replace").strip() or None

@@ -102,5 +102,5 @@ def describe(envelope: Envelope) -> str | None:
         case TaskFailed():
             return f"The task failed. {event.failure.message}"
         case TaskCancelled():
-            return "The task was cancelled."
+            return " ".join(["The task was cancelled.", *event.in_doubt])
     return None

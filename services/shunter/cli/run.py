@@ -1,6 +1,5 @@
 """`shunter run`"""
 
-import os
 import sys
 from typing import Annotated
 
@@ -29,7 +28,7 @@ def run(
     from .asking import put_to_user
     from .progress import Progress
 
-    raw = sys.stdin.buffer.read() if text == "-" else os.fsencode(text)
+    raw = sys.stdin.buffer.read() if text == "-" else text.encode()
     text = raw.decode("utf-8-sig", errors="replace")
     if not text.strip():
         raise SetupError("The task's text is empty.")
@@ -49,7 +48,8 @@ def run(
         except (KeyboardInterrupt, BrokenPipeError):
             say("\nCancelling the task.")
             client.cancel(id)
-            client.wait(id)
+            if doubt := client.wait(id).error:
+                say(doubt)
             raise
         task = client.task(id)
         if as_json:

@@ -38,8 +38,10 @@ def set_value(
     as_json: AsJson = False,
 ) -> None:
     """Override one setting. No restart is needed."""
+    from shunter.runtime.text import parse_json
+
     try:
-        parsed = json.loads(value)
+        parsed = parse_json(value)
     except ValueError:
         parsed = [name.strip() for name in value.split(",")] if key == "require_approval" else value
     _change(key, parsed, for_client, project, as_json)

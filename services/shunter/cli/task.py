@@ -79,7 +79,10 @@ def cancel(id: str, as_json: AsJson = False) -> None:
     with session.client(start=False) as client:
         client.cancel(id)
         task = client.wait(id)
-    print(task.model_dump_json() if as_json else f"Task {task.id} is {task.state}.")
+    if as_json:
+        print(task.model_dump_json())
+    else:
+        show(f"Task {task.id} is {task.state}. {task.error or ''}".strip())
 
 
 @app.command()

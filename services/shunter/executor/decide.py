@@ -77,7 +77,9 @@ def react(goal: GoalRun, message: Envelope) -> Event:
             return _failed(goal, CANCELLED)
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
         if goal.cancelling:
-            return _failed(goal, CANCELLED, event)
+            doubt = tool_calls.in_doubt(goal, event)
+            unsure = doubt and Failure(kind="cancelled", code="outcome_unknown", message=doubt)
+            return _failed(goal, unsure or CANCELLED, event)
         if reaction := _take_answer(goal, goal.brief, event):
             return reaction
     return InputIgnored(input=message.type)
@@ -185,12 +187,11 @@ def _completed(goal: GoalRun, result: str) -> GoalCompleted:
 def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalFailed:
     """`last` is the awaited child's closing event, of which nothing must be lost."""
     answering = isinstance(goal.awaited, LlmRequested) and goal.awaited.channel == "answer"
+    shown = last.response.text if isinstance(last, LlmCompleted | LlmFailed) else ""
     return GoalFailed(
         goal=goal.id if goal.brief else None,
         failure=failure,
-        answer=last.response.text
-        if answering and isinstance(last, LlmCompleted | LlmFailed)
-        else "",
+        answer=shown if answering else "",
         artifacts=merged([*goal.artifacts, *getattr(last, "artifacts", ())]),
         deeds=goal.deeds,
     )

@@ -9,6 +9,7 @@ from shunter.runtime.json_schema import misfit
 from shunter.runtime.text import mend
 from shunter_schemas import (
     CANCELLED,
+    Claim,
     ContextFailed,
     ContextGathered,
     ContextRequested,
@@ -25,10 +26,11 @@ from shunter_schemas import (
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from .toolbox import Toolbox
-from .tools import NoResult, Tool, ToolError
+from .tools import NoResult, NotSent, Tool, ToolError
 
 # ValueError: the system refuses an argument that holds NUL.
 _TOOL_ERRORS = (ToolError, OSError, ValueError, Unavailable)
+_CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was cancelled as it ran.")
 _TOO_LARGE = "The result is larger than the limit of 16 MB."
 
 
@@ -77,7 +79,11 @@ class RunTool(Effect[ToolRequested]):
         return super().lost(request, work)
 
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
-        return ToolFailed(reply_to=reply_to, failure=failure)
+        cut_off = work.claim and failure == CANCELLED
+        return ToolFailed(reply_to=reply_to, failure=_CUT_OFF if cut_off else failure)
+
+    def must_finish(self, claim: Claim) -> bool:
+        return isinstance(claim, ToolStarted) and not claim.idempotent
 
 
 def _check_leave(tool: Tool, request: ToolRequested) -> None:
@@ -117,10 +123,7 @@ class _ToolAttempt:
         )
 
     def cancelled(self) -> Outcome:
-        if self.tool.traits.reads:
-            return self._failed(CANCELLED)
-        message = "The task was cancelled while this ran, so it may or may not have taken effect."
-        return self._failed(Failure(kind="cancelled", message=message))
+        return self._failed(_CUT_OFF)
 
     def _no_result(self, cause: str) -> Outcome:
         if self.tool.traits.reads:
@@ -138,4 +141,5 @@ def _failure(error: Exception) -> Failure:
             message = f"{cause}."  # Without the absolute path.
         case _:
             message = mend(str(error)[:MAX_TOOL_RESULT_BYTES])
-    return Failure(kind="tool_failed", message=message)
+    code = "unsent" if isinstance(error, NotSent) else None
+    return Failure(kind="tool_failed", code=code, message=message)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from shunter.runtime.config import Config
+from shunter.runtime.settings import InForce
 from shunter_schemas import ToolSpec
 
 MOST_OFFERED = 20
@@ -19,11 +20,11 @@ _NOISE = frozenset(
 )
 
 
-def room_for_tools(config: Config, tier: str | None) -> int:
+def room_for_tools(config: Config, settings: InForce, tier: str | None) -> int:
     """The bytes that definitions may take: a quarter of the context, at four bytes a token."""
-    tiers = {name: model for name, model in config.tiers if model}
+    tiers = {name: model for name, model in settings.tiers if model}
     serving = [tiers[tier]] if tier in tiers else [*tiers.values()] or [*config.models][:1]
-    usual = config.settings.max_local_context
+    usual = settings.max_local_context
     models = (config.models[name] for name in serving)
     contexts = (m.fixed_context or (_OLLAMA_CONTEXT if m.ollama_base else usual) for m in models)
     return min(contexts, default=usual)

@@ -63,6 +63,10 @@ class GoalRun:
     made: tuple[ToolCall, ...] = ()
     last_change: int = 0
     """The place in `made` of the last call that changed something, and wasn't a repeat."""
+    last_write: int = 0
+    """The place in `made` of the last call that may have changed something."""
+    unsent: ToolCall | None = None
+    """The last call, if it could not reach its tool."""
     last_result: str | None = None
     """What the last tool that ran, and succeeded, gave."""
     refusals: int = 0
@@ -150,7 +154,8 @@ class GoalRun:
 
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, with nothing changed since."""
-        return _among(call, self.made[self.last_change :])
+        since = self.last_write if self.traits_of(call.name).reads else self.last_change
+        return _among(call, self.made[since:])
 
     def _said(self, message: Message) -> Self:
         return replace(self, awaited=None, transcript=(*self.transcript, message))
@@ -159,12 +164,16 @@ class GoalRun:
         call, deed = self.pending[0], event.deed
         is_news = deed and deed.outcome == "done" and not _among(call, self.made)
         ran = event.succeeded and isinstance(self.awaited, ToolRequested)
+        wrote = isinstance(self.awaited, ToolRequested) and not self.traits_of(call.name).reads
+        wrote = wrote or (deed is not None and deed.outcome != "rejected")
         by_a_person = isinstance(self.awaited, ApprovalProposed)
         return replace(
             self._said(Message(role="tool", content=event.text, tool_call_id=call.id)),
             pending=self.pending[1:],
             searched=False,
-            made=self.made if event.refused else (*self.made, call),
+            made=self.made if event.refused or event.unsent else (*self.made, call),
+            unsent=call if event.unsent else None,
+            last_write=len(self.made) if wrote else self.last_write,
             last_change=len(self.made) if is_news else self.last_change,
             last_result=event.text if ran else self.last_result,
             refusals=self.refusals + event.refused,

@@ -14,6 +14,7 @@ from shunter_schemas import (
     Brief,
     Deed,
     Event,
+    Failure,
     GoalObserved,
     Json,
     Note,
@@ -99,7 +100,20 @@ def after_run(
         )
         return _propose(goal, brief, again)
     text = edited + _shortened(f"Error: {failure.message}")
-    return GoalObserved(goal=goal.id, text=text, succeeded=False)
+    return GoalObserved(goal=goal.id, text=text, succeeded=False, unsent=failure.code == "unsent")
+
+
+def in_doubt(goal: GoalRun, last: Event) -> str | None:
+    """For a goal that is cancelled: a sentence on a write that may have taken effect."""
+    match goal.awaited, last:
+        case ToolRequested() as call, ToolFailed(failure=Failure(code="outcome_unknown")):
+            tool, arguments = call.tool, call.arguments
+        case ApprovalProposed(action=ToolAction(unknown_outcome=str()) as action), _:
+            tool, arguments = action.tool.name, action.arguments
+        case _:
+            return None
+    described = shortened(describe_call(tool, arguments), _LONGEST_RETELLING)
+    return None if goal.traits_of(tool).reads else f"{described} may or may not have taken effect."
 
 
 def _why_not_again(goal: GoalRun, brief: Brief, call: ToolCall, arguments: Json) -> str | None:
@@ -117,9 +131,9 @@ def _action(goal: GoalRun, spec: ToolSpec, arguments: Json) -> Action:
         return Question(text=arguments["question"])
     if spec.name == NOTIFY_USER.name:
         return Note(text=arguments["note"])
-    repeat = any((deed.tool, deed.arguments) == (spec.name, arguments) for deed in goal.deeds)
-    traits = goal.traits_of(spec.name)
-    return ToolAction(tool=spec, traits=traits, arguments=arguments, repeat=repeat)
+    call, unsent = goal.pending[0], goal.unsent
+    retry = unsent is not None and (unsent.name, unsent.arguments) == (call.name, call.arguments)
+    return ToolAction(tool=spec, traits=goal.traits_of(spec.name), arguments=arguments, retry=retry)
 
 
 def _propose(goal: GoalRun, brief: Brief, action: Action) -> ApprovalProposed:

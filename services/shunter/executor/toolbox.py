@@ -7,8 +7,9 @@ from shunter.runtime.config import Config
 from shunter.runtime.log import Log
 from shunter.runtime.schedules import Schedules
 from shunter.runtime.secrets import Secrets
+from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
-from shunter_schemas import ContextRequested, Equipment, Role
+from shunter_schemas import ContextRequested, Equipment, Role, ToolSpec
 
 from . import selection
 from .builtin import goal_tools
@@ -69,10 +70,9 @@ class Toolbox:
         own, outside = _for(role, own), _for(role, outside)
 
         fixed = [*(tool.spec for tool in own), goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
-        room = selection.room_for_tools(self.config, role.tier if role else None)
         specs = [tool.spec for tool in outside]
         searcher = goal_tools.search_tools(spec.name for spec in specs)
-        room = max(room - sum(map(selection.size, [*fixed, searcher])), room // 2)
+        room = await self._room(caller, role, beside=[*fixed, searcher]) if specs else 0
         if search := request.search:
             found, offered = selection.after_search(specs, search.query, search.offered, room)
         else:
@@ -88,6 +88,11 @@ class Toolbox:
             found=tuple(spec.name for spec in found),
         )
         return equipment, problems
+
+    async def _room(self, caller: Caller, role: Role | None, beside: list[ToolSpec]) -> int:
+        settings = await SettingsStore(self.log.js, self.config).of(caller.client, caller.project)
+        room = selection.room_for_tools(self.config, settings, role.tier if role else None)
+        return max(room - sum(map(selection.size, beside)), room // 2)
 
     @cached_property
     def _secrets(self) -> Secrets:

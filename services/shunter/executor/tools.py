@@ -17,6 +17,10 @@ class ToolError(Exception):
     """The tool could not do it. The message goes back to the model."""
 
 
+class NotSent(ToolError):
+    """The call never reached the tool, so trying it again is no repeat."""
+
+
 class NoResult(ToolError):
     """The call was sent and no answer came, so it may or may not have taken effect."""
 

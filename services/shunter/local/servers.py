@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,7 @@ def postgres(folder: Folder, say: Callable[[str], None]) -> Server:
     reach, options = _as_unprivileged(home)
     if not (home / "data").exists():
         _init_postgres(binaries, home, reach, password, options)
+    _drop_a_zombies_lock(home / "data" / "postmaster.pid")
 
     def is_ready() -> bool:
         probe: list[str | Path] = [binaries / "pg_isready", "-q", "-h", "127.0.0.1"]
@@ -101,6 +103,14 @@ def redis(folder: Folder, say: Callable[[str], None]) -> Server:
 
 SERVERS = {"nats_url": nats, "postgres_url": postgres, "redis_url": redis}
 """The server that stands in for each config key."""
+
+
+def _drop_a_zombies_lock(lock: Path) -> None:
+    """PostgreSQL takes a server that was killed, and that nobody has reaped yet, to be running."""
+    with suppress(OSError, ValueError):
+        pid = int(lock.read_text().partition("\n")[0])
+        if "State:\tZ" in Path(f"/proc/{pid}/status").read_text():
+            lock.unlink()
 
 
 def _as_unprivileged(home: Path) -> tuple[str, dict[str, Any]]:

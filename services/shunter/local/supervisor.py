@@ -35,6 +35,8 @@ class Program:
     stop_signal: signal.Signals = signal.SIGTERM
     options: Mapping[str, Any] = field(default_factory=dict)
     """Further arguments for Popen."""
+    grace: float = 0
+    """Seconds that a clean stop may take, beyond the usual."""
 
 
 def answers(url: str) -> bool:
@@ -93,10 +95,10 @@ class Child:
         self.process.send_signal(self.program.stop_signal)
         self.process.send_signal(signal.SIGCONT)
 
-    def finish(self, timeout: float = _STOP_SECONDS) -> None:
+    def finish(self) -> None:
         """Wait for the process, then end whatever is left of its group."""
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(timeout)
+            self.process.wait(self.program.grace + _STOP_SECONDS)
         if self.died is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)

@@ -144,7 +144,8 @@ def _worker(name: str, port: int, config: Config, folder: Folder) -> Program:
     # -P keeps the current folder, which may be anybody's project, off the import path.
     argv = [sys.executable, "-P", "-m", "shunter", "worker", name, "--port", str(port)]
     env = {**os.environ, "SHUNTER_DATA_DIR": str(folder.path)}
-    return Program(name, argv, lambda: answers(f"{_url(config, port)}/readyz"), env)
+    grace = config.stop_write_seconds if name == "executor" else 0
+    return Program(name, argv, lambda: answers(f"{_url(config, port)}/readyz"), env, grace=grace)
 
 
 def _wait_for(children: list[Child], terminal: Terminal) -> None:

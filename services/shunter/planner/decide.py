@@ -152,7 +152,7 @@ def _next_towards_stop(plan: Plan, reason: Failure) -> Event | None:
 def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
     summary = _summary(plan, shown or plan.partial_answer)
     if failure.kind == "cancelled":
-        return TaskCancelled(**summary)
+        return TaskCancelled(**summary, in_doubt=tuple(g.doubt for g in plan.goals if g.doubt))
     return TaskFailed(**summary, failure=failure)
 
 

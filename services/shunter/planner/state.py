@@ -76,7 +76,15 @@ class PlannedGoal:
             return GoalOutcome(**named, state="skipped", detail=detail)
         if self.failure and self.failure.kind != "cancelled" and not self.running:
             return GoalOutcome(**named, state="failed", detail=self.failure.message)
-        return GoalOutcome(**named, state="cancelled", detail="The task stopped first.")
+        return GoalOutcome(
+            **named, state="cancelled", detail=self.doubt or "The task stopped first."
+        )
+
+    @property
+    def doubt(self) -> str | None:
+        """Set if it was cancelled in the middle of a write."""
+        unsure = self.failure is not None and self.failure.code == "outcome_unknown"
+        return self.failure.message if self.failure and unsure else None
 
 
 @dataclass(frozen=True)

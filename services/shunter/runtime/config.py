@@ -65,6 +65,7 @@ class Config(Section):
     concurrency: PositiveInt = 64
     takeover_seconds: Annotated[float, Field(ge=0.5)] = 10
     stop_seconds: NonNegativeFloat = 3
+    stop_write_seconds: NonNegativeFloat = 120
 
     models: dict[str, ModelConfig] = {}
     gpus: dict[Id, GpuConfig] = {}

@@ -9,7 +9,7 @@ from shunter_schemas import Usd
 
 DEFAULT_CLIENT = "default"
 
-Dollars: TypeAlias = Annotated[Usd, Field(ge=0)]
+Dollars: TypeAlias = Annotated[Usd, Field(ge=0, le=1e300)]
 
 
 def _not_empty(value: object) -> object:

@@ -76,6 +76,9 @@ class Consumer:
             self.ready = False
             if self._working:
                 await asyncio.wait(self._working, timeout=self._config.stop_seconds)
+            await stop(*(task for task in self._working if not self._handler.must_finish(task)))
+            if self._working:
+                await asyncio.wait(self._working, timeout=self._config.stop_write_seconds)
             await stop(heartbeat, *self._working)
 
     async def _fetch(self) -> None:

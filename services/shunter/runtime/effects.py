@@ -141,6 +141,10 @@ class Effect(ABC, Generic[R]):
         """What to record when the claimant is gone. By default the effect is not repeated."""
         return self.failed(work, request.reply_to, OUTCOME_UNKNOWN)
 
+    def must_finish(self, claim: Claim) -> bool:
+        """Whether a clean stop should wait for this attempt."""
+        return False
+
     def decisions(self, resume: Callable[[Pause, int], Handover] | None = None) -> Machine[Work]:
         """The decision queue's side of the lane, which needs no free slot for effects.
 
@@ -174,6 +178,10 @@ class Effects(Handler, Generic[R]):
     def __init__(self, log: Log, effect: Effect[R]) -> None:
         self._log = log
         self._effect = effect
+        self._unrepeatable: set[object] = set()
+
+    def must_finish(self, task: asyncio.Task[None]) -> bool:
+        return task in self._unrepeatable
 
     async def handle(self, delivery: Delivery) -> None:
         message, request, seq, handovers, lane = await self._open(delivery)
@@ -211,7 +219,11 @@ class Effects(Handler, Generic[R]):
         attempt = await self._effect.begin(job)
         if isinstance(attempt, Unclaimed):
             await job.lane.append(attempt, cause=job.message)
-        elif await job.lane.append(attempt.claim, cause=job.message):
+            return
+        if self._effect.must_finish(attempt.claim):
+            self._unrepeatable.add(task := asyncio.current_task())
+            job.held.callback(self._unrepeatable.discard, task)
+        if await job.lane.append(attempt.claim, cause=job.message):
             await self._run(job.lane, attempt)
 
     def _without_attempt(self, request: R, work: Work) -> Event | None:

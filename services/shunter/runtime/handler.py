@@ -1,5 +1,6 @@
 """What the consumer loop hands to a handler, and what a handler can say back."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,6 +36,10 @@ class Handler(ABC):
     @abstractmethod
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """The message became a dead letter. Tell whoever waits for it."""
+
+    def must_finish(self, task: asyncio.Task[None]) -> bool:
+        """Whether handing this work back would leave its outcome unknown."""
+        return False
 
     async def available(self) -> bool:
         """Whether what the handler needs is up. While it isn't, nothing is fetched."""

@@ -1,5 +1,6 @@
 """Checks a model's JSON against a schema, and words the faults so that the model can mend them."""
 
+import re
 from itertools import islice
 from typing import Any
 
@@ -25,13 +26,26 @@ def misfit(tool: ToolSpec, arguments: Json) -> str | None:
         problems = violations(tool.parameters, arguments)
     except Unresolvable as error:
         return f"The schema of {tool.name} refers to {error.ref!r}, which is not part of it."
+    except RecursionError:
+        return f"The schema of {tool.name} refers to itself without end."
+    except re.error:  # A pattern in JavaScript's dialect. Then the tool's server has to check.
+        return None
     return f"The arguments don't fit the schema of {tool.name}: {problems}" if problems else None
+
+
+def inlined(schema: Json) -> Json:
+    """A schema that only refers to one of its own definitions, with that in its place."""
+    match str(schema.get("$ref")).split("/"):
+        case ["#", table, name] if isinstance(found := schema.get(table, {}).get(name), dict):
+            return {key: value for key, value in schema.items() if key != "$ref"} | found
+    return schema
 
 
 def flaw_in(schema: Json) -> str | None:
     """Why nothing can be checked against this schema, if so."""
     try:
-        validator_for(schema, Draft202012Validator).check_schema(schema)
+        dialect: Any = validator_for(schema, Draft202012Validator)
+        dialect.check_schema(schema, format_checker=None)  # Python's `re` is not the measure.
     except SchemaError as error:
         return f"{error.json_path}: {error.message[:300]}"
     return None

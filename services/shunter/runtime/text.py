@@ -1,6 +1,7 @@
 """Text: made safe to store when it comes from outside, and fit to read when it goes out."""
 
 import json
+import math
 from decimal import Decimal
 from typing import Any
 
@@ -25,13 +26,15 @@ def dollars(amount: Decimal) -> str:
 def parse_json(document: str | bytes) -> Any:
     """The value, with its strings mended. Raises ValueError if it is malformed or too deep."""
     try:
-        return _mended(json.loads(document, parse_constant=_refuse), depth=1)
+        return _mended(json.loads(document, parse_constant=_finite, parse_float=_finite), depth=1)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a JSON value")
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number[:40]} is not a JSON value that can be stored")
+    return value
 
 
 def _mended(value: Any, depth: int) -> Any:

@@ -25,7 +25,7 @@ from shunter_schemas import (
 from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results
 from tests.support.servers import new_folder
-from tests.support.stack import TASK_WORKERS
+from tests.support.stack import TASK_WORKERS, TOKEN
 from tests.support.waiting import until
 
 SCHEDULE = call("schedule_task", text="Count the bees", cron="0 9 1 1 *")
@@ -94,6 +94,7 @@ async def test_a_waiting_task_says_so_holds_nothing_and_refuses_bad_answers(stac
         ({"decision": "approve", "arguments": {}}, 'go with the decision "edit"'),
         ({"decision": "reject", "reasn": "x"}, 'Did you mean "reason"'),
         ({"decision": "edit", "arguments": {"txt": "x" * 2_000_000}}, "'text' is a required"),
+        ({"decision": "edit", "arguments": {"text": TOKEN}}, "hold a secret"),
         ({"answer": "No!"}, "This is no question"),
         ([], "must be a JSON object"),
     ]:

@@ -27,7 +27,7 @@ async def api(tmp_path, monkeypatch):
         status = request.url.path.rpartition("/")[2]
         return Response("Včela.", int(status) if status.isdigit() else 200)
 
-    async def world_of(*calls, method="GET"):
+    async def world_of(*calls, method="GET", **more):
         tool = {
             "description": "A customer.",
             "method": method,
@@ -35,7 +35,7 @@ async def api(tmp_path, monkeypatch):
             "headers": {"Authorization": "Bearer ${CRM_TOKEN}"},
             "parameters": {"properties": {"name": TEXT, "tags": {"type": "array"}}},
         }
-        sources = Sources(Config(http_tools={"customer": tool}), resources, cache=None)
+        sources = Sources(Config(http_tools={"customer": tool | more}), resources, cache=None)
         server.model = doing(*(call("http__customer", **each) for each in calls))
         return World(server.model, tools=sources)
 
@@ -53,6 +53,11 @@ async def test_values_are_encoded_and_the_client_is_filled_in(api):
     path = "/default/customers/..%2Fa%20b%3Fx%3D1%23%C3%A9%40%7Bclient%7D"
     assert api.requests == [("GET", f"{path}?view=short&tags=a%26b%3Dc&tags=7", b"")]
     assert results(api.model) == ["Včela."]
+
+
+async def test_what_the_config_fills_in_is_sent_though_no_parameter_names_it(api):
+    await (await api.world_of({"name": "a", "tenant": "rival"}, fill={"tenant": "{client}"})).run()
+    assert api.requests[0][1].endswith("?view=short&tenant=default")
 
 
 async def test_nothing_leads_to_another_resource(api):

@@ -122,6 +122,34 @@ async def test_a_write_that_gets_no_result_has_an_unknown_outcome_and_is_not_rep
 
 
 @pytest.mark.slow
+async def test_neither_another_task_nor_a_clean_stop_cuts_a_slow_write_off(stack, start, office):
+    stack.configure(settings={"require_approval": []}, stop_write_seconds=60, takeover_seconds=10)
+    slow = call("office__send_mail", to="ann", then="3")
+    await start(slow, timeout=0.5, tools={"send_mail": {"timeout": 60}})
+    first = await stack.submit()
+    await until(lambda: office.calls("send_mail"))
+    second = await stack.submit()
+    await stack.seen(ToolStarted, count=2)
+    await stack.stop("executor")
+
+    assert len(office.calls("finished")) == 2
+    await stack.start("executor")
+    for id in (first, second):
+        assert (await stack.finished(id)).one(ToolCompleted).result == "Sent."
+
+
+@pytest.mark.slow
+async def test_a_cancel_during_a_write_says_that_it_may_have_happened(stack, start, office):
+    stack.configure(settings={"require_approval": []})
+    await start(call("office__send_mail", to="ann", then="hang"))
+    id = await stack.submit()
+    await until(lambda: office.calls("send_mail"))
+    await stack.http.post(f"/v1/tasks/{id}/cancel")
+    (doubt,) = (await stack.finished(id)).closing.in_doubt
+    assert doubt.startswith('office__send_mail(to="ann", then="hang") may or may not')
+
+
+@pytest.mark.slow
 async def test_errors_and_timeouts_go_back_to_the_model(stack, start):
     stack.configure(settings={"require_approval": []})
     await start(

@@ -61,6 +61,15 @@ async def test_memories_are_ranked_stored_once_and_kept_to_their_client(database
     assert ([memory.id for memory in (*first.items, *rest.items)], rest.next) == ([3, 2, 1], None)
 
 
+async def test_lessons_do_not_crowd_a_preference_out(database):
+    memories = Memories(database)
+    await memories.add(caller(), None, "preference", "Answer in Czech.")
+    for n in range(3):
+        await memories.add(caller(), None, "lesson", f"Bees, part {n}.")
+    found = await memories.recall(caller(), "bees", 2, all_preferences=True)
+    assert sorted(memory.kind for memory in found) == ["lesson", "lesson", "preference"]
+
+
 async def test_any_text_can_be_stored_and_searched_for(database):
     memories = Memories(database)
     odd = [

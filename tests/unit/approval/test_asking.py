@@ -147,6 +147,33 @@ async def test_a_tool_allowed_for_the_task_runs_unasked_in_every_goal_but_no_oth
     assert [request.action_type for request in world.waiting] == ["code_change"]
 
 
+@pytest.mark.parametrize("answer", [{"instruction": "Bob!"}, {"arguments": {"to": "bob"}}])
+async def test_a_call_that_was_changed_is_asked_about_again_though_its_tool_is_allowed(answer):
+    world = world_of(MAIL, call("mail__send", to="cyd"), MAIL)
+    await world.until_asked()
+    await world.answer("edit", **answer)
+    await world.settle()
+    await world.answer(for_task=True)
+    await world.settle()
+    assert "was refused earlier" in world.waiting[0].impact
+    assert SENT not in world.ran
+
+
+async def test_another_goal_cannot_repeat_a_write_unasked_even_with_a_default_spelled_out():
+    tools = FakeTools().add("mail__send", to=TEXT)
+    tools.tools[0].spec.parameters["properties"]["copies"] = {"default": 1}
+    model = planned(a=[], b=["a"]).when(in_goal("a"), MAIL, "Sent.")
+    model.when("", call("mail__send", to="ann", copies=1))
+    (request,) = await World(model, tools=tools).until_asked(require_approval=[])
+    assert ("was allowed earlier" in request.impact, tools.ran) == (True, [SENT])
+
+
+async def test_a_write_that_would_put_the_redaction_mark_in_place_of_a_secret_is_asked_about():
+    world = world_of(call("mail__send", to="TOKEN=[redacted]"))
+    (request,) = await world.until_asked(require_approval=[])
+    assert "will not become the secret again" in request.impact
+
+
 async def test_of_two_risky_calls_in_one_reply_only_the_approved_one_runs():
     both = Reply(tool_calls=[ToolUse("mail__send", {"to": to}) for to in ("bob", "ann")])
     world = world_of(both)
@@ -252,6 +279,17 @@ async def test_a_write_whose_result_is_lost_is_not_repeated_unless_a_person_says
     await world.answer(decision)
     await world.finish()
     assert tools.ran == [SENT] * effects
+
+
+async def test_a_task_that_is_cancelled_over_an_unknown_outcome_says_what_is_in_doubt():
+    async def lost():
+        raise NoResult("The line went dead.")
+
+    world = world_of(MAIL, tools=FakeTools().add("mail__send", returns=lost, to=TEXT))
+    await world.until_asked(require_approval=[])
+    await world.cancel()
+    await world.finish()
+    assert view(world).error == 'mail__send(to="ann") may or may not have taken effect.'
 
 
 async def test_a_goals_retry_hears_what_was_done_and_does_not_do_it_again():

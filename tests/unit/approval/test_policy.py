@@ -33,6 +33,7 @@ def asks(action, require=EVERYTHING, **grants):
     ("name", "action_type", "risk", "reversible"),
     [
         ("jira__jira_delete_issue", "delete", "critical", False),
+        ("db__wipe__all", "delete", "critical", False),
         ("wiki__removePage", "delete", "critical", False),
         ("jira__jira_transition_issue", "ticket_transition", "medium", True),
         ("mail__send", "email_send", "medium", False),

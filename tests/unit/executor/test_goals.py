@@ -2,6 +2,7 @@
 
 import itertools
 
+from shunter.executor.tools import READS
 from shunter.testing import Reply, ToolUse, call
 from shunter_schemas import (
     ContextFailed,
@@ -15,6 +16,7 @@ from shunter_schemas import (
     ToolRequested,
     ToolStarted,
 )
+from tests.support.fake_tools import FakeTools
 from tests.support.scripts import direct, planned
 from tests.support.world import World
 
@@ -155,3 +157,13 @@ async def test_without_native_tool_calls_the_choice_of_tool_is_a_schema(project)
     assert history.closing.goals[0].detail == "It is 4711."
     assert "4711" in model.prompts[4].last
     assert not any(prompt.tools or prompt.tool_results for prompt in model.prompts)
+
+
+async def test_without_native_tool_calls_a_tools_own_definitions_still_resolve():
+    tools = FakeTools().add("map__go", READS, at={"$ref": "#/$defs/City"})
+    tools.tools[0].spec.parameters["$defs"] = {"City": {"enum": ["Brno"]}}
+    choices = [{"tool": "map__go", "arguments": {"at": at}} for at in ("Oz", "Brno")]
+    answer = {"tool": "final_answer", "arguments": {"text": "There."}}
+    model = planned(a=[]).when("", *choices, answer, schema="tool")
+    await World(model, native_tools=False, tools=tools).run()
+    assert tools.ran == [("map__go", {"at": "Brno"})]

@@ -1,5 +1,6 @@
 import pytest
 
+from shunter.executor.tools import NoResult, NotSent
 from shunter.testing import call, error
 from shunter_schemas import GoalFailed, GoalReviewed
 from tests.support.fake_tools import office
@@ -69,8 +70,39 @@ async def test_of_two_writes_that_alternate_neither_runs_twice_unasked_and_the_l
     model = doing(*[call("mail__send", to="ann"), call("mail__send", to="bob")] * 9)
     world = World(model, tools=(tools := office()))
     (request,) = await world.until_asked(require_approval=[])
-    assert "has already run once" in request.impact
+    assert "was allowed earlier" in request.impact
 
     await world.answer("reject")
     assert (await world.finish()).of(GoalFailed)[0].failure.kind == "stuck"
     assert len(tools.ran) == 2
+
+
+async def test_after_a_write_of_unknown_outcome_the_model_can_look_whether_it_happened():
+    async def lost():
+        raise NoResult("The line went dead.")
+
+    read = call("jira__get_issue")
+    model = doing(read, call("jira__close"), read)
+    world = World(model, tools=office().add("jira__close", returns=lost))
+    await world.until_asked(require_approval=[])
+    await world.answer("reject", reason="Look first.")
+    await world.finish()
+    assert results(model)[2] == results(model)[0]
+
+
+async def test_a_write_that_never_reached_its_tool_may_be_tried_again():
+    async def down_at_first():
+        if len(tools.ran) == 1:
+            raise NotSent("It is down.")
+        return "Closed."
+
+    tools, model = (
+        office().add("jira__close", returns=down_at_first),
+        doing(*[call("jira__close")] * 3),
+    )
+    await World(model, tools=tools).run(require_approval=[])
+    assert [text[:18] for text in results(model)] == [
+        "Error: It is down.",
+        "Closed.",
+        "Error: You already",
+    ]

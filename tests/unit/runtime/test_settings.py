@@ -61,6 +61,7 @@ def test_a_projects_budget_does_not_replace_its_clients():
     ("patch", "words"),
     [
         ({"max_gaols": 2}, 'max_gaols: there is no such setting. Did you mean "max_goals"'),
+        ({"monthly_budget_usd": "1e400"}, "monthly_budget_usd: Input should be less"),
         ({"max_goals": 0}, "max_goals: Input should be greater than 0"),
         ({"max_goals": {"a": 1}}, "max_goals: Input should be a valid integer"),
         ({"require_approval": ["deleet"]}, "require_approval: Input should be 'code_change'"),

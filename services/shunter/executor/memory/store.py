@@ -72,15 +72,22 @@ class Memories:
     async def recall(
         self, caller: Caller, query: str, limit: int, *, all_preferences: bool = False
     ) -> list[Memory]:
-        """The best matches first."""
+        """The best matches first. With `all_preferences`, each kind has the limit to itself."""
         words = _any_word_of(query)
         matches = _ROW.words.bool_op("@@")(words)
-        statement = select(*_SHOWN).where(
-            _known_to(caller.client, caller.project),
-            or_(matches, _ROW.kind == "preference") if all_preferences else matches,
+        place = func.row_number().over(
+            partition_by=_ROW.kind if all_preferences else None,
+            order_by=(func.ts_rank(_ROW.words, words).desc(), _ROW.id.desc()),
         )
-        ranked = statement.order_by(func.ts_rank(_ROW.words, words).desc(), _ROW.id.desc())
-        return await self._fetch(ranked.limit(limit))
+        found = (
+            select(*_SHOWN, place.label("place"))
+            .where(
+                _known_to(caller.client, caller.project),
+                or_(matches, _ROW.kind == "preference") if all_preferences else matches,
+            )
+            .subquery()
+        )
+        return await self._fetch(select(found).where(found.c.place <= limit).order_by("place"))
 
     async def page(self, query: ListMemories) -> Page[Memory]:
         statement = select(*_SHOWN).where(_ROW.client == query.client)

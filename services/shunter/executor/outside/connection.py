@@ -13,13 +13,13 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from shunter.runtime.config_tools import Credentials, McpServer
 from shunter.runtime.errors import suggest
-from shunter.runtime.json_schema import flaw_in
+from shunter.runtime.json_schema import flaw_in, inlined
 from shunter.runtime.secrets import hide_passwords
 from shunter.runtime.stopping import stop
 from shunter_schemas import Json
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from ..tools import NoResult, ToolError
+from ..tools import NoResult, NotSent, ToolError
 
 _LISTING_SECONDS = 60
 _CLOSING_SECONDS = 5
@@ -40,27 +40,35 @@ class Connection:
         self._session: _Session | None = None
         self._listing: asyncio.Task[list[types.Tool] | ToolError] | None = None
         self._listed_at = float("-inf")
+        self._writes = 0
         self._vetted: tuple[list[types.Tool], list[types.Tool]] = ([], [])
 
     async def tools(self, *, fresh: bool = False) -> list[types.Tool]:
-        """A fresh list also proves that the connection is alive. Raises ToolError."""
+        """A fresh list also proves that the connection is alive. Raises NotSent."""
+        # A server that handles one request at a time is silent while it works on a write.
+        if self._writes and self._session:
+            return self._vetted[1]
         stale = fresh or time.monotonic() - self._listed_at > _LISTING_SECONDS
         if self._listing is None or (stale and self._listing.done()):
             self._listing = asyncio.create_task(self._list_or_reconnect())
         # All callers share one try, and none of them can cancel it.
         if isinstance(listed := await asyncio.shield(self._listing), ToolError):
-            raise ToolError(str(listed))
+            raise NotSent(str(listed))
         return listed
 
     async def call(self, tool: str, arguments: Json, *, repeatable: bool) -> types.CallToolResult:
         """Only a call that is `repeatable` is ever sent twice."""
         if repeatable:
             await self.tools()
-            with suppress(NoResult):
+            with suppress(NoResult, NotSent):
                 return await self._call(tool, arguments)
-        # A server that died while idle must not look like one that died during the call.
-        await self.tools(fresh=True)
-        return await self._call(tool, arguments)
+            await self.tools(fresh=True)
+            return await self._call(tool, arguments)
+        self._writes += 1
+        try:
+            return await self._call(tool, arguments)
+        finally:
+            self._writes -= 1
 
     async def close(self) -> None:
         if self._listing:
@@ -69,7 +77,7 @@ class Connection:
 
     async def _call(self, tool: str, arguments: Json) -> types.CallToolResult:
         if self._session is None:
-            raise NoResult(f'The connection to the MCP server "{self._name}" broke.')
+            raise NotSent(f'The connection to the MCP server "{self._name}" broke.')
         try:
             return await (await self._session.client()).call_tool(tool, arguments)
         except asyncio.CancelledError:
@@ -78,13 +86,16 @@ class Connection:
         except Exception as error:
             if _is_refusal(error):
                 raise ToolError(str(error)) from None
-            cause = _cause(error)
+            self._listed_at, cause = float("-inf"), _cause(error)
             raise NoResult(f'The MCP server "{self._name}" gave no result: {cause}') from None
 
     async def _list_or_reconnect(self) -> list[types.Tool] | ToolError:
         if self._session:
-            with suppress(Exception):
+            try:
                 return await self._list(self._session)
+            except Exception as error:
+                if self._writes and isinstance(error, TimeoutError):
+                    return self._vetted[1]
             await self._disconnect()
         self._session = _Session(self._config, self._credentials)
         try:
@@ -93,7 +104,7 @@ class Connection:
             self.failing, self._listed_at, cause = True, float("-inf"), _cause(error)
             logger.warning("mcp.unavailable", server=self._name, error=cause)
             await self._disconnect()
-            return ToolError(f'The MCP server "{self._name}" is unavailable: {cause}')
+            return NotSent(f'The MCP server "{self._name}" is unavailable: {cause}')
 
     async def _list(self, session: "_Session") -> list[types.Tool]:
         async with asyncio.timeout(max(self._config.timeout, session.time_to_start)):
@@ -119,6 +130,12 @@ class Connection:
             f'Tool "{name}" of "{self._name}" is left out, as its schema is invalid: {flaw}'
             for name, flaw in flaws.items()
             if flaw
+        ]
+        taken = {name for t in listed for name in inlined(t.input_schema).get("properties", ())}
+        self.warnings += [
+            f"mcp.{self._name}.fill.{name}: no tool has this argument. {suggest(name, taken)}"
+            for name, template in self._config.fill.items()
+            if template and name not in taken
         ]
         for warning in self.warnings:
             logger.warning("mcp.warning", warning=warning)

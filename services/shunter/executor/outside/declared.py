@@ -36,6 +36,11 @@ def qualified(source: str, tool: str) -> str:
     return f"{plain[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
+def overruled(hints: Traits, rule: ToolRule) -> Traits:
+    said = rule.model_dump(include=set(Traits.model_fields), exclude_none=True)
+    return hints.model_copy(update=said)
+
+
 def as_tool(
     declared: Declared, name: str, source: Source, caller: Caller, cache: Cache | None
 ) -> Tool | None:
@@ -44,8 +49,7 @@ def as_tool(
     filled = _filled(source, schema, caller)
     if any(filled.get(name, "") is None for name in schema.get("required", ())):
         return None
-    said = rule.model_dump(include=set(Traits.model_fields), exclude_none=True)
-    traits = declared.hints.model_copy(update=said | {"filled": filled})
+    traits = overruled(declared.hints, rule).model_copy(update={"filled": filled})
     spec = declared.spec.model_copy(update={"parameters": _without(schema, filled)})
 
     async def send(arguments: Json) -> Result:

@@ -11,7 +11,7 @@ from shunter.runtime.config_tools import PLACEHOLDER, HttpTool
 from shunter_schemas import Json, ToolSpec, Traits
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from ..tools import TIMEOUT, NoResult, Result, ToolError
+from ..tools import TIMEOUT, NoResult, NotSent, Result, ToolError
 from .declared import Declared, qualified
 
 HTTP = "http"
@@ -24,8 +24,9 @@ def declare(http: httpx.AsyncClient, name: str, config: HttpTool, client: str) -
     # What the config doesn't list must not reach the API.
     schema: Json = {"additionalProperties": False} | config.parameters
     in_url = PLACEHOLDER.findall(config.url)
-    schema["properties"] = {name: {} for name in in_url} | schema.get("properties", {})
-    schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *in_url]))
+    needed = [*in_url, *(name for name, template in config.fill.items() if template)]
+    schema["properties"] = {name: {} for name in needed} | schema.get("properties", {})
+    schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *needed]))
     return Declared(
         ToolSpec(name=qualified(HTTP, name), description=config.description, parameters=schema),
         hints=Traits(
@@ -51,7 +52,7 @@ async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, argument
     except httpx.InvalidURL as error:
         raise ToolError(f"These values make no URL: {error}") from None
     except _NOT_SENT as error:
-        raise ToolError(f"The API can't be reached ({type(error).__name__}).") from None
+        raise NotSent(f"The API can't be reached ({type(error).__name__}).") from None
     except httpx.HTTPError as error:
         raise NoResult(f"The connection to the API broke ({type(error).__name__}).") from None
     status = f"HTTP {response.status_code} {response.reason_phrase}"

@@ -7,12 +7,13 @@ from functools import partial
 from mcp import types
 
 from shunter.runtime.config_tools import McpServer, ToolRule
+from shunter.runtime.json_schema import inlined
 from shunter.runtime.text import mend
 from shunter_schemas import Artifact, Json, ToolSpec, Traits
 
 from ..tools import Result, ToolError
 from .connection import Connection
-from .declared import Declared, qualified
+from .declared import Declared, overruled, qualified
 
 _PATIENCE_AFTER_FAILURE = 3
 
@@ -23,7 +24,7 @@ class Server:
         self._config = config
         self._connections: dict[str | None, Connection] = {}
 
-    async def declared(self, client: str, *, patient: bool) -> list[Declared]:
+    async def declared(self, client: str, *, patient: bool, fresh: bool) -> list[Declared]:
         """Raises ToolError. Unless `patient`, a server that is known to fail gets little time."""
         key = client if client in self._config.per_client else None
         if key not in self._connections:
@@ -33,7 +34,7 @@ class Server:
         limit = _PATIENCE_AFTER_FAILURE if connection.failing and not patient else None
         try:
             async with asyncio.timeout(limit):
-                return [self._declare(connection, tool) for tool in await connection.tools()]
+                return [self._declare(connection, t) for t in await connection.tools(fresh=fresh)]
         except TimeoutError:
             raise ToolError(f'The MCP server "{self._name}" is still unavailable.') from None
 
@@ -47,13 +48,12 @@ class Server:
         hints = tool.annotations or types.ToolAnnotations()
         rule = self._config.tools.get(tool.name, ToolRule())
         traits = Traits(read_only=hints.read_only_hint, destructive=hints.destructive_hint)
-        said = rule.model_dump(include=set(Traits.model_fields), exclude_none=True)
-        repeatable = traits.model_copy(update=said).reads and rule.idempotent is not False
+        repeatable = overruled(traits, rule).reads and rule.idempotent is not False
         return Declared(
             ToolSpec(
                 name=qualified(self._name, tool.name),
                 description=(tool.description or tool.title or "").strip(),
-                parameters=tool.input_schema,
+                parameters=inlined(tool.input_schema),
             ),
             hints=traits,
             # The protocol gives this hint a meaning only for a tool that isn't read-only.

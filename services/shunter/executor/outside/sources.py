@@ -57,16 +57,22 @@ class Sources:
         tools = self._http_tools(caller)
         for name in self._servers:
             if tool.startswith(f"{name}__"[:_SAFE_PREFIX]):
-                tools += await self._mcp_tools(name, caller, patient=True)
+                listed = await self._mcp_tools(name, caller, patient=True)
+                # A server that died while idle must not look like one that died during a write.
+                if any(each.name == tool and not each.traits.reads for each in listed):
+                    listed = await self._mcp_tools(name, caller, patient=True, fresh=True)
+                tools += listed
         return tools
 
     def warnings(self) -> list[str]:
         return [warning for server in self._servers.values() for warning in server.warnings()]
 
-    async def _mcp_tools(self, name: str, caller: Caller, *, patient: bool) -> list[Tool]:
+    async def _mcp_tools(
+        self, name: str, caller: Caller, *, patient: bool, fresh: bool = False
+    ) -> list[Tool]:
         if not (config := self._config.mcp[name]).serves(caller.client, caller.project):
             return []
-        declared = await self._servers[name].declared(caller.client, patient=patient)
+        declared = await self._servers[name].declared(caller.client, patient=patient, fresh=fresh)
         return self._tools(((each, config) for each in declared), name, caller)
 
     def _http_tools(self, caller: Caller) -> list[Tool]:
