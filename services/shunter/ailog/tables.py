@@ -8,19 +8,20 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator
 from sqlmodel import Field, SQLModel
 
+from shunter.runtime.text import storable
 from shunter_schemas import Json
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 class AnyText(TypeDecorator[str]):
-    """PostgreSQL's text can't hold NUL, so it shows as ␀. The JSON columns keep the original."""
+    """Takes any text. The JSON columns keep the original."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Any) -> str | None:
-        return value and value.replace("\0", "␀")
+        return value and storable(value)
 
 
 def _column(type: Any, **options: Any) -> Any:

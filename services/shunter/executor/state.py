@@ -157,6 +157,10 @@ class GoalRun:
         since = self.last_write if self.traits_of(call.name).reads else self.last_change
         return _among(call, self.made[since:])
 
+    def retries(self, call: ToolCall) -> bool:
+        """Whether the last call was this very one, and could not reach its tool."""
+        return self.unsent is not None and _among(call, (self.unsent,))
+
     def _said(self, message: Message) -> Self:
         return replace(self, awaited=None, transcript=(*self.transcript, message))
 

@@ -131,8 +131,7 @@ def _action(goal: GoalRun, spec: ToolSpec, arguments: Json) -> Action:
         return Question(text=arguments["question"])
     if spec.name == NOTIFY_USER.name:
         return Note(text=arguments["note"])
-    call, unsent = goal.pending[0], goal.unsent
-    retry = unsent is not None and (unsent.name, unsent.arguments) == (call.name, call.arguments)
+    retry = goal.retries(goal.pending[0])
     return ToolAction(tool=spec, traits=goal.traits_of(spec.name), arguments=arguments, retry=retry)
 
 

@@ -90,9 +90,13 @@ class Toolbox:
         return equipment, problems
 
     async def _room(self, caller: Caller, role: Role | None, beside: list[ToolSpec]) -> int:
-        settings = await SettingsStore(self.log.js, self.config).of(caller.client, caller.project)
+        settings = await self._settings.of(caller.client, caller.project)
         room = selection.room_for_tools(self.config, settings, role.tier if role else None)
         return max(room - sum(map(selection.size, beside)), room // 2)
+
+    @cached_property
+    def _settings(self) -> SettingsStore:
+        return SettingsStore(self.log.js, self.config)
 
     @cached_property
     def _secrets(self) -> Secrets:

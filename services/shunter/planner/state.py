@@ -83,8 +83,9 @@ class PlannedGoal:
     @property
     def doubt(self) -> str | None:
         """Set if it was cancelled in the middle of a write."""
-        unsure = self.failure is not None and self.failure.code == "outcome_unknown"
-        return self.failure.message if self.failure and unsure else None
+        if self.failure and self.failure.code == "outcome_unknown":
+            return self.failure.message
+        return None
 
 
 @dataclass(frozen=True)

@@ -32,5 +32,8 @@ def url(*schemes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+HttpUrl: TypeAlias = Annotated[str, url("http", "https")]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -15,7 +15,7 @@ from pydantic import (
 
 from shunter_schemas import Priority
 
-from .config_base import Dollars, Section, url
+from .config_base import Dollars, HttpUrl, Section
 
 CPU = "cpu"
 OLLAMA = "ollama_chat/"
@@ -40,7 +40,7 @@ class GpuConfig(Section):
 
 class ModelConfig(Section):
     id: Annotated[str, Field(min_length=1), AfterValidator(_as_chat)]
-    api_base: Annotated[str, url("http", "https")] | None = None
+    api_base: HttpUrl | None = None
     api_key_env: str | None = None
     context: PositiveInt | None = None
     keep_alive: str | int | None = None

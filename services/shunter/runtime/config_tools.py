@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from shunter_schemas import ActionType, Id, Risk
 
-from .config_base import DEFAULT_CLIENT, FolderPath, Section, url
+from .config_base import DEFAULT_CLIENT, FolderPath, HttpUrl, Section
 from .errors import suggest
 from .json_schema import flaw_in
 
@@ -19,7 +19,6 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Redacting a path or a user's name would damage the arguments of calls that contain it.
 _SECRET = re.compile("token|key|secret|pass|credential|auth|cookie", re.IGNORECASE)
 _FACTS = ("client", "project", "project_path")
-HttpUrl: TypeAlias = Annotated[str, url("http", "https")]
 
 
 def expanded(table: Mapping[str, str]) -> dict[str, str]:

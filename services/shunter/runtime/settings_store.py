@@ -1,6 +1,7 @@
 """Where the overrides of settings are kept: one document, which is read afresh for each use."""
 
 import json
+from functools import lru_cache
 
 from nats.js import JetStreamContext
 
@@ -20,16 +21,11 @@ class SettingsStore:
     def __init__(self, js: JetStreamContext, config: Config) -> None:
         self._bucket = Bucket(js, streams.SETTINGS)
         self._config = config
-        self._document = b""
-        self._resolved: dict[Scope, InForce] = {}
+        # Bounded, as a submission that is about to be refused may name any client or project.
+        self._in_force = lru_cache(maxsize=128)(self._resolve)
 
     async def of(self, client: str, project: str | None = None) -> InForce:
-        stored, scope = await self._bucket.get(_KEY), Scope(client, project)
-        if stored.value != self._document:
-            self._document, self._resolved = stored.value, {}
-        if scope not in self._resolved:
-            self._resolved[scope] = settings.in_force(self._config, _parsed(stored), scope)
-        return self._resolved[scope]
+        return self._in_force(await self._bucket.get(_KEY), Scope(client, project))
 
     async def explain(self, scope: Scope) -> list[Setting]:
         return settings.explain(self._config, _parsed(await self._bucket.get(_KEY)), scope)
@@ -42,6 +38,9 @@ class SettingsStore:
                 raise Refused(413, "All overrides together would pass the limit of 900 KB.")
             if await self._bucket.replace(stored, document):
                 return
+
+    def _resolve(self, stored: Stored, scope: Scope) -> InForce:
+        return settings.in_force(self._config, _parsed(stored), scope)
 
 
 def _parsed(stored: Stored) -> Overrides:

@@ -15,6 +15,11 @@ def mend(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def storable(text: str) -> str:
+    """PostgreSQL's text can't hold NUL, so it shows as ␀."""
+    return text.replace("\0", "␀")
+
+
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 

@@ -26,6 +26,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import TSQUERY, TSVECTOR, insert
 
 from shunter.runtime.database import Database
+from shunter.runtime.text import storable
 from shunter_schemas import DeleteMemory, ListMemories, Memory, MemoryKind, Page
 
 from ..tools import Caller
@@ -64,7 +65,7 @@ class Memories:
         row = {"client": caller.client, "project": project, "kind": kind, "task": caller.task}
         statement = (
             insert(MEMORIES)
-            .values(**row, text=_storable(text), digest=digest, time=func.now())
+            .values(**row, text=storable(text), digest=digest, time=func.now())
             .on_conflict_do_update(index_elements=["digest"], set_={"kind": kind})
         )
         return (await self._fetch(statement.returning(*_SHOWN)))[0]
@@ -116,9 +117,5 @@ def _known_to(client: str, project: str | None) -> ColumnElement[bool]:
 
 def _any_word_of(text: str) -> ColumnElement[Any]:
     """PostgreSQL's own parsers want every word, which a goal's whole title would never meet."""
-    every_word = func.plainto_tsquery("english", _storable(text[:_LONGEST_QUERY]))
+    every_word = func.plainto_tsquery("english", storable(text[:_LONGEST_QUERY]))
     return cast(func.replace(cast(every_word, Text), "' & '", "' | '"), TSQUERY)
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "␀")
