@@ -10,9 +10,9 @@ from pathlib import Path
 
 from shunter.local import programs, starter
 from shunter.local.folder import Folder
-from shunter.local.locks import locked
 from shunter.local.starter import STARTERS, Starter
 from shunter.local.supervisor import Supervisor
+from shunter.runtime.locks import locked
 
 from .harness import say
 

@@ -3,9 +3,12 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shunter.local import folder
+
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("servers", "mcp", "ollama", "stack", "system")
+    f"tests.support.{name}"
+    for name in ("servers", "mcp", "ollama", "stack", "system", "coding", "kubernetes")
 ]
 
 settings.register_profile(
@@ -16,6 +19,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A free port is bound only later, so processes that test side by side choose apart."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        count = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        folder._PORTS = range(10300 + int(worker.removeprefix("gw")), folder._PORTS.start, count)
 
 
 def pytest_addoption(parser):

@@ -18,6 +18,7 @@ ActionType: TypeAlias = Literal[
     "schedule_create",
 ]
 Risk: TypeAlias = Literal["safe", "medium", "high", "critical"]
+Spender: TypeAlias = Literal["call", "job"]
 Earlier: TypeAlias = Literal["allowed", "refused"]
 
 
@@ -67,10 +68,12 @@ class ToolAction(Model):
 
 
 class SpendAction(Model):
-    """A model call that is dear, or that the budget doesn't cover."""
+    """A model call or a coding job that is dear, or that the budget doesn't cover."""
 
     kind: Literal["spend"] = "spend"
+    spender: Spender = "call"
     model: str
+    """For a job: its agent."""
     cost_usd: Usd
     """With the longest reply that is allowed."""
     reserve_usd: Usd

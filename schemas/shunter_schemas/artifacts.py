@@ -9,14 +9,22 @@ from .base import Model
 class Artifact(Model):
     """One thing that a person may want to open."""
 
-    kind: Literal["file", "ticket", "link", "document", "finding"]
+    kind: Literal["file", "ticket", "link", "document", "finding", "branch", "diff", "verification"]
     name: str
-    """A path, a ticket's key, a URL, a document's title, or what was found."""
+    """A path, a ticket's key, a URL, a document's title, what was found, or a branch's name."""
     title: str | None = None
     url: str | None = None
+    """For a branch: where git can fetch it."""
+    text: str | None = None
+    """A branch's diff, or the output of its `verify` command."""
     changed: bool = False
     """Whether the task changed it, or only read it."""
     tool: str
+
+
+def branches_among(artifacts: Iterable[Artifact]) -> tuple[str, ...]:
+    """Those that coding jobs have made. One that was only pushed may be another task's."""
+    return tuple(each.name for each in artifacts if each.kind == "branch" and each.url)
 
 
 def merged(artifacts: Iterable[Artifact]) -> tuple[Artifact, ...]:

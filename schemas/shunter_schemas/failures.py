@@ -18,6 +18,9 @@ FailureKind: TypeAlias = Literal[
     "invalid_arguments",
     "tool_failed",
     "outcome_unknown",
+    # A coding job
+    "agent_failed",
+    "broken_environment",
     # A goal or a task
     "invalid_plan",
     "iteration_limit",

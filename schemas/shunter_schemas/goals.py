@@ -28,6 +28,8 @@ class Brief(Model):
     """Set on the retry: what the first attempt did, or was refused."""
     shared: tuple[Artifact, ...] = ()
     """What the task's other goals had found when this one started."""
+    branches: tuple[str, ...] = ()
+    """What the goals before this one have made of the code."""
     role: Role | None = None
     alone: bool = True
     """The task has no other goal."""

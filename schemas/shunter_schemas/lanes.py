@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from .base import PLAN, Event, Route
+from .base import PLAN, Event, Model, Route, Usd
 from .failures import Failure
 
 
@@ -20,6 +20,17 @@ class Claim(Event):
     """The replica that made the claim."""
     delivery: int
     """Which delivery of the request it acts on. Only a later one may take over."""
+
+
+class Charge(Model):
+    """What one attempt cost."""
+
+    attempt: int
+    """0 if no attempt was running."""
+    cost_usd: Usd | None = None
+    """None if unknown, which is not zero."""
+    cost_estimated: bool = False
+    """The provider reported no usage, so the worst case is charged."""
 
 
 class Setback(Event):

@@ -6,7 +6,7 @@ from .approvals import Pause
 from .base import Complexity, Event, Json, Model, Priority, Route, Topic, Usd
 from .chat import Chat, Response, ToolCall
 from .failures import Failure
-from .lanes import Claim, Handover, Outcome, Request, Setback
+from .lanes import Charge, Claim, Handover, Outcome, Request, Setback
 
 Channel: TypeAlias = Literal["answer", "reasoning", "internal"]
 WaitCause: TypeAlias = Literal[
@@ -36,6 +36,8 @@ class LlmRequested(Request):
     project: str | None = None
     agent: str | None = None
     """Whom the cost is booked to. Without one, it is the worker that asks."""
+    job: str | None = None
+    """The lane of the coding job whose agent makes the call."""
 
     @property
     def route(self) -> Route:
@@ -125,19 +127,13 @@ class LlmDelta(Event):
     text: str
 
 
-class AttemptReport(Model):
-    """What one attempt produced and cost."""
+class AttemptReport(Charge):
+    """What one attempt at a model call produced and cost."""
 
-    attempt: int
-    """0 if no attempt was running."""
     model: str | None = None
     tier: str | None = None
     response: Response = Response()
     duration_ms: int | None = None
-    cost_usd: Usd | None = None
-    """None if unknown, which is not zero."""
-    cost_estimated: bool = False
-    """The provider reported no usage, so the worst case is charged."""
 
 
 class LlmRetrying(Setback, AttemptReport):

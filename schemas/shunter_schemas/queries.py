@@ -4,8 +4,10 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
+from .actions import SpendAction
 from .approvals import Answer, ApprovalState, ApprovalView
-from .base import Model
+from .base import Model, Priority, Usd
+from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
 from .resources import Costs, GpuView
@@ -104,6 +106,28 @@ class GetCosts(CostFilter, Ask[Costs]):
     reply = Costs
 
 
+class MoneyVerdict(Model):
+    """With neither field, the money is reserved."""
+
+    needs_leave: SpendAction | None = None
+    failure: Failure | None = None
+
+
+class ReserveMoney(Ask[MoneyVerdict]):
+    """Hold money back for an attempt at a coding job, until the job's lane says what it cost."""
+
+    subject = "shunter.command.reserve"
+    reply = MoneyVerdict
+
+    task: Id
+    job: Id
+    attempt: int
+    agent: Id
+    project: Id
+    priority: Priority
+    usd: Annotated[Usd, Field(gt=0)]
+
+
 class ApprovalFilter(Paged):
     """Which approvals to list."""
 
@@ -167,6 +191,7 @@ ASKS = (
     ListAiLog,
     ListGpus,
     GetCosts,
+    ReserveMoney,
     ListApprovals,
     DecideApproval,
     ListMemories,

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from .agents import AgentOffer
 from .artifacts import Artifact
 from .base import PLAN, TRIAGE, Complexity, Event, Json, Model, Priority, Route, Topic
 from .failures import Failure
@@ -19,6 +20,8 @@ class Task(Model):
     priority: Priority = "foreground"
     context: str | tuple[Turn, ...] | None = None
     settings: TaskSettings = TaskSettings()
+    agents: tuple[AgentOffer, ...] = ()
+    """The coding agents that its project had when it was admitted."""
 
 
 class GoalOutcome(Model):

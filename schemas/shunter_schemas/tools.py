@@ -58,6 +58,8 @@ class ContextRequested(Request):
     """The task has no other goal."""
     search: ToolSearch | None = None
     """If set, only tools are wanted."""
+    branches: tuple[str, ...] = ()
+    """If there are any, the project is read as they leave it."""
 
     @property
     def route(self) -> Route:
@@ -92,6 +94,8 @@ class ToolRequested(Request):
     arguments: Json
     leave: str | None = None
     """The approval's id, or `policy`. Without leave, only a safe tool runs."""
+    branches: tuple[str, ...] = ()
+    """If there are any, the project is read as they leave it."""
 
     @property
     def route(self) -> Route:

@@ -9,8 +9,10 @@ from pydantic import Field
 from .approvals import ApprovalDecided, ApprovalRequested
 from .base import Json, Model, Priority, Usd
 from .chat import Chat, Response
+from .coding import CodingQueued
 from .envelope import Envelope
-from .llm import AttemptReport, LlmQueued, LlmStarted
+from .lanes import Charge, Claim
+from .llm import LlmQueued
 from .tasks import (
     TaskAccepted,
     TaskCancelled,
@@ -41,7 +43,7 @@ class TaskView(Model):
     id: str
     state: TaskState = "queued"
     waiting_for: str | None = None
-    """The approval that it waits for, or why one of its model calls has not started."""
+    """The approval that it waits for, or why one of its model calls or jobs has not started."""
     approvals: tuple[str, ...] = ()
     """The ids of its pending approvals."""
     answer: str | None = None
@@ -69,12 +71,12 @@ class TaskView(Model):
         """The view once this event has happened."""
         event, changes = envelope.data, task_changes(envelope)
         waits, asks = dict(self.waits), dict(self.asks)
-        if isinstance(event, AttemptReport) and self.cost_usd is not None:
+        if isinstance(event, Charge) and self.cost_usd is not None:
             changes["cost_usd"] = None if event.cost_usd is None else self.cost_usd + event.cost_usd
         match event:
-            case LlmQueued():
+            case LlmQueued() | CodingQueued():
                 waits[envelope.lane] = event.reason
-            case LlmStarted() | AttemptReport():
+            case Claim() | Charge():
                 waits.pop(envelope.lane, None)
             case ApprovalRequested() if self.closed_at is None:
                 asks[event.id] = event.description

@@ -97,6 +97,6 @@ def test_help_loads_nothing_heavy():
 
 
 def test_litellm_is_loaded_only_where_a_model_is_called():
-    workers = ("triage", "planner", "executor", "approval", "llm", "ailog", "gateway")
+    workers = ("triage", "planner", "executor", "approval", "llm", "coding", "ailog", "gateway")
     others = ("shunter.local.access", "shunter.local.doctor", "shunter.gateway.app")
     assert "litellm" not in loaded_by(*(f"shunter.{name}.worker" for name in workers), *others)

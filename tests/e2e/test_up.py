@@ -25,7 +25,7 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.slow
 
 KEY = "sk-test-0123456789abcdef"
-WORKERS = ["triage", "planner", "executor", "approval", "llm", "ailog", "gateway"]
+WORKERS = ["triage", "planner", "executor", "approval", "llm", "coding", "ailog", "gateway"]
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from shunter.local import programs
-from shunter.local.locks import locked
+from shunter.runtime.locks import locked
 from shunter.runtime.paths import cache_dir
 
 from .system import for_downloads

@@ -90,6 +90,7 @@ class Stack:
             verify=False,  # It speaks no TLS, and loading the certificates takes 20 ms.
         )
         http.app, http.server = app, server
+        self.config = self.config.model_copy(update={"gateway_url": str(http.base_url)})
         self._tasks["gateway"].append(asyncio.create_task(gateway.run(app, self.config)))
         self._gateways.append((server, asyncio.create_task(server._serve([listener])), http))
         await until(lambda: app.state.link and app.state.link.feed.ready)
@@ -126,7 +127,7 @@ class Stack:
         envelopes = [await self.log.envelope(entry) async for entry in entries]
         return History(e for e in envelopes if deltas or not isinstance(e.data, LlmDelta))
 
-    async def seen(self, kind, scope="*", count=1):
+    async def seen(self, kind, scope="*", count=1, limit=60):
         """Wait for events of this kind."""
         filters = [kind] if hasattr(kind, "type") else kind.__subclasses__()
 
@@ -134,10 +135,10 @@ class Stack:
             subjects_ = (subjects.events("*", scope, type=each.type) for each in filters)
             return sum([await self.log.count(subject) for subject in subjects_]) >= count
 
-        await until(enough, limit=60)
+        await until(enough, limit)
 
-    async def finished(self, id):
-        await self.seen(TaskClosed, id)
+    async def finished(self, id, limit=60):
+        await self.seen(TaskClosed, id, limit=limit)
         history = await self.history(id)
         history.assert_sound()
         return history

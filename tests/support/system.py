@@ -106,6 +106,14 @@ class System:
         self.processes.append(process)
         return process
 
+    def worker(self, name, config):
+        """One replica for a system that runs elsewhere."""
+        for key, value in config.model_dump(mode="json", exclude_unset=True).items():
+            self.env[f"SHUNTER_{key.upper()}"] = (
+                value if isinstance(value, str) else json.dumps(value)
+            )
+        return self.spawn("worker", name)
+
     def up(self, *arguments, limit=100):
         self.supervisor = self.spawn("up", *arguments)
 

@@ -9,6 +9,7 @@ from shunter_schemas import (
     ApprovalDecided,
     ApprovalRequested,
     AttemptReport,
+    CodingReport,
     Envelope,
     Json,
     LlmStarted,
@@ -49,6 +50,10 @@ def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
         yield Write(AttemptRow, {**call, "id": seq, "time": envelope.time, **_start(event)})
     elif isinstance(event, AttemptReport) and event.attempt:
         yield Write(AttemptRow, call | _end(event))
+    elif isinstance(event, CodingReport) and event.cost_usd:
+        # Without an id the row counts towards its task's cost, and is no item of the AI log.
+        billed = event.model_dump(include={"attempt", "cost_usd", "cost_estimated"})
+        yield Write(AttemptRow, call | billed | {"status": "success"})
 
 
 def _start(event: LlmStarted) -> Json:

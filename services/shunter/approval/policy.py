@@ -9,7 +9,7 @@ from typing import get_args
 
 from shunter.runtime.arguments import describe_call, files_in
 from shunter.runtime.secrets import HIDDEN
-from shunter.runtime.text import dollars, shortened
+from shunter.runtime.text import dollars, may_cost, shortened
 from shunter_schemas import (
     Action,
     ActionType,
@@ -91,8 +91,9 @@ def riskier(one: Risk, other: Risk) -> bool:
 
 
 def allowance_for(spend: SpendAction) -> Decimal:
-    """Enough for a tool loop to go on for a while without asking again."""
-    return (spend.reserve_usd * CALLS_IN_AN_ALLOWANCE).quantize(Decimal("0.01"), ROUND_UP)
+    """Enough for a tool loop to go on for a while without asking again; or for one job."""
+    times = CALLS_IN_AN_ALLOWANCE if spend.spender == "call" else 1
+    return (spend.reserve_usd * times).quantize(Decimal("0.01"), ROUND_UP)
 
 
 def _tool(action: ToolAction) -> Assessment:
@@ -171,7 +172,7 @@ def _spend(spend: SpendAction) -> Assessment:
         action_type="cloud_spend",
         risk="high" if allowance > MUCH_MONEY else "medium",
         reversible=False,
-        description=f'A call to model "{spend.model}" may cost {dollars(spend.cost_usd)}. {why}',
+        description=f"{may_cost(spend.spender, spend.model, spend.cost_usd)}. {why}",
         impact=f"The task may spend up to {dollars(allowance)} on top of the monthly budget.",
         details={
             "model": spend.model,

@@ -1,10 +1,17 @@
 """Shows a task as it runs: the answer on stdout, and all else on stderr."""
 
+import shlex
 import sys
 
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalNoted,
+    CodingCompleted,
+    CodingFailed,
+    CodingOutput,
+    CodingQueued,
+    CodingRetrying,
+    CodingStarted,
     Envelope,
     GoalCompleted,
     GoalFailed,
@@ -26,6 +33,9 @@ from shunter_schemas import (
 )
 
 from .output import one_line, say, show
+
+_VERBS = {"file_read": "reads ", "file_written": "writes ", "command": "$ ", "error": "error: "}
+_VERBS["progress"] = ""
 
 
 class Progress:
@@ -92,6 +102,21 @@ def describe(envelope: Envelope) -> str | None:
             return f"[{event.goal}] Skipped, as it needs {event.because}."
         case ToolFailed() if event.failure.kind != "cancelled":
             return f"A tool failed: {one_line(event.failure.message, 200)}"
+        case CodingQueued():
+            return f"Waiting for {event.agent}. {event.reason}"
+        case CodingStarted():
+            return f"Coding with {event.agent}. {event.reason}"
+        case CodingOutput() if event.step == "agent" or event.kind == "command":
+            lines = (_VERBS[event.kind] + line for line in event.text.split("\n") if line.strip())
+            return "\n".join(f"  {event.agent}: {one_line(line, 160)}" for line in lines)
+        case CodingRetrying():
+            return f"{event.agent} failed: {one_line(event.failure.message, 300)}"
+        case CodingFailed() if event.failure.kind != "cancelled":
+            return f"The coding job failed: {one_line(event.failure.message, 600)}"
+        case CodingCompleted():
+            fetch = shlex.join(["git", "fetch", event.repository, f"{event.branch}:{event.branch}"])
+            verdict = "Verified" if event.verification else "Not verified"
+            return " ".join(filter(None, [f"{verdict}.", event.remark, f"To get it:\n  {fetch}"]))
         case LlmQueued(expected_wait_seconds=seconds):
             about = f" about {seconds:.0f} s" if seconds and seconds >= 1 else ""
             return f"Waiting{about}. {event.reason}"

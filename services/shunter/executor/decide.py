@@ -8,6 +8,9 @@ from shunter_schemas import (
     ApprovalResolved,
     Brief,
     CancelRequested,
+    CodingCompleted,
+    CodingFailed,
+    CodingRequested,
     ContextFailed,
     ContextGathered,
     Envelope,
@@ -38,7 +41,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.artifacts import merged
 
-from . import requests, tool_calls
+from . import coding_jobs, requests, tool_calls
 from .state import GoalRun
 
 MAX_REFUSALS = 3
@@ -76,6 +79,8 @@ def react(goal: GoalRun, message: Envelope) -> Event:
         case CancelRequested():
             return _failed(goal, CANCELLED)
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
+        if isinstance(event, CodingCompleted | CodingFailed):
+            event = coding_jobs.as_result(event)
         if goal.cancelling:
             doubt = tool_calls.in_doubt(goal, event)
             unsure = doubt and Failure(kind="cancelled", code="outcome_unknown", message=doubt)
@@ -104,8 +109,8 @@ def _take_answer(goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
             return GoalEquipped(**equipment, goal=goal.id)
         case ApprovalProposed(action=action), ApprovalResolved() as ruling:
             return tool_calls.after_ruling(goal, brief, action, ruling)
-        case ToolRequested() as request, (ToolCompleted() | ToolFailed()) as outcome:
-            return tool_calls.after_run(goal, brief, request, outcome)
+        case (ToolRequested() | CodingRequested()) as run, (ToolCompleted() | ToolFailed()) as end:
+            return tool_calls.after_run(goal, brief, run.arguments, end)
         case LlmRequested(action="review"), LlmCompleted(parsed=parsed):
             review = ReviewReply.model_validate(parsed)
             return GoalReviewed(**dict(review), goal=goal.id, round=goal.drafts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shunter.runtime.asking import Unavailable
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
+from shunter.runtime.git import GitError
 from shunter.runtime.json_schema import misfit
 from shunter.runtime.text import mend
 from shunter_schemas import (
@@ -29,7 +30,7 @@ from .toolbox import Toolbox
 from .tools import NoResult, NotSent, Tool, ToolError
 
 # ValueError: the system refuses an argument that holds NUL.
-_TOOL_ERRORS = (ToolError, OSError, ValueError, Unavailable)
+_TOOL_ERRORS = (ToolError, OSError, ValueError, Unavailable, GitError)
 _CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was cancelled as it ran.")
 _TOO_LARGE = "The result is larger than the limit of 16 MB."
 
@@ -43,7 +44,7 @@ class GatherContext(Effect[ContextRequested]):
     async def begin(self, job: Job[ContextRequested]) -> Outcome:
         request = job.request
         try:
-            caller = self._toolbox.caller(job.lane.id, request.project)
+            caller = self._toolbox.caller(job.lane.id, request.project, request.branches)
             known = [] if request.search else await self._toolbox.context(caller, request.about)
             equipment, problems = await self._toolbox.equip(caller, request)
         except _TOOL_ERRORS as error:
@@ -62,7 +63,7 @@ class RunTool(Effect[ToolRequested]):
     async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
         request = job.request
         try:
-            caller = self._toolbox.caller(job.lane.id, request.project)
+            caller = self._toolbox.caller(job.lane.id, request.project, request.branches)
             tool = await self._toolbox.find(caller, request.tool)
             _check_leave(tool, request)
         except _TOOL_ERRORS as error:
@@ -73,7 +74,7 @@ class RunTool(Effect[ToolRequested]):
         claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=tool.idempotent)
         return _ToolAttempt(claim, request, tool)
 
-    def lost(self, request: ToolRequested, work: Work) -> Setback | Outcome:
+    def lost(self, request: ToolRequested, work: Work) -> Setback | Outcome | None:
         if isinstance(work.claim, ToolStarted) and work.claim.idempotent:
             return ToolRetrying(attempt=work.claim.attempt, failure=INTERRUPTED)
         return super().lost(request, work)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
+from shunter.runtime.git import place_in_repository, read_only
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from .git import git, is_repository
 from .tools import ToolError
 
 _MOST_ENTRIES = 1000
@@ -75,18 +75,22 @@ class Project:
 
     async def git_log(self, path: str = ".", count: int = 20) -> str:
         style = ["--date=short", "--format=%h %ad %an: %s", "--no-show-signature"]
-        log = await git(self.root, "log", f"-{int(count)}", *style, "--", self._relative(path))
+        log = await read_only(
+            self.root, "log", f"-{int(count)}", *style, "--", self._relative(path)
+        )
         return log or "No commits."
 
     async def git_diff(self, path: str = ".", revision: str = "HEAD") -> str:
         where = self._relative(path)
         # Only commits: a tree or a blob could be one from outside the project's folder.
         commits = [
-            await git(self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+            await read_only(
+                self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
+            )
             for name in (name or "HEAD" for name in revision.split("..", 1))
         ]
         plain = ["--no-ext-diff", "--no-textconv", "--no-color", "--relative"]
-        diff = await git(self.root, "diff", *plain, *map(str.strip, commits), "--", where)
+        diff = await read_only(self.root, "diff", *plain, *map(str.strip, commits), "--", where)
         return diff or "No changes."
 
     def _relative(self, path: str) -> str:
@@ -119,8 +123,8 @@ class Project:
             )
 
     async def _all_files(self) -> list[str]:
-        if await is_repository(self.root):
-            listed = await git(self.root, "ls-files", "-z", "-co", "--exclude-standard")
+        if await place_in_repository(self.root) is not None:
+            listed = await read_only(self.root, "ls-files", "-z", "-co", "--exclude-standard")
             if listed:  # There are none if the repository around the project ignores it.
                 return sorted(filter(None, listed.split("\0")))
         return await asyncio.to_thread(lambda: sorted(self._walk()))

@@ -38,6 +38,7 @@ def context(goal: GoalRun, brief: Brief) -> ContextRequested:
         about=f"{brief.title}\n{brief.task.text}"[:_LONGEST_ABOUT],
         role=brief.role,
         alone=brief.alone,
+        branches=goal.branches,
     )
 
 

@@ -1,7 +1,7 @@
 """What a goal's lane knows."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 from shunter_schemas import (
     APPROVALS,
@@ -9,6 +9,7 @@ from shunter_schemas import (
     Artifact,
     Brief,
     CancelRequested,
+    CodingRequested,
     ContextRequested,
     Deed,
     Equipment,
@@ -32,9 +33,11 @@ from shunter_schemas import (
     ToolSpec,
     Traits,
 )
-from shunter_schemas.artifacts import merged
+from shunter_schemas.artifacts import branches_among, merged
 
 from .tools import READS
+
+Running: TypeAlias = ToolRequested | CodingRequested
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,14 @@ class GoalRun:
     context: str | None = None
     equipment: Equipment = field(default_factory=lambda: Equipment(tools=()))
     steps: tuple[str, ...] | None = None
-    awaited: LlmRequested | ToolRequested | ContextRequested | ApprovalProposed | None = None
+    awaited: LlmRequested | Running | ContextRequested | ApprovalProposed | None = None
     cancelling: bool = False
     closed: bool = False
 
     # What names the next child's lane.
     calls: int = 0
     tool_runs: int = 0
+    jobs: int = 0
     searches: int = 0
 
     transcript: tuple[Message, ...] = ()
@@ -100,6 +104,8 @@ class GoalRun:
                 return replace(self, awaited=event)
             case ToolRequested():
                 return replace(self, awaited=event, tool_runs=self.tool_runs + 1)
+            case CodingRequested():
+                return replace(self, awaited=event, jobs=self.jobs + 1)
             case GoalObserved():
                 return self._observed(event)
             case GoalDrafted(result=draft):
@@ -126,6 +132,11 @@ class GoalRun:
         return self.equipment.tools
 
     @property
+    def branches(self) -> tuple[str, ...]:
+        """The changes to the code that the goal reads, and builds on."""
+        return (*(self.brief.branches if self.brief else ()), *branches_among(self.artifacts))
+
+    @property
     def iterations(self) -> int:
         """How many turns of the loop ended in tool calls."""
         return sum(bool(message.tool_calls) for message in self.transcript)
@@ -142,7 +153,7 @@ class GoalRun:
     @property
     def cancellable(self) -> Route | None:
         """The open child, unless it is only a read of the goal's context."""
-        if isinstance(self.awaited, LlmRequested | ToolRequested):
+        if isinstance(self.awaited, LlmRequested | Running):
             return self.awaited.cancel_route
         return APPROVALS if isinstance(self.awaited, ApprovalProposed) else None
 
@@ -167,8 +178,8 @@ class GoalRun:
     def _observed(self, event: GoalObserved) -> Self:
         call, deed = self.pending[0], event.deed
         is_news = deed and deed.outcome == "done" and not _among(call, self.made)
-        ran = event.succeeded and isinstance(self.awaited, ToolRequested)
-        wrote = isinstance(self.awaited, ToolRequested) and not self.traits_of(call.name).reads
+        ran = event.succeeded and isinstance(self.awaited, Running)
+        wrote = isinstance(self.awaited, Running) and not self.traits_of(call.name).reads
         wrote = wrote or (deed is not None and deed.outcome != "rejected")
         by_a_person = isinstance(self.awaited, ApprovalProposed)
         return replace(

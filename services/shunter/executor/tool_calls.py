@@ -27,9 +27,9 @@ from shunter_schemas import (
     ToolSpec,
 )
 
-from . import requests
-from .builtin.goal_tools import ASK_USER, NOTIFY_USER, SEARCH_TOOLS
-from .state import GoalRun
+from . import coding_jobs, requests
+from .builtin.goal_tools import ASK_USER, CHANGE_CODE, NOTIFY_USER, SEARCH_TOOLS
+from .state import GoalRun, Running
 
 LONGEST_RESULT = 12_000
 _LONGEST_RETELLING = 300
@@ -84,19 +84,20 @@ def after_ruling(goal: GoalRun, brief: Brief, action: Action, ruling: ApprovalRe
 
 
 def after_run(
-    goal: GoalRun, brief: Brief, request: ToolRequested, outcome: ToolCompleted | ToolFailed
+    goal: GoalRun, brief: Brief, arguments: Json, outcome: ToolCompleted | ToolFailed
 ) -> Event:
-    traits, edited = goal.traits_of(request.tool), ""
-    if request.arguments != traits.completed(goal.pending[0].arguments):
-        ran = _shortened(describe_call(request.tool, traits.own(request.arguments)))
+    call, edited = goal.pending[0], ""
+    traits = goal.traits_of(call.name)
+    if arguments != traits.completed(call.arguments):
+        ran = _shortened(describe_call(call.name, traits.own(arguments)))
         edited = f"The user edited this call. What ran instead: {ran}\n\n"
     if isinstance(outcome, ToolCompleted):
         text, found = edited + _shortened(outcome.result), outcome.artifacts
-        return _told(goal, text, None if traits.reads else "done", request.arguments, found)
+        return _told(goal, text, None if traits.reads else "done", arguments, found)
     failure = outcome.failure
-    if failure.kind == "outcome_unknown" and (spec := goal.spec_of(request.tool)):
+    if failure.kind == "outcome_unknown" and (spec := goal.spec_of(call.name)):
         again = ToolAction(
-            tool=spec, traits=traits, arguments=request.arguments, unknown_outcome=failure.message
+            tool=spec, traits=traits, arguments=arguments, unknown_outcome=failure.message
         )
         return _propose(goal, brief, again)
     text = edited + _shortened(f"Error: {failure.message}")
@@ -145,7 +146,9 @@ def _propose(goal: GoalRun, brief: Brief, action: Action) -> ApprovalProposed:
     )
 
 
-def _run(goal: GoalRun, brief: Brief, arguments: Json, leave: str | None) -> ToolRequested:
+def _run(goal: GoalRun, brief: Brief, arguments: Json, leave: str | None) -> Running:
+    if goal.pending[0].name == CHANGE_CODE and leave:
+        return coding_jobs.request(goal, brief, arguments, leave)
     return ToolRequested(
         call=f"{goal.lane}-tool-{goal.tool_runs + 1}",
         reply_to=goal.route,
@@ -153,6 +156,7 @@ def _run(goal: GoalRun, brief: Brief, arguments: Json, leave: str | None) -> Too
         tool=goal.pending[0].name,
         arguments=arguments,
         leave=leave,
+        branches=goal.branches,
     )
 
 

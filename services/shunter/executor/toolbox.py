@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from shunter.runtime.agents import offers
 from shunter.runtime.config import Config
+from shunter.runtime.git import place_in_repository
 from shunter.runtime.log import Log
+from shunter.runtime.mirror import MergeConflict, Mirror
 from shunter.runtime.schedules import Schedules
 from shunter.runtime.secrets import Secrets
 from shunter.runtime.settings_store import SettingsStore
@@ -13,11 +16,11 @@ from shunter_schemas import ContextRequested, Equipment, Role, ToolSpec
 
 from . import selection
 from .builtin import goal_tools
+from .builtin.coding import change_tool, push_tool
 from .builtin.files import file_tools
 from .builtin.findings import finding_tools
 from .builtin.scheduling import schedule_tool
 from .builtin.tickets import ORDER_TICKETS
-from .git import is_repository
 from .memory.store import Memories
 from .memory.tools import memory_tools, reminder
 from .outside.sources import Sources
@@ -25,6 +28,7 @@ from .project import Project
 from .tools import READS, Caller, Tool, ToolError
 
 _NO_PROJECT = "This task has no project, so there are no files to read."
+_NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,18 @@ class Toolbox:
     sources: Sources
     memories: Memories | None = None
 
-    def caller(self, lane: LaneId, project: str | None) -> Caller:
+    def caller(self, lane: LaneId, project: str | None, branches: tuple[str, ...] = ()) -> Caller:
         if project is None:
             return Caller(lane, None, None)
         config = self.config.projects.get(project)
         if config is None or lane.client not in config.clients:
             raise ToolError(f'This executor has no project "{project}" for client "{lane.client}".')
-        return Caller(lane, project, config.path.resolve())
+        return Caller(lane, project, config.path and config.path.resolve(), branches)
 
     async def find(self, caller: Caller, name: str) -> Tool:
-        tools = [*self._own(caller), *finding_tools(self.log, caller), ORDER_TICKETS]
+        tools = [*await self._own(caller), *finding_tools(self.log, caller), ORDER_TICKETS]
+        if caller.project:
+            tools.append(push_tool(Mirror(self.config, caller.project)))
         if all(tool.name != name for tool in tools):
             tools = await self.sources.named_like(caller, name)
         for tool in tools:
@@ -53,20 +59,27 @@ class Toolbox:
 
     async def context(self, caller: Caller, about: str) -> list[str]:
         """What a goal knows before its first tool call."""
-        project = _project(caller)
+        project = await self._project(caller)
         overview = await project.overview() if project else _NO_PROJECT
         return [overview, await reminder(self.memories, caller, about) if self.memories else ""]
 
     async def equip(self, caller: Caller, request: ContextRequested) -> tuple[Equipment, list[str]]:
         """The goal's tools, and a sentence for each server whose tools are missing."""
-        role, own = request.role, self._own(caller)
-        if not (caller.project_path and await is_repository(caller.project_path)):
+        role, own = request.role, await self._own(caller)
+        path = caller.project_path
+        place = await place_in_repository(path) if path else ""
+        if place is None:
             own = [tool for tool in own if not tool.name.startswith("git_")]
         if not request.alone:
             own += finding_tools(self.log, caller)
         if role and ORDER_TICKETS.name in role.tools:
             own.append(ORDER_TICKETS)
         outside, problems = await self.sources.all(caller)
+        if caller.project and (coding := await self._coding_tools(caller, caller.project)):
+            if place == "":
+                own += coding
+            else:
+                problems.append(_NOT_A_REPOSITORY)
         own, outside = _for(role, own), _for(role, outside)
 
         fixed = [*(tool.spec for tool in own), goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
@@ -102,19 +115,31 @@ class Toolbox:
     def _secrets(self) -> Secrets:
         return Secrets.of(self.config)
 
-    def _own(self, caller: Caller) -> list[Tool]:
-        tools = file_tools(project) if (project := _project(caller)) else []
+    async def _coding_tools(self, caller: Caller, project: str) -> list[Tool]:
+        if not self.config.coding.agents:
+            return []
+        agents = offers(self.config, await self._settings.of(caller.client, project), project)
+        change = change_tool(agents, self.config.projects[project].verify)
+        return [change, push_tool(Mirror(self.config, project))] if agents else []
+
+    async def _project(self, caller: Caller) -> Project | None:
+        """The user's own folder, unless the project is remote or the goal builds on a branch."""
+        if caller.project is None:
+            return None
+        if caller.project_path and not caller.branches:
+            return Project(caller.project, caller.project_path)
+        mirror = Mirror(self.config, caller.project)
+        try:
+            commit = await mirror.start_of(caller.lane, caller.branches)
+        except MergeConflict:  # Only a change on top of them needs all.
+            commit = await mirror.start_of(caller.lane, caller.branches[-1:])
+        return Project(caller.project, await mirror.tree(commit))
+
+    async def _own(self, caller: Caller) -> list[Tool]:
+        tools = file_tools(project) if (project := await self._project(caller)) else []
         if self.memories:
             tools += memory_tools(self.memories, self._secrets, caller)
         return [*tools, schedule_tool(Schedules(self.log.js), caller)]
-
-
-def _project(caller: Caller) -> Project | None:
-    return (
-        Project(caller.project, caller.project_path)
-        if caller.project and caller.project_path
-        else None
-    )
 
 
 def _for(role: Role | None, tools: list[Tool]) -> list[Tool]:

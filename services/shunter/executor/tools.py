@@ -38,6 +38,8 @@ class Caller:
     lane: LaneId
     project: str | None
     project_path: Path | None
+    """The user's own folder. A remote project has none."""
+    branches: tuple[str, ...] = ()
 
     @property
     def client(self) -> str:

@@ -12,7 +12,7 @@ from shunter_schemas import Json
 
 from . import approvals, events, memories, problems, resources, schedules, settings, tasks
 from .context import OWN_BODIES
-from .models import ollama_routes, openai_routes
+from .models import anthropic_routes, ollama_routes, openai_routes
 
 open_routes = APIRouter()
 
@@ -59,6 +59,7 @@ def create_app(admin_token: str) -> FastAPI:
     for routes in (tasks, events, approvals, schedules, memories, settings, resources):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(openai_routes.router, prefix="/v1")
+    app.include_router(anthropic_routes.router, prefix="/v1")
     app.include_router(ollama_routes.router, prefix="/ollama")
     problems.install(app)
     generate = app.openapi

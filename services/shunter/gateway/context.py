@@ -35,29 +35,37 @@ class Link:
     config: Config
 
 
-async def _link(request: Request) -> Link:
+async def link_of(request: Request) -> Link:
     link: Link | None = request.app.state.link
     if link is None or not link.log.nc.is_connected:
         raise Unavailable(_NATS_DOWN)
     return link
 
 
-async def _client(
+async def _token(
     request: Request,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> str:
-    token: str = request.app.state.admin_token
-    if bearer is None or not hmac.compare_digest(bearer.credentials.encode(), token.encode()):
-        raise HTTPException(
-            401,
-            "Send a valid token as `Authorization: Bearer TOKEN`.",
-            headers={"WWW-Authenticate": "Bearer"},
-        )
+    """Anthropic's clients have a header of their own."""
+    return bearer.credentials if bearer else request.headers.get("x-api-key", "")
+
+
+Token = Annotated[str, Depends(_token)]
+
+
+def unauthorised() -> HTTPException:
+    mend = "Send a valid token as `Authorization: Bearer TOKEN`."
+    return HTTPException(401, mend, headers={"WWW-Authenticate": "Bearer"})
+
+
+async def client_of(request: Request, token: Token) -> str:
+    if not hmac.compare_digest(token.encode(), request.app.state.admin_token.encode()):
+        raise unauthorised()
     return DEFAULT_CLIENT
 
 
-Bus = Annotated[Link, Depends(_link)]
-Client = Annotated[str, Depends(_client)]
+Bus = Annotated[Link, Depends(link_of)]
+Client = Annotated[str, Depends(client_of)]
 
 
 @asynccontextmanager

@@ -18,6 +18,7 @@ from shunter_schemas import Json
 MEDIA_TYPE = "application/problem+json"
 _OPENAI_ROUTES = ("/v1/chat/", "/v1/embeddings", "/v1/models")
 _OPENAI_TYPES = {401: "authentication_error", 402: "insufficient_quota", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _OPENAI_TYPES | {402: "billing_error", 404: "not_found_error"}
 
 
 class Problem(BaseModel):
@@ -49,6 +50,8 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
     path = request.url.path
     if path.startswith("/ollama/"):
         return JSONResponse(ollama_error(status, detail), status, headers)
+    if path.startswith("/v1/messages"):
+        return JSONResponse(anthropic_error(status, detail), status, headers)
     if path.startswith(_OPENAI_ROUTES):
         return JSONResponse(openai_error(status, detail), status, headers)
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
@@ -78,6 +81,11 @@ def openai_error(status: int, message: str, code: str | None = None) -> Json:
     usual = "invalid_request_error" if status < 500 else "server_error"
     kind = _OPENAI_TYPES.get(status, usual)
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def anthropic_error(status: int, message: str, code: str | None = None) -> Json:
+    kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 def ollama_error(status: int, message: str, code: str | None = None) -> Json:

@@ -15,8 +15,10 @@ from shunter_schemas import (
     AiLogItem,
     ApprovalDecided,
     ApprovalRequested,
-    AttemptReport,
     CancelTask,
+    Charge,
+    CodingQueued,
+    CodingStarted,
     Id,
     ListAiLog,
     ListTasks,
@@ -33,11 +35,11 @@ from .context import Bus, Client, body_of, json_body, promptly
 
 router = APIRouter()
 
-_WAITS = LlmQueued | ApprovalRequested | ApprovalDecided
+_WAITS = LlmQueued | CodingQueued | ApprovalRequested | ApprovalDecided
 _IN_VIEW = {
     type
     for type, kind in EVENTS.items()
-    if type.startswith("task.") or issubclass(kind, _WAITS | AttemptReport | LlmStarted)
+    if type.startswith("task.") or issubclass(kind, _WAITS | Charge | LlmStarted | CodingStarted)
 }
 
 

@@ -84,11 +84,11 @@ def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
         return isinstance(result, LlmRetrying) and not result.wait
     if result.tool_calls:
         return True
-    return request.channel != "answer" if in_task(request) else None
+    return None if request.reply_to.queue == NOBODY else request.channel != "answer"
 
 
 def in_task(request: LlmRequested) -> bool:
-    return request.reply_to.queue != NOBODY
+    return request.reply_to.queue != NOBODY or request.job is not None
 
 
 def refused_tools(work: Work, model: str) -> bool:

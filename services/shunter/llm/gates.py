@@ -12,6 +12,7 @@ from shunter.runtime.effects import Job, MovedOn
 from shunter.runtime.handler import Later
 from shunter.runtime.settings import InForce
 from shunter.runtime.stopping import stopping
+from shunter.runtime.tokens import likely_tokens, most_tokens
 from shunter_schemas import Chat, LlmQueued, LlmRequested, Wait
 
 from . import decide
@@ -23,7 +24,6 @@ from .money import purse
 from .money.decide import check_price
 from .money.ledger import Ledger, Reservation
 from .rate_limits import RateLimits
-from .tokens import likely_tokens, most_tokens
 
 _OUTAGE_PAUSE = 1
 # Each notice is a synced write, and a swap changes the cause for a whole backlog at once.

@@ -13,11 +13,11 @@ import ollama
 from shunter.runtime.config import Config
 from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
+from shunter.runtime.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
 from shunter_schemas import Embedding, Json
 
 from .gpu.ollama_server import ollama_client
 from .money.prices import FREE, Price
-from .tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
 
 
 class Provider(Protocol):

@@ -8,6 +8,8 @@ from shunter.runtime.config import Config
 from shunter.runtime.effects import Job, Work
 from shunter.runtime.log import Log
 from shunter.runtime.settings import InForce
+from shunter.runtime.tiers import is_local, tiers_of
+from shunter.runtime.tokens import likely_tokens
 from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
 
 from .decide import failed_with, in_task, retries
@@ -16,8 +18,6 @@ from .gpu import status
 from .gpu.places import Device, devices
 from .money.purse import allowance_of
 from .routing import Choices, Need, route
-from .tiers import is_local, tiers_of
-from .tokens import likely_tokens
 
 
 class Router:

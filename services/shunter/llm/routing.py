@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from shunter.runtime.config import Settings
 from shunter.runtime.config_models import TIERS, ModelConfig
 from shunter.runtime.errors import suggest
+from shunter.runtime.tiers import is_local, nearest
 from shunter_schemas import Complexity, Priority, Routing, Topic
 
 from .faults import refused
-from .tiers import is_local
 
 # A count of tokens is an estimate. Within this margin the server has the last word.
 _BENEFIT_OF_THE_DOUBT = 1.5
@@ -43,13 +43,8 @@ class Choices:
     """A person has said no to this task, so it stays local if it can."""
 
     def at(self, tier: str, reason: str) -> Routing:
-        """A tier that isn't set falls back to the nearest one, on its own side if it can."""
-
-        def distance(other: str) -> tuple[bool, int]:
-            return is_local(other) != is_local(tier), abs(TIERS.index(other) - TIERS.index(tier))
-
-        nearest = min(self.tiers, key=distance)
-        return Routing(model=self.tiers[nearest], tier=nearest, reason=reason)
+        tier = nearest(tier, self.tiers)
+        return Routing(model=self.tiers[tier], tier=tier, reason=reason)
 
     @property
     def local(self) -> list[str]:

@@ -14,7 +14,7 @@ from shunter.runtime.errors import SetupError
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
 from shunter.runtime.settings_store import SettingsStore
-from shunter_schemas import Costs, GetCosts, ListGpus, LlmRequested, Priority
+from shunter_schemas import Costs, GetCosts, ListGpus, LlmRequested, Priority, ReserveMoney
 
 from .calls import CallModel, Services, direct_queue
 from .decide import ENTRANCE, resume
@@ -25,6 +25,7 @@ from .gpu.owner import Owner
 from .gpu.places import QUEUE_PREFIX
 from .models import load_all
 from .money.costs import get_costs
+from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
 from .money.table import MIGRATIONS
 from .rate_limits import RateLimits
@@ -53,12 +54,13 @@ async def wire(service: Service) -> None:
         await load_all(config),
     )
     ledger = await wire_for_reading(service)
-    if paid := [name for name, model in models.items() if model.paid]:
-        if ledger is None:
-            raise SetupError(f'Model "{paid[0]}" is paid, so it needs a ledger. Set postgres_url.')
+    if (paid := [name for name, model in models.items() if model.paid]) and ledger is None:
+        raise SetupError(f'Model "{paid[0]}" is paid, so it needs a ledger. Set postgres_url.')
+    if ledger and (paid or any(agent.bills_elsewhere for agent in config.coding.agents.values())):
         service.keep_running(ledger.sweep)
     gates = Gates(ledger, _rate_limits(service))
     services = Services(log, prompts, models, router, gates, SettingsStore(log.js, config))
+    service.answer(ReserveMoney, partial(reserve_for_job, ledger, services.settings))
 
     for queue, handler in handlers(services, config.concurrency).items():
         service.consume(

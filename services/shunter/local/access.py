@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from shunter.client import Client
 from shunter.runtime.errors import SetupError
+from shunter.runtime.locks import locked
 
 from .folder import Folder, Running
-from .locks import locked
 from .system import AlreadyRunning, Terminal, system
 
-_NOT_NEEDED_TO_READ = ("triage", "planner")
+_NOT_NEEDED_TO_READ = ("triage", "planner", "coding")
 
 
 def not_running(folder: Folder) -> SetupError:

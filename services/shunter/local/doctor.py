@@ -26,10 +26,12 @@ from .folder import Folder, Running
 _TIMEOUT = 5
 _LITTLE_DISK_GB = 2
 
+Result = Literal["ok", "note", "problem"]
+
 
 class Check(BaseModel):
     name: str
-    result: Literal["ok", "note", "problem"]
+    result: Result
     detail: str
 
 
@@ -54,6 +56,9 @@ async def checks() -> AsyncIterator[Check]:
         yield Check(name="webhook", result="problem", detail=problem)
     if config.tool_sources:
         yield await _tools(config)
+    if config.coding.agents:
+        for check in await _agents(config):
+            yield check
     yield _git()
     yield _disk(folder)
     yield await _try("nats", _nats(config.nats_url))
@@ -102,6 +107,18 @@ async def _tools(config: Config) -> Check:
     if problems := dict.fromkeys(problem for _, some in surveys for problem in some):
         return Check(name="tools", result="problem", detail=" ".join(problems))
     return _ok("tools", "Every server answers. `shunter tool list` shows the tools.")
+
+
+async def _agents(config: Config) -> list[Check]:
+    from .agents import check_runner, readiness
+
+    found = [await _try("runner", check_runner(config))]
+    for agent in readiness(config):
+        result: Result = "note" if not agent.enabled else "ok" if agent.ready else "problem"
+        detail = f"Ready: {agent.detail}" if agent.ready else agent.detail
+        detail = detail if agent.enabled else "Disabled."
+        found.append(Check(name=f"agent {agent.name}", result=result, detail=detail))
+    return found
 
 
 def _git() -> Check:

@@ -10,10 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from shunter.runtime.errors import SetupError
+from shunter.runtime.locks import locked
 from shunter.runtime.paths import data_dir
 from shunter_schemas import Json
-
-from .locks import locked
 
 # Below the ports that the system gives to outgoing connections, so that none of those takes the
 # port of a server while it restarts.

@@ -12,10 +12,9 @@ from importlib import metadata
 from pathlib import Path
 
 from shunter.runtime.errors import SetupError
-from shunter.runtime.paths import cache_dir
+from shunter.runtime.locks import locked
+from shunter.runtime.paths import cache_dir, program_dir
 from shunter.runtime.streams import OLDEST_SERVER
-
-from .locks import locked
 
 _SYSTEM_CACHE = Path("/var/cache/shunter")
 
@@ -55,7 +54,7 @@ def _open_to_all(path: Path) -> bool:
 
 
 def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
-    prefix = cache / "programs" / package.replace("=", "-")
+    prefix = program_dir(cache, package)
     complete = prefix / ".complete"
     if complete.exists():
         return prefix / "bin"
@@ -65,7 +64,7 @@ def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
         with locked(prefix.parent / "install.lock"):
             if not complete.exists():
                 say(f"Installing {package} from conda-forge into {prefix} (once).")
-                asyncio.run(_install(package, prefix, cache / "downloads"))
+                asyncio.run(install_into(package, prefix, cache / "downloads"))
                 complete.touch()
     except Exception as error:
         raise SetupError(f"Can't install {package} into {prefix}: {error}") from None
@@ -74,7 +73,7 @@ def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
     return prefix / "bin"
 
 
-async def _install(package: str, prefix: Path, downloads: Path) -> None:
+async def install_into(package: str, prefix: Path, downloads: Path) -> None:
     import rattler
 
     records = await rattler.solve(

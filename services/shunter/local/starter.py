@@ -11,12 +11,12 @@ from ollama import Client, ResponseError
 from rich.console import Console
 
 from shunter.runtime.errors import SetupError
+from shunter.runtime.locks import locked
 from shunter.runtime.paths import cache_dir
 from shunter_schemas import Json
 
 from . import programs
 from .folder import Folder
-from .locks import locked
 from .supervisor import Program, Supervisor, answers
 
 _CHATML = (

@@ -26,11 +26,13 @@ async def survey(config: Config, project: str | None) -> tuple[list[Surveyed], l
         raise SetupError("\n".join(missing))
     if project is not None and project not in config.projects:
         raise SetupError(f'There is no project "{project}". {suggest(project, config.projects)}')
-    path = config.projects[project].path.resolve() if project else None
+    path = config.projects[project].path if project else None
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # Problems are returned.
     async with AsyncExitStack() as resources:
         sources = Sources(config, resources, cache=None)
-        tools, problems = await sources.all(Caller(LaneId(DEFAULT_CLIENT, "_", "_"), project, path))
+        tools, problems = await sources.all(
+            Caller(LaneId(DEFAULT_CLIENT, "_", "_"), project, path and path.resolve())
+        )
         problems += sources.warnings()
     return [_judged(tool) for tool in tools], problems
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from shunter.runtime.config import Config
 from shunter.runtime.config_file import load_config
 from shunter.runtime.errors import SetupError
+from shunter.runtime.locks import locked
 from shunter.runtime.paths import config_file
 from shunter.runtime.prompts import Prompts
 from shunter_schemas import Json
 
 from . import WORKERS
 from .folder import Folder, Process, Running, Status, is_free
-from .locks import locked
 from .servers import SERVERS
 from .supervisor import Child, Program, Supervisor, answers
 
@@ -60,6 +60,10 @@ def system(
         supervisor = stack.enter_context(Supervisor(folder.logs, terminal.say))
         stack.callback(folder.publish, None)
 
+        if config.coding.agents and config.coding.runner == "bubblewrap" and not read_only:
+            from .agents import provide_sandbox
+
+            provide_sandbox(terminal.say)
         defaults, submit_url, programs = _private_servers(folder, config, terminal)
         # Workers may be started by hand, so the model is chosen even without the llm worker.
         if not config.models and not read_only:
@@ -70,9 +74,11 @@ def system(
         defaults["admin_token"] = config.admin_token or folder.secret("admin-token")
         chosen = {"gateway": port or config.port}
         ports = {n: chosen.get(n) or folder.port(n) for n in WORKERS if n not in without}
-        health = {name: _url(config, number) for name, number in ports.items()}
+        health = {name: config.url_at(number) for name, number in ports.items()}
         urls = config.model_dump(include=set(SERVERS))
         status = Status(url=health.get("gateway"), submit_url=submit_url, **urls)
+        if status.url:
+            defaults["gateway_url"] = status.url
         running = Running(
             status=status, defaults=defaults | urls, health=health, read_only=read_only
         )
@@ -145,7 +151,7 @@ def _worker(name: str, port: int, config: Config, folder: Folder) -> Program:
     argv = [sys.executable, "-P", "-m", "shunter", "worker", name, "--port", str(port)]
     env = {**os.environ, "SHUNTER_DATA_DIR": str(folder.path)}
     grace = config.stop_write_seconds if name == "executor" else 0
-    return Program(name, argv, lambda: answers(f"{_url(config, port)}/readyz"), env, grace=grace)
+    return Program(name, argv, lambda: answers(f"{config.url_at(port)}/readyz"), env, grace=grace)
 
 
 def _wait_for(children: list[Child], terminal: Terminal) -> None:
@@ -156,8 +162,3 @@ def _wait_for(children: list[Child], terminal: Terminal) -> None:
             terminal.say(f"The AI log is waiting for PostgreSQL. {child.last_words()}")
         elif name != "ailog" and not child.wait_until_ready(_START_SECONDS):
             raise SetupError(f"{name} was not ready in {_START_SECONDS} s. {child.last_words()}")
-
-
-def _url(config: Config, port: int) -> str:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.host, config.host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -32,6 +32,8 @@ def decompose(prompts: Prompts, plan: Plan) -> LlmRequested:
     task, _ = _known(plan)
     system = prompts.messages("decompose", max_goals=task.settings.max_goals)
     roles = "\n".join(f"- {role.name}: {role.description}" for role in prompts.roles.values())
+    if agents := ", ".join(agent.summary for agent in task.agents):
+        system = extended(system, prompts.text("coding_agents", agents=agents))
     messages = [
         *extended(system, prompts.text("choose_role", roles=roles)),
         *user_turns(task, task.text),
@@ -64,6 +66,7 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         direct=plan.direct,
         inputs=tuple(needed.outcome for needed in inputs),
         shared=merged(artifact for other in others for artifact in other.artifacts),
+        branches=plan.branches_for(goal),
         earlier_failure=goal.failure.message if goal.failure else None,
         earlier_deeds=goal.deeds,
         role=None if plan.direct else prompts.roles.get(goal.spec.role, _gone(goal.spec.role)),

@@ -26,7 +26,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TimerSet,
 )
-from shunter_schemas.artifacts import merged
+from shunter_schemas.artifacts import branches_among, merged
 
 ATTEMPTS_PER_GOAL = 2
 _LONGEST_TITLE = 200
@@ -167,6 +167,11 @@ class Plan:
 
     def needed_by(self, goal: PlannedGoal) -> list[PlannedGoal]:
         return [other for other in self.goals if other.id in goal.spec.depends_on]
+
+    def branches_for(self, goal: PlannedGoal) -> tuple[str, ...]:
+        """Those of all goals that it depends on, however indirectly, and of its first attempt."""
+        earlier = (name for needed in self.needed_by(goal) for name in self.branches_for(needed))
+        return tuple(dict.fromkeys([*earlier, *branches_among(goal.artifacts)]))
 
     def goal_in(self, lane: str) -> PlannedGoal | None:
         return next((g for g in self.goals if g.running and g.running.lane == lane), None)

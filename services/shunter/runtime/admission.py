@@ -15,6 +15,7 @@ from shunter_schemas import (
 )
 
 from . import streams, subjects
+from .agents import offers
 from .config import DEFAULT_CLIENT, Config
 from .connection import persist
 from .errors import Refused, suggest
@@ -57,9 +58,11 @@ class Admission:
     ) -> str:
         """Open the task's plan lane, unless it is open already, and return the task's id."""
         lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
+        settings = await self._settings.of(client, submission.project)
         event = TaskSubmitted(
             **submission.model_dump(exclude={"task_id", "version"}),
-            settings=(await self._settings.of(client, submission.project)).for_task(),
+            settings=settings.for_task(),
+            agents=offers(self._config, settings, submission.project),
         )
         try:
             self.check_names(client, submission.project)
@@ -131,4 +134,4 @@ class Admission:
 
 
 def _asked(event: TaskSubmitted) -> Any:
-    return event.model_dump(exclude={"settings"})
+    return event.model_dump(exclude={"settings", "agents"})

@@ -2,7 +2,7 @@
 
 import os
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import (
     Field,
@@ -16,20 +16,14 @@ from shunter_schemas import Id, TaskSettings
 from shunter_schemas.limits import MAX_UNFINISHED_TASKS
 
 from .config_base import DEFAULT_CLIENT as DEFAULT_CLIENT
-from .config_base import Dollars, FolderPath, Section, url
-from .config_models import CPU, GpuConfig, ModelConfig, Tiers
+from .config_base import Dollars, FolderPath, HttpUrl, Section, url
+from .config_coding import CodingConfig
+from .config_models import CPU, TIERS, GpuConfig, ModelConfig, Tiers
+from .config_projects import ProjectConfig
 from .config_tools import HttpTool, McpServer, Source, Webhook
 from .errors import suggest
 
 Preference: TypeAlias = Literal["economy", "balanced", "quality"]
-
-
-class ProjectConfig(Section):
-    path: FolderPath
-    clients: tuple[Id, ...] = (DEFAULT_CLIENT,)
-    tools: tuple[str, ...] = ("*",)
-
-    verify: str | None = None
 
 
 class Settings(Section, TaskSettings):
@@ -45,6 +39,10 @@ class Settings(Section, TaskSettings):
     history_messages: PositiveInt = 20
     max_coding_jobs: PositiveInt = 3
 
+    @property
+    def for_coding(self) -> Preference:
+        return self.coding_preference or self.model_preference
+
     def for_task(self) -> TaskSettings:
         return TaskSettings(**self.model_dump(include=set(TaskSettings.model_fields)))
 
@@ -56,7 +54,9 @@ class Config(Section):
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    gateway_url: HttpUrl | None = None
     prompts_dir: FolderPath | None = None
+    repositories_dir: FolderPath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
@@ -75,8 +75,7 @@ class Config(Section):
     mcp: dict[Id, McpServer] = {}
     http_tools: dict[Id, HttpTool] = {}
     webhook: Webhook | None = None
-
-    coding: dict[str, Any] = {}
+    coding: CodingConfig = CodingConfig()
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -96,6 +95,21 @@ class Config(Section):
                     mend = suggest(name, self.projects)
                     raise ValueError(f'{key}.projects: there is no project "{name}". {mend}')
         return self
+
+    @model_validator(mode="after")
+    def _check_agents(self) -> Self:
+        for name, agent in self.coding.agents.items():
+            for key in ("model", "paid_model"):
+                if problem := self.problem_with_model(name, getattr(agent, key)):
+                    raise ValueError(f"coding.agents.{name}.{key}: {problem}")
+        return self
+
+    def problem_with_model(self, agent: str, model: str | None) -> str | None:
+        """An agent that bills elsewhere has its provider's names for models."""
+        known, config = [*self.models, *TIERS], self.coding.agents.get(agent)
+        if config is None or config.bills_elsewhere or model in (None, *known):
+            return None
+        return f'there is no model "{model}". {suggest(str(model), known)}'
 
     @model_validator(mode="after")
     def _check_gpus(self) -> Self:
@@ -119,6 +133,17 @@ class Config(Section):
         return self
 
     @property
+    def endpoint(self) -> str | None:
+        """Where coding agents find the gateway."""
+        if self.gateway_url:
+            return self.gateway_url.rstrip("/")
+        return self.url_at(self.port) if self.port else None
+
+    def url_at(self, port: int) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    @property
     def tool_sources(self) -> dict[str, Source]:
         """By their place in the file."""
         return {
@@ -128,11 +153,18 @@ class Config(Section):
 
     def missing_tool_secrets(self) -> list[str]:
         """Matters only where tools run."""
+        wanted = [
+            *(
+                (key, name)
+                for key, each in self.tool_sources.items()
+                for name, _ in each.variables()
+            ),
+            *((f"projects.{name}", each.credential_env) for name, each in self.projects.items()),
+        ]
         return [
             f"{key} takes a value from {variable}, which is not set. Set it, or change {key}."
-            for key, source in self.tool_sources.items()
-            for variable, _ in source.variables()
-            if not os.environ.get(variable)
+            for key, variable in wanted
+            if variable and not os.environ.get(variable)
         ]
 
     def missing_webhook_secret(self) -> list[str]:
@@ -155,16 +187,9 @@ class Config(Section):
         return [
             f'Project "{name}" has no folder at {project.path}. Correct projects.{name}.path.'
             for name, project in self.projects.items()
-            if not project.path.is_dir()
+            if project.path and not project.path.is_dir()
         ]
 
     def idle_keys(self) -> list[str]:
         """The keys that are set, and valid, but that nothing in this release acts on."""
-        idle = {"coding_preference", "history_messages", "max_coding_jobs"}
-        return sorted(
-            [
-                *(self.model_fields_set & {"coding"}),
-                *(f"settings.{key}" for key in self.settings.model_fields_set & idle),
-                *(f"projects.{name}.verify" for name, p in self.projects.items() if p.verify),
-            ]
-        )
+        return [f"settings.{key}" for key in self.settings.model_fields_set & {"history_messages"}]

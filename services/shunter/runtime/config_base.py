@@ -1,5 +1,6 @@
 """What the tables of the config file are made of."""
 
+import os
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -33,6 +34,13 @@ def url(*schemes: str) -> AfterValidator:
 
 
 HttpUrl: TypeAlias = Annotated[str, url("http", "https")]
+
+
+VariableName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+def secret_in(variable: str | None) -> str | None:
+    return os.environ.get(variable, "").strip() if variable else None
 
 
 class Section(BaseModel):

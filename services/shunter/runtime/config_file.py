@@ -54,19 +54,35 @@ def _read(path: Path) -> Json:
     # A relative path means the same to every worker, wherever it was started.
     for server in _tables(values, "mcp"):
         server.setdefault("cwd", ".")
-    for table, key in [
-        (values, "prompts_dir"),
-        *((project, "path") for project in _tables(values, "projects")),
-        *((server, "cwd") for server in _tables(values, "mcp")),
+    coding = _table(values, "coding")
+    for agent in (agents := _tables(coding, "agents")):
+        if isinstance(command := agent.get("command"), str) and "/" in command:
+            agent["command"] = str(_anchored(command, path.parent))
+    for tables, keys in [
+        ([values], ["prompts_dir", "repositories_dir"]),
+        ([coding], ["workspaces_dir"]),
+        ([_table(coding, "kubernetes")], ["kubeconfig"]),
+        (_tables(values, "projects"), ["path", "ssh_key", "toolchains", "caches"]),
+        (agents, ["toolchains", "caches"]),
+        (_tables(values, "mcp"), ["cwd"]),
     ]:
-        if isinstance(table.get(key), str) and table[key]:
-            table[key] = path.parent / Path(table[key]).expanduser()
+        for table in tables:
+            table |= {key: _anchored(table[key], path.parent) for key in keys if key in table}
     return values
 
 
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    return folder / Path(value).expanduser() if isinstance(value, str) and value else value
+
+
+def _table(values: Json, key: str) -> Json:
+    return table if isinstance(table := values.get(key), dict) else {}
+
+
 def _tables(values: Json, key: str) -> list[Json]:
-    named = values[key].values() if isinstance(values.get(key), dict) else ()
-    return [table for table in named if isinstance(table, dict)]
+    return [table for table in _table(values, key).values() if isinstance(table, dict)]
 
 
 def _explain(path: Path, error: ErrorDetails) -> str:

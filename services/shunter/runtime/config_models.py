@@ -1,6 +1,5 @@
 """The tables of the config file for models, the GPUs that they run on, and their tiers."""
 
-import os
 import re
 from typing import Annotated, Literal, Self, TypeAlias
 
@@ -15,7 +14,7 @@ from pydantic import (
 
 from shunter_schemas import Priority
 
-from .config_base import Dollars, HttpUrl, Section
+from .config_base import Dollars, HttpUrl, Section, secret_in
 
 CPU = "cpu"
 OLLAMA = "ollama_chat/"
@@ -32,6 +31,7 @@ class GpuConfig(Section):
     vram_gb: PositiveFloat
     max_wait_foreground: PositiveFloat = 300
     max_wait_background: PositiveFloat = 1800
+    max_coding_jobs: PositiveInt = 1
 
     @property
     def max_wait(self) -> dict[Priority, float]:
@@ -61,7 +61,7 @@ class ModelConfig(Section):
 
     @property
     def api_key(self) -> str | None:
-        return os.environ.get(self.api_key_env, "").strip() if self.api_key_env else None
+        return secret_in(self.api_key_env)
 
     @property
     def ollama_base(self) -> str | None:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_va
 
 from shunter_schemas import ActionType, Id, Risk
 
-from .config_base import DEFAULT_CLIENT, FolderPath, HttpUrl, Section
+from .config_base import DEFAULT_CLIENT, FolderPath, HttpUrl, Section, VariableName, secret_in
 from .errors import suggest
 from .json_schema import flaw_in
 
@@ -138,8 +138,8 @@ class HttpTool(Source, ToolRule):
 
 class Webhook(Section):
     url: HttpUrl
-    secret_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+    secret_env: VariableName
 
     @property
     def secret(self) -> str:
-        return os.environ.get(self.secret_env, "").strip()
+        return secret_in(self.secret_env) or ""

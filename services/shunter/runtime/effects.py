@@ -127,7 +127,7 @@ class Attempt(Protocol):
 
 
 class Effect(ABC, Generic[R]):
-    """One kind of effect: a model call, a tool call."""
+    """One kind of effect: a model call, a tool call, a coding job."""
 
     @abstractmethod
     async def begin(self, job: Job[R]) -> Attempt | Unclaimed:
@@ -137,9 +137,15 @@ class Effect(ABC, Generic[R]):
     def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
         """Close the lane, with no result from any attempt that is running."""
 
-    def lost(self, request: R, work: Work) -> Setback | Outcome:
-        """What to record when the claimant is gone. By default the effect is not repeated."""
+    def lost(self, request: R, work: Work) -> Setback | Outcome | None:
+        """What to record when the claimant is gone. By default the effect is not repeated.
+
+        With None, the attempt has gone on without its worker, and `begin` adopts it.
+        """
         return self.failed(work, request.reply_to, OUTCOME_UNKNOWN)
+
+    async def tidy(self, request: R, lane: Lane[Work]) -> None:
+        """Give back what outlives a worker, once the lane has closed. Safe to repeat."""
 
     def must_finish(self, claim: Claim) -> bool:
         """Whether a clean stop should wait for this attempt."""
@@ -199,11 +205,14 @@ class Effects(Handler, Generic[R]):
             async with AsyncExitStack() as held:
                 with suppress(MovedOn):
                     await self._try(Job(message, request, seq, lane, claimant, held))
+        if lane.state.closed:
+            await self._effect.tidy(request, lane)
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         message, request, _, _, lane = await self._open(delivery)
         while not lane.state.closed:
             await lane.append(self._effect.failed(lane.state, request.reply_to, failure), message)
+        await self._effect.tidy(request, lane)
 
     async def _open(self, delivery: Delivery) -> tuple[Envelope, R, int, int, Lane[Work]]:
         """The request, its sequence, how many handovers led to this delivery, and its lane."""
@@ -229,12 +238,10 @@ class Effects(Handler, Generic[R]):
     def _without_attempt(self, request: R, work: Work) -> Event | None:
         if work.cancelled:
             return self._effect.failed(work, request.reply_to, CANCELLED)
-        if work.claim is None:
-            return None
         # Work that takes its worker down with it must not go round for ever.
-        if work.count("interrupted") >= MAX_INTERRUPTIONS:
+        if work.count("interrupted") + bool(work.claim) > MAX_INTERRUPTIONS:
             return self._effect.failed(work, request.reply_to, INTERRUPTED)
-        return self._effect.lost(request, work)
+        return self._effect.lost(request, work) if work.claim else None
 
     async def _run(self, lane: Lane[Work], attempt: Attempt) -> None:
         def still_mine() -> bool:

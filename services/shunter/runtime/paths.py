@@ -20,5 +20,15 @@ def cache_dir() -> Path:
     return _path("SHUNTER_CACHE_DIR", platformdirs.user_cache_path("shunter"))
 
 
+def program_dir(cache: Path, package: str) -> Path:
+    """Where a package from conda-forge is installed."""
+    return cache / "programs" / package.replace("=", "-")
+
+
+def agent_dir(kind: str) -> Path:
+    """A coding agent's own environment."""
+    return cache_dir() / "agents" / kind
+
+
 def _path(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()

@@ -35,6 +35,10 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "command": "language project",
         "choose_tool": "tools",
         "repair": "problem",
+        "coding_agents": "agents",
+        "coding_job": "instructions files check",
+        "coding_baseline": "output",
+        "coding_retry": "failure",
     }.items()
 }
 """Every prompt, and the variables that it may use."""

@@ -32,7 +32,12 @@ class Secrets:
         variables = (each for source in config.tool_sources.values() for each in source.variables())
         found += [os.environ.get(name, "").strip() for name, secret in variables if secret]
         found += [config.webhook.secret] if config.webhook else []
-        return cls([config.admin_token, *found, *(m.api_key for m in config.models.values())])
+        keys = [
+            *(project.credential for project in config.projects.values()),
+            *(each.api_key for each in config.coding.agents.values()),
+            *(each.api_key for each in config.models.values()),
+        ]
+        return cls([config.admin_token, *found, *keys])
 
     def redact(self, document: str) -> str:
         """The JSON document, less any key."""

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, ValidationError
 
 from shunter_schemas import Id, Json, Setting
-from shunter_schemas.settings import Duration
 
 from .config import Config, Settings
-from .config_base import Dollars, Section
+from .config_base import Dollars
+from .config_coding import AgentSettings
 from .config_models import TIERS, Tiers
 from .errors import Refused, suggest
 
@@ -40,15 +40,6 @@ class Scope(NamedTuple):
     @property
     def name(self) -> str:
         return [*self.layers.values()][-1]
-
-
-class AgentSettings(Section):
-    enabled: bool = True
-    max_instances: PositiveInt = 1
-    model: str | None = None
-    paid_model: str | None = None
-    priority: int | None = None
-    deadline: Duration | None = None
 
 
 class Overridable(Settings):
@@ -112,6 +103,8 @@ def _problem(config: Config, scope: Scope, key: str, changes: Json) -> str | Non
         return error.errors()[0]["msg"].removeprefix("Value error, ") + "."
     if key.startswith("tiers.") and value not in config.models:
         return f'there is no model "{value}". {suggest(value, config.models)}'
+    if fnmatchcase(key, "agents.*model"):
+        return config.problem_with_model(key.split(".")[1], value)
     return None
 
 
@@ -127,7 +120,13 @@ def _overriding(
 
 def _configured(config: Config) -> Json:
     tiers = config.tiers.model_dump(exclude_none=True)
-    return _dotted({**config.settings.model_dump(exclude_unset=True), "tiers": tiers})
+    agents = {
+        name: {"enabled": True}
+        | agent.model_dump(include=set(AgentSettings.model_fields), exclude_unset=True)
+        for name, agent in config.coding.agents.items()
+    }
+    tables = {"tiers": tiers, "agents": agents}
+    return _dotted(config.settings.model_dump(exclude_unset=True) | tables)
 
 
 def _keys(like: str) -> list[str]:

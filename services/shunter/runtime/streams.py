@@ -21,6 +21,7 @@ FAILURES = "shunter-failures"
 LEASES = "shunter-leases"
 SETTINGS = "shunter-settings"
 SCHEDULES = "shunter-schedules"
+JOBS = "shunter-jobs"
 
 GB = 1024**3
 OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
@@ -41,7 +42,7 @@ async def set_up(nc: Client, config: Config) -> None:
         ),
         **{
             f"KV_{name}": partial(js.create_key_value, bucket=name, replicas=replicas)
-            for name in (LEASES, SETTINGS, SCHEDULES)
+            for name in (LEASES, SETTINGS, SCHEDULES, JOBS)
         },
     }
     for name, create_bucket in buckets.items():

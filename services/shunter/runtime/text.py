@@ -5,6 +5,7 @@ import math
 from decimal import Decimal
 from typing import Any
 
+from shunter_schemas.actions import Spender
 from shunter_schemas.limits import MAX_JSON_DEPTH
 
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
@@ -26,6 +27,11 @@ def shortened(text: str, length: int) -> str:
 
 def dollars(amount: Decimal) -> str:
     return f"${amount:.2f}" if amount >= Decimal("0.1") or not amount else f"${amount:.2g}"
+
+
+def may_cost(spender: Spender, name: str, cost: Decimal) -> str:
+    what = "A job for agent" if spender == "job" else "A call to model"
+    return f'{what} "{name}" may cost {dollars(cost)}'
 
 
 def parse_json(document: str | bytes) -> Any:

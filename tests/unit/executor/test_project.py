@@ -7,6 +7,7 @@ from shunter.executor.project import Project
 from shunter.executor.toolbox import Toolbox
 from shunter.executor.tools import ToolError
 from shunter.runtime.config import Config
+from shunter.runtime.git import GitError
 from tests.support.scripts import doing
 from tests.support.world import PLAN, World
 
@@ -118,7 +119,7 @@ async def test_git_shows_only_the_projects_own_folder(repository):
 
 @pytest.mark.parametrize("revision", ["--output=written", "HEAD:secret.txt", "HEAD^{tree}", "nope"])
 async def test_a_revision_must_be_a_commit(repository, revision):
-    with pytest.raises(ToolError, match="git failed"):
+    with pytest.raises(GitError, match="git failed"):
         await repository.git_diff(revision=revision)
     assert not (repository.root / "written").exists()
 

@@ -2,8 +2,8 @@ import pytest
 
 from shunter.llm.faults import Fault
 from shunter.llm.routing import Choices, Need, route
-from shunter.llm.tiers import tiers_of, timeout_of
 from shunter.runtime.config import Config
+from shunter.runtime.tiers import tiers_of, timeout_of
 
 LOCAL = {"local_fast": "8k", "local_standard": "32k", "local_large": "48k"}
 CLOUD = {"cloud_reasoning": "thinker", "cloud_coding": "coder", "cloud_premium": "best"}

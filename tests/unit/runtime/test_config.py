@@ -70,8 +70,15 @@ def test_the_environment_outranks_the_file_and_the_file_the_defaults(load, monke
 
 def test_keys_that_nothing_acts_on_are_listed(load):
     assert load(GOOD).idle_keys() == []
-    idle = load(f"{GOOD}max_coding_jobs = 2\n[coding]").idle_keys()
-    assert idle == ["coding", "settings.max_coding_jobs"]
+    idle = load(f"{GOOD}max_coding_jobs = 2\nhistory_messages = 2\n[coding]").idle_keys()
+    assert idle == ["settings.history_messages"]
+
+
+def test_an_agents_name_gives_its_kind_and_its_paths_are_relative_to_the_file(load, tmp_path):
+    toml = '[coding.agents.claude_code]\ncommand = "bin/claude"\ntoolchains = ["tools"]'
+    agent = load(toml).coding.agents["claude_code"]
+    assert (agent.kind, agent.command) == ("claude-code", str(tmp_path / "bin" / "claude"))
+    assert agent.toolchains == (tmp_path / "tools",)
 
 
 def test_of_a_tools_variables_only_secrets_are_redacted(load, monkeypatch):
@@ -91,6 +98,16 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
     [
         ('nats_ulr = "x"', 'nats_ulr: unknown key. Did you mean "nats_url"?'),
         ('[projects.app]\npath = ""', "projects.app.path: it is empty"),
+        ("[projects.app]", "projects.app: set either path or url"),
+        ('[projects.app]\nurl = "https://me:secret@h/r"', "take the credential out of the url"),
+        (
+            "[coding.agents.aidr]",
+            'agents.aidr is no agent that Shunter knows. Did you mean "aider"',
+        ),
+        ('[coding.agents.aider]\nmodle = "x"', 'aider.modle: unknown key. Did you mean "model"'),
+        (f'{GOOD}[coding.agents.aider]\nmodel = "qwn"', 'aider.model: there is no model "qwn"'),
+        ('[coding.agents.mine]\nkind = "acp"', "an ACP agent needs a command"),
+        ('[coding.agents.junie]\napi_key_env = "KEY"', "Set network = true"),
         ('_env_file = "x"', "_env_file: unknown key"),
         (
             GOOD.replace("context", "contxt"),

@@ -1,18 +1,20 @@
-"""What both protocols need to turn an HTTP request into a model call."""
+"""What all protocols need to turn an HTTP request into a model call."""
 
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Request
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, Field, ValidationError
 
-from shunter.runtime import subjects
+from shunter.runtime import job_tokens, subjects
 from shunter.runtime.config import Config
 from shunter.runtime.config_models import TIERS, ollama_name
 from shunter.runtime.errors import Refused, suggest
 from shunter_schemas import (
     Chat,
+    CodingStarted,
     Embedding,
     Id,
     Json,
@@ -24,10 +26,9 @@ from shunter_schemas import (
     ToolSpec,
 )
 
-from ..context import Bus, Client, Link, json_body
+from ..context import Link, Token, client_of, json_body, link_of, promptly, unauthorised
 
 AUTO = "auto"
-CALLER = Route(lane="caller", queue=subjects.NOBODY)
 
 Body = TypeVar("Body", bound=BaseModel)
 Temperature = Annotated[float, Field(ge=0, le=100)]
@@ -60,20 +61,30 @@ class Caller:
     agent: str
     project: str | None
     traceparent: str | None
+    scope: str = field(default_factory=lambda: f"_call-{uuid.uuid4().hex}")
+    attempt: CodingStarted | None = None
+    """Set for a coding agent, whose calls belong to its task and go to its job's model."""
 
     def request(self, model: str, chat: Chat) -> LlmRequested:
+        call, lane = "call", "caller"
+        if job := self.attempt:
+            call = job_tokens.calls_of(job.job, job.attempt) + uuid.uuid4().hex[:12]
+            lane = f"{call}-caller"
         return LlmRequested(
-            call="call",
-            reply_to=CALLER,
+            call=call,
+            reply_to=Route(lane=lane, queue=subjects.NOBODY),
+            job=job.job if job else None,
             action="embed" if chat.embedding else "chat",
             chat=chat,
             priority=self.priority,
-            model=resolve(self.link.config, model),
+            model=job.model if job else resolve(self.link.config, model),
             project=self.project,
             agent=self.agent,
         )
 
     def embedding(self, model: str, texts: str | list[str], how: Embedding) -> LlmRequested:
+        if self.attempt:
+            raise Refused(403, "A coding job's token is for chat alone.")
         texts = [texts] if isinstance(texts, str) else texts
         chat = Chat(messages=tuple(Message(role="user", content=t) for t in texts), embedding=how)
         request = self.request(model, chat)
@@ -83,15 +94,28 @@ class Caller:
 
 
 async def _caller(
-    client: Client,
-    bus: Bus,
+    request: Request,
+    token: Token,
     x_shunter_priority: Annotated[Priority, Header()] = "foreground",
     x_shunter_agent: Annotated[Id, Header(description="Whom the cost is booked to.")] = "api",
     x_shunter_project: Annotated[Id | None, Header()] = None,
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Caller:
+    if job := job_tokens.job_of(token):
+        return await _agent(await link_of(request), job, token)
+    client, bus = await client_of(request, token), await link_of(request)
     bus.admission.check_names(client, x_shunter_project)
     return Caller(bus, client, x_shunter_priority, x_shunter_agent, x_shunter_project, traceparent)
+
+
+async def _agent(bus: Link, job: subjects.LaneId, token: str) -> Caller:
+    """Its priority, its project and its model are the job's, whatever it asks for."""
+    async with promptly():
+        claim = await job_tokens.claim_for(bus.log, job, token)
+    if claim is None or not isinstance(attempt := claim.data, CodingStarted):
+        raise unauthorised()
+    whose = (attempt.priority, attempt.agent, attempt.project)
+    return Caller(bus, job.client, *whose, claim.traceparent, job.scope, attempt)
 
 
 Calling = Annotated[Caller, Depends(_caller)]

@@ -31,7 +31,7 @@ from shunter_schemas import (
 )
 
 from ..context import promptly
-from .asking import CALLER, Caller
+from .asking import Caller
 
 _HEARD = {kind.type for kind in (LlmDelta, LlmCompleted, LlmFailed)}
 # With tools on offer, text that starts like this may turn out to be a tool call.
@@ -98,8 +98,8 @@ class Relay(Response):
         self._request = request
         self._dialect = dialect
         self._log = caller.link.log
-        self._id = uuid.uuid4().hex
-        lane = subjects.LaneId(caller.client, f"_call-{self._id}", CALLER.lane)
+        self._id = uuid.uuid4().hex if request.job else caller.scope.removeprefix("_call-")
+        lane = subjects.LaneId(caller.client, caller.scope, request.reply_to.lane)
         self._lane = Lane(self._log, lane, _CallerLane())
         self._open = False
 
@@ -144,7 +144,9 @@ class Relay(Response):
         async with aclosing(self._caller.link.feed.follow(client, scope, self._lane.seq)) as feed:
             async for entry in feed:
                 if subjects.type_of(entry.subject) in _HEARD:
-                    yield (await self._log.envelope(entry)).data
+                    envelope = await self._log.envelope(entry)
+                    if getattr(envelope.data, "call", envelope.lane) == self._request.call:
+                        yield envelope.data
 
     async def _finish(self, event: LlmCompleted | LlmFailed) -> None:
         raw = event.response
@@ -154,7 +156,7 @@ class Relay(Response):
             if event.vectors:
                 stored = await Bodies(self._log.nc, streams.REPLIES).get(event.vectors)
                 result = replace(result, vectors=json.loads(stored))
-        elif event.failure.code != "cut_off":  # Both protocols have a finish reason for that.
+        elif event.failure.code != "cut_off":  # Each protocol has a finish reason for that.
             return await self._fail(event.failure)
         return await self._succeed(result)
 
@@ -177,7 +179,7 @@ class Relay(Response):
         await self._send({"type": "http.response.start", "status": status, "headers": raw})
 
     async def _cancel(self) -> None:
-        cancel = CancelRequested(child=self._request.cancel_route, reply_to=CALLER)
+        cancel = CancelRequested(child=self._request.cancel_route, reply_to=self._request.reply_to)
         with suppress(Unavailable):
             async with promptly():
                 while self._open and not self._lane.state.closed:
@@ -191,7 +193,8 @@ class StreamingRelay(Relay):
 
     def __init__(self, caller: Caller, request: LlmRequested, dialect: StreamingDialect) -> None:
         # Text that is sent can't be taken back, as a repair or a preemption would need.
-        if request.priority == "foreground" and not request.chat.reply_schema:
+        # And in a task, the channel is for the task's own answer.
+        if request.priority == "foreground" and not (request.chat.reply_schema or request.job):
             request = request.model_copy(update={"channel": "answer"})
         super().__init__(caller, request, dialect)
         self._started = False

@@ -6,9 +6,9 @@ from contextlib import suppress
 import httpx
 
 from shunter.runtime.config import Config
+from shunter.runtime.tiers import timeout_of
 
 from ..faults import Fault, server_down
-from ..tiers import timeout_of
 from .memory import GB, Shape
 from .ollama_server import OllamaServer, Resident
 from .places import Device, Place, fixed_places, new_tenant, swapped_places

@@ -4,34 +4,38 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from shunter.runtime.config import Settings
-from shunter.runtime.text import dollars
+from shunter.runtime.text import dollars, may_cost
 from shunter_schemas import (
     ApprovalDecided,
-    AttemptReport,
+    Charge,
     Event,
     FailureKind,
     Outcome,
     Priority,
     SpendAction,
 )
+from shunter_schemas.actions import Spender
 
 from ..faults import Fault, refused
 
 
-def check_price(model: str, cost: Decimal, priority: Priority, settings: Settings) -> None:
-    """Raise a Fault if one call may not cost so much."""
+def check_price(
+    model: str, cost: Decimal, priority: Priority, settings: Settings, spender: Spender = "call"
+) -> None:
+    """Raise a Fault if one call or job may not cost so much."""
     if priority == "background" and cost > (limit := settings.auto_reject_threshold_usd):
+        cap = "coding.agents.{}.max_usd" if spender == "job" else "models.{}.max_output_tokens"
         raise refused(
             "too_dear",
-            f'A call to model "{model}" may cost {dollars(cost)}, which is above the '
+            f"{may_cost(spender, model, cost)}, which is above the "
             f"{dollars(limit)} allowed in the background. Raise "
-            f"settings.auto_reject_threshold_usd, or lower models.{model}.max_output_tokens.",
+            f"settings.auto_reject_threshold_usd, or lower {cap.format(model)}.",
         )
 
 
-def over_budget(model: str, whose: str, cost: Decimal, left: Decimal, budget: Decimal) -> Fault:
+def over_budget(wish: str, whose: str, left: Decimal, budget: Decimal) -> Fault:
     message = (
-        f'A call to model "{model}" may cost {dollars(cost)}, but {whose} has '
+        f"{wish}, but {whose} has "
         f"{dollars(max(left, Decimal(0)))} left of its monthly budget of {dollars(budget)}. "
         "Raise settings.monthly_budget_usd."
     )
@@ -41,17 +45,17 @@ def over_budget(model: str, whose: str, cost: Decimal, left: Decimal, budget: De
 def rejected(spend: SpendAction, refusal: ApprovalDecided) -> Fault:
     kind: FailureKind = "over_budget" if spend.over_budget else "needs_approval"
     message = (
-        f'A call to model "{spend.model}" may cost {dollars(spend.cost_usd)}, and the task was '
+        f"{may_cost(spend.spender, spend.model, spend.cost_usd)}, and the task was "
         f"refused leave to spend. {refusal.reason or ''}"
     )
     return Fault(kind, "rejected", message.strip(), retry=False)
 
 
-def charge(attempt: int, lane: Iterable[Event]) -> AttemptReport | None:
-    """What the call's lane says that the attempt cost. None while it may still run."""
+def charge(attempt: int, lane: Iterable[Event]) -> Charge | None:
+    """What the effect's lane says that the attempt cost. None while it may still run."""
     for event in lane:
-        if isinstance(event, AttemptReport) and event.attempt == attempt:
+        if isinstance(event, Charge) and event.attempt == attempt:
             return event
         if isinstance(event, Outcome):  # It was reserved for, and never began.
-            return AttemptReport(attempt=0, cost_usd=Decimal(0))
+            return Charge(attempt=0, cost_usd=Decimal(0))
     return None

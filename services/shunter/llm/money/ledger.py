@@ -15,6 +15,8 @@ from shunter.runtime.database import Database
 from shunter.runtime.log import Log
 from shunter.runtime.stopping import stopping
 from shunter.runtime.subjects import LaneId
+from shunter.runtime.text import may_cost
+from shunter_schemas.actions import Spender
 
 from . import decide
 from .table import LEDGER
@@ -31,6 +33,7 @@ class Reservation:
     agent: str
     project: str | None
     usd: Decimal
+    spender: Spender = "call"
 
 
 class _Fund(NamedTuple):
@@ -67,7 +70,8 @@ class Ledger:
             funds.append(_Fund(f'project "{project}"', project_budget, rows))
         if shortage := await self._reserve(reservation, funds, allowed=False):
             fund, left = shortage
-            raise decide.over_budget(reservation.model, fund.owner, reservation.usd, left, fund.usd)
+            wish = may_cost(reservation.spender, reservation.model, reservation.usd)
+            raise decide.over_budget(wish, fund.owner, left, fund.usd)
 
     async def reserve_allowed(self, reservation: Reservation, allowance: Decimal) -> bool:
         """Reserve from the task's allowance, and say whether that covers it."""

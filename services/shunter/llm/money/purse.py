@@ -44,6 +44,7 @@ async def reserve(
     if await ledger.reserve_allowed(reservation, allowance.usd):
         return None
     spend = SpendAction(
+        spender=reservation.spender,
         model=reservation.model,
         cost_usd=cost,
         reserve_usd=reservation.usd,

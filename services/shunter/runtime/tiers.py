@@ -1,9 +1,11 @@
 """What the config says of each model's standing: its tier, and whose machine it runs on."""
 
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from shunter.runtime.config import Config
-from shunter.runtime.errors import SetupError
+from .config import Config
+from .config_models import TIERS
+from .errors import SetupError
 
 IN_PROCESS = "python/"
 LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 30
@@ -37,6 +39,15 @@ def runs_locally(config: Config, name: str) -> bool:
 
 def is_local(tier: str | None) -> bool:
     return tier is not None and tier.startswith("local")
+
+
+def nearest(tier: str, among: Iterable[str]) -> str:
+    """A tier that isn't set falls back to the nearest one, on its own side if it can."""
+
+    def distance(other: str) -> tuple[bool, int]:
+        return is_local(other) != is_local(tier), abs(TIERS.index(other) - TIERS.index(tier))
+
+    return min(among, key=distance)
 
 
 def timeout_of(config: Config, name: str) -> float:

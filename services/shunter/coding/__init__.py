@@ -1,0 +1,1 @@
+"""The coding worker: runs an agent on a clone, verifies its change, and fails over."""

@@ -1,0 +1,184 @@
+"""What a job's failures mean: who is to blame, who hears of them, and what they cost."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from shunter.runtime.effects import Work
+from shunter.runtime.prompts import Prompts
+from shunter.runtime.text import shortened, storable
+from shunter_schemas import (
+    CodingPaused,
+    CodingRequested,
+    CodingResumed,
+    CodingRetrying,
+    CodingStarted,
+    Failure,
+    Pause,
+    SpendAction,
+    TaskSettings,
+    Verification,
+)
+
+ENTRANCE = "jobs"
+_TOLD = 3000
+_LONGEST_SUBJECT = 72
+_CANNOT_RUN = (126, 127)
+_MISSING_TOOL = re.compile(r"^\S*python[\d.]*: No module named .*", re.MULTILINE)
+_SYMPTOM = re.compile(
+    r"No module named '[\w.]+'|Cannot find module '[^.'][^']*'|Read-only file system"
+    r"|Network is unreachable|Temporary failure in name resolution|Could not resolve host|EAI_AGAIN"
+)
+
+
+class Fault(Exception):
+    """An attempt can't succeed."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def agent_failed(code: str, message: str) -> Fault:
+    """Another agent may do better."""
+    return Fault(Failure(kind="agent_failed", code=code, message=message))
+
+
+def broken(code: str, message: str) -> Fault:
+    """No agent would do better."""
+    return Fault(Failure(kind="broken_environment", code=code, message=message))
+
+
+def interrupted(message: str) -> Fault:
+    """The same agent may try again."""
+    return Fault(Failure(kind="interrupted", message=message))
+
+
+def timed_out(agent: str, seconds: float) -> Fault:
+    message = f"It was stopped at its deadline of {seconds:g} s (agents.{agent}.deadline)."
+    return agent_failed("timed_out", message)
+
+
+def no_result(failure: str | None, *, changed: bool, said: Iterable[str]) -> Fault:
+    if changed:
+        return agent_failed("error", f"It did not finish, and nothing verifies it. {failure}")
+    message = "\n".join([f"It changed nothing. {failure or ''}".strip(), "It last said:", *said])
+    return agent_failed(
+        "error" if failure else "no_change", message.removesuffix("\nIt last said:")
+    )
+
+
+def check_baseline(project: str, baseline: Verification) -> None:
+    """A command that fails is what a job is for. One that can't run at all is a Fault."""
+    if baseline.exit_code is None:
+        raise _broken_verify(baseline, f"Raise projects.{project}.verify_timeout.")
+    if baseline.exit_code in _CANNOT_RUN or _MISSING_TOOL.search(baseline.output):
+        raise _broken_verify(baseline, _grant(project))
+
+
+def check_verification(project: str, baseline: Verification | None, after: Verification) -> None:
+    """Raises a Fault unless it has passed."""
+    if after.passed:
+        return
+    # A missing module may be the very bug. If it outlasts an agent's change, it is not.
+    before = set(_SYMPTOM.findall(baseline.output)) if baseline else set()
+    if before.intersection(_SYMPTOM.findall(after.output)):
+        raise _broken_verify(after, f"It failed like that before the change too. {_grant(project)}")
+    raise agent_failed("verify_failed", f"After its change, {_ending(after)}.\n{_end_of(after)}")
+
+
+def setbacks(work: Work) -> list[CodingRetrying]:
+    return [each for each in work.setbacks if isinstance(each, CodingRetrying)]
+
+
+def failures(work: Work) -> list[CodingRetrying]:
+    """Losing its worker is no fault of an agent's."""
+    return [each for each in setbacks(work) if each.failure.kind != "interrupted"]
+
+
+def baseline_of(work: Work) -> Verification | None:
+    return next((each.baseline for each in setbacks(work) if each.baseline), None)
+
+
+def all_failed(work: Work, why_none_is_left: str) -> Failure:
+    if not (failed := failures(work)):
+        return Failure(kind="refused", code="no_agent", message=why_none_is_left)
+    each = (f"- {setback.agent}: {setback.failure.message}" for setback in failed)
+    message = "\n".join(["No agent made the change.", *each])
+    return Failure(kind="agent_failed", code=failed[-1].failure.code, message=message)
+
+
+def instructions(prompts: Prompts, request: CodingRequested, work: Work, verify: str | None) -> str:
+    files = "\n".join(f"- {file}" for file in request.files or ()) or "None are named."
+    check = f"This command must pass afterwards: {verify}" if verify else "There is none."
+    text = prompts.text("coding_job", instructions=request.instructions, files=files, check=check)
+    if tried := [each for each in failures(work) if each.attempt]:
+        text += "\n\n" + prompts.text("coding_retry", failure=tried[-1].failure.message)
+    return text
+
+
+def postscript(prompts: Prompts, baseline: Verification | None) -> str:
+    if baseline is None or baseline.passed:
+        return "\n"
+    return "\n\n" + prompts.text("coding_baseline", output=_end_of(baseline))
+
+
+def commit_message(request: CodingRequested, claim: CodingStarted) -> str:
+    text = storable(request.instructions).strip()
+    subject = shortened(text.partition("\n")[0], _LONGEST_SUBJECT)
+    parts = [subject, "" if subject == text else text, f"Coding-Agent: {claim.agent}\n"]
+    return "\n\n".join(filter(None, parts))
+
+
+def charge(claim: CodingStarted, reported: Decimal | None, *, sure: bool) -> dict[str, Any]:
+    """An agent that bills elsewhere and has not said its last word is charged its worst case."""
+    report: dict[str, Any] = {"attempt": claim.attempt, "agent": claim.agent}
+    if claim.reserved_usd is None:
+        return report | {"cost_usd": Decimal(0)}
+    if sure and reported is not None:
+        return report | {"cost_usd": reported}
+    return report | {"cost_usd": max(claim.reserved_usd, reported or 0), "cost_estimated": True}
+
+
+def unreported(work: Work) -> dict[str, Any]:
+    """What can be said of the open attempt, if there is one, without its worker."""
+    if isinstance(work.claim, CodingStarted):
+        return charge(work.claim, None, sure=False)
+    return {"attempt": 0, "cost_usd": Decimal(0)}
+
+
+def pause(
+    request: CodingRequested, seq: int, spend: SpendAction, settings: TaskSettings
+) -> CodingPaused:
+    return CodingPaused(
+        reply_to=request.cancel_route,
+        action=spend,
+        require_approval=settings.require_approval,
+        timeout_seconds=settings.patience(request.priority),
+        request=seq,
+        caller=request.reply_to,
+    )
+
+
+def resume(paused: Pause, number: int) -> CodingResumed:
+    job = paused.reply_to.lane
+    return CodingResumed(call=job, queue=ENTRANCE, request=paused.request, number=number)
+
+
+def _broken_verify(run: Verification, mend: str) -> Fault:
+    message = f"The project's environment is broken: {_ending(run)}. {mend}\n{_end_of(run)}"
+    return broken("verify", message.strip())
+
+
+def _grant(project: str) -> str:
+    return f"Correct the command, or give projects.{project} toolchains, the network or an image."
+
+
+def _ending(run: Verification) -> str:
+    how = "runs out of time" if run.exit_code is None else f"exits with {run.exit_code}"
+    return f"`{run.command}` {how}"
+
+
+def _end_of(run: Verification) -> str:
+    return run.output[-_TOLD:]

@@ -1,0 +1,215 @@
+"""The coding job as an effect: choose an agent, get it a slot and its money, and begin."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NoReturn
+
+from shunter.runtime import job_tokens
+from shunter.runtime.agents import Agent, configured_agent, enabled_agents
+from shunter.runtime.asking import Unavailable, ask
+from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, MovedOn, Unclaimed, Work
+from shunter.runtime.errors import suggest
+from shunter.runtime.git import GitError
+from shunter.runtime.handler import Later
+from shunter.runtime.journal import Lane
+from shunter.runtime.mirror import Mirror, branches_of
+from shunter.runtime.settings import InForce
+from shunter.runtime.settings_store import SettingsStore
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import (
+    CodingAdopted,
+    CodingCompleted,
+    CodingFailed,
+    CodingQueued,
+    CodingRequested,
+    CodingRetrying,
+    CodingStarted,
+    Failure,
+    GetCosts,
+    Outcome,
+    ReserveMoney,
+    Route,
+    Setback,
+)
+
+from . import decide, selection
+from .attempt import CodingAttempt, Services
+from .decide import Fault, agent_failed, broken
+from .runners.base import Runner
+from .selection import Choice, NoAgent
+from .slots import Limit, Place, Slots
+from .workspace import Workspace
+
+LOOK_AGAIN = 1.0
+
+
+def check_ready(runner: Runner, agent: Agent) -> str:
+    """What would run. Raises a Fault if the agent can't be used."""
+    if not agent.config.remote:
+        return runner.program_of(agent.name, agent.config)
+    if not agent.config.api_key:
+        raise agent_failed("not_ready", f"Its key, {agent.config.api_key_env}, is not set.")
+    return agent.config.url
+
+
+class RunJob(Effect[CodingRequested]):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._config = services.config
+        self._settings = SettingsStore(services.log.js, services.config)
+        self._slots = Slots(services.log.js)
+
+    async def begin(self, job: Job[CodingRequested]) -> Attempt | Unclaimed:
+        request = job.request
+        settings = await self._settings.of(job.message.client, request.project)
+        if isinstance(claim := job.work.claim, CodingStarted):
+            return self._adopted(job, claim, settings)
+        await self._clear(job.lane.id, job.work.attempts)
+        try:
+            choice = await self._choose(job, settings)
+        except NoAgent as why:
+            return self.failed(job.work, request.reply_to, decide.all_failed(job.work, str(why)))
+        try:
+            return await self._first_claim(job, choice, settings)
+        except Fault as fault:
+            if fault.failure.kind == "broken_environment":
+                return self.failed(job.work, request.reply_to, fault.failure)
+            unused = decide.unreported(job.work)
+            return CodingRetrying(**unused, agent=choice.agent.name, failure=fault.failure)
+
+    def lost(self, request: CodingRequested, work: Work) -> Setback | None:
+        claim = work.claim
+        assert isinstance(claim, CodingStarted)
+        agent, runner = self._config.coding.agents.get(claim.agent), self._services.runner
+        unchanged = claim.runner == self._config.coding.runner
+        unchanged &= claim.project in self._config.projects
+        if agent and unchanged and (agent.remote or runner.outlives_its_worker):
+            return None
+        return CodingRetrying(**decide.unreported(work), failure=INTERRUPTED)
+
+    def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
+        return CodingFailed(**decide.unreported(work), reply_to=reply_to, failure=failure)
+
+    async def tidy(self, request: CodingRequested, lane: Lane[Work]) -> None:
+        await self._slots.leave(lane.id.filter)
+        await self._clear(lane.id, lane.state.attempts)
+        if request.project in self._config.projects:
+            # A crash or a cancel may have come between an attempt's branch and its result.
+            result = lane.last and lane.last.data
+            mirror = Mirror(self._config, request.project)
+            for branch in await mirror.branches(branches_of(lane.id)):
+                if not (isinstance(result, CodingCompleted) and result.branch == branch):
+                    await mirror.drop(branch)
+
+    async def _clear(self, job: LaneId, attempt: int) -> None:
+        """Each attempt is cleared before the next begins, so only the latest can be left."""
+        if (workspace := Workspace(self._config, job, attempt)).path.exists():
+            await self._services.runner.end(workspace)
+            await workspace.remove()
+
+    async def _choose(self, job: Job[CodingRequested], settings: InForce) -> Choice:
+        request, left = job.request, Decimal(0)
+        if selection.is_large(request):
+            try:
+                costs = await ask(self._services.log.nc, GetCosts(client=job.message.client))
+                left = costs.remaining_usd
+            except Unavailable:
+                pass  # With no ledger to ask, nothing could be spent.
+        agents = enabled_agents(self._config, settings, request.project)
+        failed = [setback.agent for setback in decide.failures(job.work)]
+        return selection.choose(request, agents, settings.for_coding, left, failed)
+
+    async def _first_claim(
+        self, job: Job[CodingRequested], choice: Choice, settings: InForce
+    ) -> Attempt | Unclaimed:
+        request, lane, agent = job.request, job.lane.id, choice.agent
+        check_ready(self._services.runner, agent)
+        elsewhere, models = agent.config.bills_elsewhere, self._config.models
+        if not (elsewhere or choice.model in models):
+            mend = suggest(choice.model or "", models)
+            raise agent_failed("not_ready", f'There is no model "{choice.model}". {mend}')
+        if not (elsewhere or self._config.endpoint):
+            raise broken("endpoint", "Agents can't reach the gateway. Set gateway_url.")
+        model = None if elsewhere else choice.model
+        limits = tuple(self._limits(agent, model, settings))
+        place = Place(job=lane.filter, priority=request.priority, seq=job.seq, limits=limits)
+        if reason := await self._slots.take(place):
+            await _come_back_later(job, agent, reason)
+        try:
+            base = await Mirror(self._config, request.project).start_of(lane, request.branches)
+        except (GitError, OSError) as error:
+            raise broken("repository", str(error)) from None
+        reserved = agent.config.max_usd if elsewhere else None
+        if reserved and (pause := await self._reserve(job, agent, settings)):
+            await self._slots.leave(lane.filter)
+            return pause
+        token = job_tokens.new_token(lane)
+        claim = CodingStarted(
+            **job.claimant,
+            job=request.job,
+            agent=agent.name,
+            reason=choice.reason,
+            runner=self._config.coding.runner,
+            project=request.project,
+            priority=request.priority,
+            model=model,
+            base=base,
+            branch=f"{branches_of(lane)}{job.claimant['attempt']}",
+            deadline_seconds=agent.deadline,
+            reserved_usd=reserved,
+            token_digests=() if elsewhere else (job_tokens.digest(token),),
+        )
+        return CodingAttempt(self._services, job, claim, agent, choice.model, token)
+
+    def _adopted(self, job: Job[CodingRequested], old: CodingStarted, settings: InForce) -> Attempt:
+        """The old token may be in use, or may have been lost before the agent began."""
+        agent = configured_agent(self._config, settings, old.agent)
+        token = job_tokens.new_token(job.lane.id)
+        digests = (*old.token_digests, job_tokens.digest(token)) if old.model else ()
+        news = {**job.claimant, "attempt": old.attempt, "token_digests": digests}
+        claim = CodingAdopted(**dict(old) | news)
+        return CodingAttempt(self._services, job, claim, agent, old.model or agent.model, token)
+
+    def _limits(self, agent: Agent, model: str | None, settings: InForce) -> Iterator[Limit]:
+        most = settings.max_coding_jobs
+        yield Limit(of="all", most=most, reason=f"max_coding_jobs allows {most} at a time.")
+        most = agent.settings.max_instances
+        reason = f"agents.{agent.name}.max_instances allows {most} at a time."
+        yield Limit(of=f"agent {agent.name}", most=most, reason=reason)
+        if model and (gpu := self._config.models[model].gpu) in self._config.gpus:
+            most = self._config.gpus[gpu].max_coding_jobs
+            reason = f"gpus.{gpu}.max_coding_jobs allows {most} at a time."
+            yield Limit(of=f"gpu {gpu}", most=most, reason=reason)
+
+    async def _reserve(
+        self, job: Job[CodingRequested], agent: Agent, settings: InForce
+    ) -> Unclaimed | None:
+        """The pause, if a person must allow it. Raises a Fault if nobody can."""
+        request, lane = job.request, job.lane.id
+        command = ReserveMoney(
+            client=lane.client,
+            task=lane.scope,
+            job=lane.name,
+            attempt=job.claimant["attempt"],
+            agent=agent.name,
+            project=request.project,
+            priority=request.priority,
+            usd=agent.config.max_usd,
+        )
+        try:
+            verdict = await ask(self._services.log.nc, command)
+        except Unavailable as error:
+            await self._slots.leave(lane.filter)
+            await _come_back_later(job, agent, f"A paid job needs the ledger. {error}")
+        if verdict.failure:
+            raise Fault(verdict.failure)
+        spend = verdict.needs_leave
+        return decide.pause(request, job.seq, spend, settings) if spend else None
+
+
+async def _come_back_later(job: Job[CodingRequested], agent: Agent, reason: str) -> NoReturn:
+    queued = CodingQueued(job=job.request.job, agent=agent.name, reason=reason)
+    last = job.lane.last and job.lane.last.data
+    if last != queued and not await job.lane.append(queued, cause=job.message):
+        raise MovedOn
+    raise Later(LOOK_AGAIN)

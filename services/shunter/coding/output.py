@@ -1,0 +1,107 @@
+"""Shows an attempt's output as it comes, and keeps it.
+
+The output has a lane of its own, so a worker that adopts the attempt, and reads its output from
+the start again, adds only what is missing.
+"""
+
+import asyncio
+import re
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Self, get_args
+
+from shunter.runtime.journal import Lane
+from shunter.runtime.log import Log
+from shunter.runtime.stopping import stop
+from shunter.runtime.subjects import LaneId
+from shunter.runtime.text import mend, shortened
+from shunter_schemas import CodingOutput, CodingStarted, Envelope, Event, OutputKind, Step
+
+MOST_NOTES = 10_000
+MOST_CHARACTERS = 2_000_000
+_LONGEST_NOTE = 4000
+_LONGEST_EVENT = 64_000
+_INTERVAL = 0.1
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_FULL = "There is more output in this step, which is not kept."
+
+
+def plain(line: str) -> str:
+    return mend(_COLOURS.sub("", line)).rstrip()
+
+
+@dataclass(frozen=True)
+class _Shown:
+    reached: tuple[int, int] = (0, -1)
+    closed: bool = False
+
+    def after(self, event: Event) -> Self:
+        return replace(self, reached=_reach(event)) if isinstance(event, CodingOutput) else self
+
+
+def _reach(output: CodingOutput) -> tuple[int, int]:
+    return get_args(Step).index(output.step), output.position
+
+
+class Output:
+    def __init__(self, log: Log, job: LaneId, claim: CodingStarted, cause: Envelope) -> None:
+        self._lane = Lane(log, job.sibling(f"{job.name}-{claim.attempt}-output"), _Shown())
+        self._cause = cause
+        self._claim = claim
+        self._step: Step = "baseline"
+        self._position = self._characters = 0
+        self._waiting: deque[CodingOutput] = deque()
+        self._sender: asyncio.Task[None] | None = None
+
+    def begin(self, step: Step, kind: OutputKind, text: str) -> None:
+        self._step, self._position, self._characters = step, 0, 0
+        self._queue(kind, text)
+
+    def waiting(self, reason: str) -> None:
+        """Position 1 is kept for this, so that a wait doesn't shift the step's own output."""
+        if self._position == 0:
+            self._position = 1
+            self._queue("progress", reason)
+
+    def add(self, kind: OutputKind, text: str) -> None:
+        if not self._full:
+            self._position = max(self._position, 1) + 1
+            self._characters += len(text := shortened(text, _LONGEST_NOTE))
+            self._queue(kind, f"{text}\n{_FULL}" if self._full else text)
+
+    async def flush(self) -> None:
+        if self._sender:
+            await self._sender
+
+    async def close(self) -> None:
+        await stop(*filter(None, [self._sender]))
+
+    @property
+    def _full(self) -> bool:
+        return self._position >= MOST_NOTES or self._characters >= MOST_CHARACTERS
+
+    def _queue(self, kind: OutputKind, text: str) -> None:
+        whose = self._claim.model_dump(include={"job", "attempt", "agent"})
+        note = CodingOutput(**whose, step=self._step, kind=kind, text=text, position=self._position)
+        self._waiting.append(note)
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        await asyncio.sleep(_INTERVAL)  # Each event is a synced write, so lines travel together.
+        while self._waiting:
+            if _reach(self._waiting[0]) <= self._lane.state.reached:
+                self._waiting.popleft()
+            else:
+                await self._lane.append(self._next_event(), self._cause)
+
+    def _next_event(self) -> CodingOutput:
+        first = last = self._waiting[0]
+        text = first.text
+        for index in range(1, len(self._waiting)):
+            note = self._waiting[index]
+            alike = (note.kind, first.kind, note.step) == ("progress", "progress", first.step)
+            if not alike or len(text) > _LONGEST_EVENT:
+                break
+            last, text = note, f"{text}\n{note.text}"
+        return last.model_copy(update={"text": text})

@@ -1,0 +1,1 @@
+"""Where the steps of an attempt run."""

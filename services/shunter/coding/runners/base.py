@@ -1,0 +1,138 @@
+"""What a runner is. The steps of an attempt run in turn, each in a clone of its own."""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+from shunter.runtime.config_coding import AgentConfig
+from shunter.runtime.config_projects import ProjectConfig
+from shunter_schemas import Step
+
+from ..workspace import Workspace
+
+OnLine: TypeAlias = Callable[[str], None]
+Limit: TypeAlias = Callable[[datetime], AbstractAsyncContextManager[object]]
+"""From the time at which a step began, a block that raises TimeoutError when its time is up."""
+
+INSTRUCTIONS = "instructions.md"
+POSTSCRIPT = "postscript.md"
+"""What is learnt only after the instructions are fixed: how `verify` fails at first."""
+SCRIPT = "run.sh"
+_DRIVERS = ("acp_client.py", "bridge.py", "openhands_driver.py")
+_LONGEST_LINE = 8 << 20
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Places:
+    """Paths and addresses, as a step sees them."""
+
+    endpoint: str
+    home: str
+    python: str
+    clone: str = "/workspace"
+    given: str = "/shunter/given"
+    control: str = "/shunter/control"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is known of an attempt before its first step."""
+
+    workspace: Workspace
+    project_name: str
+    project: ProjectConfig
+    agent_name: str
+    agent: AgentConfig
+    steps: tuple[Step, ...]
+    instructions: str
+    seconds: float
+    """The most that all steps may take together, without queueing."""
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The files that the agent's step gets."""
+        inside = files("shunter.coding.inside")
+        drivers = {name: (inside / name).read_text("utf-8") for name in _DRIVERS}
+        return drivers | {INSTRUCTIONS: self.instructions}
+
+
+class Run(ABC):
+    """One attempt's steps. Every method may raise a Fault."""
+
+    @abstractmethod
+    def places(self, step: Step) -> Places: ...
+
+    @abstractmethod
+    async def step(
+        self,
+        step: Step,
+        command: Command,
+        prepare: Callable[[], Awaitable[None]],
+        limit: Limit,
+        on_line: OnLine,
+    ) -> int:
+        """Run a step to its end, or follow one that has begun, and give its exit code."""
+
+    async def finish(self, *, succeeded: bool) -> None:  # noqa: B027
+        """No further step will be asked for."""
+
+
+class Runner(ABC):
+    outlives_its_worker: ClassVar[bool] = False
+
+    @abstractmethod
+    def program_of(self, name: str, agent: AgentConfig) -> str:
+        """Raises a Fault if the agent is not ready to run here."""
+
+    @abstractmethod
+    async def check(self) -> str:
+        """A sentence on where steps run. Raises a Fault if they can't."""
+
+    @abstractmethod
+    async def open(self, plan: Plan, waiting: Callable[[str], None]) -> Run:
+        """`waiting` hears why a step has not begun."""
+
+    @abstractmethod
+    async def end(self, workspace: Workspace) -> None:
+        """Stop whatever still runs for an attempt. Safe to repeat."""
+
+    async def close(self) -> None:  # noqa: B027 - most hold nothing
+        """Let go of any connection."""
+
+
+def write_script(
+    control: Path, step: Step, places: Places, argv: Sequence[str], env: Mapping[str, str]
+) -> None:
+    """A Pod waits for the file, so it appears whole."""
+    prompt = ["cat", f"{places.given}/{INSTRUCTIONS}", f"{places.control}/{POSTSCRIPT}"]
+    lines = [
+        *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
+        f"cd {shlex.quote(places.clone)} || exit 126",
+        f"{shlex.join(prompt) if step == 'agent' else ':'} | {shlex.join(argv)} 2>&1",
+    ]
+    (draft := control / "draft").write_text("\n".join([*lines, "exit $?\n"]), "utf-8")
+    draft.rename(control / SCRIPT)
+
+
+async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Each line with its line break, which only the last may lack."""
+    rest = b""
+    async for chunk in chunks:
+        *whole, rest = (rest + chunk).split(b"\n")
+        for line in whole:
+            yield line + b"\n"
+        rest = rest[:_LONGEST_LINE]
+    if rest:
+        yield rest

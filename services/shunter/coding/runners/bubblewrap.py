@@ -1,0 +1,200 @@
+"""Runs steps in bubblewrap: only the clone is writable, and only what is listed is visible."""
+
+import asyncio
+import os
+import re
+import shutil
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from shunter.runtime import paths
+from shunter.runtime.config import Config
+from shunter.runtime.mirror import repositories_dir
+from shunter_schemas import Step
+
+from ..decide import broken
+from ..inside.bridge import forward
+from ..workspace import Workspace, workspaces_dir
+from .base import Places, Plan, Run
+from .local import LocalRun, Unsandboxed, is_environment
+
+PACKAGE = "bubblewrap=0.11"
+_PORT = 41717
+_SOCKET = "endpoint.sock"
+_OPT_IN = 'To run agents with no sandbox, set coding.runner = "unsandboxed".'
+# As process 1, the step is gone only when all that it started is.
+_ISOLATION = [
+    *("--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"),
+    *("--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"),
+    *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
+]
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+# The rest of /etc may hold secrets, which a worker that runs as root could read.
+_ETC = (
+    *("alternatives", "ld.so.*", "localtime", "mime.types", "os-release", "nsswitch.conf"),
+    *("protocols", "services", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("java*", "maven/m2.conf", "python*"),
+)
+
+
+def find_bwrap() -> str | None:
+    """The system's comes first, as AppArmor may allow no other."""
+    own = paths.program_dir(paths.cache_dir(), PACKAGE) / "bin"
+    return shutil.which("bwrap") or shutil.which("bwrap", path=own)
+
+
+class Bubblewrap(Unsandboxed):
+    bwrap = ""
+    has_overlays = False
+
+    async def check(self) -> str:
+        if not (bwrap := find_bwrap()):
+            raise broken("sandbox", f"There is no sandbox. Install bubblewrap. {_OPT_IN}")
+        bare = [bwrap, *_ISOLATION, *_read_only(_system())]
+        if problem := await _complaint(*bare, "true"):
+            raise broken("sandbox", f"The sandbox can't start: {problem} {_OPT_IN}")
+        overlay = ["--overlay-src", "/usr/bin", "--tmp-overlay", "/tmp/overlay"]
+        self.bwrap, self.has_overlays = bwrap, not await _complaint(*bare, *overlay, "true")
+        return f"Agents run in {bwrap}."
+
+    async def end(self, workspace: Workspace) -> None:
+        """A sandbox ends with its worker."""
+
+    def _run(self, plan: Plan) -> Run:
+        return _SandboxedRun(self, plan)
+
+
+class _SandboxedRun(LocalRun):
+    runner: Bubblewrap
+
+    def places(self, step: Step) -> Places:
+        endpoint = self.runner.config.endpoint or ""
+        # An empty home at the real one's path, so that tools find the caches that are granted.
+        home = Path.home() if Path.home() != Path("/") else Path("/home/agent")
+        return Places(
+            endpoint if self._online(step) else f"http://127.0.0.1:{_PORT}",
+            str(home),
+            sys.executable,
+        )
+
+    async def wrapper(self, step: Step, held: AsyncExitStack) -> Sequence[str]:
+        workspace, places = self.plan.workspace, self.places(step)
+        control = workspace.control_of(step)
+        visible = [*_system(), *self._programs(step)]
+        caches = [folder for grants in self.grants(step) for folder in grants.caches]
+        argv = [self.runner.bwrap, *_ISOLATION, "--tmpfs", places.home, *_read_only(visible)]
+        for cache in map(str, caches):  # What a step adds to a cache must never reach the host.
+            overlay = ["--overlay-src", cache, "--tmp-overlay", cache]
+            argv += overlay if self.runner.has_overlays else ["--ro-bind", cache, cache]
+        argv += _masks(self.runner.config, [*visible, *caches])
+        argv += self._identity(step, control, places.home)
+        argv += ["--bind", str(workspace.clone_of(step)), places.clone]
+        argv += ["--ro-bind", str(control), places.control]
+        if step == "agent":
+            argv += ["--ro-bind", str(workspace.path / "given"), places.given]
+        argv += ["--remount-ro", "/", "--chdir", "/"]
+        if self._online(step):
+            return [*argv, "--share-net"]
+        if step == "agent":
+            await self._serve_endpoint(control, held)
+            bridge = [sys.executable, "-I", "-S", f"{places.given}/bridge.py"]
+            argv += [*bridge, str(_PORT), f"{places.control}/{_SOCKET}"]
+        return argv
+
+    def _online(self, step: Step) -> bool:
+        return any(grants.network for grants in self.grants(step))
+
+    def _programs(self, step: Step) -> Iterator[Path]:
+        for grants in self.grants(step):
+            for toolchain in grants.toolchains:
+                yield from _with_interpreter(toolchain)
+        if step == "agent":
+            yield Path(sys.base_prefix)
+            yield from _with_interpreter(Path(sys.prefix))
+            program = self.runner.program_of(self.plan.agent_name, self.plan.agent)
+            yield from _installation_of(Path(program))
+
+    def _identity(self, step: Step, control: Path, home: str) -> list[str]:
+        made = {"passwd": f"agent:x:1000:1000::{home}:/bin/sh\n", "group": "agent:x:1000:\n"}
+        sources = {name: Path("/etc", name) for name in ("hosts", "resolv.conf")}
+        if not self._online(step):
+            made["hosts"], sources = "127.0.0.1 localhost sandbox\n", {}
+        for name, text in made.items():
+            sources[name] = control / name
+            sources[name].write_text(text)
+        return [w for n, at in sources.items() for w in ("--ro-bind-try", str(at), f"/etc/{n}")]
+
+    async def _serve_endpoint(self, control: Path, held: AsyncExitStack) -> None:
+        gateway = urlsplit(self.runner.config.endpoint or "")
+        secure = gateway.scheme == "https"
+        port = gateway.port or (443 if secure else 80)
+        connect = partial(asyncio.open_connection, gateway.hostname, port, ssl=secure or None)
+        # A socket's path may have only 107 bytes, and the workspace's may have more.
+        held.callback(os.close, folder := os.open(control, os.O_RDONLY))
+        path = f"/proc/self/fd/{folder}/{_SOCKET}"
+        held.callback((await asyncio.start_unix_server(partial(forward, connect), path)).close)
+
+
+def _system() -> list[Path]:
+    etc = (path for pattern in _ETC for path in Path("/etc").glob(pattern))
+    return [*map(Path, _SYSTEM), *etc]
+
+
+def _installation_of(program: Path) -> list[Path]:
+    """What a program needs beside itself."""
+    if is_environment(root := program.parent.parent):
+        return _with_interpreter(root)
+    if "node_modules" in program.parts:
+        return [Path(*program.parts[: program.parts.index("node_modules") + 1])]
+    return [program]
+
+
+def _with_interpreter(folder: Path) -> list[Path]:
+    """A virtual environment's Python is a link to one elsewhere."""
+    if not (settings := folder / "pyvenv.cfg").exists():
+        return [folder]
+    homes = map(Path, re.findall(r"^home = (.+)$", settings.read_text("utf-8"), re.MULTILINE))
+    named = [python for home in homes for python in home.glob("python3*")]
+    real = (folder / "bin" / "python").resolve()
+    # Only the installation itself is shown whole: a link to it may lie in ~/.local/bin.
+    inside = {p.parent.parent for p in named if p.parent.resolve() == real.parent}
+    links = [] if inside else [python for python in named if python.resolve() == real]
+    return [folder, real.parent.parent, *(inside - {Path("/")}), *links]
+
+
+def _read_only(visible: Iterable[Path]) -> list[str]:
+    return [w for path in _outermost(visible) for w in ("--ro-bind", str(path), str(path))]
+
+
+def _outermost(among: Iterable[Path]) -> list[Path]:
+    present = {path for path in among if path.exists()}
+    return sorted(path for path in present if present.isdisjoint(path.parents))
+
+
+def _masks(config: Config, visible: Sequence[Path]) -> list[str]:
+    """Hide Shunter's own files, wherever one of the visible folders holds them."""
+    own = [paths.data_dir(), paths.config_file(), repositories_dir(config), workspaces_dir(config)]
+    own += [project.ssh_key for project in config.projects.values() if project.ssh_key]
+    exposed = (
+        folder / secret.relative_to(folder.resolve())
+        for folder in visible
+        for secret in map(Path.resolve, own)
+        if secret.is_relative_to(folder.resolve())
+    )
+    masks = []
+    for path in _outermost(exposed):
+        masks += ["--tmpfs", str(path)] if path.is_dir() else ["--dev-bind", os.devnull, str(path)]
+    return masks
+
+
+async def _complaint(*argv: str) -> str | None:
+    probe = await asyncio.create_subprocess_exec(
+        *argv, env={"PATH": os.defpath}, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+    )
+    said, _ = await probe.communicate()
+    return (said.decode(errors="replace").strip() or "It failed.") if probe.returncode else None

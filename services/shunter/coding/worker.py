@@ -1,0 +1,32 @@
+"""Wires the coding worker."""
+
+from shunter.runtime.config import Config
+from shunter.runtime.consumer import Queue
+from shunter.runtime.decisions import Decisions
+from shunter.runtime.effects import Effects
+from shunter.runtime.prompts import Prompts
+from shunter.runtime.service import Service
+
+from .attempt import Services
+from .decide import ENTRANCE, resume
+from .jobs import RunJob
+from .runners.base import Runner
+from .runners.bubblewrap import Bubblewrap
+from .runners.local import Unsandboxed
+
+
+def runner_of(config: Config) -> Runner:
+    if config.coding.runner == "kubernetes":
+        from .runners.kubernetes import Kubernetes  # Its client takes a second to import.
+
+        return Kubernetes(config)
+    return Bubblewrap(config) if config.coding.runner == "bubblewrap" else Unsandboxed(config)
+
+
+async def wire(service: Service) -> None:
+    config, log, runner = service.config, service.log, runner_of(service.config)
+    service.resources.push_async_callback(runner.close)
+    jobs = RunJob(Services(log, config, Prompts(config.prompts_dir), runner))
+    decisions = jobs.decisions(resume)
+    service.consume(Queue.of_events("coding"), Decisions(log, lambda _: decisions))
+    service.consume(Queue.of_events(ENTRANCE), Effects(log, jobs))

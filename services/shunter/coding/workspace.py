@@ -1,0 +1,161 @@
+"""An attempt's folder: a clone for each step, and a repository of its own that no step sees.
+
+git obeys the config and the hooks in a clone, which the agent could write. So nothing here runs
+git in a clone once a step has had it: its files are read through the attempt's own repository.
+"""
+
+import asyncio
+import hashlib
+import os
+import posixpath
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from shunter.runtime.config import Config
+from shunter.runtime.git import TooMuchOutput, git
+from shunter.runtime.mirror import Mirror
+from shunter.runtime.paths import data_dir
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import Step
+
+# What agents and test runs leave behind. Files that the project tracks are never left out.
+_LITTER = ".aider*\n.junie/\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
+_LONGEST_DIFF = 4_000_000
+
+
+def workspaces_dir(config: Config) -> Path:
+    return config.coding.workspaces_dir or data_dir() / "workspaces"
+
+
+def attempt_name(job: LaneId, attempt: int) -> str:
+    """Valid in Kubernetes, with room for a Pod's suffix. The digest keeps long ids apart."""
+    readable = re.sub("[^a-z0-9]+", "-", job.scope.lower())[:24].strip("-")
+    digest = hashlib.sha256(job.filter.encode()).hexdigest()[:16]
+    return f"shunter-{readable}-{digest}-{attempt}"
+
+
+@dataclass(frozen=True)
+class Change:
+    commit: str
+    files: tuple[str, ...]
+    diff: str
+
+
+class Workspace:
+    """Each method may be repeated, by a worker that adopts the attempt."""
+
+    def __init__(self, config: Config, job: LaneId, attempt: int) -> None:
+        self.name = attempt_name(job, attempt)
+        self.path = workspaces_dir(config) / self.name
+        self._repository = self.path / "repository.git"
+
+    def clone_of(self, step: Step) -> Path:
+        return self.path / step / "clone"
+
+    def control_of(self, step: Step) -> Path:
+        """A folder that the step can read, but not write."""
+        return self.path / step / "control"
+
+    async def create(self, mirror: Mirror, branch: str, base: str) -> None:
+        if self.path.joinpath("created").exists():
+            return
+        await self.remove()
+        for step in get_args(Step):
+            self.clone_of(step).mkdir(parents=True)
+            self.control_of(step).mkdir()
+        await git(self.path, "clone", "--bare", "--shared", mirror.path, self._repository)
+        await self._git("update-ref", f"refs/heads/{branch}", base)
+        await self._git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        _exclude_litter(self._repository)
+        self.path.joinpath("created").touch()
+
+    async def check_out(self, step: Step) -> None:
+        """Give the step the branch as it stands, and no other."""
+        clone = self.clone_of(step)
+        for entry in list(clone.iterdir()):  # The folder itself may be mounted already.
+            await asyncio.to_thread(_remove, entry)
+        # Not by hard links, through which a step could write to the mirror's own files.
+        await git(self.path, "clone", "--no-local", "--single-branch", self._repository, clone)
+        await git(clone, "remote", "remove", "origin")
+        _exclude_litter(clone / ".git")
+
+    async def tracked(self, commit: str, names: Iterable[str]) -> list[str]:
+        """Those of the names that are files in the commit."""
+        files = set((await self._git("ls-tree", "-r", "-z", "--name-only", commit)).split("\0"))
+        return [path for name in names if (path := posixpath.normpath(name).lstrip("/")) in files]
+
+    async def commit_clone(self, base: str, message: str) -> Change | None:
+        """Commit the agent's files, whatever it has done to its own git. None if unchanged."""
+        clone = self.clone_of("agent")
+        await asyncio.to_thread(_disarm, clone)
+        await self._git("read-tree", base)
+        await git(clone, f"--git-dir={self._repository}", "--work-tree=.", "add", "--all")
+        return await self._commit(base, message)
+
+    async def commit_patch(self, base: str, patch: str, message: str) -> Change | None:
+        await self._git("read-tree", base)
+        if patch.strip():
+            (file := self.path / "patch").write_text(patch.removesuffix("\n") + "\n", "utf-8")
+            await self._git("apply", "--cached", file)
+        return await self._commit(base, message)
+
+    async def hand_over(self, mirror: Mirror, branch: str) -> None:
+        await mirror.keep(self._repository, branch)
+
+    async def remove(self) -> None:
+        await asyncio.to_thread(_remove, self.path)
+
+    async def _commit(self, base: str, message: str) -> Change | None:
+        tree = (await self._git("write-tree")).strip()
+        if not (names := await self._git("diff", "--name-only", "--no-renames", "-z", base, tree)):
+            return None
+        if (await self._git("rev-parse", "HEAD^{tree}")).strip() != tree:
+            (file := self.path / "message").write_text(message, "utf-8")
+            commit = await self._git("commit-tree", tree, "-p", base, "-F", file)
+            await self._git("update-ref", "HEAD", commit.strip())
+        try:
+            diff = await self._git("-c", "core.quotepath=false", "diff", base, tree)
+        except TooMuchOutput as error:
+            diff = error.output
+        if len(diff) > _LONGEST_DIFF:
+            diff = f"{diff[:_LONGEST_DIFF]}\n[The rest of the diff is on the branch.]"
+        head = (await self._git("rev-parse", "HEAD")).strip()
+        return Change(head, tuple(names.split("\0")[:-1]), diff)
+
+    async def _git(self, *arguments: str | Path) -> str:
+        return await git(self._repository, *arguments)
+
+
+def _exclude_litter(repository: Path) -> None:
+    (repository / "info").mkdir(exist_ok=True)
+    (repository / "info" / "exclude").write_text(_LITTER)
+
+
+def _disarm(clone: Path) -> None:
+    """Remove every `.git`: git looks into a nested repository, and obeys its config there."""
+    _open_up(clone)
+    for folder, subfolders, files in os.walk(clone):
+        for name in (*subfolders, *files):
+            if name.lower() == ".git":
+                _remove(Path(folder, name))
+
+
+def _open_up(top: Path) -> None:
+    """A step may have taken the owner's rights off a folder."""
+    top.chmod(top.stat().st_mode | 0o700)
+    for folder, subfolders, _ in os.walk(top):
+        for path in (Path(folder, name) for name in subfolders):
+            if not path.is_symlink():
+                path.chmod(path.stat().st_mode | 0o700)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        _open_up(path)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

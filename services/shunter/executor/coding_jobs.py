@@ -1,0 +1,66 @@
+"""A call of `change_code` as a coding job, and the job's end as the call's result."""
+
+from shunter.runtime.text import shortened
+from shunter_schemas import (
+    Artifact,
+    Brief,
+    CodingCompleted,
+    CodingFailed,
+    CodingRequested,
+    Json,
+    ToolCompleted,
+    ToolFailed,
+)
+
+from .builtin.goal_tools import CHANGE_CODE
+from .state import GoalRun
+
+_LONGEST_DIFF = 100_000
+_MOST_FILES = 500
+_SHOWN_DIFF = 6000
+
+
+def request(goal: GoalRun, brief: Brief, arguments: Json, leave: str) -> CodingRequested:
+    assert brief.task.project, "the tool is offered only with a project"
+    return CodingRequested(
+        **arguments,
+        job=f"{goal.lane}-job-{goal.jobs + 1}",
+        reply_to=goal.route,
+        project=brief.task.project,
+        branches=goal.branches,
+        complexity=brief.complexity,
+        priority=brief.task.priority,
+        leave=leave,
+    )
+
+
+def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFailed:
+    if isinstance(ending, CodingFailed):
+        return ToolFailed(reply_to=ending.reply_to, failure=ending.failure)
+    check = ending.verification
+    lines = [
+        f"{ending.agent} has made the change on the branch {ending.branch}, which is not pushed.",
+        f"`{check.command}` passes." if check else "It is not verified: there is no command.",
+        ending.remark,
+        f"Changed files: {shortened(', '.join(ending.files), 2000)}",
+        shortened(ending.diff, _SHOWN_DIFF),
+    ]
+    text = "\n".join(filter(None, lines))
+    return ToolCompleted(reply_to=ending.reply_to, result=text, artifacts=_artifacts(ending))
+
+
+def _artifacts(job: CodingCompleted) -> tuple[Artifact, ...]:
+    diff = job.diff[:_LONGEST_DIFF]
+    if diff != job.diff:
+        diff += "\n[The rest of the diff is on the branch.]"
+    found: list[Json] = [
+        {"kind": "branch", "name": job.branch, "url": job.repository, "changed": True},
+        {"kind": "diff", "name": job.branch, "text": diff},
+        *({"kind": "file", "name": file, "changed": True} for file in job.files[:_MOST_FILES]),
+    ]
+    if check := job.verification:
+        told = {"title": check.command, "text": check.output}
+        found.append({"kind": "verification", "name": job.branch, **told})
+    if job.url:
+        found.append({"kind": "link", "name": job.url, "url": job.url})
+    return tuple(Artifact(**fields, tool=CHANGE_CODE) for fields in found)

@@ -1,0 +1,27 @@
+"""Reserves money for a coding agent that bills elsewhere. The job's lane then says the cost."""
+
+from shunter.runtime.asking import Unavailable
+from shunter.runtime.settings_store import SettingsStore
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import MoneyVerdict, ReserveMoney
+
+from ..faults import Fault
+from . import decide, purse
+from .ledger import Ledger, Reservation
+
+
+async def reserve_for_job(
+    ledger: Ledger | None, store: SettingsStore, job: ReserveMoney
+) -> MoneyVerdict:
+    if ledger is None:
+        raise Unavailable("The llm worker has no ledger. Set postgres_url.")
+    settings, lane = await store.of(job.client, job.project), LaneId(job.client, job.task, job.job)
+    reservation = Reservation(lane, job.attempt, job.agent, job.agent, job.project, job.usd, "job")
+    try:
+        decide.check_price(reservation.model, job.usd, job.priority, settings, "job")
+        await purse.reserve(ledger, reservation, job.usd, settings, in_task=True)
+    except purse.NeedsLeave as need:
+        return MoneyVerdict(needs_leave=need.spend)
+    except Fault as fault:
+        return MoneyVerdict(failure=fault.failure)
+    return MoneyVerdict()

@@ -1,0 +1,149 @@
+"""Installs each coding agent in an environment of its own, and says which are ready."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from shunter.coding.decide import Fault
+from shunter.coding.jobs import check_ready
+from shunter.coding.runners import bubblewrap
+from shunter.coding.worker import runner_of
+from shunter.runtime.agents import configured_agent
+from shunter.runtime.config import Config
+from shunter.runtime.config_coding import PRESETS
+from shunter.runtime.errors import SetupError, suggest
+from shunter.runtime.locks import locked
+from shunter.runtime.paths import agent_dir, cache_dir
+from shunter.runtime.settings import Scope, in_force
+from shunter_schemas import AgentOffer
+
+from . import programs
+
+PACKAGES = {
+    "aider": ("aider-chat==0.86.2",),
+    "openhands": ("openhands-sdk==1.58.2", "openhands-tools==1.58.2"),
+    "claude-code": ("claude-agent-sdk==0.2.205",),
+    "claude-acp": ("@agentclientprotocol/claude-agent-acp@0.49.0",),
+}
+_NOT_INSTALLED_HERE = {
+    "junie": "Install Junie as JetBrains describes, and name its folders in its toolchains.",
+    "jules": "Jules runs at Google, and needs only a key.",
+    "acp": "Install it as its makers describe, and set its command.",
+}
+_FOR_DOWNLOADS = (
+    "PATH",
+    "HOME",
+    "SSL_CERT_",
+    "UV_",
+    "NODE_EXTRA_CA_",
+    "NPM_CONFIG_",
+    "npm_config_",
+)
+
+Say = Callable[[str], None]
+
+
+class Readiness(AgentOffer):
+    enabled: bool
+    ready: bool
+    model: str | None
+    detail: str
+    """What would run, or what is wrong."""
+
+
+def kind_of(config: Config, name: str) -> str:
+    if agent := config.coding.agents.get(name):
+        return agent.kind
+    if (kind := name.replace("_", "-")) not in PRESETS:
+        raise SetupError(f'There is no agent "{name}". {suggest(name, PACKAGES)}')
+    return kind
+
+
+def install(kind: str, say: Say) -> Path:
+    """Does nothing if this version is there."""
+    if kind not in PACKAGES:
+        raise SetupError(_NOT_INSTALLED_HERE[kind])
+    folder, wanted = agent_dir(kind), " ".join(PACKAGES[kind])
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.with_suffix(".lock")):
+        if not ((stamp := folder / ".complete").exists() and stamp.read_text() == wanted):
+            say(f"Installing {wanted} into {folder}.")
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                (_from_npm if kind == "claude-acp" else _from_pypi)(kind, folder, say)
+            except BaseException:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+            stamp.write_text(wanted)
+    return folder
+
+
+def provide_sandbox(say: Say) -> None:
+    if sys.platform == "linux" and not bubblewrap.find_bwrap():
+        programs.installed(cache_dir(), bubblewrap.PACKAGE, say)
+
+
+def readiness(config: Config) -> list[Readiness]:
+    """As the config has them, without run-time overrides."""
+    runner, settings, found = runner_of(config), in_force(config, {}, Scope()), []
+    for name in config.coding.agents:
+        agent = configured_agent(config, settings, name)
+        try:
+            ready, detail = True, check_ready(runner, agent)
+        except Fault as fault:
+            ready, detail = False, fault.failure.message
+        own = {"enabled": agent.settings.enabled, "model": agent.model}
+        found.append(Readiness(**dict(agent.offer), **own, ready=ready, detail=detail))
+    return found
+
+
+async def check_runner(config: Config) -> str:
+    runner = runner_of(config)
+    try:
+        return await runner.check()
+    finally:
+        await runner.close()
+
+
+def _from_pypi(kind: str, folder: Path, say: Say) -> None:
+    # Aider takes no newer Python, and OpenHands no older one.
+    python = programs.installed(cache_dir(), "python=3.12", say) / "python"
+    uv = [find_uv_bin(), "--quiet", "--no-python-downloads", "--native-tls"]
+    _run(*uv, "venv", "--no-project", "--python", python, folder)
+    # The sandbox can't write bytecode, so without it each start would compile anew.
+    _run(*uv, "pip", "install", "--compile-bytecode", "--python", folder, *PACKAGES[kind])
+    for bundled in folder.glob("lib/*/site-packages/claude_agent_sdk/_bundled/claude"):
+        (folder / "bin" / "claude").symlink_to(bundled)
+
+
+def _from_npm(kind: str, folder: Path, say: Say) -> None:
+    """With a Node.js of its own, which the project's can't replace."""
+    try:
+        asyncio.run(programs.install_into("nodejs=22", folder, cache_dir() / "downloads"))
+    except Exception as error:
+        raise SetupError(f"Can't install Node.js into {folder}: {error}") from None
+    node, program = folder / "bin" / "node", folder / "bin" / "claude-agent-acp"
+    quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+    _run(node, node.with_name("npm"), "install", "-g", "--prefix", folder, *quiet, *PACKAGES[kind])
+    script = program.resolve()
+    program.unlink()
+    program.write_text(f'#!/bin/sh\nexec {shlex.join([str(node), str(script)])} "$@"\n')
+    program.chmod(0o755)
+
+
+def _run(*argv: str | Path) -> None:
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_FOR_DOWNLOADS) or name.lower().endswith("_proxy")
+    }
+    done = subprocess.run(argv, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise SetupError(f"The install failed: {done.stderr.decode(errors='replace')[-2000:]}")

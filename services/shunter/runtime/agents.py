@@ -1,0 +1,69 @@
+"""The coding agents that a project has, as the config and the settings leave them."""
+
+from dataclasses import dataclass
+
+from shunter_schemas import AgentOffer
+from shunter_schemas.settings import seconds_in
+
+from .config import Config
+from .config_coding import AgentConfig, AgentSettings
+from .config_models import TIERS
+from .settings import InForce
+from .tiers import nearest, runs_locally, tiers_of
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    config: AgentConfig
+    settings: AgentSettings
+    model: str | None
+    """A name in the config; for an agent that bills elsewhere, its provider's name for one."""
+    paid_model: str | None
+    """For work that is worth paying for."""
+    paid: bool
+
+    @property
+    def deadline(self) -> float:
+        return seconds_in(self.settings.deadline or self.config.preset.deadline)
+
+    @property
+    def offer(self) -> AgentOffer:
+        able = self.config.preset.capabilities
+        return AgentOffer(name=self.name, capabilities=able, cost="paid" if self.paid else "free")
+
+
+def enabled_agents(config: Config, settings: InForce, project: str | None) -> list[Agent]:
+    if project not in config.projects:
+        return []
+    return [
+        configured_agent(config, settings, name)
+        for name, agent in config.coding.agents.items()
+        if settings.agents[name].enabled
+        and (not agent.remote or config.projects[project].jules_source)
+    ]
+
+
+def offers(config: Config, settings: InForce, project: str | None) -> tuple[AgentOffer, ...]:
+    """The agents that a job of this project may go to."""
+    agents = enabled_agents(config, settings, project)
+    return tuple(a.offer for a in agents if not (a.paid and settings.for_coding == "economy"))
+
+
+def configured_agent(config: Config, settings: InForce, name: str) -> Agent:
+    agent, own = config.coding.agents[name], settings.agents[name]
+    if agent.bills_elsewhere:
+        return Agent(name, agent, own, own.model, own.paid_model, (agent.cost or "paid") == "paid")
+    paid = (agent.cost or agent.preset.cost) == "paid"
+    usual = (own.paid_model or "cloud_coding") if paid else "local_standard"
+    model = _model(config, settings, own.model or usual)
+    paid = paid or (model in config.models and not runs_locally(config, model))
+    paid_model = own.paid_model and _model(config, settings, own.paid_model)
+    return Agent(name, agent, own, model, paid_model, paid)
+
+
+def _model(config: Config, settings: InForce, name: str) -> str:
+    if name in TIERS and name not in config.models and config.models:
+        tiers = tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
+        return tiers[nearest(name, tiers)]
+    return name

@@ -1,0 +1,79 @@
+"""Runs git, with none of this process's secrets and no more output than a result may hold."""
+
+import asyncio
+import os
+import signal
+from asyncio.subprocess import DEVNULL, PIPE
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
+
+_NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "Shunter"), ("EMAIL", "shunter@localhost"))
+}
+ISOLATED = _NO_CONFIG | _IDENTITY
+"""With no config, a file in the repository can't name a filter, a driver or a hook to run."""
+
+_READ_ONLY = [
+    *("--no-pager", "--no-optional-locks", "--literal-pathspecs"),
+    *("-c", "core.fsmonitor=false", "-c", "core.quotepath=false"),
+    *("-c", "diff.autoRefreshIndex=false"),
+]
+
+
+class GitError(Exception):
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+class TooMuchOutput(GitError):
+    pass
+
+
+async def git(folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISOLATED) -> str:
+    process = await asyncio.create_subprocess_exec(
+        "git", *arguments,
+        cwd=folder, env={"PATH": os.environ.get("PATH", os.defpath), **env},
+        stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True,
+    )  # fmt: skip
+    assert process.stdout
+    assert process.stderr
+    complaint = asyncio.create_task(process.stderr.read())
+    try:
+        output = bytearray()
+        while chunk := await process.stdout.read(1 << 16):
+            output += chunk
+            if len(output) > MAX_TOOL_RESULT_BYTES:
+                message = "The result is larger than the limit of 16 MB. Narrow it by path."
+                raise TooMuchOutput(message, output.decode(errors="replace"))
+        if await process.wait():
+            cause = (await complaint).decode(errors="replace").strip()
+            raise GitError(f"git failed: {cause}", output.decode(errors="replace"))
+        return output.decode(errors="replace")
+    finally:
+        complaint.cancel()
+        if process.returncode is None:
+            with suppress(ProcessLookupError):  # On SIGTERM git removes its lock files.
+                os.killpg(process.pid, signal.SIGTERM)
+
+
+async def read_only(folder: Path, *arguments: str) -> str:
+    """For a user's own checkout: with their config, but no locks, no hooks and no pager."""
+    home = {"HOME": os.environ["HOME"]} if "HOME" in os.environ else {}
+    return await git(folder, *_READ_ONLY, *arguments, env=home)
+
+
+async def place_in_repository(folder: Path) -> str | None:
+    """The folder's path from the top of its checkout; None if it is in none."""
+    try:
+        answer = await read_only(folder, "rev-parse", "--is-inside-work-tree", "--show-prefix")
+    except (GitError, FileNotFoundError):
+        return None
+    inside, _, place = answer.partition("\n")
+    return place.rstrip("\n") if inside == "true" else None

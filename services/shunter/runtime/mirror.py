@@ -1,0 +1,175 @@
+"""A project's durable mirror: what was fetched, the branches of its jobs, and trees to read."""
+
+import asyncio
+import base64
+import os
+import shlex
+import shutil
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from .config import DEFAULT_CLIENT, Config
+from .git import ISOLATED, GitError, git, read_only
+from .locks import locked
+from .paths import data_dir
+from .subjects import LaneId
+
+_TRANSFER_SECONDS = 900
+_DAY = 86400
+_TREE_DAYS, _PIN_DAYS = 1, 30
+_FETCHED = "refs/fetched/base"
+_FOR_TRANSFERS = ("HOME", "SSH_AUTH_SOCK", "GIT_SSL_", "SSL_CERT_", "XDG_CONFIG_HOME")
+# A fixed date makes the merge of the same branches the same commit, in every process.
+_MERGING = ISOLATED | dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@946684800 +0000")
+
+
+class MergeConflict(GitError):
+    pass
+
+
+def branches_of(job: LaneId) -> str:
+    """What the names of a job's branches start with. The attempt's number follows."""
+    task = job.scope if job.client == DEFAULT_CLIENT else f"{job.client}.{job.scope}"
+    return f"shunter/{task}/{job.name}-"
+
+
+def repositories_dir(config: Config) -> Path:
+    return config.repositories_dir or data_dir() / "repositories"
+
+
+class Mirror:
+    """Every method raises GitError. Any number of processes may share the folder."""
+
+    def __init__(self, config: Config, project: str) -> None:
+        self._name = project
+        self._project = config.projects[project]
+        self._folder = repositories_dir(config) / project
+        self.path = self._folder / "mirror.git"
+
+    async def start_of(self, lane: LaneId, branches: Sequence[str] = ()) -> str:
+        """The commit that work in this lane starts from: its branches merged, or the project."""
+        if branches:
+            return await self._merged(branches)
+        # A remote is fetched once for a task, and a checkout once for a job.
+        pin = self._folder / "pins" / ".".join(lane[:2] if self._project.url else lane)
+        if not pin.exists():
+            async with self._lock():
+                if not pin.exists():
+                    (draft := self._folder / "pin").write_text(await self._fetch())
+                    draft.rename(pin)
+        return pin.read_text()
+
+    async def tree(self, commit: str) -> Path:
+        """A checkout of the commit, for reading."""
+        tree = self._folder / "trees" / commit
+        if not tree.exists():
+            async with self._lock():
+                if not tree.exists():
+                    await self._forget_unused()
+                    await asyncio.to_thread(shutil.rmtree, self._folder / "tree", True)
+                    await self._git("worktree", "add", "-f", "-f", "--detach", "../tree", commit)
+                    await self._git("worktree", "move", "-f", "-f", "../tree", tree)
+        os.utime(tree)
+        return tree
+
+    async def keep(self, source: Path, branch: str) -> None:
+        """Take the branch over from another repository."""
+        async with self._lock():
+            await self._git("fetch", "--no-tags", source, f"+{branch}:refs/heads/{branch}")
+
+    async def branches(self, prefix: str) -> list[str]:
+        if not self.path.exists():
+            return []
+        listed = await self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/")
+        return [branch for branch in listed.split() if branch.startswith(prefix)]
+
+    async def drop(self, branch: str) -> None:
+        await self._git("update-ref", "-d", f"refs/heads/{branch}")
+
+    async def push(self, branch: str) -> None:
+        """Never by force, so pushing twice is pushing once."""
+        ref = f"refs/heads/{branch}"
+        await self._transfer("push", "--", self._project.origin, f"{ref}:{ref}")
+
+    async def has_uncommitted_changes(self) -> bool:
+        path = self._project.path
+        return path is not None and bool(await read_only(path, "status", "--porcelain"))
+
+    async def _fetch(self) -> str:
+        await git(self._folder, "init", "--bare", "--template=", self.path)
+        branch = self._project.base_branch
+        source = f"refs/heads/{branch}" if branch else "HEAD"
+        refs = [f"+{source}:{_FETCHED}", "+refs/tags/*:refs/tags/*"]
+        await self._transfer("fetch", "--update-shallow", "--", self._project.origin, *refs)
+        return (await self._git("rev-parse", _FETCHED)).strip()
+
+    async def _merged(self, branches: Sequence[str]) -> str:
+        refs = (f"refs/heads/{branch}" for branch in branches)
+        merged, *others = sorted((await self._git("merge-base", "--independent", *refs)).split())
+        for other in others:
+            try:
+                options = ("--write-tree", "--name-only", "--no-messages")
+                tree = (await self._git("merge-tree", *options, merged, other)).strip()
+            except GitError as error:
+                if not (files := error.output.split("\n")[1:-1]):
+                    raise
+                names = f"The branches {', '.join(branches)} conflict in {', '.join(files)}."
+                raise MergeConflict(f"{names} Make one goal depend on the other.") from None
+            parents = ("-p", merged, "-p", other, "-m", "Merge the results of earlier goals")
+            merged = (await git(self.path, "commit-tree", tree, *parents, env=_MERGING)).strip()
+        return merged
+
+    async def _forget_unused(self) -> None:
+        def older(folder: str, days: int) -> list[Path]:
+            entries = (self._folder / folder).iterdir()
+            return [path for path in entries if time.time() - path.stat().st_mtime > days * _DAY]
+
+        for tree in older("trees", _TREE_DAYS):
+            await asyncio.to_thread(shutil.rmtree, tree)
+        for pin in older("pins", _PIN_DAYS):
+            pin.unlink()
+        await self._git("worktree", "prune")
+
+    async def _transfer(self, verb: str, *arguments: str) -> None:
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS):
+                await git(self.path, verb, *arguments, env=self._transfer_environment())
+        except (GitError, TimeoutError) as error:
+            cause = str(error) or f"It took over {_TRANSFER_SECONDS // 60} minutes."
+            raise GitError(f'Can\'t {verb} project "{self._name}". {cause}') from None
+
+    def _transfer_environment(self) -> dict[str, str]:
+        """The credential lives only here: not in a file, an argument or an error."""
+        project = self._project
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(_FOR_TRANSFERS) or name.lower().endswith("_proxy")
+        }
+        if project.credential_env:
+            if not project.credential:
+                raise GitError(f"{project.credential_env} is not set.")
+            basic = base64.b64encode(f"{project.username}:{project.credential}".encode()).decode()
+            env["GIT_CONFIG_COUNT"] = "1"
+            env["GIT_CONFIG_KEY_0"] = f"http.{project.url}.extraHeader"
+            env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {basic}"
+        if project.ssh_key:
+            ssh = ["ssh", "-o", "IdentitiesOnly=yes", "-i", str(project.ssh_key)]
+            env["GIT_SSH_COMMAND"] = shlex.join(ssh)
+        return env | {"GIT_TERMINAL_PROMPT": "0"}
+
+    async def _git(self, *arguments: str | Path) -> str:
+        return await git(self.path, *arguments)
+
+    @asynccontextmanager
+    async def _lock(self) -> AsyncIterator[None]:
+        for name in ("pins", "trees"):
+            (self._folder / name).mkdir(parents=True, exist_ok=True)
+        while True:
+            with locked(self._folder / "lock", wait=False) as held:
+                if held:
+                    yield
+                    return
+            await asyncio.sleep(0.05)

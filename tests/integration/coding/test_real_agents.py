@@ -1,0 +1,94 @@
+"""The real agents, each in its sandbox, with the scripted model behind Shunter's own endpoint."""
+
+from dataclasses import replace
+
+import pytest
+
+from shunter.local import agents
+from shunter.testing import Gate, Reply, call, error
+from shunter_schemas import (
+    CodingCompleted,
+    CodingFailed,
+    CodingRetrying,
+    CodingStarted,
+    LlmRequested,
+)
+from tests.support.coding import FIXED, VERIFY, for_agents, git, output
+from tests.support.stack import sse
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+FILE = "/workspace/calc.py"
+CLAUDE = [
+    call("Read", file_path=FILE),
+    call("Edit", file_path=FILE, old_string="a - b", new_string="a + b"),
+    call("Bash", command=VERIFY),
+    Reply("It is fixed."),
+]
+TURNS = {
+    "aider": [Reply(f"The sign was wrong.\n\ncalc.py\n```\n{FIXED}```\n")],
+    "openhands": [
+        call("file_editor", command="view", path=FILE),
+        call("file_editor", command="str_replace", path=FILE, old_str="a - b", new_str="a + b"),
+        call("terminal", command=VERIFY),
+        call("finish", message="It is fixed."),
+    ],
+    "claude-code": CLAUDE,
+    "claude-acp": CLAUDE,
+}
+
+
+def in_turn(turns):
+    return lambda prompt: turns[min(len(prompt.tool_results), len(turns) - 1)]
+
+
+@pytest.mark.parametrize("name", TURNS)
+async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repository, name):
+    agents.install(name, print)
+    *first, last = TURNS[name]
+    model = for_agents(in_turn([*first, replace(last, gate=(gate := Gate()))]))
+    stack = await coding({name: {}}, model)
+    id = await stack.submit("Fix this failing test", project="app")
+    async with sse(stack.http, f"/v1/tasks/{id}/events") as frames:
+        async for _, type, event in frames:
+            assert type not in ("coding.completed", "coding.retrying", "coding.failed"), event
+            if type == "coding.output" and event["data"]["kind"] == "file_read":
+                break
+    gate.open()
+    history = await stack.finished(id)
+
+    done = history.one(CodingCompleted)
+    assert (done.agent, done.files) == (name, ("calc.py",))
+    assert (done.baseline.exit_code, done.verification.exit_code) == (1, 0)
+    assert git(done.repository, "show", f"{done.branch}:calc.py") == FIXED.strip()
+    assert git(repository, "status", "--porcelain") == ""
+    heard = output(history)
+    assert {("file_read", "calc.py"), ("file_written", "calc.py")} <= set(heard)
+    assert name == "aider" or ("command", VERIFY) in heard
+    assert not [line for line in heard if line[0] == "error"]
+    assert {(r.agent, r.model) for r in history.of(LlmRequested) if r.job} == {(name, "scripted")}
+    assert any("AssertionError: 0 != 4" in prompt.text for prompt in model.prompts)
+
+
+async def test_each_reports_a_model_that_fails_and_the_job_goes_on_to_the_next(coding):
+    for name in TURNS:
+        agents.install(name, print)
+    model = for_agents(error(400, "The model is out of order."))
+    stack = await coding({name: {} for name in TURNS}, model)
+    history = await stack.finished(await stack.submit(project="app"), limit=300)
+
+    assert [claim.agent for claim in history.of(CodingStarted)] == list(TURNS)
+    for setback in history.of(CodingRetrying):
+        assert setback.failure.code == "error"
+        assert "out of order" in setback.failure.message.partition("It last said")[0], setback.agent
+    assert history.one(CodingFailed).failure.kind == "agent_failed"
+
+
+async def test_claude_code_stops_at_50_turns(coding):
+    agents.install("claude-code", print)
+    model = for_agents(lambda prompt: call("Glob", pattern=f"*{len(prompt.tool_results)}"))
+    stack = await coding({"claude-code": {}}, model)
+    history = await stack.finished(await stack.submit(project="app"), limit=300)
+
+    assert sum(bool(request.job) for request in history.of(LlmRequested)) == 50
+    assert "maximum number of turns (50)" in history.one(CodingRetrying).failure.message
