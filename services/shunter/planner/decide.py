@@ -108,7 +108,10 @@ def _accept(task: TaskSubmitted, triaged: TaskTriaged) -> TaskAccepted:
         # It goes into system prompts, and a weak model may have written a remark instead.
         is_name = _LANGUAGE_NAME.fullmatch(triaged.language)
         language = triaged.language if is_name else "the user's own"
-    return TaskAccepted(**dict(triaged) | {"language": language})
+    kind = triaged.kind
+    if (kind, triaged.topic) == ("direct_command", "code_change") and task.agents:
+        kind = "complex_task"  # A command's one tool call could be spent on reading a file.
+    return TaskAccepted(**dict(triaged) | {"language": language, "kind": kind})
 
 
 def _next_towards_goals(prompts: Prompts, plan: Plan) -> Event:

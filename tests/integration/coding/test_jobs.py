@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from shunter.runtime.mirror import Mirror
-from shunter.testing import Gate, Reply, call
+from shunter.testing import Gate, Reply, ScriptedModel, call, goals
 from shunter_schemas import (
     CodingCompleted,
     CodingFailed,
@@ -28,7 +28,7 @@ from tests.support.coding import (
     output,
     said,
 )
-from tests.support.scripts import direct, doing, in_goal, planned, results
+from tests.support.scripts import STEPS, direct, doing, in_goal, planned, results
 from tests.support.waiting import until
 
 
@@ -131,6 +131,15 @@ async def test_without_a_verify_command_the_result_says_so(coding, script, repos
     (result,) = results(stack.model)
     assert "not verified" in result
     assert "uncommitted changes" in result
+
+
+async def test_a_command_to_change_code_may_read_first(coding, script):
+    verdict = {"kind": "direct_command", "complexity": "simple", "language": "English"}
+    model = ScriptedModel().when("", verdict | {"topic": "code_change"}, schema="triage")
+    model.when("", goals(a=[]), schema="decompose").when("", STEPS, schema="plan")
+    model.when("", call("read_file", path="calc.py"), CHANGE, "Done.")
+    history = await (await coding({"fixer": script(FIX)}, model)).task(project="app")
+    assert history.one(CodingCompleted).files == ("calc.py",)
 
 
 async def test_verify_gets_the_commit_and_not_the_agents_folder(coding, script, repository):
