@@ -7,6 +7,9 @@ from .base import Model
 Capability: TypeAlias = Literal["write_code", "run_tests", "open_pull_request"]
 CostClass: TypeAlias = Literal["free", "paid"]
 
+ANY_AGENT = "auto"
+"""What a model says in place of a name. A small one fills in every argument."""
+
 
 class AgentOffer(Model):
     """A coding agent that may work on a project."""

@@ -22,7 +22,7 @@ class CodingRequested(Request):
     instructions: str
     files: tuple[str, ...] | None = None
     agent: str | None = None
-    """If set, no other agent is tried."""
+    """If it names one, no other is tried."""
     verify: str | None = None
     """Stands in for the project's command."""
     branches: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from shunter.runtime.config import Preference
 from shunter.runtime.config_coding import Kind
 from shunter.runtime.errors import suggest
 from shunter_schemas import CodingRequested
+from shunter_schemas.agents import ANY_AGENT
 
 MANY_FILES = 3
 SPARE_USD = Decimal(1)
@@ -46,7 +47,7 @@ def choose(
 ) -> Choice:
     """Raises NoAgent if none is left to try."""
     rule = _rule(request, preference, budget_left)
-    if not request.agent:
+    if request.agent in (None, ANY_AGENT):
         ranked = _ranked(request, agents, rule, economy=preference == "economy")
     else:
         ranked = [(_named(request, agents, preference), "It was asked for by name.")]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from shunter.runtime.agents import offers
+from shunter.runtime.agents import enabled_agents
 from shunter.runtime.config import Config
 from shunter.runtime.git import place_in_repository
 from shunter.runtime.log import Log
@@ -118,7 +118,8 @@ class Toolbox:
     async def _coding_tools(self, caller: Caller, project: str) -> list[Tool]:
         if not self.config.coding.agents:
             return []
-        agents = offers(self.config, await self._settings.of(caller.client, project), project)
+        settings = await self._settings.of(caller.client, project)
+        agents = [agent.offer for agent in enabled_agents(self.config, settings, project)]
         change = change_tool(agents, self.config.projects[project].verify)
         return [change, push_tool(Mirror(self.config, project))] if agents else []
 

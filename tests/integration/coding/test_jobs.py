@@ -142,6 +142,15 @@ async def test_a_command_to_change_code_may_read_first(coding, script):
     assert history.one(CodingCompleted).files == ("calc.py",)
 
 
+async def test_nobody_is_asked_about_an_agent_that_the_model_made_up(coding, script):
+    model = doing(call("change_code", instructions="Fix it.", agent="my_agent"))
+    stack = await coding(
+        {"fixer": script(FIX)}, model, settings={"require_approval": ["code_change"]}
+    )
+    await stack.task(project="app")
+    assert "'my_agent' is not one of ['auto', 'fixer']" in results(model)[0]
+
+
 async def test_verify_gets_the_commit_and_not_the_agents_folder(coding, script, repository):
     commit(repository, **{".gitignore": "ready\n"})
     stack = await coding(

@@ -50,6 +50,7 @@ def order(*arguments, **options):
     ("given", "expected"),
     [
         ({}, "aider openhands claude-code"),
+        ({"agent": "auto"}, "aider openhands claude-code"),
         ({"complexity": "critical"}, "claude-code junie openhands"),
         ({"settings": {"model_preference": "quality"}}, "claude-code junie openhands"),
         (

@@ -26,6 +26,7 @@ from .local import LocalRun, Unsandboxed, is_environment
 PACKAGE = "bubblewrap=0.11"
 _PORT = 41717
 _SOCKET = "endpoint.sock"
+_INSTALL = "Install bubblewrap; on Linux, `shunter up` and `shunter agent install` do."
 _OPT_IN = 'To run agents with no sandbox, set coding.runner = "unsandboxed".'
 # As process 1, the step is gone only when all that it started is.
 _ISOLATION = [
@@ -54,7 +55,7 @@ class Bubblewrap(Unsandboxed):
 
     async def check(self) -> str:
         if not (bwrap := find_bwrap()):
-            raise broken("sandbox", f"There is no sandbox. Install bubblewrap. {_OPT_IN}")
+            raise broken("sandbox", f"There is no sandbox. {_INSTALL} {_OPT_IN}")
         bare = [bwrap, *_ISOLATION, *_read_only(_system())]
         if problem := await _complaint(*bare, "true"):
             raise broken("sandbox", f"The sandbox can't start: {problem} {_OPT_IN}")

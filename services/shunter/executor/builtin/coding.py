@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from shunter.runtime.mirror import Mirror
 from shunter_schemas import AgentOffer, Artifact, Json, ToolSpec, Traits
+from shunter_schemas.agents import ANY_AGENT
 
 from ..tools import Result, Tool, ToolError, builtin, spec
 from .goal_tools import CHANGE_CODE, TEXT
@@ -29,7 +30,8 @@ def _change_spec(agents: Sequence[AgentOffer], verify: str | None) -> ToolSpec:
             "files": {"type": "array", "items": TEXT, "description": "The paths that it concerns."},
             "agent": {
                 "type": "string",
-                "description": "Only if the user names one. There are: "
+                "enum": [ANY_AGENT, *(agent.name for agent in agents)],
+                "description": f"{ANY_AGENT}, unless the user names one of: "
                 + ", ".join(agent.summary for agent in agents),
             },
             "verify": {
