@@ -1,8 +1,11 @@
 """The coding job as an effect: choose an agent, get it a slot and its money, and begin."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import NoReturn
+
+import structlog
 
 from shunter.runtime import job_tokens
 from shunter.runtime.agents import Agent, configured_agent, enabled_agents
@@ -35,21 +38,28 @@ from shunter_schemas import (
 from . import decide, selection
 from .attempt import CodingAttempt, Services
 from .decide import Fault, agent_failed, broken
-from .runners.base import Runner
+from .runners.base import Runner, check_key
 from .selection import Choice, NoAgent
 from .slots import Limit, Place, Slots
 from .workspace import Workspace
 
 LOOK_AGAIN = 1.0
 
+logger = structlog.get_logger()
+
 
 def check_ready(runner: Runner, agent: Agent) -> str:
     """What would run. Raises a Fault if the agent can't be used."""
-    if not agent.config.remote:
-        return runner.program_of(agent.name, agent.config)
-    if not agent.config.api_key:
-        raise agent_failed("not_ready", f"Its key, {agent.config.api_key_env}, is not set.")
-    return agent.config.url
+    name, config = agent.name, agent.config
+    if config.remote:
+        check_key(name, config)
+        return config.url
+    if config.bills_elsewhere and not config.network:
+        mend = f"Set coding.agents.{name}.network = true."
+        raise agent_failed(
+            "not_ready", f"It bills elsewhere, so it must reach its provider. {mend}"
+        )
+    return runner.program_of(name, config)
 
 
 class RunJob(Effect[CodingRequested]):
@@ -97,15 +107,17 @@ class RunJob(Effect[CodingRequested]):
             # A crash or a cancel may have come between an attempt's branch and its result.
             result = lane.last and lane.last.data
             mirror = Mirror(self._config, request.project)
-            for branch in await mirror.branches(branches_of(lane.id)):
-                if not (isinstance(result, CodingCompleted) and result.branch == branch):
-                    await mirror.drop(branch)
+            with _litter_fails_nothing():
+                for branch in await mirror.branches(branches_of(lane.id)):
+                    if not (isinstance(result, CodingCompleted) and result.branch == branch):
+                        await mirror.drop(branch)
 
     async def _clear(self, job: LaneId, attempt: int) -> None:
         """Each attempt is cleared before the next begins, so only the latest can be left."""
         if (workspace := Workspace(self._config, job, attempt)).path.exists():
             await self._services.runner.end(workspace)
-            await workspace.remove()
+            with _litter_fails_nothing():
+                await workspace.remove()
 
     async def _choose(self, job: Job[CodingRequested], settings: InForce) -> Choice:
         request, left = job.request, Decimal(0)
@@ -133,8 +145,8 @@ class RunJob(Effect[CodingRequested]):
         model = None if elsewhere else choice.model
         limits = tuple(self._limits(agent, model, settings))
         place = Place(job=lane.filter, priority=request.priority, seq=job.seq, limits=limits)
-        if reason := await self._slots.take(place):
-            await _come_back_later(job, agent, reason)
+        if wait := await self._slots.take(place):
+            await _come_back_later(job, agent, *wait)
         try:
             base = await Mirror(self._config, request.project).start_of(lane, request.branches)
         except (GitError, OSError) as error:
@@ -207,9 +219,19 @@ class RunJob(Effect[CodingRequested]):
         return decide.pause(request, job.seq, spend, settings) if spend else None
 
 
-async def _come_back_later(job: Job[CodingRequested], agent: Agent, reason: str) -> NoReturn:
+@contextmanager
+def _litter_fails_nothing() -> Iterator[None]:
+    try:
+        yield
+    except (GitError, OSError) as error:
+        logger.warning("job.litter_left", error=str(error))
+
+
+async def _come_back_later(
+    job: Job[CodingRequested], agent: Agent, reason: str, ahead: int = 0
+) -> NoReturn:
     queued = CodingQueued(job=job.request.job, agent=agent.name, reason=reason)
     last = job.lane.last and job.lane.last.data
     if last != queued and not await job.lane.append(queued, cause=job.message):
         raise MovedOn
-    raise Later(LOOK_AGAIN)
+    raise Later(LOOK_AGAIN * (1 + ahead / 10))  # A long line must not keep the worker busy.

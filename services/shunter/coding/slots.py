@@ -58,18 +58,19 @@ class Slots:
     def __init__(self, js: JetStreamContext) -> None:
         self._bucket = Bucket(js, streams.JOBS)
 
-    async def take(self, place: Place) -> str | None:
-        """Give up any slot that the job has, and take this one; or say why it waits in line."""
+    async def take(self, place: Place) -> tuple[str, int] | None:
+        """Swap any slot that the job has for this one; or say why it waits, behind how many."""
         while True:
             stored = await self._bucket.get(_KEY)
             line = _LINE.validate_json(stored.value or b"[]")
             others = [other for other in line if other.job != place.job]
             reason = obstacle(others, place)
             if reason and len(line) == len(others) >= _LONGEST_LINE:
-                return _LONG_LINE
+                return _LONG_LINE, len(others)
             mine = place.model_copy(update={"running": reason is None})
             if mine in line or await self._bucket.replace(stored, _LINE.dump_json([*others, mine])):
-                return reason
+                ahead = sum(_turn(other) < _turn(place) for other in others if not other.running)
+                return (reason, ahead) if reason else None
 
     async def leave(self, job: str) -> None:
         while True:

@@ -11,6 +11,7 @@ import posixpath
 import re
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -24,6 +25,7 @@ from shunter_schemas import Step
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
 _LITTER = ".aider*\n.junie/\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
+_REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
 
 
@@ -107,7 +109,11 @@ class Workspace:
         await mirror.keep(self._repository, branch)
 
     async def remove(self) -> None:
-        await asyncio.to_thread(_remove, self.path)
+        for _ in range(_REMOVAL_TRIES - 1):
+            with suppress(OSError):  # A Pod that is being deleted may still write.
+                return await asyncio.to_thread(_remove, self.path)
+            await asyncio.sleep(1)
+        return await asyncio.to_thread(_remove, self.path)
 
     async def _commit(self, base: str, message: str) -> Change | None:
         tree = (await self._git("write-tree")).strip()

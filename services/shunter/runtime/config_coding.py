@@ -95,12 +95,6 @@ class AgentConfig(Grants, AgentSettings):
     def _check(self) -> Self:
         if self.kind == "acp" and self.command is None:
             raise ValueError("an ACP agent needs a command")
-        if self.remote and self.api_key_env is None:
-            raise ValueError("Jules needs api_key_env, the variable that holds its key")
-        if self.preset.bills_elsewhere and not (self.api_key_env or self.secret):
-            raise ValueError("it needs a key of its own. Set api_key_env, or on Kubernetes secret")
-        if self.bills_elsewhere and not (self.remote or self.network):
-            raise ValueError("with a key of its own it must reach its provider. Set network = true")
         return self
 
 

@@ -107,7 +107,6 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
         ('[coding.agents.aider]\nmodle = "x"', 'aider.modle: unknown key. Did you mean "model"'),
         (f'{GOOD}[coding.agents.aider]\nmodel = "qwn"', 'aider.model: there is no model "qwn"'),
         ('[coding.agents.mine]\nkind = "acp"', "an ACP agent needs a command"),
-        ('[coding.agents.junie]\napi_key_env = "KEY"', "Set network = true"),
         ('_env_file = "x"', "_env_file: unknown key"),
         (
             GOOD.replace("context", "contxt"),

@@ -14,6 +14,7 @@ from shunter.runtime.config_coding import AgentConfig
 from shunter.runtime.config_projects import ProjectConfig
 from shunter_schemas import Step
 
+from ..decide import agent_failed
 from ..workspace import Workspace
 
 OnLine: TypeAlias = Callable[[str], None]
@@ -110,6 +111,13 @@ class Runner(ABC):
 
     async def close(self) -> None:  # noqa: B027 - most hold nothing
         """Let go of any connection."""
+
+
+def check_key(name: str, agent: AgentConfig) -> None:
+    if agent.api_key_env is None:
+        raise agent_failed("not_ready", f"It needs a key. Set coding.agents.{name}.api_key_env.")
+    if not agent.api_key:
+        raise agent_failed("not_ready", f"Its key, {agent.api_key_env}, is not set.")
 
 
 def write_script(

@@ -29,6 +29,7 @@ from .base import (
     Plan,
     Run,
     Runner,
+    check_key,
     lines_of,
     write_script,
 )
@@ -42,12 +43,8 @@ class Unsandboxed(Runner):
         self.config = config
 
     def program_of(self, name: str, agent: AgentConfig) -> str:
-        if agent.secret and not agent.api_key_env:
-            raise agent_failed(
-                "not_ready", f"Off Kubernetes, set coding.agents.{name}.api_key_env."
-            )
-        if agent.api_key_env and not agent.api_key:
-            raise agent_failed("not_ready", f"Its key, {agent.api_key_env}, is not set.")
+        if agent.bills_elsewhere:
+            check_key(name, agent)
         if missing := _missing(agent):
             mend = f"Correct coding.agents.{name}."
             raise agent_failed("not_ready", f"There is no folder {missing}. {mend}")
