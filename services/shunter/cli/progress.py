@@ -108,7 +108,8 @@ def describe(envelope: Envelope) -> str | None:
             return f"Coding with {event.agent}. {event.reason}"
         case CodingOutput() if event.step == "agent" or event.kind == "command":
             lines = (_VERBS[event.kind] + line for line in event.text.split("\n") if line.strip())
-            return "\n".join(f"  {event.agent}: {one_line(line, 160)}" for line in lines)
+            who = event.agent if event.step == "agent" else event.step
+            return "\n".join(f"  {who}: {one_line(line, 160)}" for line in lines)
         case CodingRetrying():
             return f"{event.agent} failed: {one_line(event.failure.message, 300)}"
         case CodingFailed() if event.failure.kind != "cancelled":

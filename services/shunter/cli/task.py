@@ -67,8 +67,11 @@ def show_task(id: str, as_json: AsJson = False) -> None:
         rows = (
             (a["kind"], "changed" if a["changed"] else "found", one_line(a["name"], 100), a["url"])
             for a in task.artifacts
+            if a.get("text") is None
         )
         show_table(["ARTIFACT", "WAS", "NAME", "URL"], rows)
+        for a in (each for each in task.artifacts if each.get("text") is not None):
+            show(f"\nThe {a['kind']} of {a['name']}:\n{a['text'].rstrip()}")
     if task.answer:
         show(f"\n{task.answer}")
 

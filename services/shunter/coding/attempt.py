@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from pathlib import PurePath
@@ -77,7 +77,7 @@ class CodingAttempt:
         self._model = model
         self._token = token
         self._project = services.config.projects[claim.project]
-        self._verify = job.request.verify or self._project.verify
+        self._verify = (job.request.verify or "").strip() or self._project.verify
         self._mirror = Mirror(services.config, claim.project)
         self._workspace = Workspace(services.config, job.lane.id, claim.attempt)
         self._output = Output(services.log, job.lane.id, claim, job.message)
@@ -106,11 +106,13 @@ class CodingAttempt:
     async def _succeed(self) -> CodingCompleted:
         claim, known = self.claim, decide.baseline_of(self._job.work)
         await self._workspace.create(self._mirror, claim.branch, claim.base)
+        files = await self._workspace.files(claim.base)
+        own = decide.own_modules(self._job.request, files)
         run = await self._services.runner.open(plan := self._plan(known), self._output.waiting)
         if self._verify and known is None:
             known = await self._check(run, "baseline", self._verify)
-            decide.check_baseline(claim.project, known)
-        await self._work(run, plan, decide.postscript(self._services.prompts, known))
+            decide.check_baseline(claim.project, known, own)
+        await self._work(run, plan, known, files)
         change = await self._commit()
         failure = self._report.failure
         if change is None or (failure and not self._verify):
@@ -118,7 +120,7 @@ class CodingAttempt:
             raise decide.no_result(failure, changed=change is not None, said=self._last_words)
         if self._verify:
             after = await self._check(run, "verify", self._verify)
-            decide.check_verification(claim.project, known, after)
+            decide.check_verification(claim.project, known, after, own)
         await run.finish(succeeded=True)
         await self._workspace.hand_over(self._mirror, claim.branch)
         return CodingCompleted(
@@ -160,7 +162,7 @@ class CodingAttempt:
         prepare = partial(self._workspace.check_out, step)
         seconds = seconds_in(self._project.verify_timeout)
         try:
-            shell = Command(["sh", "-c", command], {})
+            shell = Command(["sh", "-c", command], self._project.env)
             code = await run.step(step, shell, prepare, lambda _: asyncio.timeout(seconds), on_line)
         except TimeoutError:
             code = None
@@ -169,10 +171,13 @@ class CodingAttempt:
         self._checks["baseline" if step == "baseline" else "verification"] = found
         return found
 
-    async def _work(self, run: Run, plan: Plan, postscript: str) -> None:
+    async def _work(
+        self, run: Run, plan: Plan, baseline: Verification | None, files: set[str]
+    ) -> None:
+        postscript = decide.postscript(self._services.prompts, baseline)
         agent, places = self._agent, run.places("agent")
         (self._workspace.control_of("agent") / POSTSCRIPT).write_text(postscript, "utf-8")
-        self._output.begin("agent", "progress", f"{agent.name} begins.")
+        self._output.begin("agent", "progress", "The agent begins.")
         remote = agent.config.remote
         assignment = Assignment(
             name=self._workspace.name,
@@ -180,7 +185,7 @@ class CodingAttempt:
             agent=agent.config,
             project=self._project,
             prompt=plan.instructions + postscript,
-            files=await self._workspace.tracked(self.claim.base, self._job.request.files or ()),
+            files=decide.existing(self._job.request, files),
             verify=self._verify,
             model=self._model,
             endpoint=self._endpoint(places.endpoint),
@@ -207,6 +212,7 @@ class CodingAttempt:
             on_line(plain(line).replace(self._token, HIDDEN))
 
         prepare = partial(self._workspace.check_out, "agent")
+        command = replace(command, env={**self._project.env, **command.env})
         code = await run.step("agent", command, prepare, self._deadline.counting, read)
         if code and not self._report.failure:
             self._report.failure = f"It exited with {code}."

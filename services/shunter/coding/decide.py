@@ -1,7 +1,8 @@
 """What a job's failures mean: who is to blame, who hears of them, and what they cost."""
 
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from decimal import Decimal
 from typing import Any
 
@@ -25,11 +26,13 @@ ENTRANCE = "jobs"
 _TOLD = 3000
 _LONGEST_SUBJECT = 72
 _CANNOT_RUN = (126, 127)
-_MISSING_TOOL = re.compile(r"^\S*python[\d.]*: No module named .*", re.MULTILINE)
+_MISSING_TOOL = re.compile(r"^\S*python[\d.]*: No module named (\w+)", re.MULTILINE)
 _SYMPTOM = re.compile(
-    r"No module named '[\w.]+'|Cannot find module '[^.'][^']*'|Read-only file system"
-    r"|Network is unreachable|Temporary failure in name resolution|Could not resolve host|EAI_AGAIN"
+    r"No module named '(\w+)|Cannot find module '([^./'][^']*)|Read-only file system"
+    r"|Network is unreachable|Temporary failure in name resolution|Could not resolve host"
+    r"|EAI_AGAIN|No matching distribution found"
 )
+_HARMLESS = re.compile("warn|skip|optional", re.IGNORECASE)
 
 
 class Fault(Exception):
@@ -69,23 +72,38 @@ def no_result(failure: str | None, *, changed: bool, said: Iterable[str]) -> Fau
     )
 
 
-def check_baseline(project: str, baseline: Verification) -> None:
+def own_modules(request: CodingRequested, files: Iterable[str]) -> set[str]:
+    """The names that are the project's to provide, or this job's: no environment lacks those."""
+    paths = (*files, *(request.files or ()), *re.findall(r"[\w/]+\.py\b", request.instructions))
+    sources = (path.removesuffix(".py") for path in paths if path.endswith(".py"))
+    return {part for path in sources for part in path.split("/")}
+
+
+def check_baseline(project: str, baseline: Verification, own: Set[str]) -> None:
     """A command that fails is what a job is for. One that can't run at all is a Fault."""
     if baseline.exit_code is None:
         raise _broken_verify(baseline, f"Raise projects.{project}.verify_timeout.")
-    if baseline.exit_code in _CANNOT_RUN or _MISSING_TOOL.search(baseline.output):
+    lacks_tool = not baseline.passed and set(_MISSING_TOOL.findall(baseline.output)) - own
+    if baseline.exit_code in _CANNOT_RUN or lacks_tool:
         raise _broken_verify(baseline, _grant(project))
 
 
-def check_verification(project: str, baseline: Verification | None, after: Verification) -> None:
+def check_verification(
+    project: str, baseline: Verification | None, after: Verification, own: Set[str]
+) -> None:
     """Raises a Fault unless it has passed."""
     if after.passed:
         return
     # A missing module may be the very bug. If it outlasts an agent's change, it is not.
-    before = set(_SYMPTOM.findall(baseline.output)) if baseline else set()
-    if before.intersection(_SYMPTOM.findall(after.output)):
+    if baseline and not baseline.passed and (_symptoms(baseline) & _symptoms(after)) - own:
         raise _broken_verify(after, f"It failed like that before the change too. {_grant(project)}")
     raise agent_failed("verify_failed", f"After its change, {_ending(after)}.\n{_end_of(after)}")
+
+
+def existing(request: CodingRequested, files: Set[str]) -> list[str]:
+    """Those of the request's files that the project has. Aider would create the others, empty."""
+    named = (posixpath.normpath(name).lstrip("/") for name in request.files or ())
+    return [path for path in named if path in files]
 
 
 def setbacks(work: Work) -> list[CodingRetrying]:
@@ -164,6 +182,11 @@ def pause(
 def resume(paused: Pause, number: int) -> CodingResumed:
     job = paused.reply_to.lane
     return CodingResumed(call=job, queue=ENTRANCE, request=paused.request, number=number)
+
+
+def _symptoms(run: Verification) -> set[str]:
+    lines = (line for line in run.output.split("\n") if not _HARMLESS.search(line))
+    return {each[1] or each[2] or each[0] for line in lines for each in _SYMPTOM.finditer(line)}
 
 
 def _broken_verify(run: Verification, mend: str) -> Fault:

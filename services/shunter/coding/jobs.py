@@ -127,8 +127,9 @@ class RunJob(Effect[CodingRequested]):
                 left = costs.remaining_usd
             except Unavailable:
                 pass  # With no ledger to ask, nothing could be spent.
-        agents = enabled_agents(self._config, settings, request.project)
-        failed = [setback.agent for setback in decide.failures(job.work)]
+        failed = {setback.agent: setback.failure.code for setback in decide.failures(job.work)}
+        enabled = enabled_agents(self._config, settings, request.project)
+        agents = [agent for agent in enabled if failed.get(agent.name) != "not_ready"]
         return selection.choose(request, agents, settings.for_coding, left, failed)
 
     async def _first_claim(
@@ -151,7 +152,7 @@ class RunJob(Effect[CodingRequested]):
             base = await Mirror(self._config, request.project).start_of(lane, request.branches)
         except (GitError, OSError) as error:
             raise broken("repository", str(error)) from None
-        reserved = agent.config.max_usd if elsewhere else None
+        reserved = agent.config.max_usd if elsewhere and agent.config.max_usd else None
         if reserved and (pause := await self._reserve(job, agent, settings)):
             await self._slots.leave(lane.filter)
             return pause

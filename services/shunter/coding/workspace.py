@@ -7,10 +7,9 @@ git in a clone once a step has had it: its files are read through the attempt's 
 import asyncio
 import hashlib
 import os
-import posixpath
 import re
 import shutil
-from collections.abc import Iterable
+import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +23,7 @@ from shunter.runtime.subjects import LaneId
 from shunter_schemas import Step
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
-_LITTER = ".aider*\n.junie/\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
+_LITTER = ".aider.tags.cache*\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
 _REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
 
@@ -69,7 +68,7 @@ class Workspace:
         for step in get_args(Step):
             self.clone_of(step).mkdir(parents=True)
             self.control_of(step).mkdir()
-        await git(self.path, "clone", "--bare", "--shared", mirror.path, self._repository)
+        await mirror.lend(self._repository)
         await self._git("update-ref", f"refs/heads/{branch}", base)
         await self._git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
         _exclude_litter(self._repository)
@@ -84,18 +83,25 @@ class Workspace:
         await git(self.path, "clone", "--no-local", "--single-branch", self._repository, clone)
         await git(clone, "remote", "remove", "origin")
         _exclude_litter(clone / ".git")
+        if step == "agent":
+            await self._git("read-tree", "HEAD")
+            (self.path / "untouched").write_text(await self._add_clone())
 
-    async def tracked(self, commit: str, names: Iterable[str]) -> list[str]:
-        """Those of the names that are files in the commit."""
-        files = set((await self._git("ls-tree", "-r", "-z", "--name-only", commit)).split("\0"))
-        return [path for name in names if (path := posixpath.normpath(name).lstrip("/")) in files]
+    async def files(self, commit: str) -> set[str]:
+        listed = await self._git("ls-tree", "-r", "-z", "--name-only", commit)
+        return set(listed.split("\0")[:-1])
 
     async def commit_clone(self, base: str, message: str) -> Change | None:
         """Commit the agent's files, whatever it has done to its own git. None if unchanged."""
-        clone = self.clone_of("agent")
-        await asyncio.to_thread(_disarm, clone)
-        await self._git("read-tree", base)
-        await git(clone, f"--git-dir={self._repository}", "--work-tree=.", "add", "--all")
+        await asyncio.to_thread(_disarm, self.clone_of("agent"))
+        untouched, touched = (self.path / "untouched").read_text(), await self._add_clone()
+        # git takes a file for changed if its line endings break a later .gitattributes.
+        if phantoms := await self._between(base, untouched) - await self._between(
+            untouched, touched
+        ):
+            (names := self.path / "names").write_bytes(b"\0".join(phantoms))
+            listed = (f"--pathspec-from-file={names}", "--pathspec-file-nul")
+            await self._in_clone("restore", "--staged", f"--source={base}", *listed)
         return await self._commit(base, message)
 
     async def commit_patch(self, base: str, patch: str, message: str) -> Change | None:
@@ -115,9 +121,25 @@ class Workspace:
             await asyncio.sleep(1)
         return await asyncio.to_thread(_remove, self.path)
 
+    async def _add_clone(self) -> str:
+        await self._in_clone("add", "--all")
+        return (await self._git("write-tree")).strip()
+
+    async def _in_clone(self, *arguments: str) -> None:
+        own = (f"--git-dir={self._repository}", "--work-tree=.", "--literal-pathspecs")
+        await git(self.clone_of("agent"), *own, *arguments)
+
+    async def _between(self, one: str, other: str) -> set[bytes]:
+        """The paths that differ. They need not be UTF-8."""
+        names = self.path / "names"
+        await self._git(
+            "diff", "--name-only", "--no-renames", "-z", f"--output={names}", one, other
+        )
+        return set(names.read_bytes().split(b"\0")[:-1])
+
     async def _commit(self, base: str, message: str) -> Change | None:
         tree = (await self._git("write-tree")).strip()
-        if not (names := await self._git("diff", "--name-only", "--no-renames", "-z", base, tree)):
+        if not (names := await self._between(base, tree)):
             return None
         if (await self._git("rev-parse", "HEAD^{tree}")).strip() != tree:
             (file := self.path / "message").write_text(message, "utf-8")
@@ -130,7 +152,7 @@ class Workspace:
         if len(diff) > _LONGEST_DIFF:
             diff = f"{diff[:_LONGEST_DIFF]}\n[The rest of the diff is on the branch.]"
         head = (await self._git("rev-parse", "HEAD")).strip()
-        return Change(head, tuple(names.split("\0")[:-1]), diff)
+        return Change(head, tuple(name.decode(errors="replace") for name in sorted(names)), diff)
 
     async def _git(self, *arguments: str | Path) -> str:
         return await git(self._repository, *arguments)
@@ -142,12 +164,12 @@ def _exclude_litter(repository: Path) -> None:
 
 
 def _disarm(clone: Path) -> None:
-    """Remove every `.git`: git looks into a nested repository, and obeys its config there."""
+    """git would obey the config of a nested repository, and wait for ever on a pipe."""
     _open_up(clone)
     for folder, subfolders, files in os.walk(clone):
-        for name in (*subfolders, *files):
-            if name.lower() == ".git":
-                _remove(Path(folder, name))
+        for path in (Path(folder, name) for name in (*subfolders, *files)):
+            if path.name.lower() == ".git" or stat.S_ISFIFO(path.lstat().st_mode):
+                _remove(path)
 
 
 def _open_up(top: Path) -> None:

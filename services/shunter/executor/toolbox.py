@@ -124,10 +124,11 @@ class Toolbox:
         return [change, push_tool(Mirror(self.config, project))] if agents else []
 
     async def _project(self, caller: Caller) -> Project | None:
-        """The user's own folder, unless the project is remote or the goal builds on a branch."""
+        """The user's own folder, unless the goal works on some branch."""
         if caller.project is None:
             return None
-        if caller.project_path and not caller.branches:
+        follows = self.config.projects[caller.project].follows_checkout
+        if caller.project_path and follows and not caller.branches:
             return Project(caller.project, caller.project_path)
         mirror = Mirror(self.config, caller.project)
         try:

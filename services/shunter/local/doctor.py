@@ -16,6 +16,7 @@ from shunter.runtime.config import Config
 from shunter.runtime.config_file import load_config
 from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
+from shunter.runtime.mirror import Mirror
 from shunter.runtime.paths import config_file
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.secrets import hide_passwords
@@ -56,6 +57,12 @@ async def checks() -> AsyncIterator[Check]:
         yield Check(name="webhook", result="problem", detail=problem)
     if config.tool_sources:
         yield await _tools(config)
+    for name, project in config.projects.items():
+        if not project.follows_checkout:
+            yield await _try(f"project {name}", Mirror(config, name).check())
+        if (missing := project.missing_folder) and config.coding.runner != "kubernetes":
+            detail = f"There is no folder {missing}. Correct projects.{name}."
+            yield Check(name=f"project {name}", result="problem", detail=detail)
     if config.coding.agents:
         for check in await _agents(config):
             yield check

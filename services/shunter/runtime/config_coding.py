@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
@@ -53,6 +54,10 @@ class Grants(Section):
     caches: tuple[FolderPath, ...] = ()
     env: dict[VariableName, str] = Field(default_factory=dict)
     image: str | None = None
+
+    @property
+    def missing_folder(self) -> Path | None:
+        return next((each for each in (*self.toolchains, *self.caches) if not each.is_dir()), None)
 
 
 class AgentSettings(Section):

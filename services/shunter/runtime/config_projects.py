@@ -33,6 +33,11 @@ class ProjectConfig(Grants):
         return str(self.path.resolve()) if self.path else self.url or ""
 
     @property
+    def follows_checkout(self) -> bool:
+        """Whether the project is whatever its folder has checked out."""
+        return self.path is not None and self.base_branch is None
+
+    @property
     def credential(self) -> str | None:
         return secret_in(self.credential_env)
 

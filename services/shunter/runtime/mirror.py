@@ -15,11 +15,20 @@ from .git import ISOLATED, GitError, git, read_only
 from .locks import locked
 from .paths import data_dir
 from .subjects import LaneId
+from .text import storable
 
 _TRANSFER_SECONDS = 900
 _DAY = 86400
 _TREE_DAYS, _PIN_DAYS = 1, 30
 _FETCHED = "refs/fetched/base"
+_TAGS = "+refs/tags/*:refs/tags/*"
+_NO_REF = "Make a first commit, or correct base_branch."
+_MENDS = {
+    "couldn't find remote ref": _NO_REF,
+    "repository corruption": "A partial clone lacks some files: set url in place of path.",
+    "mismatched algorithms": "Only repositories with SHA-1 names are supported.",
+    "could not read Username": "Check credential_env and username.",
+}
 _FOR_TRANSFERS = ("HOME", "SSH_AUTH_SOCK", "GIT_SSL_", "SSL_CERT_", "XDG_CONFIG_HOME")
 # A fixed date makes the merge of the same branches the same commit, in every process.
 _MERGING = ISOLATED | dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@946684800 +0000")
@@ -52,8 +61,8 @@ class Mirror:
         """The commit that work in this lane starts from: its branches merged, or the project."""
         if branches:
             return await self._merged(branches)
-        # A remote is fetched once for a task, and a checkout once for a job.
-        pin = self._folder / "pins" / ".".join(lane[:2] if self._project.url else lane)
+        # A user may commit in the middle of a task, and so their checkout is fetched for each job.
+        pin = self._folder / "pins" / ".".join(lane if self._project.follows_checkout else lane[:2])
         if not pin.exists():
             async with self._lock():
                 if not pin.exists():
@@ -73,6 +82,22 @@ class Mirror:
                     await self._git("worktree", "move", "-f", "-f", "../tree", tree)
         os.utime(tree)
         return tree
+
+    async def lend(self, target: Path) -> None:
+        """Make a repository that borrows the objects. `clone --shared` won't if it is shallow."""
+        await git(target.parent, "init", "--bare", "--template=", target)
+        (target / "objects" / "info" / "alternates").write_text(
+            f"{self.path / 'objects'}\n", "utf-8"
+        )
+        if (shallow := self.path / "shallow").exists():
+            shutil.copy(shallow, target)
+        await git(target, "fetch", "--update-shallow", self.path, _TAGS)
+
+    async def check(self) -> str:
+        """That the project can be fetched. Nothing is written."""
+        if not await self._transfer("ls-remote", "--", self._project.origin, self._source):
+            raise GitError(f"{self._project.origin} has no {self._source}. {_NO_REF}")
+        return f"{self._project.origin} has {self._source}."
 
     async def keep(self, source: Path, branch: str) -> None:
         """Take the branch over from another repository."""
@@ -94,15 +119,20 @@ class Mirror:
         await self._transfer("push", "--", self._project.origin, f"{ref}:{ref}")
 
     async def has_uncommitted_changes(self) -> bool:
-        path = self._project.path
-        return path is not None and bool(await read_only(path, "status", "--porcelain"))
+        project = self._project
+        return project.follows_checkout and bool(
+            await read_only(Path(project.origin), "status", "--porcelain")
+        )
+
+    @property
+    def _source(self) -> str:
+        return f"refs/heads/{branch}" if (branch := self._project.base_branch) else "HEAD"
 
     async def _fetch(self) -> str:
         await git(self._folder, "init", "--bare", "--template=", self.path)
-        branch = self._project.base_branch
-        source = f"refs/heads/{branch}" if branch else "HEAD"
-        refs = [f"+{source}:{_FETCHED}", "+refs/tags/*:refs/tags/*"]
-        await self._transfer("fetch", "--update-shallow", "--", self._project.origin, *refs)
+        depth = "--unshallow" if (self.path / "shallow").exists() else "--update-shallow"
+        refs = (f"+{self._source}:{_FETCHED}", _TAGS)
+        await self._transfer("fetch", "--prune", depth, "--", self._project.origin, *refs)
         return (await self._git("rev-parse", _FETCHED)).strip()
 
     async def _merged(self, branches: Sequence[str]) -> str:
@@ -132,13 +162,16 @@ class Mirror:
             pin.unlink()
         await self._git("worktree", "prune")
 
-    async def _transfer(self, verb: str, *arguments: str) -> None:
+    async def _transfer(self, verb: str, *arguments: str) -> str:
+        folder = self.path if self.path.exists() else Path("/")
         try:
             async with asyncio.timeout(_TRANSFER_SECONDS):
-                await git(self.path, verb, *arguments, env=self._transfer_environment())
+                return await git(folder, verb, *arguments, env=self._transfer_environment())
         except (GitError, TimeoutError) as error:
-            cause = str(error) or f"It took over {_TRANSFER_SECONDS // 60} minutes."
-            raise GitError(f'Can\'t {verb} project "{self._name}". {cause}') from None
+            cause = storable(str(error)) or f"It took over {_TRANSFER_SECONDS // 60} minutes."
+            what = f'Can\'t {"push to" if verb == "push" else "fetch"} project "{self._name}".'
+            mends = (mend for sign, mend in _MENDS.items() if sign in cause)
+            raise GitError(" ".join([what, *mends, cause])) from None
 
     def _transfer_environment(self) -> dict[str, str]:
         """The credential lives only here: not in a file, an argument or an error."""

@@ -81,6 +81,22 @@ async def test_a_cancelled_agent_is_charged_its_cap_as_an_estimate(coding, own_k
     assert await costs(stack) == (0, 0.5, 0.5)
 
 
+async def test_a_flat_plan_has_no_cap_and_no_cost(coding, own_key):
+    stack = await coding({"claude": own_key(f'echo "$*"; {FIX}', cost=0.8, max_usd=0)})
+    history = await stack.task(project="app")
+    assert "--max-turns=50" in said(history)
+    assert "--max-budget-usd" not in said(history)
+    assert (history.one(CodingCompleted).cost_usd, await costs(stack)) == (0, (0, 0, 0))
+
+
+async def test_an_acp_agent_is_stopped_when_it_reports_more_than_its_cap(coding, own_key):
+    # What its client prints for a usage update. The agent's stderr is the client's.
+    agent = own_key("""echo '{"cost_usd": 2.5}' >&2; sleep 600""", kind="acp")
+    stack = await coding({"dear": agent})
+    assert (await stack.task(project="app")).one(CodingRetrying).failure.code == "too_dear"
+    assert await costs(stack) == (0, 2.5, 2.5)
+
+
 async def test_a_broken_environment_costs_nothing(coding, own_key):
     stack = await coding({"claude": own_key(FIX, cost=1)}, project={"verify": "no-such-command"})
     await stack.task(project="app")

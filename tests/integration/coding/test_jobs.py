@@ -122,6 +122,30 @@ async def test_a_broken_environment_is_reported_as_that(coding, script, table, c
     assert said(history).count("Working") == agents_tried
 
 
+@pytest.mark.parametrize(
+    "verify",
+    [
+        "echo \"WARNING: No module named 'ujson'\"; test -e src/cli.py",
+        "python -m src.cli",
+        "python -c 'import src.cli'",
+    ],
+)
+async def test_neither_a_warning_nor_a_module_still_to_be_written_is_a_broken_environment(
+    coding, script, verify
+):
+    agents = {"wrong": script(FIX), "right": script("touch src/cli.py")}
+    history = await (await coding(agents, project={"verify": verify})).task(project="app")
+    assert history.one(CodingCompleted).agent == "right"
+
+
+async def test_a_blank_verify_replaces_nothing_and_an_absent_agent_blocks_nobody(coding, script):
+    model = doing(call("change_code", instructions="Fix it.", verify=" "))
+    agents = {"claude-code": {"command": "no-such-program"}, "aider": script(FIX)}
+    stack = await coding(agents, model, settings={"coding_preference": "quality"})
+    done = (await stack.task(project="app")).one(CodingCompleted)
+    assert (done.agent, done.verification.command) == ("aider", "python -m unittest")
+
+
 async def test_without_a_verify_command_the_result_says_so(coding, script, repository):
     (repository / "draft.txt").write_text("Not committed.")
     agents = {"quitter": script(f"{FIX}; exit 1"), "fixer": script(FIX)}

@@ -43,7 +43,8 @@ def cluster(coding, kubelet):
 async def test_the_real_aider_completes_in_one_job_that_is_locked_down(cluster, kubelet):
     kubelet.images["aider"] = [agents.install("aider", print), cache_dir() / "programs"]
     model = for_agents(Reply(f"calc.py\n```\n{FIXED}```\n", gate=(gate := Gate())))
-    stack = await cluster({"aider": {"image": "aider"}}, model)
+    offline = {"HTTPS_PROXY": "{endpoint}"}  # Here no network policy stops its download of prices.
+    stack = await cluster({"aider": {"image": "aider", "env": offline}}, model)
     id = await stack.submit(project="app")
     await heard(stack, id, "calc.py", limit=120)
     gate.open()

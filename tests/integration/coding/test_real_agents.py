@@ -1,5 +1,6 @@
 """The real agents, each in its sandbox, with the scripted model behind Shunter's own endpoint."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -13,12 +14,12 @@ from shunter_schemas import (
     CodingStarted,
     LlmRequested,
 )
-from tests.support.coding import FIXED, VERIFY, for_agents, git, output
-from tests.support.stack import sse
+from tests.support.coding import FIXED, VERIFY, commit, for_agents, git, output
+from tests.support.stack import TOKEN, sse
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-FILE = "/workspace/calc.py"
+FILE = "/shunter/clone/calc.py"
 CLAUDE = [
     call("Read", file_path=FILE),
     call("Edit", file_path=FILE, old_string="a - b", new_string="a + b"),
@@ -45,9 +46,18 @@ def in_turn(turns):
 @pytest.mark.parametrize("name", TURNS)
 async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repository, name):
     agents.install(name, print)
+    if name != "claude-acp":  # The repository's own settings must not break the agent.
+        (repository / ".claude").mkdir()
+        env = {"ANTHROPIC_API_KEY": "your-key-here", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+        own = {
+            ".claude/settings.json": json.dumps({"env": env}),
+            "git.py": "",
+            ".env": "OPENAI_API_KEY=x",
+        }
+        commit(repository, **own)
     *first, last = TURNS[name]
     model = for_agents(in_turn([*first, replace(last, gate=(gate := Gate()))]))
-    stack = await coding({name: {}}, model)
+    stack = await coding({name: {}}, model, project={"env": {"PYTHONPATH": "/shunter/clone"}})
     id = await stack.submit("Fix this failing test", project="app")
     async with sse(stack.http, f"/v1/tasks/{id}/events") as frames:
         async for _, type, event in frames:
@@ -82,6 +92,30 @@ async def test_each_reports_a_model_that_fails_and_the_job_goes_on_to_the_next(c
         assert setback.failure.code == "error"
         assert "out of order" in setback.failure.message.partition("It last said")[0], setback.agent
     assert history.one(CodingFailed).failure.kind == "agent_failed"
+
+
+@pytest.mark.parametrize("name", TURNS)
+async def test_with_a_key_of_its_own_what_it_reports_is_charged(
+    stack, coding, postgres_url, monkeypatch, name
+):
+    """A second gateway stands in for the provider."""
+    agents.install(name, print)
+    model, priced = for_agents(in_turn(TURNS[name])), "claude-sonnet-4-5"
+    stack.use(model)
+    models = dict.fromkeys((priced, "gpt-4o"), stack.config.models["scripted"])
+    stack.configure(postgres_url=postgres_url, models=models)
+    url = str((await stack.gateway()).base_url)
+    monkeypatch.setenv("OPENAI_API_KEY", TOKEN)
+    env = {"ANTHROPIC_BASE_URL": url, "OPENAI_API_BASE": f"{url}/v1", "AIDER_EDIT_FORMAT": "whole"}
+    env["HTTPS_PROXY"] = url  # Which refuses, so that no download of theirs leaves the machine.
+    own = {"api_key_env": "OPENAI_API_KEY", "network": True, "env": env}
+    own["model"] = priced if name.startswith("claude") else "gpt-4o"
+    await coding({name: own}, model, models=models)
+    done = (await stack.finished(await stack.submit(project="app"), limit=300)).one(CodingCompleted)
+
+    assert 0 < done.cost_usd < 1
+    assert not done.cost_estimated
+    assert (await stack.http.get("/v1/costs")).json()["spent_usd"] == float(done.cost_usd)
 
 
 async def test_claude_code_stops_at_50_turns(coding):

@@ -61,7 +61,8 @@ async def test_it_is_changed_and_pushed_and_the_credential_is_nowhere(
     assert results(model)[1] == FIXED
     assert git(repository, "rev-parse", branch) == history.one(CodingCompleted).commit
     assert remote.fetches == 1
-    assert said(history).count("[redacted]") == 1  # The job's own token.
+    hidden = {line.partition("=")[0] for line in said(history).split("\n") if "[redacted]" in line}
+    assert hidden == {"OPENAI_API_KEY", "AIDER_OPENAI_API_KEY"}  # The job's own token.
     assert remote.url not in said(history)
     events = json.dumps([envelope.model_dump(mode="json") for envelope in history]).encode()
     kept = (tmp_path / "data" / "repositories").rglob("*")

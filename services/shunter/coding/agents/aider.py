@@ -1,6 +1,7 @@
 """Aider, which prints plain text, and exits 0 also when its model fails."""
 
 import re
+import shlex
 from functools import partial
 
 from shunter_schemas import OutputKind
@@ -28,10 +29,16 @@ async def work(job: Assignment) -> None:
     argv = [job.program, *_HEADLESS, *(f"--file={file}" for file in job.files)]
     argv += [f"--{kind}-history-file={job.places.home}/{kind}" for kind in ("chat", "input")]
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "COLUMNS": "4000"}
-    if job.verify:
-        argv += [f"--test-cmd={job.verify}", "--auto-test"]
+    verify = job.verify
+    if path := job.project.env.get("PYTHONPATH"):  # It is for the tests, and not Aider's imports.
+        env["PYTHONPATH"] = ""
+        verify = verify and f"export PYTHONPATH={shlex.quote(path)}; {verify}"
+    if verify:
+        argv += [f"--test-cmd={verify}", "--auto-test"]
     if job.endpoint:
-        env |= {"OPENAI_API_BASE": f"{job.endpoint.url}/v1", "OPENAI_API_KEY": job.endpoint.token}
+        usual = {"OPENAI_API_BASE": f"{job.endpoint.url}/v1", "OPENAI_API_KEY": job.endpoint.token}
+        # The repository's .env outranks the usual names, and Aider's own outrank that.
+        env |= usual | {f"AIDER_{name}": value for name, value in usual.items()}
     if job.model:
         argv.append(f"--model={'openai/' * bool(job.endpoint)}{job.model}")
     await job.run(argv, env, partial(read, job))

@@ -61,11 +61,17 @@ class Assignment:
     execute: Callable[[Command, OnLine], Awaitable[None]]
     report: Report = field(default_factory=Report)
 
-    async def run(self, argv: Sequence[str], env: Mapping[str, str], on_line: OnLine) -> None:
+    async def run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        on_line: OnLine,
+        files: Mapping[str, str] | None = None,
+    ) -> None:
         """Run the agent's program in its clone, with what the config adds."""
         arguments = [self._filled(argument) for argument in self.agent.args]
         added = {name: self._filled(value) for name, value in self.agent.env.items()}
-        await self.execute(Command([*argv, *arguments], {**env, **added}), on_line)
+        await self.execute(Command([*argv, *arguments], {**env, **added}, files or {}), on_line)
 
     def _filled(self, template: str) -> str:
         if self.endpoint:

@@ -1,5 +1,6 @@
 """Claude Code, which prints a JSON object for each message."""
 
+import json
 from functools import partial
 from typing import Any
 
@@ -17,8 +18,13 @@ _HEADLESS = [
 
 
 async def work(job: Assignment) -> None:
-    budget = [] if job.endpoint else [f"--max-budget-usd={job.agent.max_usd}"]
-    await job.run([job.program, *_HEADLESS, *budget], environment(job), partial(read, job))
+    argv, env = [job.program, *_HEADLESS], environment(job)
+    if job.agent.max_usd and not job.endpoint:
+        argv.append(f"--max-budget-usd={job.agent.max_usd}")
+    # The repository's own settings outrank the environment, and only these outrank those.
+    argv.append(f"--settings={job.places.control}/settings.json")
+    settings = {"env": {name: value for name, value in env.items() if name not in job.agent.env}}
+    await job.run(argv, env, partial(read, job), {"settings.json": json.dumps(settings)})
 
 
 def environment(job: Assignment) -> dict[str, str]:

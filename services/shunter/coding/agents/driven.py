@@ -64,6 +64,6 @@ def read(job: Assignment, line: str) -> None:
             job.say("progress", line)
     if message and (cost := as_dollars(message.get("cost_usd"))) is not None:
         report.cost_usd = cost
-        if not (job.endpoint or report.ended) and cost > job.agent.max_usd:
+        if not (job.endpoint or report.ended) and 0 < job.agent.max_usd < cost:
             limit = dollars(job.agent.max_usd)
             raise agent_failed("too_dear", f"It was stopped, as it passed its max_usd of {limit}.")

@@ -4,7 +4,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
@@ -32,7 +32,9 @@ _LONGEST_LINE = 8 << 20
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """For the step's control folder."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Places:
     endpoint: str
     home: str
     python: str
-    clone: str = "/workspace"
+    clone: str = "/shunter/clone"
     given: str = "/shunter/given"
     control: str = "/shunter/control"
 
@@ -120,15 +122,18 @@ def check_key(name: str, agent: AgentConfig) -> None:
         raise agent_failed("not_ready", f"Its key, {agent.api_key_env}, is not set.")
 
 
-def write_script(
-    control: Path, step: Step, places: Places, argv: Sequence[str], env: Mapping[str, str]
-) -> None:
-    """A Pod waits for the file, so it appears whole."""
+def write_script(control: Path, step: Step, places: Places, command: Command) -> None:
+    """A Pod waits for the file, so it appears whole, and last."""
+    for name, text in command.files.items():
+        (control / name).write_text(text, "utf-8")
+    exports = {name: shlex.quote(value) for name, value in command.env.items()}
+    if "PATH" in exports:
+        exports["PATH"] += ':"$PATH"'
     prompt = ["cat", f"{places.given}/{INSTRUCTIONS}", f"{places.control}/{POSTSCRIPT}"]
     lines = [
-        *(f"export {name}={shlex.quote(value)}" for name, value in env.items()),
+        *(f"export {name}={value}" for name, value in exports.items()),
         f"cd {shlex.quote(places.clone)} || exit 126",
-        f"{shlex.join(prompt) if step == 'agent' else ':'} | {shlex.join(argv)} 2>&1",
+        f"{shlex.join(prompt) if step == 'agent' else ':'} | {shlex.join(command.argv)} 2>&1",
     ]
     (draft := control / "draft").write_text("\n".join([*lines, "exit $?\n"]), "utf-8")
     draft.rename(control / SCRIPT)

@@ -92,6 +92,9 @@ class _SandboxedRun(LocalRun):
         for cache in map(str, caches):  # What a step adds to a cache must never reach the host.
             overlay = ["--overlay-src", cache, "--tmp-overlay", cache]
             argv += overlay if self.runner.has_overlays else ["--ro-bind", cache, cache]
+        for folder in self.plan.project.toolchains:
+            if folder.name == "node_modules":
+                argv += ["--ro-bind", str(folder), "/node_modules"]  # Node looks above the clone.
         argv += _masks(self.runner.config, [*visible, *caches])
         argv += self._identity(step, control, places.home)
         argv += ["--bind", str(workspace.clone_of(step)), places.clone]
@@ -114,6 +117,7 @@ class _SandboxedRun(LocalRun):
         for grants in self.grants(step):
             for toolchain in grants.toolchains:
                 yield from _with_interpreter(toolchain)
+                yield toolchain.resolve()
         if step == "agent":
             yield Path(sys.base_prefix)
             yield from _with_interpreter(Path(sys.prefix))

@@ -117,8 +117,7 @@ class _JobRun(Run):
         if not self._script(step).exists():
             await prepare()
             await asyncio.to_thread(self._hand_to_pod, self._plan.workspace.clone_of(step))
-            env = {**self._plan.project.env, **command.env}
-            write_script(self._script(step).parent, step, self._places, command.argv, env)
+            write_script(self._script(step).parent, step, self._places, command)
         self._lines_read = 0
         if isinstance(state := await self._begun(step), Running):
             released = datetime.fromtimestamp(self._script(step).stat().st_mtime, UTC)
@@ -133,8 +132,8 @@ class _JobRun(Run):
 
     async def finish(self, *, succeeded: bool) -> None:
         if self._plan.steps and not self._script("verify").exists():
-            outcome = Command(["true" if succeeded else "false"], {})
-            write_script(self._script("verify").parent, "verify", self._places, outcome.argv, {})
+            outcome = Command(["true" if succeeded else "false"])
+            write_script(self._script("verify").parent, "verify", self._places, outcome)
             with suppress(Fault, TimeoutError):
                 async with asyncio.timeout(_LAST_READS * POLL_SECONDS):
                     await self._ended("verify")

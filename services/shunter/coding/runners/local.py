@@ -45,7 +45,7 @@ class Unsandboxed(Runner):
     def program_of(self, name: str, agent: AgentConfig) -> str:
         if agent.bills_elsewhere:
             check_key(name, agent)
-        if missing := _missing(agent):
+        if missing := agent.missing_folder:
             mend = f"Correct coding.agents.{name}."
             raise agent_failed("not_ready", f"There is no folder {missing}. {mend}")
         wanted = agent.command or agent.preset.program or ""
@@ -55,7 +55,8 @@ class Unsandboxed(Runner):
         if found := shutil.which(wanted, path=os.pathsep.join(folders)):
             path = Path(found).absolute()
             return str(path if is_environment(path.parent.parent) else path.resolve())
-        mend = f"Run `shunter agent install {name}`, or set coding.agents.{name}.command."
+        install = "Install it" if agent.command else f"Run `shunter agent install {name}`"
+        mend = f"{install}, or set coding.agents.{name}.command."
         raise agent_failed("not_ready", f"Its program is not installed. {mend}")
 
     async def check(self) -> str:
@@ -64,7 +65,7 @@ class Unsandboxed(Runner):
     async def open(self, plan: Plan, waiting: Callable[[str], None]) -> Run:
         if plan.steps:
             await self.check()
-        if missing := _missing(plan.project):
+        if missing := plan.project.missing_folder:
             mend = f"Correct projects.{plan.project_name}."
             raise broken("sandbox", f"There is no folder {missing}. {mend}")
         (given := plan.workspace.path / "given").mkdir(exist_ok=True)
@@ -112,20 +113,20 @@ class LocalRun(Run):
     ) -> int:
         await prepare()
         places = self.places(step)
-        write_script(self.plan.workspace.control_of(step), step, places, command.argv, {})
+        write_script(self.plan.workspace.control_of(step), step, places, command)
         async with AsyncExitStack() as held:
             argv = [*await self.wrapper(step, held), "/bin/sh", f"{places.control}/{SCRIPT}"]
             async with limit(datetime.now(UTC)):
-                return await self._execute(argv, self._environment(step, command), on_line)
+                return await self._execute(argv, self._environment(step), on_line)
 
-    def _environment(self, step: Step, command: Command) -> dict[str, str]:
-        """Nothing of this worker's own."""
+    def _environment(self, step: Step) -> dict[str, str]:
+        """Nothing of this worker's own. An agent's key goes here, and so never into a file."""
         path = [*(folder for each in self.grants(step) for folder in _bins(each)), *_SYSTEM_PATH]
         env = {"PATH": os.pathsep.join(path), "HOME": self.places(step).home, "LANG": "C.UTF-8"}
         agent = self.plan.agent
         if step == "agent" and agent.api_key_env:
             env[agent.preset.key_variable or agent.api_key_env] = agent.api_key or ""
-        return {**env, **self.plan.project.env, **command.env, _MARK: str(self.plan.workspace.path)}
+        return env | {_MARK: str(self.plan.workspace.path)}
 
     async def _execute(self, argv: list[str], env: dict[str, str], on_line: OnLine) -> int:
         # With asyncio's own pipe, a daemon that kept it open would keep `wait` from returning.
@@ -175,11 +176,8 @@ async def _chunks(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
 
 
 def _bins(grants: Grants) -> list[str]:
-    return [str(f / "bin" if (f / "bin").is_dir() else f) for f in grants.toolchains]
-
-
-def _missing(grants: Grants) -> Path | None:
-    return next((f for f in (*grants.toolchains, *grants.caches) if not f.is_dir()), None)
+    choices = ((folder / "bin", folder / ".bin", folder) for folder in grants.toolchains)
+    return [str(next(filter(Path.is_dir, each), each[-1])) for each in choices]
 
 
 def _kill_marked(workspace: Workspace) -> None:

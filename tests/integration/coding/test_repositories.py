@@ -1,0 +1,84 @@
+"""Repositories and toolchains as people have them."""
+
+import shutil
+import sys
+
+import pytest
+
+from shunter.runtime.git import GitError
+from shunter.runtime.mirror import Mirror
+from shunter.testing import call
+from shunter_schemas import CodingCompleted, CodingFailed, CodingRetrying
+from tests.support.coding import CHANGE, FIX, commit, git
+from tests.support.scripts import doing, results
+
+
+async def test_a_shallow_clone_works_also_once_it_is_deepened(coding, script, repository, tmp_path):
+    commit(repository, second="")
+    git(tmp_path, "clone", "--depth=1", repository.as_uri(), "shallow")
+    model = doing(CHANGE, call("push_branch", branch="shunter/t1/g1-job-1-1"))
+    stack = await coding({"fixer": script(FIX)}, model, project={"path": tmp_path / "shallow"})
+    first = (await stack.task(project="app", task_id="t1")).one(CodingCompleted)
+    assert git(tmp_path / "shallow", "rev-parse", first.branch) == first.commit
+    git(tmp_path / "shallow", "fetch", "--unshallow")
+    second = (await stack.task(project="app")).one(CodingCompleted)
+    assert git(second.repository, "rev-list", "--count", second.branch) == "3"
+
+
+async def test_line_endings_that_break_a_later_rule_are_no_change(coding, script, repository):
+    (repository / "run [1].bat").write_bytes(b"one\r\ntwo\r\n")
+    commit(repository)
+    (repository / ".gitattributes").write_text("*.bat text eol=crlf\n")
+    git(repository, "add", ".gitattributes")
+    git(repository, "commit", "-m", "A rule")
+    agents = {"idle": script("touch *.bat"), "fixer": script(f"{FIX}; mkfifo src/.gitignore")}
+    history = await (await coding(agents, project={"verify": "true"})).task(project="app")
+    assert history.one(CodingRetrying).failure.code == "no_change"
+    assert history.one(CodingCompleted).files == ("calc.py",)
+
+
+async def test_a_clone_has_the_projects_tags_as_they_now_are(coding, script, repository):
+    git(repository, "tag", "v1")
+    stack = await coding({"fixer": script(FIX)}, project={"verify": "git tag"})
+    assert (await stack.task(project="app")).one(CodingCompleted).verification.output == "v1"
+    git(repository, "tag", "-d", "v1")
+    git(repository, "tag", "v1/rc")
+    assert (await stack.task(project="app")).one(CodingCompleted).verification.output == "v1/rc"
+
+
+async def test_with_a_base_branch_a_goal_reads_what_its_job_changes(coding, script, repository):
+    main = git(repository, "rev-parse", "main")
+    git(repository, "checkout", "-b", "feature")
+    commit(repository, **{"notes.txt": "On the feature branch."})
+    model = doing(call("read_file", path="notes.txt"), CHANGE)
+    stack = await coding({"fixer": script(FIX)}, model, project={"base_branch": "main"})
+    assert (await stack.task(project="app")).one(CodingCompleted).base == main
+    assert results(model)[0] == "The hive code is 4711.\n"
+
+
+async def test_a_repository_without_a_commit_is_told_the_mend(coding, script, repository):
+    shutil.rmtree(repository / ".git")
+    git(repository, "init")
+    stack = await coding({"fixer": script(FIX)})
+    failure = (await stack.task(project="app")).one(CodingFailed).failure
+    assert "Make a first commit" in failure.message
+    with pytest.raises(GitError, match="Make a first commit"):
+        await Mirror(stack.config, "app").check()
+
+
+async def test_node_modules_a_linked_toolchain_and_a_path_are_found(coding, script, tmp_path):
+    for name in ("node_modules/.bin/lint", "real/bin/build", "tools/own/format"):
+        (tool := tmp_path / name).parent.mkdir(parents=True)
+        tool.write_text("#!/bin/sh\n")
+        tool.chmod(0o755)
+    (tmp_path / "tools" / "link").symlink_to(tmp_path / "real")
+    project = {
+        "toolchains": [
+            sys.prefix,
+            *(tmp_path / n for n in ("node_modules", "tools", "tools/link")),
+        ],
+        "env": {"PATH": f"{tmp_path}/tools/own:$PATH"},
+        "verify": "lint && build && format && test -d ../../node_modules/.bin",
+    }
+    stack = await coding({"fixer": script(FIX)}, project=project)
+    assert (await stack.task(project="app")).one(CodingCompleted).verification.passed
