@@ -10,15 +10,12 @@ from shunter.runtime.effects import Work
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.text import shortened, storable
 from shunter_schemas import (
-    CodingPaused,
     CodingRequested,
     CodingResumed,
     CodingRetrying,
     CodingStarted,
     Failure,
     Pause,
-    SpendAction,
-    TaskSettings,
     Verification,
 )
 
@@ -164,19 +161,6 @@ def unreported(work: Work) -> dict[str, Any]:
     if isinstance(work.claim, CodingStarted):
         return charge(work.claim, None, sure=False)
     return {"attempt": 0, "cost_usd": Decimal(0)}
-
-
-def pause(
-    request: CodingRequested, seq: int, spend: SpendAction, settings: TaskSettings
-) -> CodingPaused:
-    return CodingPaused(
-        reply_to=request.cancel_route,
-        action=spend,
-        require_approval=settings.require_approval,
-        timeout_seconds=settings.patience(request.priority),
-        request=seq,
-        caller=request.reply_to,
-    )
 
 
 def resume(paused: Pause, number: int) -> CodingResumed:

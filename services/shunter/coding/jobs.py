@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import structlog
 
-from shunter.runtime import job_tokens
+from shunter.runtime import allowance, job_tokens
 from shunter.runtime.agents import Agent, configured_agent, enabled_agents
 from shunter.runtime.asking import Unavailable, ask
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, MovedOn, Unclaimed, Work
@@ -217,7 +217,7 @@ class RunJob(Effect[CodingRequested]):
         if verdict.failure:
             raise Fault(verdict.failure)
         spend = verdict.needs_leave
-        return decide.pause(request, job.seq, spend, settings) if spend else None
+        return allowance.pause(request, job.seq, spend, settings) if spend else None
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from shunter.runtime.allowance import pause
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Unclaimed, Work
 from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
@@ -84,7 +85,7 @@ class CallModel(Effect[LlmRequested]):
         try:
             return await self._attempt(job, routing, settings, choices)
         except NeedsLeave as need:
-            return decide.pause(job.request, job.seq, need.spend, settings)
+            return pause(job.request, job.seq, need.spend, settings)
         except Fault as fault:
             report = {
                 "attempt": 0,

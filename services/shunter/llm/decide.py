@@ -1,4 +1,4 @@
-"""What a call's next attempt sends, whether there is one, and how it waits for leave."""
+"""What a call's next attempt sends, whether there is one, and how it goes on after a pause."""
 
 from shunter.runtime.effects import Work
 from shunter.runtime.prompts import Prompts
@@ -7,15 +7,12 @@ from shunter_schemas import (
     Chat,
     Event,
     LlmCompleted,
-    LlmPaused,
     LlmRequested,
     LlmResumed,
     LlmRetrying,
     Message,
     Pause,
     Response,
-    SpendAction,
-    TaskSettings,
 )
 
 from .faults import NO_NATIVE_TOOLS, Fault
@@ -55,17 +52,6 @@ def wait_before_retry(work: Work, fault: Fault, model: str, attempts: int) -> fl
         return None
     backoff = min(_FIRST_WAIT * 2.0 ** min(failed, 16), _LONGEST_WAIT)
     return backoff if fault.wait is None else fault.wait
-
-
-def pause(request: LlmRequested, seq: int, spend: SpendAction, settings: TaskSettings) -> LlmPaused:
-    return LlmPaused(
-        reply_to=request.cancel_route,
-        action=spend,
-        require_approval=settings.require_approval,
-        timeout_seconds=settings.patience(request.priority),
-        request=seq,
-        caller=request.reply_to,
-    )
 
 
 def resume(paused: Pause, number: int) -> LlmResumed:

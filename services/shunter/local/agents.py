@@ -1,7 +1,6 @@
 """Installs each coding agent in an environment of its own, and says which are ready."""
 
 import asyncio
-import os
 import shlex
 import shutil
 import subprocess
@@ -21,6 +20,7 @@ from shunter.runtime.config_coding import PRESETS
 from shunter.runtime.errors import SetupError, suggest
 from shunter.runtime.locks import locked
 from shunter.runtime.paths import agent_dir, cache_dir
+from shunter.runtime.secrets import for_downloads
 from shunter.runtime.settings import Scope, in_force
 from shunter_schemas import AgentOffer
 
@@ -37,15 +37,6 @@ _NOT_INSTALLED_HERE = {
     "jules": "Jules runs at Google, and needs only a key.",
     "acp": "Install it as its makers describe, and set its command.",
 }
-_FOR_DOWNLOADS = (
-    "PATH",
-    "HOME",
-    "SSL_CERT_",
-    "UV_",
-    "NODE_EXTRA_CA_",
-    "NPM_CONFIG_",
-    "npm_config_",
-)
 
 Say = Callable[[str], None]
 
@@ -139,11 +130,7 @@ def _from_npm(kind: str, folder: Path, say: Say) -> None:
 
 
 def _run(*argv: str | Path) -> None:
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_FOR_DOWNLOADS) or name.lower().endswith("_proxy")
-    }
+    env = for_downloads("UV_", "NODE_EXTRA_CA_", "NPM_CONFIG_", "npm_config_")
     done = subprocess.run(argv, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise SetupError(f"The install failed: {done.stderr.decode(errors='replace')[-2000:]}")

@@ -14,6 +14,7 @@ from .config import DEFAULT_CLIENT, Config
 from .git import ISOLATED, GitError, git, read_only
 from .locks import locked
 from .paths import data_dir
+from .secrets import for_downloads
 from .subjects import LaneId
 from .text import storable
 
@@ -29,7 +30,6 @@ _MENDS = {
     "mismatched algorithms": "Only repositories with SHA-1 names are supported.",
     "could not read Username": "Check credential_env and username.",
 }
-_FOR_TRANSFERS = ("HOME", "SSH_AUTH_SOCK", "GIT_SSL_", "SSL_CERT_", "XDG_CONFIG_HOME")
 # A fixed date makes the merge of the same branches the same commit, in every process.
 _MERGING = ISOLATED | dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@946684800 +0000")
 
@@ -176,11 +176,7 @@ class Mirror:
     def _transfer_environment(self) -> dict[str, str]:
         """The credential lives only here: not in a file, an argument or an error."""
         project = self._project
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if name.startswith(_FOR_TRANSFERS) or name.lower().endswith("_proxy")
-        }
+        env = for_downloads("SSH_AUTH_SOCK", "GIT_SSL_", "XDG_CONFIG_HOME")
         if project.credential_env:
             if not project.credential:
                 raise GitError(f"{project.credential_env} is not set.")

@@ -18,6 +18,16 @@ def hide_passwords(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1***@", text)
 
 
+def for_downloads(*prefixes: str) -> dict[str, str]:
+    """Of this process's environment: proxies, certificates, and the names that start like this."""
+    wanted = ("PATH", "HOME", "SSL_CERT_", *prefixes)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(wanted) or name.lower().endswith("_proxy")
+    }
+
+
 class Secrets:
     """The keys that this process knows."""
 

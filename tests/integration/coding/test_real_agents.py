@@ -107,7 +107,8 @@ async def test_with_a_key_of_its_own_what_it_reports_is_charged(
     url = str((await stack.gateway()).base_url)
     monkeypatch.setenv("OPENAI_API_KEY", TOKEN)
     env = {"ANTHROPIC_BASE_URL": url, "OPENAI_API_BASE": f"{url}/v1", "AIDER_EDIT_FORMAT": "whole"}
-    env["HTTPS_PROXY"] = url  # Which refuses, so that no download of theirs leaves the machine.
+    # That proxy refuses, so no download of theirs leaves the machine.
+    env |= {"HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1"}
     own = {"api_key_env": "OPENAI_API_KEY", "network": True, "env": env}
     own["model"] = priced if name.startswith("claude") else "gpt-4o"
     await coding({name: own}, model, models=models)
