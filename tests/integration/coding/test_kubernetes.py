@@ -1,5 +1,6 @@
 """The worker has only the token of the shipped service account, in the shipped namespace."""
 
+import asyncio
 import json
 import re
 
@@ -41,7 +42,8 @@ def cluster(coding, kubelet):
 
 
 async def test_the_real_aider_completes_in_one_job_that_is_locked_down(cluster, kubelet):
-    kubelet.images["aider"] = [agents.install("aider", print), cache_dir() / "programs"]
+    aider = await asyncio.to_thread(agents.install, "aider", print)
+    kubelet.images["aider"] = [aider, cache_dir() / "programs"]
     model = for_agents(Reply(f"calc.py\n```\n{FIXED}```\n", gate=(gate := Gate())))
     offline = {"HTTPS_PROXY": "{endpoint}"}  # Here no network policy stops its download of prices.
     stack = await cluster({"aider": {"image": "aider", "env": offline}}, model)

@@ -39,13 +39,18 @@ TURNS = {
 }
 
 
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    for name in TURNS:
+        agents.install(name, print)
+
+
 def in_turn(turns):
     return lambda prompt: turns[min(len(prompt.tool_results), len(turns) - 1)]
 
 
 @pytest.mark.parametrize("name", TURNS)
 async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repository, name):
-    agents.install(name, print)
     if name != "claude-acp":  # The repository's own settings must not break the agent.
         (repository / ".claude").mkdir()
         env = {"ANTHROPIC_API_KEY": "your-key-here", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
@@ -81,8 +86,6 @@ async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repos
 
 
 async def test_each_reports_a_model_that_fails_and_the_job_goes_on_to_the_next(coding):
-    for name in TURNS:
-        agents.install(name, print)
     model = for_agents(error(400, "The model is out of order."))
     stack = await coding({name: {} for name in TURNS}, model)
     history = await stack.finished(await stack.submit(project="app"), limit=300)
@@ -99,7 +102,6 @@ async def test_with_a_key_of_its_own_what_it_reports_is_charged(
     stack, coding, postgres_url, monkeypatch, name
 ):
     """A second gateway stands in for the provider."""
-    agents.install(name, print)
     model, priced = for_agents(in_turn(TURNS[name])), "claude-sonnet-4-5"
     stack.use(model)
     models = dict.fromkeys((priced, "gpt-4o"), stack.config.models["scripted"])
@@ -120,7 +122,6 @@ async def test_with_a_key_of_its_own_what_it_reports_is_charged(
 
 
 async def test_claude_code_stops_at_50_turns(coding):
-    agents.install("claude-code", print)
     model = for_agents(lambda prompt: call("Glob", pattern=f"*{len(prompt.tool_results)}"))
     stack = await coding({"claude-code": {}}, model)
     history = await stack.finished(await stack.submit(project="app"), limit=300)

@@ -1,7 +1,9 @@
 """Repositories and toolchains as people have them."""
 
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +66,19 @@ async def test_a_repository_without_a_commit_is_told_the_mend(coding, script, re
     assert "Make a first commit" in failure.message
     with pytest.raises(GitError, match="Make a first commit"):
         await Mirror(stack.config, "app").check()
+
+
+@pytest.mark.parametrize("how", ["copies", "through a link"])
+async def test_a_virtual_environment_brings_its_interpreter(coding, script, tmp_path, how):
+    (tmp_path / "local" / "bin").mkdir(parents=True)
+    (tmp_path / "local" / "private").touch()
+    (link := tmp_path / "local" / "bin" / "python3").symlink_to(Path(sys.executable).resolve())
+    python, options = (link.resolve(), ["--copies"]) if how == "copies" else (link, [])
+    subprocess.run([python, "-m", "venv", "--without-pip", *options, tmp_path / "venv"], check=True)
+    verify = f"python -m unittest && ! test -e {tmp_path}/local/private"
+    project = {"toolchains": [tmp_path / "venv"], "verify": verify}
+    stack = await coding({"fixer": script(FIX)}, project=project)
+    assert (await stack.task(project="app")).one(CodingCompleted).verification.passed
 
 
 async def test_node_modules_a_linked_toolchain_and_a_path_are_found(coding, script, tmp_path):

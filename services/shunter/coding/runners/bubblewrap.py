@@ -163,13 +163,13 @@ def _with_interpreter(folder: Path) -> list[Path]:
     """A virtual environment's Python is a link to one elsewhere."""
     if not (settings := folder / "pyvenv.cfg").exists():
         return [folder]
-    homes = map(Path, re.findall(r"^home = (.+)$", settings.read_text("utf-8"), re.MULTILINE))
-    named = [python for home in homes for python in home.glob("python3*")]
+    homes = [*map(Path, re.findall(r"(?m)^home = (.+)$", settings.read_text("utf-8")))]
     real = (folder / "bin" / "python").resolve()
-    # Only the installation itself is shown whole: a link to it may lie in ~/.local/bin.
-    inside = {p.parent.parent for p in named if p.parent.resolve() == real.parent}
-    links = [] if inside else [python for python in named if python.resolve() == real]
-    return [folder, real.parent.parent, *(inside - {Path("/")}), *links]
+    # Only an installation is shown whole: the home may be ~/.local/bin, with a link in it.
+    prefixes = {each.parent for each in (real.parent, *homes)} - {Path("/")}
+    installations = [each for each in prefixes if any(each.glob("lib*/python3*/os.py"))]
+    links = (python for home in homes for python in home.glob("python3*"))
+    return [folder, *installations, *(link for link in links if link.resolve() == real)]
 
 
 def _read_only(visible: Iterable[Path]) -> list[str]:
