@@ -98,7 +98,7 @@ def test_a_task_from_any_nats_client_passes_through_separate_processes_and_curl_
     assert {event.source for event in history} == {
         f"shunter/{name}" for name in WORKERS[:5] if name != "approval"
     }
-    assert len({up.pid(name) for name in WORKERS}) == 7
+    assert len({up.pid(name) for name in WORKERS}) == 8
 
 
 def test_only_the_llm_worker_has_loaded_litellm(up):

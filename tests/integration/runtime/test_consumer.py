@@ -81,8 +81,12 @@ async def backlog(log):
 
 
 async def drained(log):
+    """The server counts a message as pending only a moment after it has stored it."""
+    last = await log.js.get_last_msg(subjects.LOG, QUEUE.filter)
+
     async def is_empty():
-        return await backlog(log) == (0, 0)
+        info = await log.js.consumer_info(subjects.LOG, QUEUE.name)
+        return info.delivered.stream_seq >= last.seq and await backlog(log) == (0, 0)
 
     await until(is_empty)
 

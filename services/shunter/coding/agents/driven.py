@@ -15,9 +15,11 @@ async def openhands(job: Assignment) -> None:
     env = {"OPENHANDS_SUPPRESS_BANNER": "1", "LOG_LEVEL": "ERROR", "DO_NOT_TRACK": "1"}
     env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     if job.model:
-        env["LLM_MODEL"] = f"{'openai/' * bool(job.endpoint)}{job.model}"
+        env["LLM_MODEL"] = job.model
     if endpoint := job.endpoint:
         env |= {
+            # The token decides the model. Some names would make it use OpenAI's Responses API.
+            "LLM_MODEL": "openai/shunter",
             "LLM_BASE_URL": f"{endpoint.url}/v1",
             "LLM_API_KEY": endpoint.token,
             "LLM_TIMEOUT": str(CALL_SECONDS),
