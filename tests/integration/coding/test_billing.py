@@ -97,6 +97,11 @@ async def test_an_acp_agent_is_stopped_when_it_reports_more_than_its_cap(coding,
     assert await costs(stack) == (0, 2.5, 2.5)
 
 
+async def test_junie_is_started_as_an_acp_agent_with_its_key(coding, own_key):
+    stack = await coding({"junie": own_key('echo "$1 $JUNIE_API_KEY" >&2; exit', kind="junie")})
+    assert "--acp=true [redacted]" in said(await stack.task(project="app"))
+
+
 async def test_a_broken_environment_costs_nothing(coding, own_key):
     stack = await coding({"claude": own_key(FIX, cost=1)}, project={"verify": "no-such-command"})
     await stack.task(project="app")
