@@ -38,6 +38,17 @@ def test_a_first_failed_pull_is_waited_out():
 
 
 @pytest.mark.parametrize(
+    ("reason", "words"), [("DeadlineExceeded", "its deadline"), ("BackoffLimitExceeded", "evicted")]
+)
+def test_why_a_pod_was_deleted_is_left_to_its_job_to_say(reason, words):
+    pod = {"metadata": {"name": "p", "deletionTimestamp": "2026-01-01T00:00:00Z"}}
+    assert isinstance(state_of("agent", {}, pod, "agent"), Waiting)
+    verdict = {"type": "FailureTarget", "status": "True", "reason": reason}
+    with pytest.raises(Fault, match=words):
+        state_of("agent", {"status": {"conditions": [verdict]}}, pod, "agent")
+
+
+@pytest.mark.parametrize(
     ("container", "words"),
     [
         ({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}, "coding.kubernetes.memory"),

@@ -36,12 +36,15 @@ def state_of(
     container: Json = next((each for each in statuses if each["name"] == step), {})
     if job is None:
         raise interrupted("Its Job has been deleted.")
-    # The Job controller names the cause at once, and says Failed only when the Pod has gone.
+    # The Job controller names the cause first, and says Failed only when the Pod has gone.
     failed = _condition(job, "FailureTarget") or _condition(job, "Failed")
     if failed and failed.get("reason") == "DeadlineExceeded":
         raise agent_failed("timed_out", "Its Job has passed its deadline in Kubernetes.")
     if pod and (pod["metadata"].get("deletionTimestamp") or _condition(pod, "DisruptionTarget")):
-        raise interrupted("Its Pod was evicted or deleted.")
+        evicted = interrupted("Its Pod was evicted or deleted.")
+        if failed:
+            raise evicted
+        return Waiting(evicted)  # At a deadline, too, the Pod is deleted before the Job says why.
     match container.get("state"):
         case {"terminated": ended}:
             return Ended(_exit_code(step, ended))
