@@ -24,6 +24,7 @@ from .base import (
     EVENTS,
     PLAN,
     TRIAGE,
+    TURN,
     Complexity,
     Event,
     Json,
@@ -61,6 +62,16 @@ from .coding import (
     OutputKind,
     Step,
     Verification,
+)
+from .conversations import (
+    ChatHistory,
+    Conversation,
+    ConversationView,
+    NewReply,
+    NewSetup,
+    Setup,
+    StructuredReply,
+    TurnView,
 )
 from .envelope import Envelope
 from .failures import CANCELLED, Failure, FailureKind
@@ -115,6 +126,7 @@ from .llm import (
     WaitCause,
 )
 from .memories import Memory, MemoryKind
+from .named_actions import ActionCall, ActionInput, ActionResult, ActionSubmission, ActionView
 from .queries import (
     ASKS,
     AiLogFilter,
@@ -134,6 +146,7 @@ from .queries import (
     ListTasks,
     MemoryFilter,
     MoneyVerdict,
+    Paged,
     ReserveMoney,
     TaskFilter,
 )
@@ -144,6 +157,7 @@ from .settings import Setting, TaskSettings
 from .submission import Submission, Turn
 from .tasks import (
     GoalOutcome,
+    Handling,
     PlanRefused,
     Task,
     TaskAccepted,
@@ -171,6 +185,7 @@ from .tools import (
     ToolSearch,
     ToolStarted,
 )
+from .turns import HistoryCompacted, HistoryOverflowed, TurnAccepted, TurnQueued, TurnStarted
 from .views import AiLogItem, Page, TaskState, TaskView
 
 __all__ = [
@@ -180,8 +195,14 @@ __all__ = [
     "EVENTS",
     "PLAN",
     "TRIAGE",
+    "TURN",
     "Action",
+    "ActionCall",
+    "ActionInput",
+    "ActionResult",
+    "ActionSubmission",
     "ActionType",
+    "ActionView",
     "AgentOffer",
     "AiLogFilter",
     "AiLogItem",
@@ -210,6 +231,7 @@ __all__ = [
     "Channel",
     "Charge",
     "Chat",
+    "ChatHistory",
     "Claim",
     "CodingAdopted",
     "CodingCompleted",
@@ -226,6 +248,8 @@ __all__ = [
     "ContextFailed",
     "ContextGathered",
     "ContextRequested",
+    "Conversation",
+    "ConversationView",
     "CostClass",
     "CostFilter",
     "Costs",
@@ -260,7 +284,10 @@ __all__ = [
     "GpuCall",
     "GpuModel",
     "GpuView",
+    "Handling",
     "Handover",
+    "HistoryCompacted",
+    "HistoryOverflowed",
     "Id",
     "InputIgnored",
     "Json",
@@ -285,11 +312,14 @@ __all__ = [
     "Message",
     "Model",
     "MoneyVerdict",
+    "NewReply",
     "NewSchedule",
+    "NewSetup",
     "Note",
     "Outcome",
     "OutputKind",
     "Page",
+    "Paged",
     "Pause",
     "PlanRefused",
     "PlanReply",
@@ -312,9 +342,11 @@ __all__ = [
     "Schedule",
     "Setback",
     "Setting",
+    "Setup",
     "SpendAction",
     "Spending",
     "Step",
+    "StructuredReply",
     "Submission",
     "Task",
     "TaskAccepted",
@@ -348,6 +380,10 @@ __all__ = [
     "TriageFailed",
     "TriageReply",
     "Turn",
+    "TurnAccepted",
+    "TurnQueued",
+    "TurnStarted",
+    "TurnView",
     "UnknownEvent",
     "Usage",
     "Usd",

@@ -28,6 +28,7 @@ class Route(Model):
 
 PLAN = Route(lane="plan", queue="planner")
 TRIAGE = Route(lane="triage", queue="triage")
+TURN = Route(lane="turn", queue="turns")
 APPROVALS = Route(lane="approvals", queue="approval")
 
 

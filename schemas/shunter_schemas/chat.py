@@ -1,8 +1,12 @@
 """What is said to a model and by it, in no provider's format."""
 
-from typing import Literal
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
 
 from .base import Json, Model, Usd
+
+Temperature: TypeAlias = Annotated[float, Field(ge=0, le=100)]
 
 
 class ToolSpec(Model):
@@ -42,6 +46,8 @@ class ReplySchema(Model):
 
     name: str
     json_schema: Json
+    enforced: bool = True
+    """If not, the reply is only checked. Many servers call no tool while they enforce a schema."""
 
 
 class Sampling(Model):
@@ -77,6 +83,8 @@ class Chat(Model):
     reply_schema: ReplySchema | None = None
     sampling: Sampling | None = None
     embedding: Embedding | None = None
+    grows: bool = False
+    """A later call is likely to begin with these messages, so they are worth caching."""
 
 
 class Usage(Model):
@@ -85,6 +93,10 @@ class Usage(Model):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    cached_tokens: int | None = None
+    """How many of the prompt's came from the server's cache. None if it doesn't say."""
+    cache_write_tokens: int | None = None
+    """How many of the rest it stored there, at a price of their own."""
     cost: Usd | None = None
     """What the provider says that it charged. OpenRouter does."""
 

@@ -26,6 +26,9 @@ FailureKind: TypeAlias = Literal[
     "iteration_limit",
     "stuck",
     "goals_failed",
+    # A structured turn
+    "reply_rejected",
+    "timed_out",
     # Anything
     "cancelled",
     "interrupted",

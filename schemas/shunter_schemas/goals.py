@@ -33,6 +33,8 @@ class Brief(Model):
     role: Role | None = None
     alone: bool = True
     """The task has no other goal."""
+    chat: bool = False
+    """A chat's turn: no plan, the conversation's own prompt and tools, and a checked reply."""
 
 
 class GoalStarted(Event):
@@ -116,7 +118,7 @@ class GoalObserved(Event):
 
 
 class GoalDrafted(Event):
-    """The model holds the goal to be reached. A review follows."""
+    """The model holds the goal to be reached. A review follows, or a chat's validator."""
 
     type = "goal.drafted"
 
@@ -136,7 +138,7 @@ class GoalReviewed(ReviewReply, Event):
 
 
 class GoalReworked(Event):
-    """The model is told what the review found, and goes on."""
+    """The model is told what the review or the validator found, and goes on."""
 
     type = "goal.reworked"
 
@@ -152,6 +154,8 @@ class GoalCompleted(Event):
     goal: str
     result: str
     artifacts: tuple[Artifact, ...] = ()
+    said: tuple[Message, ...] = ()
+    """For a chat's turn: what came between its message and its result."""
 
     @property
     def route(self) -> Route:
@@ -170,6 +174,8 @@ class GoalFailed(Event):
     """What it had shown of the task's answer."""
     artifacts: tuple[Artifact, ...] = ()
     deeds: tuple[Deed, ...] = ()
+    said: tuple[Message, ...] = ()
+    """For a chat's turn: what came after its message."""
 
     @property
     def route(self) -> Route:

@@ -38,6 +38,8 @@ class LlmRequested(Request):
     """Whom the cost is booked to. Without one, it is the worker that asks."""
     job: str | None = None
     """The lane of the coding job whose agent makes the call."""
+    unattended: bool = False
+    """Although it is in a task, nobody is asked for leave to spend."""
 
     @property
     def route(self) -> Route:

@@ -37,6 +37,7 @@ class TaskSettings(Model):
     require_approval: tuple[ActionType, ...] = get_args(ActionType)
     background_approval_timeout: Duration = "24h"
     review_complex_goals: bool = True
+    history_messages: PositiveInt = 20
 
     def patience(self, priority: Priority) -> float | None:
         """How many seconds an approval may wait. None is for ever."""

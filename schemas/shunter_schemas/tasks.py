@@ -1,14 +1,19 @@
 """Events in the life of a task."""
 
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
 from .agents import AgentOffer
 from .artifacts import Artifact
-from .base import PLAN, TRIAGE, Complexity, Event, Json, Model, Priority, Route, Topic
+from .base import PLAN, TRIAGE, TURN, Complexity, Event, Json, Model, Priority, Route, Topic
+from .conversations import ChatHistory, Setup, StructuredReply
 from .failures import Failure
+from .named_actions import ActionCall
 from .replies import Goal, TaskKind
 from .settings import TaskSettings
 from .submission import Turn
+
+Handling: TypeAlias = TaskKind | Literal["chat", "action"]
+"""A chat and an action go straight to the model, so no model is asked to classify them."""
 
 
 class Task(Model):
@@ -22,6 +27,35 @@ class Task(Model):
     settings: TaskSettings = TaskSettings()
     agents: tuple[AgentOffer, ...] = ()
     """The coding agents that its project had when it was admitted."""
+    context_tokens: int = 32768
+    """The context that its prompts should stay within."""
+    action: ActionCall | None = None
+    setup: Setup | None = None
+    """Its conversation's, when it was admitted."""
+    state: Json | None = None
+    reply: StructuredReply | None = None
+    free_chat: bool = False
+    history: ChatHistory | None = None
+    """Its conversation's, once it is the task's turn."""
+
+    @property
+    def structured(self) -> StructuredReply | None:
+        """What its reply must be, unless that is text."""
+        usual = self.setup.reply if self.setup and not self.free_chat else None
+        return self.reply.over(usual) if self.reply else usual
+
+    @property
+    def latest_state(self) -> Json | None:
+        return self.history.state if self.state is None and self.history else self.state
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.setup or self.reply) or self.latest_state is not None
+
+    @property
+    def history_messages(self) -> int:
+        own = self.setup.history_messages if self.setup else None
+        return own or self.settings.history_messages
 
 
 class GoalOutcome(Model):
@@ -44,7 +78,11 @@ class TaskSubmitted(Task, Event):
 
     @property
     def route(self) -> Route:
-        return TRIAGE
+        return TURN if self.conversation else TRIAGE
+
+    @property
+    def task(self) -> Task:
+        return Task(**{name: getattr(self, name) for name in Task.model_fields})
 
 
 class TaskRejected(Event):
@@ -63,10 +101,11 @@ class TaskTriaged(Event):
 
     type = "task.triaged"
 
-    kind: TaskKind
+    kind: Handling
     complexity: Complexity
     language: str
     topic: Topic = "other"
+    history: ChatHistory | None = None
 
     @property
     def route(self) -> Route:
@@ -90,11 +129,12 @@ class TaskAccepted(Event):
 
     type = "task.accepted"
 
-    kind: TaskKind
+    kind: Handling
     complexity: Complexity
     language: str
     """The language to answer in."""
     topic: Topic = "other"
+    history: ChatHistory | None = None
 
 
 class PlanRefused(Event):
@@ -135,12 +175,22 @@ class TaskClosed(Event):
     goals: tuple[GoalOutcome, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     metadata: Json | None = None
+    conversation: str | None = None
+
+    @property
+    def route(self) -> Route | None:
+        return TURN if self.conversation else None
 
 
 class TaskCompleted(TaskClosed):
     """The task has its answer."""
 
     type = "task.completed"
+
+    result: Any = None
+    """For a structured turn or an action: the answer as a value."""
+    fallback: Failure | None = None
+    """Set if the result is the caller's fallback: why there is no better one."""
 
 
 class TaskFailed(TaskClosed):

@@ -35,6 +35,7 @@ class Equipment(Model):
     """The names of those that it may use too, but that are left out to save context."""
     found: tuple[str, ...] = ()
     """After a search: the ones that match."""
+    validator: ToolSpec | None = None
 
 
 class ToolSearch(Model):
@@ -58,6 +59,9 @@ class ContextRequested(Request):
     """The task has no other goal."""
     search: ToolSearch | None = None
     """If set, only tools are wanted."""
+    chat: bool = False
+    """Only the role's tools are wanted, and none that every goal has."""
+    validator: str | None = None
     branches: tuple[str, ...] = ()
     """If there are any, the project is read as they leave it."""
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from .base import Json, Model, Priority, Usd
 from .chat import Chat, Response
 from .coding import CodingQueued
 from .envelope import Envelope
+from .failures import Failure
 from .lanes import Charge, Claim
 from .llm import LlmQueued
 from .tasks import (
@@ -22,6 +23,7 @@ from .tasks import (
     TaskPlanned,
     TaskSubmitted,
 )
+from .turns import TurnQueued, TurnStarted
 
 TaskState: TypeAlias = Literal[
     "queued", "planning", "executing", "waiting_approval", "completed", "failed", "cancelled"
@@ -43,10 +45,14 @@ class TaskView(Model):
     id: str
     state: TaskState = "queued"
     waiting_for: str | None = None
-    """The approval that it waits for, or why one of its model calls or jobs has not started."""
+    """The approval that it waits for, or why it, a model call or a job has not started."""
     approvals: tuple[str, ...] = ()
     """The ids of its pending approvals."""
     answer: str | None = None
+    result: Any = None
+    """For a structured turn or an action: the answer as a value."""
+    fallback: bool = False
+    """The result is the caller's fallback, and `error` says why."""
     error: str | None = None
     error_kind: str | None = None
     artifacts: tuple[Json, ...] = ()
@@ -74,9 +80,9 @@ class TaskView(Model):
         if isinstance(event, Charge) and self.cost_usd is not None:
             changes["cost_usd"] = None if event.cost_usd is None else self.cost_usd + event.cost_usd
         match event:
-            case LlmQueued() | CodingQueued():
+            case LlmQueued() | CodingQueued() | TurnQueued() if self.closed_at is None:
                 waits[envelope.lane] = event.reason
-            case Claim() | Charge():
+            case Claim() | Charge() | TurnStarted():
                 waits.pop(envelope.lane, None)
             case ApprovalRequested() if self.closed_at is None:
                 asks[event.id] = event.description
@@ -111,17 +117,22 @@ def task_changes(envelope: Envelope) -> Json:
             return {"state": "planning" if event.kind == "complex_task" else "executing"}
         case TaskPlanned():
             return {"state": "executing"}
-        case TaskCompleted():
-            return _closing(event, envelope.time, state="completed")
+        case TaskCompleted(fallback=cause):
+            value = {} if event.result is None else {"result": event.result}
+            marks = {"fallback": True, **_error(cause)} if cause else {}
+            return _closing(event, envelope.time, state="completed") | value | marks
         case TaskCancelled():
             doubt = {"error": " ".join(event.in_doubt), "error_kind": "outcome_unknown"}
             return _closing(event, envelope.time, state="cancelled") | (
                 doubt if event.in_doubt else {}
             )
-        case TaskFailed(failure=failure):
-            error = {"error": failure.message, "error_kind": failure.kind}
-            return _closing(event, envelope.time, state="failed") | error
+        case TaskFailed():
+            return _closing(event, envelope.time, state="failed") | _error(event.failure)
     return {}
+
+
+def _error(failure: Failure) -> Json:
+    return {"error": failure.message, "error_kind": failure.kind}
 
 
 def _closing(event: TaskClosed, time: datetime, state: TaskState) -> Json:
@@ -155,6 +166,10 @@ class AiLogItem(Model):
     response: Response | None = None
     content: str | None = None
     prompt_tokens: int | None = None
+    cached_prompt_tokens: int | None = None
+    """Those that came from the server's cache. None if it doesn't say."""
+    new_prompt_tokens: int | None = None
+    """The rest, which it had to evaluate."""
     completion_tokens: int | None = None
     total_tokens: int | None = None
     temperature: float

@@ -7,6 +7,7 @@
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import quote
@@ -14,9 +15,12 @@ from urllib.parse import quote
 import httpx
 
 from shunter_schemas import (
+    ActionView,
     AiLogItem,
     ApprovalState,
     ApprovalView,
+    Conversation,
+    ConversationView,
     Costs,
     Envelope,
     GpuView,
@@ -31,6 +35,7 @@ from shunter_schemas import (
     TaskState,
     TaskView,
     Turn,
+    TurnView,
     check_id,
 )
 
@@ -87,8 +92,11 @@ class Client:
         priority: Priority = "foreground",
         context: str | Sequence[Turn] | None = None,
         metadata: Json | None = None,
+        state: Json | None = None,
+        reply: Json | None = None,
+        free_chat: bool = False,
     ) -> str:
-        """Submit a task, and return its id."""
+        """Submit a task, and return its id. `reply` has the fields of a `StructuredReply`."""
         body = {
             "text": text,
             "task_id": task_id,
@@ -97,6 +105,7 @@ class Client:
             "priority": priority,
             "context": context if isinstance(context, str | None) else [dict(t) for t in context],
             "metadata": metadata,
+            **_given({"state": state, "reply": reply, "free_chat": free_chat or None}),
         }
         once = {"Idempotency-Key": uuid.uuid4().hex}
         return str(self._request("POST", "/v1/tasks", json=body, headers=once).json()["id"])
@@ -129,6 +138,54 @@ class Client:
         """Tasks, newest first."""
         filters = {"state": state, "project": project, "conversation": conversation}
         return self._pages("/v1/tasks", Page[TaskView], filters)
+
+    def set_up_conversation(self, id: str, **setup: Any) -> Conversation:
+        """Give a conversation, new or not, the fields of a `Setup`."""
+        reply = self._request("PUT", _at("conversations", id), json=setup)
+        return Conversation.model_validate_json(reply.content)
+
+    def conversation(self, id: str) -> Conversation:
+        reply = self._request("GET", _at("conversations", id))
+        return Conversation.model_validate_json(reply.content)
+
+    def conversations(self) -> Iterator[ConversationView]:
+        """The most recently active first."""
+        return self._pages("/v1/conversations", Page[ConversationView], {})
+
+    def turns(self, conversation: str) -> Iterator[TurnView]:
+        """The turns that have ended, oldest first."""
+        return self._pages(f"{_at('conversations', conversation)}/turns", Page[TurnView], {})
+
+    def delete_conversation(self, id: str) -> None:
+        self._request("DELETE", _at("conversations", id))
+
+    def action(
+        self,
+        name: str,
+        input: Any,
+        variables: Json | None = None,
+        *,
+        project: str | None = None,
+        priority: Priority = "foreground",
+    ) -> Any:
+        """Run a named action, and return its result."""
+        id = uuid.uuid4().hex
+        body = {"input": input, "variables": variables or {}, "task_id": id}
+        try:
+            reply = self._request(
+                "POST",
+                _at("actions", name),
+                json=body | {"project": project, "priority": priority},
+                timeout=httpx.Timeout(_SILENCE, read=None),
+            )
+        except KeyboardInterrupt:
+            with suppress(ShunterError):
+                self.cancel(id)
+            raise
+        return reply.json()["result"]
+
+    def actions(self) -> list[ActionView]:
+        return list(self._pages("/v1/actions", Page[ActionView], {}))
 
     def ai_log(
         self,
@@ -285,6 +342,8 @@ class Client:
                     return response
                 response.read()
                 error = ShunterError(_detail(response), response.status_code)
+                if "X-Shunter-Task" in response.headers:  # It is that task's failure: no outage.
+                    raise error
             except httpx.TransportError as cause:
                 error = ShunterError(f"Can't reach Shunter at {self._url}: {cause}")
             if error.status not in (None, 502, 503, 504) or time.monotonic() >= deadline:

@@ -15,6 +15,9 @@ class History(list):
         (event,) = self.of(kind)
         return event
 
+    def in_task(self, id):
+        return History(envelope for envelope in self if envelope.subject == id)
+
     @property
     def types(self):
         return [envelope.type for envelope in self]

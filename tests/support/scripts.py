@@ -10,6 +10,42 @@ def simple(*replies):
     return ScriptedModel().when("", triage("simple_query"), schema="triage").when("", *replies)
 
 
+SUMMARISE = "summarise all of the above"
+
+
+def summarises(prompt):
+    return SUMMARISE in prompt.last
+
+
+def echo(summary="The summary."):
+    """Takes everything for a simple query, and repeats its start."""
+    model = ScriptedModel().when("", triage("simple_query"), schema="triage")
+    return model.when(summarises, summary).when("", lambda prompt: f"Re: {prompt.last[:20]}")
+
+
+def told(prompt):
+    """All but the system message."""
+    return [message["content"] for message in prompt.messages[1:]]
+
+
+def extends(later, earlier):
+    """Whether a server that has cached one prompt has all of it for the other."""
+    same_tools = later.request.get("tools") == earlier.request.get("tools")
+    return same_tools and later.messages[: len(earlier.messages)] == earlier.messages
+
+
+def assert_calls_have_results(prompt):
+    """What every provider insists on."""
+    owed = []
+    for message in prompt.messages:
+        if message["role"] == "tool":
+            assert message["tool_call_id"] == owed.pop(0)
+        else:
+            assert not owed
+            owed = [call["id"] for call in message.get("tool_calls", ())]
+    assert not owed
+
+
 def direct():
     return ScriptedModel().when("", triage("direct_command"), schema="triage")
 

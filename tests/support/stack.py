@@ -159,6 +159,18 @@ class Stack:
         body = {"decision": decision, **fields}
         return self.http.post(f"/v1/approvals/{approval['id']}", json=body)
 
+    async def turn(self, text, conversation="c", **fields):
+        """A whole turn. Gives the task's view."""
+        id = await self.submit(text, conversation=conversation, **fields)
+        async with sse(self.http, f"/v1/tasks/{id}/events") as frames:
+            async for _ in frames:
+                pass
+        return (await self.http.get(f"/v1/tasks/{id}")).json()
+
+    async def set_up(self, conversation="c", **setup):
+        response = await self.http.put(f"/v1/conversations/{conversation}", json=setup)
+        assert response.status_code == 200, response.text
+
     async def rows(self, id, count):
         """The task's rows in the AI log, once there are this many and none is pending."""
 

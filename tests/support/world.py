@@ -4,9 +4,11 @@ import asyncio
 from collections import Counter
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from itertools import count
 from types import SimpleNamespace
 
-from nats.js.errors import NotFoundError
+from nats.js.api import RawStreamMsg
+from nats.js.errors import APIError, NotFoundError
 
 from shunter.approval import worker as approval
 from shunter.executor import worker as executor
@@ -19,6 +21,7 @@ from shunter.llm.money.prices import FREE
 from shunter.llm.router import Router
 from shunter.planner import worker as planner
 from shunter.runtime import subjects
+from shunter.runtime.admission import Admission
 from shunter.runtime.config import Config
 from shunter.runtime.decisions import Decisions
 from shunter.runtime.handler import Delivery, Later, Superseded
@@ -28,6 +31,7 @@ from shunter.runtime.prompts import Prompts
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
 from shunter.triage import worker as triage
+from shunter.triage.turns import Turns
 from shunter_schemas import (
     Answer,
     ApprovalDecided,
@@ -35,6 +39,8 @@ from shunter_schemas import (
     CancelTask,
     DecideApproval,
     Envelope,
+    NewSetup,
+    Submission,
     TaskSettings,
     TaskSubmitted,
 )
@@ -50,13 +56,43 @@ class Crash(BaseException):
     """The process died."""
 
 
+class MemoryJetStream:
+    """Timers, and KV."""
+
+    def __init__(self, log):
+        self._log = log
+        self._values = {}
+        self._revisions = count(1)
+
+    async def stream_info(self, stream):
+        return SimpleNamespace(state=SimpleNamespace(bytes=0))
+
+    async def get_last_msg(self, stream, subject):
+        await asyncio.sleep(0)
+        if subject not in self._values:
+            raise NotFoundError
+        return self._values[subject]
+
+    async def publish(self, subject, payload, headers):
+        if target := headers.get("Nats-Schedule-Target"):
+            self._log.timers.append(Entry(-len(self._log.timers) - 1, target, payload, None))
+            return
+        await asyncio.sleep(0)
+        revision = self._values[subject].seq if subject in self._values else 0
+        if headers["Nats-Expected-Last-Subject-Sequence"] != str(revision):
+            raise APIError(err_code=10071)
+        self._values[subject] = RawStreamMsg(subject, next(self._revisions), payload)
+        self._log.written()
+
+
 class MemoryLog:
     source = "test"
 
     def __init__(self):
         self.entries, self.history, self.deltas, self.timers = [], History(), [], []
         self.crash_after = None
-        self.js = SimpleNamespace(publish=self._schedule, get_last_msg=self._no_overrides)
+        self.js = MemoryJetStream(self)
+        self.nc = SimpleNamespace(jetstream=lambda: self.js, max_payload=2**20)
 
     async def append(self, envelope, after):
         await asyncio.sleep(0)  # Lets another handler in.
@@ -67,11 +103,20 @@ class MemoryLog:
         subject = lane.subject(envelope.type, route.queue if route else subjects.NOBODY)
         self.entries.append(Entry(len(self.entries) + 1, subject, envelope.model_dump_json(), None))
         self.history.append(envelope)
+        self.written()
+        return len(self.entries)
+
+    def written(self):
         if self.crash_after is not None:
             self.crash_after -= 1
             if self.crash_after == 0:
                 raise Crash
-        return len(self.entries)
+
+    async def first(self, filter):
+        return await anext(self.read(filter), None)
+
+    async def count(self, filter):
+        return len([entry async for entry in self.read(filter)])
 
     async def read(self, filter, after=0):
         for entry in self.entries[after:]:
@@ -87,20 +132,22 @@ class MemoryLog:
     async def show(self, envelope):
         self.deltas.append(envelope.data)
 
-    async def _no_overrides(self, stream, subject):
-        raise NotFoundError
-
-    async def _schedule(self, subject, payload, headers):
-        seq = -len(self.timers) - 1
-        self.timers.append(Entry(seq, headers["Nats-Schedule-Target"], payload, None))
-
 
 def queue_of(entry):
     return entry.subject.rpartition(".")[2]
 
 
 class World:
-    def __init__(self, model, project=None, native_tools=True, tools=None, prompts=PROMPTS):
+    def __init__(
+        self,
+        model,
+        project=None,
+        native_tools=True,
+        tools=None,
+        prompts=PROMPTS,
+        context=None,
+        **config,
+    ):
         self.log = MemoryLog()
         self.history = self.log.history
         self.acknowledged = set()
@@ -108,7 +155,9 @@ class World:
         self._project = project
         self._prompts = prompts
         projects = {"app": {"path": project}} if project else {}
-        config = Config(models={"m": {"id": "python/test"}}, projects=projects)
+        own = {"id": "python/test", "context": context}
+        config = Config(models={"m": own}, projects=projects, **config)
+        self.admission = Admission(self.log, config)
         self._toolbox = Toolbox(self.log, config, tools or FakeTools())
         models = {"m": Model("m", config.models["m"], model, FREE, 300, True, False, native_tools)}
         router, settings = Router(self.log, config), SettingsStore(self.log.js, config)
@@ -118,6 +167,7 @@ class World:
     def new_replica(self):
         return {
             "triage": Decisions(self.log, lambda _: triage.machine(PROMPTS)),
+            "turns": Turns(self.log, self.admission.turn_taking),
             "planner": Decisions(self.log, lambda _: planner.machine(self._prompts)),
             "approval": Decisions(self.log, lambda _: approval.MACHINE),
             **executor.handlers(self.log, self._prompts, self._toolbox),
@@ -145,8 +195,23 @@ class World:
         )
         await self.log.append(seal(task, PLAN, 1, "test", None), after=0)
 
-    async def cancel(self):
-        command = CancelTask(client=PLAN.client, task=PLAN.scope)
+    async def send(self, text, **fields):
+        """Submit a message of the conversation "c", and give its task's id."""
+        id = f"m{len(self.history.of(TaskSubmitted)) + 1}"
+        message = Submission(**{"text": text, "task_id": id, "conversation": "c", **fields})
+        return await self.admission.admit("default", message, "", None)
+
+    async def say(self, text, **fields):
+        """A whole turn. Gives its closing event."""
+        id = await self.send(text, **fields)
+        (history := (await self.settle()).in_task(id)).assert_sound()
+        return history.closing
+
+    async def set_up(self, **fields):
+        await self.admission.conversations.set_up("default", "c", NewSetup(**fields))
+
+    async def cancel(self, task=PLAN.scope):
+        command = CancelTask(client=PLAN.client, task=task)
         return (await planner.cancel(Journal(self.log), command)).verdict
 
     @property
@@ -175,12 +240,10 @@ class World:
 
     async def deliver(self, entry, replica=0):
         self._counts[entry.seq] += 1
-        count, now = self._counts[entry.seq], datetime.now(UTC)
+        nth, now = self._counts[entry.seq], datetime.now(UTC)
         try:
             handler = self.replicas[replica][queue_of(entry)]
-            await handler.handle(
-                Delivery(entry.seq, entry.subject, entry.payload, None, count, now)
-            )
+            await handler.handle(Delivery(entry.seq, entry.subject, entry.payload, None, nth, now))
             self.acknowledged.add(entry.seq)
         except (Later, Superseded):
             pass

@@ -70,13 +70,17 @@ def _start(event: LlmStarted) -> Json:
 def _end(report: AttemptReport) -> Json:
     response, failure = report.response, getattr(report, "failure", None)
     counts = ("prompt_tokens", "completion_tokens", "total_tokens")
+    usage = response.usage
+    cached = usage.cached_tokens if usage else None
     return {
         "attempt": report.attempt,
         "status": "error" if failure else "success",
         "model_version": response.model_version,
         "response": response.model_dump(mode="json"),
         "content": response.text,
-        **{count: getattr(response.usage, count, None) for count in counts},
+        **{count: getattr(usage, count, None) for count in counts},
+        "cached_prompt_tokens": cached,
+        "new_prompt_tokens": usage.prompt_tokens - cached if usage and cached is not None else None,
         "duration_ms": report.duration_ms,
         "finish_reason": response.finish_reason,
         "error": failure and failure.message,

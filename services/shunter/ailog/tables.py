@@ -70,6 +70,8 @@ class TaskRow(SQLModel, table=True):
     submitted_at: datetime | None = _column(_TIME)
     closed_at: datetime | None = _column(_TIME)
     artifacts: list[Json] | None = _column(_JSON)
+    result: Any = _column(_JSON, nullable=True)
+    fallback: bool | None
 
 
 class ApprovalRow(SQLModel, table=True):
@@ -114,6 +116,8 @@ class AttemptRow(SQLModel, table=True):
     response: Json | None = _column(_JSON)
     content: str | None = _column(AnyText)
     prompt_tokens: int | None = _column(BigInteger)
+    cached_prompt_tokens: int | None = _column(BigInteger)
+    new_prompt_tokens: int | None = _column(BigInteger)
     completion_tokens: int | None = _column(BigInteger)
     total_tokens: int | None = _column(BigInteger)
     duration_ms: int | None = _column(BigInteger)

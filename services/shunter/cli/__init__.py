@@ -5,13 +5,40 @@ import sys
 
 from shunter.runtime.errors import SetupError
 
-from . import agent, approval, cost, gpu, log, memory, run, schedule, settings, system, task, tool
+from . import (
+    action,
+    agent,
+    approval,
+    conversation,
+    cost,
+    gpu,
+    log,
+    memory,
+    run,
+    schedule,
+    settings,
+    system,
+    task,
+    tool,
+)
 from .output import group, say
 
 app = group("Shunter, a self-hosted, event-driven orchestrator for AI agents.")
 for command in (run.run, system.up, system.worker, system.status, system.doctor, cost.cost):
     app.command()(command)
-for noun in (task, approval, schedule, memory, settings, tool, agent, log, gpu):
+for noun in (
+    task,
+    conversation,
+    action,
+    approval,
+    schedule,
+    memory,
+    settings,
+    tool,
+    agent,
+    log,
+    gpu,
+):
     app.add_typer(noun.app, name=noun.__name__.rpartition(".")[2])
 
 

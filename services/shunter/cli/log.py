@@ -36,11 +36,13 @@ def list_attempts(
     if as_json:
         show_items(item.model_dump_json() for item in items)
         return
-    header = ["ID", "TIME", "TASK", "ACTION", "MODEL", "STATUS", "IN", "OUT", "MS", "COST"]
+    header = ["ID", "TIME", "TASK", "ACTION", "MODEL", "STATUS", "IN", "CACHED", "NEW"]
+    header += ["OUT", "MS", "COST"]
     rows = (
         (
             *(i.id, local_time(i.time), i.task, i.action, i.model, i.status),
-            *(i.prompt_tokens, i.completion_tokens, i.duration_ms, dollars(i.cost_usd)),
+            *(i.prompt_tokens, i.cached_prompt_tokens, i.new_prompt_tokens),
+            *(i.completion_tokens, i.duration_ms, dollars(i.cost_usd)),
         )
         for i in items
     )
@@ -57,12 +59,15 @@ def show_attempt(id: int, as_json: AsJson = False) -> None:
     if as_json:
         print(item.model_dump_json())
         return
+    cached, new = item.cached_prompt_tokens, item.new_prompt_tokens
+    parts = "" if cached is None else f" ({cached} cached, {new} new)"
     show_fields(
         time=local_time(item.time),
         **item.model_dump(include={"task", "call", "attempt", "action", "status", "error"}),
         model=f"{item.model} ({item.model_version or item.model_id})",
         routing=item.routing_reason,
-        tokens=item.total_tokens and f"{item.prompt_tokens} in, {item.completion_tokens} out",
+        tokens=item.total_tokens
+        and f"{item.prompt_tokens} in{parts}, {item.completion_tokens} out",
         **item.model_dump(include={"temperature", "duration_ms", "finish_reason"}),
         cost=dollars(item.cost_usd) + (" (estimated)" if item.cost_estimated else ""),
     )

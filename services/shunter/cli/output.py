@@ -29,6 +29,12 @@ def group(help: str) -> typer.Typer:
     )
 
 
+def text_of(argument: str) -> str:
+    """The argument; for "-", what stdin holds."""
+    raw = sys.stdin.buffer.read() if argument == "-" else argument.encode()
+    return raw.decode("utf-8-sig", errors="replace")
+
+
 def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
 

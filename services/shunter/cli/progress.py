@@ -19,6 +19,7 @@ from shunter_schemas import (
     GoalReviewed,
     GoalSkipped,
     GoalStarted,
+    HistoryCompacted,
     LlmDelta,
     LlmQueued,
     LlmRetrying,
@@ -30,6 +31,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TaskTriaged,
     ToolFailed,
+    TurnQueued,
 )
 
 from .output import one_line, say, show
@@ -77,11 +79,15 @@ def describe(envelope: Envelope) -> str | None:
     match event := envelope.data:
         case TaskSubmitted():
             return f"Task {envelope.subject}"
-        case TaskTriaged():
+        case TurnQueued():
+            return f"Waiting. {event.reason}"
+        case HistoryCompacted(dropped=count) if count:
+            return f"Summarised {count} old messages."
+        case TaskTriaged() if event.kind != "chat":
             return f"Taken as a {event.kind.replace('_', ' ')}."
         case TaskPlanned():
             return f"Planned {len(event.goals)} goal{'s' * (len(event.goals) != 1)}."
-        case GoalStarted(attempt=1) if not event.brief.direct:
+        case GoalStarted(attempt=1) if not (event.brief.direct or event.brief.chat):
             return f"[{event.goal}] {one_line(event.brief.title, 100)}"
         case GoalStarted() if event.attempt > 1:
             return f"[{event.goal}] Trying again, more simply."
@@ -95,7 +101,7 @@ def describe(envelope: Envelope) -> str | None:
         case ApprovalDecided() if event.decision != "cancel":
             return f"Approval {event.id}: {event.decision}, by {event.by}."
         case GoalCompleted():
-            return None if event.goal == "command" else f"[{event.goal}] Done."
+            return None if event.goal in ("command", "chat") else f"[{event.goal}] Done."
         case GoalFailed() if event.failure.kind != "cancelled":
             return f"[{event.goal}] Failed: {event.failure.message}"
         case GoalSkipped():
@@ -123,6 +129,8 @@ def describe(envelope: Envelope) -> str | None:
             return f"Waiting{about}. {event.reason}"
         case LlmRetrying():
             return f"Asking the model again. {one_line(event.failure.message, 200)}"
+        case TaskCompleted(fallback=cause) if cause:
+            return f"That is the fallback. {cause.message}"
         case TaskCompleted() if changed := [a.name for a in event.artifacts if a.changed]:
             return f"Changed: {one_line(', '.join(changed), 500)}"
         case TaskFailed():

@@ -1,6 +1,5 @@
 """`shunter run`"""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from shunter.runtime.errors import SetupError
 
 from . import session
-from .output import AsJson, say
+from .output import AsJson, say, text_of
 
 
 def run(
@@ -28,9 +27,7 @@ def run(
     from .asking import put_to_user
     from .progress import Progress
 
-    raw = sys.stdin.buffer.read() if text == "-" else text.encode()
-    text = raw.decode("utf-8-sig", errors="replace")
-    if not text.strip():
+    if not (text := text_of(text)).strip():
         raise SetupError("The task's text is empty.")
     progress = Progress(show_answer=not as_json)
     with session.client() as client:

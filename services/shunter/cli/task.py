@@ -26,11 +26,12 @@ app = group("List, show, cancel and export tasks.")
 def list_tasks(
     state: Annotated[str | None, typer.Option(help="Only tasks in this state.")] = None,
     project: Annotated[str | None, typer.Option(help="Only this project's tasks.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Only this conversation's.")] = None,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
-    filters: dict[str, Any] = {"state": state, "project": project}
+    filters: dict[str, Any] = {"state": state, "project": project, "conversation": conversation}
     with session.client(read_only=True) as client:
         tasks = list(islice(client.tasks(**filters), limit))
     if as_json:
@@ -56,11 +57,13 @@ def show_task(id: str, as_json: AsJson = False) -> None:
         state=task.state,
         waiting_for=task.waiting_for,
         project=task.project,
+        conversation=task.conversation,
         submitted=local_time(task.submitted_at),
         closed=local_time(task.closed_at),
         cost=dollars(task.cost_usd),
         text=one_line(task.text, 500),
         error=task.error,
+        fallback="the answer is the caller's" if task.fallback else None,
     )
     if task.artifacts:
         show("")

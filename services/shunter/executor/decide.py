@@ -1,5 +1,6 @@
 """What a goal does next. It asks for context, model calls, leave and tools, but never goals."""
 
+from shunter.runtime import compaction
 from shunter.runtime.arguments import describe_call
 from shunter.runtime.prompts import Prompts
 from shunter_schemas import (
@@ -41,7 +42,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.artifacts import merged
 
-from . import coding_jobs, requests, tool_calls
+from . import chat, coding_jobs, requests, tool_calls
 from .state import GoalRun
 
 MAX_REFUSALS = 3
@@ -54,22 +55,23 @@ def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
     """What the goal owes next, if anything."""
     if (brief := goal.brief) is None or goal.awaited:
         return None
-    if goal.context is None:
+    if goal.cancelling:
+        return _failed(goal, CANCELLED)
+    if goal.context is None and (not brief.chat or chat.needs_tools(brief)):
         return requests.context(goal, brief)
     if goal.reviewing:
-        return _next_in_review(prompts, goal, brief)
+        return chat.validation(goal, brief) if brief.chat else _next_in_review(prompts, goal, brief)
     if failure := _dead_end(goal, brief):
-        return _failed(goal, failure) if goal.draft is None else _completed(goal, _reviewed(goal))
+        unreviewed = goal.review is None
+        return _failed(goal, failure) if unreviewed else _completed(goal, _reviewed(goal))
     if goal.pending:
         return tool_calls.next_step(goal, brief, goal.pending[0])
-    if brief.direct:
-        return requests.command(prompts, goal, brief)
-    if goal.steps is None:
+    if goal.steps is None and not (brief.direct or brief.chat):
         return requests.plan(prompts, goal, brief)
-    return requests.act(prompts, goal, brief)
+    return requests.step(prompts, goal, brief)
 
 
-def react(goal: GoalRun, message: Envelope) -> Event:
+def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
     """The one event that records an input."""
     match event := message.data:
         case GoalStarted():
@@ -81,11 +83,13 @@ def react(goal: GoalRun, message: Envelope) -> Event:
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
         if isinstance(event, CodingCompleted | CodingFailed):
             event = coding_jobs.as_result(event)
+        if change := _take_for_history(prompts, goal, goal.brief, event):
+            return change
         if goal.cancelling:
             doubt = tool_calls.in_doubt(goal, event)
             unsure = doubt and Failure(kind="cancelled", code="outcome_unknown", message=doubt)
             return _failed(goal, unsure or CANCELLED, event)
-        if reaction := _take_answer(goal, goal.brief, event):
+        if reaction := _take_answer(prompts, goal, goal.brief, event):
             return reaction
     return InputIgnored(input=message.type)
 
@@ -96,7 +100,23 @@ def give_up(goal: GoalRun, message: Envelope, failure: Failure) -> Event:
     return _failed(goal, failure)
 
 
-def _take_answer(goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
+def _take_for_history(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
+    """A summary; or the finding that one is needed."""
+    match goal.awaited, answer:
+        # A summary that is cut off counts too, or it could use up the timeout of every later turn.
+        case LlmRequested(action=compaction.ACTION), (LlmCompleted() | LlmFailed()) as reply if (
+            brief.chat or not goal.cancelling
+        ):
+            windows = requests.windows(prompts, goal, brief)
+            due = next((window for window in windows if window.due), windows[0])
+            return due.compacted(reply)
+        case LlmRequested(action="act" | "command" | "chat"), LlmFailed(failure=failure):
+            overflows = (w.overflowed(failure) for w in requests.windows(prompts, goal, brief))
+            return next(filter(None, overflows), None)
+    return None
+
+
+def _take_answer(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
     match goal.awaited, answer:
         case _, (LlmFailed(failure=failure) | ToolFailed(failure=failure)) if (
             failure.kind == "dead_letter"
@@ -109,6 +129,11 @@ def _take_answer(goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
             return GoalEquipped(**equipment, goal=goal.id)
         case ApprovalProposed(action=action), ApprovalResolved() as ruling:
             return tool_calls.after_ruling(goal, brief, action, ruling)
+        case ToolRequested(), (ToolCompleted() | ToolFailed()) as end if goal.reviewing:
+            verdict = chat.verdict(prompts, goal, brief, end)
+            if isinstance(verdict, Failure):
+                return _failed(goal, verdict)
+            return verdict or _completed(goal, goal.draft or "")
         case (ToolRequested() | CodingRequested()) as run, (ToolCompleted() | ToolFailed()) as end:
             return tool_calls.after_run(goal, brief, run.arguments, end)
         case LlmRequested(action="review"), LlmCompleted(parsed=parsed):
@@ -125,22 +150,22 @@ def _take_answer(goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
 
 
 def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
-    if reply.parsed is not None:
+    if reply.parsed is not None and not brief.chat:
         return GoalPlanned(goal=goal.id, steps=PlanReply.model_validate(reply.parsed).steps)
-    if not reply.tool_calls and _needs_review(brief):
+    if not reply.tool_calls and (goal.equipment.validator or _needs_review(brief)):
         return GoalDrafted(goal=goal.id, result=reply.marked_text)
     if not reply.tool_calls:
         return _completed(goal, reply.marked_text)
     if goal.command_done:  # It wants a second call; a direct command's result stands as it is.
         return _completed(goal, goal.last_result or "")
     steps = len(goal.steps or ()) or 1
-    calls = (describe_call(call.name, call.arguments) for call in reply.tool_calls)
+    calls = chat.with_new_ids(goal, reply.tool_calls)
     return GoalProgress(
         goal=goal.id,
         step=min(goal.iterations + 1, steps),
         of=steps,
-        action=", ".join(calls)[:_LONGEST_ACTION],
-        message=Message(role="assistant", content=reply.text, tool_calls=reply.tool_calls),
+        action=", ".join(describe_call(c.name, c.arguments) for c in calls)[:_LONGEST_ACTION],
+        message=Message(role="assistant", content=reply.text, tool_calls=calls),
     )
 
 
@@ -186,7 +211,9 @@ def _reviewed(goal: GoalRun) -> str:
 
 
 def _completed(goal: GoalRun, result: str) -> GoalCompleted:
-    return GoalCompleted(goal=goal.id, result=result, artifacts=goal.artifacts)
+    return GoalCompleted(
+        goal=goal.id, result=result, artifacts=goal.artifacts, said=chat.said(goal)
+    )
 
 
 def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalFailed:
@@ -199,4 +226,5 @@ def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalF
         answer=shown if answering else "",
         artifacts=merged([*goal.artifacts, *getattr(last, "artifacts", ())]),
         deeds=goal.deeds,
+        said=chat.said(goal),
     )

@@ -45,7 +45,8 @@ class GatherContext(Effect[ContextRequested]):
         request = job.request
         try:
             caller = self._toolbox.caller(job.lane.id, request.project, request.branches)
-            known = [] if request.search else await self._toolbox.context(caller, request.about)
+            only_tools = request.search or request.chat
+            known = [] if only_tools else await self._toolbox.context(caller, request.about)
             equipment, problems = await self._toolbox.equip(caller, request)
         except _TOOL_ERRORS as error:
             return self.failed(job.work, request.reply_to, _failure(error))

@@ -1,13 +1,17 @@
 """What a goal asks of a model, and of the executor's own effects."""
 
+from functools import partial
 from typing import Literal
 
+from shunter.runtime import chats, compaction
 from shunter.runtime.arguments import describe_call
+from shunter.runtime.compaction import Window
 from shunter.runtime.prompts import (
     Prompts,
     describe_artifact,
     describe_outcomes,
     extended,
+    recalled,
     reply_schema,
     user_turns,
 )
@@ -19,7 +23,12 @@ from shunter_schemas import (
     LlmRequested,
     Message,
     PlanReply,
+    ReplySchema,
     ReviewReply,
+    Role,
+    Sampling,
+    Setup,
+    Task,
     ToolSearch,
 )
 
@@ -31,12 +40,20 @@ _EVIDENCE = 24_000
 
 
 def context(goal: GoalRun, brief: Brief) -> ContextRequested:
+    task, role = brief.task, brief.role
+    about = f"{brief.title}\n{task.text}"
+    if brief.chat:  # Every turn is offered the same tools, or its prompt would begin otherwise.
+        setup = task.setup or Setup()
+        about = setup.system_prompt or ""
+        role = Role(name="chat", description="", prompt="", tools=setup.tools)
     return ContextRequested(
         lane=f"{goal.lane}-context",
         reply_to=goal.route,
-        project=brief.task.project,
-        about=f"{brief.title}\n{brief.task.text}"[:_LONGEST_ABOUT],
-        role=brief.role,
+        project=task.project,
+        about=about[:_LONGEST_ABOUT],
+        role=role,
+        chat=brief.chat,
+        validator=task.structured.validator if task.structured else None,
         alone=brief.alone,
         branches=goal.branches,
     )
@@ -57,26 +74,60 @@ def plan(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
     )
 
 
-def act(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
+def step(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
+    """The tool loop's next call, or first a summary if one is due."""
+    parts = windows(prompts, goal, brief)
+    if due := next((window for window in parts if window.due), None):
+        return _call(goal, brief, compaction.ACTION, due.summary_request(prompts))
+    chat, task = parts[-1].chat, brief.task
+    if brief.chat:
+        return _call(goal, brief, "chat", chat, "internal" if task.structured else "answer")
+    if not brief.direct:
+        return _call(goal, brief, "act", chat)
+    # A direct command first chooses its tool call, and then reports the result.
+    if goal.command_done:
+        chat = chat.model_copy(update={"tool_choice": "none", "grows": False})
+        return _call(goal, brief, "command", chat, "answer")
+    # With next to no tools the reply is likely to be the answer, so it is shown as it comes.
+    outside = goal.equipment.others or any("__" in tool.name for tool in goal.tools)
+    return _call(goal, brief, "command", chat, "internal" if task.project or outside else "answer")
+
+
+def windows(prompts: Prompts, goal: GoalRun, brief: Brief) -> list[Window]:
+    """The parts of the loop's prompt that grow: a chat's earlier turns, then the goal's steps."""
+    task = brief.task
+    window = partial(Window, context=task.context_tokens, most_messages=task.history_messages)
+    if not brief.chat:
+        before = Chat(messages=_loop_prompt(prompts, goal, brief), tools=goal.tools)
+        return [window(goal.work, before, ())]
+    before, earlier = _chat_prompt(prompts, goal, task), goal.earlier
+    opening = chats.opening(prompts, task, earlier)
+    steps = (*recalled(goal.work.summary, in_goal=True), *goal.work.messages)
+    return [
+        window(earlier, before, (*opening, *steps)),
+        window(goal.work, window(earlier, before, opening).chat, ()),
+    ]
+
+
+def _loop_prompt(prompts: Prompts, goal: GoalRun, brief: Brief) -> tuple[Message, ...]:
+    if brief.direct:
+        system = prompts.messages("command", language=brief.language, project=goal.context)
+        return (*system, *_turns(prompts, brief, brief.task.text))
     steps = "\n".join(f"{n}. {step}" for n, step in enumerate(goal.steps or (), start=1))
     system = _in_role(prompts.messages("act", language=brief.language, steps=steps), brief)
-    messages = (*system, *_assignment(prompts, goal, brief), *goal.transcript)
-    return _call(goal, brief, "act", Chat(messages=messages, tools=goal.tools))
+    return (*system, *_assignment(prompts, goal, brief))
 
 
-def command(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
-    """A direct command's turn: first to choose its tool call, then to report the result."""
-    system = prompts.messages("command", language=brief.language, project=goal.context)
-    messages = (*system, *_turns(prompts, brief, brief.task.text), *goal.transcript)
-    if not goal.command_done:
-        # With next to no tools the reply is likely to be the answer, so it is shown as it comes.
-        outside = goal.equipment.others or any("__" in tool.name for tool in goal.tools)
-        chat = Chat(messages=messages, tools=goal.tools)
-        return _call(
-            goal, brief, "command", chat, "internal" if brief.task.project or outside else "answer"
-        )
-    chat = Chat(messages=messages, tools=goal.tools, tool_choice="none")
-    return _call(goal, brief, "command", chat, "answer")
+def _chat_prompt(prompts: Prompts, goal: GoalRun, task: Task) -> Chat:
+    shape = None
+    if task.structured and (schema := task.structured.json_schema):
+        shape = ReplySchema(name="reply", json_schema=schema, enforced=not goal.tools)
+    return Chat(
+        messages=chats.instructions(prompts, task),
+        tools=goal.tools,
+        reply_schema=shape,
+        sampling=Sampling(temperature=task.setup.temperature) if task.setup else None,
+    )
 
 
 def review(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
@@ -142,6 +193,7 @@ def _call(
         priority=brief.task.priority,
         complexity=brief.complexity,
         topic=brief.topic,
+        model=brief.task.setup.model if brief.task.setup else None,
         tier=brief.role.tier if brief.role else None,
         project=brief.task.project,
     )

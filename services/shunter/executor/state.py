@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
+from shunter.runtime.json_schema import without
 from shunter_schemas import (
     APPROVALS,
     ApprovalProposed,
     Artifact,
     Brief,
     CancelRequested,
+    ChatHistory,
     CodingRequested,
     ContextRequested,
     Deed,
@@ -25,6 +27,9 @@ from shunter_schemas import (
     GoalProgress,
     GoalReviewed,
     GoalReworked,
+    HistoryCompacted,
+    HistoryOverflowed,
+    Json,
     LlmRequested,
     Message,
     Route,
@@ -60,6 +65,10 @@ class GoalRun:
 
     transcript: tuple[Message, ...] = ()
     """The tool loop so far: the model's turns, and what its calls gave."""
+    work: ChatHistory = field(default_factory=ChatHistory)
+    """The same, as the model is told of it: the older part is a summary."""
+    earlier: ChatHistory = field(default_factory=ChatHistory)
+    """For a chat's turn: its conversation so far."""
     pending: tuple[ToolCall, ...] = ()
     """The calls of the model's last turn that have no result yet. They run one at a time."""
     searched: bool = False
@@ -87,7 +96,8 @@ class GoalRun:
     def after(self, event: Event) -> Self:
         match event:
             case GoalAccepted():
-                return replace(self, id=event.goal, brief=event.brief)
+                earlier = event.brief.task.history or ChatHistory()
+                return replace(self, id=event.goal, brief=event.brief, earlier=earlier)
             case ContextRequested():
                 return replace(self, awaited=event, searches=self.searches + bool(event.search))
             case GoalPrepared():
@@ -117,6 +127,10 @@ class GoalRun:
                 return replace(
                     self._said(Message(role="user", content=event.text)), reviewing=False
                 )
+            case HistoryCompacted(of="goal") | HistoryOverflowed(of="goal"):
+                return replace(self, awaited=None, work=event.applied_to(self.work))
+            case HistoryCompacted() | HistoryOverflowed():
+                return replace(self, awaited=None, earlier=event.applied_to(self.earlier))
             case CancelRequested():
                 return replace(self, cancelling=True)
             case GoalCompleted() | GoalFailed():
@@ -129,7 +143,13 @@ class GoalRun:
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
-        return self.equipment.tools
+        """As the model is told of them."""
+        return tuple(
+            spec.model_copy(update={"parameters": without(spec.parameters, filled)})
+            if (filled := self._state_for(spec))
+            else spec
+            for spec in self.equipment.tools
+        )
 
     @property
     def branches(self) -> tuple[str, ...]:
@@ -161,19 +181,35 @@ class GoalRun:
         return next((spec for spec in self.tools if spec.name == tool), None)
 
     def traits_of(self, tool: str) -> Traits:
-        return self.equipment.traits.get(tool, READS)
+        traits = self.equipment.traits.get(tool, READS)
+        for spec in (*self.equipment.tools, self.equipment.validator):
+            if spec and spec.name == tool and (filled := self._state_for(spec)):
+                return traits.model_copy(update={"filled": traits.filled | filled})
+        return traits
 
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, with nothing changed since."""
-        since = self.last_write if self.traits_of(call.name).reads else self.last_change
-        return _among(call, self.made[since:])
+        if not self.traits_of(call.name).reads:
+            return _among(call, self.made[self.last_change :])
+        # A read may be made again once its result has given way to a summary.
+        in_sight = [call for message in self.work.messages for call in message.tool_calls]
+        answered = tuple(in_sight[: len(in_sight) - len(self.pending)])
+        return _among(call, self.made[self.last_write :]) and _among(call, answered)
 
     def retries(self, call: ToolCall) -> bool:
         """Whether the last call was this very one, and could not reach its tool."""
         return self.unsent is not None and _among(call, (self.unsent,))
 
+    def _state_for(self, spec: ToolSpec) -> Json:
+        """The tool's argument that takes the conversation's state, if it has one."""
+        task = self.brief.task if self.brief else None
+        name = task.setup.state_argument if task and task.setup else None
+        takes_it = name in spec.parameters.get("properties", {})
+        return {name: task.latest_state} if task and name and takes_it else {}
+
     def _said(self, message: Message) -> Self:
-        return replace(self, awaited=None, transcript=(*self.transcript, message))
+        transcript, work = (*self.transcript, message), self.work.plus(message)
+        return replace(self, awaited=None, transcript=transcript, work=work)
 
     def _observed(self, event: GoalObserved) -> Self:
         call, deed = self.pending[0], event.deed

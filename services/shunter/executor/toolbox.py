@@ -5,6 +5,7 @@ from functools import cached_property
 
 from shunter.runtime.agents import enabled_agents
 from shunter.runtime.config import Config
+from shunter.runtime.errors import suggest
 from shunter.runtime.git import place_in_repository
 from shunter.runtime.log import Log
 from shunter.runtime.mirror import MergeConflict, Mirror
@@ -25,7 +26,7 @@ from .memory.store import Memories
 from .memory.tools import memory_tools, reminder
 from .outside.sources import Sources
 from .project import Project
-from .tools import READS, Caller, Tool, ToolError
+from .tools import READS, Caller, Tool, ToolError, matches
 
 _NO_PROJECT = "This task has no project, so there are no files to read."
 _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
@@ -80,9 +81,16 @@ class Toolbox:
                 own += coding
             else:
                 problems.append(_NOT_A_REPOSITORY)
+        asking = [goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
+        validator = None
+        if request.chat and role:
+            names = [tool.name for tool in own + outside] + [spec.name for spec in asking]
+            _check_patterns([*role.tools, *filter(None, [request.validator])], names, problems)
+            asking = [spec for spec in asking if matches(spec.name, role.tools)]
+            validator = _validator(request.validator, [*own, *outside])
         own, outside = _for(role, own), _for(role, outside)
 
-        fixed = [*(tool.spec for tool in own), goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
+        fixed = [*(tool.spec for tool in own), *asking]
         specs = [tool.spec for tool in outside]
         searcher = goal_tools.search_tools(spec.name for spec in specs)
         room = await self._room(caller, role, beside=[*fixed, searcher]) if specs else 0
@@ -92,11 +100,11 @@ class Toolbox:
             found, offered = [], selection.first_offer(specs, request.about, room)
         others = tuple(spec.name for spec in specs if spec not in offered)
         told = [*fixed, *offered, *([searcher] if others else [])]
+        known = [*(t for t in (*own, *outside) if t.spec in told), *filter(None, [validator])]
         equipment = Equipment(
             tools=tuple(told),
-            traits={
-                t.name: t.traits for t in (*own, *outside) if t.traits != READS and t.spec in told
-            },
+            traits={tool.name: tool.traits for tool in known if tool.traits != READS},
+            validator=validator.spec if validator else None,
             others=others,
             found=tuple(spec.name for spec in found),
         )
@@ -142,6 +150,22 @@ class Toolbox:
         if self.memories:
             tools += memory_tools(self.memories, self._secrets, caller)
         return [*tools, schedule_tool(Schedules(self.log.js), caller)]
+
+
+def _check_patterns(patterns: list[str], names: list[str], problems: list[str]) -> None:
+    """An application counts on its tools, so it is told if one is missing."""
+    for pattern in patterns:
+        if not any(matches(name, (pattern,)) for name in names):
+            mend = " ".join(problems) or suggest(pattern, names)
+            raise ToolError(f'There is no tool "{pattern}". {mend}')
+
+
+def _validator(name: str | None, tools: list[Tool]) -> Tool | None:
+    found = next((tool for tool in tools if tool.name == name), None)
+    if name and not (found and found.traits.reads):
+        mend = "If it is, set read_only for it in the config."
+        raise ToolError(f'A validator is one tool that is read-only, and "{name}" is not. {mend}')
+    return found
 
 
 def _for(role: Role | None, tools: list[Tool]) -> list[Tool]:

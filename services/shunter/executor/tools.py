@@ -64,7 +64,11 @@ class Tool:
         return self.spec.name
 
     def matches(self, patterns: tuple[str, ...]) -> bool:
-        return any(fnmatchcase(self.name, pattern) for pattern in patterns)
+        return matches(self.name, patterns)
+
+
+def matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def spec(

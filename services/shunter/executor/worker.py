@@ -27,7 +27,7 @@ def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decision
     goal = Machine(
         start=GoalRun,
         next_event=partial(decide.next_event, prompts),
-        react=decide.react,
+        react=partial(decide.react, prompts),
         give_up=decide.give_up,
     )
     run_tool = RunTool(toolbox)

@@ -10,7 +10,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from shunter.runtime.specs import asyncapi
 from shunter_schemas import Json
 
-from . import approvals, events, memories, problems, resources, schedules, settings, tasks
+from . import (
+    actions,
+    approvals,
+    conversations,
+    events,
+    memories,
+    problems,
+    resources,
+    schedules,
+    settings,
+    tasks,
+)
 from .context import OWN_BODIES
 from .models import anthropic_routes, ollama_routes, openai_routes
 
@@ -56,7 +67,17 @@ def create_app(admin_token: str) -> FastAPI:
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
     app.state.admin_token, app.state.link = admin_token, None
     app.include_router(open_routes)
-    for routes in (tasks, events, approvals, schedules, memories, settings, resources):
+    for routes in (
+        tasks,
+        events,
+        conversations,
+        actions,
+        approvals,
+        schedules,
+        memories,
+        settings,
+        resources,
+    ):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(openai_routes.router, prefix="/v1")
     app.include_router(anthropic_routes.router, prefix="/v1")

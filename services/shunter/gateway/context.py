@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.types import Receive
 
 from shunter.runtime.admission import Admission
 from shunter.runtime.asking import Unavailable
@@ -76,6 +77,12 @@ async def promptly() -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise Unavailable(_NATS_DOWN) from None
+
+
+async def hang_up(receive: Receive) -> None:
+    """Returns when the caller has gone."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def body_of(shape: type[Model]) -> Json:

@@ -9,7 +9,8 @@ from sse_starlette import EventSourceResponse
 
 from shunter.runtime import subjects
 from shunter.runtime.log import Entry, Log
-from shunter_schemas import EVENTS, PLAN, Id, LlmDelta, TaskClosed
+from shunter.runtime.milestones import CLOSING, milestones
+from shunter_schemas import Id, LlmDelta
 
 from .context import Bus, Client, promptly
 from .tasks import no_such_task
@@ -17,7 +18,6 @@ from .tasks import no_such_task
 router = APIRouter()
 
 PING_SECONDS = 10
-_CLOSING = {type for type, kind in EVENTS.items() if issubclass(kind, TaskClosed)}
 
 
 async def _resume_point(
@@ -40,16 +40,14 @@ async def follow_task(
 ) -> Response:
     """A task's events from its beginning. The stream ends after the closing event."""
     async with promptly():
-        milestones = [
-            entry async for entry in bus.log.read(subjects.events(client, id, PLAN.lane, "task.*"))
-        ]
-    if not milestones:
+        reached = await milestones(bus.log, client, id)
+    if reached.submitted is None:
         raise no_such_task(id)
     after = after or 0
-    if subjects.type_of(milestones[-1].subject) in _CLOSING and milestones[-1].seq <= after:
+    if reached.closing and reached.closing.seq <= after:
         return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
     if follow:
-        return _stream(bus.log, bus.feed.follow(client, id, after), after, until=_CLOSING)
+        return _stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
     entries = bus.log.read(subjects.events(client, id), after)
     lasting = (e async for e in entries if subjects.type_of(e.subject) != LlmDelta.type)
     return _stream(bus.log, lasting, after)

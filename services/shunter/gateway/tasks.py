@@ -39,7 +39,8 @@ _WAITS = LlmQueued | CodingQueued | ApprovalRequested | ApprovalDecided
 _IN_VIEW = {
     type
     for type, kind in EVENTS.items()
-    if type.startswith("task.") or issubclass(kind, _WAITS | Charge | LlmStarted | CodingStarted)
+    if type.startswith(("task.", "turn."))
+    or issubclass(kind, _WAITS | Charge | LlmStarted | CodingStarted)
 }
 
 

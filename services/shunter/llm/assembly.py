@@ -84,7 +84,9 @@ class Assembly:
         """Take a chunk, and give its new text, each piece with whether it is reasoning."""
         self._model = self._model or chunk.get("model")
         if usage := chunk.get("usage"):
-            self._usage = Usage.model_validate(usage)
+            parts = usage.get("prompt_tokens_details") or {}
+            cache = {name: parts.get(name) for name in ("cached_tokens", "cache_write_tokens")}
+            self._usage = Usage.model_validate(usage | cache)
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or {}
             self._finish_reason = choice.get("finish_reason") or self._finish_reason

@@ -113,7 +113,9 @@ class ModelAttempt:
         return LlmCompleted(**self._report(), **vars(reply), reply_to=self._request.reply_to)
 
     async def _chunks(self) -> AsyncGenerator[Json, None]:
-        request = request_for(self.claim) | ({"context": self._context} if self._context else {})
+        marked = self._model.config.marks_cache(self.claim.chat)
+        request = request_for(self.claim, cache_points=marked)
+        request |= {"context": self._context} if self._context else {}
         async with aclosing(self._model.provider.stream(request)) as stream:
             first = True
             while True:
@@ -174,8 +176,7 @@ class ModelAttempt:
         if self.claim.free or not self._billable:
             cost = Decimal(0)
         elif price and usage:
-            listed = price.of(usage.prompt_tokens, usage.completion_tokens)
-            cost = listed if usage.cost is None else usage.cost
+            cost = price.of_usage(usage) if usage.cost is None else usage.cost
         else:
             estimated = cost is not None
         return {

@@ -158,7 +158,7 @@ class CallModel(Effect[LlmRequested]):
         chat = decide.next_chat(self._services.prompts, job.request.chat, job.work)
         if chat.tools and not await model.has_native_tools():
             return schema_tools.adapt(self._services.prompts, chat)
-        return chat
+        return decide.insisting(chat, job.work)
 
     def _after(
         self, job: Job[LlmRequested], choices: Choices, fault: Fault, report: dict[str, Any]

@@ -36,6 +36,14 @@ def next_chat(prompts: Prompts, chat: Chat, work: Work) -> Chat:
     return chat.model_copy(update={"messages": (*chat.messages, *turns)})
 
 
+def insisting(chat: Chat, work: Work) -> Chat:
+    """Once a reply has missed a schema that was only checked, the server enforces it."""
+    if chat.reply_schema is None or chat.reply_schema.enforced or not work.count("unparsable"):
+        return chat
+    schema = chat.reply_schema.model_copy(update={"enforced": True})
+    return chat.model_copy(update={"reply_schema": schema, "tool_choice": "none"})
+
+
 def wait_before_retry(work: Work, fault: Fault, model: str, attempts: int) -> float | None:
     """Seconds until the next attempt on this model, or None if there is to be none."""
     if not fault.retry:
@@ -74,7 +82,9 @@ def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
 
 
 def in_task(request: LlmRequested) -> bool:
-    return request.reply_to.queue != NOBODY or request.job is not None
+    """Whether a person can be asked for leave to spend."""
+    in_one = request.reply_to.queue != NOBODY or request.job is not None
+    return in_one and not request.unattended
 
 
 def refused_tools(work: Work, model: str) -> bool:

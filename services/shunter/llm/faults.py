@@ -12,12 +12,12 @@ from aiohttp import ClientConnectorError, ClientError
 from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.secrets import HIDDEN, hide_passwords
 from shunter.runtime.text import mend
+from shunter.runtime.tokens import TOO_LONG
 from shunter_schemas import Failure, FailureKind, ToolSpec
 
 NO_NATIVE_TOOLS = "no_native_tools"
 SERVER_DOWN = "connection"
 BROKEN = "broken"
-TOO_LONG = "too_long"
 _LONGEST_MESSAGE = 1000
 _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, ClientConnectorError)
 _BLOCKED = re.compile(r"ContentPolicyViolation|content_policy_violation|content_filter")

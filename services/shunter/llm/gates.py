@@ -82,9 +82,11 @@ class Gates:
             )
         dearest = worst = None
         if model.price and model.paid:
-            dearest = model.price.of(likely_tokens(chat), output_cap)
+            likely, most = likely_tokens(chat), most_tokens(chat)
+            stores = model.config.marks_cache(chat)
+            dearest = model.price.of(likely, output_cap, written=likely * stores)
             check_price(model.name, dearest, job.request.priority, settings)
-            worst = model.price.of(most_tokens(chat), output_cap)
+            worst = model.price.of(most, output_cap, written=most * stores)
         if limit := model.config.requests_per_minute:
             assert self.rate_limits, "a worker with a rate limit has Redis"
             if wait := await self.rate_limits.take(model.name, limit):

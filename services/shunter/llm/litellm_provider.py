@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, cast
 
@@ -99,7 +100,11 @@ class LiteLlm:
             async for chunk in reply:
                 yield _as_served(chunk, reply)
             if usage := reply.final_usage():
-                yield {"usage": usage.model_dump(include=set(Usage.model_fields))}
+                yield {
+                    "usage": usage.model_dump(
+                        include={*Usage.model_fields, "prompt_tokens_details"}
+                    )
+                }
         except Exception as error:
             # For a stream that merely ends, the chunks so far say best what is missing.
             if "a streaming error - finish_reason: error" in str(error):
@@ -167,12 +172,22 @@ def _price(row: Json, suffix: str = "") -> Price | None:
         prices[1] = 0
     if None in prices:
         return None
-    input, output = (Decimal(str(price)) * 10**6 for price in prices)
+    input, output = map(_per_million, prices)
+    cached, write = (
+        row.get(f"cache_{use}_input_token_cost{suffix}") for use in ("read", "creation")
+    )
+    price = Price(
+        input, output, None, cached and _per_million(cached), write and _per_million(write)
+    )
     for key in () if suffix else row:
         step = re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key)
         if step and (dearer := _price(row, step[1])):
-            return Price(input, output, (int(step[2]) * 1000, dearer))
-    return Price(input, output)
+            return replace(price, above=(int(step[2]) * 1000, dearer))
+    return price
+
+
+def _per_million(per_token: object) -> Decimal:
+    return Decimal(str(per_token)) * 10**6
 
 
 def _as_served(chunk: Any, reply: Any) -> Json:

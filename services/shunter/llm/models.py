@@ -4,7 +4,7 @@ import asyncio
 import pkgutil
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import httpx
@@ -85,6 +85,8 @@ def load(config: Config, name: str) -> Model:
         price = FREE if own.ollama_base or (own.gpu and own.api_base) else remote.listed_price()
     if own.usd_per_million_input is not None and own.usd_per_million_output is not None:
         price = Price(own.usd_per_million_input, own.usd_per_million_output)
+    if price and own.usd_per_million_cached_input is not None:
+        price = replace(price, cached=own.usd_per_million_cached_input)
     local = runs_locally(config, name)
     declared_own = local and (bool(own.slots) or name in tiers_of(config).values())
     return Model(name, own, provider, price, timeout, local, not declared_own, own.native_tools)

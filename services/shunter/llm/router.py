@@ -9,11 +9,11 @@ from shunter.runtime.effects import Job, Work
 from shunter.runtime.log import Log
 from shunter.runtime.settings import InForce
 from shunter.runtime.tiers import is_local, tiers_of
-from shunter.runtime.tokens import likely_tokens
+from shunter.runtime.tokens import TOO_LONG, likely_tokens
 from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
 
 from .decide import failed_with, in_task, retries
-from .faults import SERVER_DOWN, TOO_LONG, Fault
+from .faults import SERVER_DOWN, Fault
 from .gpu import status
 from .gpu.places import Device, devices
 from .money.purse import allowance_of

@@ -7,6 +7,7 @@ from shunter.runtime.config import Settings
 from shunter.runtime.config_models import TIERS, ModelConfig
 from shunter.runtime.errors import suggest
 from shunter.runtime.tiers import is_local, nearest
+from shunter.runtime.tokens import TOO_LONG
 from shunter_schemas import Complexity, Priority, Routing, Topic
 
 from .faults import refused
@@ -107,7 +108,7 @@ def _local(need: Need, choices: Choices) -> Routing:
         context = _context(choices.models[choices.tiers[largest]])
         if need.tokens > context * _BENEFIT_OF_THE_DOUBT:
             raise refused(
-                "too_long",
+                TOO_LONG,
                 f"The prompt has about {need.tokens} tokens, but the largest local context length "
                 f"is {context}. Shorten it, or raise models.{choices.tiers[largest]}.context.",
             )

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.text import compact
 from shunter_schemas import Chat, Json, Message, ReplySchema
 
 from .faults import unparsable
@@ -11,12 +12,6 @@ from .replies import Reply, tool_calls
 
 ANSWER = "final_answer"
 _THOUGHT = {"type": "string"}
-_ANSWER_PARAMETERS = {
-    "type": "object",
-    "properties": {"text": {"type": "string"}},
-    "required": ["text"],
-    "additionalProperties": False,
-}
 
 
 def adapt(prompts: Prompts, chat: Chat) -> Chat:
@@ -27,7 +22,7 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
         plain = (
             new for new, old in zip(messages, chat.messages, strict=True) if not old.tool_calls
         )
-        return Chat(messages=tuple(plain), reply_schema=chat.reply_schema, sampling=chat.sampling)
+        return _without_tools(chat, tuple(plain), chat.reply_schema)
 
     listing = "\n".join(
         f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.summary}"
@@ -37,15 +32,18 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
     rules, *examples = prompts.messages("choose_tool", tools=listing)
     own = [messages.pop(0).content] if messages[0].role == "system" else []
     system = Message(role="system", content="\n\n".join([*own, rules.content]))
-    choices = {tool.name: _rebased(tool.parameters, f"#/$defs/{tool.name}") for tool in chat.tools}
-    referred = {t.name: choices[t.name] for t in chat.tools if choices[t.name] != t.parameters}
+    schemas = {tool.name: tool.parameters for tool in chat.tools}
     if chat.tool_choice == "auto":
-        choices[ANSWER] = _ANSWER_PARAMETERS
+        schemas[ANSWER] = chat.reply_schema.json_schema if chat.reply_schema else {"type": "string"}
+    choices = {name: _rebased(schema, f"#/$defs/{name}") for name, schema in schemas.items()}
+    referred = {name: schema for name, schema in choices.items() if schema != schemas[name]}
+    if ANSWER in choices:
+        choices[ANSWER] = _answer(choices[ANSWER])
     schema: Json = {"type": "object", "anyOf": [_choice(*choice) for choice in choices.items()]}
     if referred:
         schema["$defs"] = referred
     shape = ReplySchema(name="tool", json_schema=schema)
-    return Chat(messages=(system, *examples, *messages), reply_schema=shape, sampling=chat.sampling)
+    return _without_tools(chat, (system, *examples, *messages), shape)
 
 
 def restore(reply: Reply, call: str) -> Reply:
@@ -55,9 +53,24 @@ def restore(reply: Reply, call: str) -> Reply:
     name, arguments = reply.parsed["tool"], reply.parsed["arguments"]
     if name != ANSWER:
         return Reply(reply.parsed.get("thought", ""), tool_calls([("", name, arguments)], call))
-    if not arguments["text"].strip():
+    if not isinstance(value := arguments["text"], str):
+        return Reply(compact(value), parsed=value if isinstance(value, dict) else None)
+    if not value.strip():
         raise unparsable("empty", "The answer is empty.")
-    return Reply(arguments["text"])
+    return Reply(value)
+
+
+def _without_tools(chat: Chat, messages: tuple[Message, ...], shape: ReplySchema | None) -> Chat:
+    return Chat(messages=messages, reply_schema=shape, sampling=chat.sampling, grows=chat.grows)
+
+
+def _answer(text: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": {"text": text},
+        "required": ["text"],
+        "additionalProperties": False,
+    }
 
 
 def _choice(name: str, parameters: Json) -> Json:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 
 from shunter.runtime import streams
+from shunter.runtime.action_files import load_actions
 from shunter.runtime.config import Config
 from shunter.runtime.config_file import load_config
 from shunter.runtime.config_models import ModelConfig
@@ -46,9 +47,8 @@ async def checks() -> AsyncIterator[Check]:
         return
     file = config_file()
     yield _ok("config", str(file) if file.exists() else f"Defaults; there is no {file}.")
-    if idle := config.idle_keys():
-        yield Check(name="config", result="note", detail=f"No effect yet: {', '.join(idle)}.")
     yield await _try("prompts", _prompts(config))
+    yield await _try("actions", _actions(config))
     for problem in config.missing_folders():
         yield Check(name="projects", result="problem", detail=problem)
     for problem in config.missing_keys():
@@ -98,6 +98,10 @@ async def _try(name: str, probe: Awaitable[str]) -> Check:
 async def _prompts(config: Config) -> str:
     Prompts(config.prompts_dir)
     return f"With overrides from {config.prompts_dir}." if config.prompts_dir else "As shipped."
+
+
+async def _actions(config: Config) -> str:
+    return ", ".join(load_actions(config)) or "There are none."
 
 
 async def _tools(config: Config) -> Check:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from shunter.runtime.action_files import load_actions
 from shunter.runtime.config import Config
 from shunter.runtime.config_file import load_config
 from shunter.runtime.errors import SetupError
@@ -54,7 +55,7 @@ def system(
                 f"A system is already running in {folder.path}. See `shunter status`, or set "
                 "SHUNTER_DATA_DIR for a second one."
             )
-        _check(config, terminal, port or config.port)
+        _check(config, port or config.port)
         folder.publish(None)
         stack.enter_context(locked(folder.path / "running.lock"))
         supervisor = stack.enter_context(Supervisor(folder.logs, terminal.say))
@@ -101,16 +102,15 @@ def system(
         yield running
 
 
-def _check(config: Config, terminal: Terminal, port: int | None) -> None:
+def _check(config: Config, port: int | None) -> None:
     """Find the user's mistakes before anything is started."""
     Prompts(config.prompts_dir)
+    load_actions(config)
     secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secret()]
     if problems := [*config.missing_folders(), *config.missing_keys(), *secrets]:
         raise SetupError("\n".join(problems))
     if port and not is_free(config.host, port):
         raise SetupError(f"Port {port} is taken. Choose another with --port.")
-    if idle := config.idle_keys():
-        terminal.say(f"Note: these config keys have no effect in this release: {', '.join(idle)}.")
 
 
 def _private_servers(

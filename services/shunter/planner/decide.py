@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.text import compact, parse_json
 from shunter_schemas import (
     PLAN,
     CancelConfirmed,
@@ -21,6 +22,7 @@ from shunter_schemas import (
     LlmCompleted,
     LlmFailed,
     PlanRefused,
+    StructuredReply,
     TaskAccepted,
     TaskCancelled,
     TaskCompleted,
@@ -40,6 +42,7 @@ from .state import Plan
 
 MAX_REFUSED_PLANS = 3
 STOP_DEADLINE_SECONDS = 15
+_STOP, _REPLY = "stop", "reply"  # The timers.
 _LANGUAGE_NAME = re.compile(r"\w+([ (-]+\w+\)?){0,2}")
 
 
@@ -51,6 +54,10 @@ def next_event(prompts: Prompts, plan: Plan) -> Event | None:
         return None
     if plan.triage.kind == "simple_query":
         return requests.answer(prompts, plan)
+    if plan.task and plan.task.action:
+        return requests.action(plan, plan.task.action)
+    if (seconds := _timeout(plan)) and _REPLY not in plan.timers:
+        return TimerSet(name=_REPLY, seconds=seconds, owner=PLAN)
     if not plan.goals:
         return _next_towards_goals(prompts, plan)
     if fatal := _dead_letter_in(plan):
@@ -80,8 +87,11 @@ def react(plan: Plan, message: Envelope) -> Event:
             )
         case DeadLetter() if plan.task and not plan.stopping:
             return TaskStopping(failure=event.failure)
-        case TimerFired() if plan.stopping:
+        case TimerFired() if event.name == _STOP and plan.stopping:
             return _closing(plan, plan.stopping)
+        case TimerFired() if event.name == _REPLY and not plan.stopping:
+            late = f"There was no usable reply within the timeout of {_timeout(plan):g} s."
+            return TaskStopping(failure=Failure(kind="timed_out", message=late))
         case _ if awaited and plan.stopping:
             return CancelConfirmed(child=message.lane, answer=_shown(plan, event))
         case TaskTriaged() if awaited and plan.task:
@@ -92,7 +102,7 @@ def react(plan: Plan, message: Envelope) -> Event:
             return _check_goals(plan.task, event)
         case LlmCompleted() if awaited:
             answer = "\n\n".join(filter(None, [event.marked_text, _not_done(plan)]))
-            return TaskCompleted(**_summary(plan, answer))
+            return _completed(plan, answer)
     return InputIgnored(input=message.type)
 
 
@@ -135,7 +145,7 @@ def _ending(prompts: Prompts, plan: Plan) -> Event:
         (command,) = plan.goals
         if command.failure:
             return _closing(plan, command.failure)
-        return TaskCompleted(**_summary(plan, command.result or ""))
+        return _completed(plan, command.result or "")
     if all(goal.lost for goal in plan.goals):
         failure = Failure(kind="goals_failed", message=f"No goal was reached. {_not_done(plan)}")
         return _closing(plan, failure)
@@ -147,26 +157,43 @@ def _next_towards_stop(plan: Plan, reason: Failure) -> Event | None:
         return _closing(plan, reason)
     if child := plan.first_not_told_to_stop():
         return CancelRequested(child=child, reply_to=PLAN)
-    if not plan.has_deadline:
-        return TimerSet(name="stop", seconds=STOP_DEADLINE_SECONDS, owner=PLAN)
+    if _STOP not in plan.timers:
+        return TimerSet(name=_STOP, seconds=STOP_DEADLINE_SECONDS, owner=PLAN)
     return None
+
+
+def _completed(plan: Plan, answer: str) -> TaskCompleted:
+    action, result = plan.task and plan.task.action, None
+    if _structured(plan) or action:
+        result = answer if action and not action.chat.reply_schema else parse_json(answer)
+    return TaskCompleted(**_summary(plan, answer), result=result)
 
 
 def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
     summary = _summary(plan, shown or plan.partial_answer)
+    doubts = tuple(goal.doubt for goal in plan.goals if goal.doubt)
     if failure.kind == "cancelled":
-        return TaskCancelled(**summary, in_doubt=tuple(g.doubt for g in plan.goals if g.doubt))
+        return TaskCancelled(**summary, in_doubt=doubts)
+    if failure.kind == "timed_out":
+        failure = failure.model_copy(update={"message": " ".join([failure.message, *doubts])})
+    if (reply := _structured(plan)) and reply.fallback is not None:
+        summary = _summary(plan, compact(reply.fallback))
+        return TaskCompleted(**summary, result=reply.fallback, fallback=failure)
     return TaskFailed(**summary, failure=failure)
 
 
 def _summary(plan: Plan, answer: str) -> dict[str, Any]:
-    metadata = plan.task.metadata if plan.task else None
-    return {
-        "answer": answer,
-        "goals": plan.outcomes,
-        "artifacts": plan.artifacts,
-        "metadata": metadata,
-    }
+    echoed = plan.task.model_dump(include={"metadata", "conversation"}) if plan.task else {}
+    return {"answer": answer, "goals": plan.outcomes, "artifacts": plan.artifacts, **echoed}
+
+
+def _structured(plan: Plan) -> StructuredReply | None:
+    return plan.task.structured if plan.task else None
+
+
+def _timeout(plan: Plan) -> float:
+    """0 if there is none."""
+    return (reply.timeout or 0) if (reply := _structured(plan)) else 0
 
 
 def _not_done(plan: Plan) -> str:

@@ -6,6 +6,7 @@ from typing import Literal
 from shunter.runtime.prompts import Prompts, describe_outcomes, extended, reply_schema, user_turns
 from shunter_schemas import (
     PLAN,
+    ActionCall,
     Brief,
     Chat,
     DecomposeReply,
@@ -25,7 +26,14 @@ from .state import Plan, PlannedGoal
 def answer(prompts: Prompts, plan: Plan) -> LlmRequested:
     task, triage = _known(plan)
     system = prompts.messages("answer", language=triage.language)
-    return _call(plan, "answer", Chat(messages=(*system, *user_turns(task, task.text))), "answer")
+    chat = Chat(messages=(*system, *user_turns(task, task.text)), grows=task.history is not None)
+    return _call(plan, "answer", chat, "answer")
+
+
+def action(plan: Plan, call: ActionCall) -> LlmRequested:
+    """Its caller is a program that waits, so it is refused rather than put to a person."""
+    request = _call(plan, call.name, call.chat, "answer")
+    return request.model_copy(update={"model": call.tier, "agent": call.name, "unattended": True})
 
 
 def decompose(prompts: Prompts, plan: Plan) -> LlmRequested:
@@ -58,12 +66,13 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
     inputs = plan.needed_by(goal)
     others = (other for other in plan.goals if other not in (goal, *inputs))
     brief = Brief(
-        task=Task(**{name: getattr(task, name) for name in Task.model_fields}),
+        task=task,
         title=goal.spec.title,
         complexity=goal.spec.complexity,
         topic=goal.spec.topic,
         language=triage.language,
-        direct=plan.direct,
+        direct=triage.kind == "direct_command",
+        chat=triage.kind == "chat",
         inputs=tuple(needed.outcome for needed in inputs),
         shared=merged(artifact for other in others for artifact in other.artifacts),
         branches=plan.branches_for(goal),
@@ -107,4 +116,4 @@ def _call(
 def _known(plan: Plan) -> tuple[Task, TaskAccepted]:
     assert plan.task, "nothing is asked for a task that was never submitted"
     assert plan.triage, "nothing is asked before triage"
-    return plan.task, plan.triage
+    return plan.task.task.model_copy(update={"history": plan.triage.history}), plan.triage

@@ -36,6 +36,7 @@ _LONGEST_TITLE = 200
 class PlannedGoal:
     spec: Goal
     position: int
+    most_attempts: int = ATTEMPTS_PER_GOAL
     attempts: int = 0
     running: Route | None = None
     result: str | None = None
@@ -55,7 +56,7 @@ class PlannedGoal:
     @property
     def lost(self) -> bool:
         """It will never have a result."""
-        out_of_attempts = self.attempts >= ATTEMPTS_PER_GOAL and self.failure and not self.running
+        out_of_attempts = self.attempts >= self.most_attempts and self.failure and not self.running
         return bool(out_of_attempts) or self.skipped_for is not None
 
     @property
@@ -99,7 +100,7 @@ class Plan:
     goals: tuple[PlannedGoal, ...] = ()
     stopping: Failure | None = None
     told_to_stop: frozenset[Route] = frozenset()
-    has_deadline: bool = False
+    timers: frozenset[str] = frozenset()
     partial_answer: str = ""
     closed: bool = False
 
@@ -129,14 +130,15 @@ class Plan:
             case CancelConfirmed():
                 return replace(self, awaited=None, partial_answer=event.answer)
             case TimerSet():
-                return replace(self, has_deadline=True)
+                return replace(self, timers=self.timers | {event.name})
             case TaskClosed():
                 return replace(self, closed=True)
         return self
 
     @property
     def direct(self) -> bool:
-        return self.triage is not None and self.triage.kind == "direct_command"
+        """Its one goal's result is the task's answer."""
+        return self.triage is not None and self.triage.kind in ("direct_command", "chat")
 
     @property
     def children(self) -> list[Route]:
@@ -193,15 +195,15 @@ class Plan:
         return replace(self, goals=tuple(goals))
 
     def _implied_goals(self, triage: TaskAccepted) -> tuple[PlannedGoal, ...]:
-        """A direct command is its own single goal."""
-        if triage.kind != "direct_command" or self.task is None:
+        """A direct command is its own single goal, and so is a chat's turn."""
+        if triage.kind not in ("direct_command", "chat") or self.task is None:
             return ()
         title = self.task.text[:_LONGEST_TITLE]
         goal = Goal(
-            id="command",
+            id="chat" if triage.kind == "chat" else "command",
             title=title,
             depends_on=(),
             complexity=triage.complexity,
             topic=triage.topic,
         )
-        return (PlannedGoal(goal, 1),)
+        return (PlannedGoal(goal, 1, 1 if triage.kind == "chat" else ATTEMPTS_PER_GOAL),)

@@ -3,10 +3,11 @@
 import hashlib
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from shunter_schemas import (
     PLAN,
+    ActionSubmission,
     Submission,
     TaskCancelled,
     TaskCompleted,
@@ -18,10 +19,16 @@ from . import streams, subjects
 from .agents import offers
 from .config import DEFAULT_CLIENT, Config
 from .connection import persist
+from .conversations import Conversations
 from .errors import Refused, suggest
 from .log import Conflict, Log, seal
+from .requested import Requests
 from .settings_store import SettingsStore
 from .subjects import LaneId
+from .tiers import context_for
+from .turn_taking import TurnTaking
+
+Submitted: TypeAlias = Submission | ActionSubmission
 
 _FULL = 0.8
 _RECHECK_SECONDS = 1
@@ -50,35 +57,50 @@ class Admission:
         self._log = log
         self._config = config
         self._settings = SettingsStore(log.js, config)
+        self.conversations = Conversations(log)
+        self.requests = Requests(config, self.conversations)
+        self.turn_taking = TurnTaking(log, self.conversations, self.requests.prompts)
         self._storage = _Checked()
         self._credit: dict[str, int] = {}
 
     async def admit(
-        self, client: str, submission: Submission, key: str, traceparent: str | None
+        self, client: str, submission: Submitted, key: str, traceparent: str | None
     ) -> str:
         """Open the task's plan lane, unless it is open already, and return the task's id."""
         lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
-        settings = await self._settings.of(client, submission.project)
-        event = TaskSubmitted(
-            **submission.model_dump(exclude={"task_id", "version"}),
-            settings=settings.for_task(),
-            agents=offers(self._config, settings, submission.project),
-        )
+        event = None
         try:
-            self.check_names(client, submission.project)
+            self.check_names(client, None)
+            event = await self._event(client, submission)
+            self.check_names(client, event.project)
             await self.check_storage(len(event.model_dump_json()))
             await self._check_backlog(client)
             await self._log.append(seal(event, lane, 1, self._log.source, traceparent), after=0)
         except (Conflict, Refused) as refusal:
             # A repeat gets the answer that the original got, whatever has changed since.
             earlier = await self._submitted(lane)
-            if earlier is None and isinstance(refusal, Refused):
+            if isinstance(refusal, Refused) and not (earlier and event):
                 raise
-            if earlier and _asked(earlier) != _asked(event):
+            if earlier and event and _asked(earlier, submission) != _asked(event, submission):
                 raise Refused(
                     409, f'Task "{lane.scope}" exists, with another request. Use a new id or key.'
                 ) from None
+        if event and event.conversation:
+            # Triage would do this too, but not in the order in which the tasks were accepted.
+            await self.conversations.join(client, event.conversation, lane.scope, event)
         return lane.scope
+
+    async def _event(self, client: str, submission: Submitted) -> TaskSubmitted:
+        asked = TaskSubmitted(**await self.requests.fields(client, submission))
+        settings = await self._settings.of(client, asked.project)
+        named = asked.setup.model if asked.setup else None
+        return asked.model_copy(
+            update={
+                "settings": settings.for_task(),
+                "agents": offers(self._config, settings, asked.project),
+                "context_tokens": context_for(self._config, settings, named),
+            }
+        )
 
     async def _submitted(self, lane: LaneId) -> TaskSubmitted | None:
         entry = await self._log.first(lane.subject(TaskSubmitted.type, "*"))
@@ -133,5 +155,7 @@ class Admission:
         return await self._log.count(subjects.events(client, lane=PLAN.lane, type=type))
 
 
-def _asked(event: TaskSubmitted) -> Any:
-    return event.model_dump(exclude={"settings", "agents"})
+def _asked(event: TaskSubmitted, submission: Submitted) -> Any:
+    """The event, less what may have changed since through no doing of the caller's."""
+    inherited = {"project"} if event.conversation and not submission.project else set()
+    return event.model_dump(exclude={"settings", "agents", "context_tokens", "setup", *inherited})

@@ -5,8 +5,10 @@ import io
 import json
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 
 from nats.aio.client import Client
+from nats.js.errors import NotFoundError
 from nats.js.object_store import ObjectStore
 
 from .connection import persist
@@ -24,9 +26,12 @@ class Bodies:
         self._bucket = bucket
         self._store = ObjectStore(bucket, f"OBJ_{bucket}", nc.jetstream())
 
+    def fits_inline(self, body: bytes) -> bool:
+        return len(body) <= min(_LARGEST_INLINE, self._nc.max_payload - _ROOM_FOR_HEADERS)
+
     async def pack(self, body: bytes, folder: str) -> tuple[bytes, dict[str, str]]:
         """The payload and the headers of a message that carries `body`."""
-        if len(body) <= min(_LARGEST_INLINE, self._nc.max_payload - _ROOM_FOR_HEADERS):
+        if self.fits_inline(body):
             return body, {}
         name = await self.put(body, folder)
         return json.dumps({"dataref": f"{self._bucket}/{name}"}).encode(), {REFERENCE: name}
@@ -51,3 +56,7 @@ class Bodies:
             return body.getvalue()
 
         return await persist(read)
+
+    async def delete(self, name: str) -> None:
+        with suppress(NotFoundError):
+            await persist(lambda: self._store.delete(name))

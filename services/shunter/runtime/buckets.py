@@ -56,6 +56,10 @@ class Bucket:
             return False
         return True
 
+    async def purge(self, pattern: str, before: int | None) -> None:
+        """Remove the matching keys that were written before this revision, leaving no trace."""
+        await persist(lambda: self._js.purge_stream(self._stream, before, self._prefix + pattern))
+
     def _stored(self, message: api.RawStreamMsg) -> Stored:
         assert message.subject
         assert message.seq

@@ -36,7 +36,6 @@ class Settings(Section, TaskSettings):
     monthly_budget_usd: Dollars = Decimal(50)
     approval_threshold_usd: Dollars = Decimal(1)
     auto_reject_threshold_usd: Dollars = Decimal(5)
-    history_messages: PositiveInt = 20
     max_coding_jobs: PositiveInt = 3
 
     @property
@@ -56,6 +55,7 @@ class Config(Section):
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     gateway_url: HttpUrl | None = None
     prompts_dir: FolderPath | None = None
+    actions_dir: FolderPath | None = None
     repositories_dir: FolderPath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
@@ -189,7 +189,3 @@ class Config(Section):
             for name, project in self.projects.items()
             if project.path and not project.path.is_dir()
         ]
-
-    def idle_keys(self) -> list[str]:
-        """The keys that are set, and valid, but that nothing in this release acts on."""
-        return [f"settings.{key}" for key in self.settings.model_fields_set & {"history_messages"}]

@@ -59,7 +59,7 @@ def _read(path: Path) -> Json:
         if isinstance(command := agent.get("command"), str) and "/" in command:
             agent["command"] = str(_anchored(command, path.parent))
     for tables, keys in [
-        ([values], ["prompts_dir", "repositories_dir"]),
+        ([values], ["prompts_dir", "actions_dir", "repositories_dir"]),
         ([coding], ["workspaces_dir"]),
         ([_table(coding, "kubernetes")], ["kubeconfig"]),
         (_tables(values, "projects"), ["path", "ssh_key", "toolchains", "caches"]),

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from shunter_schemas import Priority
+from shunter_schemas import Chat, Priority
 
 from .config_base import Dollars, HttpUrl, Section, secret_in
 
@@ -49,9 +49,11 @@ class ModelConfig(Section):
     timeout: PositiveFloat | None = None
     attempts: PositiveInt = 3
     native_tools: bool | None = None
+    cache_points: bool = True
     requests_per_minute: PositiveInt | None = None
     usd_per_million_input: Dollars | None = None
     usd_per_million_output: Dollars | None = None
+    usd_per_million_cached_input: Dollars | None = None
 
     gpu: str | None = None
     slots: PositiveInt | None = None
@@ -95,6 +97,12 @@ class ModelConfig(Section):
     def fixed_context(self) -> int | None:
         """A model's memory can only be told for a known context."""
         return self.context or (8192 if self.swappable else None)
+
+    def marks_cache(self, chat: Chat) -> bool:
+        """Claude caches only what is marked, whoever serves it. Other models need no marks."""
+        claude = self.id.startswith("anthropic/") or "claude" in self.id.lower()
+        passes_marks = not self.id.startswith((OLLAMA, "openai/"))
+        return chat.grows and self.cache_points and claude and passes_marks
 
     @model_validator(mode="after")
     def _check(self) -> Self:

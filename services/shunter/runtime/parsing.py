@@ -1,6 +1,6 @@
 """Reads what users send, and says what is wrong with it."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -34,8 +34,18 @@ def parse_as(shape: type[M], value: Any, example: str = '{"text": "Hello"}') -> 
             field = ".".join(str(part)[:80] for part in problem["loc"])
             cause = problem["msg"].removeprefix("Value error, ") + "."
             if problem["type"] == "extra_forbidden":
-                cause = f"unknown field. {suggest(field, shape.model_fields)}"
+                *path, name = problem["loc"]
+                cause = (
+                    f"unknown field. {suggest(str(name)[:80], _inner(shape, path).model_fields)}"
+                )
             elif problem.get("ctx", {}).get("pattern") == r"\S":
                 cause = "it is empty."
             problems.append(f"{field}: {cause}" if field else cause[0].upper() + cause[1:])
         raise Refused(422, " ".join(problems)) from None
+
+
+def _inner(shape: type[BaseModel], path: list[int | str]) -> type[BaseModel]:
+    """The model of an optional field."""
+    for name in path:
+        shape, *_ = get_args(shape.model_fields[str(name)].annotation)
+    return shape

@@ -1,6 +1,5 @@
 """Prompts: Markdown files with `{{ name }}` placeholders."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
@@ -11,13 +10,15 @@ from pydantic import BaseModel
 
 from shunter_schemas import Artifact, GoalOutcome, Message, ReplySchema, Task
 
+from . import markdown
 from .errors import SetupError, suggest
-from .roles import parse_role
+from .roles import read_role
 
 VARIABLES: Mapping[str, frozenset[str]] = {
     name: frozenset(variables.split())
     for name, variables in {
         "triage": "",
+        "follow_up": "",
         "answer": "language",
         "decompose": "max_goals",
         "choose_role": "roles",
@@ -39,12 +40,16 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "coding_job": "instructions files check",
         "coding_baseline": "output",
         "coding_retry": "failure",
+        "summarise": "words",
+        "state": "state",
+        "state_changes": "changes",
+        "reply_schema": "schema",
+        "reply_once": "schema",
+        "reply_in_words": "",
+        "rejected": "reason",
     }.items()
 }
 """Every prompt, and the variables that it may use."""
-
-_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
-_TURN = re.compile(r"^[ \t]*<!--\s*(user|assistant)\s*-->[ \t]*$", re.MULTILINE)
 
 
 class Prompts:
@@ -57,19 +62,15 @@ class Prompts:
             name: _prompt(name, own.get(name) or shipped / f"{name}.md") for name in VARIABLES
         }
         role_files: list[Traversable] = sorted((shipped / "roles").iterdir(), key=str)
-        role_files += _markdown_in(overrides / "roles") if overrides else []
-        self.roles = {role.name: role for role in (parse_role(f, _read(f)) for f in role_files)}
+        role_files += markdown.markdown_in(overrides / "roles") if overrides else []
+        self.roles = {role.name: role for role in map(read_role, role_files)}
 
     def text(self, name: str, **values: object) -> str:
-        return _fill(self._texts[name], values)
+        return markdown.fill(self._texts[name], values)
 
     def messages(self, name: str, **values: object) -> tuple[Message, ...]:
         """The prompt as a system message, followed by its example turns."""
-        parts = ["system", *_TURN.split(self._texts[name])]
-        return tuple(
-            Message.model_validate({"role": role, "content": _fill(text.strip(), values)})
-            for role, text in zip(parts[::2], parts[1::2], strict=True)
-        )
+        return markdown.filled(markdown.turns(self._texts[name]), values)
 
 
 def extended(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:
@@ -79,6 +80,22 @@ def extended(messages: tuple[Message, ...], text: str) -> tuple[Message, ...]:
 
 
 def user_turns(task: Task, text: str) -> tuple[Message, ...]:
+    """The conversation so far, the task's context, then `text` as the user's message."""
+    earlier = (*recalled(task.history.summary), *task.history.messages) if task.history else ()
+    return (*earlier, *own_turns(task, text))
+
+
+def recalled(summary: str, *, in_goal: bool = False) -> tuple[Message, ...]:
+    """A summary as two messages, since some models insist that the speakers alternate."""
+    if not summary:
+        return ()
+    text = f"A summary of what came before:\n{summary}"
+    if in_goal:
+        return Message(role="assistant", content=text), Message(role="user", content="Go on.")
+    return Message(role="user", content=text), Message(role="assistant", content="Understood.")
+
+
+def own_turns(task: Task, text: str) -> tuple[Message, ...]:
     """The task's context, then `text` as the user's message."""
     if isinstance(task.context, str):
         return (Message(role="user", content=f"{task.context}\n\n{text}"),)
@@ -104,43 +121,16 @@ def reply_schema(name: str, shape: type[BaseModel]) -> ReplySchema:
     return ReplySchema(name=name, json_schema=shape.model_json_schema())
 
 
-def _fill(template: str, values: Mapping[str, object]) -> str:
-    # One pass over the template, so braces inside a value are never expanded.
-    return _PLACEHOLDER.sub(lambda found: str(values[found[1]]), template)
-
-
 def _overrides(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         raise SetupError(f"The prompts folder {folder} does not exist. Correct prompts_dir.")
-    found = {path.stem: path for path in _markdown_in(folder)}
+    found = {path.stem: path for path in markdown.markdown_in(folder)}
     for name, path in found.items():
         if name not in VARIABLES:
             raise SetupError(f'{path}: there is no prompt "{name}". {suggest(name, VARIABLES)}')
     return found
 
 
-def _markdown_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*.md") if path.stem != "README")
-
-
-def _read(file: Traversable) -> str:
-    try:
-        text = file.read_text(encoding="utf-8-sig").strip()
-    except OSError as error:
-        raise SetupError(f"Can't read the prompt {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    if not text:
-        raise SetupError(f"{file} is empty. Write the prompt, or remove the file.")
-    return text
-
-
 def _prompt(name: str, file: Traversable) -> str:
-    text = _read(file)
-    for variable in _PLACEHOLDER.findall(text):
-        if variable not in VARIABLES[name]:
-            raise SetupError(
-                f'{file}: this prompt has no variable "{variable}". '
-                + suggest(variable, VARIABLES[name])
-            )
+    markdown.check_placeholders(file, text := markdown.read(file), VARIABLES[name])
     return text

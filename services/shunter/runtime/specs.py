@@ -15,6 +15,7 @@ from pydantic import BaseModel, create_model
 from shunter_schemas import (
     ASKS,
     EVENTS,
+    ActionSubmission,
     DecomposeReply,
     Envelope,
     Event,
@@ -60,6 +61,7 @@ def asyncapi() -> Json:
         broker.subscriber(subject, title=title, description=body.__doc__)(handler)
 
     receive(subjects.submit("{client}"), "submit", Submission)
+    receive(subjects.submit("{client}"), "submit-action", ActionSubmission)
     for ask in ASKS:
         receive(ask.subject, ask.subject.removeprefix("shunter."), ask)
     for name, event in sorted(EVENTS.items()):
@@ -79,6 +81,7 @@ def documents() -> dict[str, str]:
     """Every generated file, by its path under schemas/json."""
     models: dict[str, type[BaseModel]] = {
         "submission": Submission,
+        "action-submission": ActionSubmission,
         "replies/triage": TriageReply,
         "replies/decompose": DecomposeReply,
         "replies/plan": PlanReply,

@@ -22,6 +22,7 @@ LEASES = "shunter-leases"
 SETTINGS = "shunter-settings"
 SCHEDULES = "shunter-schedules"
 JOBS = "shunter-jobs"
+CONVERSATIONS = "shunter-conversations"
 
 GB = 1024**3
 OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
@@ -42,7 +43,7 @@ async def set_up(nc: Client, config: Config) -> None:
         ),
         **{
             f"KV_{name}": partial(js.create_key_value, bucket=name, replicas=replicas)
-            for name in (LEASES, SETTINGS, SCHEDULES, JOBS)
+            for name in (LEASES, SETTINGS, SCHEDULES, JOBS, CONVERSATIONS)
         },
     }
     for name, create_bucket in buckets.items():

@@ -25,6 +25,15 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def compact(value: Any) -> str:
+    """As JSON, in as few tokens as may be."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else compact(value)
+
+
 def dollars(amount: Decimal) -> str:
     return f"${amount:.2f}" if amount >= Decimal("0.1") or not amount else f"${amount:.2g}"
 

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from .config import Config
 from .config_models import TIERS
 from .errors import SetupError
+from .settings import InForce
 
 IN_PROCESS = "python/"
 LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 30
@@ -48,6 +49,23 @@ def nearest(tier: str, among: Iterable[str]) -> str:
         return is_local(other) != is_local(tier), abs(TIERS.index(other) - TIERS.index(tier))
 
     return min(among, key=distance)
+
+
+def context_for(config: Config, settings: InForce, named: str | None) -> int:
+    """How large a prompt may grow: so large that routing need not send it to a dearer model."""
+    usual = settings.max_local_context
+    if not config.models:
+        return usual
+    tiers = tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
+    if named in TIERS:
+        named = tiers[nearest(named, tiers)]
+    if named in config.models:
+        return config.models[named].fixed_context or usual
+    local = [name for tier, name in tiers.items() if is_local(tier)]
+    if local and settings.model_preference != "quality":
+        return min(max(config.models[name].fixed_context or usual for name in local), usual)
+    cloud = [name for name in tiers.values() if name not in local] or local
+    return min(config.models[name].fixed_context or usual for name in cloud)
 
 
 def timeout_of(config: Config, name: str) -> float:

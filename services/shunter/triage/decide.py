@@ -1,11 +1,17 @@
-"""Triage asks a model one question, and passes the answer to the planner."""
+"""Triage asks a model one question, and passes the answer to the planner.
 
-from shunter.runtime.prompts import Prompts, reply_schema, user_turns
+Before that, a conversation's old turns may be due for a summary.
+"""
+
+from shunter.runtime import chats, compaction
+from shunter.runtime.compaction import Window
+from shunter.runtime.prompts import Prompts, extended, own_turns, reply_schema, user_turns
 from shunter_schemas import (
     CANCELLED,
     TRIAGE,
     CancelRequested,
     Chat,
+    ChatHistory,
     Envelope,
     Event,
     Failure,
@@ -13,47 +19,100 @@ from shunter_schemas import (
     LlmCompleted,
     LlmFailed,
     LlmRequested,
+    Task,
     TaskSubmitted,
     TaskTriaged,
     TriageFailed,
     TriageReply,
+    TurnAccepted,
+    TurnStarted,
 )
 
 from .state import Triage
 
 
+def next_event(prompts: Prompts, triage: Triage) -> Event | None:
+    if (task := triage.turn) is None or triage.awaited:
+        return None
+    if (window := _window(prompts, task)).due:
+        return _call(triage, task, compaction.ACTION, window.summary_request(prompts))
+    return _classify(prompts, triage, task)
+
+
 def react(prompts: Prompts, triage: Triage, message: Envelope) -> Event:
+    turn, awaited = triage.turn, triage.awaited
     match event := message.data:
         case TaskSubmitted():
-            return _classify(prompts, event)
-        case CancelRequested() if triage.call:
-            return CancelRequested(child=triage.call, reply_to=TRIAGE)
+            return _unclassified(event) or _classify(prompts, triage, event)
+        case TurnStarted(task=task):
+            return _unclassified(task) or TurnAccepted(task=task)
+        case CancelRequested() if awaited:
+            return CancelRequested(child=awaited.cancel_route, reply_to=TRIAGE)
         case CancelRequested():
             return TriageFailed(failure=CANCELLED)
         case LlmCompleted() | LlmFailed() if triage.cancelling:
             return TriageFailed(failure=CANCELLED)
+        case LlmCompleted() | LlmFailed() if turn and awaited and _summarises(awaited):
+            return _window(prompts, turn).compacted(event)
         case LlmCompleted():
-            return TaskTriaged(**dict(TriageReply.model_validate(event.parsed)))
-        case LlmFailed():
-            return TriageFailed(failure=event.failure)
+            reply = TriageReply.model_validate(event.parsed)
+            return TaskTriaged(**dict(reply), history=turn.history if turn else None)
+        case LlmFailed(failure=failure):
+            overflow = _window(prompts, turn).overflowed(failure) if turn else None
+            return overflow or TriageFailed(failure=failure)
     return InputIgnored(input=message.type)
 
 
 def give_up(triage: Triage, message: Envelope, failure: Failure) -> Event:
-    if triage.call and not triage.cancelling:
-        return CancelRequested(child=triage.call, reply_to=TRIAGE)
+    if triage.awaited and not triage.cancelling:
+        return CancelRequested(child=triage.awaited.cancel_route, reply_to=TRIAGE)
     return TriageFailed(failure=failure)
 
 
-def _classify(prompts: Prompts, task: TaskSubmitted) -> LlmRequested:
+def _summarises(call: LlmRequested) -> bool:
+    return call.action == compaction.ACTION
+
+
+def _unclassified(task: Task) -> TaskTriaged | None:
+    if not (task.action or task.is_chat):
+        return None
+    return TaskTriaged(
+        kind="action" if task.action else "chat",
+        complexity="simple",
+        language=chats.OWN_LANGUAGE,
+        history=task.history,
+    )
+
+
+def _window(prompts: Prompts, task: Task) -> Window:
+    """The history gets less than the whole context, as a goal adds its tools and their results."""
+    return Window(
+        task.history or ChatHistory(),
+        before=Chat(messages=chats.instructions(prompts, task)),
+        after=own_turns(task, task.text),
+        context=task.context_tokens * 2 // 3,
+        most_messages=task.history_messages,
+    )
+
+
+def _classify(prompts: Prompts, triage: Triage, task: Task) -> LlmRequested:
+    system = prompts.messages("triage")
+    if task.history:
+        system = extended(system, prompts.text("follow_up"))
+    chat = Chat(
+        messages=(*system, *user_turns(task, task.text)),
+        reply_schema=reply_schema("triage", TriageReply),
+        grows=task.history is not None,
+    )
+    return _call(triage, task, "triage", chat)
+
+
+def _call(triage: Triage, task: Task, action: str, chat: Chat) -> LlmRequested:
     return LlmRequested(
-        call="triage-call-1",
+        call=f"triage-call-{triage.calls + 1}",
         reply_to=TRIAGE,
-        action="triage",
+        action=action,
         priority=task.priority,
         project=task.project,
-        chat=Chat(
-            messages=(*prompts.messages("triage"), *user_turns(task, task.text)),
-            reply_schema=reply_schema("triage", TriageReply),
-        ),
+        chat=chat,
     )

@@ -1,38 +1,75 @@
 """The inbox: each message on `shunter.submit.<client>` becomes a task or a `task.rejected`."""
 
+import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
+from nats.js.errors import NotFoundError
+
+from shunter.runtime import subjects
 from shunter.runtime.admission import Admission, id_from_key
+from shunter.runtime.connection import persist
 from shunter.runtime.errors import Refused
-from shunter.runtime.handler import Delivery, Handler
+from shunter.runtime.handler import Delivery, Handler, Later
 from shunter.runtime.log import Conflict, Log, seal
 from shunter.runtime.parsing import parse_as, parse_body
 from shunter.runtime.subjects import LaneId
-from shunter_schemas import Failure, Submission, TaskRejected, check_id
+from shunter_schemas import ActionSubmission, Failure, Submission, TaskRejected, check_id
+
+_LOOKS, _LOOK_AGAIN, _COME_BACK = 10, 0.01, 0.25
 
 
 class Inbox(Handler):
     def __init__(self, log: Log, admission: Admission) -> None:
         self._log = log
         self._admission = admission
+        self._in_line: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def handle(self, delivery: Delivery) -> None:
+        if (conversation := _conversation(delivery.payload)) is None:
+            return await self._admit(delivery)
+        # Messages are handled side by side, but a conversation's must be admitted in order.
+        async with self._in_line.setdefault((delivery.subject, conversation), asyncio.Lock()):
+            for _ in range(_LOOKS):
+                if not await self._has_earlier(delivery, conversation):
+                    return await self._admit(delivery)
+                await asyncio.sleep(_LOOK_AGAIN)
+        raise Later(_COME_BACK)
+
+    async def give_up(self, delivery: Delivery, failure: Failure) -> None:
+        await self._reject(delivery, failure.message, None)
+
+    async def _has_earlier(self, delivery: Delivery, conversation: str) -> bool:
+        """A message leaves the inbox when it is acknowledged, so few come before this one."""
+        seq = 0
+        with suppress(NotFoundError):
+            while True:
+                get = partial(self._log.js.get_msg, subjects.INBOX, seq + 1, delivery.subject)
+                found = await persist(partial(get, next=True))
+                if (seq := found.seq or delivery.seq) >= delivery.seq:
+                    break
+                if _conversation(found.data or b"") == conversation:
+                    return True
+        return False
+
+    async def _admit(self, delivery: Delivery) -> None:
         # Outsiders choose the headers, so the body is never taken by reference here.
         headers = delivery.headers or {}
         key = headers.get("Nats-Msg-Id") or _position(delivery)
         body = None
         try:
             body = parse_body(delivery.payload)
-            submission = parse_as(Submission, body)
+            runs_action = isinstance(body, dict) and "action" in body
+            submission = (
+                parse_as(ActionSubmission, body) if runs_action else parse_as(Submission, body)
+            )
             await self._admission.admit(
                 _client(delivery), submission, key, headers.get("traceparent")
             )
         except Refused as refusal:
             await self._reject(delivery, str(refusal), body)
-
-    async def give_up(self, delivery: Delivery, failure: Failure) -> None:
-        await self._reject(delivery, failure.message, None)
 
     async def _reject(self, delivery: Delivery, reason: str, body: Any) -> None:
         fields = body if isinstance(body, dict) else {}
@@ -50,6 +87,14 @@ class Inbox(Handler):
         traceparent = (delivery.headers or {}).get("traceparent")
         with suppress(Conflict):
             await self._log.append(seal(rejected, lane, 1, self._log.source, traceparent), after=0)
+
+
+def _conversation(payload: bytes) -> str | None:
+    with suppress(Refused):
+        match b"conversation" in payload and parse_body(payload):
+            case {"conversation": str(id)}:
+                return id
+    return None
 
 
 def _client(delivery: Delivery) -> str:

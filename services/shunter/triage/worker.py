@@ -9,25 +9,28 @@ from shunter.runtime.decisions import Decisions, Machine
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.schedules import Schedules
 from shunter.runtime.service import Service
+from shunter_schemas import TURN
 
 from . import decide
 from .inbox import Inbox
 from .state import Triage
 from .timetable import Timetable
+from .turns import Turns
 
 
 def machine(prompts: Prompts) -> Machine[Triage]:
     return Machine(
         start=lambda _: Triage(),
-        next_event=lambda _: None,
+        next_event=partial(decide.next_event, prompts),
         react=partial(decide.react, prompts),
         give_up=decide.give_up,
     )
 
 
 async def wire(service: Service) -> None:
-    log, triage = service.log, machine(Prompts(service.config.prompts_dir))
+    log, admission = service.log, Admission(service.log, service.config)
+    triage = machine(admission.requests.prompts)
     service.consume(Queue.of_events("triage"), Decisions(log, lambda _: triage))
-    admission = Admission(log, service.config)
+    service.consume(Queue.of_events(TURN.queue), Turns(log, admission.turn_taking))
     service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
     service.keep_running(Timetable(Schedules(log.js).bucket, admission).run)

@@ -68,12 +68,6 @@ def test_the_environment_outranks_the_file_and_the_file_the_defaults(load, monke
     )
 
 
-def test_keys_that_nothing_acts_on_are_listed(load):
-    assert load(GOOD).idle_keys() == []
-    idle = load(f"{GOOD}max_coding_jobs = 2\nhistory_messages = 2\n[coding]").idle_keys()
-    assert idle == ["settings.history_messages"]
-
-
 def test_an_agents_name_gives_its_kind_and_its_paths_are_relative_to_the_file(load, tmp_path):
     toml = '[coding.agents.claude_code]\ncommand = "bin/claude"\ntoolchains = ["tools"]'
     agent = load(toml).coding.agents["claude_code"]

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from shunter.runtime.config_tools import PLACEHOLDER, Source, ToolRule
+from shunter.runtime.json_schema import without
 from shunter_schemas import Json, ToolSpec, Traits
 
 from ..tools import Caller, Result, Tool
@@ -50,7 +51,7 @@ def as_tool(
     if any(filled.get(name, "") is None for name in schema.get("required", ())):
         return None
     traits = overruled(declared.hints, rule).model_copy(update={"filled": filled})
-    spec = declared.spec.model_copy(update={"parameters": _without(schema, filled)})
+    spec = declared.spec.model_copy(update={"parameters": without(schema, filled)})
 
     async def send(arguments: Json) -> Result:
         result = await declared.send(arguments)
@@ -83,9 +84,3 @@ def _filled(source: Source, schema: Json, caller: Caller) -> Json:
         return None
 
     return {name: value(name, template) for name, template in source.filled.items()}
-
-
-def _without(schema: Json, names: Json) -> Json:
-    properties = {k: v for k, v in schema.get("properties", {}).items() if k not in names}
-    required = [name for name in schema.get("required", ()) if name not in names]
-    return schema | {"type": "object", "properties": properties, "required": required}

@@ -10,10 +10,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from shunter.runtime.tokens import likely_tokens
 from shunter_schemas import Chat, Json, Message, Sampling, ToolCall
+from shunter_schemas.chat import Temperature
 
 from ..problems import anthropic_error
 from . import asking
-from .asking import Calling, Function, Positive, Temperature, Tool
+from .asking import Calling, Function, Positive, Tool
 from .relay import Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(tags=["Anthropic's protocol"])

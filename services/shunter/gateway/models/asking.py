@@ -31,7 +31,6 @@ from ..context import Link, Token, client_of, json_body, link_of, promptly, unau
 AUTO = "auto"
 
 Body = TypeVar("Body", bound=BaseModel)
-Temperature = Annotated[float, Field(ge=0, le=100)]
 Int32 = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 Positive = Annotated[Int32, Field(ge=1)]
 

@@ -14,11 +14,12 @@ from fastapi.responses import JSONResponse
 from pydantic import AfterValidator, BaseModel, Field
 
 from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
+from shunter_schemas.chat import Temperature
 
 from ..context import Bus, Client
 from ..problems import ollama_error
 from . import asking
-from .asking import Caller, Calling, Int32, Positive, Temperature, Tool, unsupported
+from .asking import Caller, Calling, Int32, Positive, Tool, unsupported
 from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(prefix="/api", tags=["Ollama's protocol"])

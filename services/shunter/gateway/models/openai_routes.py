@@ -12,11 +12,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 
 from shunter.runtime.text import parse_json
 from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
+from shunter_schemas.chat import Temperature
 
 from ..context import Bus, Client
 from ..problems import openai_error
 from . import asking
-from .asking import Calling, Positive, Temperature, Tool, unsupported
+from .asking import Calling, Positive, Tool, unsupported
 from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(tags=["OpenAI's protocol"])
@@ -245,4 +246,9 @@ def _finish_reason(result: Result) -> str:
 
 
 def _usage(result: Result) -> Json:
-    return {"usage": result.usage and result.usage.model_dump(exclude={"cost"})}
+    if (usage := result.usage) is None:
+        return {"usage": None}
+    counts = usage.model_dump(include={"prompt_tokens", "completion_tokens", "total_tokens"})
+    if usage.cached_tokens is not None:
+        counts["prompt_tokens_details"] = {"cached_tokens": usage.cached_tokens}
+    return {"usage": counts}

@@ -30,7 +30,7 @@ from shunter_schemas import (
     Usage,
 )
 
-from ..context import promptly
+from ..context import hang_up, promptly
 from .asking import Caller
 
 _HEARD = {kind.type for kind in (LlmDelta, LlmCompleted, LlmFailed)}
@@ -106,7 +106,7 @@ class Relay(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         answering = asyncio.create_task(self._answer())
-        listening = asyncio.create_task(_hang_up(receive))
+        listening = asyncio.create_task(hang_up(receive))
         try:
             await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -240,8 +240,3 @@ class StreamingRelay(Relay):
             await self._start(200, self._dialect.media_type)
         body = self._dialect.frame(documents, last=last).encode()
         await self._send({"type": "http.response.body", "body": body, "more_body": not last})
-
-
-async def _hang_up(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

@@ -1,7 +1,11 @@
 """What a model costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
+
+from shunter_schemas import Usage
+
+_USUAL_WRITE = Decimal("1.25")  # What Anthropic asks, for a cache that lasts five minutes.
 
 
 @dataclass(frozen=True)
@@ -12,11 +16,24 @@ class Price:
     output: Decimal
     above: "tuple[int, Price] | None" = None
     """The price of a whole call whose prompt has more tokens than this."""
+    cached: Decimal | None = field(default=None, compare=False)
+    """For input that is read from the cache. If that is unknown, it costs like any other."""
+    cache_write: Decimal | None = field(default=None, compare=False)
 
-    def of(self, prompt_tokens: int, completion_tokens: int) -> Decimal:
-        if self.above and prompt_tokens > self.above[0]:
-            return self.above[1].of(prompt_tokens, completion_tokens)
-        return (prompt_tokens * self.input + completion_tokens * self.output) / 10**6
+    def of(self, prompt: int, completion: int, cached: int = 0, written: int = 0) -> Decimal:
+        """`cached` and `written` are parts of the prompt's tokens."""
+        if self.above and prompt > self.above[0]:
+            return self.above[1].of(prompt, completion, cached, written)
+        input = (
+            max(prompt - cached - written, 0) * self.input
+            + cached * (self.input if self.cached is None else self.cached)
+            + written * (self.cache_write or self.input * _USUAL_WRITE)
+        )
+        return (input + completion * self.output) / 10**6
+
+    def of_usage(self, usage: Usage) -> Decimal:
+        parts = usage.cached_tokens or 0, usage.cache_write_tokens or 0
+        return self.of(usage.prompt_tokens, usage.completion_tokens, *parts)
 
 
 FREE = Price(Decimal(0), Decimal(0))

@@ -1,0 +1,91 @@
+"""A chat's turn: its validator, and what is remembered of it."""
+
+from contextlib import suppress
+
+from shunter.runtime.prompts import Prompts, recalled
+from shunter.runtime.text import parse_json, shortened
+from shunter_schemas import (
+    Brief,
+    Failure,
+    GoalReworked,
+    Message,
+    ToolCall,
+    ToolCompleted,
+    ToolFailed,
+    ToolRequested,
+)
+
+from .state import GoalRun
+
+RETRIES = 2
+_LONGEST_REASON = 2000
+_CUT_OFF = "The turn ended before this call had a result."
+
+
+def needs_tools(brief: Brief) -> bool:
+    setup, reply = brief.task.setup, brief.task.structured
+    return bool((setup and setup.tools) or (reply and reply.validator))
+
+
+def validation(goal: GoalRun, brief: Brief) -> ToolRequested:
+    """The validator gets those fields of the reply that it has arguments for."""
+    validator = goal.equipment.validator
+    assert validator, "only a turn with a validator has a draft"
+    takes = validator.parameters.get("properties", {})
+    fields = {name: value for name, value in parse_json(goal.draft or "").items() if name in takes}
+    return ToolRequested(
+        call=f"{goal.lane}-tool-{goal.tool_runs + 1}",
+        reply_to=goal.route,
+        project=brief.task.project,
+        tool=validator.name,
+        arguments=goal.traits_of(validator.name).completed(fields),
+        branches=goal.branches,
+    )
+
+
+def verdict(
+    prompts: Prompts, goal: GoalRun, brief: Brief, outcome: ToolCompleted | ToolFailed
+) -> GoalReworked | Failure | None:
+    """None if the reply stands."""
+    if isinstance(outcome, ToolFailed) and outcome.failure.code == "unsent":
+        return outcome.failure
+    reason = outcome.failure.message if isinstance(outcome, ToolFailed) else _objection(outcome)
+    if reason is None:
+        return None
+    reason, wanted = shortened(reason, _LONGEST_REASON), brief.task.structured
+    if goal.drafts <= (RETRIES if wanted is None or wanted.retries is None else wanted.retries):
+        return GoalReworked(goal=goal.id, text=prompts.text("rejected", reason=reason))
+    count = f"{goal.drafts} replies. The last" if goal.drafts > 1 else "the reply"
+    return Failure(kind="reply_rejected", message=f"The validator rejected {count}: {reason}")
+
+
+def said(goal: GoalRun) -> tuple[Message, ...]:
+    """What came between the turn's message and its ending. Every call in it has a result."""
+    if not (goal.brief and goal.brief.chat):
+        return ()
+    messages = goal.work.messages[:-1] if goal.reviewing else goal.work.messages
+    open_calls = (Message(role="tool", content=_CUT_OFF, tool_call_id=c.id) for c in goal.pending)
+    return (*recalled(goal.work.summary, in_goal=True), *messages, *open_calls)
+
+
+def with_new_ids(goal: GoalRun, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    """Shunter's own ids for calls are the same in every task, and Anthropic refuses a repeat."""
+    taken = {message.tool_call_id for message in goal.earlier.messages}
+
+    def renamed(call: ToolCall) -> ToolCall:
+        return renamed(call.model_copy(update={"id": f"{call.id}x"})) if call.id in taken else call
+
+    return tuple(map(renamed, calls))
+
+
+def _objection(outcome: ToolCompleted) -> str | None:
+    """Only a plain yes is one, so that a validator with other habits lets nothing through."""
+    with suppress(ValueError):
+        match parse_json(outcome.result):
+            case True | {"valid": True}:
+                return None
+            case {"reason": str(reason)} if reason:
+                return reason
+            case False | {"valid": False}:
+                return "It is not valid."
+    return outcome.result

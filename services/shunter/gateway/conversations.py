@@ -1,0 +1,68 @@
+"""Routes for conversations. A message is a task that names one."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Request
+
+from shunter.runtime.conversations import Kept
+from shunter.runtime.parsing import parse_as
+from shunter_schemas import Conversation, ConversationView, Id, NewSetup, Page, Paged, TurnView
+
+from .context import Bus, Client, Link, body_of, json_body, promptly
+
+router = APIRouter()
+
+
+@router.put("/conversations/{id}", openapi_extra=body_of(NewSetup))
+async def set_up_conversation(client: Client, bus: Bus, id: Id, request: Request) -> Conversation:
+    """Give a conversation, new or not, its setup. That holds for the messages sent from now on."""
+    setup = parse_as(NewSetup, await json_body(request), '{"system_prompt": "Be brief."}')
+    bus.admission.requests.check_setup(setup)
+    async with promptly():
+        await bus.admission.conversations.set_up(client, id, setup)
+    return await get_conversation(client, bus, id)
+
+
+@router.get("/conversations")
+async def list_conversations(
+    client: Client, bus: Bus, paged: Annotated[Paged, Query()]
+) -> Page[ConversationView]:
+    """The most recently active first."""
+    async with promptly():
+        return await bus.admission.conversations.page(client, paged)
+
+
+@router.get("/conversations/{id}")
+async def get_conversation(client: Client, bus: Bus, id: Id) -> Conversation:
+    """A conversation, with its setup, its state and the summary of its old turns."""
+    async with promptly():
+        return await bus.admission.conversations.describe(await _current(bus, client, id))
+
+
+@router.get("/conversations/{id}/turns")
+async def list_turns(
+    client: Client, bus: Bus, id: Id, paged: Annotated[Paged, Query()]
+) -> Page[TurnView]:
+    """Every turn that has ended, whole and oldest first."""
+    async with promptly():
+        return await bus.admission.conversations.turns(await _current(bus, client, id), paged)
+
+
+@router.delete("/conversations/{id}", status_code=204)
+async def delete_conversation(client: Client, bus: Bus, id: Id) -> None:
+    """Forget it. Its tasks stay in the log. 409 while one of them is open."""
+    async with promptly():
+        await bus.admission.turn_taking.advance(client, id)
+        if not await bus.admission.conversations.delete(client, id):
+            raise _no_such(id)
+
+
+async def _current(bus: Link, client: str, id: str) -> Kept:
+    """Whoever has seen a turn end finds it here, even if no worker has recorded it yet."""
+    if (kept := await bus.admission.turn_taking.advance(client, id)) is None:
+        raise _no_such(id)
+    return kept
+
+
+def _no_such(id: str) -> HTTPException:
+    return HTTPException(404, f'There is no conversation "{id}".')

@@ -1,0 +1,163 @@
+"""Where conversations are kept: apart from the log, so that they outlive their tasks' events.
+
+    CLIENT.ID                     the head: how many turns have ended, and which tasks are open
+    CLIENT.ID.GENERATION.setup
+    CLIENT.ID.GENERATION.history  what the model is told, which a summary keeps small
+    CLIENT.ID.GENERATION.turn.N   for export
+
+A turn reads and writes the same few keys, however long its conversation is. Every step is safe to
+repeat, and the head moves last. An id that is used again after a delete gets a new generation.
+"""
+
+import asyncio
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from shunter_schemas import (
+    ChatHistory,
+    Conversation,
+    ConversationView,
+    Model,
+    Page,
+    Paged,
+    Setup,
+    Task,
+    TurnView,
+)
+
+from . import streams
+from .buckets import Stored
+from .documents import Documents
+from .errors import Refused
+from .log import Log
+from .milestones import milestones
+from .text import shortened
+
+_LONGEST_TITLE = 100
+
+
+class _Head(ConversationView):
+    generation: str
+
+
+class _Remembered(Model):
+    turns: int
+    history: ChatHistory
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A conversation's head, as it was read."""
+
+    stored: Stored
+    head: _Head
+
+    def key(self, part: str) -> str:
+        return f"{self.stored.key}.{self.head.generation}.{part}"
+
+
+class Conversations:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._documents = Documents(log, streams.CONVERSATIONS)
+
+    async def find(self, client: str, id: str) -> Kept | None:
+        stored, head = await self._documents.read(f"{client}.{id}", _Head)
+        return Kept(stored, head) if head else None
+
+    async def setup(self, kept: Kept) -> Setup | None:
+        return (await self._documents.read(kept.key("setup"), Setup))[1]
+
+    async def history(self, kept: Kept) -> ChatHistory:
+        _, remembered = await self._documents.read(kept.key("history"), _Remembered)
+        return remembered.history if remembered else ChatHistory()
+
+    async def set_up(self, client: str, id: str, setup: Setup) -> Kept:
+        while True:
+            kept = await self._found_or_new(client, id)
+            stored = await self._documents.bucket.get(kept.key("setup"))
+            if await self._documents.replace(stored, setup) and await self._move(kept):
+                return kept
+
+    async def join(self, client: str, id: str, task_id: str, task: Task) -> None:
+        """Put an admitted task at the end of the line, unless it has been there."""
+        while True:
+            kept = await self._found_or_new(client, id)
+            head = kept.head
+            # Only a closed task leaves the line, and then the head that was read is stale.
+            if (
+                task_id in head.open_tasks
+                or not (await milestones(self._log, client, task_id)).open
+            ):
+                return
+            if await self._move(
+                kept,
+                open_tasks=(*head.open_tasks, task_id),
+                title=head.title or shortened(" ".join(task.text.split()), _LONGEST_TITLE),
+                project=task.project or head.project,
+            ):
+                return
+
+    async def end_turn(self, kept: Kept, turn: TurnView, history: ChatHistory) -> None:
+        """Record the first open task. If the head has changed meanwhile, the caller tries again."""
+        await self._documents.replace(Stored(kept.key(f"turn.{turn.number}"), 0, b""), turn)
+        stored, old = await self._documents.read(kept.key("history"), _Remembered)
+        if old is None or old.turns < turn.number:
+            await self._documents.replace(stored, _Remembered(turns=turn.number, history=history))
+        if not await self._move(kept, turns=turn.number, open_tasks=kept.head.open_tasks[1:]):
+            _, now = await self._documents.read(kept.stored.key, _Head)
+            if now is None or now.generation != kept.head.generation:  # It has been deleted.
+                await self._documents.purge(kept.key(">"))
+
+    async def skip_turn(self, kept: Kept) -> None:
+        await self._move(kept, open_tasks=kept.head.open_tasks[1:])
+
+    async def describe(self, kept: Kept) -> Conversation:
+        history = await self.history(kept)
+        remembered = history.model_dump(include={"summary", "state"})
+        return Conversation(**dict(kept.head), **remembered, setup=await self.setup(kept))
+
+    async def page(self, client: str, paged: Paged) -> Page[ConversationView]:
+        """The most recently active first."""
+        latest = {s.key: s for s in await self._documents.bucket.changes(f"{client}.*")}
+        before = int(paged.cursor) if paged.cursor else float("inf")
+        heads = [stored for stored in latest.values() if stored.value and stored.revision < before]
+        heads.sort(key=lambda stored: -stored.revision)
+        items = [await self._documents.parse(s, ConversationView) for s in heads[: paged.limit]]
+        cursor = str(heads[paged.limit - 1].revision) if len(heads) > paged.limit else None
+        return Page[ConversationView](items=tuple(items), next=cursor)
+
+    async def turns(self, kept: Kept, paged: Paged) -> Page[TurnView]:
+        """The oldest first."""
+        after = int(paged.cursor or 0)
+        last = min(after + paged.limit, kept.head.turns)
+        reads = (
+            self._documents.read(kept.key(f"turn.{n + 1}"), TurnView) for n in range(after, last)
+        )
+        items = tuple(turn for _, turn in await asyncio.gather(*reads) if turn)
+        return Page[TurnView](items=items, next=str(last) if last < kept.head.turns else None)
+
+    async def delete(self, client: str, id: str) -> bool:
+        """False if there is no such conversation."""
+        while True:
+            kept = await self._found_or_new(client, id)
+            for task in kept.head.open_tasks:
+                mend = "Cancel it, or wait until it has ended."
+                raise Refused(409, f'Conversation "{id}" has an open task, {task}. {mend}')
+            if not kept.stored.value or await self._documents.replace(kept.stored, None):
+                break
+        # Without a head, this finishes a delete that was cut off.
+        await self._documents.purge(f"{kept.stored.key}.>", before=kept.stored.revision + 1)
+        return bool(kept.stored.value)
+
+    async def _found_or_new(self, client: str, id: str) -> Kept:
+        stored, head = await self._documents.read(f"{client}.{id}", _Head)
+        now = datetime.now(UTC)
+        new = _Head(id=id, generation=uuid.uuid4().hex[:12], created_at=now, updated_at=now)
+        return Kept(stored, head or new)
+
+    async def _move(self, kept: Kept, **changes: Any) -> bool:
+        head = kept.head.model_copy(update=changes | {"updated_at": datetime.now(UTC)})
+        return await self._documents.replace(kept.stored, head)

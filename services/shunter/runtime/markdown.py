@@ -1,0 +1,85 @@
+"""The Markdown files that people write: prompts, roles and actions."""
+
+import re
+from collections.abc import Collection, Mapping
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shunter_schemas import Message, check_id
+
+from .config_models import TIERS
+from .errors import SetupError, suggest
+
+_LAYOUT = re.compile(r"---[ \t]*\n(?P<front>.*?)\n---[ \t]*\n(?P<prompt>.*)", re.DOTALL)
+_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
+_TURN = re.compile(r"^[ \t]*<!--\s*(user|assistant)\s*-->[ \t]*$", re.MULTILINE)
+
+
+def markdown_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*.md") if path.stem != "README")
+
+
+def read(file: Traversable) -> str:
+    try:
+        text = file.read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise SetupError(f"Can't read the prompt {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    if not text:
+        raise SetupError(f"{file} is empty. Write the prompt, or remove the file.")
+    return text
+
+
+def with_front_matter(file: Traversable, keys: Collection[str]) -> dict[str, Any]:
+    """The file's `name` and `prompt`, and those of the `keys` that it sets."""
+    if not (parts := _LAYOUT.fullmatch(read(file))):
+        raise SetupError(f"{file}: write front matter between two lines of ---, then a prompt.")
+    try:
+        front = yaml.safe_load(parts["front"])
+    except yaml.YAMLError as error:
+        raise SetupError(f"{file}: the front matter is not valid YAML: {error}") from None
+    if not isinstance(front, dict):
+        raise SetupError(f"{file}: the front matter needs a line such as `description: …`.")
+    for key in front:
+        if key not in keys:
+            raise SetupError(f"{file}: {key}: unknown key. {suggest(str(key), keys)}")
+    if (tier := front.get("tier")) is not None and tier not in TIERS:
+        raise SetupError(f'{file}: tier: there is no "{tier}". {suggest(str(tier), TIERS)}')
+    try:
+        name = check_id(file.name.removesuffix(".md"))
+    except ValueError as error:
+        raise SetupError(f"{file}: the file's name is its id, and {error}.") from None
+    return front | {"name": name, "prompt": parts["prompt"].strip()}
+
+
+def turns(template: str) -> list[Message]:
+    """A prompt as a system message, followed by its example turns."""
+    parts = ["system", *_TURN.split(template)]
+    return [
+        Message.model_validate({"role": role, "content": text.strip()})
+        for role, text in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def placeholders(template: str) -> list[str]:
+    return _PLACEHOLDER.findall(template)
+
+
+def check_placeholders(file: Traversable, template: str, known: Collection[str]) -> None:
+    for name in placeholders(template):
+        if name not in known:
+            mend = suggest(name, known)
+            raise SetupError(f'{file}: this prompt has no variable "{name}". {mend}')
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    # One pass over the template, so braces inside a value are never expanded.
+    return _PLACEHOLDER.sub(lambda found: str(values[found[1]]), template)
+
+
+def filled(messages: list[Message], values: Mapping[str, object]) -> tuple[Message, ...]:
+    return tuple(Message(role=each.role, content=fill(each.content, values)) for each in messages)

@@ -1,0 +1,24 @@
+"""Hears that a conversation's task was submitted or has closed, and moves the conversation on."""
+
+from shunter.runtime.handler import Delivery, Handler
+from shunter.runtime.journal import understood
+from shunter.runtime.log import Log
+from shunter.runtime.turn_taking import TurnTaking
+from shunter_schemas import Failure, TaskClosed, TaskSubmitted
+
+
+class Turns(Handler):
+    def __init__(self, log: Log, turn_taking: TurnTaking) -> None:
+        self._log = log
+        self._turn_taking = turn_taking
+
+    async def handle(self, delivery: Delivery) -> None:
+        message = understood(await self._log.envelope(delivery))
+        match message.data:
+            case TaskSubmitted(conversation=str(id)):
+                await self._turn_taking.arrived(message, id)
+            case TaskClosed(conversation=str(id)):
+                await self._turn_taking.advance(message.client, id)
+
+    async def give_up(self, delivery: Delivery, failure: Failure) -> None:
+        """The planner hears the dead letter, and fails the task if that is still open."""
