@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import approvals, day, gpu, reference, start
+from . import approvals, conversation, day, gpu, reference, start
 
 BENCHMARKS = {
     "gpu": gpu.run,
@@ -11,13 +11,15 @@ BENCHMARKS = {
     "memory": gpu.memory,
     "reference": reference.run,
     "approvals": approvals.run,
+    "conversation": conversation.run,
+    "turns": conversation.long,
     "takeover": start.takeover,
     "help": start.help_time,
 }
 
 parser = argparse.ArgumentParser(
     prog="scripts/bench",
-    epilog="\n".join(f"{name:<11} {run.__doc__}" for name, run in BENCHMARKS.items()),
+    epilog="\n".join(f"{name:<13} {run.__doc__}" for name, run in BENCHMARKS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("names", nargs="*", metavar="NAME", help="which to run; by default all")

@@ -22,6 +22,8 @@ class Lexicon:
     words: frozenset[str]
     values: dict[str, int]
     tiles: str
+    left_out: int = 0
+    """How many entries can't be spelled with tiles."""
 
     @classmethod
     def read(cls, file: Path) -> Self:
@@ -32,7 +34,7 @@ class Lexicon:
             raise SystemExit(f"Can't read the word list {file}: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise SystemExit(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-        first = (spelled(part) for line in lines for part in line.replace("/", " ").split()[:1])
+        first = {spelled(part) for line in lines for part in line.replace("/", " ").split()[:1]}
         words = frozenset(word for word in first if word.isalpha() and 2 <= len(word) <= 15)
         if not words:
             raise SystemExit(f"{file} holds no words. Write one on each line.")
@@ -40,4 +42,4 @@ class Lexicon:
         most, total = max(counts.values()), sum(counts.values())
         values = {c: min(max(round(1.6 * math.log2(most / n)), 1), 10) for c, n in counts.items()}
         tiles = "".join(c * max(round(_LETTER_TILES * n / total), 1) for c, n in counts.items())
-        return cls(words, values, tiles + BLANK * _BLANKS)
+        return cls(words, values, tiles + BLANK * _BLANKS, len(first - words))

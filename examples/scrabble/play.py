@@ -18,17 +18,19 @@ _MOVE = re.compile(r"(\S+) +(\w\d+) +(across|down)", re.IGNORECASE)
 
 
 def play(game: Game, opponent: Opponent) -> None:
+    if left_out := game.lexicon.left_out:
+        print(f"{left_out} entries of the word list can't be spelled with tiles, and are left out.")
     print(HELP)
     while not game.over:
         print("", *drawn(game.board), sep="\n")
-        line = input(f"{_standing(game)} Your rack: {game.racks[PLAYER]}\n> ").strip()
-        if line == "quit":
+        line = _plain(input(f"{_standing(game)} Your rack: {game.racks[PLAYER]}\n> ")).strip()
+        if line.lower() == "quit":
             break
         if found := _MOVE.fullmatch(line):
             direction: Direction = "down" if found[3].lower() == "down" else "across"
             if not _tell(game, PLAYER, found[1], found[2], direction):
                 continue
-        elif line == "pass":
+        elif line.lower() == "pass":
             _tell(game, PLAYER, "", "", "across")
         else:
             said = opponent.ask(line) if line else None
@@ -60,7 +62,7 @@ def _standing(game: Game) -> str:
 
 
 def _plain(text: str) -> str:
-    """A model's words must not control the terminal."""
+    """Without what could control the terminal, or is no character."""
     return "".join(c for c in text if c.isprintable() or c == "\n")
 
 

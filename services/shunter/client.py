@@ -141,11 +141,11 @@ class Client:
 
     def set_up_conversation(self, id: str, **setup: Any) -> Conversation:
         """Give a conversation, new or not, the fields of a `Setup`."""
-        reply = self._request("PUT", _at("conversations", id), json=setup)
+        reply = self._request("PUT", _path(id, "conversations"), json=setup)
         return Conversation.model_validate_json(reply.content)
 
     def conversation(self, id: str) -> Conversation:
-        reply = self._request("GET", _at("conversations", id))
+        reply = self._request("GET", _path(id, "conversations"))
         return Conversation.model_validate_json(reply.content)
 
     def conversations(self) -> Iterator[ConversationView]:
@@ -154,10 +154,10 @@ class Client:
 
     def turns(self, conversation: str) -> Iterator[TurnView]:
         """The turns that have ended, oldest first."""
-        return self._pages(f"{_at('conversations', conversation)}/turns", Page[TurnView], {})
+        return self._pages(f"{_path(conversation, 'conversations')}/turns", Page[TurnView], {})
 
     def delete_conversation(self, id: str) -> None:
-        self._request("DELETE", _at("conversations", id))
+        self._request("DELETE", _path(id, "conversations"))
 
     def action(
         self,
@@ -174,7 +174,7 @@ class Client:
         try:
             reply = self._request(
                 "POST",
-                _at("actions", name),
+                _path(name, "actions"),
                 json=body | {"project": project, "priority": priority},
                 timeout=httpx.Timeout(_SILENCE, read=None),
             )
@@ -351,9 +351,9 @@ class Client:
             time.sleep(0.5)
 
 
-def _path(task_id: str) -> str:
+def _path(id: str, collection: str = "tasks") -> str:
     try:
-        return f"/v1/tasks/{check_id(task_id)}"
+        return f"/v1/{collection}/{check_id(id)}"
     except ValueError as error:
         raise ShunterError(f"{error}.", 422) from None
 

@@ -5,9 +5,11 @@ import json
 import httpx
 import pytest
 
+from benchmarks.conversation import LEXICON, SERVER, best_move
+from examples.scrabble.game import OPPONENT, PASS, PLAYER, Game, Opponent, setup
 from shunter.local.folder import Folder
 from shunter_schemas import LlmDelta, ToolCompleted
-from tests.support.system import System
+from tests.support.system import ROOT, System
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
@@ -17,7 +19,8 @@ def up(tmp_path_factory):
     system = System(tmp_path_factory.mktemp("starter"))
     (project := system.folder / "app").mkdir()
     (project / "notes.txt").write_text("The hive code is 4711.\n")
-    system.configure(f'[projects.app]\npath = "{project}"')
+    actions = ROOT / "examples" / "traits" / "actions"
+    system.configure(f'actions_dir = "{actions}"\n[projects.app]\npath = "{project}"\n{SERVER}')
     system.env["OPENAI_API_KEY"] = "dummy"
     try:
         yield system.up(limit=1200)
@@ -57,6 +60,25 @@ def test_a_prompt_that_does_not_fit_is_refused_and_never_cut(up, words, kind):
     task = up.client.run(" ".join(f"word{n}" for n in range(words)))
     assert task.error_kind == kind
     assert "context length" in task.error
+
+
+def test_the_character_traits_example_gives_valid_replies(up):
+    traits = {"traits": ["brave", "kind"]}
+    scored = up.client.action("score-traits", "A knight who faints at mice.", traits)
+    assert [0 <= scored["scores"][trait] <= 1 for trait in traits["traits"]] == [True, True]
+    assert up.client.action("describe-traits", scored["scores"])["summary"].strip()
+
+
+def test_the_scrabble_opponent_makes_a_legal_move_or_a_marked_pass(up):
+    game = Game(LEXICON, seed=1)
+    game.move(PLAYER, **best_move(game, PLAYER))
+    turn = Opponent(up.client, game, setup(LEXICON, timeout=120)).move()
+
+    assert turn.state == "completed"
+    game.move(OPPONENT, **turn.result)  # It raises if the move is illegal.
+    if turn.fallback:
+        assert turn.result == PASS
+        assert turn.error_kind in ("reply_rejected", "timed_out", "stuck")
 
 
 def test_a_running_ollama_is_found_and_asked_whether_its_model_takes_tools(up, system):

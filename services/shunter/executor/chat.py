@@ -1,7 +1,9 @@
 """A chat's turn: its validator, and what is remembered of it."""
 
 from contextlib import suppress
+from itertools import chain, count
 
+from shunter.runtime.json_schema import inlined
 from shunter.runtime.prompts import Prompts, recalled
 from shunter.runtime.text import parse_json, shortened
 from shunter_schemas import (
@@ -25,6 +27,23 @@ _CUT_OFF = "The turn ended before this call had a result."
 def needs_tools(brief: Brief) -> bool:
     setup, reply = brief.task.setup, brief.task.structured
     return bool((setup and setup.tools) or (reply and reply.validator))
+
+
+def unfit_validator(goal: GoalRun, brief: Brief) -> Failure | None:
+    """A validator that would see nothing of the reply, or could never be called."""
+    validator, wanted = goal.equipment.validator, brief.task.structured
+    if not (
+        validator and wanted and (fields := inlined(wanted.json_schema or {}).get("properties"))
+    ):
+        return None
+    given = goal.traits_of(validator.name).completed(fields)
+    if lacking := [name for name in validator.parameters.get("required", ()) if name not in given]:
+        problem = f'needs "{lacking[0]}", which is neither a field of the reply nor the state'
+    elif fields.keys().isdisjoint(validator.parameters.get("properties", ())):
+        problem = f"has no argument for any of the reply's fields: {', '.join(fields)}"
+    else:
+        return None
+    return Failure(kind="tool_failed", message=f"The validator {validator.name} {problem}.")
 
 
 def validation(goal: GoalRun, brief: Brief) -> ToolRequested:
@@ -55,8 +74,8 @@ def verdict(
     reason, wanted = shortened(reason, _LONGEST_REASON), brief.task.structured
     if goal.drafts <= (RETRIES if wanted is None or wanted.retries is None else wanted.retries):
         return GoalReworked(goal=goal.id, text=prompts.text("rejected", reason=reason))
-    count = f"{goal.drafts} replies. The last" if goal.drafts > 1 else "the reply"
-    return Failure(kind="reply_rejected", message=f"The validator rejected {count}: {reason}")
+    which = f"{goal.drafts} replies. The last" if goal.drafts > 1 else "the reply"
+    return Failure(kind="reply_rejected", message=f"The validator rejected {which}: {reason}")
 
 
 def said(goal: GoalRun) -> tuple[Message, ...]:
@@ -70,10 +89,12 @@ def said(goal: GoalRun) -> tuple[Message, ...]:
 
 def with_new_ids(goal: GoalRun, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
     """Shunter's own ids for calls are the same in every task, and Anthropic refuses a repeat."""
-    taken = {message.tool_call_id for message in goal.earlier.messages}
+    taken = {message.tool_call_id for message in (*goal.earlier.messages, *goal.transcript)}
 
     def renamed(call: ToolCall) -> ToolCall:
-        return renamed(call.model_copy(update={"id": f"{call.id}x"})) if call.id in taken else call
+        ids = chain([call.id], (f"{call.id}-{number}" for number in count(2)))
+        taken.add(id := next(id for id in ids if id not in taken))
+        return call.model_copy(update={"id": id})
 
     return tuple(map(renamed, calls))
 

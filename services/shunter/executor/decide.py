@@ -61,7 +61,7 @@ def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
         return requests.context(goal, brief)
     if goal.reviewing:
         return chat.validation(goal, brief) if brief.chat else _next_in_review(prompts, goal, brief)
-    if failure := _dead_end(goal, brief):
+    if failure := _dead_end(goal, brief) or chat.unfit_validator(goal, brief):
         unreviewed = goal.review is None
         return _failed(goal, failure) if unreviewed else _completed(goal, _reviewed(goal))
     if goal.pending:
@@ -159,7 +159,7 @@ def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
     if goal.command_done:  # It wants a second call; a direct command's result stands as it is.
         return _completed(goal, goal.last_result or "")
     steps = len(goal.steps or ()) or 1
-    calls = chat.with_new_ids(goal, reply.tool_calls)
+    calls = chat.with_new_ids(goal, reply.tool_calls) if brief.chat else reply.tool_calls
     return GoalProgress(
         goal=goal.id,
         step=min(goal.iterations + 1, steps),

@@ -15,7 +15,7 @@ from shunter.runtime.prompts import (
     reply_schema,
     user_turns,
 )
-from shunter.runtime.text import shortened
+from shunter.runtime.text import compact, shortened
 from shunter_schemas import (
     Brief,
     Chat,
@@ -103,8 +103,9 @@ def windows(prompts: Prompts, goal: GoalRun, brief: Brief) -> list[Window]:
     before, earlier = _chat_prompt(prompts, goal, task), goal.earlier
     opening = chats.opening(prompts, task, earlier)
     steps = (*recalled(goal.work.summary, in_goal=True), *goal.work.messages)
+    state = compact(earlier.state) if earlier.state and earlier.state_shown else ""
     return [
-        window(earlier, before, (*opening, *steps)),
+        window(earlier, before, (*opening, *steps), said_again=state),
         window(goal.work, window(earlier, before, opening).chat, ()),
     ]
 

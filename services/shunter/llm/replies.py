@@ -31,6 +31,8 @@ def check(chat: Chat, response: Response, call: str) -> Reply:
     if chat.reply_schema and not (chat.tools and response.tool_calls):
         value = _structured(chat.reply_schema.json_schema, response.text)
         return Reply(_unfenced(response.text), parsed=value if isinstance(value, dict) else None)
+    if response.tool_calls and not (chat.tools or response.text.strip()):
+        raise unparsable("malformed_call", "There are no tools to call. Give your answer.")
     if response.tool_calls:
         wanted = [(c.id, c.name, c.arguments) for c in response.tool_calls]
         return Reply(response.text, tool_calls(wanted, call))

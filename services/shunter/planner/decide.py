@@ -43,6 +43,11 @@ from .state import Plan
 MAX_REFUSED_PLANS = 3
 STOP_DEADLINE_SECONDS = 15
 _STOP, _REPLY = "stop", "reply"  # The timers.
+_CUT_OFF = Failure(
+    kind="unparsable",
+    code="cut_off",
+    message="The reply was cut off by the output limit. Raise the action's max_tokens.",
+)
 _LANGUAGE_NAME = re.compile(r"\w+([ (-]+\w+\)?){0,2}")
 
 
@@ -100,6 +105,8 @@ def react(plan: Plan, message: Envelope) -> Event:
             return _closing(plan, event.failure, _shown(plan, event))
         case LlmCompleted() if awaited and _decomposing(plan) and plan.task:
             return _check_goals(plan.task, event)
+        case LlmCompleted(cut=True) if awaited and plan.task and plan.task.action:
+            return _closing(plan, _CUT_OFF, event.text)
         case LlmCompleted() if awaited:
             answer = "\n\n".join(filter(None, [event.marked_text, _not_done(plan)]))
             return _completed(plan, answer)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jsonschema import Draft7Validator, Draft202012Validator
 from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError, field_validator
 
 from shunter_schemas import ActionView, Json, Message
@@ -13,9 +14,14 @@ from . import markdown
 from .actions import INPUT, QUOTED, Action, exact
 from .config import Config
 from .errors import SetupError, suggest
-from .json_schema import flaw_in_own_schema, flaw_in_reply_schema, violations
+from .json_schema import flaw_in_own_schema, flaw_in_reply_schema, parts_of, violations
 
 _Schema = dict[str, JsonValue]
+_KEYWORDS = {
+    *Draft7Validator.META_SCHEMA["properties"],
+    *Draft202012Validator.VALIDATORS,
+    *("deprecated", "writeOnly", "minContains", "maxContains"),
+}
 _SPACED_FILTER = re.compile(r"(\{\{\s*\w+)\s*\|\s*(?=\w+\s*\}\})")
 
 
@@ -88,7 +94,7 @@ def _flaw(front: _FrontMatter) -> str | None:
         if name == INPUT or not name.isidentifier():
             return f'variables.{name}: use letters, digits and "_", and not the name "{INPUT}".'
     for place, schema in {INPUT: front.input, **schemas}.items():
-        if flaw := flaw_in_own_schema(schema):
+        if flaw := flaw_in_own_schema(schema) or _misspelt(schema):
             return f"{place}: {flaw}"
         if schema.get("default") is not None and (flaw := violations(schema, schema["default"])):
             return f"{place}: the default doesn't fit: {flaw}"
@@ -96,8 +102,19 @@ def _flaw(front: _FrontMatter) -> str | None:
         return None
     samples = {name: ["key"] for name in (INPUT, *front.variables)}
     try:
-        flaw = flaw_in_reply_schema(exact(front.reply_schema, samples))
-    except (KeyError, TypeError) as error:
-        name = str(error.args[0])
+        schema = exact(front.reply_schema, samples)
+    except KeyError as error:
+        name = error.args[0]
         return f'reply_schema: keys: there is no variable "{name}". {suggest(name, samples)}'
+    flaw = flaw_in_reply_schema(schema) or _misspelt(schema)
     return flaw and f"reply_schema: {flaw}"
+
+
+def _misspelt(schema: Json) -> str | None:
+    """JSON Schema passes over a word that it doesn't know, and with it a check that was meant."""
+    for word in (word for part in parts_of(schema) for word in part):
+        if word == "values":
+            return '"values" goes with "keys", and only in a reply.'
+        if word not in _KEYWORDS and not word.startswith(("$", "x-")):
+            return f'there is no keyword "{word}". {suggest(word, _KEYWORDS)}'
+    return None

@@ -74,7 +74,7 @@ def exact(schema: Any, values: Json) -> Any:
         return schema
     plain = dict(schema)
     if "keys" in plain:
-        names = _names(variable := plain.pop("keys"), values[variable])
+        names = _names(variable := str(plain.pop("keys")), values[variable])
         plain["properties"] = dict.fromkeys(names, plain.pop("values", {}))
     for key, inner in plain.items():
         if key in ("properties", "$defs") and isinstance(inner, dict):

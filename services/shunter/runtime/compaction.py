@@ -42,6 +42,8 @@ class Window:
     after: tuple[Message, ...]
     context: int
     most_messages: int
+    said_again: str = ""
+    """What the messages hold that would have to follow a summary."""
 
     @property
     def chat(self) -> Chat:
@@ -56,8 +58,8 @@ class Window:
             return 0
         cut = self._cut()
         # Where the rest of the prompt is what fills the context, a summary would gain nothing.
-        worthwhile = _size(messages[:cut]) > self._limit // 8
-        return cut if long or worthwhile or self.history.too_many_tokens else 0
+        gain = _size(messages[:cut]) - _size((Message(role="user", content=self.said_again),))
+        return cut if long or gain > self._limit // 8 or self.history.too_many_tokens else 0
 
     def summary_request(self, prompts: Prompts) -> Chat:
         """It begins as the prompt does, so the server has the old messages in its cache."""

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
+from fractions import Fraction
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
-from jsonschema.validators import validator_for
+from jsonschema.validators import extend, validator_for
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -16,14 +18,24 @@ from shunter_schemas import Json, ToolSpec
 
 def violations(schema: Json, value: Any) -> str:
     """The first few ways in which `value` breaks `schema`; empty if it is valid."""
-    errors = islice(_errors(schema, value), 5)
+    errors = islice(_validator(schema).iter_errors(value), 5)
     return "; ".join(f"{error.json_path}: {error.message[:300]}" for error in errors)
 
 
-def _errors(schema: Json, value: Any) -> Iterator[ValidationError]:
+def _validator(schema: Json) -> Any:
     # With an empty registry a `$ref` to a URL is an error, and never a download.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    return validator.iter_errors(value)
+    return _in_decimal(validator_for(schema, Draft202012Validator))(schema, registry=Registry())
+
+
+@cache
+def _in_decimal(dialect: Any) -> Any:
+    """In floating point, 0.3 is no multiple of 0.1."""
+
+    def multiple_of(validator: Any, step: float, value: Any, _: Json) -> Iterator[ValidationError]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError(f"{value} is not a multiple of {step}")
+
+    return extend(dialect, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
 
 
 def misfit(tool: ToolSpec, arguments: Json) -> str | None:
@@ -56,6 +68,8 @@ def without(schema: Json, names: Collection[str]) -> Json:
 
 def flaw_in(schema: Json) -> str | None:
     """Why nothing can be checked against this schema, if so."""
+    if not isinstance(schema.get("$schema", ""), str):
+        return "$schema: it must be a URL"
     try:
         dialect: Any = validator_for(schema, Draft202012Validator)
         dialect.check_schema(schema, format_checker=None)  # Python's `re` is not the measure.
@@ -68,26 +82,29 @@ def flaw_in_own_schema(schema: Json) -> str | None:
     """For a schema that only Shunter checks against, so that every part of it must work here."""
     if flaw := flaw_in(schema):
         return f"it is no JSON schema: {flaw}"
+    validator = _validator(schema)
     try:
-        root = DRAFT202012.create_resource(schema)
-        _try_parts(root, Registry().resolver_with_root(root))
-        list(_errors(schema, {}))
-    except Unresolvable as error:
-        return f"its $ref to {error.ref!r} leads nowhere."
+        for part in parts_of(schema):
+            for pattern in (part.get("pattern", ""), *part.get("patternProperties", ())):
+                re.compile(pattern)
+            if "$ref" in part:
+                list(validator.evolve(schema=part).iter_errors({}))
     except re.error as error:
         return f"Python can't use its pattern {error.pattern!r}: {error.msg}."
     except RecursionError:
         return "it refers to itself without end."
+    except (Unresolvable, AttributeError, TypeError, ValueError):
+        return f"its $ref to {part.get('$ref')!r} leads nowhere."
     return None
 
 
-def _try_parts(part: Resource[Any], resolver: Any) -> None:
-    if isinstance(schema := part.contents, dict):
-        resolver.lookup(schema.get("$ref", "#"))
-        for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", ())):
-            re.compile(pattern)
-        for inner in part.subresources():
-            _try_parts(inner, resolver.in_subresource(inner))
+def parts_of(schema: Json) -> Iterator[Json]:
+    """A valid schema, and every schema in it."""
+    parts = [Resource.from_contents(schema, DRAFT202012)]
+    while parts:
+        if isinstance((part := parts.pop()).contents, dict):
+            yield part.contents
+            parts += part.subresources()
 
 
 def flaw_in_reply_schema(schema: Json) -> str | None:

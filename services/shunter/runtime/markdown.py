@@ -18,6 +18,22 @@ _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
 _TURN = re.compile(r"^[ \t]*<!--\s*(user|assistant)\s*-->[ \t]*$", re.MULTILINE)
 
 
+class _Yaml(yaml.SafeLoader):
+    """Scalars as YAML 1.2 has them. PyYAML would take no, 1:30 and a date for other than text."""
+
+    yaml_implicit_resolvers = {}  # noqa: RUF012
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "[-+]?(0|[1-9][0-9]*)",
+    "float": r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}.items():
+    _Yaml.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
 def markdown_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*.md") if path.stem != "README")
 
@@ -39,7 +55,7 @@ def with_front_matter(file: Traversable, keys: Collection[str]) -> dict[str, Any
     if not (parts := _LAYOUT.fullmatch(read(file))):
         raise SetupError(f"{file}: write front matter between two lines of ---, then a prompt.")
     try:
-        front = yaml.safe_load(parts["front"])
+        front = yaml.load(parts["front"], _Yaml)
     except yaml.YAMLError as error:
         raise SetupError(f"{file}: the front matter is not valid YAML: {error}") from None
     if not isinstance(front, dict):

@@ -1,44 +1,46 @@
 """What a conversation keeps of a turn that has ended."""
 
-from shunter_schemas import (
-    ChatHistory,
-    Message,
-    Task,
-    TaskClosed,
-    TaskCompleted,
-    TaskFailed,
-)
+from shunter_schemas import ChatHistory, Message, Task, TaskClosed, TaskCompleted, TaskFailed
 
 from . import chats
 from .prompts import Prompts, describe_artifact, own_turns
 from .text import shortened
+from .tokens import TOO_LONG
 
-_LONGEST_FAILED = 2000
+_BLOCKED = "[A message that the provider blocked.]"
+_KEPT_OF_TOO_LONG = 2000
 
 
 def remembered(
     prompts: Prompts, task: Task, history: ChatHistory, said: tuple[Message, ...], end: TaskClosed
 ) -> ChatHistory:
-    """The history after the turn. Its messages are as they were sent, so the next prompt extends
-    this one."""
-    asked = chats.opening(prompts, task, history) if task.is_chat else own_turns(task, task.text)
-    whole = asked
+    """The history after the turn, with its messages as they were sent.
+
+    Left out is only what would fail every later turn too.
+    """
     cause = end.failure if isinstance(end, TaskFailed) else getattr(end, "fallback", None)
-    if cause or not isinstance(end, TaskCompleted):  # Its size may be why it failed.
-        asked = tuple(
-            Message(role=each.role, content=shortened(each.content, _LONGEST_FAILED))
-            for each in asked
+    stand_in = None
+    if cause and cause.kind == "safety_blocked":
+        stand_in = _BLOCKED
+    elif cause and cause.code == TOO_LONG:
+        stand_in = shortened(task.text, _KEPT_OF_TOO_LONG)
+    if stand_in:
+        messages = [Message(role="user", content=stand_in)]
+    else:
+        asked = (
+            chats.opening(prompts, task, history) if task.is_chat else own_turns(task, task.text)
         )
+        messages = [*asked, *said]
     ending = Message(role="assistant", content=_ending(task, end))
-    shown = {"state": task.latest_state, "state_shown": asked == whole}
-    return history.plus(*asked, *said, ending).model_copy(update=shown)
+    shown = {"state": task.latest_state, "state_shown": not stand_in}
+    return history.plus(*messages, ending).model_copy(update=shown)
 
 
 def _ending(task: Task, end: TaskClosed) -> str:
     """A chat's tool calls are in its messages. Of any other task, only this says what it did."""
     made = (a for a in end.artifacts if a.changed and a.kind not in ("diff", "verification"))
     changed = "" if task.is_chat else "\n".join(map(describe_artifact, made))
-    note = "" if isinstance(end, TaskCompleted) else "[The task was cancelled.]"
+    answer, note = end.answer, "" if isinstance(end, TaskCompleted) else "[The task was cancelled.]"
     if isinstance(end, TaskFailed):
-        note = f"[The task failed. {shortened(end.failure.message, 300)}]"
-    return "\n\n".join(filter(None, [end.answer, changed, note]))
+        answer, note = "", f"[The task failed. {shortened(end.failure.message, 300)}]"
+    return "\n\n".join(filter(None, [answer, changed, note]))

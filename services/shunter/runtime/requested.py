@@ -31,7 +31,8 @@ class Requests:
                 limit = f"the limit of {MAX_OPEN_TURNS:,} open tasks"
                 raise Refused(429, f'Conversation "{id}" is at {limit}. Try again later.')
             setup = await self._conversations.setup(kept)
-            fields |= {"setup": setup, "project": submission.project or kept.head.project}
+            usual = kept.head.project if kept.head.project in self._config.projects else None
+            fields |= {"setup": setup, "project": submission.project or usual}
         if submission.reply:
             _check_reply(submission.reply.over(setup.reply if setup else None))
         return fields

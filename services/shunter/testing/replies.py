@@ -32,7 +32,7 @@ class Prompt:
 
     @property
     def schema(self) -> str | None:
-        """The name of the reply's schema: a prompt's or an action's, `tool`, or a chat's `reply`."""
+        """The name of the reply's schema: a prompt's or an action's, `tool`, or `reply`."""
         name = self.request.get("response_format", {}).get("json_schema", {}).get("name")
         return str(name) if name else None
 

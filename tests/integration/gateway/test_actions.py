@@ -92,6 +92,14 @@ async def test_bad_input_is_400_and_reaches_no_model(stack):
     assert not model.prompts
 
 
+async def test_an_action_without_a_schema_gives_its_text_whole_or_fails(stack, tmp_path):
+    (tmp_path / "shout.md").write_text("---\nmax_tokens: 5\n---\nShout it.")
+    stack.configure(actions_dir=tmp_path)
+    await stack.run(ScriptedModel().when("", "42", Reply("HA", finish_reason="length")))
+    whole, cut = [await stack.http.post("/v1/actions/shout", json={"input": "a"}) for _ in "12"]
+    assert (whole.json()["result"], cut.status_code) == ("42", 502)
+
+
 async def test_an_action_runs_from_the_bus(stack, nats_server):
     await stack.run(scoring(GOOD))
     outsider = await nats.connect(nats_server.submit_url)

@@ -13,6 +13,7 @@ from shunter.testing import Reply, ScriptedModel, ToolUse, call, error
 from shunter_schemas import (
     HistoryCompacted,
     LlmRequested,
+    LlmRetrying,
     TaskCancelled,
     TaskCompleted,
     TaskFailed,
@@ -210,6 +211,8 @@ async def test_only_a_plain_yes_from_the_validator_lets_a_reply_through(verdict,
     [
         ({"reply": CHECKED | {"validator": "mail__send"}}, "one tool that is read-only"),
         ({"reply": CHECKED | {"validator": "game__chek"}}, 'Did you mean "game__check"?'),
+        ({"reply": CHECKED | {"validator": "game__look"}}, 'needs "state"'),
+        ({"reply": CHECKED | {"validator": "jira__get_issue"}}, "no argument for any"),
         ({"reply": CHECKED, "tools": ["chess__*"]}, 'There is no tool "chess__*"'),
     ],
 )
@@ -288,6 +291,27 @@ async def test_a_summary_never_splits_a_call_from_its_result():
         assert_calls_have_results(prompt)
 
 
+async def test_a_state_that_nearly_fills_the_context_is_not_summarised_away_each_turn():
+    world = await world_with(model := ScriptedModel().when("", "Buzz."), context=4000)
+    for turn in range(5):
+        await world.say("Go", state={"map": "bee " * 3000, "turn": turn})
+    assert [extends(b, a) for a, b in pairwise(model.prompts)] == [True] * 4
+
+
+async def test_an_older_dialect_and_decimal_steps_work_in_a_schema():
+    pair = {"type": "array", "items": [TEXT, {"multipleOf": 0.1}]}
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}
+    model = ScriptedModel().when("", {"a": ["x", 0.35]}, {"a": ["x", 0.3]}, schema="reply")
+    end = await World(model).say("Go", reply={"json_schema": schema | {"properties": {"a": pair}}})
+    assert end.result == {"a": ["x", 0.3]}
+
+
+async def test_a_tool_call_where_there_are_no_tools_is_no_answer():
+    world = await world_with(ScriptedModel().when("", call("look"), "Buzz."))
+    assert (await world.say("Go")).answer == "Buzz."
+    assert world.history.one(LlmRetrying).failure.code == "malformed_call"
+
+
 async def test_a_state_too_large_for_the_context_fails_one_turn_and_no_other():
     world = await world_with(model := ScriptedModel().when("", "Buzz."), context=1000)
     assert isinstance(await world.say("Go", state={"a": "x " * 9000}), TaskFailed)
@@ -304,6 +328,10 @@ async def test_a_state_too_large_for_the_context_fails_one_turn_and_no_other():
         ({"json_schema": MOVE | {"properties": {"to": {"$ref": "#/to"}}}}, "leads nowhere"),
         ({"json_schema": MOVE | {"properties": {"to": {"pattern": r"\p{L}"}}}}, "its pattern"),
         ({"json_schema": MOVE | {"$ref": "#"}}, "without end"),
+        ({"json_schema": MOVE | {"properties": {"a": {"$ref": "#/properties/a"}}}}, "without end"),
+        ({"json_schema": MOVE | {"$ref": "#/type/x"}}, "leads nowhere"),
+        ({"json_schema": MOVE | {"$ref": "#/type"}}, "leads nowhere"),
+        ({"json_schema": MOVE | {"$schema": []}}, "must be a URL"),
     ],
 )
 async def test_a_reply_without_a_usable_schema_is_refused(reply, cause):

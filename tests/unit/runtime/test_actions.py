@@ -97,7 +97,9 @@ def test_bad_input_is_named(load, given, problem):
         ("keys: aspects", "keys: aspect", 'no variable "aspect"'),
         ("type: integer", "type: int", "reply_schema: it is no JSON schema"),
         ("default: dry", "default: 3", "the default doesn't fit"),
-        ("default: dry", "default: 2026-01-01", "variables.tone.default"),
+        ("maximum", "max", 'no keyword "max"'),
+        ("keys: aspects,", "", '"values" goes with "keys"'),
+        ("keys: aspects", "keys: [a, b]", "there is no variable"),
         ("  tone:", "  input:", "not the name"),
         ("{type: array}", "{$ref: '#/$defs/none'}", "leads nowhere"),
         ("---\nRate", "Rate", "between two lines"),
@@ -106,6 +108,14 @@ def test_bad_input_is_named(load, given, problem):
 def test_a_faulty_file_is_named_with_its_fault(load, old, new, problem):
     with pytest.raises(SetupError, match=rf"rate\.md: .*{problem}"):
         load(RATE.replace(old, new))
+
+
+def test_words_that_old_yaml_takes_for_other_things_stay_text(load):
+    front = (
+        "reply_schema: {properties: {on: {enum: [no, 1:30, 010, 2026-02-30, 1e-3, 7, true, ~]}}}"
+    )
+    (choice,) = load(f"---\n{front}\n---\nChoose.").view.reply_schema["properties"].items()
+    assert choice == ("on", {"enum": ["no", "1:30", "010", "2026-02-30", 0.001, 7, True, None]})
 
 
 def test_a_file_as_windows_saves_it_is_the_same_action(load):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from shunter.runtime.errors import Refused
-from shunter.testing import ScriptedModel, call, error, triage
+from shunter.testing import Reply, ScriptedModel, call, error, triage
 from shunter_schemas import (
     HistoryCompacted,
     HistoryOverflowed,
@@ -67,12 +67,28 @@ async def test_a_follow_up_has_the_last_tasks_project_and_knows_what_it_changed(
         assert "The final answer.\n\n- file (changed): src/hive.py" in prompt.text
 
 
-async def test_a_failed_turn_is_remembered_as_such_and_without_its_bulk():
-    world = World(model := simple(error(400, "Too dull."), "Now it works."))
-    assert isinstance(await world.say("x" * 50_000), TaskFailed)
+@pytest.mark.parametrize(
+    ("failure", "kept"),
+    [
+        (error(400, "Too dull."), "x" * 5000),
+        (error(400, "Past the context length."), "x" * 1999 + "…"),
+        (Reply("xxx", finish_reason="content_filter"), "[A message that the provider blocked.]"),
+    ],
+    ids=["whole", "too_long", "blocked"],
+)
+async def test_a_failed_turn_is_remembered_less_what_would_fail_the_next(failure, kept):
+    world = World(model := simple(failure, "Now it works."))
+    assert isinstance(await world.say("x" * 5000), TaskFailed)
     await world.say("Try again")
     asked, ending, _ = told(model.prompts[-1])
-    assert (len(asked), "The task failed" in ending, "Too dull." in ending) == (2000, True, True)
+    assert (asked, ending.startswith("[The task failed. Model")) == (kept, True)
+
+
+async def test_a_project_that_has_left_the_config_is_not_passed_on(project):
+    world = World(echo(), project)
+    await world.say("One", project="app")
+    world.admission.requests._config.projects.clear()
+    assert isinstance(await world.say("Two"), TaskCompleted)
 
 
 async def test_a_turn_that_waits_for_a_person_holds_up_the_next_one():

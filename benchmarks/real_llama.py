@@ -1,0 +1,62 @@
+"""A real llama.cpp server on loopback, which reads every prompt and is told what to reply."""
+
+import json
+import tempfile
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from shunter.local import programs
+from shunter.local.folder import Folder
+from shunter.local.supervisor import Program, Supervisor, answers
+from shunter.runtime.paths import cache_dir
+from shunter.testing import Prompt
+from shunter.testing.server import serve
+from shunter_schemas import Json
+
+from .harness import say
+from .real_ollama import SMALL, real_ollama
+
+CONTEXT = 8192
+
+
+@dataclass
+class Llama:
+    url: str = ""
+    """For `api_base`."""
+    counts: list[tuple[int, int]] = field(default_factory=list)
+    """For each call, from the server's own timings: the tokens cached, and those evaluated."""
+
+
+@contextmanager
+def real_llama(words: Callable[[Prompt], str]) -> Iterator[Llama]:
+    """It has one slot, and starts with an empty cache. A grammar makes it write `words`."""
+    binary = programs.installed(cache_dir(), "llama.cpp=9222", say) / "llama-server"
+    with real_ollama(SMALL):  # Its import of the model is a GGUF file.
+        weights = max((SMALL.store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Folder(Path(scratch))).create()
+        base = f"http://127.0.0.1:{(port := folder.port('llama'))}"
+        argv: list[str | Path] = [binary, "--offline", "--model", weights, "--host", "127.0.0.1"]
+        argv += ["--port", str(port), "--ctx-size", str(CONTEXT), "--parallel", "1"]
+        argv += ["--cache-ram", "0", "--chat-template", "chatml"]
+        llama = Llama()
+
+        async def relay(request: Json) -> AsyncGenerator[Json, None]:
+            grammar = f"root ::= {json.dumps(words(Prompt(request)), ensure_ascii=False)}"
+            body = {k: v for k, v in request.items() if k != "response_format"}
+            async with httpx.AsyncClient(base_url=base, timeout=600, trust_env=False) as http:
+                reply = await http.post("/v1/chat/completions", json=body | {"grammar": grammar})
+            for line in reply.raise_for_status().text.split("\n"):
+                if line.startswith("data: {"):
+                    if timings := (chunk := json.loads(line.removeprefix("data: "))).get("timings"):
+                        llama.counts.append((timings["cache_n"], timings["prompt_n"]))
+                    yield chunk
+
+        with Supervisor(folder.logs, say) as supervisor, serve(relay, 0) as llama.url:
+            program = Program("llama", argv, lambda: answers(f"{base}/health"))
+            supervisor.start([program])[0].wait_until_ready(120)
+            yield llama
