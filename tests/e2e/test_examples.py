@@ -60,6 +60,9 @@ def test_character_traits(up):
     assert (done.returncode, json.loads(done.stdout)) == (0, SCORES)
     described = up.json("action", "run", "describe-traits", json.dumps(SCORES["scores"]))
     assert described == {"result": {"summary": "Gentle."}}
+    task = next(up.client.tasks()).id
+    assert up.json("task", "replay", task)["items"][0]["seq"] > 0
+    assert up.json("task", "replay", task, "--verify") == {"checked": 5, "divergence": None}
     assert "score-traits" in up.shunter("action", "list").stdout
     refused = up.shunter("action", "run", "describe-traits", '{"brave": 2}')
     assert (refused.returncode, "input.brave: 2 is greater" in refused.stderr) == (1, True)

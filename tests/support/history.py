@@ -2,7 +2,11 @@
 
 from collections import Counter
 
+from shunter.replay.verify import verify
+from shunter.runtime.prompts import Prompts
 from shunter_schemas import Claim, Outcome, TaskClosed
+
+PROMPTS = Prompts()
 
 
 class History(list):
@@ -26,8 +30,14 @@ class History(list):
     def closing(self):
         return self.one(TaskClosed)
 
-    def assert_sound(self):
+    def verified(self, prompts=PROMPTS):
+        diverged = verify(self, prompts).divergence
+        assert diverged is None, f"{diverged.id}\n{diverged.diff}"
+        return self
+
+    def assert_sound(self, prompts=PROMPTS):
         """What must hold for any finished task, whatever went wrong on the way."""
+        self.verified(prompts)
         assert len(self.of(TaskClosed)) == 1
         assert max(Counter(envelope.id for envelope in self).values()) == 1
         assert len({envelope.traceparent.split("-")[1] for envelope in self}) == 1

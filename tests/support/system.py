@@ -131,7 +131,7 @@ class System:
         return next(process.pid for process in processes if process.name == name)
 
     def history(self, id):
-        return History(event for _, event in self.client.history(id))
+        return History(event for _, event in self.client.history(id)).verified()
 
     def rows(self, id, count):
         def settled():

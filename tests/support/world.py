@@ -27,7 +27,6 @@ from shunter.runtime.decisions import Decisions
 from shunter.runtime.handler import Delivery, Later, Superseded
 from shunter.runtime.journal import Journal
 from shunter.runtime.log import Conflict, Entry, seal
-from shunter.runtime.prompts import Prompts
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
 from shunter.triage import worker as triage
@@ -46,9 +45,8 @@ from shunter_schemas import (
 )
 
 from .fake_tools import FakeTools
-from .history import History
+from .history import PROMPTS, History
 
-PROMPTS = Prompts()
 PLAN = LaneId("default", "t", "plan")
 
 
@@ -235,7 +233,7 @@ class World:
 
     async def finish(self):
         await self.settle()
-        self.history.assert_sound()
+        self.history.assert_sound(self._prompts)
         return self.history
 
     async def deliver(self, entry, replica=0):

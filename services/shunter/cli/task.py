@@ -18,8 +18,10 @@ from .output import (
     show_items,
     show_table,
 )
+from .replay import replay
 
-app = group("List, show, cancel and export tasks.")
+app = group("List, show, cancel, export and replay tasks.")
+app.command()(replay)
 
 
 @app.command("list")

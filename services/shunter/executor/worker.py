@@ -22,15 +22,18 @@ from .state import GoalRun
 from .toolbox import Toolbox
 
 
-def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decisions | Effects[Any]]:
-    """The executor's queues, and the handler of each."""
-    goal = Machine(
+def machine(prompts: Prompts) -> Machine[GoalRun]:
+    return Machine(
         start=GoalRun,
         next_event=partial(decide.next_event, prompts),
         react=partial(decide.react, prompts),
         give_up=decide.give_up,
     )
-    run_tool = RunTool(toolbox)
+
+
+def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decisions | Effects[Any]]:
+    """The executor's queues, and the handler of each."""
+    goal, run_tool = machine(prompts), RunTool(toolbox)
     tool = run_tool.decisions()
     return {
         "executor": Decisions(log, lambda lane: tool if "-tool-" in lane else goal),

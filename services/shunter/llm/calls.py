@@ -29,7 +29,7 @@ from shunter_schemas import (
     Setback,
 )
 
-from . import decide, schema_tools
+from . import decide
 from .attempt import ModelAttempt
 from .faults import Fault
 from .gates import Gates, Seat, take_seat
@@ -155,10 +155,9 @@ class CallModel(Effect[LlmRequested]):
     async def _chat(self, job: Job[LlmRequested], model: Model) -> Chat:
         if decide.refused_tools(job.work, model.name):
             model.native_tools = False
-        chat = decide.next_chat(self._services.prompts, job.request.chat, job.work)
-        if chat.tools and not await model.has_native_tools():
-            return schema_tools.adapt(self._services.prompts, chat)
-        return decide.insisting(chat, job.work)
+        asked = job.request.chat
+        native = bool(asked.tools) and await model.has_native_tools()
+        return decide.chat_to_send(self._services.prompts, asked, job.work, native_tools=native)
 
     def _after(
         self, job: Job[LlmRequested], choices: Choices, fault: Fault, report: dict[str, Any]

@@ -15,6 +15,7 @@ from shunter_schemas import (
     Response,
 )
 
+from . import schema_tools
 from .faults import NO_NATIVE_TOOLS, Fault
 
 ENTRANCE = "calls"
@@ -24,7 +25,14 @@ _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 
 
-def next_chat(prompts: Prompts, chat: Chat, work: Work) -> Chat:
+def chat_to_send(prompts: Prompts, asked: Chat, work: Work, *, native_tools: bool) -> Chat:
+    chat = _with_repairs(prompts, asked, work)
+    if chat.tools and not native_tools:
+        return schema_tools.adapt(prompts, chat)
+    return _insisting(chat, work)
+
+
+def _with_repairs(prompts: Prompts, chat: Chat, work: Work) -> Chat:
     """The request, followed by each reply that could not be used and what was wrong with it."""
     turns: list[Message] = []
     for setback in work.setbacks:
@@ -36,7 +44,7 @@ def next_chat(prompts: Prompts, chat: Chat, work: Work) -> Chat:
     return chat.model_copy(update={"messages": (*chat.messages, *turns)})
 
 
-def insisting(chat: Chat, work: Work) -> Chat:
+def _insisting(chat: Chat, work: Work) -> Chat:
     """Once a reply has missed a schema that was only checked, the server enforces it."""
     if chat.reply_schema is None or chat.reply_schema.enforced or not work.count("unparsable"):
         return chat
