@@ -54,13 +54,13 @@ class Table:
             self._move(OPPONENT, turn.result)
 
     def words(self, prompt: Prompt) -> str:
-        if prompt.schema is None:
+        reply: Json | str = best_move(self.game, OPPONENT)
+        if "summarise" in prompt.last:
             moves = (" ".join(move.values()) for move in self.played)
-            return f"We are playing Scrabble. The moves so far, in turn: {'; '.join(moves)}."
-        move = best_move(self.game, OPPONENT)
-        if self.clumsy and not prompt.last.startswith("Rejected"):
-            move = move | {"square": "O15", "word": "OX"}
-        return json.dumps({"tool": "final_answer", "arguments": {"text": move}})
+            reply = f"We are playing Scrabble. The moves so far, in turn: {'; '.join(moves)}."
+        elif self.clumsy and not prompt.last.startswith("Rejected"):
+            reply = {"word": "OX", "square": "O15", "direction": "down"}
+        return json.dumps({"tool": "final_answer", "arguments": {"text": reply}})
 
     def _move(self, side: str, move: Json) -> None:
         self.game.move(side, **move)

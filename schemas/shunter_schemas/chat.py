@@ -84,7 +84,7 @@ class Chat(Model):
     sampling: Sampling | None = None
     embedding: Embedding | None = None
     grows: bool = False
-    """A later call is likely to begin with these messages, so they are worth caching."""
+    """Other calls begin with the same messages, so they are worth caching."""
 
 
 class Usage(Model):

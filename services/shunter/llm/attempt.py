@@ -162,7 +162,8 @@ class ModelAttempt:
     @property
     def _tools_as_schema(self) -> bool:
         asked = self._request.chat
-        return bool(asked.tools and asked.tool_choice != "none" and not self.claim.chat.tools)
+        adapted = bool(asked.tools) and not self.claim.chat.tools
+        return adapted and schema_tools.replies_by_choice(asked)
 
     def _show(self, pieces: Iterable[tuple[bool, str]]) -> None:
         channel = "internal" if self._tools_as_schema else self._request.channel

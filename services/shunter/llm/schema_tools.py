@@ -14,10 +14,15 @@ ANSWER = "final_answer"
 _THOUGHT = {"type": "string"}
 
 
+def replies_by_choice(chat: Chat) -> bool:
+    """A chat that grows keeps its form even when it allows no tool, or the cache would miss."""
+    return chat.tool_choice != "none" or chat.grows
+
+
 def adapt(prompts: Prompts, chat: Chat) -> Chat:
     """The same chat, with no tools and no tool messages."""
     messages = [_flattened(message) for message in chat.messages]
-    if chat.tool_choice == "none":
+    if not replies_by_choice(chat):
         # Calls in JSON would only teach a small model to answer in JSON.
         plain = (
             new for new, old in zip(messages, chat.messages, strict=True) if not old.tool_calls
@@ -32,8 +37,8 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
     rules, *examples = prompts.messages("choose_tool", tools=listing)
     own = [messages.pop(0).content] if messages[0].role == "system" else []
     system = Message(role="system", content="\n\n".join([*own, rules.content]))
-    schemas = {tool.name: tool.parameters for tool in chat.tools}
-    if chat.tool_choice == "auto":
+    schemas = {tool.name: tool.parameters for tool in chat.tools if chat.tool_choice != "none"}
+    if chat.tool_choice != "required":
         schemas[ANSWER] = chat.reply_schema.json_schema if chat.reply_schema else {"type": "string"}
     choices = {name: _rebased(schema, f"#/$defs/{name}") for name, schema in schemas.items()}
     referred = {name: schema for name, schema in choices.items() if schema != schemas[name]}

@@ -263,6 +263,18 @@ async def test_a_model_without_native_tools_has_both_tools_and_the_schema():
     assert extends(model.prompts[-1], model.prompts[1])
 
 
+async def test_without_native_tools_a_summary_begins_as_the_turns_do_and_can_call_nothing():
+    answer = {"tool": "final_answer", "arguments": {"text": "So far."}}
+    world = World(model := ScriptedModel().when("", answer, schema="tool"), None, False, game())
+    await world.set_up(tools=["game__look"], history_messages=2)
+    for _ in range(3):
+        await world.say("Go")
+    first, _, summary, _ = model.prompts
+    assert extends(summary, first)
+    assert "game__look" not in json.dumps(summary.request["response_format"])
+    assert world.history.one(HistoryCompacted).summary == "So far."
+
+
 async def test_a_risky_tool_waits_for_leave_and_a_cut_off_call_gets_a_result():
     two = Reply(tool_calls=[ToolUse("mail__send", {"to": to}) for to in "ab"])
     world = World(model := ScriptedModel().when("", two, "Nothing."), tools=(tools := game()))
