@@ -78,7 +78,7 @@ def test_the_scrabble_opponent_makes_a_legal_move_or_a_marked_pass(up):
     game.move(OPPONENT, **turn.result)  # It raises if the move is illegal.
     if turn.fallback:
         assert turn.result == PASS
-        assert turn.error_kind in ("reply_rejected", "timed_out", "stuck")
+        assert turn.error_kind in ("reply_rejected", "timed_out")
 
 
 def test_a_running_ollama_is_found_and_asked_whether_its_model_takes_tools(up, system):

@@ -37,6 +37,7 @@ from .state import GoalRun
 _LONGEST_ABOUT = 2000
 _LONGEST_CALL = 500
 _EVIDENCE = 24_000
+_REFUSALS_IN_CHAT = 2  # After so many calls that could not run, the model must answer.
 
 
 def context(goal: GoalRun, brief: Brief) -> ContextRequested:
@@ -120,12 +121,15 @@ def _loop_prompt(prompts: Prompts, goal: GoalRun, brief: Brief) -> tuple[Message
 
 
 def _chat_prompt(prompts: Prompts, goal: GoalRun, task: Task) -> Chat:
-    shape = None
+    shape, may_call = None, goal.refusals < _REFUSALS_IN_CHAT
     if task.structured and (schema := task.structured.json_schema):
-        shape = ReplySchema(name="reply", json_schema=schema, enforced=not goal.tools)
+        shape = ReplySchema(
+            name="reply", json_schema=schema, enforced=not (goal.tools and may_call)
+        )
     return Chat(
         messages=chats.instructions(prompts, task),
         tools=goal.tools,
+        tool_choice="auto" if may_call else "none",
         reply_schema=shape,
         sampling=Sampling(temperature=task.setup.temperature) if task.setup else None,
     )

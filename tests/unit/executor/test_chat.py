@@ -275,6 +275,14 @@ async def test_without_native_tools_a_summary_begins_as_the_turns_do_and_can_cal
     assert world.history.one(HistoryCompacted).summary == "So far."
 
 
+async def test_a_model_that_keeps_repeating_a_call_must_answer_without_tools():
+    model = ScriptedModel().when(lambda p: p.tools, call("game__look", state={})).when("", "Grass.")
+    world = World(model, tools=game())
+    await world.set_up(tools=["game__look"])
+    assert (await world.say("Look")).answer == "Grass."
+    assert [bool(prompt.tools) for prompt in model.prompts] == [True, True, True, False]
+
+
 async def test_a_risky_tool_waits_for_leave_and_a_cut_off_call_gets_a_result():
     two = Reply(tool_calls=[ToolUse("mail__send", {"to": to}) for to in "ab"])
     world = World(model := ScriptedModel().when("", two, "Nothing."), tools=(tools := game()))
