@@ -15,7 +15,7 @@ from examples.scrabble.game import OPPONENT, PLAYER, Game
 from examples.scrabble.lexicon import Lexicon
 from shunter.runtime.config import Config
 from shunter.testing import Gate, Reply, ScriptedModel, ToolUse
-from tests.support.scripts import echo
+from tests.support.scripts import told
 from tests.support.system import ROOT, TOKEN, System
 from tests.support.waiting import wait_for
 
@@ -60,7 +60,7 @@ def test_character_traits(up):
     assert (done.returncode, json.loads(done.stdout)) == (0, SCORES)
     described = up.json("action", "run", "describe-traits", json.dumps(SCORES["scores"]))
     assert described == {"result": {"summary": "Gentle."}}
-    task = next(up.client.tasks()).id
+    task = wait_for(lambda: next(up.client.ai_log(action="score-traits"), None)).task
     assert up.json("task", "replay", task)["items"][0]["seq"] > 0
     assert up.json("task", "replay", task, "--verify") == {"checked": 5, "divergence": None}
     assert "score-traits" in up.shunter("action", "list").stdout
@@ -108,29 +108,21 @@ def test_a_game_of_scrabble_in_czech(up):
 
 
 @pytest.mark.slow
-def test_a_conversation_from_the_command_line_with_no_system_running(system):
-    (setup := system.folder / "setup.json").write_text(
-        '{"system_prompt": "Be a bee."}', encoding="utf-8-sig"
-    )
-    with (model := echo()).serve() as url:
-        system.use(url)
-        assert system.json("conversation", "set", "hive", setup)["setup"]["system_prompt"]
-        for text in ("One", "Two"):
-            assert system.shunter("run", "--conversation", "hive", text).stdout == f"Re: {text}\n"
-    assert [m["content"] for m in model.prompts[-1].messages] == [
-        "Be a bee.",
-        "One",
-        "Re: One",
-        "Two",
-    ]
+def test_a_conversation_from_the_command_line(up):
+    up.model.when("Be a bee.", lambda prompt: f"Re: {prompt.last}")
+    (setup := up.folder / "setup.json").write_text('{"system_prompt": "Be a bee."}', "utf-8-sig")
+    assert up.json("conversation", "set", "hive", setup)["setup"]["system_prompt"] == "Be a bee."
+    for text in ("One", "Two"):
+        assert up.shunter("run", "--conversation", "hive", text).stdout == f"Re: {text}\n"
+    assert told(up.model.prompts[-1]) == ["One", "Re: One", "Two"]
 
-    system.up()
-    assert "## Assistant\n\nRe: Two\n" in system.shunter("conversation", "export", "hive").stdout
-    assert len(system.json("conversation", "export", "hive")["turns"]) == 2
-    assert "Be a bee." in system.shunter("conversation", "show", "hive").stdout
-    assert system.shunter("conversation", "list").stdout.split()[-3:] == ["2", "0", "One"]
-    assert system.json("conversation", "delete", "hive") == {"deleted": "hive"}
-    assert 'no conversation "hive"' in system.shunter("conversation", "show", "hive").stderr
+    assert "## Assistant\n\nRe: Two\n" in up.shunter("conversation", "export", "hive").stdout
+    assert len(up.json("conversation", "export", "hive")["turns"]) == 2
+    assert "Be a bee." in up.shunter("conversation", "show", "hive").stdout
+    newest = up.shunter("conversation", "list").stdout.splitlines()[1]
+    assert newest.split()[-3:] == ["2", "0", "One"]
+    assert up.json("conversation", "delete", "hive") == {"deleted": "hive"}
+    assert 'no conversation "hive"' in up.shunter("conversation", "show", "hive").stderr
 
 
 @pytest.mark.slow

@@ -7,6 +7,8 @@ from tests.support.coding import ASK_THE_MODEL, FIX, for_agents, heard, said
 from tests.support.stack import PRICED
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 KEY = "the-agents-own-dummy-key"
 
 

@@ -8,6 +8,8 @@ from tests.support.loopback import Loopback
 from tests.support.scripts import doing
 from tests.support.servers import new_folder
 
+pytestmark = pytest.mark.slow
+
 PATCH = """diff --git a/calc.py b/calc.py
 --- a/calc.py
 +++ b/calc.py

@@ -15,6 +15,8 @@ from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results
 from tests.support.servers import new_folder
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "a-dummy-token-for-git"
 BASIC = base64.b64encode(f"x-access-token:{PASSWORD}".encode()).decode()
 READ = call("read_file", path="notes.txt")

@@ -14,6 +14,8 @@ from shunter_schemas import CodingCompleted, CodingFailed, CodingRetrying
 from tests.support.coding import CHANGE, FIX, commit, git
 from tests.support.scripts import doing, results
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_shallow_clone_works_also_once_it_is_deepened(coding, script, repository, tmp_path):
     commit(repository, second="")

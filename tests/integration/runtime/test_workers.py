@@ -32,7 +32,8 @@ from tests.support.waiting import until
 async def test_replicas_set_everything_up_at_once_and_share_the_work(stack, postgres_url):
     for stream in await stack.log.js.streams_info():
         await stack.log.js.delete_stream(stream.config.name)
-    stack.configure(postgres_url=postgres_url)
+    # Eighteen replicas share one event loop, which can stall for longer than the tests' takeover.
+    stack.configure(postgres_url=postgres_url, takeover_seconds=10)
     stack.use(model := reference_model())
     await stack.start(*[*TASK_WORKERS, "ailog"] * 3)
     stack.http = await stack.gateway()

@@ -70,6 +70,7 @@ async def test_messages_sent_during_a_turn_wait_in_order_and_say_so(stack):
     assert told(model.prompts[-1])[::2] == [f"Number {n}" for n in range(8)]
 
 
+@pytest.mark.slow
 async def test_a_burst_on_the_bus_keeps_its_order_across_replicas(stack, nats_server):
     stack.configure(concurrency=4)
     await stack.run(echo())
