@@ -100,14 +100,15 @@ def windows(prompts: Prompts, goal: GoalRun, brief: Brief) -> list[Window]:
     window = partial(Window, context=task.context_tokens, most_messages=task.history_messages)
     if not brief.chat:
         before = Chat(messages=_loop_prompt(prompts, goal, brief), tools=goal.tools)
-        return [window(goal.work, before, ())]
+        return [window("goal", goal.work, before, ())]
     before, earlier = _chat_prompt(prompts, goal, task), goal.earlier
     opening = chats.opening(prompts, task, earlier)
     steps = (*recalled(goal.work.summary, in_goal=True), *goal.work.messages)
     state = compact(earlier.state) if earlier.state and earlier.state_shown else ""
+    so_far = partial(window, "conversation", earlier, before)
     return [
-        window(earlier, before, (*opening, *steps), said_again=state),
-        window(goal.work, window(earlier, before, opening).chat, ()),
+        so_far((*opening, *steps), said_again=state),
+        window("goal", goal.work, so_far(opening).chat, ()),
     ]
 
 

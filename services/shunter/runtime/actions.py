@@ -54,8 +54,9 @@ class Action:
         if isinstance(given.input, str) and not given.input.strip():
             raise Refused(400, "input: it is empty.")
         _check(INPUT, self.view.input, given.input)
-        for name in given.variables.keys() - known:
-            raise Refused(400, f"variables.{name[:80]}: unknown variable. {suggest(name, known)}")
+        if unknown := sorted(given.variables.keys() - known):
+            name = unknown[0][:80]
+            raise Refused(400, f"variables.{name}: unknown variable. {suggest(name, known)}")
         for name, schema in known.items():
             if name not in given.variables and "default" not in schema:
                 raise Refused(400, f'variables.{name}: action "{self.view.name}" needs it.')

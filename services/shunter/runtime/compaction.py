@@ -36,6 +36,7 @@ _NO_SUMMARY = Failure(kind="unparsable", code="empty", message="The reply holds 
 class Window:
     """A history, in the prompt that it is part of."""
 
+    of: Whose
     history: ChatHistory
     before: Chat
     """The prompt's first messages, and its tools."""
@@ -87,17 +88,8 @@ class Window:
         """If the prompt was refused as too long, and a summary can make it shorter."""
         if failure.code != TOO_LONG or self.history.too_many_tokens:
             return None
-        event = HistoryOverflowed(of=self._of, tokens=cautious_tokens(self.chat))
+        event = HistoryOverflowed(of=self.of, tokens=cautious_tokens(self.chat))
         return event if replace(self, history=event.applied_to(self.history)).due else None
-
-    @property
-    def _in_goal(self) -> bool:
-        """A goal's history follows its assignment. A conversation's has no message before it."""
-        return self.before.messages[-1].role == "user"
-
-    @property
-    def _of(self) -> Whose:
-        return "goal" if self._in_goal else "conversation"
 
     @property
     def _limit(self) -> int:
@@ -115,7 +107,7 @@ class Window:
     def _cut(self) -> int:
         """Where the messages that stay begin. No cut falls between a tool call and its result."""
         messages = self.history.messages
-        if self._in_goal:  # Its last step stays, as the model has yet to see what came of it.
+        if self.of == "goal":  # Its last step stays, as the model has yet to see what came of it.
             cuts = [n for n, message in enumerate(messages) if message.role == "assistant"]
         else:
             pairs = enumerate(pairwise(message.role for message in messages), start=1)
@@ -127,7 +119,7 @@ class Window:
         return cuts[-1]
 
     def _with(self, *messages: Message) -> Chat:
-        summary = recalled(self.history.summary, in_goal=self._in_goal)
+        summary = recalled(self.history.summary, in_goal=self.of == "goal")
         whole = (*self.before.messages, *summary, *messages)
         return self.before.model_copy(update={"messages": whole, "grows": True})
 
@@ -137,7 +129,7 @@ class Window:
         return f"{earlier}\n{lines[len(earlier) - self._longest_summary :]}".strip()
 
     def _event(self, count: int, summary: str, failure: Failure | None = None) -> HistoryCompacted:
-        return HistoryCompacted(of=self._of, dropped=count, summary=summary, failure=failure)
+        return HistoryCompacted(of=self.of, dropped=count, summary=summary, failure=failure)
 
 
 def _size(messages: tuple[Message, ...]) -> int:

@@ -74,12 +74,12 @@ class Conversations:
         _, remembered = await self._documents.read(kept.key("history"), _Remembered)
         return remembered.history if remembered else ChatHistory()
 
-    async def set_up(self, client: str, id: str, setup: Setup) -> Kept:
+    async def set_up(self, client: str, id: str, setup: Setup) -> None:
         while True:
             kept = await self._found_or_new(client, id)
             stored = await self._documents.bucket.get(kept.key("setup"))
             if await self._documents.replace(stored, setup) and await self._move(kept):
-                return kept
+                return
 
     async def join(self, client: str, id: str, task_id: str, task: Task) -> None:
         """Put an admitted task at the end of the line, unless it has been there."""
@@ -87,10 +87,8 @@ class Conversations:
             kept = await self._found_or_new(client, id)
             head = kept.head
             # Only a closed task leaves the line, and then the head that was read is stale.
-            if (
-                task_id in head.open_tasks
-                or not (await milestones(self._log, client, task_id)).open
-            ):
+            in_line = task_id in head.open_tasks
+            if in_line or not (await milestones(self._log, client, task_id)).open:
                 return
             if await self._move(
                 kept,
@@ -143,9 +141,9 @@ class Conversations:
         """False if there is no such conversation."""
         while True:
             kept = await self._found_or_new(client, id)
-            for task in kept.head.open_tasks:
+            if tasks := kept.head.open_tasks:
                 mend = "Cancel it, or wait until it has ended."
-                raise Refused(409, f'Conversation "{id}" has an open task, {task}. {mend}')
+                raise Refused(409, f'Conversation "{id}" has an open task, {tasks[0]}. {mend}')
             if not kept.stored.value or await self._documents.replace(kept.stored, None):
                 break
         # Without a head, this finishes a delete that was cut off.

@@ -87,6 +87,7 @@ def _unclassified(task: Task) -> TaskTriaged | None:
 def _window(prompts: Prompts, task: Task) -> Window:
     """The history gets less than the whole context, as a goal adds its tools and their results."""
     return Window(
+        "conversation",
         task.history or ChatHistory(),
         before=Chat(messages=chats.instructions(prompts, task)),
         after=own_turns(task, task.text),

@@ -18,7 +18,8 @@ from shunter.runtime.parsing import parse_as, parse_body
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import ActionSubmission, Failure, Submission, TaskRejected, check_id
 
-_LOOKS, _LOOK_AGAIN, _COME_BACK = 10, 0.01, 0.25
+_LOOKS, _LOOK_AGAIN = 10, 0.01  # Long enough for another replica to admit one message.
+_COME_BACK = 0.25
 
 
 class Inbox(Handler):
