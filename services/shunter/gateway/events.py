@@ -9,11 +9,8 @@ from sse_starlette import EventSourceResponse
 
 from shunter.runtime import subjects
 from shunter.runtime.log import Entry, Log
-from shunter.runtime.milestones import CLOSING, milestones
-from shunter_schemas import Id, LlmDelta
 
 from .context import Bus, Client, promptly
-from .tasks import no_such_task
 
 router = APIRouter()
 
@@ -30,39 +27,16 @@ async def _resume_point(
 After = Annotated[int | None, Depends(_resume_point)]
 
 
-@router.get("/tasks/{id}/events", response_class=EventSourceResponse)
-async def follow_task(
-    client: Client,
-    bus: Bus,
-    id: Id,
-    after: After,
-    follow: Annotated[bool, Query(description="False: only the lasting events so far.")] = True,
-) -> Response:
-    """A task's events from its beginning. The stream ends after the closing event."""
-    async with promptly():
-        reached = await milestones(bus.log, client, id)
-    if reached.submitted is None:
-        raise no_such_task(id)
-    after = after or 0
-    if reached.closing and reached.closing.seq <= after:
-        return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
-    if follow:
-        return _stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
-    entries = bus.log.read(subjects.events(client, id), after)
-    lasting = (e async for e in entries if subjects.type_of(e.subject) != LlmDelta.type)
-    return _stream(bus.log, lasting, after)
-
-
 @router.get("/events", response_class=EventSourceResponse)
 async def follow_all(client: Client, bus: Bus, after: After) -> Response:
     """All of the client's events, from now on."""
     if after is None:
         async with promptly():
             after = await bus.log.end()
-    return _stream(bus.log, bus.feed.follow(client, "*", after), after)
+    return stream(bus.log, bus.feed.follow(client, "*", after), after)
 
 
-def _stream(
+def stream(
     log: Log, entries: AsyncGenerator[Entry, None], after: int, until: Collection[str] = ()
 ) -> Response:
     async def frames() -> AsyncIterator[bytes]:

@@ -4,10 +4,12 @@ import uuid
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from sse_starlette import EventSourceResponse
 
 from shunter.runtime import subjects
 from shunter.runtime.asking import ask
 from shunter.runtime.log import Log
+from shunter.runtime.milestones import CLOSING, milestones
 from shunter.runtime.parsing import parse_as
 from shunter_schemas import (
     EVENTS,
@@ -22,6 +24,7 @@ from shunter_schemas import (
     Id,
     ListAiLog,
     ListTasks,
+    LlmDelta,
     LlmQueued,
     LlmStarted,
     Model,
@@ -32,6 +35,7 @@ from shunter_schemas import (
 )
 
 from .context import Bus, Client, body_of, json_body, promptly
+from .events import After, stream
 
 router = APIRouter()
 
@@ -84,6 +88,29 @@ async def list_tasks(
 async def get_task(client: Client, bus: Bus, id: Id) -> TaskView:
     """A task's state, read from the log itself."""
     return await _view(bus.log, client, id)
+
+
+@router.get("/tasks/{id}/events", response_class=EventSourceResponse)
+async def follow_task(
+    client: Client,
+    bus: Bus,
+    id: Id,
+    after: After,
+    follow: Annotated[bool, Query(description="False: only the lasting events so far.")] = True,
+) -> Response:
+    """A task's events from its beginning. The stream ends after the closing event."""
+    async with promptly():
+        reached = await milestones(bus.log, client, id)
+    if reached.submitted is None:
+        raise no_such_task(id)
+    after = after or 0
+    if reached.closing and reached.closing.seq <= after:
+        return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
+    if follow:
+        return stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
+    entries = bus.log.read(subjects.events(client, id), after)
+    lasting = (e async for e in entries if subjects.type_of(e.subject) != LlmDelta.type)
+    return stream(bus.log, lasting, after)
 
 
 @router.post("/tasks/{id}/cancel", status_code=202)

@@ -16,11 +16,13 @@ from shunter_schemas import Id, TaskSettings
 from shunter_schemas.limits import MAX_UNFINISHED_TASKS
 
 from .config_base import DEFAULT_CLIENT as DEFAULT_CLIENT
-from .config_base import Dollars, FolderPath, HttpUrl, Section, url
+from .config_base import Dollars, FolderPath, HttpUrl, Section
 from .config_coding import CodingConfig
 from .config_models import CPU, TIERS, GpuConfig, ModelConfig, Tiers
 from .config_projects import ProjectConfig
+from .config_servers import Servers
 from .config_tools import HttpTool, McpServer, Source, Webhook
+from .config_watching import Watching
 from .errors import suggest
 
 Preference: TypeAlias = Literal["economy", "balanced", "quality"]
@@ -46,10 +48,7 @@ class Settings(Section, TaskSettings):
         return TaskSettings(**self.model_dump(include=set(TaskSettings.model_fields)))
 
 
-class Config(Section):
-    nats_url: Annotated[str, url("nats", "tls")] | None = None
-    postgres_url: Annotated[str, url("postgresql", "postgres")] | None = None
-    redis_url: Annotated[str, url("redis", "rediss")] | None = None
+class Config(Servers, Watching):
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
@@ -57,9 +56,7 @@ class Config(Section):
     prompts_dir: FolderPath | None = None
     actions_dir: FolderPath | None = None
     repositories_dir: FolderPath | None = None
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
-    nats_replicas: Annotated[int, Field(ge=1, le=5)] = 1
     log_max_gb: PositiveFloat = 8
     max_unfinished_tasks: PositiveInt = MAX_UNFINISHED_TASKS
     concurrency: PositiveInt = 64

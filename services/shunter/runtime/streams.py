@@ -23,6 +23,8 @@ SETTINGS = "shunter-settings"
 SCHEDULES = "shunter-schedules"
 JOBS = "shunter-jobs"
 CONVERSATIONS = "shunter-conversations"
+ACCESS = "shunter-access"
+RETIRED = "shunter-retired"
 
 GB = 1024**3
 OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
@@ -43,7 +45,7 @@ async def set_up(nc: Client, config: Config) -> None:
         ),
         **{
             f"KV_{name}": partial(js.create_key_value, bucket=name, replicas=replicas)
-            for name in (LEASES, SETTINGS, SCHEDULES, JOBS, CONVERSATIONS)
+            for name in (LEASES, SETTINGS, SCHEDULES, JOBS, CONVERSATIONS, ACCESS, RETIRED)
         },
     }
     for name, create_bucket in buckets.items():

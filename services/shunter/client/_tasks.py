@@ -1,0 +1,149 @@
+"""Tasks, their events, and the AI log."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import httpx
+
+from shunter_schemas import (
+    AiLogItem,
+    Envelope,
+    Json,
+    Page,
+    Priority,
+    TaskClosed,
+    TaskState,
+    TaskView,
+    Turn,
+)
+
+from ._transport import ShunterError, Transport, given, path_of
+
+
+class StreamedEvent(NamedTuple):
+    seq: int
+    """The event's place in the log. Pass it as `after` to resume."""
+    event: Envelope
+
+
+class Tasks(Transport):
+    def submit(
+        self,
+        text: str,
+        *,
+        task_id: str | None = None,
+        project: str | None = None,
+        conversation: str | None = None,
+        priority: Priority = "foreground",
+        context: str | Sequence[Turn] | None = None,
+        metadata: Json | None = None,
+        state: Json | None = None,
+        reply: Json | None = None,
+        free_chat: bool = False,
+    ) -> str:
+        """Submit a task, and return its id. `reply` has the fields of a `StructuredReply`."""
+        body = {
+            "text": text,
+            "task_id": task_id,
+            "project": project,
+            "conversation": conversation,
+            "priority": priority,
+            "context": context if isinstance(context, str | None) else [dict(t) for t in context],
+            "metadata": metadata,
+            **given({"state": state, "reply": reply, "free_chat": free_chat or None}),
+        }
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        return str(self._request("POST", "/v1/tasks", json=body, headers=once).json()["id"])
+
+    def run(self, text: str, **options: Any) -> TaskView:
+        """Submit a task, with the options of `submit`, and wait for it to end."""
+        return self.wait(self.submit(text, **options))
+
+    def wait(self, task_id: str) -> TaskView:
+        """Wait for a task to end."""
+        for _ in self.events(task_id):
+            pass
+        return self.task(task_id)
+
+    def task(self, task_id: str) -> TaskView:
+        return TaskView.model_validate_json(self._request("GET", path_of(task_id)).content)
+
+    def cancel(self, task_id: str) -> TaskView:
+        """Ask a task to stop. It closes a moment later: see `wait`."""
+        reply = self._request("POST", f"{path_of(task_id)}/cancel")
+        return TaskView.model_validate_json(reply.content)
+
+    def tasks(
+        self,
+        *,
+        state: TaskState | None = None,
+        project: str | None = None,
+        conversation: str | None = None,
+    ) -> Iterator[TaskView]:
+        """Tasks, newest first."""
+        filters = {"state": state, "project": project, "conversation": conversation}
+        return self._pages("/v1/tasks", Page[TaskView], filters)
+
+    def ai_log(
+        self,
+        task: str | None = None,
+        *,
+        id: int | None = None,
+        status: str | None = None,
+        action: str | None = None,
+        model: str | None = None,
+    ) -> Iterator[AiLogItem]:
+        """Attempts at model calls: a task's in order, and otherwise newest first."""
+        filters = {"task": task, "id": id, "status": status, "action": action, "model": model}
+        return self._pages("/v1/ai-log", Page[AiLogItem], filters)
+
+    def events(
+        self, task_id: str | None = None, *, after: int | None = None
+    ) -> Iterator[StreamedEvent]:
+        """A task's events up to its closing one, or else all events from now on.
+
+        A dropped connection is resumed, with nothing lost and nothing repeated.
+        """
+        path = f"{path_of(task_id)}/events" if task_id else "/v1/events"
+        while True:
+            headers = {} if after is None else {"Last-Event-ID": str(after)}
+            response = self._request("GET", path, stream=True, headers=headers)
+            try:
+                if response.status_code == 204:
+                    return
+                after = int(response.headers["X-Shunter-After"])
+                for streamed in _events(response):
+                    yield streamed
+                    after = streamed.seq
+                    if task_id and isinstance(streamed.event.data, TaskClosed):
+                        return
+            except httpx.TransportError:
+                pass
+            finally:
+                response.close()
+            time.sleep(0.2)
+
+    def history(self, task_id: str) -> Iterator[StreamedEvent]:
+        """A task's lasting events so far, without waiting for more."""
+        path = f"{path_of(task_id)}/events"
+        response = self._request("GET", path, stream=True, params={"follow": "false"})
+        try:
+            yield from _events(response)
+        except httpx.TransportError as cause:
+            raise ShunterError(f"The connection to {self._url} broke: {cause}") from None
+        finally:
+            response.close()
+
+
+def _events(response: httpx.Response) -> Iterator[StreamedEvent]:
+    # Not by `iter_lines`, which would also end a line at a U+2028 in somebody's text.
+    rest = b""
+    for chunk in response.iter_bytes():
+        *frames, rest = (rest + chunk).split(b"\n\n")
+        for frame in frames:
+            lines = (line.partition(b": ") for line in frame.split(b"\n"))
+            fields = {name.decode(): value for name, _, value in lines}
+            if "id" in fields:
+                yield StreamedEvent(int(fields["id"]), Envelope.model_validate_json(fields["data"]))

@@ -1,0 +1,45 @@
+"""The routes that need no token."""
+
+from importlib.metadata import version
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from shunter.runtime.specs import asyncapi
+from shunter_schemas import Json
+
+router = APIRouter()
+
+
+@router.get("/")
+async def index() -> Json:
+    """What this is, and where its interfaces are described."""
+    links = {"openapi": "/openapi.json", "asyncapi": "/asyncapi.json"}
+    return {"name": "shunter", "version": version("shunter"), **links}
+
+
+@router.get("/healthz", response_class=PlainTextResponse)
+async def health() -> str:
+    """The process is alive."""
+    return "ok\n"
+
+
+@router.get("/readyz", response_class=PlainTextResponse)
+async def readiness(request: Request) -> Response:
+    """200 while the gateway can reach the log, and 503 otherwise."""
+    link = request.app.state.link
+    ready = link is not None and link.log.nc.is_connected and link.feed.ready
+    return PlainTextResponse("ok\n" if ready else "not ready\n", 200 if ready else 503)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics() -> Response:
+    """The gateway process's memory, CPU and open files, for Prometheus."""
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/asyncapi.json")
+def describe_bus() -> Json:
+    """The bus, as an AsyncAPI document."""
+    return asyncapi()
