@@ -14,52 +14,24 @@ import httpx
 
 from shunter_schemas import (
     ActionView,
-    AiLogItem,
     ApprovalState,
     ApprovalView,
     Conversation,
     ConversationView,
-    Costs,
-    Envelope,
-    GpuView,
     Json,
     Memory,
-    Model,
     Page,
     Priority,
     Schedule,
-    Setting,
-    TaskClosed,
-    TaskState,
-    TaskView,
-    Turn,
     TurnView,
-    check_id,
 )
 
 from ._access import Access
 from ._resources import Resources
 from ._tasks import StreamedEvent, Tasks
-from ._transport import SILENCE, ShunterError, Transport, given, path_of, quoted_path
+from ._transport import SILENCE, ShunterError, path_of, quoted_path
 
-__all__ = [
-    "AiLogItem",
-    "Client",
-    "Costs",
-    "Envelope",
-    "GpuView",
-    "Model",
-    "Setting",
-    "ShunterError",
-    "StreamedEvent",
-    "TaskClosed",
-    "TaskState",
-    "TaskView",
-    "Transport",
-    "Turn",
-    "check_id",
-    "given",
-]
+__all__ = ["Client", "ShunterError", "StreamedEvent"]
 
 
 class Client(Tasks, Access, Resources):

@@ -28,7 +28,17 @@ from .subjects import LaneId
 from .tiers import context_for
 from .turn_taking import TurnTaking
 
-Submitted: TypeAlias = Submission | ActionSubmission
+
+@dataclass(frozen=True)
+class Resubmission:
+    """What an earlier task asked, to be admitted anew under today's settings."""
+
+    task_id: str
+    project: str | None
+    asked: TaskSubmitted
+
+
+Submitted: TypeAlias = Submission | ActionSubmission | Resubmission
 
 _FULL = 0.8
 _RECHECK_SECONDS = 1
@@ -91,7 +101,10 @@ class Admission:
         return lane.scope
 
     async def _event(self, client: str, submission: Submitted) -> TaskSubmitted:
-        asked = TaskSubmitted(**await self.requests.fields(client, submission))
+        if isinstance(submission, Resubmission):
+            asked = submission.asked
+        else:
+            asked = TaskSubmitted(**await self.requests.fields(client, submission))
         settings = await self._settings.of(client, asked.project)
         named = asked.setup.model if asked.setup else None
         return asked.model_copy(
