@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shunter.local import WORKERS
+from shunter.runtime.errors import SetupError
 
 from . import session
 from .output import AsJson, say, show, show_fields, show_items, show_table
@@ -61,7 +62,10 @@ def worker(
 
     running = Folder().running()
     config = load_config(running.defaults if running else None)
-    run_worker(str(name), config, port, read_only=bool(running and running.read_only))
+    try:
+        run_worker(str(name), config, port, read_only=bool(running and running.read_only))
+    except* SetupError as jobs:
+        raise jobs.exceptions[0] from None
 
 
 def status(as_json: AsJson = False) -> None:

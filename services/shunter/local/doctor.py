@@ -2,8 +2,9 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Awaitable
-from typing import Literal
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
 
 import asyncpg
 import httpx
@@ -11,7 +12,7 @@ import nats
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from shunter.runtime import streams
+from shunter.runtime import connection, credentials, streams
 from shunter.runtime.action_files import load_actions
 from shunter.runtime.config import Config
 from shunter.runtime.config_file import load_config
@@ -68,7 +69,7 @@ async def checks() -> AsyncIterator[Check]:
             yield check
     yield _git()
     yield _disk(folder)
-    yield await _try("nats", _nats(config.nats_url))
+    yield await _try("nats", _nats(config))
     yield await _try("postgres", _postgres(config.postgres_url))
     yield await _try("redis", _redis(config.redis_url))
     for name, model in config.models.items():
@@ -145,20 +146,22 @@ def _disk(folder: Folder) -> Check:
     return Check(name="disk", result="ok" if free > _LITTLE_DISK_GB else "note", detail=detail)
 
 
-async def _nats(url: str | None) -> str:
-    if url is None:
+async def _nats(config: Config) -> str:
+    if (url := config.nats_url) is None:
         return f"A private server will be started, from {programs.nats_server()}."
     failures: list[Exception] = []
 
     async def remember(error: Exception) -> None:
         failures.append(error)
 
+    once = {"error_cb": remember, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
+    options: dict[str, Any] = connection.options(config, "doctor") | once
     try:
-        nc = await nats.connect(
-            url.split(","), error_cb=remember, max_reconnect_attempts=1, reconnect_time_wait=0
-        )
+        nc = await nats.connect(**options)
     except Exception as error:
-        raise SetupError(f"Can't connect to {url}: {(failures or [error])[-1]}") from None
+        cause = (failures or [error])[-1]
+        refusal = credentials.nats_refusal(cause)
+        raise SetupError(refusal or f"Can't connect to {url}: {cause}") from None
     try:
         streams.check_version(nc)
         await nc.jetstream().account_info()
@@ -172,16 +175,26 @@ async def _nats(url: str | None) -> str:
 async def _postgres(url: str | None) -> str:
     if url is None:
         return "A private server will be started."
-    await (await asyncpg.connect(url)).close()
+    with _entering("PostgreSQL", "postgres_url"):
+        await (await asyncpg.connect(url)).close()
     return f"{url} answers."
 
 
 async def _redis(url: str | None) -> str:
     if url is None:
         return "A private server will be started."
-    async with Redis.from_url(url) as redis:
-        await redis.ping()
+    with _entering("Redis", "redis_url"):
+        async with Redis.from_url(url) as redis:
+            await redis.ping()
     return f"{url} answers."
+
+
+@contextmanager
+def _entering(server: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SetupError(credentials.refusal(server, key, error) or str(error)) from None
 
 
 async def _model(model: ModelConfig) -> str:

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDi
 from shunter_schemas import Json
 
 from .config import Config
+from .config_servers import NATS_FILES
 from .errors import SetupError, suggest
 from .paths import config_file
 
@@ -59,7 +60,7 @@ def _read(path: Path) -> Json:
         if isinstance(command := agent.get("command"), str) and "/" in command:
             agent["command"] = str(_anchored(command, path.parent))
     for tables, keys in [
-        ([values], ["prompts_dir", "actions_dir", "repositories_dir"]),
+        ([values], ["prompts_dir", "actions_dir", "repositories_dir", *NATS_FILES]),
         ([coding], ["workspaces_dir"]),
         ([_table(coding, "kubernetes")], ["kubeconfig"]),
         (_tables(values, "projects"), ["path", "ssh_key", "toolchains", "caches"]),

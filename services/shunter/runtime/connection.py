@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import structlog
 from nats import errors
+from nats.aio.client import Client
 from nats.js.errors import APIError, NoStreamResponseError, ServiceUnavailableError
 
+from . import credentials
 from .config import Config
 from .errors import SetupError
 
@@ -16,6 +18,7 @@ T = TypeVar("T")
 REQUEST_TIMEOUT = 3.0
 # "Wrong last sequence"; a cluster also answers with the second while an append is in flight.
 CONFLICTS = {10071, 10164}
+_WATCH_SECONDS = 0.5
 _OUTAGES = (
     TimeoutError,
     errors.NoRespondersError,
@@ -28,21 +31,41 @@ logger = structlog.get_logger()
 
 
 def options(config: Config, name: str) -> dict[str, Any]:
-    """Arguments for `nats.connect` and for FastStream's broker."""
+    """Arguments for `nats.connect`, which then waits for a server, but not for one that refuses."""
     if config.nats_url is None:
         raise SetupError("No NATS server is known. Start `shunter up`, or set nats_url.")
+    was_connected = False
+
+    async def note_loss() -> None:
+        nonlocal was_connected
+        was_connected = True
 
     async def log_error(error: Exception) -> None:
-        logger.warning("nats.error", error=str(error) or type(error).__name__)
+        if (refusal := credentials.nats_refusal(error)) and not was_connected:
+            raise SetupError(refusal) from None
+        logger.warning("nats.error", error=refusal or str(error) or type(error).__name__)
 
     return {
-        "servers": [url.strip() for url in config.nats_url.split(",")],
         "name": f"shunter-{name}",
         "error_cb": log_error,
+        "disconnected_cb": note_loss,
         "max_reconnect_attempts": -1,
         "reconnect_time_wait": 0.5,
         "ping_interval": 10,
+        **credentials.for_nats(config),
     }
+
+
+async def watch(nc: Client) -> NoReturn:
+    """Raises once the connection is lost for good, so that the process ends and starts anew.
+
+    nats-py closes it when the server revokes the user, and FastStream stops reconnecting at the
+    first refusal. Either would leave a replica that is alive and never works again.
+    """
+    while not nc.is_closed and (nc.is_connected or not credentials.is_denial(nc.last_error)):  # noqa: ASYNC110
+        await asyncio.sleep(_WATCH_SECONDS)
+    cause = nc.last_error
+    raise SetupError(credentials.nats_refusal(cause) or f"NATS closed the connection: {cause}.")
 
 
 def is_outage(error: BaseException) -> bool:

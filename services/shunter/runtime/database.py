@@ -15,11 +15,13 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
+from . import credentials
 from .asking import Unavailable
 
 _MIGRATION_LOCK = 0x5348554E54  # Any number that all replicas share.
 _TIMEOUT = 30
 _DOWN = "PostgreSQL is down. Its records will catch up when it is back."
+_REFUSING = "PostgreSQL can't be entered. The worker's log says why; check postgres_url."
 # SQLSTATE classes that blame the statement: its data, a constraint, its syntax, a size limit.
 _OUR_FAULT = ("22", "23", "42", "54")
 _FAULTS = (OSError, DBAPIError, PoolTimeout, asyncpg.PostgresError, asyncpg.InterfaceError)
@@ -40,7 +42,7 @@ class Database:
             pool_size=8,
             max_overflow=0,
         )
-        self._up = False
+        self._up, self._problem = False, _DOWN
 
     async def available(self) -> bool:
         """Whether the server is up, with its tables migrated."""
@@ -56,7 +58,7 @@ class Database:
     async def transaction(self) -> AsyncIterator[AsyncConnection]:
         """Raises Unavailable in an outage, and other errors as they are."""
         if not await self.available():
-            raise Unavailable(_DOWN)
+            raise Unavailable(self._problem)
         async with self._begin() as connection:
             yield connection
 
@@ -74,9 +76,11 @@ class Database:
             cause = getattr(error, "orig", error)
             if self._up and str(getattr(cause, "sqlstate", "")).startswith(_OUR_FAULT):
                 raise
-            logger.warning("postgres.unavailable", error=str(cause) or type(cause).__name__)
-            self._up = False
-            raise Unavailable(_DOWN) from None
+            refusal = credentials.refusal("PostgreSQL", "postgres_url", cause)
+            said = refusal or str(cause) or type(cause).__name__
+            logger.warning("postgres.unavailable", error=said)
+            self._up, self._problem = False, _REFUSING if refusal else _DOWN
+            raise Unavailable(self._problem) from None
 
 
 def _migrate(connection: Connection, folder: Path) -> None:
