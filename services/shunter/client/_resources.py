@@ -1,10 +1,17 @@
 """What the system has, and what it is busy with."""
 
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+import httpx
+
 from shunter_schemas import (
     Costs,
     GpuView,
     Page,
 )
+from shunter_schemas.processes import Processes
 
 from ._transport import Transport
 
@@ -18,3 +25,20 @@ class Resources(Transport):
         """The spending in a month, as in 2026-01; by default in this one."""
         reply = self._request("GET", "/v1/costs", params={"month": month} if month else {})
         return Costs.model_validate_json(reply.content)
+
+    def processes(self) -> Processes:
+        """Open tasks, coding jobs, agents' slots, and each worker's replicas and backlog."""
+        return Processes.model_validate_json(self._request("GET", "/v1/processes").content)
+
+    def follow_processes(self) -> Iterator[Processes]:
+        """The same now, and after each change. A dropped connection is made again."""
+        accept = {"Accept": "text/event-stream"}
+        while True:
+            response, rest = self._request("GET", "/v1/processes", stream=True, headers=accept), b""
+            with closing(response), suppress(httpx.TransportError):
+                for chunk in response.iter_bytes():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        if line.startswith(b"data: "):
+                            yield Processes.model_validate_json(line.removeprefix(b"data: "))
+            time.sleep(0.2)

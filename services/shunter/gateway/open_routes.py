@@ -9,6 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from shunter.runtime.specs import asyncapi
 from shunter_schemas import Json
 
+from .gauges import gauges_of
+
 router = APIRouter()
 
 
@@ -34,9 +36,11 @@ async def readiness(request: Request) -> Response:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics() -> Response:
-    """The gateway process's memory, CPU and open files, for Prometheus."""
-    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+async def metrics(request: Request) -> Response:
+    """For Prometheus: this process's own figures, and the backlog and replicas of every worker."""
+    link, body = request.app.state.link, generate_latest()
+    gauges = await gauges_of(link and request.app.state.overview)
+    return Response(body + generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/asyncapi.json")

@@ -1,15 +1,24 @@
-"""Routes for GPUs and costs."""
+"""Routes for GPUs, costs and processes."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Header, Query, Request, Response
+from sse_starlette import EventSourceResponse
 
-from shunter.runtime.asking import ask
+from shunter.runtime.asking import Unavailable, ask
 from shunter_schemas import CostFilter, Costs, GetCosts, GpuView, ListGpus, Page
+from shunter_schemas.processes import Processes
 
-from .context import Bus, Client
+from .context import Bus, Client, link_of, promptly
+from .events import PING_SECONDS
+from .overview import FRESH_SECONDS, Overview
 
 router = APIRouter()
+
+_SSE = "text/event-stream"
 
 
 @router.get("/gpus")
@@ -22,3 +31,33 @@ async def list_gpus(client: Client, bus: Bus) -> Page[GpuView]:
 async def get_costs(client: Client, bus: Bus, which: Annotated[CostFilter, Query()]) -> Costs:
     """A month's budget and spending, by model, agent, project and task."""
     return await ask(bus.log.nc, GetCosts(client=client, **dict(which)))
+
+
+@router.get("/processes", response_model=Processes, responses={200: {"content": {_SSE: {}}}})
+async def list_processes(
+    client: Client, request: Request, accept: Annotated[str, Header()] = ""
+) -> Processes | Response:
+    """Open tasks, coding jobs, agents' slots, and each worker's replicas and backlog.
+
+    With `Accept: text/event-stream`: a `processes` event now, and another after each change.
+    """
+
+    async def look() -> Processes:
+        await link_of(request)
+        overview: Overview = request.app.state.overview
+        async with promptly():
+            return await overview.processes(client)
+
+    async def frames(now: Processes) -> AsyncIterator[bytes]:
+        shown = None
+        with suppress(Unavailable):  # The stream ends, and whoever reconnects is told why.
+            while True:
+                if now != shown:
+                    yield f"event: processes\ndata: {now.model_dump_json()}\n\n".encode()
+                await asyncio.sleep(FRESH_SECONDS)
+                shown, now = now, await look()
+
+    first = await look()
+    if _SSE in accept:
+        return EventSourceResponse(frames(first), ping=PING_SECONDS, sep="\n")
+    return first

@@ -1,24 +1,34 @@
 """Wires the gateway."""
 
+import asyncio
+
 import nats
 from fastapi import FastAPI
 
-from shunter.runtime import connection, streams
+from shunter.runtime import connection, metrics, streams
 from shunter.runtime.admission import Admission
 from shunter.runtime.config import Config
-from shunter.runtime.log import Log
+from shunter.runtime.replicas import Presence
 
 from .context import Link
 from .feed import Feed
+from .overview import Overview
 
 
-async def run(app: FastAPI, config: Config) -> None:
+async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
     """Link the application to the bus, until cancelled."""
     nc = await nats.connect(**connection.options(config, "gateway"))
     try:
         await streams.set_up(nc, config)
-        log = Log(nc, config, "gateway")
+        log = metrics.CountedLog(nc, config, "gateway")
+        metrics.start_at_zero("gateway", config)
+        app.state.overview = Overview(log, config)
         app.state.link = link = Link(log, Feed(log), Admission(log, config), config)
-        await link.feed.run()
+        async with asyncio.TaskGroup() as jobs:
+            if not read_only:
+                presence = Presence(log, config.takeover_seconds)
+                await presence.announce()
+                jobs.create_task(presence.keep_up())
+            jobs.create_task(link.feed.run())
     finally:
         await nc.close()

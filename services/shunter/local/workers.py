@@ -14,7 +14,9 @@ def run_worker(name: str, config: Config, port: int | None, *, read_only: bool =
     """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
     set_up_logging(config, name)
     uvloop.run(
-        _gateway(config, port) if name == "gateway" else _worker(name, config, port, read_only)
+        _gateway(config, port, read_only)
+        if name == "gateway"
+        else _worker(name, config, port, read_only)
     )
 
 
@@ -23,10 +25,10 @@ async def _worker(name: str, config: Config, port: int | None, read_only: bool) 
 
     module = importlib.import_module(f"shunter.{name}.worker")
     wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
-    await Service(name, config, wire).serve(port or 0)
+    await Service(name, config, wire, read_only=read_only).serve(port or 0)
 
 
-async def _gateway(config: Config, port: int | None) -> None:
+async def _gateway(config: Config, port: int | None, read_only: bool) -> None:
     from shunter.gateway import worker
     from shunter.gateway.app import create_app
     from shunter.runtime.serving import serve
@@ -34,4 +36,5 @@ async def _gateway(config: Config, port: int | None) -> None:
     if config.admin_token is None:
         raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
     app = create_app(config.admin_token)
-    await serve(app, config.host, port or config.port or 0, partial(worker.run, app, config))
+    work = partial(worker.run, app, config, read_only=read_only)
+    await serve(app, config.host, port or config.port or 0, work)

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
-from .config_base import Section
+from .config_base import HttpUrl, Section
 
 
 class Watching(Section):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    otlp_endpoint: HttpUrl | None = None
+    trace_content: bool = False

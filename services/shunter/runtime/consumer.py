@@ -1,6 +1,7 @@
 """The one consumer loop: bounded concurrency, heartbeats, retries, dead letters, a clean stop."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from nats import errors
 from nats.aio.msg import Msg
 from nats.js import api
 
-from . import subjects
+from . import metrics, subjects
 from .config import Config
 from .connection import persist
 from .dead_letters import DeadLetters
@@ -32,9 +33,11 @@ class Queue:
 
     name: str
     stream: str
-    filter: str
+    filter: str | tuple[str, ...]
     vital: bool = False
     """Whether a task can't go on without its messages in this queue."""
+    from_now: bool = False
+    """Whether it leaves out what was stored before it first existed."""
 
     @classmethod
     def of_events(cls, name: str) -> "Queue":
@@ -57,6 +60,8 @@ class Consumer:
         self._handler = handler
         self._slots = slots or config.concurrency
         self._dead_letters = DeadLetters(log, queue.name, vital=queue.vital)
+        self._wait = metrics.QUEUE_WAIT.labels(queue.name)
+        metrics.DEAD_LETTERS.labels(queue.name)
         self._working: dict[asyncio.Task[None], Msg] = {}
         self._held: set[int] = set()
         self._slot_freed = asyncio.Event()
@@ -97,14 +102,17 @@ class Consumer:
     async def declare(self) -> None:
         # Creating a consumer that exists updates it. One that was deleted starts from the
         # beginning of the stream, which is harmless: every handler is safe to repeat.
+        queue = self.queue
         config = api.ConsumerConfig(
-            durable_name=self.queue.name,
-            filter_subject=self.queue.filter,
+            durable_name=queue.name,
+            filter_subject=queue.filter if isinstance(queue.filter, str) else None,
+            filter_subjects=None if isinstance(queue.filter, str) else list(queue.filter),
+            deliver_policy=api.DeliverPolicy.NEW if queue.from_now else api.DeliverPolicy.ALL,
             ack_wait=self._config.takeover_seconds,
             max_deliver=-1,
             max_ack_pending=-1,
         )
-        await persist(lambda: self._log.js.add_consumer(self.queue.stream, config))
+        await persist(lambda: self._log.js.add_consumer(queue.stream, config))
 
     def _start(self, message: Msg) -> None:
         about = message.metadata
@@ -112,6 +120,8 @@ class Consumer:
         # After an outage the server may send again what this replica is still working on.
         if seq not in self._held:
             self._held.add(seq)
+            if about.num_delivered == 1:
+                self._wait.observe(max(time.time() - about.timestamp.timestamp(), 0))
             delivery = Delivery(
                 seq, message.subject, message.data, message.headers,
                 about.num_delivered, about.timestamp,

@@ -5,10 +5,9 @@ from contextlib import suppress
 
 from nats.js.errors import KeyNotFoundError
 
-from shunter_schemas import DeadLetter, Failure
+from shunter_schemas import DeadLetter, Failure, check_id
 
 from . import streams, subjects
-from .config import DEFAULT_CLIENT
 from .connection import persist
 from .handler import Delivery
 from .log import Conflict, Log, seal
@@ -56,7 +55,7 @@ class DeadLetters:
         if delivery.subject.count(".") > 4:
             lane = LaneId.of(delivery.subject).sibling(name)
         else:
-            lane = LaneId(DEFAULT_CLIENT, "_inbox", name)
+            lane = LaneId(_submitter(delivery), "_inbox", name)
         letter = DeadLetter(
             queue=self._queue,
             subject=delivery.subject,
@@ -69,3 +68,11 @@ class DeadLetters:
         with suppress(Conflict):
             await self._log.append(seal(letter, lane, 1, self._log.source, traceparent), after=0)
         return failure
+
+
+def _submitter(delivery: Delivery) -> str:
+    """A letter holds the whole submission, so only its own client may read it."""
+    try:
+        return check_id(delivery.subject.rpartition(".")[2])
+    except ValueError:
+        return "_unknown"

@@ -1,4 +1,4 @@
-"""A worker's process: FastStream's lifecycle around its consumers, with health routes."""
+"""A worker's process: FastStream's lifecycle around its consumers, with health and metrics."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -8,14 +8,16 @@ from typing import Any
 import structlog
 from faststream.asgi import AsgiFastStream, AsgiResponse, get
 from faststream.nats import NatsBroker
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter_schemas import Model
 
-from . import asking, connection, streams
+from . import asking, connection, metrics, streams
 from .config import Config
 from .consumer import Consumer, Queue
 from .handler import Handler
 from .log import Log
+from .replicas import Presence
 from .serving import serve
 
 logger = structlog.get_logger()
@@ -26,9 +28,11 @@ class Service:
 
     log: Log
 
-    def __init__(self, name: str, config: Config, wire: "Wire") -> None:
+    def __init__(self, name: str, config: Config, wire: "Wire", *, read_only: bool = False) -> None:
         self.name = name
         self.config = config
+        self.read_only = read_only
+        """It was started only to answer a command, and is not listed as a replica."""
         self.resources = AsyncExitStack()
         """Closed when the worker stops, after its consumers."""
         self._wire = wire
@@ -44,7 +48,11 @@ class Service:
         self._app = AsgiFastStream(
             self._broker,
             logger=None,
-            asgi_routes=[("/healthz", get(self._health)), ("/readyz", get(self._readiness))],
+            asgi_routes=[
+                ("/healthz", get(self._health)),
+                ("/readyz", get(self._readiness)),
+                ("/metrics", get(self._metrics)),
+            ],
         )
 
     def consume(self, queue: Queue, handler: Handler, slots: int | None = None) -> None:
@@ -67,11 +75,16 @@ class Service:
         """Work until cancelled."""
         nc = await self._broker.connect()
         try:
-            self.log = Log(nc, self.config, self.name)
+            self.log = metrics.CountedLog(nc, self.config, self.name)
             await streams.set_up(nc, self.config)
             async with self.resources:
                 await self._wire(self)
                 await self._app.start()
+                metrics.start_at_zero(self.name, self.config)
+                if not self.read_only:
+                    presence = Presence(self.log, self.config.takeover_seconds)
+                    await presence.announce()
+                    self.keep_running(presence.keep_up)
                 logger.info("worker.started")
                 self._started = True
                 async with asyncio.TaskGroup() as jobs:
@@ -92,6 +105,9 @@ class Service:
 
     async def _readiness(self, scope: Any) -> AsgiResponse:
         return AsgiResponse(b"ok\n", 200) if self.ready else AsgiResponse(b"not ready\n", 503)
+
+    async def _metrics(self, scope: Any) -> AsgiResponse:
+        return AsgiResponse(generate_latest(), 200, {"content-type": CONTENT_TYPE_LATEST})
 
 
 Wire = Callable[[Service], Awaitable[object]]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shunter.coding.deadline import Queueing
-from shunter.coding.slots import Limit, Place, obstacle
+from shunter.runtime.job_line import Limit, Place, obstacle
 from shunter_schemas import LlmCompleted, LlmRequested, LlmRetrying, LlmStarted
 
 MOST = {"all": 3, "aider": 1, "openhands": 2, "claude": 3}

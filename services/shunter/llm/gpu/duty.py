@@ -16,7 +16,7 @@ from shunter.runtime.leases import Lease
 from shunter.runtime.log import Log
 from shunter_schemas import LlmFailed
 
-from . import status
+from . import gauges, status
 from .owner import Owner
 from .places import Device
 
@@ -55,6 +55,7 @@ class Duty:
                 ticket.make_void()
 
         async with AsyncExitStack() as listening, asyncio.TaskGroup() as tasks:
+            listening.enter_context(gauges.reported(self._device, owner.gpu))
             for subject, callback in (
                 (status.subject(self._device), tell_status),
                 (subjects.events(type=LlmFailed.type), notice_cancel),

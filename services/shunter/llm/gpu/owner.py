@@ -14,6 +14,7 @@ from shunter.runtime.subjects import LaneId
 from shunter_schemas import Wait
 
 from ..faults import Fault, server_down
+from . import gauges
 from .places import Device
 from .scheduler import schedule
 from .servers import Servers
@@ -102,7 +103,7 @@ class Owner:
         plan = schedule(self.gpu, now)
         for action in plan.actions:
             self.gpu.apply(action, now)
-            self._carry_out(action, tickets)
+            self._carry_out(action, tickets, now)
         for call, wait in explain(self.gpu, plan, now):
             tickets[call].waits(wait)
         return plan.again_at - now if plan.blocked else None
@@ -126,11 +127,13 @@ class Owner:
             )
             self.gpu.arrived(ticket.call, now)
 
-    def _carry_out(self, action: Action, tickets: dict[Call, Ticket]) -> None:
+    def _carry_out(self, action: Action, tickets: dict[Call, Ticket], now: float) -> None:
         match action:
             case Start(call):
+                gauges.WAIT.labels(self.device.name, call.priority).observe(now - call.since)
                 tickets[call].admit(self.servers.place_of[call.tenant].context)
             case Preempt(call):
+                gauges.PREEMPTIONS.labels(self.device.name).inc()
                 tickets[call].preempt()
             case Load(tenant):
                 self._tasks.create_task(self._move(self.servers.load(tenant), tenant, tenant))

@@ -9,6 +9,7 @@ from shunter.runtime.config import Config
 from shunter.runtime.tiers import timeout_of
 
 from ..faults import Fault, server_down
+from .gauges import count_swap
 from .memory import GB, Shape
 from .ollama_server import OllamaServer, Resident
 from .places import Device, Place, fixed_places, new_tenant, swapped_places
@@ -66,6 +67,7 @@ class Servers:
                 seconds = timeout_of(self._config, tenant.name)
                 await self._ollamas[place.server].load(place.model, place.context, seconds)
                 self._gpu.moved(tenant, time.monotonic())
+                count_swap(self._device, tenant)
         finally:
             if tenant.phase == "loading":
                 self._gpu.found(tenant, time.monotonic(), loaded=False)
@@ -77,6 +79,7 @@ class Servers:
             seconds = timeout_of(self._config, for_tenant.name)
             await self._ollamas[place.server].unload(place.served_name, seconds)
             self._gpu.moved(tenant, time.monotonic())
+            count_swap(self._device, tenant)
         except Fault as fault:
             self._gpu.found(tenant, time.monotonic(), loaded=not fault.server_is_down)
             raise

@@ -1,0 +1,45 @@
+"""Traces, derived from the log. Nothing of this runs, or is imported, unless they are wanted."""
+
+from contextlib import suppress
+from functools import partial
+
+from nats.js.errors import NotFoundError
+
+from shunter.runtime import subjects
+from shunter.runtime.connection import persist
+from shunter.runtime.consumer import Consumer, Queue
+from shunter.runtime.milestones import CLOSING
+from shunter.runtime.service import Service
+from shunter_schemas import PLAN, LlmCompleted, LlmFailed
+
+_SLOTS = 8
+
+ENDINGS = Queue(
+    "ailog-traces",
+    subjects.LOG,
+    (
+        *(subjects.events(lane=PLAN.lane, type=type) for type in sorted(CLOSING)),
+        # No lane waits for a call that came through a model endpoint.
+        *(subjects.events(type=t.type, queue=subjects.NOBODY) for t in (LlmCompleted, LlmFailed)),
+    ),
+    from_now=True,
+)
+
+
+async def wire(service: Service) -> None:
+    config, log = service.config, service.log
+    if service.read_only:
+        return
+    if config.otlp_endpoint is None:
+        with suppress(NotFoundError):
+            await persist(partial(log.js.delete_consumer, ENDINGS.stream, ENDINGS.name))
+        return
+
+    from .export import Export
+
+    export = Export(log, config.otlp_endpoint, with_content=config.trace_content)
+    service.resources.callback(export.close)
+    # Not by `consume`: the worker is ready even while the collector is down.
+    consumer = Consumer(log, config, ENDINGS, export, _SLOTS)
+    await consumer.declare()
+    service.keep_running(consumer.run)
