@@ -30,5 +30,6 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
                 await presence.announce()
                 jobs.create_task(presence.keep_up())
             jobs.create_task(link.feed.run())
+            await connection.watch(nc)
     finally:
         await nc.close()

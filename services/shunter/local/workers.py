@@ -13,11 +13,11 @@ from shunter.runtime.telemetry import set_up_logging
 def run_worker(name: str, config: Config, port: int | None, *, read_only: bool = False) -> None:
     """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
     set_up_logging(config, name)
-    uvloop.run(
-        _gateway(config, port, read_only)
-        if name == "gateway"
-        else _worker(name, config, port, read_only)
-    )
+    run = _gateway if name == "gateway" else partial(_worker, name)
+    try:
+        uvloop.run(run(config, port, read_only))
+    except* SetupError as errors:  # One of the worker's jobs may have raised it.
+        raise errors.exceptions[0] from None
 
 
 async def _worker(name: str, config: Config, port: int | None, read_only: bool) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import structlog
 from faststream.asgi import AsgiFastStream, AsgiResponse, get
-from faststream.nats import NatsBroker
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter_schemas import Model
 
 from . import asking, connection, metrics, streams
+from .broker import new_broker
 from .config import Config
 from .consumer import Consumer, Queue
 from .handler import Handler
@@ -39,12 +39,7 @@ class Service:
         self._consumers: list[Consumer] = []
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._started = False
-        self._broker = NatsBroker(
-            **connection.options(config, name),
-            apply_types=False,
-            logger=None,
-            graceful_timeout=config.stop_seconds,
-        )
+        self._broker = new_broker(config, name)
         self._app = AsgiFastStream(
             self._broker,
             logger=None,
@@ -90,7 +85,7 @@ class Service:
                 async with asyncio.TaskGroup() as jobs:
                     for job in self._jobs:
                         jobs.create_task(job())
-                    await asyncio.Event().wait()
+                    await connection.watch(nc)
         finally:
             if nc.is_connected:
                 await self._app.stop()
