@@ -7,7 +7,7 @@ QUEUES = {
     "approval": ("approval", "webhook"),
     "llm": ("llm", "calls", "direct", "gpu"),
     "coding": ("coding", "jobs"),
-    "ailog": ("ailog",),
+    "ailog": ("ailog", "erasure"),
     "gateway": (),
 }
 """For each worker, the first word in the names of its queues: `gpu` for `gpu-main-foreground`."""
