@@ -131,10 +131,10 @@ def _exactly(arguments: "Json") -> str:
 def _decide(id: str, decision: Any, as_json: bool, **options: Any) -> None:
     with session.client(read_only=True) as client:
         approval = client.decide(id, decision, approver=approver(), **options)
-        task = client.task(approval.task)
+        others = [each.id for each in client.approvals(state="pending", task=approval.task)]
     if as_json:
         print(approval.model_dump_json())
         return
     show(f"Approval {approval.id} is {approval.state}.")
-    if task.approvals:
-        show(f"The task still waits for: {', '.join(task.approvals)}.")
+    if others:
+        show(f"The task still waits for: {', '.join(others)}.")

@@ -1,12 +1,19 @@
 """What an admin manages."""
 
-from shunter_schemas import (
-    Json,
-    Page,
-    Setting,
-)
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
 
-from ._transport import Transport, given
+import httpx
+from pydantic_core import to_jsonable_python
+
+from shunter_schemas import Json, Page, Priority, Setting
+from shunter_schemas.access import ClientView, IssuedKey, KeyRole, KeyView, ProjectView
+
+from ._tasks import StreamedEvent, _events
+from ._transport import Transport, acting_for, given, path_of
 
 
 class Access(Transport):
@@ -22,3 +29,75 @@ class Access(Transport):
         scope = given({"client": client, "project": project})
         reply = self._request("PATCH", "/v1/settings", json=changes, params=scope)
         return list(Page[Setting].model_validate_json(reply.content).items)
+
+    def clients(self) -> list[ClientView]:
+        return list(self._pages("/v1/clients", Page[ClientView], {}))
+
+    def add_client(self, name: str) -> ClientView:
+        reply = self._request("POST", "/v1/clients", json={"name": name})
+        return ClientView.model_validate_json(reply.content)
+
+    def disable_client(self, name: str) -> ClientView:
+        """Its keys stop working, and it gets no new task. Its data stays."""
+        reply = self._request("PATCH", path_of(name, "clients"), json={"enabled": False})
+        return ClientView.model_validate_json(reply.content)
+
+    def enable_client(self, name: str) -> ClientView:
+        reply = self._request("PATCH", path_of(name, "clients"), json={"enabled": True})
+        return ClientView.model_validate_json(reply.content)
+
+    def projects(self) -> list[ProjectView]:
+        return list(self._pages("/v1/projects", Page[ProjectView], {}))
+
+    def add_project(self, name: str, /, **table: Any) -> ProjectView:
+        """Add or replace a project, with the keys of `[projects.NAME]`."""
+        body = to_jsonable_python(given(table))
+        reply = self._request("PUT", path_of(name, "projects"), json=body)
+        return ProjectView.model_validate_json(reply.content)
+
+    def remove_project(self, name: str) -> None:
+        self._request("DELETE", path_of(name, "projects"))
+
+    def keys(self, client: str | None = None) -> list[KeyView]:
+        """Oldest first, with the revoked ones."""
+        return list(self._pages("/v1/keys", Page[KeyView], {}, headers=acting_for(client)))
+
+    def add_key(
+        self,
+        name: str,
+        *,
+        client: str | None = None,
+        roles: Sequence[KeyRole] = ("submit", "read"),
+        priority: Priority = "foreground",
+        service: bool = False,
+        allow_spending: bool = False,
+    ) -> IssuedKey:
+        """Make a key. Its `token` is never shown again."""
+        body = {"name": name, "client": client, "roles": roles, "priority": priority}
+        rights = {"service": service, "allow_spending": allow_spending}
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        reply = self._request("POST", "/v1/keys", json=body | rights, headers=once)
+        return IssuedKey.model_validate_json(reply.content)
+
+    def revoke_key(self, id: str) -> KeyView:
+        return KeyView.model_validate_json(self._request("DELETE", path_of(id, "keys")).content)
+
+    def follow(
+        self,
+        *,
+        types: Sequence[str] = (),
+        clients: Sequence[str] = (),
+        all_clients: bool = False,
+        after: int | None = None,
+    ) -> Iterator[StreamedEvent]:
+        """As `events()`, but only the `types` (as in `task.*`), of some `clients` or of all."""
+        filters = {"type": types, "client": clients, "all_clients": all_clients}
+        while True:
+            params = filters | given({"after": after})
+            response = self._request("GET", "/v1/events", stream=True, params=params)
+            with closing(response), suppress(httpx.TransportError):
+                after = int(response.headers["X-Shunter-After"])
+                for streamed in _events(response):
+                    yield streamed
+                    after = streamed.seq
+            time.sleep(0.2)

@@ -27,12 +27,15 @@ class ShunterError(Exception):
 
 
 class Transport:
-    def __init__(self, url: str, token: str, *, patience: float = 30) -> None:
+    def __init__(
+        self, url: str, token: str, *, client: str | None = None, patience: float = 30
+    ) -> None:
+        """A service key, or the admin token, acts for `client`."""
         self._url = url
         self._patience = patience
         self._http = httpx.Client(
             base_url=url,
-            headers={"Authorization": f"Bearer {token}"},
+            headers={"Authorization": f"Bearer {token}", **acting_for(client)},
             timeout=SILENCE,
             # A proxy from the environment can't reach this machine's loopback.
             trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
@@ -47,10 +50,13 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def _pages(self, path: str, page_type: type[Page[_Item]], filters: Json) -> Iterator[_Item]:
+    def _pages(
+        self, path: str, page_type: type[Page[_Item]], filters: Json, **options: Any
+    ) -> Iterator[_Item]:
         params = given(filters)
         while True:
-            page = page_type.model_validate_json(self._request("GET", path, params=params).content)
+            reply = self._request("GET", path, params=params, **options)
+            page = page_type.model_validate_json(reply.content)
             yield from page.items
             if page.next is None:
                 return
@@ -78,8 +84,16 @@ class Transport:
 
 
 def path_of(id: str, collection: str = "tasks") -> str:
+    return f"/v1/{collection}/{_checked(id)}"
+
+
+def acting_for(client: str | None) -> dict[str, str]:
+    return {} if client is None else {"X-Shunter-Client": _checked(client)}
+
+
+def _checked(id: str) -> str:
     try:
-        return f"/v1/{collection}/{check_id(id)}"
+        return check_id(id)
     except ValueError as error:
         raise ShunterError(f"{error}.", 422) from None
 

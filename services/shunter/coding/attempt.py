@@ -78,7 +78,7 @@ class CodingAttempt:
         self._token = token
         self._project = services.config.projects[claim.project]
         self._verify = (job.request.verify or "").strip() or self._project.verify
-        self._mirror = Mirror(services.config, claim.project)
+        self._mirror = Mirror(services.config, claim.project, job.message.client)
         self._workspace = Workspace(services.config, job.lane.id, claim.attempt)
         self._output = Output(services.log, job.lane.id, claim, job.message)
         self._deadline = Deadline(services.log, job.lane.id, claim.attempt, claim.deadline_seconds)
@@ -140,6 +140,7 @@ class CodingAttempt:
             "verify": self._verify,
         }
         prompts, job = self._services.prompts, self._job
+        projects = self._services.config.projects.values()
         return Plan(
             workspace=self._workspace,
             project_name=self.claim.project,
@@ -149,6 +150,7 @@ class CodingAttempt:
             steps=tuple(step for step, needed in wanted.items() if needed),
             instructions=decide.instructions(prompts, job.request, job.work, self._verify),
             seconds=self._deadline.seconds + 2 * seconds_in(self._project.verify_timeout),
+            ssh_keys=tuple(project.ssh_key for project in projects if project.ssh_key),
         )
 
     async def _check(self, run: Run, step: Step, command: str) -> Verification:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from typing import NoReturn
 
@@ -10,12 +11,14 @@ import structlog
 from shunter.runtime import allowance, job_tokens
 from shunter.runtime.agents import Agent, configured_agent, enabled_agents
 from shunter.runtime.asking import Unavailable, ask
+from shunter.runtime.config import Config
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, MovedOn, Unclaimed, Work
 from shunter.runtime.errors import suggest
 from shunter.runtime.git import GitError
 from shunter.runtime.handler import Later
 from shunter.runtime.journal import Lane
 from shunter.runtime.mirror import Mirror, branches_of
+from shunter.runtime.projects import Projects
 from shunter.runtime.settings import InForce
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
@@ -67,20 +70,27 @@ class RunJob(Effect[CodingRequested]):
         self._services = services
         self._config = services.config
         self._settings = SettingsStore(services.log.js, services.config)
+        self._projects = Projects(services.log.js, services.config)
         self._slots = Slots(services.log.js)
 
     async def begin(self, job: Job[CodingRequested]) -> Attempt | Unclaimed:
         request = job.request
         settings = await self._settings.of(job.message.client, request.project)
+        config = await self._config_for(job.message.client, request.project)
         if isinstance(claim := job.work.claim, CodingStarted):
-            return self._adopted(job, claim, settings)
+            if config is None:
+                return CodingRetrying(**decide.unreported(job.work), failure=INTERRUPTED)
+            return self._adopted(job, claim, config, settings)
         await self._clear(job.lane.id, job.work.attempts)
+        if config is None:
+            gone = f'Client "{job.message.client}" has no project "{request.project}" any more.'
+            return self.failed(job.work, request.reply_to, broken("repository", gone).failure)
         try:
-            choice = await self._choose(job, settings)
+            choice = await self._choose(job, config, settings)
         except NoAgent as why:
             return self.failed(job.work, request.reply_to, decide.all_failed(job.work, str(why)))
         try:
-            return await self._first_claim(job, choice, settings)
+            return await self._first_claim(job, choice, config, settings)
         except Fault as fault:
             if fault.failure.kind == "broken_environment":
                 return self.failed(job.work, request.reply_to, fault.failure)
@@ -92,7 +102,6 @@ class RunJob(Effect[CodingRequested]):
         assert isinstance(claim, CodingStarted)
         agent, runner = self._config.coding.agents.get(claim.agent), self._services.runner
         unchanged = claim.runner == self._config.coding.runner
-        unchanged &= claim.project in self._config.projects
         if agent and unchanged and (agent.remote or runner.outlives_its_worker):
             return None
         return CodingRetrying(**decide.unreported(work), failure=INTERRUPTED)
@@ -103,14 +112,22 @@ class RunJob(Effect[CodingRequested]):
     async def tidy(self, request: CodingRequested, lane: Lane[Work]) -> None:
         await self._slots.leave(lane.id.filter)
         await self._clear(lane.id, lane.state.attempts)
-        if request.project in self._config.projects:
+        config = await self._projects.config_with(request.project)
+        if request.project in config.projects:
             # A crash or a cancel may have come between an attempt's branch and its result.
             result = lane.last and lane.last.data
-            mirror = Mirror(self._config, request.project)
+            mirror = Mirror(config, request.project, lane.id.client)
             with _litter_fails_nothing():
                 for branch in await mirror.branches(branches_of(lane.id)):
                     if not (isinstance(result, CodingCompleted) and result.branch == branch):
                         await mirror.drop(branch)
+
+    async def _config_for(self, client: str, project: str) -> Config | None:
+        """It has every project, as a sandbox hides all their keys. None without this one."""
+        projects = await self._projects.all()
+        if project not in projects or client not in projects[project].clients:
+            return None
+        return self._config.model_copy(update={"projects": projects})
 
     async def _clear(self, job: LaneId, attempt: int) -> None:
         """Each attempt is cleared before the next begins, so only the latest can be left."""
@@ -119,7 +136,7 @@ class RunJob(Effect[CodingRequested]):
             with _litter_fails_nothing():
                 await workspace.remove()
 
-    async def _choose(self, job: Job[CodingRequested], settings: InForce) -> Choice:
+    async def _choose(self, job: Job[CodingRequested], config: Config, settings: InForce) -> Choice:
         request, left = job.request, Decimal(0)
         if selection.is_large(request):
             try:
@@ -128,12 +145,12 @@ class RunJob(Effect[CodingRequested]):
             except Unavailable:
                 pass  # With no ledger to ask, nothing could be spent.
         failed = {setback.agent: setback.failure.code for setback in decide.failures(job.work)}
-        enabled = enabled_agents(self._config, settings, request.project)
+        enabled = enabled_agents(config, settings, request.project)
         agents = [agent for agent in enabled if failed.get(agent.name) != "not_ready"]
         return selection.choose(request, agents, settings.for_coding, left, failed)
 
     async def _first_claim(
-        self, job: Job[CodingRequested], choice: Choice, settings: InForce
+        self, job: Job[CodingRequested], choice: Choice, config: Config, settings: InForce
     ) -> Attempt | Unclaimed:
         request, lane, agent = job.request, job.lane.id, choice.agent
         check_ready(self._services.runner, agent)
@@ -148,8 +165,9 @@ class RunJob(Effect[CodingRequested]):
         place = Place(job=lane.filter, priority=request.priority, seq=job.seq, limits=limits)
         if wait := await self._slots.take(place):
             await _come_back_later(job, agent, *wait)
+        mirror = Mirror(config, request.project, lane.client)
         try:
-            base = await Mirror(self._config, request.project).start_of(lane, request.branches)
+            base = await mirror.start_of(lane, request.branches)
         except (GitError, OSError) as error:
             raise broken("repository", str(error)) from None
         reserved = agent.config.max_usd if elsewhere and agent.config.max_usd else None
@@ -172,16 +190,20 @@ class RunJob(Effect[CodingRequested]):
             reserved_usd=reserved,
             token_digests=() if elsewhere else (job_tokens.digest(token),),
         )
-        return CodingAttempt(self._services, job, claim, agent, choice.model, token)
+        services = replace(self._services, config=config)
+        return CodingAttempt(services, job, claim, agent, choice.model, token)
 
-    def _adopted(self, job: Job[CodingRequested], old: CodingStarted, settings: InForce) -> Attempt:
+    def _adopted(
+        self, job: Job[CodingRequested], old: CodingStarted, config: Config, settings: InForce
+    ) -> Attempt:
         """The old token may be in use, or may have been lost before the agent began."""
         agent = configured_agent(self._config, settings, old.agent)
         token = job_tokens.new_token(job.lane.id)
         digests = (*old.token_digests, job_tokens.digest(token)) if old.model else ()
         news = {**job.claimant, "attempt": old.attempt, "token_digests": digests}
         claim = CodingAdopted(**dict(old) | news)
-        return CodingAttempt(self._services, job, claim, agent, old.model or agent.model, token)
+        services = replace(self._services, config=config)
+        return CodingAttempt(services, job, claim, agent, old.model or agent.model, token)
 
     def _limits(self, agent: Agent, model: str | None, settings: InForce) -> Iterator[Limit]:
         most = settings.max_coding_jobs

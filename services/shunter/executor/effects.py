@@ -44,7 +44,7 @@ class GatherContext(Effect[ContextRequested]):
     async def begin(self, job: Job[ContextRequested]) -> Outcome:
         request = job.request
         try:
-            caller = self._toolbox.caller(job.lane.id, request.project, request.branches)
+            caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
             only_tools = request.search or request.chat
             known = [] if only_tools else await self._toolbox.context(caller, request.about)
             equipment, problems = await self._toolbox.equip(caller, request)
@@ -64,7 +64,7 @@ class RunTool(Effect[ToolRequested]):
     async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
         request = job.request
         try:
-            caller = self._toolbox.caller(job.lane.id, request.project, request.branches)
+            caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
             tool = await self._toolbox.find(caller, request.tool)
             _check_leave(tool, request)
         except _TOOL_ERRORS as error:

@@ -9,6 +9,7 @@ from shunter.runtime.errors import suggest
 from shunter.runtime.git import place_in_repository
 from shunter.runtime.log import Log
 from shunter.runtime.mirror import MergeConflict, Mirror
+from shunter.runtime.projects import Projects
 from shunter.runtime.schedules import Schedules
 from shunter.runtime.secrets import Secrets
 from shunter.runtime.settings_store import SettingsStore
@@ -32,6 +33,20 @@ _NO_PROJECT = "This task has no project, so there are no files to read."
 _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
 
 
+@dataclass(frozen=True, kw_only=True)
+class Configured(Caller):
+    """A caller, with a config that has its project as it was when the call began."""
+
+    config: Config
+
+    def mirror(self, project: str) -> Mirror:
+        return Mirror(self.config, project, self.client)
+
+    def allowed(self, outside: list[Tool]) -> list[Tool]:
+        patterns = self.config.projects[self.project].tools if self.project else ("*",)
+        return [tool for tool in outside if tool.matches(patterns)]
+
+
 @dataclass(frozen=True)
 class Toolbox:
     log: Log
@@ -39,32 +54,38 @@ class Toolbox:
     sources: Sources
     memories: Memories | None = None
 
-    def caller(self, lane: LaneId, project: str | None, branches: tuple[str, ...] = ()) -> Caller:
+    async def caller(
+        self, lane: LaneId, project: str | None, branches: tuple[str, ...] = ()
+    ) -> Configured:
         if project is None:
-            return Caller(lane, None, None)
-        config = self.config.projects.get(project)
-        if config is None or lane.client not in config.clients:
+            return Configured(lane, None, None, config=self.config)
+        config = await Projects(self.log.js, self.config).config_with(project)
+        table = config.projects.get(project)
+        if table is None or lane.client not in table.clients:
             raise ToolError(f'This executor has no project "{project}" for client "{lane.client}".')
-        return Caller(lane, project, config.path and config.path.resolve(), branches)
+        path = table.path and table.path.resolve()
+        return Configured(lane, project, path, branches, config=config)
 
-    async def find(self, caller: Caller, name: str) -> Tool:
+    async def find(self, caller: Configured, name: str) -> Tool:
         tools = [*await self._own(caller), *finding_tools(self.log, caller), ORDER_TICKETS]
         if caller.project:
-            tools.append(push_tool(Mirror(self.config, caller.project)))
+            tools.append(push_tool(caller.mirror(caller.project)))
         if all(tool.name != name for tool in tools):
-            tools = await self.sources.named_like(caller, name)
+            tools = caller.allowed(await self.sources.named_like(caller, name))
         for tool in tools:
             if tool.name == name:
                 return tool
         raise ToolError(f'This executor has no tool "{name}".')
 
-    async def context(self, caller: Caller, about: str) -> list[str]:
+    async def context(self, caller: Configured, about: str) -> list[str]:
         """What a goal knows before its first tool call."""
         project = await self._project(caller)
         overview = await project.overview() if project else _NO_PROJECT
         return [overview, await reminder(self.memories, caller, about) if self.memories else ""]
 
-    async def equip(self, caller: Caller, request: ContextRequested) -> tuple[Equipment, list[str]]:
+    async def equip(
+        self, caller: Configured, request: ContextRequested
+    ) -> tuple[Equipment, list[str]]:
         """The goal's tools, and a sentence for each server whose tools are missing."""
         role, own = request.role, await self._own(caller)
         path = caller.project_path
@@ -76,6 +97,7 @@ class Toolbox:
         if role and ORDER_TICKETS.name in role.tools:
             own.append(ORDER_TICKETS)
         outside, problems = await self.sources.all(caller)
+        outside = caller.allowed(outside)
         if caller.project and (coding := await self._coding_tools(caller, caller.project)):
             if place == "":
                 own += coding
@@ -110,7 +132,7 @@ class Toolbox:
         )
         return equipment, problems
 
-    async def _room(self, caller: Caller, role: Role | None, beside: list[ToolSpec]) -> int:
+    async def _room(self, caller: Configured, role: Role | None, beside: list[ToolSpec]) -> int:
         settings = await self._settings.of(caller.client, caller.project)
         room = selection.room_for_tools(self.config, settings, role.tier if role else None)
         return max(room - sum(map(selection.size, beside)), room // 2)
@@ -123,29 +145,29 @@ class Toolbox:
     def _secrets(self) -> Secrets:
         return Secrets.of(self.config)
 
-    async def _coding_tools(self, caller: Caller, project: str) -> list[Tool]:
+    async def _coding_tools(self, caller: Configured, project: str) -> list[Tool]:
         if not self.config.coding.agents:
             return []
         settings = await self._settings.of(caller.client, project)
-        agents = [agent.offer for agent in enabled_agents(self.config, settings, project)]
-        change = change_tool(agents, self.config.projects[project].verify)
-        return [change, push_tool(Mirror(self.config, project))] if agents else []
+        agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
+        change = change_tool(agents, caller.config.projects[project].verify)
+        return [change, push_tool(caller.mirror(project))] if agents else []
 
-    async def _project(self, caller: Caller) -> Project | None:
+    async def _project(self, caller: Configured) -> Project | None:
         """The user's own folder, unless the goal works on some branch."""
         if caller.project is None:
             return None
-        follows = self.config.projects[caller.project].follows_checkout
+        follows = caller.config.projects[caller.project].follows_checkout
         if caller.project_path and follows and not caller.branches:
             return Project(caller.project, caller.project_path)
-        mirror = Mirror(self.config, caller.project)
+        mirror = caller.mirror(caller.project)
         try:
             commit = await mirror.start_of(caller.lane, caller.branches)
         except MergeConflict:  # Only a change on top of them needs all.
             commit = await mirror.start_of(caller.lane, caller.branches[-1:])
         return Project(caller.project, await mirror.tree(commit))
 
-    async def _own(self, caller: Caller) -> list[Tool]:
+    async def _own(self, caller: Configured) -> list[Tool]:
         tools = file_tools(project) if (project := await self._project(caller)) else []
         if self.memories:
             tools += memory_tools(self.memories, self._secrets, caller)

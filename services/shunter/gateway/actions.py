@@ -27,7 +27,7 @@ from shunter_schemas import (
     TaskFailed,
 )
 
-from .context import Bus, Client, Link, body_of, hang_up, json_body, promptly
+from .context import Bus, Client, Link, Who, body_of, hang_up, json_body, promptly, with_priority
 
 router = APIRouter()
 
@@ -36,7 +36,7 @@ _STATUS_BY_KIND = {"rate_limited": 429, "safety_blocked": 422, "over_budget": 40
 
 
 @router.get("/actions")
-async def list_actions(client: Client, bus: Bus) -> Page[ActionView]:
+async def list_actions(who: Who, bus: Bus) -> Page[ActionView]:
     """What each action takes and gives."""
     return Page[ActionView](items=tuple(a.view for a in bus.admission.requests.actions.values()))
 
@@ -53,7 +53,9 @@ async def run_action(
     """Run an action. 400: bad input. 422: a safety block. 429: a rate limit. 502: no good reply."""
     try:
         given = parse_as(ActionInput, await json_body(request), '{"input": "Hello"}')
-        submission = ActionSubmission.model_construct(**dict(given), action=name)
+        submission = ActionSubmission.model_construct(
+            **dict(with_priority(request, given)), action=name
+        )
         async with promptly():
             key = idempotency_key or uuid.uuid4().hex
             id = await bus.admission.admit(client, submission, key, traceparent)

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from shunter_schemas import Json
 
 from . import (
+    access,
     actions,
     approvals,
     conversations,
@@ -22,6 +23,7 @@ from . import (
 )
 from .context import OWN_BODIES
 from .models import anthropic_routes, ollama_routes, openai_routes
+from .revocation import EndRevokedStreams
 
 
 def create_app(admin_token: str) -> FastAPI:
@@ -40,12 +42,14 @@ def create_app(admin_token: str) -> FastAPI:
         memories,
         settings,
         resources,
+        access,
     ):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
     app.include_router(openai_routes.router, prefix="/v1")
     app.include_router(anthropic_routes.router, prefix="/v1")
     app.include_router(ollama_routes.router, prefix="/ollama")
     problems.install(app)
+    app.add_middleware(EndRevokedStreams)
     generate = app.openapi
 
     @cache

@@ -15,7 +15,7 @@ from shunter_schemas import (
     Page,
 )
 
-from .context import Bus, Client, body_of, json_body
+from .context import Bus, Client, Who, body_of, json_body
 
 router = APIRouter()
 
@@ -39,10 +39,15 @@ async def get_approval(client: Client, bus: Bus, id: ApprovalId) -> ApprovalView
 
 
 @router.post("/approvals/{id}", openapi_extra=body_of(Answer))
-async def decide(client: Client, bus: Bus, id: ApprovalId, request: Request) -> ApprovalView:
+async def decide(who: Who, bus: Bus, id: ApprovalId, request: Request) -> ApprovalView:
     """Answer a request. The first valid answer gets 200, and any later one 409."""
     answer = parse_as(Answer, await json_body(request), '{"decision": "approve"}')
-    reply = await ask(bus.log.nc, DecideApproval(client=client, id=id, answer=answer))
+    answer = answer.model_copy(update={"approver": who.approver(answer.approver)})
+    spending_barred = answer.decision != "reject" and not who.may_allow_spending
+    if spending_barred and (await get_approval(who.client, bus, id)).action_type == "cloud_spend":
+        mend = "Reject it, or have it approved with a key that has allow_spending."
+        raise HTTPException(403, f"This key may not add to its client's budget. {mend}")
+    reply = await ask(bus.log.nc, DecideApproval(client=who.client, id=id, answer=answer))
     if (approval := reply.approval) is None:
         raise _no_such_approval(id)
     if reply.verdict == "invalid":

@@ -5,24 +5,32 @@ import hmac
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
 from starlette.types import Receive
 
 from shunter.runtime.admission import Admission
 from shunter.runtime.asking import Unavailable
-from shunter.runtime.config import DEFAULT_CLIENT, Config
+from shunter.runtime.config import Config
 from shunter.runtime.errors import Refused
 from shunter.runtime.log import Log
 from shunter.runtime.parsing import TOO_LARGE, parse_body
-from shunter_schemas import Json, Model
+from shunter.runtime.secrets import API_KEY
+from shunter_schemas import ActionInput, Id, Json, Submission
+from shunter_schemas.access import KeyView
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .feed import Feed
+from .keys import Keys
+from .rights import Identity
 
-OWN_BODIES: set[type[Model]] = set()
+OWN_BODIES: set[type[BaseModel]] = set()
+
+Asked = TypeVar("Asked", Submission, ActionInput)
 
 _PATIENCE = 10
 _NATS_DOWN = "NATS is not reachable. Try again shortly."
@@ -59,14 +67,55 @@ def unauthorised() -> HTTPException:
     return HTTPException(401, mend, headers={"WWW-Authenticate": "Bearer"})
 
 
-async def client_of(request: Request, token: Token) -> str:
+ForClient = Annotated[
+    Id | None, Header(description="The client that a service key, or the admin token, acts for.")
+]
+
+
+async def identify(request: Request, token: Token, x_shunter_client: ForClient = None) -> Identity:
+    """Who is calling, once it is clear that they may use this route for that client."""
+    key = None
     if not hmac.compare_digest(token.encode(), request.app.state.admin_token.encode()):
-        raise unauthorised()
-    return DEFAULT_CLIENT
+        if not API_KEY.fullmatch(token):
+            raise unauthorised()
+        valid_key = partial(_valid_key, await link_of(request), token)
+        async with promptly():
+            if (key := await valid_key()) is None:
+                raise unauthorised()
+        request.state.still_valid = valid_key
+    who = request.state.who = Identity(key, x_shunter_client)
+    # FastAPI gives the route as its router has it, without the prefix that it is served under.
+    prefix, route = request.scope["path"].split("/")[1], request.scope["route"]
+    who.check_route(f"{request.method} /{prefix}{route.path_format}")
+    who.check_reach(who.named)
+    if who.named and not who.confined_to:
+        async with promptly():
+            await (await link_of(request)).admission.clients.get(who.named)
+    return who
+
+
+async def _valid_key(bus: Link, token: str) -> KeyView | None:
+    key = await Keys(bus.log.js).holder_of(token)
+    enabled = key and (key.client is None or (await bus.admission.clients.get(key.client)).enabled)
+    return key if enabled else None
+
+
+Who = Annotated[Identity, Depends(identify)]
+
+
+async def client_of(who: Who) -> str:
+    return who.client
 
 
 Bus = Annotated[Link, Depends(link_of)]
 Client = Annotated[str, Depends(client_of)]
+
+
+def with_priority(request: Request, asked: Asked) -> Asked:
+    """What was asked, with the priority of the caller's key unless it names its own."""
+    if "priority" in asked.model_fields_set:
+        return asked
+    return asked.model_copy(update={"priority": request.state.who.priority})
 
 
 @asynccontextmanager
@@ -85,7 +134,7 @@ async def hang_up(receive: Receive) -> None:
         pass
 
 
-def body_of(shape: type[Model]) -> Json:
+def body_of(shape: type[BaseModel]) -> Json:
     """Describes a body that its route reads itself, to hold it to the limits."""
     OWN_BODIES.add(shape)
     schema = {"$ref": f"#/components/schemas/{shape.__name__}"}

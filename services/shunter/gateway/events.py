@@ -2,15 +2,18 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 from sse_starlette import EventSourceResponse
 
 from shunter.runtime import subjects
+from shunter.runtime.errors import Refused, suggest
 from shunter.runtime.log import Entry, Log
+from shunter_schemas import EVENTS, Id
 
-from .context import Bus, Client, promptly
+from .context import Bus, Who, promptly
 
 router = APIRouter()
 
@@ -28,12 +31,44 @@ After = Annotated[int | None, Depends(_resume_point)]
 
 
 @router.get("/events", response_class=EventSourceResponse)
-async def follow_all(client: Client, bus: Bus, after: After) -> Response:
-    """All of the client's events, from now on."""
-    if after is None:
-        async with promptly():
-            after = await bus.log.end()
-    return stream(bus.log, bus.feed.follow(client, "*", after), after)
+async def follow_all(
+    who: Who,
+    bus: Bus,
+    after: After,
+    type: Annotated[tuple[str, ...], Query(max_length=50, description="As in task.*")] = (),
+    client: Annotated[tuple[Id, ...], Query(max_length=500, description="Only these.")] = (),
+    all_clients: Annotated[bool, Query(description="A service key's default.")] = False,
+) -> Response:
+    """The client's events, from now on. A service key or the admin token may follow any."""
+    for name in ("*",) if all_clients else client:
+        who.check_reach(name)
+    names_none = who.key and not (who.confined_to or who.named)
+    clients = set(client) or (set() if all_clients or names_none else {who.client})
+    types = {name for pattern in type for name in _types_like(pattern)}
+    async with promptly():
+        for name in client:
+            await bus.admission.clients.get(name, 422)
+        after = await bus.log.end() if after is None else after
+    entries = bus.feed.follow(min(clients) if len(clients) == 1 else "*", "*", after)
+    return stream(bus.log, _only(entries, clients, types), after)
+
+
+def _types_like(pattern: str) -> list[str]:
+    if not (types := [name for name in EVENTS if fnmatchcase(name, pattern[:100])]):
+        mend = suggest(pattern[:100], EVENTS)
+        raise Refused(422, f'type: no event is like "{pattern[:100]}". {mend}')
+    return types
+
+
+async def _only(
+    entries: AsyncGenerator[Entry, None], clients: set[str], types: set[str]
+) -> AsyncGenerator[Entry, None]:
+    """An empty set lets all through."""
+    async with aclosing(entries):
+        async for entry in entries:
+            client, type = subjects.LaneId.of(entry.subject).client, subjects.type_of(entry.subject)
+            if (not clients or client in clients) and (not types or type in types):
+                yield entry
 
 
 def stream(

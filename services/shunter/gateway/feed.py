@@ -59,7 +59,7 @@ class Feed:
         self._ended = False
 
     async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
-        """Each event of the scope (`*` for all) past sequence `after`, once and in order."""
+        """Each event past sequence `after`, once and in order. The scope, or both, may be `*`."""
         with self._reader(client, scope) as reader:
             while not self._ended:
                 if reader.behind:
@@ -111,7 +111,7 @@ class Feed:
         if self._in_order and self._readers:
             entry = Entry(sequence.stream, message.subject, message.data, message.headers)
             client, scope, _ = subjects.LaneId.of(message.subject)
-            for key in ((client, scope), (client, "*")):
+            for key in ((client, scope), (client, "*"), ("*", "*")):
                 for reader in self._readers.get(key, ()):
                     reader.push(entry)
 

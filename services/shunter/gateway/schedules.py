@@ -24,9 +24,9 @@ async def add_schedule(
 ) -> Schedule:
     """Have a task submitted at a time, or by cron. The same `id` or key makes one schedule."""
     new = parse_as(NewSchedule, await json_body(request), '{"text": "Hi", "cron": "0 9 * * *"}')
-    bus.admission.check_names(client, new.project)
     id = new.id or id_from_key(idempotency_key or uuid.uuid4().hex)
     async with promptly():
+        await bus.admission.check_names(client, new.project)
         return await Schedules(bus.log.js).add(client, new, id)
 
 

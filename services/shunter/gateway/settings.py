@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 
 from shunter.runtime.errors import Refused
-from shunter.runtime.settings import Scope
+from shunter.runtime.settings import Scope, dotted
 from shunter.runtime.settings_store import SettingsStore
 from shunter_schemas import Id, Page, Setting
 
-from .context import Bus, Client, json_body, promptly
+from .context import Bus, Who, json_body, promptly
 
 router = APIRouter()
 
@@ -17,13 +17,15 @@ _PATCH = {"requestBody": {"content": {"application/json": {"schema": {"type": "o
 
 
 async def _scope(
-    caller: Client,
+    who: Who,
     bus: Bus,
-    client: Annotated[Id | None, Query(description="Without one, the scope is global.")] = None,
+    client: Annotated[Id | None, Query(description="By default the caller's, or global.")] = None,
     project: Annotated[Id | None, Query(description="Alone, it is the caller's project.")] = None,
 ) -> Scope:
-    if client or project:
-        bus.admission.check_names(client := client or caller, project)
+    who.check_reach(client)
+    if client or project or who.confined_to or who.named:
+        async with promptly():
+            await bus.admission.check_names(client := client or who.client, project)
     return Scope(client, project)
 
 
@@ -40,10 +42,14 @@ async def get_settings(scope: Scoped, bus: Bus) -> Page[Setting]:
 
 
 @router.patch("/settings", openapi_extra=_PATCH)
-async def change_settings(scope: Scoped, bus: Bus, request: Request) -> Page[Setting]:
+async def change_settings(who: Who, scope: Scoped, bus: Bus, request: Request) -> Page[Setting]:
     """Override settings in a scope, at once. `null` removes an override."""
     if not isinstance(patch := await json_body(request), dict):
         raise Refused(422, 'The message must be a JSON object, such as {"max_goals": 3}.')
+    if scope.client is None:
+        who.require("Changing a global setting", "system")
+    for key in dotted(patch):
+        who.check_setting(key)
     async with promptly():
         await SettingsStore(bus.log.js, bus.config).change(scope, patch)
     return await get_settings(scope, bus)

@@ -36,11 +36,12 @@ def connect(
 
     A `read_only` system runs no task. One is started in a new data folder only with `create`.
     """
+    acting_for = os.environ.get("SHUNTER_CLIENT") or None
     if url := os.environ.get("SHUNTER_URL"):
         token = os.environ.get("SHUNTER_TOKEN") or os.environ.get("SHUNTER_ADMIN_TOKEN")
         if not token or not url.startswith(("http://", "https://")):
             raise SetupError("For a remote system, set SHUNTER_URL=http://… and SHUNTER_TOKEN.")
-        with Client(url, token.strip(), patience=10) as client:
+        with Client(url, token.strip(), client=acting_for, patience=10) as client:
             yield client
         return
     folder = Folder()
@@ -52,7 +53,10 @@ def connect(
             raise SetupError("This system has no gateway. Set SHUNTER_URL and SHUNTER_TOKEN.")
         patience = 5 if read_only else 30
         with Client(
-            running.status.url, running.defaults["admin_token"], patience=patience
+            running.status.url,
+            running.defaults["admin_token"],
+            client=acting_for,
+            patience=patience,
         ) as client:
             yield client
 

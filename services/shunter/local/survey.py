@@ -34,7 +34,8 @@ async def survey(config: Config, project: str | None) -> tuple[list[Surveyed], l
             Caller(LaneId(DEFAULT_CLIENT, "_", "_"), project, path and path.resolve())
         )
         problems += sources.warnings()
-    return [_judged(tool) for tool in tools], problems
+    allowed = config.projects[project].tools if project else ("*",)
+    return [_judged(tool) for tool in tools if tool.matches(allowed)], problems
 
 
 def _judged(tool: Tool) -> Surveyed:

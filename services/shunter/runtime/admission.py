@@ -17,11 +17,13 @@ from shunter_schemas import (
 
 from . import streams, subjects
 from .agents import offers
-from .config import DEFAULT_CLIENT, Config
+from .clients import Clients
+from .config import Config
 from .connection import persist
 from .conversations import Conversations
 from .errors import Refused, suggest
 from .log import Conflict, Log, seal
+from .projects import Projects
 from .requested import Requests
 from .settings_store import SettingsStore
 from .subjects import LaneId
@@ -68,7 +70,9 @@ class Admission:
         self._config = config
         self._settings = SettingsStore(log.js, config)
         self.conversations = Conversations(log)
-        self.requests = Requests(config, self.conversations)
+        self.clients = Clients(log.js)
+        self.projects = Projects(log.js, config)
+        self.requests = Requests(config, self.conversations, self.projects)
         self.turn_taking = TurnTaking(log, self.conversations, self.requests.prompts)
         self._storage = _Checked()
         self._credit: dict[str, int] = {}
@@ -80,9 +84,9 @@ class Admission:
         lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
         event = None
         try:
-            self.check_names(client, None)
+            await self.clients.check(client)
             event = await self._event(client, submission)
-            self.check_names(client, event.project)
+            await self._check_project(client, event.project)
             await self.check_storage(len(event.model_dump_json()))
             await self._check_backlog(client)
             await self._log.append(seal(event, lane, 1, self._log.source, traceparent), after=0)
@@ -107,10 +111,11 @@ class Admission:
             asked = TaskSubmitted(**await self.requests.fields(client, submission))
         settings = await self._settings.of(client, asked.project)
         named = asked.setup.model if asked.setup else None
+        config = await self.projects.config_with(asked.project)
         return asked.model_copy(
             update={
                 "settings": settings.for_task(),
-                "agents": offers(self._config, settings, asked.project),
+                "agents": offers(config, settings, asked.project),
                 "context_tokens": context_for(self._config, settings, named),
             }
         )
@@ -120,14 +125,15 @@ class Admission:
         event = entry and (await self._log.envelope(entry)).data
         return event if isinstance(event, TaskSubmitted) else None
 
-    def check_names(self, client: str, project: str | None) -> None:
-        if client != DEFAULT_CLIENT:
-            raise Refused(403, f'There is no client "{client}". Submit as "{DEFAULT_CLIENT}".')
-        allowed = [name for name, p in self._config.projects.items() if client in p.clients]
-        if project is not None and project not in allowed:
-            mend = (
-                suggest(project, allowed) if allowed else f"Add [projects.{project}] with a path."
-            )
+    async def check_names(self, client: str, project: str | None) -> None:
+        await self.clients.check(client)
+        await self._check_project(client, project)
+
+    async def _check_project(self, client: str, project: str | None) -> None:
+        """Another client's project gets the same refusal as one that doesn't exist."""
+        if project is not None and not await self.projects.find(client, project):
+            own = await self.projects.of(client)
+            mend = suggest(project, own) if own else "An admin adds one with `shunter project add`."
             raise Refused(422, f'project: client "{client}" has no project "{project}". {mend}')
 
     async def check_storage(self, size: int) -> None:

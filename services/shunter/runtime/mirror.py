@@ -51,10 +51,12 @@ def repositories_dir(config: Config) -> Path:
 class Mirror:
     """Every method raises GitError. Any number of processes may share the folder."""
 
-    def __init__(self, config: Config, project: str) -> None:
+    def __init__(self, config: Config, project: str, client: str = DEFAULT_CLIENT) -> None:
         self._name = project
         self._project = config.projects[project]
-        self._folder = repositories_dir(config) / project
+        # One for each client, as a goal can read and push any branch of its mirror.
+        folder = project if client == DEFAULT_CLIENT else f"{project}.{client}"
+        self._folder = repositories_dir(config) / folder
         self.path = self._folder / "mirror.git"
 
     async def start_of(self, lane: LaneId, branches: Sequence[str] = ()) -> str:

@@ -9,16 +9,18 @@ from .config_models import TIERS
 from .conversations import Conversations
 from .errors import Refused, suggest
 from .json_schema import flaw_in_reply_schema
+from .projects import Projects
 from .prompts import Prompts
 from .text import as_text
 
 
 class Requests:
-    def __init__(self, config: Config, conversations: Conversations) -> None:
+    def __init__(self, config: Config, conversations: Conversations, projects: Projects) -> None:
         self.prompts = Prompts(config.prompts_dir)
         self.actions = load_actions(config)
         self._config = config
         self._conversations = conversations
+        self._projects = projects
 
     async def fields(self, client: str, submission: Submission | ActionSubmission) -> Json:
         """Those of `task.submitted` that don't come from the settings."""
@@ -31,7 +33,9 @@ class Requests:
                 limit = f"the limit of {MAX_OPEN_TURNS:,} open tasks"
                 raise Refused(429, f'Conversation "{id}" is at {limit}. Try again later.')
             setup = await self._conversations.setup(kept)
-            usual = kept.head.project if kept.head.project in self._config.projects else None
+            usual = (
+                kept.head.project if await self._projects.find(client, kept.head.project) else None
+            )
             fields |= {"setup": setup, "project": submission.project or usual}
         if submission.reply:
             _check_reply(submission.reply.over(setup.reply if setup else None))

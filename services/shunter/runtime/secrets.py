@@ -8,14 +8,20 @@ from collections.abc import Iterable
 from .config import Config
 
 HIDDEN = "[redacted]"
+API_KEY = re.compile(r"shk_([0-9a-f]{16})_[0-9a-f]{48}")
+"""The token of one of Shunter's own keys, with the key's id."""
+GIT_TOKEN = "GIT_TOKEN"
+"""How the name of the credential of a project that is added at run time ends."""
 # A shorter value is a placeholder such as "ollama". Replacing it would damage ordinary text.
 _SHORTEST_KEY = 12
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/@\s]+@")
+_URL_PASSWORD = re.compile(  # Also a NATS token, which stands where a user's name would.
+    r"(://[^/:@\s]*:|\b(?:nats|tls)://(?=[^/:@\s]+@))[^/@\s]+(?=@)|([?&]\w*password=)[^&\s\"]+"
+)
 
 
 def hide_passwords(text: str) -> str:
     """The text, less the passwords of any URLs in it."""
-    return _URL_PASSWORD.sub(r"\1***@", text)
+    return _URL_PASSWORD.sub(r"\1\2***", text)
 
 
 def for_downloads(*prefixes: str) -> dict[str, str]:
@@ -39,6 +45,7 @@ class Secrets:
     def of(cls, config: Config) -> "Secrets":
         # litellm finds a provider's key by such a name when no api_key_env is set.
         found = [value for name, value in os.environ.items() if name.endswith("_API_KEY")]
+        found += [value.strip() for name, value in os.environ.items() if name.endswith(GIT_TOKEN)]
         variables = (each for source in config.tool_sources.values() for each in source.variables())
         found += [os.environ.get(name, "").strip() for name, secret in variables if secret]
         found += [config.webhook.secret] if config.webhook else []
@@ -53,4 +60,4 @@ class Secrets:
         """The JSON document, less any key."""
         for spelling in self._spellings:
             document = document.replace(spelling, HIDDEN)
-        return document
+        return API_KEY.sub(HIDDEN, document)

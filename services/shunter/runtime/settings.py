@@ -67,7 +67,7 @@ def explain(config: Config, overrides: Overrides, scope: Scope) -> list[Setting]
     sources: dict[str, Any] = dict.fromkeys(values, "config")
     for level, key, value in _overriding(config, overrides, scope):
         values[key], sources[key] = value, level
-    whole = _dotted(Overridable.model_validate(_nested(values)).model_dump(mode="json"))
+    whole = dotted(Overridable.model_validate(_nested(values)).model_dump(mode="json"))
     return [
         Setting(
             key=key,
@@ -81,7 +81,7 @@ def explain(config: Config, overrides: Overrides, scope: Scope) -> list[Setting]
 
 def changed(config: Config, overrides: Overrides, scope: Scope, patch: Json) -> Overrides:
     """The overrides after a patch, in which None removes one. Any fault refuses all of it."""
-    changes = _dotted(patch)
+    changes = dotted(patch)
     if problems := [
         f"{key}: {p}" for key in changes if (p := _problem(config, scope, key, changes))
     ]:
@@ -126,7 +126,7 @@ def _configured(config: Config) -> Json:
         for name, agent in config.coding.agents.items()
     }
     tables = {"tiers": tiers, "agents": agents}
-    return _dotted(config.settings.model_dump(exclude_unset=True) | tables)
+    return dotted(config.settings.model_dump(exclude_unset=True) | tables)
 
 
 def _keys(like: str) -> list[str]:
@@ -146,19 +146,19 @@ def _is_global_only(key: str) -> bool:
     return any(fnmatchcase(key, pattern) for pattern in _GLOBAL_ONLY)
 
 
-def _dotted(nested: Json) -> Json:
+def dotted(nested: Json) -> Json:
     flat: Json = {}
     for key, value in nested.items():
         if isinstance(value, dict) and key not in Settings.model_fields:
-            flat |= {f"{key}.{inner}": each for inner, each in _dotted(value).items()}
+            flat |= {f"{key}.{inner}": each for inner, each in dotted(value).items()}
         else:
             flat[key] = value
     return flat
 
 
-def _nested(dotted: Json) -> Json:
+def _nested(flat: Json) -> Json:
     nested: Json = {}
-    for key, value in dotted.items():
+    for key, value in flat.items():
         *tables, last = key.split(".")
         table = nested
         for name in tables:

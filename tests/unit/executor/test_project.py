@@ -9,7 +9,7 @@ from shunter.executor.tools import ToolError
 from shunter.runtime.config import Config
 from shunter.runtime.git import GitError
 from tests.support.scripts import doing
-from tests.support.world import PLAN, World
+from tests.support.world import PLAN, MemoryLog, World
 
 
 def git(folder, *arguments):
@@ -133,7 +133,7 @@ async def test_git_tools_are_offered_in_a_repository(repository):
     assert {"git_log", "git_diff"} <= set(model.prompts[3].tools)
 
 
-def test_a_project_is_only_for_its_clients(project):
+async def test_a_project_is_only_for_its_clients(project):
     config = Config(projects={"app": {"path": project, "clients": ["acme"]}})
     with pytest.raises(ToolError, match='no project "app" for client "default"'):
-        Toolbox(None, config, None).caller(PLAN, "app")
+        await Toolbox(MemoryLog(), config, None).caller(PLAN, "app")

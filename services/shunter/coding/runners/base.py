@@ -62,6 +62,8 @@ class Plan:
     instructions: str
     seconds: float
     """The most that all steps may take together, without queueing."""
+    ssh_keys: tuple[Path, ...] = ()
+    """Those of all projects, which no step may read."""
 
     @property
     def given(self) -> dict[str, str]:

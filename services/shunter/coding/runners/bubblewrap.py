@@ -95,7 +95,7 @@ class _SandboxedRun(LocalRun):
         for folder in self.plan.project.toolchains:
             if folder.name == "node_modules":
                 argv += ["--ro-bind", str(folder), "/node_modules"]  # Node looks above the clone.
-        argv += _masks(self.runner.config, [*visible, *caches])
+        argv += _masks(self.runner.config, self.plan.ssh_keys, [*visible, *caches])
         argv += self._identity(step, control, places.home)
         argv += ["--bind", str(workspace.clone_of(step)), places.clone]
         argv += ["--ro-bind", str(control), places.control]
@@ -181,10 +181,10 @@ def _outermost(among: Iterable[Path]) -> list[Path]:
     return sorted(path for path in present if present.isdisjoint(path.parents))
 
 
-def _masks(config: Config, visible: Sequence[Path]) -> list[str]:
+def _masks(config: Config, ssh_keys: Sequence[Path], visible: Sequence[Path]) -> list[str]:
     """Hide Shunter's own files, wherever one of the visible folders holds them."""
     own = [paths.data_dir(), paths.config_file(), repositories_dir(config), workspaces_dir(config)]
-    own += [project.ssh_key for project in config.projects.values() if project.ssh_key]
+    own += ssh_keys
     exposed = (
         folder / secret.relative_to(folder.resolve())
         for folder in visible

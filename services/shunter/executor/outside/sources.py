@@ -87,8 +87,7 @@ class Sources:
         self, declared: Iterable[tuple[Declared, Source]], name: str, caller: Caller
     ) -> list[Tool]:
         tools = (as_tool(each, name, source, caller, self._cache) for each, source in declared)
-        allowed = self._config.projects[caller.project].tools if caller.project else ("*",)
-        return [tool for tool in tools if tool and tool.matches(allowed)]
+        return [tool for tool in tools if tool]
 
     async def _close_servers(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))

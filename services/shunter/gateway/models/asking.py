@@ -26,7 +26,7 @@ from shunter_schemas import (
     ToolSpec,
 )
 
-from ..context import Link, Token, client_of, json_body, link_of, promptly, unauthorised
+from ..context import ForClient, Link, Token, identify, json_body, link_of, promptly, unauthorised
 
 AUTO = "auto"
 
@@ -95,16 +95,19 @@ class Caller:
 async def _caller(
     request: Request,
     token: Token,
-    x_shunter_priority: Annotated[Priority, Header()] = "foreground",
+    x_shunter_priority: Annotated[Priority | None, Header()] = None,
+    x_shunter_client: ForClient = None,
     x_shunter_agent: Annotated[Id, Header(description="Whom the cost is booked to.")] = "api",
     x_shunter_project: Annotated[Id | None, Header()] = None,
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Caller:
     if job := job_tokens.job_of(token):
         return await _agent(await link_of(request), job, token)
-    client, bus = await client_of(request, token), await link_of(request)
-    bus.admission.check_names(client, x_shunter_project)
-    return Caller(bus, client, x_shunter_priority, x_shunter_agent, x_shunter_project, traceparent)
+    who, bus = await identify(request, token, x_shunter_client), await link_of(request)
+    async with promptly():
+        await bus.admission.check_names(who.client, x_shunter_project)
+    priority = x_shunter_priority or who.priority
+    return Caller(bus, who.client, priority, x_shunter_agent, x_shunter_project, traceparent)
 
 
 async def _agent(bus: Link, job: subjects.LaneId, token: str) -> Caller:

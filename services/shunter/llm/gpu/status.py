@@ -85,6 +85,11 @@ async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
 
 
 async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[GpuView]:
+    """Other clients' calls are only counted: in the backlog, and in each model's `running`."""
+
+    def own(calls: tuple[GpuCall, ...]) -> tuple[GpuCall, ...]:
+        return tuple(call for call in calls if call.client == query.client)
+
     async def one(device: Device) -> GpuView:
         found, backlog = await ask_owner(nc, device, in_full=True), 0
         for priority in device.max_wait:
@@ -93,6 +98,8 @@ async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[
             except NotFoundError:
                 continue
             backlog += (queue.num_pending or 0) + (0 if found.owner else queue.num_ack_pending or 0)
-        return found.model_copy(update={"backlog": backlog})
+        running, waiting = own(found.running), own(found.queue)
+        backlog += len(found.queue) - len(waiting)
+        return found.model_copy(update={"running": running, "queue": waiting, "backlog": backlog})
 
     return Page[GpuView](items=tuple(await asyncio.gather(*map(one, devices))))

@@ -1,0 +1,89 @@
+"""Clients, their keys, and their projects."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import ConfigDict, Field, model_validator
+
+from .base import Json, Model, Priority
+from .ids import Id
+
+KeyRole: TypeAlias = Literal["submit", "read", "approve", "admin"]
+
+
+class NewClient(Model):
+    """The body of `POST /v1/clients`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Id
+
+
+class ClientChange(Model):
+    """The body of `PATCH /v1/clients/{name}`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    enabled: bool
+
+
+class ClientView(Model):
+    """Whom tasks, keys and a budget belong to."""
+
+    name: str
+    enabled: bool = True
+    """Otherwise its keys don't work, and it gets no new task."""
+    created_at: datetime | None = None
+    """None for `default`."""
+
+
+class NewKey(Model):
+    """The body of `POST /v1/keys`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Id
+    """Who or what holds it."""
+    roles: Annotated[tuple[KeyRole, ...], Field(min_length=1, max_length=4)] = ("submit", "read")
+    """`admin` includes the others."""
+    priority: Priority = "foreground"
+    """For the tasks, actions and model calls that name none."""
+    client: Id | None = None
+    """By default, the client that the caller acts for."""
+    service: bool = False
+    """It belongs to no client, and acts for any."""
+    allow_spending: bool = False
+    """It may approve spending on top of its client's budget. A service key always may."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.service and self.client:
+            raise ValueError("a service key belongs to no client; give either service or client")
+        return self
+
+
+class KeyView(NewKey):
+    """A key, without its token."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    id: str
+    created_at: datetime
+    created_by: str
+    revoked_at: datetime | None = None
+
+
+class IssuedKey(KeyView):
+    """A new key."""
+
+    token: str = Field(repr=False)
+    """Only its hash is kept, so it is never shown again."""
+
+
+class ProjectView(Model):
+    """A project that tasks can name."""
+
+    name: str
+    source: Literal["config", "api"]
+    table: Json | None = None
+    """Its keys, as in `[projects.NAME]`. Only the admin token is shown them."""

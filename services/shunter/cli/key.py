@@ -1,0 +1,71 @@
+"""`shunter key …`"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from . import session
+from .output import AsJson, group, local_time, say, show, show_items, show_table
+
+if TYPE_CHECKING:
+    from shunter_schemas.access import KeyView
+
+app = group("Make and revoke API keys.")
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(help="Who or what holds it.")],
+    client: Annotated[str | None, typer.Option(help="Whose it is. [default: your own]")] = None,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(help="submit, read, approve or admin; or a,b. [default: submit,read]"),
+    ] = None,
+    priority: Annotated[str, typer.Option(help="Its default; or background.")] = "foreground",
+    service: Annotated[bool, typer.Option("--service", help="It acts for any client.")] = False,
+    allow_spending: Annotated[
+        bool, typer.Option("--allow-spending", help="It may approve spending beyond the budget.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key, and print its token. That is never shown again."""
+    roles = [each.strip() for listed in role or ["submit,read"] for each in listed.split(",")]
+    options: dict[str, Any] = {"roles": roles, "priority": priority, "service": service}
+    with session.client(read_only=True, create=True) as shunter:
+        key = shunter.add_key(name, client=client, allow_spending=allow_spending, **options)
+    if not as_json:
+        say(f"Key {key.id} is for {_whose(key)}. Keep its token, which is never shown again.")
+    show(key.model_dump_json() if as_json else key.token)
+
+
+@app.command("list")
+def list_keys(
+    client: Annotated[str | None, typer.Option(help="Only this client's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List keys, the revoked ones too."""
+    with session.client(read_only=True) as shunter:
+        keys = shunter.keys(client)
+    if as_json:
+        show_items(key.model_dump_json() for key in keys)
+        return
+    rows = (
+        (k.id, k.name, _whose(k), _rights(k), k.priority, local_time(k.revoked_at)) for k in keys
+    )
+    show_table(["ID", "NAME", "FOR", "ROLES", "PRIORITY", "REVOKED"], rows)
+
+
+@app.command()
+def revoke(id: str, as_json: AsJson = False) -> None:
+    """Revoke a key at once. Its open streams end within seconds."""
+    with session.client(read_only=True) as shunter:
+        key = shunter.revoke_key(id)
+    show(key.model_dump_json() if as_json else f"Key {key.id} ({key.name}) is revoked.")
+
+
+def _whose(key: "KeyView") -> str:
+    return key.client or "any client"
+
+
+def _rights(key: "KeyView") -> str:
+    return ",".join(key.roles) + (" (allows spending)" if key.allow_spending else "")
