@@ -18,6 +18,12 @@ from .approvals import (
     Proposed,
     Ruling,
 )
+from .archive import (
+    ERASURE,
+    ArchivedEvent,
+    DeadLetterView,
+    TaskDeleted,
+)
 from .artifacts import Artifact
 from .base import (
     APPROVALS,
@@ -75,6 +81,7 @@ from .conversations import (
 )
 from .envelope import Envelope
 from .failures import CANCELLED, Failure, FailureKind
+from .forks import Fork, NewFork
 from .goals import (
     Brief,
     GoalAccepted,
@@ -127,6 +134,7 @@ from .llm import (
 )
 from .memories import Memory, MemoryKind
 from .named_actions import ActionCall, ActionInput, ActionResult, ActionSubmission, ActionView
+from .processes import AgentSlots, OpenJob, OpenTask, Processes, QueueView, Replica, WorkerView
 from .queries import (
     ASKS,
     AiLogFilter,
@@ -141,12 +149,14 @@ from .queries import (
     GetCosts,
     ListAiLog,
     ListApprovals,
+    ListDeadLetters,
     ListGpus,
     ListMemories,
     ListTasks,
     MemoryFilter,
     MoneyVerdict,
     Paged,
+    ReadArchive,
     ReserveMoney,
     TaskFilter,
 )
@@ -192,6 +202,7 @@ __all__ = [
     "APPROVALS",
     "ASKS",
     "CANCELLED",
+    "ERASURE",
     "EVENTS",
     "PLAN",
     "TRIAGE",
@@ -204,6 +215,7 @@ __all__ = [
     "ActionType",
     "ActionView",
     "AgentOffer",
+    "AgentSlots",
     "AiLogFilter",
     "AiLogItem",
     "Answer",
@@ -217,6 +229,7 @@ __all__ = [
     "ApprovalState",
     "ApprovalVerdict",
     "ApprovalView",
+    "ArchivedEvent",
     "Artifact",
     "Ask",
     "Assessment",
@@ -254,6 +267,7 @@ __all__ = [
     "CostFilter",
     "Costs",
     "DeadLetter",
+    "DeadLetterView",
     "DecideApproval",
     "DecomposeReply",
     "Deed",
@@ -264,6 +278,7 @@ __all__ = [
     "Event",
     "Failure",
     "FailureKind",
+    "Fork",
     "GetCosts",
     "Goal",
     "GoalAccepted",
@@ -293,6 +308,7 @@ __all__ = [
     "Json",
     "ListAiLog",
     "ListApprovals",
+    "ListDeadLetters",
     "ListGpus",
     "ListMemories",
     "ListTasks",
@@ -312,10 +328,13 @@ __all__ = [
     "Message",
     "Model",
     "MoneyVerdict",
+    "NewFork",
     "NewReply",
     "NewSchedule",
     "NewSetup",
     "Note",
+    "OpenJob",
+    "OpenTask",
     "Outcome",
     "OutputKind",
     "Page",
@@ -324,10 +343,14 @@ __all__ = [
     "PlanRefused",
     "PlanReply",
     "Priority",
+    "Processes",
     "Proposal",
     "Proposed",
     "Question",
+    "QueueView",
     "RawToolCall",
+    "ReadArchive",
+    "Replica",
     "ReplySchema",
     "Request",
     "ReserveMoney",
@@ -353,6 +376,7 @@ __all__ = [
     "TaskCancelled",
     "TaskClosed",
     "TaskCompleted",
+    "TaskDeleted",
     "TaskFailed",
     "TaskFilter",
     "TaskKind",
@@ -390,5 +414,6 @@ __all__ = [
     "Verification",
     "Wait",
     "WaitCause",
+    "WorkerView",
     "check_id",
 ]

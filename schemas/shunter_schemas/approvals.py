@@ -94,7 +94,7 @@ class Ruling(Model):
 
     decision: Literal["approve", "reject", "edit", "cancel"]
     by: str
-    """A person; or `policy`, `deadline` or `cancel`."""
+    """A person; or `policy`, `deadline`, `cancel` or `fork`."""
     reason: str | None = None
     arguments: Json | None = None
     """What may run. An edit has these, or else an instruction."""

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from .actions import SpendAction
 from .approvals import Answer, ApprovalState, ApprovalView
+from .archive import ArchivedEvent, DeadLetterView
 from .base import Model, Priority, Usd
 from .failures import Failure
 from .ids import Id, Scope
@@ -185,6 +186,24 @@ class DeleteMemory(Ask[Page[Memory]]):
     id: Annotated[int, Field(ge=0, lt=2**63)]
 
 
+class ReadArchive(Paged, Ask[Page[ArchivedEvent]]):
+    """A task's events, oldest first."""
+
+    subject = "shunter.query.archive"
+    reply = Page[ArchivedEvent]
+
+    task: Scope
+
+
+class ListDeadLetters(Paged, Ask[Page[DeadLetterView]]):
+    """A client's dead letters, newest first."""
+
+    subject = "shunter.query.dead-letters"
+    reply = Page[DeadLetterView]
+
+    id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
 ASKS = (
     CancelTask,
     ListTasks,
@@ -196,4 +215,6 @@ ASKS = (
     DecideApproval,
     ListMemories,
     DeleteMemory,
+    ReadArchive,
+    ListDeadLetters,
 )

@@ -7,6 +7,7 @@ from .artifacts import Artifact
 from .base import PLAN, TRIAGE, TURN, Complexity, Event, Json, Model, Priority, Route, Topic
 from .conversations import ChatHistory, Setup, StructuredReply
 from .failures import Failure
+from .forks import Fork
 from .named_actions import ActionCall
 from .replies import Goal, TaskKind
 from .settings import TaskSettings
@@ -75,6 +76,7 @@ class TaskSubmitted(Task, Event):
     type = "task.submitted"
 
     metadata: Json | None = None
+    fork: Fork | None = None
 
     @property
     def route(self) -> Route:

@@ -11,8 +11,10 @@ from nats.js.api import RawStreamMsg
 from nats.js.errors import APIError, NotFoundError
 
 from shunter.approval import worker as approval
+from shunter.approval.forks import Rulings
 from shunter.executor import worker as executor
 from shunter.executor.toolbox import Toolbox
+from shunter.gateway import forks
 from shunter.llm import worker as llm
 from shunter.llm.calls import Services
 from shunter.llm.gates import Gates
@@ -23,10 +25,10 @@ from shunter.planner import worker as planner
 from shunter.runtime import subjects
 from shunter.runtime.admission import Admission
 from shunter.runtime.config import Config
-from shunter.runtime.decisions import Decisions
 from shunter.runtime.handler import Delivery, Later, Superseded
 from shunter.runtime.journal import Journal
 from shunter.runtime.log import Conflict, Entry, seal
+from shunter.runtime.records import events_of
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
 from shunter.triage import worker as triage
@@ -38,6 +40,7 @@ from shunter_schemas import (
     CancelTask,
     DecideApproval,
     Envelope,
+    NewFork,
     NewSetup,
     Submission,
     TaskSettings,
@@ -110,6 +113,9 @@ class MemoryLog:
             if self.crash_after == 0:
                 raise Crash
 
+    async def retired(self, client, scope):
+        return False
+
     async def first(self, filter):
         return await anext(self.read(filter), None)
 
@@ -164,10 +170,10 @@ class World:
 
     def new_replica(self):
         return {
-            "triage": Decisions(self.log, lambda _: triage.machine(PROMPTS)),
+            "triage": triage.decisions(self.log, PROMPTS),
             "turns": Turns(self.log, self.admission.turn_taking),
-            "planner": Decisions(self.log, lambda _: planner.machine(self._prompts)),
-            "approval": Decisions(self.log, lambda _: approval.MACHINE),
+            "planner": planner.decisions(self.log, self._prompts),
+            "approval": Rulings(self.log, lambda _: approval.MACHINE),
             **executor.handlers(self.log, self._prompts, self._toolbox),
             **llm.handlers(self._llm, concurrency=2),
         }
@@ -208,6 +214,12 @@ class World:
     async def set_up(self, **fields):
         await self.admission.conversations.set_up("default", "c", NewSetup(**fields))
 
+    async def fork(self, at=None, task=PLAN.scope, **changes):
+        """Fork the task, by default at its latest event, and give the fork's id."""
+        events = await events_of(self.log, PLAN.client, task)
+        new = NewFork(at=max(events) if at is None else at, **changes)
+        return await forks.admit(self, events, new, str(len(self.history)), None)
+
     async def cancel(self, task=PLAN.scope):
         command = CancelTask(client=PLAN.client, task=task)
         return (await planner.cancel(Journal(self.log), command)).verdict
@@ -224,7 +236,7 @@ class World:
             (id,) = (request.id for request in self.waiting)
         answer = Answer(decision=decision, **fields)
         command = DecideApproval(client=PLAN.client, id=id, answer=answer)
-        return await approval.record(Journal(self.log), PLAN.scope, command)
+        return await approval.record(Journal(self.log), id.partition(".")[0], command)
 
     async def until_asked(self, text="Do it", **options):
         await self.submit(text, **options)

@@ -1,15 +1,28 @@
-"""Answers queries on the task index and the AI log."""
+"""Answers queries on the task index, the AI log and the archive."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import JSON, RowMapping, Select, case, func, select
+from sqlalchemy import JSON, RowMapping, Select, case, func, select, text
 from sqlmodel import col
 
 from shunter.runtime.database import Database
-from shunter_schemas import AiLogItem, ListAiLog, ListTasks, Page, TaskView
+from shunter_schemas import (
+    AiLogItem,
+    ArchivedEvent,
+    DeadLetter,
+    DeadLetterView,
+    Envelope,
+    ListAiLog,
+    ListDeadLetters,
+    ListTasks,
+    Page,
+    Paged,
+    ReadArchive,
+    TaskView,
+)
 
-from .tables import ApprovalRow, AttemptRow, TaskRow
+from .tables import IS_DEAD_LETTER, ApprovalRow, AttemptRow, EventRow, TaskRow
 
 
 async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
@@ -53,11 +66,32 @@ async def list_ai_log(database: Database, query: ListAiLog) -> Page[AiLogItem]:
     return Page[AiLogItem](items=tuple(AiLogItem(**row) for row in rows), next=cursor)
 
 
+async def read_archive(database: Database, query: ReadArchive) -> Page[ArchivedEvent]:
+    statement = select(EventRow).filter_by(client=query.client, scope=query.task)
+    rows, cursor = await _page(database, statement, col(EventRow.seq), query, newest_first=False)
+    return Page[ArchivedEvent](items=tuple(ArchivedEvent(**row) for row in rows), next=cursor)
+
+
+async def list_dead_letters(database: Database, query: ListDeadLetters) -> Page[DeadLetterView]:
+    statement = select(EventRow).filter_by(client=query.client).where(text(IS_DEAD_LETTER))
+    if query.id is not None:
+        statement = statement.filter_by(seq=query.id)
+    rows, cursor = await _page(database, statement, col(EventRow.seq), query, newest_first=True)
+    return Page[DeadLetterView](items=tuple(map(_dead_letter, rows)), next=cursor)
+
+
+def _dead_letter(row: RowMapping) -> DeadLetterView:
+    letter = Envelope.model_validate_json(row["event"]).data
+    assert isinstance(letter, DeadLetter)
+    task = None if row["scope"].startswith("_") else row["scope"]
+    return DeadLetterView(id=row["seq"], time=row["time"], task=task, letter=letter)
+
+
 async def _page(
     database: Database,
     statement: Select[*tuple[Any, ...]],
     key: Any,
-    query: ListTasks | ListAiLog,
+    query: Paged,
     *,
     newest_first: bool,
 ) -> tuple[Sequence[RowMapping], str | None]:

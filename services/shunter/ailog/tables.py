@@ -5,13 +5,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator
+from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator, text
 from sqlmodel import Field, SQLModel
 
 from shunter.runtime.text import storable
 from shunter_schemas import Json
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+IS_DEAD_LETTER = "type = 'message.dead'"  # Not a parameter, or the partial index goes unused.
 
 
 class AnyText(TypeDecorator[str]):
@@ -37,6 +38,7 @@ class EventRow(SQLModel, table=True):
     """The archive: every lasting event, whole, with large bodies inlined."""
 
     __tablename__ = "events"
+    __table_args__ = (Index("events_dead", "client", "seq", postgresql_where=text(IS_DEAD_LETTER)),)
 
     client: str = _column(AnyText, primary_key=True)
     scope: str = _column(AnyText, primary_key=True)

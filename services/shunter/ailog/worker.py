@@ -6,22 +6,35 @@ from shunter.runtime import subjects
 from shunter.runtime.consumer import Queue
 from shunter.runtime.database import Database
 from shunter.runtime.errors import SetupError
+from shunter.runtime.leases import Lease
 from shunter.runtime.service import Service
-from shunter_schemas import ListAiLog, ListTasks
+from shunter_schemas import ERASURE, ListAiLog, ListDeadLetters, ListTasks, ReadArchive
 
-from . import queries
+from . import queries, watching
+from .archive import Archive
+from .erasure import Erasure
+from .retention import Retention
 from .tables import MIGRATIONS
-from .writer import Writer
+from .writer import QUEUE, Writer
 
 _BATCH = 500
 
 
 async def wire(service: Service) -> None:
-    if service.config.postgres_url is None:
+    config, log = service.config, service.log
+    if config.postgres_url is None:
         raise SetupError("No PostgreSQL server is known. Start `shunter up`, or set postgres_url.")
-    database = Database(service.config.postgres_url, MIGRATIONS)
+    database = Database(config.postgres_url, MIGRATIONS)
     service.resources.push_async_callback(database.close)
-    everything = Queue("ailog", subjects.LOG, "shunter.log.>")
-    service.consume(everything, Writer(service.log, database), slots=_BATCH)
+    service.consume(QUEUE, Writer(log, database), slots=_BATCH)
     service.answer(ListTasks, partial(queries.list_tasks, database))
     service.answer(ListAiLog, partial(queries.list_ai_log, database))
+    service.answer(ReadArchive, partial(queries.read_archive, database))
+    service.answer(ListDeadLetters, partial(queries.list_dead_letters, database))
+
+    archive = Archive(log, database)
+    erasures = Queue(ERASURE.queue, subjects.LOG, subjects.events(queue=ERASURE.queue))
+    service.consume(erasures, Erasure(log, archive))
+    lease = Lease(log.js, "retention", config.takeover_seconds)
+    service.keep_running(partial(lease.run, Retention(log, config, archive).run))
+    await watching.wire(service)

@@ -2,16 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
 from sqlalchemy import func
 from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlmodel import SQLModel
 
 from shunter.runtime import subjects
 from shunter.runtime.asking import Unavailable
+from shunter.runtime.consumer import Queue
 from shunter.runtime.database import Database
 from shunter.runtime.handler import Delivery, Handler, Later
 from shunter.runtime.journal import understood
@@ -21,7 +24,10 @@ from shunter_schemas import Envelope, Failure, Json
 from .rows import Write, writes_for
 from .tables import EventRow
 
+QUEUE = Queue("ailog", subjects.LOG, "shunter.log.>")
+
 _LINGER = 0.05
+_TAKE_TURN = func.pg_advisory_xact_lock(0x5348554E55).select()
 
 
 class Writer(Handler):
@@ -60,7 +66,8 @@ class Writer(Handler):
     async def _commit(self, batch: Sequence[tuple[list[Write], asyncio.Future[None]]]) -> None:
         error: Exception | None = None
         try:
-            await self._write([write for writes, _ in batch for write in writes])
+            async with in_turn(self._database) as connection:
+                await store(connection, [write for writes, _ in batch for write in writes])
         except Unavailable:
             error = Later(1)
         except Exception as fault:
@@ -73,18 +80,21 @@ class Writer(Handler):
             if not done.done():
                 done.set_exception(error) if error else done.set_result(None)
 
-    async def _write(self, writes: list[Write]) -> None:
-        alike: dict[tuple[type[SQLModel], tuple[str, ...]], list[Json]] = defaultdict(list)
-        for write in writes:
-            alike[write.table, tuple(write.values)].append(write.values)
-        async with self._database.transaction() as connection:
-            # Replicas take turns, as two batches could lock the same rows in opposite orders.
-            await connection.execute(_TAKE_TURN)
-            for (table, columns), rows in alike.items():
-                await connection.execute(_upsert(table, columns), rows)
+
+@asynccontextmanager
+async def in_turn(database: Database) -> AsyncIterator[AsyncConnection]:
+    """Writers take turns, as two could lock the same rows in opposite orders."""
+    async with database.transaction() as connection:
+        await connection.execute(_TAKE_TURN)
+        yield connection
 
 
-_TAKE_TURN = func.pg_advisory_xact_lock(0x5348554E55).select()
+async def store(connection: AsyncConnection, writes: list[Write]) -> None:
+    alike: dict[tuple[type[SQLModel], tuple[str, ...]], list[Json]] = defaultdict(list)
+    for write in writes:
+        alike[write.table, tuple(write.values)].append(write.values)
+    for (table, columns), rows in alike.items():
+        await connection.execute(_upsert(table, columns), rows)
 
 
 @cache

@@ -3,11 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 
 from shunter.runtime import subjects
 from shunter.runtime.log import Log
+from shunter.runtime.records import events_of
 from shunter.runtime.stopping import stopping
 from shunter_schemas import (
     APPROVALS,
@@ -17,6 +18,7 @@ from shunter_schemas import (
     ApprovalState,
     ApprovalView,
     Assessment,
+    Envelope,
     ListApprovals,
     Page,
 )
@@ -55,14 +57,7 @@ class Index:
             async for entry in self._log.read(anywhere, after=self._seq):
                 if subjects.type_of(entry.subject) in _TYPES:
                     envelope = await self._log.envelope(entry)
-                    items = self._items[envelope.client]
-                    match event := envelope.data:
-                        case ApprovalRequested():
-                            items[event.id] = _Item(envelope.subject, "pending", entry.seq)
-                        case ApprovalNoted():
-                            items[event.id] = _Item(envelope.subject, "noted", entry.seq)
-                        case ApprovalDecided() if item := items.get(event.id):
-                            item.state, item.decided = _STATES[event.decision], entry.seq
+                    _note(self._items[envelope.client], entry.seq, envelope)
                 self._seq = entry.seq
             self._seq = max(self._seq, end)  # Spares the server a scan of all that lies between.
 
@@ -71,37 +66,73 @@ class Index:
         while not stopping():
             await asyncio.sleep(_PAUSE)
             await self.catch_up()
+            if oldest := await self._log.first(subjects.events()):
+                for items in self._items.values():
+                    _forget(items, before=oldest.seq)
 
     async def get(self, client: str, id: str) -> ApprovalView | None:
-        await self.catch_up()
-        item = self._items[client].get(id)
-        return await self._view(item) if item else None
+        query = ListApprovals.model_construct(client=client, id=id)
+        return next(iter((await self.list(query)).items), None)
 
     async def list(self, query: ListApprovals) -> Page[ApprovalView]:
+        """Of tasks that have left the log, approvals are found only by their id or their task."""
         await self.catch_up()
-        items, cursor = self._items[query.client], int(query.cursor or 0)
-        found: Iterable[_Item]
-        if query.id is not None:
-            found = [items[query.id]] if query.id in items else []
-        elif query.state == "pending":
-            found = (item for item in items.values() if item.requested > cursor)
-        else:
-            found = (i for i in reversed(items.values()) if not cursor or i.requested < cursor)
-        found = (
-            i for i in found if query.state in (None, i.state) and query.task in (None, i.task)
-        )
-        page = [*islice(found, query.limit + 1)]
-        views = await asyncio.gather(*map(self._view, page[: query.limit]))
-        more = str(page[-2].requested) if len(page) > query.limit else None
-        return Page[ApprovalView](items=tuple(views), next=more)
+        task = query.task or (query.id or "").rpartition(".")[0]
+        if task and await self._log.retired(query.client, task):
+            events = await events_of(self._log, query.client, task)
+            archived: dict[str, _Item] = {}
+            for seq, envelope in events.items():
+                _note(archived, seq, envelope)
+            page, more = _page(archived, query)
+            return Page[ApprovalView](items=tuple(_view(i, events) for i in page), next=more)
+        page, more = _page(self._items[query.client], query)
+        views = await asyncio.gather(*map(self._view, page))
+        return Page[ApprovalView](items=tuple(filter(None, views)), next=more)
 
-    async def _view(self, item: _Item) -> ApprovalView:
-        state, decided_seq = item.state, item.decided
-        asked = await self._log.envelope(await self._log.at(item.requested))
-        shown = asked.data.model_dump(include={"id", "deadline", *Assessment.model_fields})
-        if decided_seq:
-            decided = await self._log.envelope(await self._log.at(decided_seq))
-            assert isinstance(decided.data, ApprovalDecided)
-            shown |= {"decided_at": decided.time, "decided_by": decided.data.by}
-            shown |= {"decision": decided.data}
-        return ApprovalView(**shown, task=item.task, state=state, requested_at=asked.time)
+    async def _view(self, item: _Item) -> ApprovalView | None:
+        item = replace(item)  # As it is now.
+        try:
+            entries = [await self._log.at(seq) for seq in (item.requested, item.decided) if seq]
+        except LookupError:  # Its task has been purged.
+            return None
+        return _view(item, {entry.seq: await self._log.envelope(entry) for entry in entries})
+
+
+def _note(items: dict[str, _Item], seq: int, envelope: Envelope) -> None:
+    match event := envelope.data:
+        case ApprovalRequested():
+            items[event.id] = _Item(envelope.subject, "pending", seq)
+        case ApprovalNoted():
+            items[event.id] = _Item(envelope.subject, "noted", seq)
+        case ApprovalDecided() if item := items.get(event.id):
+            item.state, item.decided = _STATES[event.decision], seq
+
+
+def _forget(items: dict[str, _Item], before: int) -> None:
+    for id in [*takewhile(lambda id: items[id].requested < before, items)]:
+        del items[id]
+
+
+def _page(items: dict[str, _Item], query: ListApprovals) -> tuple[list[_Item], str | None]:
+    cursor = int(query.cursor or 0)
+    found: Iterable[_Item]
+    if query.id is not None:
+        found = [items[query.id]] if query.id in items else []
+    elif query.state == "pending":
+        found = (item for item in items.values() if item.requested > cursor)
+    else:
+        found = (i for i in reversed(items.values()) if not cursor or i.requested < cursor)
+    found = (i for i in found if query.state in (None, i.state) and query.task in (None, i.task))
+    page = [*islice(found, query.limit + 1)]
+    return page[: query.limit], str(page[-2].requested) if len(page) > query.limit else None
+
+
+def _view(item: _Item, events: Mapping[int, Envelope]) -> ApprovalView:
+    asked = events[item.requested]
+    shown = asked.data.model_dump(include={"id", "deadline", *Assessment.model_fields})
+    if item.decided:
+        decided = events[item.decided]
+        assert isinstance(decided.data, ApprovalDecided)
+        shown |= {"decided_at": decided.time, "decided_by": decided.data.by}
+        shown |= {"decision": decided.data}
+    return ApprovalView(**shown, task=item.task, state=item.state, requested_at=asked.time)

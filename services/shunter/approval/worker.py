@@ -8,7 +8,7 @@ import httpx
 
 from shunter.runtime import subjects
 from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Decisions, Machine, settle
+from shunter.runtime.decisions import Machine, settle
 from shunter.runtime.errors import SetupError
 from shunter.runtime.journal import Journal
 from shunter.runtime.secrets import Secrets
@@ -24,6 +24,7 @@ from shunter_schemas import (
 )
 
 from . import answers, decide
+from .forks import Rulings
 from .index import Index
 from .state import Approvals
 from .webhook import Notifier
@@ -54,7 +55,7 @@ async def wire(service: Service) -> None:
     config, log = service.config, service.log
     if missing := config.missing_webhook_secret():
         raise SetupError(missing[0])
-    decisions, index = Decisions(log, lambda _: MACHINE), Index(log)
+    decisions, index = Rulings(log, lambda _: MACHINE), Index(log)
     await index.catch_up()
     service.keep_running(index.keep_up)
     service.consume(Queue.of_events(APPROVALS.queue), decisions)

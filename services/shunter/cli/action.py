@@ -49,7 +49,7 @@ def run(
             _typed(text, action.input) if action else text,
             {key: _typed(value, schemas.get(key, {})) for key, value in given.items()},
             project=project,
-            priority="background" if background else "foreground",
+            priority="background" if background else None,
         )
     if as_json:
         print(json.dumps({"result": result}))

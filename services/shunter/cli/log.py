@@ -1,5 +1,9 @@
 """`shunter log …`"""
 
+import asyncio
+import json
+import os
+from contextlib import ExitStack
 from itertools import islice
 from typing import Annotated
 
@@ -80,3 +84,32 @@ def show_attempt(id: int, as_json: AsJson = False) -> None:
         show(f"\n--- reply\n{reply.text}")
         for call in reply.tool_calls:
             show(f"{call.name}({call.arguments})")
+
+
+@app.command()
+def rebuild(as_json: AsJson = False) -> None:
+    """Write the AI log and the task index anew from the archive. Tasks may go on meanwhile."""
+    from shunter.ailog import archive, tables
+    from shunter.local.folder import Folder
+    from shunter.runtime.asking import Unavailable
+    from shunter.runtime.config_file import load_config
+    from shunter.runtime.database import Database
+
+    async def events_read(url: str) -> int:
+        database = Database(url, tables.MIGRATIONS)
+        try:
+            return sum([count async for count in archive.rebuild(database)])
+        except Unavailable:
+            raise SetupError("Can't reach PostgreSQL. Check postgres_url.") from None
+        finally:
+            await database.close()
+
+    with ExitStack() as local:
+        if (url := load_config().postgres_url) is None:
+            if os.environ.get("SHUNTER_URL"):
+                raise SetupError("This works on the database itself. Set postgres_url.")
+            local.enter_context(session.client(read_only=True))
+            running = Folder().running()
+            url = running.status.postgres_url if running else None
+        count = asyncio.run(events_read(str(url)))
+    show(json.dumps({"events": count}) if as_json else f"Rebuilt from {count:,} events.")

@@ -7,7 +7,8 @@ import typer
 from shunter.runtime.errors import SetupError
 
 from . import session
-from .output import AsJson, say, text_of
+from .following import follow
+from .output import AsJson, text_of
 
 
 def run(
@@ -22,33 +23,13 @@ def run(
     The answer goes to stdout and progress to stderr. Exits with 0 only if the task completed.
     On a terminal it asks for approvals as they come. Ctrl-C cancels the task.
     """
-    from shunter_schemas import ApprovalRequested
-
-    from .asking import put_to_user
-    from .progress import Progress
-
     if not (text := text_of(text)).strip():
         raise SetupError("The task's text is empty.")
-    progress = Progress(show_answer=not as_json)
     with session.client() as client:
         id = client.submit(
             text,
             project=project,
             conversation=conversation,
-            priority="background" if background else "foreground",
+            priority="background" if background else None,
         )
-        try:
-            for _, event in client.events(id):
-                progress.on(event)
-                if isinstance(event.data, ApprovalRequested):
-                    put_to_user(client, event.data.id, attended=session.attended())
-        except (KeyboardInterrupt, BrokenPipeError):
-            say("\nCancelling the task.")
-            client.cancel(id)
-            if doubt := client.wait(id).error:
-                say(doubt)
-            raise
-        task = client.task(id)
-        if as_json:
-            print(task.model_dump_json(), flush=True)
-    raise typer.Exit(0 if task.state == "completed" else 1)
+        follow(client, id, as_json)

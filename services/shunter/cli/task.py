@@ -1,11 +1,13 @@
 """`shunter task …`"""
 
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from . import session
+from .following import follow
 from .output import (
     AsJson,
     Limit,
@@ -14,13 +16,14 @@ from .output import (
     local_time,
     one_line,
     show,
+    show_deleted,
     show_fields,
     show_items,
     show_table,
 )
 from .replay import replay
 
-app = group("List, show, cancel, export and replay tasks.")
+app = group("List, show, cancel, export, replay, fork and delete tasks.")
 app.command()(replay)
 
 
@@ -103,3 +106,30 @@ def export(id: str, as_json: AsJson = False) -> None:
         else:
             for event in events:
                 print(event)
+
+
+@app.command()
+def fork(
+    id: str,
+    at: Annotated[int, typer.Option(min=0, help="The last SEQ to reuse, from `task replay`.")],
+    model: Annotated[str | None, typer.Option(help="A model or tier for the new calls.")] = None,
+    prompt: Annotated[
+        list[Path] | None, typer.Option(help="An edited prompt, named as the original: act.md.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="In place of the task's own text.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a task that reuses this one's results up to an event, and follow it as `run` does."""
+    from shunter.runtime import markdown
+
+    prompts = {path.stem: markdown.read(path) for path in prompt or ()}
+    with session.client() as client:
+        follow(client, client.fork(id, at, model=model, prompts=prompts, text=text), as_json)
+
+
+@app.command()
+def delete(id: str, as_json: AsJson = False) -> None:
+    """Erase an ended task from the log, the archive and the AI log, for good."""
+    with session.client(read_only=True) as client:
+        client.delete_task(id)
+    show_deleted("Task", id, as_json)

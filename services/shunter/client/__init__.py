@@ -29,7 +29,7 @@ from shunter_schemas import (
 from ._access import Access
 from ._resources import Resources
 from ._tasks import StreamedEvent, Tasks
-from ._transport import SILENCE, ShunterError, path_of, quoted_path
+from ._transport import SILENCE, ShunterError, given, path_of, quoted_path
 
 __all__ = ["Client", "ShunterError", "StreamedEvent"]
 
@@ -64,7 +64,7 @@ class Client(Tasks, Access, Resources):
         variables: Json | None = None,
         *,
         project: str | None = None,
-        priority: Priority = "foreground",
+        priority: Priority | None = None,
     ) -> Any:
         """Run a named action, and return its result."""
         id = uuid.uuid4().hex
@@ -73,7 +73,7 @@ class Client(Tasks, Access, Resources):
             reply = self._request(
                 "POST",
                 path_of(name, "actions"),
-                json=body | {"project": project, "priority": priority},
+                json=body | given({"project": project, "priority": priority}),
                 timeout=httpx.Timeout(SILENCE, read=None),
             )
         except KeyboardInterrupt:

@@ -2,13 +2,14 @@
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import httpx
 
 from shunter_schemas import (
     AiLogItem,
+    DeadLetterView,
     Envelope,
     Json,
     Page,
@@ -36,7 +37,7 @@ class Tasks(Transport):
         task_id: str | None = None,
         project: str | None = None,
         conversation: str | None = None,
-        priority: Priority = "foreground",
+        priority: Priority | None = None,
         context: str | Sequence[Turn] | None = None,
         metadata: Json | None = None,
         state: Json | None = None,
@@ -49,7 +50,7 @@ class Tasks(Transport):
             "task_id": task_id,
             "project": project,
             "conversation": conversation,
-            "priority": priority,
+            **given({"priority": priority}),
             "context": context if isinstance(context, str | None) else [dict(t) for t in context],
             "metadata": metadata,
             **given({"state": state, "reply": reply, "free_chat": free_chat or None}),
@@ -74,6 +75,47 @@ class Tasks(Transport):
         """Ask a task to stop. It closes a moment later: see `wait`."""
         reply = self._request("POST", f"{path_of(task_id)}/cancel")
         return TaskView.model_validate_json(reply.content)
+
+    def fork(
+        self,
+        task_id: str,
+        at: int,
+        *,
+        model: str | None = None,
+        prompts: Mapping[str, str] | None = None,
+        text: str | None = None,
+    ) -> str:
+        """Start a task that reuses what this one had recorded by the sequence `at`."""
+        body = {"at": at, "model": model, "prompts": dict(prompts or {}), "text": text}
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        reply = self._request("POST", f"{path_of(task_id)}/fork", json=body, headers=once)
+        return str(reply.json()["id"])
+
+    def delete_task(self, task_id: str) -> None:
+        """Erase an ended task's events and rows, and wait until that is done."""
+        self._request("DELETE", path_of(task_id))
+        deadline = time.monotonic() + self._patience
+        while time.monotonic() < deadline:
+            try:
+                self.task(task_id)
+            except ShunterError as error:
+                if error.status == 404:
+                    return
+                raise
+            time.sleep(0.2)
+        raise ShunterError(f'Task "{task_id}" will be erased once the ailog worker gets to it.')
+
+    def dead_letters(self) -> Iterator[DeadLetterView]:
+        """Messages that kept failing their handler, newest first."""
+        return self._pages("/v1/dead-letters", Page[DeadLetterView], {})
+
+    def dead_letter(self, id: int) -> DeadLetterView:
+        reply = self._request("GET", f"/v1/dead-letters/{id:d}")
+        return DeadLetterView.model_validate_json(reply.content)
+
+    def redrive(self, id: int) -> str:
+        """Go on with the task that a dead letter ended, as a fork, and return that one's id."""
+        return str(self._request("POST", f"/v1/dead-letters/{id:d}/redrive").json()["id"])
 
     def tasks(
         self,

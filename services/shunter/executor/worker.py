@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from shunter.runtime.asking import Unavailable
 from shunter.runtime.consumer import Queue
 from shunter.runtime.database import Database
-from shunter.runtime.decisions import Decisions, Machine
+from shunter.runtime.decisions import Decisions, Machine, Prompted
 from shunter.runtime.effects import Effects
 from shunter.runtime.errors import SetupError
 from shunter.runtime.log import Log
@@ -33,10 +33,12 @@ def machine(prompts: Prompts) -> Machine[GoalRun]:
 
 def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decisions | Effects[Any]]:
     """The executor's queues, and the handler of each."""
-    goal, run_tool = machine(prompts), RunTool(toolbox)
+    run_tool = RunTool(toolbox)
     tool = run_tool.decisions()
     return {
-        "executor": Decisions(log, lambda lane: tool if "-tool-" in lane else goal),
+        "executor": Prompted(
+            log, prompts, lambda own, lane: tool if "-tool-" in lane else machine(own)
+        ),
         "context": Effects(log, GatherContext(toolbox)),
         "tools": Effects(log, run_tool),
     }

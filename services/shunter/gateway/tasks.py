@@ -1,6 +1,8 @@
 """Routes for tasks, and for the AI log."""
 
 import uuid
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
@@ -8,10 +10,13 @@ from sse_starlette import EventSourceResponse
 
 from shunter.runtime import subjects
 from shunter.runtime.asking import ask
-from shunter.runtime.log import Log
+from shunter.runtime.log import Conflict, Entry, Log, seal
 from shunter.runtime.milestones import CLOSING, milestones
 from shunter.runtime.parsing import parse_as
+from shunter.runtime.records import has_ended, record_of
+from shunter.runtime.subjects import LaneId
 from shunter_schemas import (
+    ERASURE,
     EVENTS,
     AiLogFilter,
     AiLogItem,
@@ -21,21 +26,26 @@ from shunter_schemas import (
     Charge,
     CodingQueued,
     CodingStarted,
+    Envelope,
     Id,
     ListAiLog,
     ListTasks,
-    LlmDelta,
     LlmQueued,
     LlmStarted,
     Model,
+    NewFork,
     Page,
     Submission,
+    TaskDeleted,
     TaskFilter,
+    TaskSubmitted,
     TaskView,
 )
 
+from . import forks
 from .context import Bus, Client, body_of, json_body, promptly
 from .events import After, stream
+from .trail import Trail
 
 router = APIRouter()
 
@@ -86,7 +96,7 @@ async def list_tasks(
 
 @router.get("/tasks/{id}")
 async def get_task(client: Client, bus: Bus, id: Id) -> TaskView:
-    """A task's state, read from the log itself."""
+    """A task's state, read from its events."""
     return await _view(bus.log, client, id)
 
 
@@ -99,29 +109,55 @@ async def follow_task(
     follow: Annotated[bool, Query(description="False: only the lasting events so far.")] = True,
 ) -> Response:
     """A task's events from its beginning. The stream ends after the closing event."""
-    async with promptly():
-        reached = await milestones(bus.log, client, id)
-    if reached.submitted is None:
-        raise no_such_task(id)
     after = after or 0
-    if reached.closing and reached.closing.seq <= after:
+    async with promptly():
+        if follow and (await milestones(bus.log, client, id)).open:
+            return stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
+        entries = await _record(bus.log, client, id)
+    if any(e.seq <= after and subjects.type_of(e.subject) in CLOSING for e in entries):
         return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
-    if follow:
+    if follow and not await bus.log.retired(client, id):  # Its deltas may still be there.
         return stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
-    entries = bus.log.read(subjects.events(client, id), after)
-    lasting = (e async for e in entries if subjects.type_of(e.subject) != LlmDelta.type)
-    return stream(bus.log, lasting, after)
+    return stream(bus.log, _each(entries, after), after, until=CLOSING if follow else ())
+
+
+@router.post("/tasks/{id}/fork", status_code=202, openapi_extra=body_of(NewFork))
+async def fork_task(
+    client: Client,
+    bus: Bus,
+    id: Id,
+    request: Request,
+    idempotency_key: Annotated[str | None, Header()] = None,
+    traceparent: Annotated[str | None, Header()] = None,
+) -> Submitted:
+    """A new task, which reuses what this one had recorded by the sequence `at`, and goes on."""
+    new = parse_as(NewFork, await json_body(request), '{"at": 42}')
+    events = await events_of_task(bus.log, client, id)
+    async with promptly():
+        key = idempotency_key or uuid.uuid4().hex
+        return Submitted(id=await forks.admit(bus, events, new, key, traceparent))
+
+
+@router.delete("/tasks/{id}", status_code=202)
+async def delete_task(client: Client, bus: Bus, id: Id) -> None:
+    """Erase an ended task's events and rows. It is 404 some seconds later; its id stays used."""
+    async with promptly():
+        entries = await _record(bus.log, client, id)
+        if not (await bus.log.retired(client, id) or has_ended(id, entries)):
+            raise HTTPException(409, f'Task "{id}" has not ended. Cancel it first.')
+        deleted = seal(TaskDeleted(), LaneId(client, id, ERASURE.lane), 1, bus.log.source, None)
+        with suppress(Conflict):
+            await bus.log.append(deleted, after=0)
 
 
 @router.post("/tasks/{id}/cancel", status_code=202)
 async def cancel_task(client: Client, bus: Bus, id: Id) -> TaskView:
     """Stop all that is in flight; the task then closes as cancelled. 409 if it ended otherwise."""
-    match (await ask(bus.log.nc, CancelTask(client=client, task=id))).verdict:
-        case "no_such_task":
-            raise no_such_task(id)
-        case "too_late":
-            raise HTTPException(409, f'Task "{id}" has already ended.')
-    return await _view(bus.log, client, id)
+    reply = await ask(bus.log.nc, CancelTask(client=client, task=id))
+    view = await _view(bus.log, client, id)
+    if reply.verdict != "accepted" and view.state != "cancelled":
+        raise HTTPException(409, f'Task "{id}" has already ended.')
+    return view
 
 
 @router.get("/ai-log")
@@ -132,12 +168,29 @@ async def list_ai_log(
     return await ask(bus.log.nc, ListAiLog(client=client, **dict(which)))
 
 
-async def _view(log: Log, client: str, id: str) -> TaskView:
-    view = TaskView(id=id)
+async def events_of_task(log: Log, client: str, id: str) -> dict[int, Envelope]:
     async with promptly():
-        async for entry in log.read(subjects.events(client, id)):
+        return {entry.seq: await log.envelope(entry) for entry in await _record(log, client, id)}
+
+
+async def _record(log: Log, client: str, id: str) -> list[Entry]:
+    entries = await record_of(log, client, id)
+    if not entries or subjects.type_of(entries[0].subject) != TaskSubmitted.type:
+        raise no_such_task(id)
+    return entries
+
+
+async def _view(log: Log, client: str, id: str) -> TaskView:
+    view, trail = TaskView(id=id), Trail()
+    async with promptly():
+        for entry in await _record(log, client, id):
+            trail.add(entry)
             if subjects.type_of(entry.subject) in _IN_VIEW:
                 view = view.after(await log.envelope(entry))
-    if view.submitted_at is None:
-        raise no_such_task(id)
-    return view
+        return await trail.explain(log, view)
+
+
+async def _each(entries: list[Entry], after: int) -> AsyncGenerator[Entry, None]:
+    for entry in entries:
+        if entry.seq > after:
+            yield entry

@@ -3,8 +3,9 @@
 from functools import partial
 
 from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Decisions, Machine
+from shunter.runtime.decisions import Machine, Prompted
 from shunter.runtime.journal import Journal
+from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
 from shunter.runtime.subjects import LaneId
@@ -23,6 +24,10 @@ def machine(prompts: Prompts) -> Machine[Plan]:
     )
 
 
+def decisions(log: Log, prompts: Prompts) -> Prompted:
+    return Prompted(log, prompts, lambda own, _: machine(own))
+
+
 async def cancel(journal: Journal, command: CancelTask) -> CancelVerdict:
     """Race the task's own ending on the plan lane. Whichever is appended first stands."""
     id = LaneId(command.client, command.task, PLAN.lane)
@@ -36,8 +41,7 @@ async def cancel(journal: Journal, command: CancelTask) -> CancelVerdict:
 
 
 async def wire(service: Service) -> None:
-    plan = machine(Prompts(service.config.prompts_dir))
-    decisions = Decisions(service.log, lambda _: plan)
-    service.consume(Queue.of_events("planner"), decisions)
-    service.consume(Queue.of_timers("planner"), decisions)
-    service.answer(CancelTask, partial(cancel, decisions.journal))
+    plans = decisions(service.log, Prompts(service.config.prompts_dir))
+    service.consume(Queue.of_events("planner"), plans)
+    service.consume(Queue.of_timers("planner"), plans)
+    service.answer(CancelTask, partial(cancel, plans.journal))

@@ -1,1 +1,1 @@
-"""Reads a task back from its events: as a timeline, or against today's decisions."""
+"""Reads a task back from its events: as a timeline, or against decisions and expectations."""

@@ -93,11 +93,15 @@ def _moment(
         seconds=(envelope.time - start).total_seconds(),
         worker=envelope.source.removeprefix("shunter/"),
         caused_by=cause and short_id(cause),
-        summary=shortened(" ".join(_summary(event)[:1000].split()), _LONGEST_SUMMARY),
+        summary=summary_of(event),
         prompt_tokens=usage.prompt_tokens if usage else None,
         completion_tokens=usage.completion_tokens if usage else None,
         cost_usd=event.cost_usd if isinstance(event, Charge) else None,
     )
+
+
+def summary_of(event: Event) -> str:
+    return shortened(" ".join(_summary(event)[:1000].split()), _LONGEST_SUMMARY)
 
 
 def _summary(event: Event) -> str:

@@ -23,6 +23,7 @@ from shunter.runtime.decisions import Machine
 from shunter.runtime.effects import Work
 from shunter.runtime.errors import SetupError
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.recording import FORK
 from shunter.triage import worker as triage
 from shunter_schemas import (
     APPROVALS,
@@ -30,6 +31,7 @@ from shunter_schemas import (
     PLAN,
     TRIAGE,
     ApprovalDecided,
+    ApprovalResolved,
     DeadLetter,
     Envelope,
     Event,
@@ -64,6 +66,8 @@ class Verdict(Model):
 
 
 def verify(events: Sequence[Envelope], prompts: Prompts) -> Verdict:
+    if events and isinstance(first := events[0].data, TaskSubmitted) and first.fork:
+        prompts = prompts.edited(first.fork.prompts)
     replay, checked = _Replay(events, prompts), 0
     for event in events:
         if isinstance(event.data, UnknownEvent):
@@ -113,6 +117,8 @@ class _Replay:
                 return lambda: self._attempt(request, lane.state, event)
             return None
         if recorded.causedby == lane.last and _is_command(event):
+            return None
+        if isinstance(event, ApprovalResolved) and event.by == FORK and event.id is None:
             return None
         if failure := self._dead.get(recorded.causedby):
             given_up = machine.give_up(lane.state, self._cause(recorded), failure)

@@ -14,6 +14,7 @@ from pydantic import (
 
 from shunter_schemas import Id, TaskSettings
 from shunter_schemas.limits import MAX_UNFINISHED_TASKS
+from shunter_schemas.settings import Duration
 
 from .config_base import DEFAULT_CLIENT as DEFAULT_CLIENT
 from .config_base import Dollars, FolderPath, HttpUrl, Section
@@ -58,6 +59,7 @@ class Config(Servers, Watching):
     repositories_dir: FolderPath | None = None
 
     log_max_gb: PositiveFloat = 8
+    log_retention: Duration = "30d"
     max_unfinished_tasks: PositiveInt = MAX_UNFINISHED_TASKS
     concurrency: PositiveInt = 64
     takeover_seconds: Annotated[float, Field(ge=0.5)] = 10

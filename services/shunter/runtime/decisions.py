@@ -1,13 +1,16 @@
 """Runs a lane's pure decisions: append what is owed, react once to each input, append again."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic
 
 from shunter_schemas import (
     Envelope,
     Event,
     Failure,
+    Fork,
     GoalStarted,
     TaskSubmitted,
     TimerFired,
@@ -15,9 +18,12 @@ from shunter_schemas import (
 )
 
 from . import timers
+from .forks import Forks
 from .handler import Delivery, Handler
 from .journal import Journal, Lane, S, understood
 from .log import Log
+from .prompts import Prompts
+from .retired import Retired
 from .subjects import LaneId
 
 
@@ -47,11 +53,21 @@ class Decisions(Handler):
     def __init__(self, log: Log, machine_for: Callable[[str], Machine[Any]]) -> None:
         self.journal = Journal(log)
         self._log = log
+        self._forks = Forks(log)
         self._machine_for = machine_for
 
     async def handle(self, delivery: Delivery) -> None:
         message, id = await self._read(delivery)
-        machine = self._machine_for(id.name)
+        fork = await self._forks.of(id)
+        machine = await self.in_fork(fork, id, message) if fork else self._machine_for(id.name)
+        with suppress(Retired):
+            await self._decide(message, id, machine)
+
+    async def in_fork(self, fork: Fork, id: LaneId, message: Envelope) -> Machine[Any]:
+        """The machine that hears this message in a fork."""
+        return self._machine_for(id.name)
+
+    async def _decide(self, message: Envelope, id: LaneId, machine: Machine[Any]) -> None:
         opens = isinstance(message.data, TaskSubmitted | GoalStarted)
         async with self.journal.lane(id, machine.start, likely_new=opens) as lane:
             if message.lane == id.name and not isinstance(message.data, TimerFired):
@@ -79,3 +95,17 @@ class Decisions(Handler):
         message = understood(await self._log.envelope(delivery))
         assert message.to, "an event in a queue names the lane that must hear it"
         return message, LaneId(message.client, message.subject, message.to)
+
+
+class Prompted(Decisions):
+    """Decisions that write prompts, of which a fork may have its own."""
+
+    def __init__(
+        self, log: Log, prompts: Prompts, machine_for: Callable[[Prompts, str], Machine[Any]]
+    ) -> None:
+        super().__init__(log, partial(machine_for, prompts))
+        self._prompts = prompts
+        self._with_prompts = machine_for
+
+    async def in_fork(self, fork: Fork, id: LaneId, message: Envelope) -> Machine[Any]:
+        return self._with_prompts(self._prompts.edited(fork.prompts), id.name)

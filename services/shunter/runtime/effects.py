@@ -22,6 +22,7 @@ from shunter_schemas import (
     Failure,
     Handover,
     InputIgnored,
+    LlmRequested,
     Outcome,
     Pause,
     Request,
@@ -30,9 +31,12 @@ from shunter_schemas import (
 )
 
 from .decisions import Machine
+from .forks import Forks
 from .handler import Delivery, Handler, Later, Superseded
 from .journal import Lane, understood
 from .log import Log
+from .recording import FORK
+from .retired import Retired
 from .stopping import stop
 from .subjects import LaneId
 
@@ -42,6 +46,10 @@ INTERRUPTED = Failure(kind="interrupted", message="The worker stopped before it 
 OUTCOME_UNKNOWN = Failure(
     kind="outcome_unknown",
     message="The worker stopped while this ran, so it may or may not have taken effect.",
+)
+NO_LEAVE = Failure(
+    kind="needs_approval",
+    message="It was not run: the approval was for a recorded call. Make the call again.",
 )
 MAX_INTERRUPTIONS = 5
 WATCH_SECONDS = 0.5
@@ -184,19 +192,24 @@ class Effects(Handler, Generic[R]):
     def __init__(self, log: Log, effect: Effect[R]) -> None:
         self._log = log
         self._effect = effect
+        self._forks = Forks(log)
         self._unrepeatable: set[object] = set()
 
     def must_finish(self, task: asyncio.Task[None]) -> bool:
         return task in self._unrepeatable
 
     async def handle(self, delivery: Delivery) -> None:
+        with suppress(Retired):
+            await self._handle(delivery)
+
+    async def _handle(self, delivery: Delivery) -> None:
         message, request, seq, handovers, lane = await self._open(delivery)
         if delivery.count > 1 or handovers:
             await lane.catch_up()
         while not (work := lane.state).closed and work.handovers == handovers and not work.pause:
             if work.claim and work.claim.delivery >= delivery.count:
                 raise Superseded
-            if ending := self._without_attempt(request, work):
+            if ending := self._without_attempt(request, work) or await self._reused(request, lane):
                 await lane.append(ending, cause=message)
                 continue
             if (wait := _wait_left(lane)) > 0:
@@ -222,7 +235,10 @@ class Effects(Handler, Generic[R]):
             message = understood(await self._log.envelope(await self._log.at(seq)))
         assert message.to, "a request names the lane of its effect"
         id = LaneId(message.client, message.subject, message.to)
-        return message, cast(R, message.data), seq, handovers, Lane(self._log, id, Work())
+        request, fork = message.data, await self._forks.of(id)
+        if fork and fork.model and isinstance(request, LlmRequested) and not request.job:
+            request = request.model_copy(update={"model": fork.model})
+        return message, cast(R, request), seq, handovers, Lane(self._log, id, Work())
 
     async def _try(self, job: Job[R]) -> None:
         attempt = await self._effect.begin(job)
@@ -242,6 +258,15 @@ class Effects(Handler, Generic[R]):
         if work.count("interrupted") + bool(work.claim) > MAX_INTERRUPTIONS:
             return self._effect.failed(work, request.reply_to, INTERRUPTED)
         return self._effect.lost(request, work) if work.claim else None
+
+    async def _reused(self, request: R, lane: Lane[Work]) -> Outcome | None:
+        """In a fork: the recorded result, if the request has one."""
+        if lane.seq or (fork := await self._forks.of(lane.id)) is None:
+            return None
+        outcome = (await self._forks.recording(lane.id, fork)).outcome(lane.id.name, request)
+        if outcome is None and getattr(request, "leave", None) == FORK:
+            return self._effect.failed(lane.state, request.reply_to, NO_LEAVE)
+        return outcome
 
     async def _run(self, lane: Lane[Work], attempt: Attempt) -> None:
         def still_mine() -> bool:

@@ -4,11 +4,13 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from typing import Any, Generic, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from shunter_schemas import Envelope, Event, UnknownEvent
+from shunter_schemas import Envelope, Event, TimerFired, UnknownEvent
 
+from . import retired
 from .log import Conflict, Log, seal
 from .subjects import LaneId
 
@@ -63,15 +65,31 @@ class Lane(Generic[S]):
         # Folding first keeps an event that breaks the fold out of the log.
         state = self.state.after(event)
         envelope = seal(event, self.id, self._length + 1, self._log.source, cause or self.last)
+        await self._refuse_late(cause)
         for _ in range(_PATIENCE):
             try:
-                self._advance(envelope, await self._log.append(envelope, after=self.seq), state)
-                return True
+                seq = await self._log.append(envelope, after=self.seq)
             except Conflict:
                 if await self.catch_up():
                     return False
+                await self._refuse_retired()
                 await asyncio.sleep(0.02)  # On a cluster the winner may still be in flight.
+            else:
+                await self._refuse_late(cause)  # The process may have been frozen since it asked.
+                self._advance(envelope, seq, state)
+                return True
         raise RuntimeError(f"{self.id.filter} no longer ends with event {self.seq}")
+
+    async def _refuse_late(self, cause: Envelope | str | None) -> None:
+        """A purged lane looks new, and a message that has outlived it must not open it again."""
+        if self.seq == 0 and isinstance(cause, Envelope):
+            age = (datetime.now(UTC) - cause.time).total_seconds()
+            if age > retired.GRACE_SECONDS / 2 or isinstance(cause.data, TimerFired):
+                await self._refuse_retired()
+
+    async def _refuse_retired(self) -> None:
+        if await self._log.retired(self.id.client, self.id.scope):
+            raise retired.Retired
 
     def _advance(self, envelope: Envelope, seq: int, state: S) -> None:
         self.state, self.last, self.seq = state, envelope, seq

@@ -12,15 +12,16 @@ from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
 from nats.js.errors import APIError, NotFoundError
 
-from shunter_schemas import Envelope, Event
+from shunter_schemas import Envelope, Event, TaskSubmitted
 
 from . import streams, subjects
 from .bodies import Bodies
 from .config import Config
 from .connection import CONFLICTS, REQUEST_TIMEOUT, persist
+from .retired import RetiredScopes
 from .secrets import Secrets
 from .subjects import LaneId
-from .telemetry import next_span
+from .telemetry import first_span, next_span
 
 _BATCH = {"batch": 256, "max_bytes": 1024 * 1024}
 _DELTA_TTL = "10m"
@@ -55,7 +56,9 @@ def seal(
         lane=lane.name,
         to=route.lane if (route := event.route) else None,
         causedby=cause.id if isinstance(cause, Envelope) else None,
-        traceparent=next_span(cause.traceparent if isinstance(cause, Envelope) else cause),
+        traceparent=next_span(cause.traceparent)
+        if isinstance(cause, Envelope)
+        else first_span(cause),
         data=event,
     )
 
@@ -68,12 +71,15 @@ class Log:
         self.js = nc.jetstream(timeout=REQUEST_TIMEOUT)
         self.source = source
         self._bodies = Bodies(nc, streams.BODIES)
+        self._retired = RetiredScopes(self.js)
         self._secrets = Secrets.of(config)
         self._replicated = config.nats_replicas > 1
 
     async def append(self, envelope: Envelope, after: int) -> int:
         """Store the event if its lane still ends at sequence `after`, and return its sequence."""
         lane = LaneId(envelope.client, envelope.subject, envelope.lane)
+        if isinstance(envelope.data, TaskSubmitted) and await self.retired(*lane[:2]):
+            raise Conflict
         subject, payload, headers = await self._pack(lane, envelope)
         # Every write to a lane carries this very filter: a cluster misses writes that use another.
         headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
@@ -120,6 +126,10 @@ class Log:
             if not pending:
                 return
             after = entries[-1].seq
+
+    async def retired(self, client: str, scope: str) -> bool:
+        """Whether the scope has left the log, or is about to."""
+        return await self._retired.has(client, scope)
 
     async def first(self, filter: str) -> Entry | None:
         return await persist(partial(self._ask_leader, filter, 0))

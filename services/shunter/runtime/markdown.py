@@ -85,7 +85,7 @@ def placeholders(template: str) -> list[str]:
     return _PLACEHOLDER.findall(template)
 
 
-def check_placeholders(file: Traversable, template: str, known: Collection[str]) -> None:
+def check_placeholders(file: Traversable | str, template: str, known: Collection[str]) -> None:
     for name in placeholders(template):
         if name not in known:
             mend = suggest(name, known)

@@ -1,10 +1,12 @@
 """Prompts: Markdown files with `{{ name }}` placeholders."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -51,6 +53,9 @@ VARIABLES: Mapping[str, frozenset[str]] = {
 }
 """Every prompt, and the variables that it may use."""
 
+_OF_EFFECTS = {"choose_tool", "repair", "coding_job", "coding_baseline", "coding_retry"}
+"""No lane's decision writes these, so they are the same in every fork."""
+
 
 class Prompts:
     """The shipped prompts, with the user's files in place of any of them."""
@@ -64,6 +69,18 @@ class Prompts:
         role_files: list[Traversable] = sorted((shipped / "roles").iterdir(), key=str)
         role_files += markdown.markdown_in(overrides / "roles") if overrides else []
         self.roles = {role.name: role for role in map(read_role, role_files)}
+
+    def edited(self, texts: Mapping[str, str]) -> Self:
+        """These prompts, with a fork's own in place of some."""
+        editable = [name for name in VARIABLES if name not in _OF_EFFECTS]
+        for name, text in texts.items():
+            if name not in editable:
+                mend = suggest(name, editable)
+                raise SetupError(f'prompts: a fork can\'t have a prompt "{name[:80]}". {mend}')
+            markdown.check_placeholders(f"prompts.{name}", text, VARIABLES[name])
+        edited = copy.copy(self)
+        edited._texts = self._texts | dict(texts)
+        return edited
 
     def text(self, name: str, **values: object) -> str:
         return markdown.fill(self._texts[name], values)

@@ -36,7 +36,7 @@ async def set_up(nc: Client, config: Config) -> None:
     js, replicas = nc.jetstream(), config.nats_replicas
     for stream in _streams(config):
         create = partial(js.add_stream, stream, num_replicas=replicas)
-        await persist(partial(_ensure, js, str(stream.name), create, replicas, stream.max_bytes))
+        await persist(partial(_ensure, js, str(stream.name), create, replicas, stream))
     buckets: dict[str, Callable[[], Awaitable[object]]] = {
         f"OBJ_{BODIES}": partial(js.create_object_store, BODIES, replicas=replicas),
         f"OBJ_{REPLIES}": partial(js.create_object_store, REPLIES, replicas=replicas, ttl=60),
@@ -49,7 +49,7 @@ async def set_up(nc: Client, config: Config) -> None:
         },
     }
     for name, create_bucket in buckets.items():
-        await persist(partial(_ensure, js, name, create_bucket, replicas, None))
+        await persist(partial(_ensure, js, name, create_bucket, replicas, api.StreamConfig()))
 
 
 def check_version(nc: Client) -> None:
@@ -71,6 +71,7 @@ def _streams(config: Config) -> list[api.StreamConfig]:
             discard=api.DiscardPolicy.NEW,
             allow_direct=True,
             allow_msg_ttl=True,
+            republish=api.RePublish(src="shunter.log.>", dest=subjects.stored()),
         ),
         # Outsiders write here, so it has no schedules, batches or rollups. One publisher's
         # Nats-Msg-Id suppresses another's, so the duplicate window is the shortest allowed.
@@ -98,16 +99,21 @@ async def _ensure(
     name: str,
     create: Callable[[], Awaitable[object]],
     replicas: int,
-    max_bytes: int | None,
+    wanted: api.StreamConfig,
 ) -> None:
-    """Create the stream, or bring its size up to date. All else stays as an operator left it."""
+    """Create the stream, or bring its size up to date. What an operator has set stays."""
     try:
         try:
             current = (await js.stream_info(name)).config
         except NotFoundError:
             await create()
             return
-        sized = replace(current, max_bytes=max_bytes or current.max_bytes, num_replicas=replicas)
+        sized = replace(
+            current,
+            max_bytes=wanted.max_bytes or current.max_bytes,
+            num_replicas=replicas,
+            republish=current.republish or wanted.republish,
+        )
         if sized != current:
             await js.update_stream(sized)
     except APIError as error:

@@ -47,6 +47,11 @@ def submit(client: str) -> str:
     return f"shunter.submit.{client}"
 
 
+def stored(client: str | None = None) -> str:
+    """Where the log repeats what it has stored. Its own subjects also carry what it refused."""
+    return f"shunter.stored.{client}.>" if client else "shunter.stored.>"
+
+
 def timer(lane: LaneId, name: str, queue: str) -> str:
     """Where a timer fires. It waits on the same subject with the queue `pending`."""
     return f"shunter.timer.{lane.client}.{lane.scope}.{lane.name}.{name}.{queue}"

@@ -42,6 +42,8 @@ def next_event(prompts: Prompts, triage: Triage) -> Event | None:
 def react(prompts: Prompts, triage: Triage, message: Envelope) -> Event:
     turn, awaited = triage.turn, triage.awaited
     match event := message.data:
+        case TaskSubmitted(history=ChatHistory()):  # The fork of a turn.
+            return _unclassified(event) or TurnAccepted(task=event.task)
         case TaskSubmitted():
             return _unclassified(event) or _classify(prompts, triage, event)
         case TurnStarted(task=task):

@@ -5,7 +5,8 @@ from functools import partial
 from shunter.runtime import subjects
 from shunter.runtime.admission import Admission
 from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Decisions, Machine
+from shunter.runtime.decisions import Machine, Prompted
+from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.schedules import Schedules
 from shunter.runtime.service import Service
@@ -27,10 +28,13 @@ def machine(prompts: Prompts) -> Machine[Triage]:
     )
 
 
+def decisions(log: Log, prompts: Prompts) -> Prompted:
+    return Prompted(log, prompts, lambda own, _: machine(own))
+
+
 async def wire(service: Service) -> None:
     log, admission = service.log, Admission(service.log, service.config)
-    triage = machine(admission.requests.prompts)
-    service.consume(Queue.of_events("triage"), Decisions(log, lambda _: triage))
+    service.consume(Queue.of_events("triage"), decisions(log, admission.requests.prompts))
     service.consume(Queue.of_events(TURN.queue), Turns(log, admission.turn_taking))
     service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
     service.keep_running(Timetable(Schedules(log.js).bucket, admission).run)

@@ -132,7 +132,8 @@ async def test_events_written_again_and_in_any_order_give_the_same_rows(stack, s
     database = Database(postgres_url, MIGRATIONS)
     for entry in [*reversed(entries), *random.Random(1).sample(entries, len(entries))]:
         writes = writes_for(entry.seq, await stack.log.envelope(entry), entry.payload.decode())
-        await writer.Writer(stack.log, database)._write(list(writes))
+        async with writer.in_turn(database) as connection:
+            await writer.store(connection, list(writes))
     await database.close()
     assert await tables() == in_order
 

@@ -82,9 +82,14 @@ class Ledger:
     async def settle(self, lane: LaneId, attempt: int) -> None:
         """Replace the reservation by the cost, if the attempt has ended."""
         events = [(await self.log.envelope(e)).data async for e in self.log.read(lane.filter)]
+        row = and_(_is(lane, attempt), ~_ROW.settled)
+        if not events and await self.log.retired(lane.client, lane.scope):
+            async with self.database.transaction() as connection:  # The worst case stands.
+                await connection.execute(
+                    update(LEDGER).values(settled=True, estimated=True).where(row)
+                )
         if (report := decide.charge(attempt, events)) is None:
             return
-        row = and_(_is(lane, attempt), ~_ROW.settled)
         charged = update(LEDGER).values(
             usd=report.cost_usd, settled=True, estimated=report.cost_estimated
         )

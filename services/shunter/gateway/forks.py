@@ -1,0 +1,55 @@
+"""Admits forks."""
+
+from collections.abc import Mapping
+
+from shunter.runtime.admission import Resubmission, id_from_key
+from shunter.runtime.errors import Refused, SetupError
+from shunter.runtime.forks import PREFIX
+from shunter.runtime.parsing import parse_as
+from shunter_schemas import (
+    Envelope,
+    Fork,
+    NewFork,
+    Setup,
+    Submission,
+    TaskSubmitted,
+    TurnStarted,
+)
+
+from .context import Link
+
+
+async def admit(
+    bus: Link, events: Mapping[int, Envelope], new: NewFork, key: str, traceparent: str | None
+) -> str:
+    """Fork the task that has these events. The same key gives the same fork."""
+    first = events[min(events)]
+    client, id, asked = first.client, first.subject, first.data
+    assert isinstance(asked, TaskSubmitted)
+    if new.at and new.at not in events:
+        mend = f"See `shunter task replay {id}`."
+        raise Refused(422, f'at: task "{id}" has no event with the sequence {new.at}. {mend}')
+    _check(bus, asked, new)
+    before = asked.fork or Fork(task=id, at=0)
+    fork = Fork(
+        task=id, at=new.at, model=new.model or before.model, prompts=before.prompts | new.prompts
+    )
+    turns = (each.data.task for each in events.values() if isinstance(each.data, TurnStarted))
+    # It is told what the task was told of its conversation, and adds nothing to that.
+    changes = {"conversation": None, "history": next(turns, asked).history}
+    asked = asked.model_copy(update={**changes, "fork": fork, "text": new.text or asked.text})
+    again = Resubmission(PREFIX + id_from_key(f"{id}/{key}"), asked.project, asked)
+    return await bus.admission.admit(client, again, key, traceparent)
+
+
+def _check(bus: Link, asked: TaskSubmitted, new: NewFork) -> None:
+    requests = bus.admission.requests
+    requests.check_setup(Setup(model=new.model))
+    if asked.action and (new.text is not None or new.prompts):
+        raise Refused(422, "A named action's prompt is its file. Edit that, and run it again.")
+    if new.text is not None:
+        parse_as(Submission, {"text": new.text})
+    try:
+        requests.prompts.edited(new.prompts)
+    except SetupError as error:
+        raise Refused(422, str(error)) from None
