@@ -9,23 +9,40 @@ from . import (
     action,
     agent,
     approval,
+    backup,
     conversation,
     cost,
+    dead_letter,
+    evaluate,
     gpu,
     log,
     memory,
+    processes,
     run,
     schedule,
     settings,
     system,
+    tail,
     task,
     tool,
 )
 from .output import group, say
 
 app = group("Shunter, a self-hosted, event-driven orchestrator for AI agents.")
-for command in (run.run, system.up, system.worker, system.status, system.doctor, cost.cost):
+for command in (
+    run.run,
+    system.up,
+    system.worker,
+    system.status,
+    system.doctor,
+    tail.tail,
+    processes.processes,
+    cost.cost,
+    backup.backup,
+    backup.restore,
+):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 for noun in (
     task,
     conversation,
@@ -38,8 +55,9 @@ for noun in (
     agent,
     log,
     gpu,
+    dead_letter,
 ):
-    app.add_typer(noun.app, name=noun.__name__.rpartition(".")[2])
+    app.add_typer(noun.app, name=noun.__name__.rpartition(".")[2].replace("_", "-"))
 
 
 def main() -> None:

@@ -1,0 +1,149 @@
+"""Saves and restores all that a system has stored.
+
+The log, its consumers and the tables must agree, and no two servers can be saved at one instant.
+So the workers are stopped meanwhile, and a backup fails if the log has moved.
+"""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import nats
+from pydantic import ValidationError
+
+from shunter.runtime import connection, subjects
+from shunter.runtime.config import Config
+from shunter.runtime.errors import SetupError
+from shunter.runtime.log import Conflict, Log, seal
+from shunter.runtime.mirror import repositories_dir
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import Json, Model, ToolRequested, ToolStarted
+
+from . import snapshots, tables
+
+_MANIFEST = "manifest.json"
+_BUSY = "A worker is running. Stop all workers and gateways, leave the servers up, and try again."
+
+
+class Manifest(Model):
+    """It is written last, so a folder without one is no backup."""
+
+    format: Literal[1] = 1
+    release: str
+    time: datetime
+    streams: dict[str, Json]
+    """The config and the state of each."""
+    tables: dict[str, list[str]]
+    """The columns of each."""
+    sizes: dict[str, int]
+    """The bytes of each stream's and each table's file."""
+
+
+def manifest_in(folder: Path) -> Manifest:
+    try:
+        manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
+        for name, size in manifest.sizes.items():
+            if (found := (folder / name).stat().st_size) != size:
+                raise SetupError(f"{folder / name} has {found:,} bytes, and should have {size:,}.")
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}"
+        raise SetupError(f"{folder} is no whole backup. {cause}.") from None
+    except ValidationError:
+        raise SetupError(f"{folder / _MANIFEST} is damaged, or from a newer release.") from None
+    return manifest
+
+
+async def save(config: Config, folder: Path) -> Manifest:
+    async with _log(config) as log:
+        if subjects.LOG not in await snapshots.names(log.js):
+            raise SetupError("No worker has run on this NATS server. Check nats_url.")
+        if await snapshots.is_consumed(log.js):
+            raise SetupError(_BUSY)
+        with _new(folder):
+            end = await log.end()
+            streams = await snapshots.save(log.nc, folder)
+            columns = await tables.save(config, folder)
+            sizes = _sizes(folder)
+            await _copy(repositories_dir(config), folder / "repositories")
+            if await log.end() != end:
+                raise SetupError(_BUSY)
+            manifest = Manifest(
+                release=version("shunter"),
+                time=datetime.now(UTC),
+                streams=streams,
+                tables=columns,
+                sizes=sizes,
+            )
+            (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
+    return manifest
+
+
+async def load(config: Config, folder: Path) -> None:
+    manifest = manifest_in(folder)
+    async with _log(config) as log:
+        if present := await snapshots.names(log.js):
+            mend = "Restore into an empty server, or a new SHUNTER_DATA_DIR."
+            raise SetupError(f"NATS already has the stream {present[0]}. {mend}")
+        await tables.load(config, folder, manifest.tables)
+        await _copy(folder / "repositories", repositories_dir(config))
+        await snapshots.load(log.nc, folder, manifest.streams, config.nats_replicas)
+        await _doubt_waiting_writes(log)
+
+
+async def _doubt_waiting_writes(log: Log) -> None:
+    """A write that had leave may have run since the backup. Claim it, so that a person decides."""
+    async for entry in log.read(subjects.events(type=ToolRequested.type)):
+        message = await log.envelope(entry)
+        if isinstance(request := message.data, ToolRequested) and request.leave:
+            lane = LaneId(message.client, message.subject, request.call)
+            claim = ToolStarted(
+                attempt=1, worker="restore", delivery=0, tool=request.tool, idempotent=False
+            )
+            if await log.first(lane.filter) is None:
+                with suppress(Conflict):
+                    await log.append(seal(claim, lane, 1, log.source, message), after=0)
+
+
+@asynccontextmanager
+async def _log(config: Config) -> AsyncIterator[Log]:
+    try:
+        nc = await asyncio.wait_for(nats.connect(**connection.options(config, "backup")), 10)
+    except TimeoutError:
+        raise SetupError("Can't reach NATS. Check nats_url.") from None
+    async with nc:
+        yield Log(nc, config, "backup")
+
+
+@contextmanager
+def _new(folder: Path) -> Iterator[None]:
+    """A folder that only its owner can read, and that is removed if the block fails."""
+    try:
+        folder.mkdir(mode=0o700, parents=True)
+    except OSError as error:
+        raise SetupError(f"Can't make {folder}: {error.strerror}. Name a new folder.") from None
+    try:
+        yield
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
+
+
+async def _copy(source: Path, target: Path) -> None:
+    """Checkouts for reading are made again when they are needed."""
+
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        return ["trees", "tree"] if "mirror.git" in names else []
+
+    if await asyncio.to_thread(source.exists):
+        await asyncio.to_thread(
+            shutil.copytree, source, target, symlinks=True, ignore=ignored, dirs_exist_ok=True
+        )

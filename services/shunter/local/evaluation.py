@@ -1,0 +1,95 @@
+"""Runs golden tasks on a system of their own, in which nothing that needs leave gets it."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import get_args
+
+from shunter.client import Client, ShunterError
+from shunter.replay.golden import Golden, Result
+from shunter.runtime.config_file import load_config
+from shunter.runtime.errors import SetupError, suggest
+from shunter.runtime.paths import config_file
+from shunter_schemas import ActionType, ApprovalRequested
+
+from .folder import Folder
+from .system import Terminal, system
+
+_SHARED = ("nats_url", "postgres_url", "redis_url", "gateway_url", "repositories_dir", "webhook")
+_DECLINED = "Nobody is there to allow this, or to answer."
+
+
+def check(config: Path | None, goldens: Sequence[Golden]) -> None:
+    """Find the user's mistakes before any task is run."""
+    with _environment(SHUNTER_CONFIG=config):
+        loaded, source = load_config(), config_file()
+    for key in _SHARED:
+        if getattr(loaded, key):
+            mend = "Give --config a copy without it."
+            raise SetupError(f"{source}: an eval has a system of its own, so no {key}. {mend}")
+    for golden in goldens:
+        if golden.project and golden.project not in loaded.projects:
+            mend = suggest(golden.project, loaded.projects)
+            raise SetupError(f'{source} has no project "{golden.project}". {mend}')
+
+
+def evaluate(
+    config: Path | None, goldens: Sequence[Golden], budget: Decimal, terminal: Terminal
+) -> Iterator[Result]:
+    """The tasks run in turn, so that none is timed while it waits for another."""
+    with (
+        tempfile.TemporaryDirectory(prefix="shunter-eval-") as data,
+        _environment(SHUNTER_CONFIG=config, SHUNTER_DATA_DIR=data),
+        system(folder := Folder(), terminal, port=folder.port("eval"), without=["coding"]) as up,
+        Client(str(up.status.url), up.defaults["admin_token"]) as client,
+    ):
+        everything = list(get_args(ActionType))
+        client.change_settings({"require_approval": everything, "monthly_budget_usd": str(budget)})
+        for golden in goldens:
+            yield _run(client, golden)
+
+
+def _run(client: Client, golden: Golden) -> Result:
+    id = client.submit(golden.text, project=golden.project, context=golden.context)
+    deadline = threading.Timer(golden.max_seconds, _cancel, [client, id])
+    deadline.start()
+    events = []
+    try:
+        for _, event in client.events(id):
+            events.append(event)
+            if isinstance(event.data, ApprovalRequested):
+                with suppress(ShunterError):  # The cancel may have come first.
+                    client.decide(event.data.id, "reject", reason=_DECLINED, approver="eval")
+    finally:
+        deadline.cancel()
+    task = client.task(id)
+    misses = tuple(golden.misses(task, events))
+    return Result(
+        name=golden.name,
+        passed=not misses,
+        misses=misses,
+        answer=task.answer,
+        seconds=(events[-1].time - events[0].time).total_seconds(),
+        cost_usd=task.cost_usd,
+    )
+
+
+def _cancel(client: Client, id: str) -> None:
+    with suppress(ShunterError):  # It has just ended.
+        client.cancel(id)
+
+
+@contextmanager
+def _environment(**paths: Path | str | None) -> Iterator[None]:
+    """The workers find their config and their data through the environment."""
+    before = dict(os.environ)
+    os.environ.update({name: str(path) for name, path in paths.items() if path})
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
