@@ -12,6 +12,7 @@ from . import (
     actions,
     approvals,
     conversations,
+    dead_letters,
     events,
     memories,
     open_routes,
@@ -42,6 +43,7 @@ def create_app(admin_token: str) -> FastAPI:
         memories,
         settings,
         resources,
+        dead_letters,
         access,
     ):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)

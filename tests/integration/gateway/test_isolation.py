@@ -3,13 +3,21 @@
 import asyncio
 import json
 import re
+from itertools import count
 
 import pytest
 
+from shunter.executor.outside.cache import Cache
+from shunter.executor.outside.declared import Declared, as_tool
+from shunter.executor.tools import READS, Caller, Result, spec
 from shunter.gateway import rights
 from shunter.gateway.context import Client
+from shunter.runtime.config_tools import Source, ToolRule
+from shunter.runtime.log import seal
+from shunter.runtime.redis import redis_client
+from shunter.runtime.subjects import LaneId
 from shunter.testing import Gate, Reply, call
-from shunter_schemas import LlmQueued, TaskClosed
+from shunter_schemas import DeadLetter, Failure, LlmQueued, TaskClosed
 from tests.support.access import acting, items, key, ok, submit
 from tests.support.scripts import direct
 from tests.support.stack import PRICED, sse
@@ -123,7 +131,11 @@ async def furnish(stack, project):
     (memory,) = await items(http, "/v1/memories", acme)
     names = dict.fromkeys(("tasks", "conversations", "schedules", "projects"), "marmalade")
     names |= {"approvals": approval["id"], "memories": str(memory["id"]), "keys": acme.id}
-    return acme, names | {"clients": "acme"}
+    message = {"queue": "inbox", "subject": "shunter.submit.acme", "payload": '{"text": "Hi"}'}
+    failure = Failure(kind="dead_letter", message="marmalade")
+    letter = DeadLetter(**message, sequence=1, failure=failure, traceback="", fails_task=False)
+    seq = await stack.log.append(seal(letter, LaneId("acme", "_inbox", "dead"), 1, "test", None), 0)
+    return acme, names | {"clients": "acme", "dead-letters": str(seq)}
 
 
 async def probe(http, route, headers, names, client="nobody", project="nothing"):
@@ -173,7 +185,7 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
     async def owned():
         """What the owner is shown, by the routes that can be read to their end."""
         skipped = {*SHARED, "GET /v1/events", "GET /v1/tasks/{id}/events"}
-        reads = [r for r in walk if r.startswith("GET") and r not in skipped and "dead" not in r]
+        reads = [r for r in walk if r.startswith("GET") and r not in skipped]
         return {route: await probe(http, route, acme, names) for route in reads}
 
     async def all_is_there():
@@ -223,6 +235,18 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
                 break
     task = await ok(http.get("/v1/tasks/marmalade", headers=acme))
     assert task["state"] == "waiting_approval"
+
+
+async def test_a_cached_tool_result_is_for_its_client_alone(redis_server):
+    async def send(arguments):
+        return Result(text=f"Answer {next(answers)}")
+
+    answers, source = count(1), Source(clients=["acme", "rival"])
+    declared = Declared(spec("look", "Looks."), READS, True, ToolRule(), 9, True, send)
+    async with redis_client(redis_server.url) as redis:
+        callers = (Caller(LaneId(c, "t", "g"), None, None) for c in ("acme", "rival", "acme"))
+        tools = (as_tool(declared, "wiki", source, caller, Cache(redis)) for caller in callers)
+        assert [(await tool.run({})).text[-1] for tool in tools] == ["1", "2", "1"]
 
 
 async def queued(http, headers):
