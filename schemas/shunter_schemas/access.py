@@ -44,7 +44,7 @@ class NewKey(Model):
 
     name: Id
     """Who or what holds it."""
-    roles: Annotated[tuple[KeyRole, ...], Field(min_length=1, max_length=4)] = ("submit", "read")
+    roles: Annotated[tuple[KeyRole, ...], Field(max_length=4)] = ("submit", "read")
     """`admin` includes the others."""
     priority: Priority = "foreground"
     """For the tasks, actions and model calls that name none."""
@@ -57,6 +57,8 @@ class NewKey(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not self.roles:
+            raise ValueError("a key needs at least one role")
         if self.service and self.client:
             raise ValueError("a service key belongs to no client; give either service or client")
         return self

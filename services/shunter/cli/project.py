@@ -10,7 +10,7 @@ import typer
 from shunter.runtime.errors import SetupError
 
 from . import session
-from .output import AsJson, group, show, show_deleted, show_items, show_table
+from .output import AsJson, group, show, show_items, show_table
 
 if TYPE_CHECKING:
     from shunter_schemas import Json
@@ -65,7 +65,7 @@ def remove(name: str, as_json: AsJson = False) -> None:
     """Remove a project that was added. No file is deleted."""
     with session.client(read_only=True) as shunter:
         shunter.remove_project(name)
-    show_deleted("Project", name, as_json)
+    show(json.dumps({"deleted": name}) if as_json else f"Project {name} is removed.")
 
 
 def _pair(text: str) -> tuple[str, object]:

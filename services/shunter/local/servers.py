@@ -7,17 +7,17 @@ import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shunter.runtime import subjects
 from shunter.runtime.config import DEFAULT_CLIENT
 from shunter.runtime.errors import SetupError
 
 from . import programs
+from .accounts import Outsider, accounts
 from .folder import Folder
 from .supervisor import Program
 
@@ -32,8 +32,7 @@ class Server:
 def nats(folder: Folder, say: Callable[[str], None]) -> Server:
     port = folder.port("nats")
     password, submitter = folder.secret("secrets/nats"), folder.secret("secrets/nats-submit")
-    config = nats_config(f"127.0.0.1:{port}", folder.path / "nats", password, submitter)
-    argv: list[str | Path] = [programs.nats_server(), "-c", folder.write("nats.conf", config)]
+    argv: list[str | Path] = [programs.nats_server(), "-c", write_nats_config(folder, port)]
     return Server(
         Program("nats", argv, lambda: listens(port)),
         url=f"nats://shunter:{password}@127.0.0.1:{port}",
@@ -41,10 +40,28 @@ def nats(folder: Folder, say: Callable[[str], None]) -> Server:
     )
 
 
-def nats_config(listen: str, store: Path, password: str, submitter: str) -> str:
-    inbox = subjects.submit(DEFAULT_CLIENT)
-    # Submitters get an account of their own. In a shared one, a user who may only submit could
-    # still write into the log, by naming one of its subjects as the reply subject.
+def password_file(client: str) -> str:
+    """A client has a NATS user while the data folder has this file."""
+    return f"nats-clients/{client}.password"
+
+
+def write_nats_config(folder: Folder, port: int) -> Path:
+    own = folder.secret("secrets/nats"), folder.secret("secrets/nats-submit")
+    names = sorted(file.stem for file in folder.path.glob(password_file("*")))
+    clients = {name: folder.secret(password_file(name)) for name in names}
+    config = nats_config(f"127.0.0.1:{port}", folder.path / "nats", *own, clients)
+    return folder.write("nats.conf", config)
+
+
+def nats_config(
+    listen: str,
+    store: Path,
+    password: str,
+    submitter: str,
+    clients: Mapping[str, str] | None = None,
+) -> str:
+    outsiders = [Outsider(DEFAULT_CLIENT, f'"{submitter}"', submit_only=True)]
+    outsiders += [Outsider(name, f'"{secret}"') for name, secret in (clients or {}).items()]
     return f"""
         listen: "{listen}"
         # Above Shunter's limit of 8 MB, so that a body at that limit has room for its headers.
@@ -55,21 +72,7 @@ def nats_config(listen: str, store: Path, password: str, submitter: str) -> str:
           # By default a power cut would lose two minutes of acknowledged writes.
           sync_interval: always
         }}
-        accounts {{
-          SHUNTER {{
-            jetstream: enabled
-            users: [{{user: shunter, password: "{password}"}}]
-            exports: [{{service: "{inbox}", accounts: [SUBMIT]}}]
-          }}
-          SUBMIT {{
-            users: [{{
-              user: {DEFAULT_CLIENT}, password: "{submitter}"
-              permissions: {{publish: ["{inbox}"], subscribe: ["_INBOX.>"]}}
-            }}]
-            imports: [{{service: {{account: SHUNTER, subject: "{inbox}"}}}}]
-          }}
-        }}
-    """
+    """ + accounts(f'"{password}"', outsiders)
 
 
 def postgres(folder: Folder, say: Callable[[str], None]) -> Server:

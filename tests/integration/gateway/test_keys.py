@@ -37,7 +37,7 @@ async def test_a_token_is_shown_once_and_stored_nowhere(stack):
 
     for body, cause in [
         ({"name": "a.b"}, "not a valid id"),
-        ({"name": "a", "roles": []}, "at least 1"),
+        ({"name": "a", "roles": []}, "at least one role"),
         ({"name": "a", "roles": ["root"]}, "'submit', 'read', 'approve' or 'admin'"),
         ({"name": "a", "client": "nobody"}, 'no client "nobody"'),
         ({"name": "a", "client": "default", "service": True}, "either service or client"),
@@ -78,6 +78,7 @@ async def test_revoking_a_key_or_disabling_its_client_ends_its_streams_on_every_
     assert await status(http.patch("/v1/clients/default", json={"enabled": False})) == 409
 
 
+@pytest.mark.slow
 async def test_only_a_service_key_or_the_admin_token_is_believed_about_the_approver(stack):
     http = (await stack.run(doing(call("ask_user", question="Which?")))).http
     own, service = await key(http, "acme"), await key(http, None, "approve")

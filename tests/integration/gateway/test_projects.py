@@ -15,6 +15,7 @@ from tests.support.scripts import direct, one_goal
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 async def test_an_added_project_works_in_tasks_conversations_schedules_and_settings(
     stack, tmp_path
 ):

@@ -1,0 +1,99 @@
+"""`shunter client …`"""
+
+import json
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shunter.runtime.errors import SetupError
+
+from . import session
+from .output import AsJson, group, local_time, say, show, show_items, show_table
+
+if TYPE_CHECKING:
+    from shunter_schemas.access import ClientView
+
+app = group("Add and disable clients, and give them access to the bus.")
+
+
+@app.command()
+def add(name: str, as_json: AsJson = False) -> None:
+    """Add a client. `shunter key add` then gives it a key."""
+    with session.client(read_only=True, create=True) as shunter:
+        _show(shunter.add_client(name), as_json)
+
+
+@app.command("list")
+def list_clients(as_json: AsJson = False) -> None:
+    """List the clients."""
+    with session.client(read_only=True, create=True) as shunter:
+        clients = shunter.clients()
+    if as_json:
+        show_items(client.model_dump_json() for client in clients)
+        return
+    rows = ((c.name, _state(c), local_time(c.created_at)) for c in clients)
+    show_table(["NAME", "STATE", "ADDED"], rows)
+
+
+@app.command()
+def disable(name: str, as_json: AsJson = False) -> None:
+    """Stop its keys and its new tasks, and revoke its `nats-url`. Its data stays."""
+    from shunter.local import outsiders
+    from shunter.local.folder import Folder
+
+    with session.client(read_only=True) as shunter:
+        client = shunter.disable_client(name)
+        if not os.environ.get("SHUNTER_URL") and outsiders.revoke(Folder(), name):
+            say("Its NATS user is revoked.")
+    _show(client, as_json)
+
+
+@app.command()
+def enable(name: str, as_json: AsJson = False) -> None:
+    """Let a disabled client, and its keys, work again."""
+    with session.client(read_only=True) as shunter:
+        _show(shunter.enable_client(name), as_json)
+
+
+@app.command("nats-url")
+def nats_url(
+    name: str,
+    revoke: Annotated[bool, typer.Option("--revoke", help="End that user.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a user of the private NATS server, who submits for this client and hears its events."""
+    from shunter.local import outsiders
+    from shunter.local.folder import Folder
+    from shunter.runtime.errors import suggest
+
+    if os.environ.get("SHUNTER_URL"):
+        raise SetupError("This works on the system's own machine, without SHUNTER_URL.")
+    with session.client(read_only=True) as shunter:
+        if name not in (known := [c.name for c in shunter.clients() if c.enabled or revoke]):
+            raise SetupError(f'There is no enabled client "{name}". {suggest(name, known)}')
+        if revoke and not outsiders.revoke(Folder(), name):
+            raise SetupError(f'Client "{name}" has no NATS user.')
+        url = None if revoke else outsiders.grant(Folder(), name)
+    show(json.dumps({"nats_url": url}) if as_json else url or f"The user of {name} is revoked.")
+
+
+@app.command("nats-config")
+def nats_config(names: list[str], as_json: AsJson = False) -> None:
+    """Print the accounts for a NATS server of your own: Shunter's, and one for each client."""
+    from shunter.local.accounts import accounts_for
+    from shunter_schemas import check_id
+
+    try:
+        config = accounts_for([check_id(name) for name in names])
+    except ValueError as error:
+        raise SetupError(f"{error}.") from None
+    show(json.dumps({"config": config}) if as_json else config.rstrip())
+
+
+def _state(client: "ClientView") -> str:
+    return "enabled" if client.enabled else "disabled"
+
+
+def _show(client: "ClientView", as_json: bool) -> None:
+    show(client.model_dump_json() if as_json else f"Client {client.name} is {_state(client)}.")

@@ -1,0 +1,90 @@
+"""The accounts of a NATS server: Shunter's own, and one for each outside user.
+
+In a shared account, a user who may only submit could still write into the log, by naming one of
+its subjects as the reply subject; and could read another's replies.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shunter.runtime import subjects
+from shunter.runtime.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Outsider:
+    client: str
+    password: str
+    """As the config has it: in quotes, or a `$VARIABLE`."""
+    submit_only: bool = False
+
+    @property
+    def user(self) -> str:
+        return self.client if self.submit_only else user_of(self.client)
+
+    @property
+    def account(self) -> str:
+        return "SUBMIT" if self.submit_only else f"CLIENT_{self.client}"
+
+
+def user_of(client: str) -> str:
+    return f"client-{client}"
+
+
+def accounts(password: str, outsiders: Sequence[Outsider]) -> str:
+    """The `accounts` block of a server's config."""
+    lines = [
+        "accounts {",
+        "  SHUNTER {",
+        "    jetstream: enabled",
+        f"    users: [{{user: shunter, password: {password}}}]",
+        "    exports: [",
+        *(f"      {export}" for export in _exports(outsiders)),
+        "    ]",
+        "  }",
+        *(line for outsider in outsiders for line in _account(outsider)),
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def accounts_for(clients: Sequence[str]) -> str:
+    """The same, with each password left to the server's environment."""
+    owners: dict[str, str] = {}
+    for client in clients:
+        variable = f"$NATS_PASSWORD_{client.upper().replace('-', '_')}"
+        if (other := owners.setdefault(variable, client)) != client:
+            raise SetupError(f'"{other}" and "{client}" would share {variable}. Leave one out.')
+    return accounts("$NATS_PASSWORD", [Outsider(client, name) for name, client in owners.items()])
+
+
+def _exports(outsiders: Sequence[Outsider]) -> list[str]:
+    importers: dict[str, list[str]] = {}
+    for each in outsiders:
+        exported = [f'service: "{subjects.submit(each.client)}"']
+        exported += [] if each.submit_only else [f'stream: "{subjects.stored(each.client)}"']
+        for what in exported:
+            importers.setdefault(what, []).append(each.account)
+    return [f"{{{what}, accounts: [{', '.join(names)}]}}" for what, names in importers.items()]
+
+
+def _account(outsider: Outsider) -> list[str]:
+    inbox, stored = subjects.submit(outsider.client), subjects.stored(outsider.client)
+    imports = [f'{{service: {{account: SHUNTER, subject: "{inbox}"}}}}']
+    heard = '"_INBOX.>"'
+    if not outsider.submit_only:
+        # In its own account the events have the subjects that they have in the log.
+        events = f"shunter.log.{outsider.client}.>"
+        imports.append(f'{{stream: {{account: SHUNTER, subject: "{stored}"}}, to: "{events}"}}')
+        heard += f', "{events}"'
+    return [
+        f"  {outsider.account} {{",
+        "    users: [{",
+        f'      user: "{outsider.user}", password: {outsider.password}',
+        f'      permissions: {{publish: ["{inbox}"], subscribe: [{heard}]}}',
+        "    }]",
+        "    imports: [",
+        *(f"      {each}" for each in imports),
+        "    ]",
+        "  }",
+    ]
