@@ -9,7 +9,7 @@ from . import session
 from .output import AsJson, local_time, one_line, show, show_table
 
 if TYPE_CHECKING:
-    from shunter_schemas.processes import Processes
+    from shunter_schemas import Processes
 
 
 def processes(

@@ -10,8 +10,8 @@ from shunter_schemas import (
     Costs,
     GpuView,
     Page,
+    Processes,
 )
-from shunter_schemas.processes import Processes
 
 from ._transport import Transport
 

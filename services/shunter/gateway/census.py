@@ -12,7 +12,7 @@ from shunter.runtime.connection import persist
 from shunter.runtime.log import Log
 from shunter.runtime.queues import QUEUES, worker_of
 from shunter.runtime.replicas import replicas_of
-from shunter_schemas.processes import QueueView, WorkerView
+from shunter_schemas import QueueView, WorkerView
 
 _PAGE = 256  # How many consumers NATS lists at a time.
 

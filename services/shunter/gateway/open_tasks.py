@@ -12,8 +12,7 @@ from shunter.runtime.asking import Unavailable
 from shunter.runtime.connection import REQUEST_TIMEOUT, persist
 from shunter.runtime.log import Log
 from shunter.runtime.milestones import CLOSING
-from shunter_schemas import PLAN, CodingOutput, LlmDelta, TaskSubmitted, TaskView
-from shunter_schemas.processes import OpenTask
+from shunter_schemas import PLAN, CodingOutput, LlmDelta, OpenTask, TaskSubmitted, TaskView
 
 from .trail import Trail
 

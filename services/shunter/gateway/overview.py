@@ -15,7 +15,7 @@ from shunter.runtime.connection import persist
 from shunter.runtime.job_line import Place
 from shunter.runtime.log import Log
 from shunter.runtime.settings_store import SettingsStore
-from shunter_schemas.processes import AgentSlots, OpenJob, Processes, WorkerView
+from shunter_schemas import AgentSlots, OpenJob, Processes, WorkerView
 
 from .census import Census
 from .open_tasks import OpenTasks

@@ -9,8 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
 from shunter.runtime.asking import Unavailable, ask
-from shunter_schemas import CostFilter, Costs, GetCosts, GpuView, ListGpus, Page
-from shunter_schemas.processes import Processes
+from shunter_schemas import CostFilter, Costs, GetCosts, GpuView, ListGpus, Page, Processes
 
 from .context import Bus, Client, link_of, promptly
 from .events import PING_SECONDS

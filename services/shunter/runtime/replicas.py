@@ -12,7 +12,7 @@ from nats import errors
 from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 
-from shunter_schemas.processes import Replica
+from shunter_schemas import Replica
 
 from . import streams
 from .buckets import Bucket

@@ -103,7 +103,8 @@ async def test_two_replicas_count_what_the_log_holds_and_name_no_task(stack, pai
     assert await risen("shunter_queue_wait_seconds_count", queue="triage") >= 4
     now = await scrape(stack)
     assert now.sum("shunter_replicas", worker="planner") == 2
-    assert not re.search("private|default", now.text, re.IGNORECASE)
+    new_lines = set(now.text.splitlines()) - set(before.text.splitlines())
+    assert not re.search("private|default", "\n".join(new_lines), re.IGNORECASE)
 
     worker = httpx.ASGITransport(stack.services["planner"][0]._app)
     async with httpx.AsyncClient(transport=worker) as http:

@@ -2,13 +2,15 @@
 
 import asyncio
 import json
+import re
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from shunter.client import Client
 from shunter.gateway import open_tasks, overview, resources
-from shunter.gateway.trail import Trail
 from shunter.planner import worker as planner
 from shunter.runtime import subjects
 from shunter.runtime.log import seal
@@ -18,7 +20,7 @@ from shunter.runtime.service import Service
 from shunter.runtime.stopping import stop
 from shunter.runtime.subjects import LaneId
 from shunter.testing import Gate, Reply
-from shunter_schemas import LlmStarted, TaskCompleted, TaskSubmitted, TaskView
+from shunter_schemas import LlmStarted, TaskCompleted, TaskSubmitted
 from tests.support.coding import FIX, heard
 from tests.support.scripts import simple
 from tests.support.stack import TOKEN
@@ -43,11 +45,7 @@ async def once(stack, condition):
 
 
 async def waiting_for(stack, task):
-    view, trail = TaskView(id=task), Trail()
-    async for entry in stack.log.read(subjects.events("default", task)):
-        view = view.after(await stack.log.envelope(entry))
-        trail.add(entry)
-    return (await trail.explain(stack.log, view)).waiting_for
+    return (await stack.http.get(f"/v1/tasks/{task}")).json()["waiting_for"]
 
 
 async def write(log, client, task, event, after=0):
@@ -85,6 +83,24 @@ async def test_a_task_says_which_missing_worker_it_waits_for_and_goes_on_once_on
     gate.open()
     await stack.start("llm")
     await once(stack, lambda now: (now["tasks"], now["open_tasks"]) == ([], 0))
+
+
+@pytest.mark.slow
+async def test_the_command_prints_tables_and_json(stack):
+    stack.http = await stack.gateway()
+    id = await stack.submit("Say \x1b[31m hi")
+    remote = {"SHUNTER_URL": str(stack.http.base_url), "SHUNTER_TOKEN": TOKEN}
+
+    async def shunter(*words):
+        argv = [sys.executable, "-m", "shunter", "processes", *words]
+        return await asyncio.to_thread(subprocess.check_output, argv, env=remote, text=True)
+
+    await once(stack, lambda now: now["workers"]["triage"]["backlog"])
+    printed = await shunter()
+    assert re.search(r"^triage +0 +1 +-$", printed, re.MULTILINE)
+    assert re.search(rf"^{id} +queued .* The triage worker has no replica", printed, re.MULTILINE)
+    assert "\x1b" not in printed
+    assert json.loads(await shunter("--json"))["open_tasks"] == 1
 
 
 async def test_a_silent_replica_drops_out_and_a_read_only_one_is_never_listed(log, config):

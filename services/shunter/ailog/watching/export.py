@@ -26,6 +26,7 @@ from shunter_schemas import CodingOutput, Envelope, Failure, LlmDelta
 from .spans import Span, spans_of
 
 GIVE_UP_AFTER = timedelta(hours=24)
+_PATH = "/v1/traces"
 _REST_SECONDS = 1
 _LONGEST_WAIT = 60
 _BATCH, _BATCH_WITH_CONTENT = 512, 16
@@ -42,7 +43,7 @@ class Export(Handler):
     def __init__(self, log: Log, endpoint: str, *, with_content: bool) -> None:
         self._log = log
         self._with_content = with_content
-        self._exporter = OTLPSpanExporter(f"{endpoint.rstrip('/')}/v1/traces")
+        self._exporter = OTLPSpanExporter(endpoint.rstrip("/").removesuffix(_PATH) + _PATH)
         self._rest_until = 0.0
 
     async def available(self) -> bool:

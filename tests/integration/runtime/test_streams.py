@@ -1,0 +1,16 @@
+"""Streams that an earlier release made."""
+
+from dataclasses import replace
+
+from shunter.runtime import streams, subjects
+
+
+async def test_a_log_that_exists_begins_to_repeat_what_it_stores(log, config):
+    current = (await log.js.stream_info(subjects.LOG)).config
+    await log.js.delete_stream(subjects.LOG)
+    await log.js.add_stream(replace(current, republish=None))
+    await streams.set_up(log.nc, config)
+
+    heard = await log.nc.subscribe(subjects.stored("acme"))
+    await log.js.publish("shunter.log.acme.t.plan.test.sent.all", b"stored")
+    assert (await heard.next_msg(timeout=30)).data == b"stored"
