@@ -21,13 +21,15 @@ from shunter.runtime.config import Config
 from shunter.runtime.errors import SetupError
 from shunter.runtime.log import Conflict, Log, seal
 from shunter.runtime.mirror import repositories_dir
+from shunter.runtime.queues import QUEUES
+from shunter.runtime.replicas import has_replica
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import Json, Model, ToolRequested, ToolStarted
 
 from . import snapshots, tables
 
 _MANIFEST = "manifest.json"
-_BUSY = "A worker is running. Stop all workers and gateways, leave the servers up, and try again."
+_STOP = "Stop all workers and gateways, leave the servers up, and try again."
 
 
 class Manifest(Model):
@@ -62,8 +64,9 @@ async def save(config: Config, folder: Path) -> Manifest:
     async with _log(config) as log:
         if subjects.LOG not in await snapshots.names(log.js):
             raise SetupError("No worker has run on this NATS server. Check nats_url.")
-        if await snapshots.is_consumed(log.js):
-            raise SetupError(_BUSY)
+        for worker in QUEUES:
+            if await has_replica(log.js, worker):
+                raise SetupError(f"The {worker} worker is running. {_STOP}")
         with _new(folder):
             end = await log.end()
             streams = await snapshots.save(log.nc, folder)
@@ -71,7 +74,7 @@ async def save(config: Config, folder: Path) -> Manifest:
             sizes = _sizes(folder)
             await _copy(repositories_dir(config), folder / "repositories")
             if await log.end() != end:
-                raise SetupError(_BUSY)
+                raise SetupError(f"The log has changed meanwhile. {_STOP}")
             manifest = Manifest(
                 release=version("shunter"),
                 time=datetime.now(UTC),

@@ -7,7 +7,7 @@ from pathlib import Path
 from nats.aio.client import Client
 from nats.js import JetStreamContext
 
-from shunter.runtime import streams, subjects
+from shunter.runtime import streams
 from shunter.runtime.errors import SetupError
 from shunter_schemas import Json
 
@@ -20,10 +20,6 @@ async def names(js: JetStreamContext) -> list[str]:
     """Shunter's streams. The account may have others."""
     found = (str(stream.config.name) for stream in await js.streams_info())
     return [name for name in found if name.startswith(("SHUNTER_", "KV_shunter-", "OBJ_shunter-"))]
-
-
-async def is_consumed(js: JetStreamContext) -> bool:
-    return any(consumer.num_waiting for consumer in await js.consumers_info(subjects.LOG))
 
 
 async def save(nc: Client, folder: Path) -> dict[str, Json]:

@@ -1,0 +1,141 @@
+"""The operator's commands, on a whole system."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from shunter.testing import ScriptedModel as Model
+from shunter.testing import call, triage
+from shunter_schemas import LlmStarted, ToolRequested
+from tests.support.scripts import doing
+from tests.support.system import System
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
+
+MAIL = call("office__send_mail", to="ann")
+LESSON = call("remember", kind="lesson", text="Bees like lime trees.")
+SECOND = '[models.other]\nid = "openai/other"\napi_base = "{}"\n'
+FREE = "usd_per_million_input = 0\nusd_per_million_output = 0\n"
+
+
+def with_office(system, office, url, more=""):
+    system.use(url, top="takeover_seconds = 3")
+    server = "".join(f"{key} = {json.dumps(value)}\n" for key, value in office.config.items())
+    with (system.folder / "shunter.toml").open("a") as config:
+        config.write(f"[mcp.office]\n{server}{more}")
+
+
+def asked(system, id):
+    return wait_for(lambda: system.client.task(id).approvals)[0]
+
+
+@pytest.fixture
+def restored(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    yield (system := System(tmp_path / "elsewhere"))
+    system.close()
+
+
+@pytest.mark.timeout(300)
+def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
+    system, restored, office
+):
+    with doing(LESSON, MAIL).serve() as url:
+        second = SECOND.format(url) + FREE + '[tiers]\nlocal_standard = "scripted"\n'
+        for each in (system, restored):
+            with_office(each, office, url, second)
+        client = system.up().client
+        done = client.submit("Write to Ann", conversation="c", metadata={"large": "bee " * 200_000})
+        tail = system.spawn("tail", "--task", done, "--type", "tool.*")
+        client.decide(asked(system, done), "approve")
+        answer = client.wait(done).answer
+        assert tail.wait(30) == 0
+        assert "tool.requested  office__send_mail(to=" in tail.out()
+
+        began = max(seq for seq, event in client.history(done) if event.type == "tool.started")
+        (system.folder / "act.md").write_bytes(b"\xef\xbb\xbfBe brief.\r\n")
+        options = ["--at", str(began), "--model", "other", "--prompt", "act.md"]
+        fork = system.json("task", "fork", done, *options)["id"]
+        step, _ = calls = system.history(fork).of(LlmStarted)
+        assert {each.model for each in calls} == {"other"}
+        assert step.chat.messages[0].content.startswith("Be brief.\n\n")
+        assert system.json("task", "delete", fork) == {"deleted": fork}
+        assert system.json("log", "rebuild")["events"] == len(system.history(done))
+        assert system.json("dead-letter", "list")["items"] == []
+
+        waiting = client.submit("Write again")
+        pending = asked(system, waiting)
+        client.schedule("Count", cron="0 9 1 1 *", id="yearly")
+        client.change_settings({"max_goals": 2})
+        rows = system.rows(done, 7)
+        assert "Stop it first" in system.shunter("backup", "saved").stderr
+        system.close()
+        subprocess.run(
+            ["git", "init", "-q", system.data / "repositories/app/mirror.git"], check=True
+        )
+        system.json("backup", "saved")
+        assert "already has the stream" in system.shunter("restore", "saved").stderr
+
+        shutil.copytree(system.folder / "saved", cut := restored.folder / "cut")
+        (cut / "events.csv").write_bytes(b"")
+        assert "events.csv has 0 bytes" in restored.shunter("restore", "cut").stderr
+        restored.json("restore", system.folder / "saved")
+        client = restored.up().client
+        assert (restored.data / "repositories/app/mirror.git").is_dir()
+        assert len(client.task(done).metadata["large"]) == 800_000
+        assert [task.id for task in client.tasks()] == [waiting, done]
+        assert [*client.ai_log(done)] == rows
+        assert [turn.answer for turn in client.turns("c")] == [answer]
+        assert [schedule.id for schedule in client.schedules()] == ["yearly"]
+        assert [memory.text for memory in client.memories()] == ["Bees like lime trees."]
+        assert next(s.value for s in client.settings() if s.key == "max_goals") == 2
+        client.decide(pending, "approve")
+        assert client.wait(waiting).state == "completed"
+        assert len(restored.history(waiting).of(ToolRequested)) == 2
+        assert len(office.calls("send_mail")) == 2
+
+
+GOLDEN = """
+[[tasks]]
+name = "sum"
+text = "What is 2 + 2?"
+contains = "FOUR"
+max_cost_usd = 0
+
+[[tasks]]
+name = "mail"
+text = "Write to Ann"
+calls = ["office__send_mail"]
+matches = "rejected"
+"""
+
+
+@pytest.mark.timeout(300)
+def test_eval_compares_two_configs_and_declines_what_is_risky(system, office):
+    def model(sum):
+        return (
+            Model()
+            .when("2 + 2", triage("simple_query"), schema="triage")
+            .when("", triage("direct_command"), schema="triage")
+            .when("2 + 2", sum)
+            .when(lambda prompt: prompt.tool_results, lambda prompt: prompt.last)
+            .when("", MAIL)
+        )
+
+    with model("It is four.").serve() as good, model("It is five.").serve() as bad:
+        for name, url in {"good.toml": good, "bad.toml": bad}.items():
+            with_office(system, office, url, "[settings]\nrequire_approval = []\n")
+            shutil.copy(system.folder / "shunter.toml", system.folder / name)
+        (system.folder / "golden.toml").write_text(GOLDEN)
+        done = system.shunter(
+            "eval", "golden.toml", "--config", "good.toml", "--config", "bad.toml", timeout=250
+        )
+    header, sum, mail, total = (line.split() for line in done.stdout.splitlines())
+    assert (done.returncode, header[1::3]) == (1, ["good.toml", "bad.toml"]), done.stderr
+    assert (sum[1::3], mail[1::3]) == (["passed", "FAILED"], ["passed", "passed"])
+    assert (total[1:4], total[6:9]) == (["2", "of", "2"], ["1", "of", "2"])
+    assert "bad.toml: sum: The answer lacks 'FOUR'." in done.stderr
+    assert (office.calls("send_mail"), system.data.exists()) == ([], False)

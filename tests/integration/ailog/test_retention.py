@@ -1,0 +1,252 @@
+"""What leaves the log, and how it reads afterwards."""
+
+import asyncio
+
+import asyncpg
+import pytest
+
+from shunter.ailog import archive, retention
+from shunter.ailog.tables import MIGRATIONS
+from shunter.client import Client, ShunterError
+from shunter.runtime import retired, streams, subjects, timers
+from shunter.runtime.database import Database
+from shunter.runtime.effects import Effects
+from shunter.runtime.handler import Delivery
+from shunter.runtime.records import in_log
+from shunter.runtime.subjects import LaneId
+from shunter.testing import call
+from shunter_schemas import APPROVALS, LlmStarted, TaskCompleted, TimerSet, ToolRequested
+from tests.support.fake_tools import office
+from tests.support.scripts import doing, simple
+from tests.support.stack import TOKEN
+from tests.support.waiting import until
+
+ASK = call("ask_user", question="Which hive?")
+LARGE = "bee " * 150_000
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(retired, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(retention, "SWEEP_SECONDS", 0.1)
+
+
+@pytest.fixture
+async def database(stack, postgres_url):
+    stack.configure(postgres_url=postgres_url)
+    yield (connection := await asyncpg.connect(postgres_url))
+    await connection.close()
+
+
+async def as_user(stack, use):
+    def run():
+        with Client(str(stack.http.base_url), TOKEN, patience=20) as client:
+            return use(client)
+
+    return await asyncio.to_thread(run)
+
+
+async def start_trimming(stack, **config):
+    if stack.services["ailog"]:
+        await stack.stop("ailog")
+    stack.configure(**config or {"log_retention": "0.1s"})
+    await stack.start("ailog")
+
+
+async def gone(stack, *scopes):
+    async def all_gone():
+        return not any([await in_log(stack.log, "default", scope) for scope in scopes])
+
+    await until(all_gone, limit=60)
+
+
+async def bodies(stack):
+    info = await stack.log.js.stream_info(f"OBJ_{streams.BODIES}")
+    return info.state.bytes // len(LARGE)
+
+
+async def answered(stack, text="Do it", **fields):
+    id = await stack.submit(text, **fields)
+    (asked,) = await until(lambda: waiting_in(stack, id))
+    await stack.answer(asked, answer="The red one.")
+    await stack.finished(id)
+    return id
+
+
+async def waiting_in(stack, id):
+    reply = await stack.http.get("/v1/approvals", params={"task": id, "state": "pending"})
+    return reply.json()["items"]
+
+
+async def test_ended_tasks_leave_the_log_past_one_that_waits_and_read_the_same(stack, database):
+    await stack.run(doing(ASK))
+    early = await answered(stack, task_id="early", metadata={"large": LARGE})
+    waiting = await stack.submit()
+    await stack.pending()
+    late = await answered(stack, conversation="c")
+    call = (await stack.chat("auto")).headers["x-shunter-call"]
+    await stack.log.js.publish(subjects.submit("default"), b"{")
+
+    def read(client):
+        return [
+            (client.task(id), [*client.history(id)], [*client.approvals(task=id)])
+            for id in (early, late)
+        ]
+
+    before, first = await as_user(stack, read), await in_log(stack.log, "default", waiting)
+    assert await bodies(stack)
+    await start_trimming(stack)
+    await gone(stack, early, late, call)
+
+    async def scopes_left():
+        return {envelope.subject for envelope in await stack.history()} == {waiting}
+
+    await until(scopes_left)
+    assert (await stack.log.js.stream_info(subjects.LOG)).state.first_seq == first[0].seq
+    assert await bodies(stack) == 0
+    assert await as_user(stack, read) == before
+    assert await as_user(stack, lambda c: [*c.events(early)]) == before[0][1]
+    assert await as_user(stack, lambda c: [a.task for a in c.approvals()]) == [waiting]
+    assert (await stack.http.post(f"/v1/tasks/{early}/cancel")).status_code == 409
+    assert (await stack.answer({"id": f"{early}.1"})).status_code == 409
+    assert len(await as_user(stack, lambda c: [*c.turns("c")])) == 1
+
+    assert await stack.submit(task_id="early", metadata={"large": LARGE}) == early
+    assert await in_log(stack.log, "default", early) == []
+
+    end = before[1][1][-1].seq
+    fork = await as_user(stack, lambda c: c.wait(c.fork(late, end)))
+    assert (fork.state, fork.answer) == ("completed", before[1][0].answer)
+    assert await as_user(stack, lambda c: [*c.ai_log(fork.id)]) == []
+
+    await stack.answer((await stack.pending())[0], answer="Any.")
+    assert (await as_user(stack, lambda c: c.wait(waiting))).state == "completed"
+    await gone(stack, waiting)
+
+
+async def test_a_late_message_does_not_reopen_a_purged_task(stack, database, monkeypatch):
+    tools = office()
+    monkeypatch.setattr("shunter.executor.worker.Sources", lambda *_: tools)
+    await stack.run(doing(call("mail__send", to="ann")))
+    id = await answered_with_leave(stack)
+    entries = await in_log(stack.log, "default", id)
+    request = next(e for e in entries if subjects.type_of(e.subject) == ToolRequested.type)
+    cause = await stack.log.envelope(request)
+    await start_trimming(stack)
+    await gone(stack, id)
+    end = await stack.log.end()
+
+    # As a replica would that was frozen with the message in hand, and a deadline that falls due.
+    consumers = stack.services["executor"][0]._consumers
+    handler = next(each._handler for each in consumers if each.queue.name == "tools")
+    assert isinstance(handler, Effects)
+    await handler.handle(Delivery(request.seq, request.subject, request.payload, None, 1, None))
+    timer = TimerSet(name="deadline-1", seconds=0, owner=APPROVALS)
+    await timers.schedule(stack.log, LaneId("default", id, APPROVALS.lane), cause, timer)
+
+    async def timer_heard():
+        return (await stack.log.js.stream_info(subjects.TIMERS)).state.messages == 0
+
+    await until(timer_heard)
+    assert (len(tools.ran), await stack.log.end()) == (1, end)
+
+
+async def answered_with_leave(stack):
+    id = await stack.submit()
+    await stack.answer((await stack.pending())[0])
+    await stack.finished(id)
+    return id
+
+
+@pytest.mark.slow
+async def test_a_crowded_log_is_trimmed_early_and_nothing_unarchived_is(
+    stack, database, monkeypatch
+):
+    monkeypatch.setattr(retention, "_LEAST_AGE", 0)
+    await stack.run(simple("Hi."))
+    await stack.start("ailog")
+    await database.execute("ALTER TABLE events ADD CONSTRAINT no CHECK (seq > 1)")
+    first, second = [(await stack.task())[0].subject for _ in range(2)]
+
+    monkeypatch.setattr(retention, "_CROWDED", 0)
+    await gone(stack, second)
+    assert await in_log(stack.log, "default", first)
+    (dead,) = await as_user(stack, lambda c: [*c.dead_letters()])
+    assert (dead.task, dead.letter.queue) == (first, "ailog")
+    assert (await stack.http.post(f"/v1/dead-letters/{dead.id}/redrive")).status_code == 409
+
+    await database.execute("ALTER TABLE events DROP CONSTRAINT no")
+    await gone(stack, first)
+    assert (await as_user(stack, lambda c: c.task(first))).text == "Do it"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trimmed", [False, True])
+async def test_a_deleted_task_leaves_nothing_and_never_runs_again(stack, database, trimmed):
+    await stack.run(doing(ASK))
+    await stack.start("ailog")
+    other = await answered(stack)
+    id = await stack.submit("A secret", task_id="t", metadata={"large": LARGE})
+    (asked,) = await stack.pending()
+    assert (await stack.http.delete("/v1/tasks/t")).status_code == 409
+    await stack.answer(asked, answer="The red one.")
+    await stack.finished(id)
+    if trimmed:
+        await start_trimming(stack)
+        await gone(stack, id)
+
+    await as_user(stack, lambda c: c.delete_task(id))
+    await gone(stack, id)
+    for table, column in {"events": "scope", "tasks": "id", "ai_log": "task"}.items():
+        assert {row[0] for row in await database.fetch(f"SELECT {column} FROM {table}")} == {other}
+    assert await bodies(stack) == 0
+    assert await as_user(stack, lambda c: [*c.approvals(task=id)]) == []
+    await stack.submit("Again", task_id="t")
+    with pytest.raises(ShunterError, match='no task "t"'):
+        await as_user(stack, lambda c: c.task(id))
+
+
+async def test_the_index_and_the_ai_log_are_rebuilt_from_the_archive(
+    stack, database, postgres_url, monkeypatch
+):
+    monkeypatch.setattr(archive, "_SCOPES_AT_ONCE", 2)
+    await stack.run(simple("Hi \0."))
+    await start_trimming(stack)
+    ids = [await stack.submit() for _ in range(3)]
+    await until(
+        lambda: database.fetchval("SELECT count(*) = 3 FROM tasks WHERE state = 'completed'")
+    )
+    await gone(stack, *ids)
+
+    def read(client):
+        return [*client.tasks()], [*client.ai_log()]
+
+    before = await as_user(stack, read)
+    await database.execute("TRUNCATE ai_log; UPDATE tasks SET state = 'failed', error = 'Wrong'")
+    own = Database(postgres_url, MIGRATIONS)
+    steps = [count async for count in archive.rebuild(own)]
+    await own.close()
+    assert (len(steps), sum(steps)) == (2, await database.fetchval("SELECT count(*) FROM events"))
+    assert await as_user(stack, read) == before
+    assert len(before[1]) == 6
+
+
+@pytest.mark.slow
+async def test_a_dead_letters_task_is_redriven_once_without_repeating_a_write(
+    stack, database, monkeypatch
+):
+    tools = office()
+    monkeypatch.setattr("shunter.executor.worker.Sources", lambda *_: tools)
+    await stack.run(doing(call("mail__send", to="ann")))
+    await stack.start("ailog")
+    with monkeypatch.context() as bug:
+        bug.setattr("shunter.executor.tool_calls.after_run", lambda *_: {}["a bug"])
+        id = await answered_with_leave(stack)
+
+    (dead,) = await until(lambda: as_user(stack, lambda c: [*c.dead_letters()]))
+    assert (dead.task, "a bug" in dead.letter.traceback) == (id, True)
+    assert await as_user(stack, lambda c: c.dead_letter(dead.id)) == dead
+    fork, again = await as_user(stack, lambda c: (c.redrive(dead.id), c.redrive(dead.id)))
+    history = await stack.finished(fork)
+    assert (again, type(history.closing), len(tools.ran)) == (fork, TaskCompleted, 1)
+    assert [each.action for each in history.of(LlmStarted)] == ["act", "conclude"]
