@@ -8,7 +8,7 @@ from shunter.gateway import events, revocation
 from shunter.runtime import streams
 from shunter.runtime.buckets import Bucket
 from shunter.testing import call
-from shunter_schemas import ApprovalDecided, TaskClosed, TaskRejected, TaskSubmitted
+from shunter_schemas import ApprovalDecided, LlmRequested, TaskClosed, TaskRejected, TaskSubmitted
 from tests.support.access import Bearer, acting, items, key, ok, submit
 from tests.support.scripts import doing, simple
 from tests.support.stack import TOKEN, sse, take
@@ -76,6 +76,31 @@ async def test_revoking_a_key_or_disabling_its_client_ends_its_streams_on_every_
     answers = [await status(other.get("/v1/clients", headers=each)) for each in (first, second)]
     assert answers == [401, 200]
     assert await status(http.patch("/v1/clients/default", json={"enabled": False})) == 409
+
+
+async def test_a_keys_priority_holds_unless_the_request_names_one(stack, tmp_path):
+    (folder := tmp_path / "actions").mkdir()
+    (folder / "greet.md").write_text("---\ndescription: Greets.\n---\nGreet.\n")
+    stack.configure(actions_dir=folder)
+    http = (await stack.run(simple("Hi."))).http
+    batch = await key(http, "acme", "submit", priority="background")
+    chat = {"model": "auto", "messages": [{"role": "user", "content": "Hi"}]}
+    for named, expected in ((None, "background"), ("foreground", "foreground")):
+        fields = {"priority": named} if named else {}
+        action = http.post("/v1/actions/greet", json={"input": "Hi", **fields}, headers=batch)
+        for id in (await submit(http, batch, **fields), (await ok(action))["task"]):
+            assert (await stack.history(id)).one(TaskSubmitted).priority == expected
+        headers = batch | ({"X-Shunter-Priority": named} if named else {})
+        reply = await http.post("/v1/chat/completions", json=chat, headers=headers)
+        history = await stack.history(reply.headers["X-Shunter-Call"])
+        assert (history[0].client, history.one(LlmRequested).priority) == ("acme", expected)
+
+    def python_client():
+        with Client(str(http.base_url), batch.token) as shunter:
+            return shunter.submit("Hi")
+
+    history = await stack.history(await asyncio.to_thread(python_client))
+    assert history.one(TaskSubmitted).priority == "background"
 
 
 @pytest.mark.slow
