@@ -36,6 +36,9 @@ class Local:
         self._child.process.kill()
         self._child.finish()
 
+    def signal(self, number):
+        self._child.process.send_signal(number)
+
     remove = stop
 
 

@@ -154,14 +154,14 @@ async def _nats(config: Config) -> str:
     async def remember(error: Exception) -> None:
         failures.append(error)
 
-    once = {"error_cb": remember, "max_reconnect_attempts": 1, "reconnect_time_wait": 0}
-    options: dict[str, Any] = connection.options(config, "doctor") | once
+    briefly = {"error_cb": remember, "max_reconnect_attempts": 2, "reconnect_time_wait": 0}
+    options: dict[str, Any] = connection.options(config, "doctor") | briefly
     try:
         nc = await nats.connect(**options)
     except Exception as error:
-        cause = (failures or [error])[-1]
-        refusal = credentials.nats_refusal(cause)
-        raise SetupError(refusal or f"Can't connect to {url}: {cause}") from None
+        refusal = next(filter(None, map(credentials.nats_refusal, failures)), None)
+        cause = f"Can't connect to {url}: {(failures or [error])[-1]}"
+        raise SetupError(refusal or cause) from None
     try:
         streams.check_version(nc)
         await nc.jetstream().account_info()

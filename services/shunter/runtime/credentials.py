@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from nats import errors
 
@@ -19,7 +20,12 @@ _CREDS = rf"(?s).*BEGIN NATS USER JWT-+\n\S+\n.*BEGIN USER NKEY SEED-+\n{_SEED}\
 
 def for_nats(config: Servers) -> dict[str, Any]:
     """Arguments for `nats.connect`. A `tls://` URL alone trusts the system's authorities."""
-    found: dict[str, Any] = {"servers": [url.geturl() for url in config.nats_urls]}
+    urls = config.nats_urls
+    found: dict[str, Any] = {"servers": [f"{u.scheme}://{u.netloc.split('@')[-1]}" for u in urls]}
+    # nats-py would send what is in a URL without decoding it.
+    if known := next((url for url in urls if url.username), None):
+        user, password = (unquote(part or "") for part in (known.username, known.password))
+        found |= {"user": user, "password": password} if password else {"token": user}
     if creds := config.nats_creds:
         found["user_credentials"] = _holding("nats_creds", creds, _CREDS, "a user's JWT and seed")
     if seed := config.nats_nkey:
