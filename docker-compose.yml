@@ -106,9 +106,11 @@ services:
     <<: *service
     image: nats:2.15-alpine
     command: nats-server -c /etc/nats/server.conf
-    environment:
-      SHUNTER_PASSWORD: '"${NATS_PASSWORD:?Run deploy/new-secrets}"'
-      SUBMIT_PASSWORD: '"${NATS_SUBMIT_PASSWORD:?Run deploy/new-secrets}"'
+    environment: # NATS parses a variable's value as config, hence the quotes.
+      NATS_PASSWORD: '"${NATS_PASSWORD:?Run deploy/new-secrets}"'
+      NATS_PASSWORD_DEFAULT: '"${NATS_PASSWORD_DEFAULT:?Run deploy/new-secrets}"'
+    env_file:
+      - {path: deploy/nats.env, required: false}
     volumes: [./deploy/nats:/etc/nats:ro, nats:/data]
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
     stop_grace_period: 60s

@@ -49,13 +49,13 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: SHUNTER
               valueFrom: {secretKeyRef: {name: shunter, key: NATS_PASSWORD}}
-            - name: SUBMIT
-              valueFrom: {secretKeyRef: {name: shunter, key: NATS_SUBMIT_PASSWORD}}
+            - name: DEFAULT
+              valueFrom: {secretKeyRef: {name: shunter, key: NATS_PASSWORD_DEFAULT}}
             - name: ROUTE
               valueFrom: {secretKeyRef: {name: shunter, key: NATS_ROUTE_PASSWORD}}
             # NATS parses a variable's value as config, hence the quotes.
-            - {name: SHUNTER_PASSWORD, value: '"$(SHUNTER)"'}
-            - {name: SUBMIT_PASSWORD, value: '"$(SUBMIT)"'}
+            - {name: NATS_PASSWORD, value: '"$(SHUNTER)"'}
+            - {name: NATS_PASSWORD_DEFAULT, value: '"$(DEFAULT)"'}
             - {name: ROUTE_PASSWORD, value: '"$(ROUTE)"'}
             - {name: CLIENT_ADVERTISE, value: '"$(POD_NAME).nats.shunter.svc:4222"'}
             - name: ROUTES
@@ -64,6 +64,8 @@ spec:
                 "nats://route:$(ROUTE)@nats-1.nats.shunter.svc:6222",
                 "nats://route:$(ROUTE)@nats-2.nats.shunter.svc:6222"]
             - {name: GOMEMLIMIT, value: 3500MiB}
+          envFrom:
+            - secretRef: {name: shunter-nats, optional: true}
           resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 4Gi}}
           # A node has started once its streams have caught up, so a rolling update waits for that.
           startupProbe:

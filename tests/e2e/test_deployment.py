@@ -49,7 +49,7 @@ async def finish_a_task(host, containers, secrets, ollama, ollama_at):
     elsewhere = {ollama_at: ollama.url.removeprefix("http://")}
     await asyncio.to_thread(host.run, containers, elsewhere)
 
-    outsider = host.local(f"nats://default:{secrets['NATS_SUBMIT_PASSWORD']}@nats:4222")
+    outsider = host.local(f"nats://client-default:{secrets['NATS_PASSWORD_DEFAULT']}@nats:4222")
     async with await nats.connect(outsider) as nc:
         await nc.request("shunter.submit.default", b'{"task_id": "t", "text": "Look"}', timeout=30)
     async with httpx.AsyncClient(
