@@ -1,5 +1,15 @@
 """Every event, command and query of Shunter, as frozen pydantic models."""
 
+from .access import (
+    ClientChange,
+    ClientView,
+    IssuedKey,
+    KeyRole,
+    KeyView,
+    NewClient,
+    NewKey,
+    ProjectView,
+)
 from .actions import Action, ActionType, Deed, Note, Question, Risk, SpendAction, ToolAction, Traits
 from .agents import AgentOffer, Capability, CostClass
 from .approvals import (
@@ -246,6 +256,8 @@ __all__ = [
     "Chat",
     "ChatHistory",
     "Claim",
+    "ClientChange",
+    "ClientView",
     "CodingAdopted",
     "CodingCompleted",
     "CodingFailed",
@@ -305,7 +317,10 @@ __all__ = [
     "HistoryOverflowed",
     "Id",
     "InputIgnored",
+    "IssuedKey",
     "Json",
+    "KeyRole",
+    "KeyView",
     "ListAiLog",
     "ListApprovals",
     "ListDeadLetters",
@@ -328,7 +343,9 @@ __all__ = [
     "Message",
     "Model",
     "MoneyVerdict",
+    "NewClient",
     "NewFork",
+    "NewKey",
     "NewReply",
     "NewSchedule",
     "NewSetup",
@@ -344,6 +361,7 @@ __all__ = [
     "PlanReply",
     "Priority",
     "Processes",
+    "ProjectView",
     "Proposal",
     "Proposed",
     "Question",

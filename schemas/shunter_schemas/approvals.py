@@ -154,7 +154,7 @@ class Answer(Model):
     for_task: bool = False
     """Also allow this tool for the rest of the task."""
     approver: Annotated[_Words, Field(max_length=200)] | None = None
-    """Who decides, for the record. By default it is `admin`, after the token."""
+    """Who decides, for the record. By default the key's name; a client's key always comes first."""
 
     @model_validator(mode="before")
     @classmethod

@@ -53,7 +53,7 @@ class GpuView(Model):
     queue: tuple[GpuCall, ...] = ()
     """The waiting calls that the scheduler sees, in its order."""
     backlog: int = 0
-    """How many more wait in the log."""
+    """How many more wait: in the log, or for other clients."""
     problems: tuple[str, ...] = ()
     """Servers that are down, and models that can't be run."""
 

@@ -32,6 +32,11 @@ from .webhook import Notifier
 # After a dead letter the planner stops the task, and its cancels withdraw what is open here.
 MACHINE = Machine(lambda _: Approvals(), decide.next_event, decide.react, lambda *_: None)
 
+_TO_NOTIFY = (
+    Queue("webhook-requests", subjects.LOG, subjects.events(type=ApprovalRequested.type)),
+    Queue("webhook-notes", subjects.LOG, subjects.events(type=ApprovalNoted.type)),
+)
+
 
 async def record(journal: Journal, task: str, command: DecideApproval) -> ApprovalVerdict:
     """Race other answers and the deadline on the lane. Whichever is appended first stands."""
@@ -65,9 +70,10 @@ async def wire(service: Service) -> None:
     if config.webhook:
         http = await service.resources.enter_async_context(httpx.AsyncClient(timeout=15))
         notifier = Notifier(log, index, config.webhook, http)
-        for name, kind in (("requests", ApprovalRequested), ("notes", ApprovalNoted)):
-            filter = subjects.events(type=kind.type)
-            service.consume(Queue(f"webhook-{name}", subjects.LOG, filter), notifier, slots=4)
+        for queue in _TO_NOTIFY:
+            service.consume(queue, notifier, slots=4)
+    else:
+        await service.drop(*_TO_NOTIFY)
 
 
 async def _decide(

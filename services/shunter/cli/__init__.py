@@ -10,14 +10,17 @@ from . import (
     agent,
     approval,
     backup,
+    client,
     conversation,
     cost,
     dead_letter,
     evaluate,
     gpu,
+    key,
     log,
     memory,
     processes,
+    project,
     run,
     schedule,
     settings,
@@ -56,6 +59,9 @@ for noun in (
     log,
     gpu,
     dead_letter,
+    client,
+    project,
+    key,
 ):
     app.add_typer(noun.app, name=noun.__name__.rpartition(".")[2].replace("_", "-"))
 

@@ -12,7 +12,7 @@ from . import session
 from .output import AsJson, group, local_time, say, show, show_items, show_table
 
 if TYPE_CHECKING:
-    from shunter_schemas.access import ClientView
+    from shunter_schemas import ClientView
 
 app = group("Add and disable clients, and give them access to the bus.")
 

@@ -8,7 +8,7 @@ from . import session
 from .output import AsJson, group, local_time, say, show, show_items, show_table
 
 if TYPE_CHECKING:
-    from shunter_schemas.access import KeyView
+    from shunter_schemas import KeyView
 
 app = group("Make and revoke API keys.")
 

@@ -13,8 +13,7 @@ from . import session
 from .output import AsJson, group, show, show_items, show_table
 
 if TYPE_CHECKING:
-    from shunter_schemas import Json
-    from shunter_schemas.access import ProjectView
+    from shunter_schemas import Json, ProjectView
 
 app = group("Add and remove projects, with no restart.")
 

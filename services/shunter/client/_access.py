@@ -9,8 +9,17 @@ from typing import Any
 import httpx
 from pydantic_core import to_jsonable_python
 
-from shunter_schemas import Json, Page, Priority, Setting
-from shunter_schemas.access import ClientView, IssuedKey, KeyRole, KeyView, ProjectView
+from shunter_schemas import (
+    ClientView,
+    IssuedKey,
+    Json,
+    KeyRole,
+    KeyView,
+    Page,
+    Priority,
+    ProjectView,
+    Setting,
+)
 
 from ._tasks import StreamedEvent, _events
 from ._transport import Transport, acting_for, given, path_of

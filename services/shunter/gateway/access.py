@@ -8,14 +8,15 @@ from fastapi import APIRouter, Header, HTTPException, Request, Response
 from shunter.runtime.config_projects import ProjectConfig
 from shunter.runtime.parsing import parse_as
 from shunter.runtime.projects import table_of
-from shunter_schemas import Id, Page
-from shunter_schemas.access import (
+from shunter_schemas import (
     ClientChange,
     ClientView,
+    Id,
     IssuedKey,
     KeyView,
     NewClient,
     NewKey,
+    Page,
     ProjectView,
 )
 

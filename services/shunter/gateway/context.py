@@ -20,8 +20,7 @@ from shunter.runtime.errors import Refused
 from shunter.runtime.log import Log
 from shunter.runtime.parsing import TOO_LARGE, parse_body
 from shunter.runtime.secrets import API_KEY
-from shunter_schemas import ActionInput, Id, Json, Submission
-from shunter_schemas.access import KeyView
+from shunter_schemas import ActionInput, Id, Json, KeyView, Submission
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .feed import Feed

@@ -12,7 +12,7 @@ from shunter.runtime.admission import id_from_key
 from shunter.runtime.buckets import Bucket
 from shunter.runtime.errors import Refused
 from shunter.runtime.secrets import API_KEY
-from shunter_schemas.access import IssuedKey, KeyView, NewKey
+from shunter_schemas import IssuedKey, KeyView, NewKey
 
 _NO_CLIENT = "_service"
 

@@ -6,8 +6,7 @@ from typing import Literal, TypeAlias
 
 from shunter.runtime.config import DEFAULT_CLIENT
 from shunter.runtime.errors import Refused
-from shunter_schemas import Priority, TaskSettings
-from shunter_schemas.access import KeyRole, KeyView, NewKey
+from shunter_schemas import KeyRole, KeyView, NewKey, Priority, TaskSettings
 
 Right: TypeAlias = KeyRole | Literal["clients", "system"]
 """A role; or to manage all clients, as a service key's admin does; or the admin token's own."""

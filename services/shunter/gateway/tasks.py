@@ -43,7 +43,7 @@ from shunter_schemas import (
 )
 
 from . import forks
-from .context import Bus, Client, body_of, json_body, promptly
+from .context import Bus, Client, body_of, json_body, promptly, with_priority
 from .events import After, stream
 from .trail import Trail
 
@@ -78,7 +78,7 @@ async def submit_task(
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Submitted:
     """Submit a task. The same `task_id`, or the same `Idempotency-Key`, never runs twice."""
-    submission = parse_as(Submission, await json_body(request))
+    submission = with_priority(request, parse_as(Submission, await json_body(request)))
     async with promptly():
         key = idempotency_key or uuid.uuid4().hex
         id = await bus.admission.admit(client, submission, key, traceparent)

@@ -24,6 +24,7 @@ from .conversations import Conversations
 from .errors import Refused, suggest
 from .log import Conflict, Log, seal
 from .projects import Projects
+from .records import in_archive
 from .requested import Requests
 from .settings_store import SettingsStore
 from .subjects import LaneId
@@ -122,6 +123,10 @@ class Admission:
 
     async def _submitted(self, lane: LaneId) -> TaskSubmitted | None:
         entry = await self._log.first(lane.subject(TaskSubmitted.type, "*"))
+        if entry is None and await self._log.retired(lane.client, lane.scope):
+            if not (record := await in_archive(self._log, lane.client, lane.scope)):
+                raise Refused(409, f'Task "{lane.scope}" was deleted. Use a new id or key.')
+            entry = record[0]
         event = entry and (await self._log.envelope(entry)).data
         return event if isinstance(event, TaskSubmitted) else None
 

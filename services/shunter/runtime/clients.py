@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 from nats.js import JetStreamContext
 
-from shunter_schemas import check_id
-from shunter_schemas.access import ClientView
+from shunter_schemas import ClientView, check_id
 
 from . import streams
 from .buckets import Bucket

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 import structlog
 from faststream.asgi import AsgiFastStream, AsgiResponse, get
+from nats.js.errors import NotFoundError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter_schemas import Model
@@ -53,6 +55,14 @@ class Service:
     def consume(self, queue: Queue, handler: Handler, slots: int | None = None) -> None:
         self._consumers.append(consumer := Consumer(self.log, self.config, queue, handler, slots))
         self.keep_running(consumer.run)
+
+    async def drop(self, *queues: Queue) -> None:
+        """Remove the queues of a feature that is off, whose backlog would grow for ever."""
+        for queue in () if self.read_only else queues:
+            with suppress(NotFoundError):
+                await connection.persist(
+                    partial(self.log.js.delete_consumer, queue.stream, queue.name)
+                )
 
     def keep_running(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Run the job until the worker stops. If it fails, so does the worker."""

@@ -10,6 +10,7 @@ from nats.js.errors import NotFoundError
 
 from shunter.runtime import subjects
 from shunter.runtime.admission import Admission, id_from_key
+from shunter.runtime.asking import Unavailable
 from shunter.runtime.connection import persist
 from shunter.runtime.errors import Refused
 from shunter.runtime.handler import Delivery, Handler, Later
@@ -19,7 +20,7 @@ from shunter.runtime.subjects import LaneId
 from shunter_schemas import ActionSubmission, Failure, Submission, TaskRejected, check_id
 
 _LOOKS, _LOOK_AGAIN = 10, 0.01  # Long enough for another replica to admit one message.
-_COME_BACK = 0.25
+_COME_BACK, _ARCHIVE_BACK = 0.25, 5
 
 
 class Inbox(Handler):
@@ -71,6 +72,8 @@ class Inbox(Handler):
             )
         except Refused as refusal:
             await self._reject(delivery, str(refusal), body)
+        except Unavailable:  # The id is of an archived task, and the archive is down.
+            raise Later(_ARCHIVE_BACK) from None
 
     async def _reject(self, delivery: Delivery, reason: str, body: Any) -> None:
         fields = body if isinstance(body, dict) else {}

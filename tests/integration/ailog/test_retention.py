@@ -112,6 +112,8 @@ async def test_ended_tasks_leave_the_log_past_one_that_waits_and_read_the_same(s
     assert len(await as_user(stack, lambda c: [*c.turns("c")])) == 1
 
     assert await stack.submit(task_id="early", metadata={"large": LARGE}) == early
+    another = await stack.http.post("/v1/tasks", json={"task_id": "early", "text": "Other"})
+    assert (another.status_code, "another request" in another.text) == (409, True)
     assert await in_log(stack.log, "default", early) == []
 
     end = before[1][1][-1].seq
@@ -201,7 +203,8 @@ async def test_a_deleted_task_leaves_nothing_and_never_runs_again(stack, databas
         assert {row[0] for row in await database.fetch(f"SELECT {column} FROM {table}")} == {other}
     assert await bodies(stack) == 0
     assert await as_user(stack, lambda c: [*c.approvals(task=id)]) == []
-    await stack.submit("Again", task_id="t")
+    again = await stack.http.post("/v1/tasks", json={"task_id": "t", "text": "Again"})
+    assert (again.status_code, "was deleted" in again.text) == (409, True)
     with pytest.raises(ShunterError, match='no task "t"'):
         await as_user(stack, lambda c: c.task(id))
 

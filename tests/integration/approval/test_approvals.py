@@ -179,6 +179,12 @@ async def test_a_webhook_is_signed_and_sent_again_until_it_is_taken(stack, tmp_p
         ("approval.requested", id, "Which hive?"),
     }
 
+    await stack.stop("approval")
+    stack.configure(webhook=None)
+    await stack.start("approval")
+    queues = await stack.log.js.consumers_info(subjects.LOG)
+    assert not [queue for queue in queues if queue.name.startswith("webhook")]
+
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)

@@ -1,12 +1,6 @@
 """Traces, derived from the log. Nothing of this runs, or is imported, unless they are wanted."""
 
-from contextlib import suppress
-from functools import partial
-
-from nats.js.errors import NotFoundError
-
 from shunter.runtime import subjects
-from shunter.runtime.connection import persist
 from shunter.runtime.consumer import Consumer, Queue
 from shunter.runtime.milestones import CLOSING
 from shunter.runtime.service import Service
@@ -31,8 +25,7 @@ async def wire(service: Service) -> None:
     if service.read_only:
         return
     if config.otlp_endpoint is None:
-        with suppress(NotFoundError):
-            await persist(partial(log.js.delete_consumer, ENDINGS.stream, ENDINGS.name))
+        await service.drop(ENDINGS)
         return
 
     from .export import Export
