@@ -6,6 +6,7 @@ import statistics
 import time
 import uuid
 
+import asyncpg
 import nats
 import psutil
 from nats.aio.client import Client
@@ -37,14 +38,16 @@ async def _measure(running: Running) -> dict[str, float]:
         await run_tasks(nc, AT_ONCE, AT_ONCE)  # Warms every path.
         alone = await run_tasks(nc, 20, 1)
 
-        stored, spent, began = await _stored(nc), _cpu(running), time.perf_counter()
+        stored, spent, began = await _stored(nc, running), _cpu(running), time.perf_counter()
         await run_tasks(nc, TASKS, AT_ONCE)
         seconds = time.perf_counter() - began
         cpu = {name: (now - spent[name]) * 1000 / TASKS for name, now in _cpu(running).items()}
         return {
             f"Tasks a second, {AT_ONCE} at once": TASKS / seconds,
             "One task alone, median ms": statistics.median(alone) * 1000,
-            "Events a task": (await _stored(nc) - stored) / TASKS,
+            **{
+                name: (n - stored[name]) / TASKS for name, n in (await _stored(nc, running)).items()
+            },
             **{f"CPU ms a task: {name}": ms for name, ms in cpu.items()},
             "CPU ms a task: all": sum(cpu.values()),
         }
@@ -71,8 +74,16 @@ async def run_tasks(nc: Client, count: int, at_once: int) -> list[float]:
         await asyncio.sleep(0.02)
 
 
-async def _stored(nc: Client) -> int:
-    return (await nc.jetstream().stream_info(subjects.LOG)).state.last_seq
+async def _stored(nc: Client, running: Running) -> dict[str, float]:
+    log = (await nc.jetstream().stream_info(subjects.LOG)).state
+    database = await asyncpg.connect(running.status.postgres_url)
+    size = await database.fetchval("SELECT pg_database_size(current_database())")
+    await database.close()
+    return {
+        "Events a task": log.last_seq,
+        "KB a task in the log": log.bytes / 1024,
+        "KB a task in PostgreSQL": size / 1024,
+    }
 
 
 def _cpu(running: Running) -> dict[str, float]:

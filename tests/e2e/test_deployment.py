@@ -13,9 +13,12 @@ import yaml
 from shunter.local import WORKERS
 from shunter.runtime.config import Config
 from shunter.runtime.redis import redis_client
+from shunter_schemas import Envelope
 from tests.support import deployed
 from tests.support.deployed import compose, kustomize, of_kind
+from tests.support.history import History
 from tests.support.scripts import one_goal
+from tests.support.stack import sse
 from tests.support.system import ROOT
 from tests.support.waiting import until, wait_for
 
@@ -65,6 +68,9 @@ async def finish_a_task(host, containers, secrets, ollama, ollama_at):
 
         await until(archived, 120)
         assert (await http.get("/tasks/t")).json()["answer"] == "The final answer."
+        async with sse(http, "/tasks/t/events?follow=false") as frames:
+            events = [Envelope.model_validate(event) async for _, _, event in frames]
+        History(events).assert_sound()
         for needs_postgres in ("/costs", "/memories"):
             assert (await http.get(needs_postgres)).status_code == 200
     # Nothing above needs Valkey, so its URL is tried as a worker would use it.

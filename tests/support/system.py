@@ -14,6 +14,7 @@ from shunter.local.folder import Folder
 from shunter.runtime.paths import cache_dir
 
 from .history import History
+from .verifying import verify_every_task
 from .waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -144,6 +145,8 @@ class System:
         for process in reversed(self.processes):
             process.terminate()
             process.wait(60)
+        if (self.data / "nats" / "jetstream").exists():
+            verify_every_task(self.data)
 
 
 def descendants(process):
