@@ -1,7 +1,6 @@
 """Golden tasks: what to ask, and what must come of it."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -9,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
 
 from shunter.runtime.config_base import Dollars, Section
+from shunter.runtime.config_file import read_toml
 from shunter.runtime.errors import SetupError, suggest
 from shunter.runtime.text import dollars
 from shunter_schemas import (
@@ -90,7 +90,7 @@ class _File(Section):
 
 def read_goldens(path: Path) -> tuple[Golden, ...]:
     try:
-        return _File.model_validate(read_toml(path)).tasks
+        return _File.model_validate(read_toml(path, "the golden tasks")).tasks
     except ValidationError as error:
         problem = error.errors()[0]
         key = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]]
@@ -100,17 +100,6 @@ def read_goldens(path: Path) -> tuple[Golden, ...]:
         elif problem["loc"] == ("tasks",):
             cause = "write each task under a line [[tasks]]."
         raise SetupError(": ".join(filter(None, [str(path), "".join(key)[1:], cause]))) from None
-
-
-def read_toml(path: Path) -> dict[str, object]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise SetupError(f"Can't read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{path} is not valid TOML: {error}.") from None
 
 
 def _tools_wanted(events: Sequence[Envelope]) -> Iterator[str]:

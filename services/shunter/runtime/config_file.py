@@ -40,17 +40,21 @@ def load_config(defaults: Json | None = None) -> Config:
         raise SetupError(f"A SHUNTER_ variable for a table must hold JSON: {error}") from None
 
 
-def _read(path: Path) -> Json:
-    if not path.exists() and not os.environ.get("SHUNTER_CONFIG"):
-        return {}
+def read_toml(path: Path, what: str) -> Json:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise SetupError(f"Can't read the config file {path}: {error.strerror}.") from None
+        raise SetupError(f"Can't read {what} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _read(path: Path) -> Json:
+    if not path.exists() and not os.environ.get("SHUNTER_CONFIG"):
+        return {}
+    values = read_toml(path, "the config file")
 
     # A relative path means the same to every worker, wherever it was started.
     for server in _tables(values, "mcp"):
