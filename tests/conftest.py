@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -43,6 +44,11 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
         items[:] = [item for item in items if "slow" not in item.keywords]
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection walks all that was imported, and stalls the loop."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -96,6 +96,10 @@ def test_help_loads_nothing_heavy():
     assert loaded_by("shunter.cli").isdisjoint({"pydantic", "httpx", "nats", "asyncio"})
 
 
+def test_a_command_that_joins_a_system_loads_no_bus():
+    assert "nats" not in loaded_by("shunter.local.access")
+
+
 def test_litellm_is_loaded_only_where_a_model_is_called():
     workers = ("triage", "planner", "executor", "approval", "llm", "coding", "ailog", "gateway")
     others = ("shunter.local.access", "shunter.local.doctor", "shunter.gateway.app")

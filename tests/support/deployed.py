@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -48,7 +49,9 @@ class Container:
 
 
 def tool(package, *arguments, home, check=True):
-    program = programs.installed(cache_dir(), package, print) / package.partition("=")[0]
+    with ThreadPoolExecutor() as apart:  # The test may have an event loop of its own.
+        folder = apart.submit(programs.installed, cache_dir(), package, print).result()
+    program = folder / package.partition("=")[0]
     done = subprocess.run(
         [program, *arguments], cwd=ROOT, env={"HOME": home}, capture_output=True, text=True
     )

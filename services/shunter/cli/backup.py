@@ -1,6 +1,5 @@
 """`shunter backup` and `shunter restore`"""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +19,8 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Save all that the system has stored. Its workers must be stopped."""
+    import asyncio
+
     from shunter.backup import save
     from shunter.local.folder import Folder
     from shunter.runtime.config_file import load_config
@@ -37,6 +38,8 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Load a backup into servers, or a data folder, on which no worker has run."""
+    import asyncio
+
     from shunter.backup import load, manifest_in
 
     manifest = manifest_in(folder)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shunter.local import WORKERS
-from shunter.runtime.errors import SetupError
 
 from . import session
 from .output import AsJson, say, show, show_fields, show_items, show_table
@@ -62,10 +61,7 @@ def worker(
 
     running = Folder().running()
     config = load_config(running.defaults if running else None)
-    try:
-        run_worker(str(name), config, port, read_only=bool(running and running.read_only))
-    except* SetupError as jobs:
-        raise jobs.exceptions[0] from None
+    run_worker(str(name), config, port, read_only=bool(running and running.read_only))
 
 
 def status(as_json: AsJson = False) -> None:

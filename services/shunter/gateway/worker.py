@@ -32,4 +32,4 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
             jobs.create_task(link.feed.run())
             await connection.watch(nc)
     finally:
-        await nc.close()
+        await connection.close(nc)

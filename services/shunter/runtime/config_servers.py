@@ -10,6 +10,8 @@ from .config_base import FolderPath, Section, url
 
 NATS_FILES = ("nats_creds", "nats_nkey", "nats_ca", "nats_cert", "nats_key")
 
+OLDEST_NATS = (2, 12)  # The first with scheduled messages.
+
 
 def _split(urls: str) -> list[SplitResult]:
     each = (url.strip() for url in urls.split(","))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 import structlog
@@ -66,6 +67,12 @@ async def watch(nc: Client) -> NoReturn:
         await asyncio.sleep(_WATCH_SECONDS)
     cause = nc.last_error
     raise SetupError(credentials.nats_refusal(cause) or f"NATS closed the connection: {cause}.")
+
+
+async def close(nc: Client) -> None:
+    # During an outage nats-py writes what is pending to the lost socket, which uvloop refuses.
+    with suppress(RuntimeError):
+        await nc.close()
 
 
 def is_outage(error: BaseException) -> bool:

@@ -99,7 +99,7 @@ class Service:
         finally:
             if nc.is_connected:
                 await self._app.stop()
-            await nc.close()
+            await connection.close(nc)
 
     async def serve(self, port: int) -> None:
         """Work, and answer health checks, until SIGINT or SIGTERM."""

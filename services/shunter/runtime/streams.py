@@ -12,6 +12,7 @@ from shunter_schemas.limits import MAX_BODY_BYTES
 
 from . import subjects
 from .config import Config
+from .config_servers import OLDEST_NATS
 from .connection import is_outage, persist
 from .errors import SetupError
 
@@ -27,7 +28,6 @@ ACCESS = "shunter-access"
 RETIRED = "shunter-retired"
 
 GB = 1024**3
-OLDEST_SERVER = (2, 12)  # The first with scheduled messages.
 _NO_ROOM = 10047
 
 
@@ -54,7 +54,7 @@ async def set_up(nc: Client, config: Config) -> None:
 
 def check_version(nc: Client) -> None:
     version = nc.connected_server_version
-    if (version.major, version.minor) < OLDEST_SERVER:
+    if (version.major, version.minor) < OLDEST_NATS:
         raise SetupError(
             f"The NATS server is version {version.major}.{version.minor}, but Shunter needs 2.12 "
             "or newer. Upgrade it, or leave out nats_url."

@@ -28,7 +28,7 @@ class Bench:
         spec = ToolSpec(name="act", description="", parameters={})
         self._tool = Tool(spec, self._run, idempotent=idempotent)
 
-    def caller(self, lane, project, branches):
+    async def caller(self, lane, project, branches):
         return None
 
     async def find(self, caller, name):

@@ -149,6 +149,7 @@ async def test_a_faulty_setup_is_refused_with_its_cause(stack):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("own_setup", [False, True])
 async def test_500_turns_stay_within_the_context_at_a_flat_cost(stack, own_setup):
