@@ -127,6 +127,7 @@ def test_a_conversation_from_the_command_line(up):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_real_llama_cpp_evaluates_only_what_is_new_and_the_log_says_so(system):
     with real_llama((table := Table()).words) as llama:
         system.configure(SERVER + http_model(llama.url) + LLAMA)

@@ -27,7 +27,7 @@ def repository(system):
     return f"git+file://{ROOT}"
 
 
-@pytest.mark.parametrize("source", [wheel, repository])
+@pytest.mark.parametrize("source", [wheel, pytest.param(repository, marks=pytest.mark.long)])
 def test_run_works_from_an_installed_package(system, source):
     environment = system.folder / "venv"
     venv.create(environment)

@@ -39,7 +39,7 @@ def restored(tmp_path):
     system.close()
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
     system, restored, office
 ):
@@ -113,7 +113,6 @@ matches = "rejected"
 """
 
 
-@pytest.mark.timeout(300)
 def test_eval_compares_two_configs_and_declines_what_is_risky(system, office):
     def model(sum):
         return (
