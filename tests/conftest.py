@@ -42,8 +42,12 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if "slow" in item.keywords])
-        items[:] = [item for item in items if "slow" not in item.keywords]
+        config.hook.pytest_deselected(items=[item for item in items if _slow(item)])
+        items[:] = [item for item in items if not _slow(item)]
+
+
+def _slow(item):
+    return any(mark.name in ("slow", "long") for mark in item.iter_markers())
 
 
 def pytest_collection_finish():

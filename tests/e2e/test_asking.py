@@ -153,6 +153,7 @@ def test_the_commands_for_tools_memories_schedules_and_settings(up):
     assert setting["source"] == "default"
 
 
+@pytest.mark.long
 def test_a_request_a_schedule_and_a_setting_survive_the_death_of_everything(up):
     id = up.client.submit("Write to fay")
     request = pending(up, id)

@@ -54,7 +54,7 @@ def test_an_examples_config_is_valid(file):
     assert all((file.parent / each).exists() for each in folders if each)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_character_traits(up):
     done = up.shunter("action", "run", "score-traits", "A knight.", "--var", "traits=brave, kind")
     assert (done.returncode, json.loads(done.stdout)) == (0, SCORES)
@@ -68,7 +68,7 @@ def test_character_traits(up):
     assert (refused.returncode, "input.brave: 2 is greater" in refused.stderr) == (1, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_game_of_scrabble_in_czech(up):
     def opening(seed):
         game = Game(Lexicon.read(up.words), seed)
@@ -107,7 +107,7 @@ def test_a_game_of_scrabble_in_czech(up):
     assert why.last.startswith('Changes: {"board":{"')
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_conversation_from_the_command_line(up):
     up.model.when("Be a bee.", lambda prompt: f"Re: {prompt.last}")
     (setup := up.folder / "setup.json").write_text('{"system_prompt": "Be a bee."}', "utf-8-sig")
@@ -125,7 +125,6 @@ def test_a_conversation_from_the_command_line(up):
     assert 'no conversation "hive"' in up.shunter("conversation", "show", "hive").stderr
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.long
 def test_a_real_llama_cpp_evaluates_only_what_is_new_and_the_log_says_so(system):

@@ -11,7 +11,7 @@ from shunter.local.folder import Folder
 from shunter_schemas import LlmDelta, ToolCompleted
 from tests.support.system import ROOT, System
 
-pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ def test_run_starts_a_system_streams_the_answer_and_leaves_nothing_behind(system
     assert system.shunter("status").returncode == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_interrupted_run_cancels_its_task_and_a_failed_one_exits_with_1(system):
     with simple(Reply("A mutex", gate=(gate := Gate())), error(401, "Bad key.")).serve() as url:
         system.use(url)

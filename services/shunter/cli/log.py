@@ -1,6 +1,5 @@
 """`shunter log …`"""
 
-import asyncio
 import json
 import os
 from contextlib import ExitStack
@@ -89,6 +88,8 @@ def show_attempt(id: int, as_json: AsJson = False) -> None:
 @app.command()
 def rebuild(as_json: AsJson = False) -> None:
     """Write the AI log and the task index anew from the archive. Tasks may go on meanwhile."""
+    import asyncio
+
     from shunter.ailog import archive, tables
     from shunter.local.folder import Folder
     from shunter.runtime.asking import Unavailable

@@ -70,8 +70,8 @@ async def watch(nc: Client) -> NoReturn:
 
 
 async def close(nc: Client) -> None:
-    # During an outage nats-py writes what is pending to the lost socket, which uvloop refuses.
-    with suppress(RuntimeError):
+    # During an outage nats-py writes what is pending to the lost socket, which then fails.
+    with suppress(OSError, RuntimeError):
         await nc.close()
 
 

@@ -186,7 +186,6 @@ async def test_a_webhook_is_signed_and_sent_again_until_it_is_taken(stack, tmp_p
     assert not [queue for queue in queues if queue.name.startswith("webhook")]
 
 
-@pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.timeout(400)
 async def test_ten_thousand_waiting_approvals_hold_no_unacknowledged_message(stack):

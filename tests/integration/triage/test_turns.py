@@ -148,7 +148,6 @@ async def test_a_faulty_setup_is_refused_with_its_cause(stack):
     assert (await stack.http.get("/v1/conversations")).json()["items"] == []
 
 
-@pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("own_setup", [False, True])

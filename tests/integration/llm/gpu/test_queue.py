@@ -93,9 +93,7 @@ async def test_a_swap_drains_confirms_the_unload_and_only_then_loads(queue, olla
     await stop(*callers)
 
 
-@pytest.mark.parametrize(
-    "calls", [40, pytest.param(600, marks=[pytest.mark.slow, pytest.mark.long])]
-)
+@pytest.mark.parametrize("calls", [40, pytest.param(600, marks=pytest.mark.long)])
 async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
     queue, ollama, gate, calls
 ):
