@@ -100,6 +100,7 @@ def test_a_command_that_joins_a_system_loads_no_bus():
     assert "nats" not in loaded_by("shunter.local.access")
 
 
+@pytest.mark.slow
 def test_litellm_is_loaded_only_where_a_model_is_called():
     workers = ("triage", "planner", "executor", "approval", "llm", "coding", "ailog", "gateway")
     others = ("shunter.local.access", "shunter.local.doctor", "shunter.gateway.app")

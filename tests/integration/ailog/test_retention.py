@@ -78,6 +78,7 @@ async def waiting_in(stack, id):
     return reply.json()["items"]
 
 
+@pytest.mark.slow
 async def test_ended_tasks_leave_the_log_past_one_that_waits_and_read_the_same(stack, database):
     await stack.run(doing(ASK))
     early = await answered(stack, task_id="early", metadata={"large": LARGE})

@@ -31,6 +31,8 @@ from tests.support.coding import (
 from tests.support.scripts import STEPS, direct, doing, in_goal, planned, results
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def codes(history):
     return [(each.agent, each.failure.code) for each in history.of(CodingRetrying)]

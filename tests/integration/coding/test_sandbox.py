@@ -13,6 +13,8 @@ from tests.support.coding import ASK_THE_MODEL, FIX, for_agents, git, heard, sai
 from tests.support.system import alive
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 RUNNERS = ("bubblewrap", "unsandboxed")
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.servers import new_folder
 from tests.support.wires import Anthropic, Gemini, OllamaWire, OpenAi, OpenRouter
 
+pytestmark = pytest.mark.slow
+
 
 class Claude(OpenRouter):
     id = "openrouter/anthropic/claude-sonnet-4.5"

@@ -19,6 +19,8 @@ from tests.support.wires import (
     OpenRouter,
 )
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-test-0123456789abcdef"
 EVERY_PROVIDER = pytest.mark.parametrize(
     "wire", [OllamaWire, OpenAi, Anthropic, Gemini, OpenRouter], indirect=True
@@ -96,7 +98,6 @@ async def test_an_error_status_is_typed_retried_only_if_that_helps_and_free(stac
             assert history.one(LlmRetrying).wait == 0.05
 
 
-@pytest.mark.slow
 @EVERY_PROVIDER
 async def test_a_stream_that_fails_breaks_or_stalls_is_retried_and_charged_as_estimated(
     stack, wire

@@ -29,6 +29,7 @@ from tests.support.stack import TASK_WORKERS, sse, take
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 async def test_replicas_set_everything_up_at_once_and_share_the_work(stack, postgres_url):
     for stream in await stack.log.js.streams_info():
         await stack.log.js.delete_stream(stream.config.name)

@@ -48,6 +48,7 @@ async def idle(stack, name="main"):
     return await until(is_idle)
 
 
+@pytest.mark.slow
 async def test_the_p40_config_loads_once_for_all_tiers_and_embeds_six_at_a_time(ollama, stack):
     ollama.weights = {"qwen3-coder:30b": round(18.6 * GB), "nomic-embed-text:latest": GB // 4}
     ollama.model.when("", "Read.")
