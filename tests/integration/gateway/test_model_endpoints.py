@@ -14,6 +14,8 @@ from tests.support.ollama import GB
 from tests.support.stack import TOKEN, refusal
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 HI = [{"role": "user", "content": "Hi"}]
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}

@@ -100,6 +100,7 @@ async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
 ):
     stack = await queue(slots=2)
     await stack.start("llm")
+    stack.http.timeout = 250  # The last call waits for all the others.
     replies = [stack.chat("a", "hold") for _ in range(calls)]
     await stack.seen(LlmRouted, count=calls)
     await until(lambda: gate.held == 2)

@@ -253,7 +253,7 @@ def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, call
 @pytest.mark.parametrize(
     ("load", "seed"),
     [
-        (0.4, 1),
+        pytest.param(0.4, 1, marks=pytest.mark.slow),
         *(pytest.param(*day, marks=pytest.mark.long) for day in ((0.6, 2), (0.4, 6), (0.6, 6))),
     ],
 )
