@@ -132,6 +132,7 @@ def test_an_executor_killed_after_a_tool_acted_leaves_an_unknown_outcome_and_one
     assert mails(up, "cyd") == 1
 
 
+@pytest.mark.long
 def test_the_commands_for_tools_memories_schedules_and_settings(up):
     risks = {tool["name"]: tool["risk"] for tool in up.json("tool", "list")["items"]}
     assert (risks["office__look"], risks["office__send_mail"]) == ("safe", "medium")

@@ -10,7 +10,7 @@ import pytest
 from tests.support.scripts import simple
 from tests.support.system import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 
 def pip(system, *arguments):
@@ -27,7 +27,7 @@ def repository(system):
     return f"git+file://{ROOT}"
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(repository, marks=pytest.mark.long)])
+@pytest.mark.parametrize("source", [wheel, repository])
 def test_run_works_from_an_installed_package(system, source):
     environment = system.folder / "venv"
     venv.create(environment)

@@ -113,6 +113,7 @@ matches = "rejected"
 """
 
 
+@pytest.mark.long
 def test_eval_compares_two_configs_and_declines_what_is_risky(system, office):
     def model(sum):
         return (
