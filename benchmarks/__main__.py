@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import approvals, conversation, day, gpu, reference, start
+from . import approvals, conversation, day, gpu, page, reference, start
 
 BENCHMARKS = {
     "gpu": gpu.run,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "approvals": approvals.run,
     "conversation": conversation.run,
     "turns": conversation.long,
+    "page": page.run,
     "takeover": start.takeover,
     "help": start.help_time,
 }

@@ -10,7 +10,7 @@ from shunter.local import folder
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("servers", "mcp", "ollama", "stack", "system", "coding", "kubernetes")
+    for name in ("servers", "mcp", "ollama", "stack", "system", "coding", "kubernetes", "browser")
 ]
 
 settings.register_profile(

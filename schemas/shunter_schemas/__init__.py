@@ -9,6 +9,7 @@ from .access import (
     NewClient,
     NewKey,
     ProjectView,
+    SignInLink,
 )
 from .actions import Action, ActionType, Deed, Note, Question, Risk, SpendAction, ToolAction, Traits
 from .agents import AgentOffer, Capability, CostClass
@@ -171,7 +172,16 @@ from .queries import (
     TaskFilter,
 )
 from .replies import DecomposeReply, Goal, PlanReply, ReviewReply, TaskKind, TriageReply
-from .resources import Costs, GpuCall, GpuModel, GpuView, Spending
+from .resources import (
+    Costs,
+    DaySpending,
+    GpuActivity,
+    GpuCall,
+    GpuModel,
+    GpuSpan,
+    GpuView,
+    Spending,
+)
 from .schedules import NewSchedule, Schedule
 from .settings import Setting, TaskSettings
 from .submission import Submission, Turn
@@ -278,6 +288,7 @@ __all__ = [
     "CostClass",
     "CostFilter",
     "Costs",
+    "DaySpending",
     "DeadLetter",
     "DeadLetterView",
     "DecideApproval",
@@ -308,8 +319,10 @@ __all__ = [
     "GoalSettled",
     "GoalSkipped",
     "GoalStarted",
+    "GpuActivity",
     "GpuCall",
     "GpuModel",
+    "GpuSpan",
     "GpuView",
     "Handling",
     "Handover",
@@ -384,6 +397,7 @@ __all__ = [
     "Setback",
     "Setting",
     "Setup",
+    "SignInLink",
     "SpendAction",
     "Spending",
     "Step",

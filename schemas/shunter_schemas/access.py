@@ -82,6 +82,14 @@ class IssuedKey(KeyView):
     """Only its hash is kept, so it is never shown again."""
 
 
+class SignInLink(Model):
+    """Signs one browser in to the pages, with the rights of whoever asked for it."""
+
+    path: str = Field(repr=False)
+    """What follows the gateway's address."""
+    expires_at: datetime
+
+
 class ProjectView(Model):
     """A project that tasks can name."""
 

@@ -57,6 +57,8 @@ class TaskFilter(Paged):
     state: TaskState | None = None
     project: Id | None = None
     conversation: Id | None = None
+    query: Annotated[str, Field(max_length=200)] | None = None
+    """Words that must all be in its id, its text, its answer or its error, in any case."""
 
 
 class ListTasks(TaskFilter, Ask[Page[TaskView]]):

@@ -1,10 +1,13 @@
 """What readers get of the two scarce things: GPUs and money."""
 
+from datetime import date
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from .base import Model, Priority, Usd
 from .llm import Wait
+
+GpuActivity: TypeAlias = Literal["load", "unload", "call"]
 
 
 class GpuModel(Model):
@@ -40,6 +43,20 @@ class GpuCall(Model):
     """None once it runs."""
 
 
+class GpuSpan(Model):
+    """Something that a GPU has done lately, or is still doing."""
+
+    activity: GpuActivity
+    model: str
+    age_seconds: float
+    """How long ago it began."""
+    seconds: float
+    priority: Priority | None = None
+    client: str | None = None
+    task: str | None = None
+    """For a call of the reader's own: its task, or the scope of a call from the model endpoints."""
+
+
 class GpuView(Model):
     """A GPU; or the queue of a model that has slots and no GPU."""
 
@@ -56,6 +73,8 @@ class GpuView(Model):
     """How many more wait: in the log, or for other clients."""
     problems: tuple[str, ...] = ()
     """Servers that are down, and models that can't be run."""
+    recent: tuple[GpuSpan, ...] = ()
+    """The loads, unloads and calls of the last ten minutes, oldest first; about 1,000 at most."""
 
 
 class Spending(Model):
@@ -66,8 +85,15 @@ class Spending(Model):
     calls: int
 
 
+class DaySpending(Spending):
+    """What one model, or an agent that bills elsewhere, has cost on one day."""
+
+    day: date | None
+    """In UTC. None for what was booked by a release that recorded only the month."""
+
+
 class Costs(Model):
-    """A client's month. Each list has the dearest first, and at most 100 items."""
+    """A client's month. Each list but `by_day` has the dearest first, and at most 100 items."""
 
     month: str
     budget_usd: Usd
@@ -84,3 +110,5 @@ class Costs(Model):
     by_agent: tuple[Spending, ...]
     by_project: tuple[Spending, ...]
     by_task: tuple[Spending, ...]
+    by_day: tuple[DaySpending, ...] = ()
+    """By day and model, the earliest first."""

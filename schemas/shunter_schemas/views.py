@@ -6,14 +6,14 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import Field
 
-from .approvals import ApprovalDecided, ApprovalRequested
-from .base import Json, Model, Priority, Usd
+from .approvals import ApprovalDecided, ApprovalRequested, ApprovalState, ApprovalView, Assessment
+from .base import EVENTS, Json, Model, Priority, Usd
 from .chat import Chat, Response
-from .coding import CodingQueued
+from .coding import CodingQueued, CodingStarted
 from .envelope import Envelope
 from .failures import Failure
 from .lanes import Charge, Claim
-from .llm import LlmQueued
+from .llm import LlmQueued, LlmStarted
 from .tasks import (
     TaskAccepted,
     TaskCancelled,
@@ -29,6 +29,15 @@ TaskState: TypeAlias = Literal[
     "queued", "planning", "executing", "waiting_approval", "completed", "failed", "cancelled"
 ]
 Item = TypeVar("Item")
+
+_WAITS = LlmQueued | CodingQueued | ApprovalRequested | ApprovalDecided
+CHANGES_A_TASK = frozenset(
+    type
+    for type, kind in EVENTS.items()
+    if type.startswith(("task.", "turn."))
+    or issubclass(kind, _WAITS | Charge | LlmStarted | CodingStarted)
+)
+"""The types of the events that `TaskView.after` needs."""
 
 
 class Page(Model, Generic[Item]):
@@ -139,6 +148,28 @@ def _closing(event: TaskClosed, time: datetime, state: TaskState) -> Json:
     artifacts = tuple(artifact.model_dump() for artifact in event.artifacts)
     ending = {"answer": event.answer or None, "artifacts": artifacts, "closed_at": time}
     return {"state": state, **ending}
+
+
+_DECIDED: dict[str, ApprovalState] = {
+    "approve": "approved",
+    "reject": "rejected",
+    "edit": "edited",
+    "cancel": "cancelled",
+}
+
+
+def approval_view(asked: Envelope, decided: Envelope | None = None) -> ApprovalView:
+    """A request or a note, from its event and that of its decision."""
+    shown = asked.data.model_dump(include={"id", "deadline", *Assessment.model_fields})
+    shown["state"] = "pending" if isinstance(asked.data, ApprovalRequested) else "noted"
+    if decided and isinstance(decision := decided.data, ApprovalDecided):
+        shown |= {"state": state_after(decision), "decision": decision}
+        shown |= {"decided_at": decided.time, "decided_by": decision.by}
+    return ApprovalView(**shown, task=asked.subject, requested_at=asked.time)
+
+
+def state_after(decision: ApprovalDecided) -> ApprovalState:
+    return _DECIDED[decision.decision]
 
 
 class AiLogItem(Model):

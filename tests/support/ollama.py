@@ -38,6 +38,7 @@ class Ollama(Loopback):
         self.weights = {"a:latest": 14 * GB, "b:latest": 14 * GB, "small:latest": 2 * GB}
         self.actual = {}
         """What a model takes once it is loaded, where that is not its weights alone."""
+        self.load_seconds = 0
         self.loaded = {}
         self.moves = []
         self.requests = []
@@ -84,6 +85,7 @@ class Ollama(Loopback):
     async def _load(self, name, context):
         if self.loaded.get(name) != context:
             self.moves.append(f"load {name.removesuffix(':latest')}")
+            await asyncio.sleep(self.load_seconds)
             await until(lambda: self.load_gate.is_open)
             self.loaded[name] = context
 

@@ -7,6 +7,7 @@ from sqlalchemy import JSON, RowMapping, Select, case, func, select, text
 from sqlmodel import col
 
 from shunter.runtime.database import Database
+from shunter.runtime.text import storable
 from shunter_schemas import (
     AiLogItem,
     ArchivedEvent,
@@ -47,6 +48,9 @@ async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
     )
     if query.state:
         statement = statement.where(state == query.state)
+    searched = func.concat_ws(" ", TaskRow.id, TaskRow.text, TaskRow.answer, TaskRow.error)
+    for word in storable(query.query or "").split():
+        statement = statement.where(searched.icontains(word, autoescape=True))
     rows, cursor = await _page(database, statement, col(TaskRow.seq), query, newest_first=True)
     return Page[TaskView](items=tuple(map(_view, rows)), next=cursor)
 

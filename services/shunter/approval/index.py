@@ -17,20 +17,14 @@ from shunter_schemas import (
     ApprovalRequested,
     ApprovalState,
     ApprovalView,
-    Assessment,
     Envelope,
     ListApprovals,
     Page,
 )
+from shunter_schemas.views import approval_view, state_after
 
 _PAUSE = 5
 _TYPES = (ApprovalRequested.type, ApprovalNoted.type, ApprovalDecided.type)
-_STATES: Mapping[str, ApprovalState] = {
-    "approve": "approved",
-    "reject": "rejected",
-    "edit": "edited",
-    "cancel": "cancelled",
-}
 
 
 @dataclass(slots=True)
@@ -105,7 +99,7 @@ def _note(items: dict[str, _Item], seq: int, envelope: Envelope) -> None:
         case ApprovalNoted():
             items[event.id] = _Item(envelope.subject, "noted", seq)
         case ApprovalDecided() if item := items.get(event.id):
-            item.state, item.decided = _STATES[event.decision], seq
+            item.state, item.decided = state_after(event), seq
 
 
 def _forget(items: dict[str, _Item], before: int) -> None:
@@ -128,11 +122,4 @@ def _page(items: dict[str, _Item], query: ListApprovals) -> tuple[list[_Item], s
 
 
 def _view(item: _Item, events: Mapping[int, Envelope]) -> ApprovalView:
-    asked = events[item.requested]
-    shown = asked.data.model_dump(include={"id", "deadline", *Assessment.model_fields})
-    if item.decided:
-        decided = events[item.decided]
-        assert isinstance(decided.data, ApprovalDecided)
-        shown |= {"decided_at": decided.time, "decided_by": decided.data.by}
-        shown |= {"decision": decided.data}
-    return ApprovalView(**shown, task=item.task, state=item.state, requested_at=asked.time)
+    return approval_view(events[item.requested], events[item.decided] if item.decided else None)

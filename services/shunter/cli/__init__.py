@@ -10,6 +10,7 @@ from . import (
     agent,
     approval,
     backup,
+    chat,
     client,
     conversation,
     cost,
@@ -35,6 +36,8 @@ app = group("Shunter, a self-hosted, event-driven orchestrator for AI agents.")
 for command in (
     run.run,
     system.up,
+    system.web,
+    chat.chat,
     system.worker,
     system.status,
     system.doctor,

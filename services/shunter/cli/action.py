@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shunter.runtime.errors import SetupError
+from shunter.view.text import one_line
 
 from . import session
-from .output import AsJson, group, one_line, show, show_items, show_table, text_of
+from .output import AsJson, group, show, show_items, show_table, text_of
 
 if TYPE_CHECKING:
     from shunter_schemas import Json

@@ -1,7 +1,6 @@
 """`shunter approval …`"""
 
 import getpass
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -10,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shunter.runtime.errors import SetupError
+from shunter.view.text import exactly, one_line
 
 from . import session
-from .output import AsJson, Limit, group, local_time, one_line, show, show_items, show_table
+from .output import AsJson, Limit, group, local_time, show, show_items, show_table
 
 if TYPE_CHECKING:
     from shunter_schemas import ApprovalView, Json
@@ -93,13 +93,13 @@ def described(approval: "ApprovalView") -> Iterator[str]:
         undo = "It can be undone." if approval.reversible else "It may not be possible to undo it."
         yield f"  {approval.action_type}, {approval.risk} risk. {approval.impact} {undo}"
     if "arguments" in approval.details:
-        yield f"  Arguments: {_exactly(approval.details['arguments'])}".replace("\n", "\n  ")
+        yield f"  Arguments: {exactly(approval.details['arguments'])}".replace("\n", "\n  ")
     if decision := approval.decision:
         yield f"  Decided by {approval.decided_by} at {local_time(approval.decided_at)}."
         for words in filter(None, [decision.reason, decision.instruction, decision.answer]):
             yield f"  {words}"
         if approval.state == "edited" and decision.arguments is not None:
-            yield f"  Edited to: {_exactly(decision.arguments)}".replace("\n", "\n  ")
+            yield f"  Edited to: {exactly(decision.arguments)}".replace("\n", "\n  ")
     elif approval.deadline:
         yield f"  Unless it is answered, it is rejected at {local_time(approval.deadline)}."
 
@@ -120,12 +120,6 @@ def approver() -> str | None:
     with suppress(KeyError, OSError):  # A container's user may have no name.
         return getpass.getuser()
     return None
-
-
-def _exactly(arguments: "Json") -> str:
-    """Characters that are invisible, or that reorder text, are spelled out."""
-    lines = json.dumps(arguments, indent=2, ensure_ascii=False)
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in lines)
 
 
 def _decide(id: str, decision: Any, as_json: bool, **options: Any) -> None:

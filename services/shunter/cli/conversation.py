@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from shunter.runtime.errors import SetupError
+from shunter.view.text import one_line
 
 from . import session
 from .output import (
@@ -14,7 +15,6 @@ from .output import (
     Limit,
     group,
     local_time,
-    one_line,
     show,
     show_deleted,
     show_fields,

@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
+from shunter.view.text import dollars
+
 from . import session
-from .output import AsJson, dollars, show, show_fields, show_table
+from .output import AsJson, show, show_fields, show_table
 
 
 def cost(

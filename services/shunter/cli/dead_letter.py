@@ -2,19 +2,11 @@
 
 from itertools import islice
 
+from shunter.view.text import one_line
+
 from . import session
 from .following import follow
-from .output import (
-    AsJson,
-    Limit,
-    group,
-    local_time,
-    one_line,
-    show,
-    show_fields,
-    show_items,
-    show_table,
-)
+from .output import AsJson, Limit, group, local_time, show, show_fields, show_items, show_table
 
 app = group("Messages that kept failing their handler, and were set aside.")
 

@@ -10,9 +10,10 @@ import typer
 
 from shunter.runtime.errors import SetupError
 from shunter.runtime.paths import config_file
+from shunter.view.text import dollars
 
 from . import session
-from .output import AsJson, dollars, say, show_items, show_table
+from .output import AsJson, say, show_items, show_table
 
 if TYPE_CHECKING:
     from shunter.replay.golden import Result

@@ -9,19 +9,10 @@ from typing import Annotated
 import typer
 
 from shunter.runtime.errors import SetupError
+from shunter.view.text import dollars
 
 from . import session
-from .output import (
-    AsJson,
-    Limit,
-    dollars,
-    group,
-    local_time,
-    show,
-    show_fields,
-    show_items,
-    show_table,
-)
+from .output import AsJson, Limit, group, local_time, show, show_fields, show_items, show_table
 
 app = group("Read the AI log, which has a row for every attempt at a model call.")
 

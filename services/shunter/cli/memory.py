@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from shunter.view.text import one_line
+
 from . import session
-from .output import AsJson, Limit, group, local_time, one_line, show_deleted, show_items, show_table
+from .output import AsJson, Limit, group, local_time, show_deleted, show_items, show_table
 
 app = group("List and delete what agents remember.")
 

@@ -1,7 +1,6 @@
 """What all commands print with. Text from users, models and tools can't control the terminal."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.view.text import printable
+
 if TYPE_CHECKING:
     from datetime import datetime
-    from decimal import Decimal
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many to list at most.")]
-
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def group(help: str) -> typer.Typer:
@@ -33,10 +31,6 @@ def text_of(argument: str) -> str:
     """The argument; for "-", what stdin holds."""
     raw = sys.stdin.buffer.read() if argument == "-" else argument.encode()
     return raw.decode("utf-8-sig", errors="replace")
-
-
-def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -72,14 +66,5 @@ def show_deleted(what: str, id: str | int, as_json: bool) -> None:
     show(json.dumps({"deleted": id}) if as_json else f"{what} {id} is deleted.")
 
 
-def one_line(text: str, width: int = 60) -> str:
-    line = " ".join(text[: width * 4].split())
-    return line if len(line) <= width else line[: width - 1] + "…"
-
-
 def local_time(time: "datetime | None") -> str | None:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else None
-
-
-def dollars(cost: "Decimal | None") -> str:
-    return "unknown" if cost is None else f"${cost:.4f}"

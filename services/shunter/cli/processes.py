@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shunter.view.text import one_line
+
 from . import session
-from .output import AsJson, local_time, one_line, show, show_table
+from .output import AsJson, local_time, show, show_table
 
 if TYPE_CHECKING:
     from shunter_schemas import Processes

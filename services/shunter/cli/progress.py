@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+from shunter.view.text import one_line
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalNoted,
@@ -34,7 +35,7 @@ from shunter_schemas import (
     TurnQueued,
 )
 
-from .output import one_line, say, show
+from .output import say, show
 
 _VERBS = {"file_read": "reads ", "file_written": "writes ", "command": "$ ", "error": "error: "}
 _VERBS["progress"] = ""

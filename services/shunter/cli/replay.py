@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shunter.runtime.errors import SetupError
+from shunter.view.text import dollars
 
 from . import session
-from .output import AsJson, dollars, show, show_items, show_table
+from .output import AsJson, show, show_items, show_table
 
 if TYPE_CHECKING:
     from shunter.replay.timeline import Moment

@@ -4,8 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
+from shunter.view.text import one_line
+
 from . import session
-from .output import AsJson, group, local_time, one_line, show, show_deleted, show_items, show_table
+from .output import AsJson, group, local_time, show, show_deleted, show_items, show_table
 
 app = group("Have tasks run later, or again and again.")
 

@@ -1,5 +1,6 @@
-"""`shunter up`, `worker`, `status` and `doctor`"""
+"""`shunter up`, `web`, `worker`, `status` and `doctor`"""
 
+import json
 import signal
 from contextlib import suppress
 from enum import StrEnum
@@ -43,11 +44,28 @@ def up(
         if token.exists() and token.read_text() == running.defaults["admin_token"]:
             say(f"The token for HTTP is in {token}.")
         say(f"Logs are in {folder.logs}.")
+        if url:
+            _offer_link(url, running.defaults["admin_token"])
         try:
             while True:
                 signal.pause()
         finally:
             say("Stopping.")
+
+
+def _offer_link(url: str, token: str) -> None:
+    from shunter.client import Client, ShunterError
+
+    with suppress(ShunterError), Client(url, token, patience=5) as client:
+        say(f"Open the pages: {client.sign_in_link()}")
+    say("A link works once, within an hour. `shunter web` prints another.")
+
+
+def web(as_json: AsJson = False) -> None:
+    """Print a link that signs one browser in to the pages."""
+    with session.client(start=False) as client:
+        link = client.sign_in_link()
+    show(json.dumps({"url": link}) if as_json else link)
 
 
 def worker(

@@ -17,7 +17,7 @@ def tail(
     as_json: AsJson = False,
 ) -> None:
     """Print events as they happen, until Ctrl-C. llm.delta is left out unless --type takes it."""
-    from shunter.replay.timeline import summary_of
+    from shunter.view.summaries import summary_of
     from shunter_schemas import LlmDelta
 
     def wanted(name: str) -> bool:

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
+from shunter.view.text import dollars, one_line
+
 from . import session
 from .following import follow
 from .output import (
     AsJson,
     Limit,
-    dollars,
     group,
     local_time,
-    one_line,
     show,
     show_deleted,
     show_fields,
@@ -32,13 +32,14 @@ def list_tasks(
     state: Annotated[str | None, typer.Option(help="Only tasks in this state.")] = None,
     project: Annotated[str | None, typer.Option(help="Only this project's tasks.")] = None,
     conversation: Annotated[str | None, typer.Option(help="Only this conversation's.")] = None,
+    query: Annotated[str | None, typer.Option(help="Only those that have these words.")] = None,
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
     filters: dict[str, Any] = {"state": state, "project": project, "conversation": conversation}
     with session.client(read_only=True) as client:
-        tasks = list(islice(client.tasks(**filters), limit))
+        tasks = list(islice(client.tasks(**filters, query=query), limit))
     if as_json:
         show_items(task.model_dump_json() for task in tasks)
         return
@@ -51,12 +52,18 @@ def list_tasks(
 
 @app.command("show")
 def show_task(id: str, as_json: AsJson = False) -> None:
-    """Show a task's state and its answer."""
+    """Show a task's state, its goals and its answer."""
+    from shunter.view.outline import outline
+    from shunter.view.story import Story
+
+    story = Story(id)
     with session.client(read_only=True) as client:
         task = client.task(id)
-    if as_json:
-        print(task.model_dump_json())
-        return
+        if as_json:
+            print(task.model_dump_json())
+            return
+        for seq, event in client.history(id):
+            story.add(seq, event)
     show_fields(
         id=task.id,
         state=task.state,
@@ -70,6 +77,8 @@ def show_task(id: str, as_json: AsJson = False) -> None:
         error=task.error,
         fallback="the answer is the caller's" if task.fallback else None,
     )
+    if lines := [f"{'  ' * line.depth}{line.mark} {line.text}" for line in outline(story)]:
+        show("\n".join(["", *lines]))
     if task.artifacts:
         show("")
         rows = (

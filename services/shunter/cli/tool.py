@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from .output import AsJson, group, one_line, say, show_items, show_table
+from shunter.view.text import one_line
+
+from .output import AsJson, group, say, show_items, show_table
 
 app = group("See the tools that the config gives.")
 

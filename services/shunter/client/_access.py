@@ -19,6 +19,7 @@ from shunter_schemas import (
     Priority,
     ProjectView,
     Setting,
+    SignInLink,
 )
 
 from ._tasks import StreamedEvent, _events
@@ -90,6 +91,11 @@ class Access(Transport):
 
     def revoke_key(self, id: str) -> KeyView:
         return KeyView.model_validate_json(self._request("DELETE", path_of(id, "keys")).content)
+
+    def sign_in_link(self) -> str:
+        """Signs one browser in to the pages, with this token's rights, within an hour."""
+        reply = self._request("POST", "/v1/sign-in-links")
+        return self._url.rstrip("/") + SignInLink.model_validate_json(reply.content).path
 
     def follow(
         self,

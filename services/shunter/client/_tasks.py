@@ -123,10 +123,11 @@ class Tasks(Transport):
         state: TaskState | None = None,
         project: str | None = None,
         conversation: str | None = None,
+        query: str | None = None,
     ) -> Iterator[TaskView]:
-        """Tasks, newest first."""
+        """Tasks, newest first. `query` has words that the id, text, answer or error must have."""
         filters = {"state": state, "project": project, "conversation": conversation}
-        return self._pages("/v1/tasks", Page[TaskView], filters)
+        return self._pages("/v1/tasks", Page[TaskView], filters | {"query": query})
 
     def ai_log(
         self,

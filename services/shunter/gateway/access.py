@@ -1,10 +1,11 @@
-"""Routes for clients, projects and keys."""
+"""Routes for clients, projects, keys and sign-in links."""
 
 import uuid
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Request, Response
 
+from shunter.runtime.config import DEFAULT_CLIENT
 from shunter.runtime.config_projects import ProjectConfig
 from shunter.runtime.parsing import parse_as
 from shunter.runtime.projects import table_of
@@ -18,10 +19,12 @@ from shunter_schemas import (
     NewKey,
     Page,
     ProjectView,
+    SignInLink,
 )
 
 from .context import Bus, Who, body_of, json_body, promptly
 from .keys import Keys
+from .sessions import Holder
 
 router = APIRouter()
 
@@ -125,3 +128,12 @@ async def revoke_key(who: Who, bus: Bus, id: Id) -> KeyView:
     if key is None:
         raise HTTPException(404, f'There is no key "{id}".')
     return key
+
+
+@router.post("/sign-in-links", status_code=201)
+async def make_sign_in_link(who: Who, bus: Bus, response: Response) -> SignInLink:
+    """A link that signs one browser in to the pages, with the caller's rights, within an hour."""
+    response.headers["Cache-Control"] = "no-store"
+    client = who.confined_to or who.named or DEFAULT_CLIENT
+    async with promptly():
+        return await bus.sessions.link(Holder(key=who.key.id if who.key else None, client=client))

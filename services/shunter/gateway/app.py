@@ -24,6 +24,7 @@ from . import (
 )
 from .context import OWN_BODIES
 from .models import anthropic_routes, ollama_routes, openai_routes
+from .pages.app import create_pages
 from .revocation import EndRevokedStreams
 
 
@@ -50,6 +51,7 @@ def create_app(admin_token: str) -> FastAPI:
     app.include_router(openai_routes.router, prefix="/v1")
     app.include_router(anthropic_routes.router, prefix="/v1")
     app.include_router(ollama_routes.router, prefix="/ollama")
+    app.mount("/ui", create_pages(app))
     problems.install(app)
     app.add_middleware(EndRevokedStreams)
     generate = app.openapi

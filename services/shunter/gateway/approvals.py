@@ -15,7 +15,8 @@ from shunter_schemas import (
     Page,
 )
 
-from .context import Bus, Client, Who, body_of, json_body
+from .context import Bus, Client, Link, Who, body_of, json_body
+from .rights import Identity
 
 router = APIRouter()
 
@@ -42,6 +43,10 @@ async def get_approval(client: Client, bus: Bus, id: ApprovalId) -> ApprovalView
 async def decide(who: Who, bus: Bus, id: ApprovalId, request: Request) -> ApprovalView:
     """Answer a request. The first valid answer gets 200, and any later one 409."""
     answer = parse_as(Answer, await json_body(request), '{"decision": "approve"}')
+    return await answer_with(who, bus, id, answer)
+
+
+async def answer_with(who: Identity, bus: Link, id: str, answer: Answer) -> ApprovalView:
     answer = answer.model_copy(update={"approver": who.approver(answer.approver)})
     spending_barred = answer.decision != "reject" and not who.may_allow_spending
     if spending_barred and (await get_approval(who.client, bus, id)).action_type == "cloud_spend":

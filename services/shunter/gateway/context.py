@@ -26,6 +26,7 @@ from shunter_schemas.limits import MAX_BODY_BYTES
 from .feed import Feed
 from .keys import Keys
 from .rights import Identity
+from .sessions import Sessions
 
 OWN_BODIES: set[type[BaseModel]] = set()
 
@@ -41,6 +42,7 @@ class Link:
     feed: Feed
     admission: Admission
     config: Config
+    sessions: Sessions
 
 
 async def link_of(request: Request) -> Link:
@@ -74,14 +76,13 @@ ForClient = Annotated[
 async def identify(request: Request, token: Token, x_shunter_client: ForClient = None) -> Identity:
     """Who is calling, once it is clear that they may use this route for that client."""
     key = None
-    if not hmac.compare_digest(token.encode(), request.app.state.admin_token.encode()):
+    if not is_admin_token(request, token):
         if not API_KEY.fullmatch(token):
             raise unauthorised()
-        valid_key = partial(_valid_key, await link_of(request), token)
+        request.state.still_valid = partial(valid_key, await link_of(request), token)
         async with promptly():
-            if (key := await valid_key()) is None:
+            if (key := await request.state.still_valid()) is None:
                 raise unauthorised()
-        request.state.still_valid = valid_key
     who = request.state.who = Identity(key, x_shunter_client)
     # FastAPI gives the route as its router has it, without the prefix that it is served under.
     prefix, route = request.scope["path"].split("/")[1], request.scope["route"]
@@ -93,9 +94,19 @@ async def identify(request: Request, token: Token, x_shunter_client: ForClient =
     return who
 
 
-async def _valid_key(bus: Link, token: str) -> KeyView | None:
-    key = await Keys(bus.log.js).holder_of(token)
-    enabled = key and (key.client is None or (await bus.admission.clients.get(key.client)).enabled)
+def is_admin_token(request: Request, token: str) -> bool:
+    return hmac.compare_digest(token.encode(), request.app.state.admin_token.encode())
+
+
+async def valid_key(bus: Link, token: str) -> KeyView | None:
+    return await usable(bus, await Keys(bus.log.js).holder_of(token))
+
+
+async def usable(bus: Link, key: KeyView | None) -> KeyView | None:
+    """The key, unless it is revoked or its client is disabled."""
+    if key is None or key.revoked_at:
+        return None
+    enabled = key.client is None or (await bus.admission.clients.get(key.client)).enabled
     return key if enabled else None
 
 

@@ -45,14 +45,12 @@ class Keys:
         return IssuedKey(**dict(kept), token=token)
 
     async def holder_of(self, token: str) -> KeyView | None:
-        """The key with this token, unless it is revoked."""
-        if not (found := API_KEY.fullmatch(token)):
-            return None
-        if not (stored := await self._bucket.get(f"key.*.{found[1]}")).value:
-            return None
-        kept = _Kept.model_validate_json(stored.value)
-        valid = hmac.compare_digest(kept.digest, _digest(token)) and kept.revoked_at is None
-        return kept.view if valid else None
+        found = API_KEY.fullmatch(token)
+        kept = await self._kept(found[1]) if found else None
+        return kept.view if kept and hmac.compare_digest(kept.digest, _digest(token)) else None
+
+    async def find(self, id: str) -> KeyView | None:
+        return kept.view if (kept := await self._kept(id)) else None
 
     async def of(self, client: str) -> list[KeyView]:
         """Oldest first."""
@@ -68,6 +66,10 @@ class Keys:
             revoked = kept.model_copy(update={"revoked_at": datetime.now(UTC)})
             await self._bucket.replace(stored, revoked.model_dump_json().encode())
         return None
+
+    async def _kept(self, id: str) -> _Kept | None:
+        stored = await self._bucket.get(f"key.*.{id}")
+        return _Kept.model_validate_json(stored.value) if stored.value else None
 
 
 def _digest(token: str) -> str:

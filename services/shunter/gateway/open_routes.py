@@ -1,9 +1,10 @@
 """The routes that need no token."""
 
 from importlib.metadata import version
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter.runtime.specs import asyncapi
@@ -14,9 +15,11 @@ from .gauges import gauges_of
 router = APIRouter()
 
 
-@router.get("/")
-async def index() -> Json:
-    """What this is, and where its interfaces are described."""
+@router.get("/", response_model=Json)
+async def index(accept: Annotated[str, Header()] = "") -> Json | Response:
+    """What this is, and where its interfaces are described. A browser is sent to the pages."""
+    if "text/html" in accept:
+        return RedirectResponse("/ui/")
     links = {"openapi": "/openapi.json", "asyncapi": "/asyncapi.json"}
     return {"name": "shunter", "version": version("shunter"), **links}
 

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ExceptionHandler
 
 from shunter.runtime.asking import Unavailable
 from shunter.runtime.errors import Refused
@@ -39,14 +40,14 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def install(app: FastAPI) -> None:
+def install(app: FastAPI, respond: ExceptionHandler | None = None) -> None:
     known = (HTTPException, RequestValidationError, Refused, Unavailable, ClientDisconnect)
     for kind in (*known, Exception):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond or _respond)
 
 
 async def _respond(request: Request, error: Exception) -> JSONResponse:
-    status, detail, headers = _explain(error)
+    status, detail, headers = explain(error)
     path = request.url.path
     if path.startswith("/ollama/"):
         return JSONResponse(ollama_error(status, detail), status, headers)
@@ -58,7 +59,7 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
 
 
-def _explain(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
+def explain(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
     match error:
         case HTTPException():
             return error.status_code, error.detail, error.headers

@@ -54,6 +54,7 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "GET /v1/keys": ("admin",),
     "POST /v1/keys": ("admin",),
     "DELETE /v1/keys/{id}": ("admin",),
+    "POST /v1/sign-in-links": ("read", "approve"),
     "POST /v1/chat/completions": ("submit",),
     "POST /v1/embeddings": ("submit",),
     "GET /v1/models": _ANY,

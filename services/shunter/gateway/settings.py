@@ -7,9 +7,10 @@ from fastapi import APIRouter, Depends, Query, Request
 from shunter.runtime.errors import Refused
 from shunter.runtime.settings import Scope, dotted
 from shunter.runtime.settings_store import SettingsStore
-from shunter_schemas import Id, Page, Setting
+from shunter_schemas import Id, Json, Page, Setting
 
-from .context import Bus, Who, json_body, promptly
+from .context import Bus, Link, Who, json_body, promptly
+from .rights import Identity
 
 router = APIRouter()
 
@@ -46,10 +47,14 @@ async def change_settings(who: Who, scope: Scoped, bus: Bus, request: Request) -
     """Override settings in a scope, at once. `null` removes an override."""
     if not isinstance(patch := await json_body(request), dict):
         raise Refused(422, 'The message must be a JSON object, such as {"max_goals": 3}.')
+    await change(who, bus, scope, patch)
+    return await get_settings(scope, bus)
+
+
+async def change(who: Identity, bus: Link, scope: Scope, patch: Json) -> None:
     if scope.client is None:
         who.require("Changing a global setting", "system")
     for key in dotted(patch):
         who.check_setting(key)
     async with promptly():
         await SettingsStore(bus.log.js, bus.config).change(scope, patch)
-    return await get_settings(scope, bus)

@@ -17,21 +17,13 @@ from shunter.runtime.records import has_ended, record_of
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import (
     ERASURE,
-    EVENTS,
     AiLogFilter,
     AiLogItem,
-    ApprovalDecided,
-    ApprovalRequested,
     CancelTask,
-    Charge,
-    CodingQueued,
-    CodingStarted,
     Envelope,
     Id,
     ListAiLog,
     ListTasks,
-    LlmQueued,
-    LlmStarted,
     Model,
     NewFork,
     Page,
@@ -41,6 +33,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TaskView,
 )
+from shunter_schemas.views import CHANGES_A_TASK
 
 from . import forks
 from .context import Bus, Client, body_of, json_body, promptly, with_priority
@@ -48,14 +41,6 @@ from .events import After, stream
 from .trail import Trail
 
 router = APIRouter()
-
-_WAITS = LlmQueued | CodingQueued | ApprovalRequested | ApprovalDecided
-_IN_VIEW = {
-    type
-    for type, kind in EVENTS.items()
-    if type.startswith(("task.", "turn."))
-    or issubclass(kind, _WAITS | Charge | LlmStarted | CodingStarted)
-}
 
 
 class Submitted(Model):
@@ -185,7 +170,7 @@ async def _view(log: Log, client: str, id: str) -> TaskView:
     async with promptly():
         for entry in await _record(log, client, id):
             trail.add(entry)
-            if subjects.type_of(entry.subject) in _IN_VIEW:
+            if subjects.type_of(entry.subject) in CHANGES_A_TASK:
                 view = view.after(await log.envelope(entry))
         return await trail.explain(log, view)
 

@@ -38,15 +38,18 @@ class Trail:
         """
         if view.closed_at or view.approvals:
             return view
+        reason = await self.missing_worker(log, alive)
+        return view.model_copy(update={"waiting_for": reason}) if reason else view
+
+    async def missing_worker(self, log: Log, alive: Set[str] = frozenset()) -> str | None:
         workers = [*{worker for queue in self._sent if (worker := worker_of(queue))} - alive]
         found = await asyncio.gather(*(has_replica(log.js, worker) for worker in workers))
         missing = {worker for worker, there in zip(workers, found, strict=True) if not there}
         for queue in self._sent:
             if (worker := worker_of(queue)) in missing and await self._stuck_in(log, queue):
                 mend = f"Start one with `shunter worker {worker}`."
-                reason = f"The {worker} worker has no replica running. {mend}"
-                return view.model_copy(update={"waiting_for": reason})
-        return view
+                return f"The {worker} worker has no replica running. {mend}"
+        return None
 
     async def _stuck_in(self, log: Log, queue: str) -> bool:
         try:

@@ -13,6 +13,8 @@ from shunter.runtime.replicas import Presence
 from .context import Link
 from .feed import Feed
 from .overview import Overview
+from .pages.stories import Stories
+from .sessions import Sessions
 
 
 async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
@@ -23,7 +25,9 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
         log = metrics.CountedLog(nc, config, "gateway")
         metrics.start_at_zero("gateway", config)
         app.state.overview = Overview(log, config)
-        app.state.link = link = Link(log, Feed(log), Admission(log, config), config)
+        app.state.stories = Stories(log)
+        sessions = Sessions(log.js, app.state.admin_token)
+        app.state.link = link = Link(log, Feed(log), Admission(log, config), config, sessions)
         async with asyncio.TaskGroup() as jobs:
             if not read_only:
                 presence = Presence(log, config.takeover_seconds)

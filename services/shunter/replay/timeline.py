@@ -4,26 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from shunter.runtime.arguments import describe_call
-from shunter.runtime.text import shortened
+from shunter.view.summaries import summary_of
 from shunter_schemas import (
-    ApprovalDecided,
-    ApprovalResolved,
     AttemptReport,
     Charge,
     Envelope,
-    Event,
-    Failure,
-    GoalStarted,
-    LlmStarted,
     Model,
-    ToolRequested,
     Usd,
 )
-
-# An event is summed up by the first of these that it has.
-_TELLING = "description action agent model kind name answer result text reason goal"
-_LONGEST_SUMMARY = 100
 
 
 class Moment(Model):
@@ -98,26 +86,3 @@ def _moment(
         completion_tokens=usage.completion_tokens if usage else None,
         cost_usd=event.cost_usd if isinstance(event, Charge) else None,
     )
-
-
-def summary_of(event: Event) -> str:
-    return shortened(" ".join(_summary(event)[:1000].split()), _LONGEST_SUMMARY)
-
-
-def _summary(event: Event) -> str:
-    if isinstance(failure := getattr(event, "failure", None), Failure):
-        return f"{failure.kind}: {failure.message}"
-    match event:
-        case ToolRequested():
-            return describe_call(event.tool, event.arguments)
-        case GoalStarted():
-            return event.brief.title
-        case LlmStarted():
-            return f"{event.action} on {event.model}"
-        case ApprovalDecided() | ApprovalResolved():
-            return f"{event.decision}, by {event.by}"
-        case AttemptReport():
-            calls = (call.name for call in event.response.tool_calls)
-            return " ".join([event.response.text, *calls])
-    values = (getattr(event, name, None) for name in _TELLING.split())
-    return next((value for value in values if isinstance(value, str) and value), "")

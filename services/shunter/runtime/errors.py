@@ -1,7 +1,8 @@
 """Errors that are meant for people."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Self
 
 
 class SetupError(Exception):
@@ -11,9 +12,15 @@ class SetupError(Exception):
 class Refused(Exception):
     """A user's request is not carried out. `status` is the HTTP status that says why."""
 
-    def __init__(self, status: int, reason: str) -> None:
+    def __init__(self, status: int, reason: str, fields: Mapping[str, str] | None = None) -> None:
         super().__init__(reason)
         self.status = status
+        self.fields = fields or {}
+        """What is wrong, by the name of the field, for a form to show it there."""
+
+    @classmethod
+    def at_fields(cls, problems: Mapping[str, str]) -> Self:
+        return cls(422, " ".join(f"{name}: {p}" for name, p in problems.items()), problems)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -29,7 +29,7 @@ def parse_as(shape: type[M], value: Any, example: str = '{"text": "Hello"}') -> 
     try:
         return shape.model_validate(value)
     except ValidationError as error:
-        problems = []
+        problems, fields = [], {}
         for problem in error.errors()[:5]:
             field = ".".join(str(part)[:80] for part in problem["loc"])
             cause = problem["msg"].removeprefix("Value error, ") + "."
@@ -41,7 +41,8 @@ def parse_as(shape: type[M], value: Any, example: str = '{"text": "Hello"}') -> 
             elif problem.get("ctx", {}).get("pattern") == r"\S":
                 cause = "it is empty."
             problems.append(f"{field}: {cause}" if field else cause[0].upper() + cause[1:])
-        raise Refused(422, " ".join(problems)) from None
+            fields[field] = cause
+        raise Refused(422, " ".join(problems), fields) from None
 
 
 def _inner(shape: type[BaseModel], path: list[int | str]) -> type[BaseModel]:

@@ -82,10 +82,8 @@ def explain(config: Config, overrides: Overrides, scope: Scope) -> list[Setting]
 def changed(config: Config, overrides: Overrides, scope: Scope, patch: Json) -> Overrides:
     """The overrides after a patch, in which None removes one. Any fault refuses all of it."""
     changes = dotted(patch)
-    if problems := [
-        f"{key}: {p}" for key in changes if (p := _problem(config, scope, key, changes))
-    ]:
-        raise Refused(422, " ".join(problems))
+    if problems := {key: p for key in changes if (p := _problem(config, scope, key, changes))}:
+        raise Refused.at_fields(problems)
     values = {**overrides.get(scope.name, {}), **changes}
     return {**overrides, scope.name: {k: v for k, v in values.items() if v is not None}}
 

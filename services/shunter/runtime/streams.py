@@ -26,7 +26,9 @@ JOBS = "shunter-jobs"
 CONVERSATIONS = "shunter-conversations"
 ACCESS = "shunter-access"
 RETIRED = "shunter-retired"
+SESSIONS = "shunter-sessions"
 
+SESSION_SECONDS = 7 * 86400
 GB = 1024**3
 _NO_ROOM = 10047
 
@@ -42,6 +44,9 @@ async def set_up(nc: Client, config: Config) -> None:
         f"OBJ_{REPLIES}": partial(js.create_object_store, REPLIES, replicas=replicas, ttl=60),
         f"KV_{FAILURES}": partial(
             js.create_key_value, bucket=FAILURES, replicas=replicas, ttl=86400
+        ),
+        f"KV_{SESSIONS}": partial(
+            js.create_key_value, bucket=SESSIONS, replicas=replicas, ttl=SESSION_SECONDS
         ),
         **{
             f"KV_{name}": partial(js.create_key_value, bucket=name, replicas=replicas)

@@ -70,6 +70,7 @@ WALK = {
     "GET /v1/keys": ("", None),
     "POST /v1/keys": ("", {"name": "spy", "client": "{client}"}),
     "DELETE /v1/keys/{id}": ("", None),
+    "POST /v1/sign-in-links": ("read approve", None),
     "GET /v1/models": (ANY, None),
     "GET /v1/models/{name}": (ANY, None),
     "POST /v1/chat/completions": ("submit", CHAT),
@@ -84,6 +85,7 @@ WALK = {
 }
 # All that the client "acme" has, writes or names contains one of these.
 THEIRS = re.compile("acme|marmalade")
+MAKE_ANEW = {"PUT /v1/conversations/{id}", "POST /v1/sign-in-links"}
 SHARED = {"GET /v1/actions", "GET /v1/models", "GET /v1/models/{name}", "GET /ollama/api/tags"}
 
 
@@ -202,7 +204,7 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
         for route in walk:
             theirs = await probe(http, route, stranger, names, "acme", "marmalade")
             assert not THEIRS.search(theirs[1]), route
-            if route != "PUT /v1/conversations/{id}" and (route[:3] != "GET" or "{" in route):
+            if route not in MAKE_ANEW and (route[:3] != "GET" or "{" in route):
                 assert theirs == await probe(http, route, stranger, {}), route
             posing = [
                 await probe(http, route, acting(client, stranger), names)

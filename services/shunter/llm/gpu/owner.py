@@ -11,10 +11,11 @@ import structlog
 from shunter.runtime.config import Config
 from shunter.runtime.stopping import stopping
 from shunter.runtime.subjects import LaneId
-from shunter_schemas import Wait
+from shunter_schemas import GpuActivity, Wait
 
 from ..faults import Fault, server_down
 from . import gauges
+from .history import History, Span
 from .places import Device
 from .scheduler import schedule
 from .servers import Servers
@@ -34,6 +35,7 @@ class Owner:
         self.gpu = Gpu(device.capacity, device.max_wait)
         self.servers = Servers(config, device, self.gpu)
         self.tickets: dict[LaneId, Ticket] = {}
+        self.history = History()
         self.stopped = False
         self._may_act = may_act
         self._news = asyncio.Event()
@@ -88,6 +90,8 @@ class Owner:
         self._news.set()
 
     def _unplace(self, ticket: Ticket) -> None:
+        if ticket.span:
+            self.history.end(ticket.span, time.monotonic())
         if ticket.call:
             self.gpu.left(ticket.call)
             ticket.call = None
@@ -131,7 +135,9 @@ class Owner:
         match action:
             case Start(call):
                 gauges.WAIT.labels(self.device.name, call.priority).observe(now - call.since)
-                tickets[call].admit(self.servers.place_of[call.tenant].context)
+                ticket = tickets[call]
+                span = Span("call", call.tenant.name, now, ticket.lane, call.priority)
+                ticket.admit(self.servers.place_of[call.tenant].context, self.history.begin(span))
             case Preempt(call):
                 gauges.PREEMPTIONS.labels(self.device.name).inc()
                 tickets[call].preempt()
@@ -144,6 +150,8 @@ class Owner:
     async def _move(self, move: Coroutine[Any, Any, None], tenant: Tenant, wanted: Tenant) -> None:
         url = self.servers.place_of[tenant].server
         assert url
+        activity: GpuActivity = "load" if tenant is wanted else "unload"
+        span = self.history.begin(Span(activity, tenant.name, tenant.since))
         try:
             await move
             logger.info("gpu.model", gpu=self.device.name, model=tenant.name, state=tenant.phase)
@@ -153,6 +161,7 @@ class Owner:
                 self.found_down(url)
             else:
                 self._refuse_calls_for(wanted, fault)
+        self.history.end(span, time.monotonic())
         self._news.set()
         if tenant.phase == "loaded":
             await self.servers.look(url)  # Corrects the estimate.

@@ -9,7 +9,7 @@ from nats.js.errors import NotFoundError
 
 from shunter.runtime import subjects
 from shunter.runtime.effects import REPLICA
-from shunter_schemas import GpuCall, GpuModel, GpuView, ListGpus, Page
+from shunter_schemas import GpuCall, GpuModel, GpuSpan, GpuView, ListGpus, Page
 
 from ..faults import Fault
 from .memory import GB
@@ -43,6 +43,7 @@ def view(owner: Owner, *, with_calls: bool) -> GpuView:
         running=tuple(_call(ticket, now) for ticket in tickets if ticket.admitted),
         queue=tuple(_call(ticket, now) for ticket in waiting),
         problems=tuple(fault.failure.message for fault in faults),
+        recent=owner.history.recent(now) if with_calls else (),
     )
 
 
@@ -85,10 +86,14 @@ async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
 
 
 async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[GpuView]:
-    """Other clients' calls are only counted: in the backlog, and in each model's `running`."""
+    """Other clients' calls are only counted, and in the timeline have no name."""
 
     def own(calls: tuple[GpuCall, ...]) -> tuple[GpuCall, ...]:
         return tuple(call for call in calls if call.client == query.client)
+
+    def shown(span: GpuSpan) -> GpuSpan:
+        nameless = {"client": None, "task": None}
+        return span if span.client == query.client else span.model_copy(update=nameless)
 
     async def one(device: Device) -> GpuView:
         found, backlog = await ask_owner(nc, device, in_full=True), 0
@@ -100,6 +105,7 @@ async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[
             backlog += (queue.num_pending or 0) + (0 if found.owner else queue.num_ack_pending or 0)
         running, waiting = own(found.running), own(found.queue)
         backlog += len(found.queue) - len(waiting)
-        return found.model_copy(update={"running": running, "queue": waiting, "backlog": backlog})
+        calls = {"running": running, "queue": waiting, "recent": tuple(map(shown, found.recent))}
+        return found.model_copy(update={**calls, "backlog": backlog})
 
     return Page[GpuView](items=tuple(await asyncio.gather(*map(one, devices))))

@@ -8,6 +8,7 @@ from shunter.runtime.subjects import LaneId
 from shunter_schemas import Priority, Wait
 
 from ..faults import Fault
+from .history import Span
 from .state import Call
 
 
@@ -25,6 +26,8 @@ class Ticket:
     admitted: bool = False
     context: int | None = None
     """The context that its model is loaded with."""
+    span: Span | None = None
+    """Its time on the GPU."""
     fault: Fault | None = None
     """It will not be admitted."""
     void: bool = False
@@ -38,8 +41,8 @@ class Ticket:
             self.news.set()
         self.wait = wait
 
-    def admit(self, context: int | None) -> None:
-        self.admitted, self.context, self.wait = True, context, None
+    def admit(self, context: int | None, span: Span) -> None:
+        self.admitted, self.context, self.wait, self.span = True, context, None, span
         self.news.set()
 
     def refuse(self, fault: Fault) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, case, func, select
 
-from shunter_schemas import Costs, GetCosts, Spending
+from shunter_schemas import Costs, DaySpending, GetCosts, Spending
 
 from .ledger import Ledger, this_month
 from .table import LEDGER
 
 _MOST_ITEMS = 100
 _ROW = LEDGER.c
+_SUMS = func.sum(_ROW.usd).label("cost_usd"), func.count().label("calls")
 # A call from the model endpoints has a scope, but is no task.
 _GROUPS: dict[str, ColumnElement[Any]] = {
     "by_model": _ROW.model,
@@ -32,10 +33,13 @@ async def get_costs(ledger: Ledger, budget: Decimal, query: GetCosts) -> Costs:
     async with ledger.database.transaction() as connection:
         spent, estimated, reserved, allowed = (await connection.execute(totals)).one()
         for field, column in _GROUPS.items():
-            sums = select(column.label("name"), usd.label("cost_usd"), func.count().label("calls"))
+            sums = select(column.label("name"), *_SUMS)
             sums = sums.where(*in_month, _ROW.settled).group_by("name")
             rows = await connection.execute(sums.order_by(usd.desc(), "name").limit(_MOST_ITEMS))
             groups[field] = tuple(Spending(**row) for row in rows.mappings())
+        daily = select(_ROW.day, _ROW.model.label("name"), *_SUMS).where(*in_month, _ROW.settled)
+        daily = daily.group_by("day", "name").order_by(_ROW.day.nulls_first(), "name")
+        by_day = tuple(DaySpending(**row) for row in (await connection.execute(daily)).mappings())
     return Costs(
         month=month,
         budget_usd=budget + allowed,
@@ -44,5 +48,6 @@ async def get_costs(ledger: Ledger, budget: Decimal, query: GetCosts) -> Costs:
         estimated_usd=estimated,
         reserved_usd=reserved,
         remaining_usd=budget + allowed - spent - reserved,
+        by_day=by_day,
         **groups,
     )

@@ -124,7 +124,8 @@ class Ledger:
         lane = reservation.lane
         key = {"client": lane.client, "task": lane.scope, "call": lane.name}
         values = {name: getattr(reservation, name) for name in ("model", "agent", "project", "usd")}
-        values |= {"month": this_month(), "settled": False, "estimated": False, "allowed": allowed}
+        values |= {"settled": False, "estimated": False, "allowed": allowed}
+        values |= {"month": this_month(), "day": datetime.now(UTC).date()}
         others = select(func.coalesce(func.sum(_ROW.usd), 0)).where(
             _ROW.client == lane.client, ~_is(lane, reservation.attempt)
         )

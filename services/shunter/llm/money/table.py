@@ -2,7 +2,19 @@
 
 from pathlib import Path
 
-from sqlalchemy import Boolean, Column, Index, Integer, MetaData, Numeric, Table, Text, false, text
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Date,
+    Index,
+    Integer,
+    MetaData,
+    Numeric,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -23,6 +35,7 @@ LEDGER = Table(
     Column("estimated", Boolean, nullable=False),
     # A person allowed it, so it doesn't count against the monthly budget.
     Column("allowed", Boolean, nullable=False, server_default=false()),
+    Column("day", Date),
     Index("ledger_month", "client", "month"),
     Index("ledger_open", "client", postgresql_where=text("NOT settled")),
 )

@@ -1,0 +1,243 @@
+"""The chat: a conversation, the goal tree, the reasoning, and approvals by key."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from textual import work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.message import Message
+from textual.widgets import Footer, Static
+
+from shunter.client import Client, ShunterError, StreamedEvent
+from shunter.view.story import Story
+from shunter.view.text import exactly
+from shunter_schemas import ApprovalView, TurnView
+
+from ..approval import approver, described, parse_arguments
+from . import looks
+from .threads import follow, in_thread
+from .widgets import Entry, Form, Turn
+
+_PAST_TURNS = 50
+_REDRAW_SECONDS = 0.1
+_QUIET_SECONDS = 3
+_READING_SECONDS = 0.5
+"""For this long a new request takes no approval, which was meant for the one before it."""
+
+
+@dataclass
+class Heard(Message):
+    task: str
+    news: StreamedEvent | ShunterError
+
+
+class ChatApp(App[None]):
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "Entry"
+    # None is a plain letter, so nothing that is being typed can answer a request.
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+y", "approve", "Approve", priority=True),
+        Binding("ctrl+t", "allow", "Allow for the task", priority=True),
+        Binding("ctrl+n", "reject", "Reject", priority=True),
+        Binding("ctrl+e", "edit", "Edit", priority=True),
+        Binding("ctrl+s", "instruct", "Say what to change", priority=True),
+        Binding("ctrl+x", "cancel", "Cancel the task", priority=True),
+        Binding("ctrl+q", "quit", "Quit", priority=True),
+    ]
+
+    def __init__(self, client: Client, conversation: str, project: str | None = None) -> None:
+        super().__init__()
+        self.turns = 0
+        self.asked: ApprovalView | None = None
+        """The request that is shown, once the keys answer it."""
+        self._shown: str | None = None
+        self._client, self._conversation, self._project = client, conversation, project
+        self._followed: dict[str, tuple[Story, Turn]] = {}
+        self._changed: set[str] = set()
+        self._quiet = True
+        self._in_order = asyncio.Lock()
+        self._talk = VerticalScroll(id="talk")
+        self._tree, self._thoughts = Static(id="tree"), Static(id="thoughts")
+        self._request, self._status = Static(id="request"), Static(id="status")
+        self._entry = Entry(placeholder="Enter sends, and Ctrl+J starts a line.")
+
+    def compose(self) -> ComposeResult:
+        with Horizontal():
+            yield self._talk
+            with Vertical(id="side"):
+                yield VerticalScroll(self._tree, id="goals")
+                yield VerticalScroll(self._thoughts, id="reasoning")
+        yield VerticalScroll(self._request, id="approval")
+        yield self._status
+        yield self._entry
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self._talk.border_title = looks.plain(self._conversation)
+        self._talk.anchor()
+        for id in ("goals", "reasoning", "approval"):
+            self.query_one(f"#{id}").border_title = id.capitalize()
+        self.query_one("#reasoning").anchor()
+        self.set_interval(_REDRAW_SECONDS, self._redraw)
+        self.set_interval(_QUIET_SECONDS, self._ask_why_it_waits)
+        self._load()
+
+    @property
+    def _story(self) -> Story | None:
+        """That of the task whose turn it is, or else of the last one."""
+        stories = [story for story, _ in self._followed.values()]
+        return next((story for story in stories if story.open), stories[-1] if stories else None)
+
+    @work
+    async def _load(self) -> None:
+        def read() -> tuple[tuple[str, ...], deque[TurnView]]:
+            open_tasks = self._client.conversation(self._conversation).open_tasks
+            return open_tasks, deque(self._client.turns(self._conversation), _PAST_TURNS)
+
+        async with self._in_order:
+            try:
+                open_tasks, past = await in_thread(read)
+            except ShunterError as error:
+                if error.status != 404:
+                    self.exit(return_code=1, message=looks.plain(f"Error: {error}"))
+                return
+            for turn in past:
+                if turn.task not in open_tasks:
+                    self._add_turn(turn.text).show_past(turn)
+            for task in open_tasks:
+                self._follow(task, self._add_turn(""))
+
+    def on_entry_sent(self, sent: Entry.Sent) -> None:
+        if sent.text.strip():
+            self._entry.clear()
+            self._send(sent.text, self.asked)
+
+    @work
+    async def _send(self, text: str, asked: ApprovalView | None) -> None:
+        where: dict[str, Any] = {"conversation": self._conversation, "project": self._project}
+        try:
+            if asked and asked.action_type == "question":
+                await self._decide(asked, "approve", answer=text)
+                return
+            async with self._in_order:
+                task = await in_thread(partial(self._client.submit, text, **where))
+        except ShunterError as error:
+            self._entry.insert(text, (0, 0))
+            self._status.update(looks.error(str(error)))
+        else:
+            self._follow(task, self._add_turn(text))
+            self._talk.anchor()
+
+    def _add_turn(self, text: str) -> Turn:
+        self.turns += 1
+        self._talk.mount(turn := Turn(text))
+        return turn
+
+    def _follow(self, task: str, turn: Turn) -> None:
+        def tell(news: StreamedEvent | ShunterError) -> bool:
+            return self.is_running and self.post_message(Heard(task, news))
+
+        self._followed[task] = Story(task), turn
+        self.run_worker(in_thread(partial(follow, self._client, task, tell)))
+
+    def on_heard(self, heard: Heard) -> None:
+        if isinstance(heard.news, ShunterError):
+            self._status.update(looks.error(str(heard.news)))
+        else:
+            self._followed[heard.task][0].add(*heard.news)
+            self._changed.add(heard.task)
+            self._quiet = False
+
+    def _redraw(self) -> None:
+        if not (self._changed and (story := self._story)):
+            return
+        while self._changed:
+            changed, turn = self._followed[self._changed.pop()]
+            turn.show(changed)
+        self._tree.update(looks.tree(story))
+        self._thoughts.update(looks.thoughts(story))
+        self._show_request(next(iter(story.pending), None))
+        wait = next(iter(story.waits), None)
+        doing = "Stopping." if story.stopping else f"{story.task.state.capitalize()}."
+        self._status.update(looks.plain(wait.told, looks.WAIT) if wait else looks.plain(doing))
+        self.refresh_bindings()
+
+    def _show_request(self, request: ApprovalView | None) -> None:
+        def take_answers() -> None:
+            if request and self._shown == request.id:
+                self.asked = request
+                self.refresh_bindings()
+
+        if self._shown != (shown := request.id if request else None):
+            self._shown, self.asked = shown, None
+            self.screen_stack[0].set_class(request is not None, "asking")
+            if request:
+                hint = ["  Type your answer below."] if request.action_type == "question" else []
+                self._request.update(looks.plain("\n".join([*described(request), *hint])))
+                self.set_timer(_READING_SECONDS, take_answers)
+
+    @work
+    async def _ask_why_it_waits(self) -> None:
+        """Only the gateway knows that a worker is missing."""
+        quiet, self._quiet = self._quiet, True
+        if quiet and (story := self._story) and story.open and not story.waits:
+            with suppress(ShunterError):
+                task = await in_thread(partial(self._client.task, story.task.id))
+                if task.waiting_for and self._quiet:
+                    self._status.update(looks.plain(task.waiting_for, looks.WAIT))
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        free = len(self.screen_stack) == 1
+        kind = self.asked.action_type if self.asked and free else None
+        return {
+            "approve": kind not in (None, "question"),
+            "reject": kind is not None,
+            "edit": kind not in (None, "question"),
+            "instruct": kind not in (None, "question", "cloud_spend"),
+            "allow": kind not in (None, "question", "cloud_spend", "unknown_outcome"),
+            "cancel": bool(free and self._story and self._story.open),
+        }.get(action, True)
+
+    def action_approve(self) -> None:
+        self._attempt(self._decide(self.asked, "approve"))
+
+    def action_allow(self) -> None:
+        self._attempt(self._decide(self.asked, "approve", for_task=True))
+
+    def action_reject(self) -> None:
+        decide = partial(self._decide, self.asked, "reject")
+        self.push_screen(Form("Why not?", "", lambda text: decide(reason=text.strip() or None)))
+
+    def action_edit(self) -> None:
+        assert self.asked
+        decide, now = partial(self._decide, self.asked, "edit"), self.asked.details["arguments"]
+        title = "The arguments to run with."
+        self.push_screen(Form(title, exactly(now), lambda t: decide(arguments=parse_arguments(t))))
+
+    def action_instruct(self) -> None:
+        decide = partial(self._decide, self.asked, "edit")
+        self.push_screen(Form("What should change?", "", lambda text: decide(instruction=text)))
+
+    def action_cancel(self) -> None:
+        assert self._story
+        self._attempt(in_thread(partial(self._client.cancel, self._story.task.id)))
+
+    async def _decide(self, asked: ApprovalView | None, decision: Any, **options: Any) -> None:
+        assert asked
+        decide = partial(self._client.decide, asked.id, decision, approver=approver(), **options)
+        await in_thread(decide)
+
+    @work
+    async def _attempt(self, request: Awaitable[object]) -> None:
+        try:
+            await request
+        except ShunterError as error:
+            self._status.update(looks.error(str(error)))

@@ -1,0 +1,64 @@
+"""Tells a browser what has changed, so that its pages fetch just that.
+
+A page is always rendered whole from the log, so it can't miss or repeat anything. This stream only
+says when to look, and all tabs of a browser share one.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Response
+from sse_starlette import EventSourceResponse
+
+from shunter.runtime import subjects
+from shunter.runtime.stopping import stop
+
+from ..context import promptly
+from ..events import PING_SECONDS
+from .visit import Visit, like
+
+router = APIRouter()
+
+_PAUSE = 0.05
+
+
+@router.get("/changes")
+async def changes(visit: Annotated[Visit, like("GET /v1/approvals")]) -> Response:
+    async with promptly():
+        end = await visit.bus.log.end()
+    topics: set[str] = set()
+    news, names_tasks = asyncio.Event(), visit.may("GET /v1/events")
+
+    async def gather() -> None:
+        async with aclosing(visit.bus.feed.follow(visit.client, "*", end)) as entries:
+            async for entry in entries:
+                topics.update(t for t in _topics(entry.subject) if names_tasks or t == "approval")
+                news.set()
+
+    async def frames() -> AsyncIterator[bytes]:
+        gathering = asyncio.create_task(gather())
+        try:
+            while not gathering.done():
+                # Also with nothing to say, as a script can't see a ping.
+                frame = f"data: {json.dumps(sorted(topics))}\n\n".encode()
+                topics.clear()
+                news.clear()
+                yield frame
+                await asyncio.sleep(_PAUSE)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(PING_SECONDS):
+                        await news.wait()
+        finally:
+            await stop(gathering)
+
+    return EventSourceResponse(frames(), sep="\n")
+
+
+def _topics(subject: str) -> tuple[str, ...]:
+    _, scope, lane = subjects.LaneId.of(subject)
+    if lane == subjects.LIVE:
+        return (f"text:{scope}",)
+    return f"task:{scope}", subjects.type_of(subject).partition(".")[0]

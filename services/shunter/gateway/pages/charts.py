@@ -1,0 +1,82 @@
+"""Where the bars of the GPUs' and the costs' pictures go. All lengths are in percent."""
+
+import calendar
+from collections.abc import Iterable, Iterator
+from datetime import date
+from decimal import Decimal
+from typing import Generic, NamedTuple, TypeVar
+
+from shunter_schemas import Costs, DaySpending, GpuModel, GpuSpan, GpuView
+
+T = TypeVar("T")
+
+_COLOURS = 6
+_WINDOWS = (30, 60, 120, 300, 600)
+
+
+class Bar(NamedTuple, Generic[T]):
+    of: T
+    start: float
+    length: float
+
+
+class Timeline(NamedTuple):
+    seconds: int
+    lanes: dict[str, list[Bar[GpuSpan]]]
+
+
+def colours(names: Iterable[str | None]) -> dict[str | None, str]:
+    return {name: f"series-{n % _COLOURS}" for n, name in enumerate(dict.fromkeys(names))}
+
+
+def memory(gpu: GpuView) -> list[Bar[GpuModel]]:
+    present = [(model, model.vram_gb) for model in gpu.models if model.state != "unloaded"]
+    return list(_stacked(present, max(gpu.vram_gb or 0, gpu.used_gb)))
+
+
+def timeline(gpu: GpuView) -> Timeline:
+    """It reaches back just far enough for what there is."""
+    oldest = max((span.age_seconds for span in gpu.recent), default=0)
+    seconds = next((window for window in _WINDOWS if oldest <= window), _WINDOWS[-1])
+    lanes: dict[str, list[Bar[GpuSpan]]] = {}
+    for span in gpu.recent:
+        begin, end = max(seconds - span.age_seconds, 0), seconds - span.age_seconds + span.seconds
+        bar = Bar(
+            span, round(100 * begin / seconds, 2), round(100 * max(end - begin, 0) / seconds, 2)
+        )
+        lanes.setdefault(span.model, []).append(bar)
+    return Timeline(seconds, lanes)
+
+
+def budget(costs: Costs) -> list[Bar[str]]:
+    parts = [("spent", costs.spent_usd), ("reserved", costs.reserved_usd)]
+    whole = max(costs.budget_usd, costs.spent_usd + costs.reserved_usd)
+    return list(_stacked(((name, float(usd)) for name, usd in parts), float(whole)))
+
+
+class Month(NamedTuple):
+    dearest: Decimal
+    """The day's sum that fills the picture's height."""
+    days: dict[int, list[Bar[DaySpending]]]
+
+
+def month(costs: Costs) -> Month:
+    first = date.fromisoformat(f"{max(costs.month, '0001-01')}-01")
+    numbers = range(1, calendar.monthrange(first.year, first.month)[1] + 1)
+    days = {n: [each for each in costs.by_day if each.day == first.replace(day=n)] for n in numbers}
+    dearest = max(sum((each.cost_usd for each in day), Decimal(0)) for day in days.values())
+    return Month(
+        dearest,
+        {
+            number: list(_stacked(((each, float(each.cost_usd)) for each in day), float(dearest)))
+            for number, day in days.items()
+        },
+    )
+
+
+def _stacked(parts: Iterable[tuple[T, float]], whole: float) -> Iterator[Bar[T]]:
+    start = 0.0
+    for thing, size in parts:
+        if size and whole:
+            yield Bar(thing, round(start, 2), round(100 * size / whole, 2))
+            start += 100 * size / whole

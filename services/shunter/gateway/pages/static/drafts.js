@@ -1,0 +1,70 @@
+// What people have typed and not sent. It outlasts updates and reloads, for as long as the tab.
+
+const FIELDS = "input:not([type=hidden]), textarea, select";
+
+let page = location.pathname + location.search;
+
+const place = (element) => `${page}#${element.id}`;
+const isBox = (field) => field.type === "checkbox";
+
+export function fieldsIn(root) {
+  return [...root.querySelectorAll(FIELDS)];
+}
+
+export function isEdited(field) {
+  if (isBox(field)) return field.checked !== field.defaultChecked;
+  return field.value !== original(field);
+}
+
+function original(field) {
+  if (!field.options) return field.defaultValue;
+  const options = [...field.options];
+  return (options.find((option) => option.defaultSelected) ?? options[0])?.value ?? "";
+}
+
+export function holdsTyping(element) {
+  return fieldsIn(element).some((field) => !isBox(field) && isEdited(field));
+}
+
+export function keep(field) {
+  if (!field.id || !field.closest("[data-draft]")) return;
+  sessionStorage.removeItem(place(field.form)); // Another draft needs another key.
+  if (!isEdited(field)) sessionStorage.removeItem(place(field));
+  else sessionStorage.setItem(place(field), JSON.stringify(isBox(field) ? field.checked : field.value));
+}
+
+// Marks the folds around an element as the reader's own, and gives them.
+export function touch(element) {
+  const fold = element.parentElement?.closest("details");
+  if (!fold) return [];
+  fold.dataset.touched = "";
+  return [fold, ...touch(fold)];
+}
+
+export function restore(root) {
+  for (const field of fieldsIn(root)) {
+    const kept = field.id && sessionStorage.getItem(place(field));
+    if (!kept) continue;
+    field[isBox(field) ? "checked" : "value"] = JSON.parse(kept);
+    for (const fold of touch(field)) fold.open = true;
+  }
+}
+
+// Stays the same until the draft changes, so that the gateway acts once on a form sent twice.
+export function keyOf(form) {
+  const key = sessionStorage.getItem(place(form)) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  sessionStorage.setItem(place(form), key);
+  return key;
+}
+
+export function discard(draft) {
+  const forms = draft.matches("form") ? [draft] : [...draft.querySelectorAll("form")];
+  for (const element of [...forms, ...fieldsIn(draft)]) sessionStorage.removeItem(place(element));
+  for (const form of forms) form.reset();
+}
+
+// What is typed from now on is for the page that is about to open.
+export function leaveFor(url) {
+  page = url;
+  location.assign(url);
+}

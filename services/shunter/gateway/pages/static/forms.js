@@ -1,0 +1,93 @@
+// Sends a form as JSON, and shows what is wrong with it at its fields.
+
+import { discard, fieldsIn, isEdited, keep, keyOf, leaveFor } from "./drafts.js";
+import { load } from "./live.js";
+
+const SAID_MS = 4000;
+const LOST = "There was no answer. Send it again: nothing happens twice.";
+
+const said = document.getElementById("said");
+const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+let saidTimer;
+
+function say(text) {
+  said.textContent = text;
+  clearTimeout(saidTimer);
+  saidTimer = setTimeout(() => (said.textContent = ""), SAID_MS);
+}
+
+function valuesOf(form, submitter) {
+  const data = new FormData(form, submitter);
+  const edited = fieldsIn(form).filter(isEdited).map((field) => field.name);
+  const names = "changesOnly" in form.dataset ? edited : [...data.keys()];
+  return Object.fromEntries(names.map((name) => [name, data.getAll(name).join(" ")]));
+}
+
+function showProblems(form, { detail, fields = {} } = {}) {
+  for (const problem of form.querySelectorAll(".problem")) problem.textContent = "";
+  let first;
+  for (const field of fieldsIn(form)) {
+    const place = fields[field.name] && document.getElementById(`${field.id}-problem`);
+    field.ariaInvalid = place ? "true" : null;
+    if (!place) continue;
+    place.textContent = sentence(fields[field.name]);
+    first ??= field;
+  }
+  if (first) return first.focus();
+  if (!detail) return;
+  const place = form.isConnected && document.getElementById(`${form.id}-problem`);
+  if (place) place.textContent = detail;
+  else say(detail);
+}
+
+// People go on typing while a form is on its way. Gives a function that finds what is new.
+function watchTyping(form) {
+  const sent = fieldsIn(form).map((field) => [field, field.value]);
+  return () =>
+    sent
+      .filter(([field, text]) => field.value !== text)
+      .map(([field, text]) => {
+        const next = field.matches("[data-enter-sends]") && field.value.startsWith(text);
+        return [field, next ? field.value.slice(text.length) : field.value];
+      });
+}
+
+async function post(form, submitter) {
+  const body = JSON.stringify({ ...valuesOf(form, submitter), key: keyOf(form) });
+  try {
+    const headers = { "Content-Type": "application/json" };
+    const response = await fetch(form.getAttribute("action"), { method: "POST", headers, body });
+    return [response.ok, await response.json()];
+  } catch {
+    return [false, { detail: LOST }];
+  }
+}
+
+export async function send(form, submitter) {
+  if (form.ariaBusy) return;
+  const draft = form.closest("[data-draft]") ?? form;
+  const region = form.closest("[data-live]");
+  const typedSince = watchTyping(form);
+  form.ariaBusy = "true";
+  const [ok, reply] = await post(form, submitter);
+  form.ariaBusy = reply.go ? "true" : null;
+  showProblems(form, ok ? {} : reply);
+  if (!ok) return;
+
+  const typed = typedSince();
+  discard(draft);
+  if (reply.reload) location.reload();
+  if (reply.go) leaveFor(reply.go);
+  for (const [field, text] of typed) {
+    field.value = text;
+    keep(field);
+  }
+  if (reply.go || reply.reload) return;
+  if (draft.matches(".gone")) draft.remove();
+  if (region?.dataset.live) await load(region);
+  if (reply.said) say(reply.said);
+  if (form.id === "compose") scrollTo(0, document.documentElement.scrollHeight);
+  // What had the focus may have gone with the form.
+  const next = document.getElementById("text") ?? document.getElementById("main");
+  if (document.activeElement === document.body) next.focus({ preventScroll: true });
+}

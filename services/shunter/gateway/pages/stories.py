@@ -1,0 +1,86 @@
+"""Keeps the stories of the tasks that people look at, so that a look reads only what is new."""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from shunter.runtime import subjects
+from shunter.runtime.asking import ask
+from shunter.runtime.log import Entry, Log
+from shunter.runtime.records import in_archive
+from shunter.view.story import Story
+from shunter.view.work import Wait
+from shunter_schemas import Envelope, ReadArchive
+
+from ..context import promptly
+from ..tasks import no_such_task
+from ..trail import Trail
+
+_MOST = 200
+_QUIET = timedelta(seconds=2)
+
+
+@dataclass
+class _Kept:
+    story: Story
+    trail: Trail = field(default_factory=Trail)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    heard_at: datetime = field(default_factory=partial(datetime.now, UTC))
+
+
+class Stories:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._kept: OrderedDict[tuple[str, str], _Kept] = OrderedDict()
+
+    async def of(self, client: str, id: str) -> Story:
+        """The task as the log has it now. Raises a 404 if there is none."""
+        kept = self._kept.setdefault((client, id), _Kept(Story(id)))
+        self._kept.move_to_end((client, id))
+        if len(self._kept) > _MOST:
+            self._kept.popitem(last=False)
+        async with promptly(), kept.lock:
+            async for entry in self._log.read(subjects.events(client, id), kept.story.seq):
+                await self._add(kept, entry)
+            # Asked last, as a purge may have begun during the read.
+            if await self._log.retired(client, id):
+                await self._from_archive(kept, client, id)
+        if kept.story.whole.began is None:
+            self._kept.pop((client, id), None)
+            raise no_such_task(id)
+        return kept.story
+
+    async def waits(self, client: str, story: Story) -> list[Wait]:
+        """With a missing worker among them, which no event can tell of."""
+        kept = self._kept.get((client, story.task.id))
+        if kept and story.open and datetime.now(UTC) - kept.heard_at > _QUIET:
+            async with promptly(), kept.lock:
+                if reason := await kept.trail.missing_worker(self._log):
+                    return [Wait("a worker", reason), *story.waits]
+        return story.waits
+
+    async def event(self, client: str, id: str, seq: int) -> Envelope:
+        """The caller has the sequence from the task's story."""
+        async with promptly():
+            with suppress(LookupError):
+                return await self._log.envelope(await self._log.at(seq))
+        after = ReadArchive(client=client, task=id, cursor=str(seq - 1), limit=1)
+        for archived in (await ask(self._log.nc, after)).items:
+            return Envelope.model_validate_json(archived.event)
+        raise no_such_task(id)
+
+    async def _add(self, kept: _Kept, entry: Entry) -> None:
+        envelope = await self._log.envelope(entry)
+        kept.story.add(entry.seq, envelope)
+        kept.trail.add(entry)
+        kept.heard_at = envelope.time
+
+    async def _from_archive(self, kept: _Kept, client: str, id: str) -> None:
+        """Read again each time, as the task may be erased there too."""
+        entries, story = await in_archive(self._log, client, id), Story(id)
+        for entry in entries:
+            story.add(entry.seq, await self._log.envelope(entry))
+        kept.story = story

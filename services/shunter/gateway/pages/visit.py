@@ -1,0 +1,142 @@
+"""Who is looking at a page. A session may do what its key may do on /v1, and no more."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from fastapi import Depends, Request, Response
+from pydantic import BaseModel
+
+from shunter.runtime.asking import Unavailable
+from shunter.runtime.errors import Refused
+from shunter.runtime.parsing import parse_as
+from shunter_schemas import Id
+
+from ..context import Bus, Link, json_body, promptly, usable
+from ..keys import Keys
+from ..rights import ROUTES, Identity
+from ..sessions import Holder
+from .rendering import render
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    who: Identity
+    bus: Link
+
+    @property
+    def client(self) -> str:
+        return self.who.client
+
+    @property
+    def base(self) -> str:
+        return home_of(self.client)
+
+    @property
+    def here(self) -> str:
+        return self.with_query()
+
+    def with_query(self, **changes: object) -> str:
+        """This page's address, with other filters."""
+        query = {k: v for k, v in {**self.request.query_params, **changes}.items() if v}
+        return self.request.url.path + (f"?{urlencode(query)}" if query else "")
+
+    def may(self, route: str) -> bool:
+        return any(map(self.who.has, ROUTES[route]))
+
+    def filters(self, shape: type[M], **defaults: object) -> M:
+        """A form sends its blank fields too, which filter nothing."""
+        given = {name: text.strip() for name, text in self.request.query_params.items()}
+        return parse_as(shape, defaults | {name: text for name, text in given.items() if text})
+
+    async def form(self) -> dict[str, str]:
+        return await form_of(self.request)
+
+    def page(self, template: str, **values: Any) -> Response:
+        return render(template, visit=self, **values)
+
+
+def home_of(client: str) -> str:
+    return f"/ui/@{client}"
+
+
+async def form_of(request: Request) -> dict[str, str]:
+    fields = await json_body(request)
+    if not (isinstance(fields, dict) and all(isinstance(text, str) for text in fields.values())):
+        raise Refused(422, "A form is a JSON object of texts.")
+    return fields
+
+
+def key_of(form: dict[str, str]) -> str:
+    """The page gives each draft a key, so that sending it again does nothing twice."""
+    if not (key := form.get("key")):
+        raise Refused(422, "The form has no key. Reload the page.")
+    return key
+
+
+async def or_why_not(answer: Awaitable[T]) -> T | str:
+    """For one part of a page, which needn't take the others down with it."""
+    try:
+        return await answer
+    except Unavailable as outage:
+        return str(outage)
+
+
+def cookie_name(request: Request) -> str:
+    """A browser shares cookies between ports, and each port may be another system."""
+    return f"shunter-{request.url.port or ''}".rstrip("-")
+
+
+def check_origin(request: Request) -> None:
+    """Another site may link to a page, and do nothing else with it."""
+    headers, reads = request.headers, request.method == "GET"
+    if site := headers.get("sec-fetch-site"):
+        own = site in ("same-origin", "none") or (
+            reads and headers.get("sec-fetch-mode") == "navigate"
+        )
+    elif origin := headers.get("origin"):  # Over plain HTTP, a browser says no more than this.
+        own = origin.partition("://")[2] == headers.get("host")
+    else:
+        own = reads
+    if not own:
+        mend = "If a proxy stands in front, have it pass the Host header on."
+        raise Refused(403, f"This request does not come from Shunter's own page. {mend}")
+
+
+async def signed_in(request: Request, bus: Link) -> tuple[Identity, Holder] | None:
+    secret = request.cookies.get(cookie_name(request))
+    if not (secret and (holder := await bus.sessions.holder_of(secret))):
+        return None
+    if holder.key is None:
+        return Identity(None), holder
+    key = await usable(bus, await Keys(bus.log.js).find(holder.key))
+    return (Identity(key), holder) if key else None
+
+
+def signed_out() -> Refused:
+    return Refused(401, "You are not signed in.")
+
+
+def like(route: str) -> Any:
+    """A visit that needs the rights of this route."""
+
+    async def visit(request: Request, bus: Bus, client: Id) -> Visit:
+        check_origin(request)
+        async with promptly():
+            if (session := await signed_in(request, bus)) is None:
+                raise signed_out()
+            who = Identity(session[0].key, client)
+            who.check_reach(client)
+            await bus.admission.clients.get(client, 404)
+        request.state.who, request.state.still_valid = who, partial(signed_in, request, bus)
+        request.state.visit = found = Visit(request, who, bus)
+        who.require("This", *ROUTES[route])
+        return found
+
+    return Depends(visit)
