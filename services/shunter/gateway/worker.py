@@ -26,6 +26,7 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
         metrics.start_at_zero("gateway", config)
         app.state.overview = Overview(log, config)
         app.state.stories = Stories(log)
+        await app.state.stories.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
         app.state.link = link = Link(log, Feed(log), Admission(log, config), config, sessions)
         async with asyncio.TaskGroup() as jobs:

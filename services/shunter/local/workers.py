@@ -1,5 +1,6 @@
 """Runs one replica of a worker in this process."""
 
+import gc
 import importlib
 from functools import partial
 
@@ -13,6 +14,8 @@ from shunter.runtime.telemetry import set_up_logging
 def run_worker(name: str, config: Config, port: int | None, *, read_only: bool = False) -> None:
     """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
     set_up_logging(config, name)
+    # Events make many objects and few cycles. By default the collector would run every 700.
+    gc.set_threshold(50_000)
     run = _gateway if name == "gateway" else partial(_worker, name)
     try:
         uvloop.run(run(config, port, read_only))

@@ -18,6 +18,7 @@ from . import streams, subjects
 from .bodies import Bodies
 from .config import Config
 from .connection import CONFLICTS, REQUEST_TIMEOUT, persist
+from .envelopes import read_envelope
 from .retired import RetiredScopes
 from .secrets import Secrets
 from .subjects import LaneId
@@ -152,7 +153,7 @@ class Log:
         return await self._bodies.unpack(entry.payload, entry.headers)
 
     async def envelope(self, entry: Entry) -> Envelope:
-        return Envelope.model_validate_json(await self.body(entry))
+        return read_envelope(await self.body(entry), subjects.type_of(entry.subject))
 
     async def _pack(self, lane: LaneId, envelope: Envelope) -> tuple[str, bytes, dict[str, str]]:
         body = self._secrets.redact(envelope.model_dump_json()).encode()

@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from fastapi import HTTPException
+from nats.aio.msg import Msg
+
 from shunter.runtime import subjects
-from shunter.runtime.asking import ask
+from shunter.runtime.asking import Unavailable, ask
 from shunter.runtime.log import Entry, Log
+from shunter.runtime.milestones import CLOSING
 from shunter.runtime.records import in_archive
 from shunter.view.story import Story
 from shunter.view.work import Wait
@@ -19,6 +23,8 @@ from ..context import promptly
 from ..tasks import no_such_task
 from ..trail import Trail
 
+LONG = 1000
+"""From this many events on, a first look would keep a person waiting."""
 _MOST = 200
 _QUIET = timedelta(seconds=2)
 
@@ -52,6 +58,17 @@ class Stories:
             self._kept.pop((client, id), None)
             raise no_such_task(id)
         return kept.story
+
+    async def read_ahead(self) -> None:
+        """From now on, fold each long task as it ends, so that nobody has to wait for that."""
+        for type in CLOSING:
+            await self._log.nc.subscribe(subjects.events(type=type), cb=self._fold_if_long)
+
+    async def _fold_if_long(self, closing: Msg) -> None:
+        client, id, _ = subjects.LaneId.of(closing.subject)
+        if await self._log.count(subjects.events(client, id)) >= LONG:
+            with suppress(HTTPException, Unavailable):
+                await self.of(client, id)
 
     async def waits(self, client: str, story: Story) -> list[Wait]:
         """With a missing worker among them, which no event can tell of."""
