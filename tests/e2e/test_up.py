@@ -10,6 +10,7 @@ import subprocess
 from urllib.parse import urlsplit
 
 import asyncpg
+import httpx
 import nats
 import psutil
 import pytest
@@ -101,13 +102,24 @@ def test_a_task_from_any_nats_client_passes_through_separate_processes_and_curl_
     assert len({up.pid(name) for name in WORKERS}) == 8
 
 
-def test_only_the_llm_worker_has_loaded_litellm(up):
+def test_no_worker_loads_litellm_for_a_server_of_ones_own(up):
     def has_litellm(name):  # Its tokeniser is a native library, which shows among the mappings.
         return any(
             "tiktoken" in mapped.path for mapped in psutil.Process(up.pid(name)).memory_maps()
         )
 
-    assert [name for name in WORKERS if has_litellm(name)] == ["llm"]
+    assert [name for name in WORKERS if has_litellm(name)] == []
+
+
+def test_the_printed_link_opens_the_pages_once(up):
+    (printed,) = re.findall(r"Open the pages: (\S+)", up.supervisor.err())
+    for link in (printed, up.json("web")["url"]):
+        first, second = (httpx.get(link, follow_redirects=True, trust_env=False) for _ in "12")
+        assert (first.url.path, first.status_code, second.status_code) == (
+            "/ui/@default/chat",
+            200,
+            401,
+        )
 
 
 def test_the_servers_are_private(up):

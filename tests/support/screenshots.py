@@ -74,7 +74,7 @@ async def tour(page, http, showcase, out):
 
     for name in PAGES:
         await shoot(f"empty-{name}", name)
-    await http.put("/v1/conversations/first", json={"model": "chat"})
+    await http.put("/v1/conversations/first", json={"model": "cloud"})
     await page.goto(f"{home}/chat/first")
     await say(page, "What does a mutex do?")
     await page.get_by_text("completed").wait_for()
@@ -99,7 +99,7 @@ async def tour(page, http, showcase, out):
     await shoot("part", everywhere=True)
 
     messages = [{"role": "user", "content": "What is a mutex? " * 900}]
-    for model in ("cloud", "coder"):
+    for model in ("coder", "chat"):
         await http.post("/v1/chat/completions", json={"model": model, "messages": messages})
     for priority in ("foreground", "foreground", "background"):
         long = {

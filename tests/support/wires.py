@@ -54,7 +54,7 @@ class Wire(Loopback):
 
 
 class OpenAi(Wire):
-    id, path, route, key_header = "openai/m", "/v1", "/v1/chat/completions", "authorization"
+    id, path, route, key_header = "openai/gpt-4o", "/v1", "/v1/chat/completions", "authorization"
     last_frame = "data: [DONE]\n\n"
     endings = {"stop": "stop", "length": "length", "blocked": "content_filter"}
 
@@ -88,6 +88,12 @@ class OpenAi(Wire):
     def _end(self, reason, **more):
         usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18, **more}
         return [self._chunk({}, reason), self._chunk({}) | {"choices": [], "usage": usage}]
+
+
+class Compatible(OpenAi):
+    """The same protocol, which Shunter speaks to such a server without litellm."""
+
+    id = "openai/m"
 
 
 class OpenRouter(OpenAi):

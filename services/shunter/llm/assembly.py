@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shunter.runtime.text import mend
+from shunter.runtime.text import as_text, mend
 from shunter_schemas import Json, RawToolCall, Response, Usage
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -84,16 +84,15 @@ class Assembly:
         """Take a chunk, and give its new text, each piece with whether it is reasoning."""
         self._model = self._model or chunk.get("model")
         if usage := chunk.get("usage"):
-            parts = usage.get("prompt_tokens_details") or {}
-            cache = {name: parts.get(name) for name in ("cached_tokens", "cache_write_tokens")}
-            self._usage = Usage.model_validate(usage | cache)
+            self._usage = _usage(usage) or self._usage
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or {}
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
             for part in delta.get("tool_calls") or ():
                 self._add_to_call(part)
             reasoning, text = self._tags.split(delta.get("content") or "")
-            yield from self._gather((delta.get("reasoning_content") or "") + reasoning, text)
+            apart = delta.get("reasoning_content") or delta.get("reasoning") or ""
+            yield from self._gather(apart + reasoning, text)
 
     def end(self) -> Iterator[tuple[bool, str]]:
         yield from self._gather(*self._tags.end())
@@ -126,4 +125,15 @@ class Assembly:
         if call is None or (id != call.id if id and call.id else name and call.name):
             self._calls.append(call := _Call(index))
         call.id, call.name = call.id or id, call.name or name
-        call.arguments += function.get("arguments") or ""
+        call.arguments += as_text(function.get("arguments") or "")
+
+
+def _usage(reported: Json) -> Usage | None:
+    """Some servers leave the total out, or send the counts as null until the end."""
+    asked, said = reported.get("prompt_tokens"), reported.get("completion_tokens")
+    if asked is None or said is None:
+        return None
+    parts = reported.get("prompt_tokens_details") or {}
+    cache = {name: parts.get(name) for name in ("cached_tokens", "cache_write_tokens")}
+    total = {"total_tokens": reported.get("total_tokens") or asked + said}
+    return Usage.model_validate(reported | cache | total)

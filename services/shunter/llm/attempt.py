@@ -31,8 +31,9 @@ from .assembly import Assembly
 from .deltas import Deltas
 from .faults import BROKEN, Fault, fault_of, refused
 from .gates import Seat
-from .models import Embedder, Model
+from .models import Model
 from .openai_format import request_for
+from .providers import Embedder
 
 PREEMPTED = Failure(kind="preempted", message="A foreground call needed the GPU.")
 

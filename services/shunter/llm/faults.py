@@ -24,7 +24,7 @@ _BLOCKED = re.compile(r"ContentPolicyViolation|content_policy_violation|content_
 # Ollama's words, llama.cpp's and vLLM's.
 _REFUSES_TOOLS = re.compile(r"does not support tools|requires --jinja|--enable-auto-tool-choice")
 _TOO_LONG = re.compile(
-    r"ContextWindowExceeded|context (length|size|window)|prompt is too long|input token count",
+    r"ContextWindowExceeded|context[ _](length|size|window)|prompt is too long|input token count",
     re.IGNORECASE,
 )
 # How OpenAI, Anthropic and Gemini point at a tool.

@@ -2,10 +2,10 @@
 
 import asyncio
 import pkgutil
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, cast, runtime_checkable
+from typing import cast
 
 import httpx
 import ollama
@@ -14,25 +14,13 @@ from shunter.runtime.config import Config
 from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
 from shunter.runtime.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
-from shunter_schemas import Embedding, Json
 
 from .gpu.ollama_server import ollama_client
 from .money.prices import FREE, Price
-
-
-class Provider(Protocol):
-    def stream(self, request: Json) -> AsyncGenerator[Json, None]:
-        """Take a chat request in OpenAI's format, and give its chunks in OpenAI's format."""
-
-
-class Embedded(NamedTuple):
-    vectors: list[list[float]]
-    tokens: int | None
-
-
-@runtime_checkable
-class Embedder(Protocol):
-    async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded: ...
+from .providers import Provider
+from .providers.compatible import Compatible, is_compatible
+from .providers.direct import Direct
+from .providers.ollama_api import Ollama
 
 
 @dataclass
@@ -63,14 +51,25 @@ class Model:
         return self.native_tools is not False
 
 
-async def load_all(config: Config) -> dict[str, Model]:
-    if not all(model.id.startswith(IN_PROCESS) for model in config.models.values()):
+@asynccontextmanager
+async def loaded(config: Config) -> AsyncIterator[dict[str, Model]]:
+    if any(map(_needs_litellm, config.models.values())):
         # The import takes seconds, and health checks must be answered meanwhile.
-        await asyncio.to_thread(pkgutil.resolve_name, "shunter.llm.litellm_provider")
-        from .litellm_provider import warm_up
+        await asyncio.to_thread(pkgutil.resolve_name, "shunter.llm.providers.lite_llm")
+        from .providers.lite_llm import warm_up
 
         await warm_up()
-    return {name: load(config, name) for name in config.models}
+    models = {name: load(config, name) for name in config.models}
+    try:
+        yield models
+    finally:
+        for model in models.values():
+            if isinstance(model.provider, Direct):
+                await model.provider.aclose()
+
+
+def _needs_litellm(model: ModelConfig) -> bool:
+    return not (model.id.startswith(IN_PROCESS) or model.ollama_base or is_compatible(model))
 
 
 def load(config: Config, name: str) -> Model:
@@ -78,11 +77,15 @@ def load(config: Config, name: str) -> Model:
     price: Price | None = FREE
     if own.id.startswith(IN_PROCESS):
         provider = _import(name, own.id.removeprefix(IN_PROCESS))
+    elif own.ollama_base:
+        provider = Ollama(own)
+    elif is_compatible(own):
+        provider, price = Compatible(own), FREE if own.gpu else None
     else:
-        from .litellm_provider import LiteLlm
+        from .providers.lite_llm import LiteLlm
 
         provider = remote = LiteLlm(name, own, timeout)
-        price = FREE if own.ollama_base or (own.gpu and own.api_base) else remote.listed_price()
+        price = FREE if own.gpu and own.api_base else remote.listed_price()
     if own.usd_per_million_input is not None and own.usd_per_million_output is not None:
         price = Price(own.usd_per_million_input, own.usd_per_million_output)
     if price and own.usd_per_million_cached_input is not None:

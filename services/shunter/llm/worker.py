@@ -23,7 +23,7 @@ from .gpu import status
 from .gpu.duty import Duty
 from .gpu.owner import Owner
 from .gpu.places import QUEUE_PREFIX
-from .models import load_all
+from .models import loaded
 from .money.costs import get_costs
 from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
@@ -51,7 +51,7 @@ async def wire(service: Service) -> None:
     router, prompts, models = (
         Router(log, config),
         Prompts(config.prompts_dir),
-        await load_all(config),
+        await service.resources.enter_async_context(loaded(config)),
     )
     ledger = await wire_for_reading(service)
     if (paid := [name for name, model in models.items() if model.paid]) and ledger is None:

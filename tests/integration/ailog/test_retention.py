@@ -98,6 +98,9 @@ async def test_ended_tasks_leave_the_log_past_one_that_waits_and_read_the_same(s
     assert await bodies(stack)
     await start_trimming(stack)
     await gone(stack, early, late, call)
+    await stack.http.get((await stack.http.post("/v1/sign-in-links")).json()["path"])
+    assert "Ask: " in (await stack.http.get("/ui/@default/tasks/early")).text
+    assert "Prompt" in (await stack.http.get("/ui/@default/tasks/early/parts/g1-call-1")).text
 
     async def scopes_left():
         return {envelope.subject for envelope in await stack.history()} == {waiting}

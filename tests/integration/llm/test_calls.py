@@ -1,4 +1,4 @@
-"""Model calls through litellm, to servers on loopback."""
+"""Model calls to servers on loopback."""
 
 import asyncio
 import json
@@ -217,31 +217,35 @@ async def test_an_unknown_price_is_not_zero(over_http):
     assert (await stack.http.get(f"/v1/tasks/{history[0].subject}")).json()["cost_usd"] is None
 
 
-async def test_a_listed_price_is_used_unless_the_config_has_one():
+def load(**table):
+    return models.load(Config(models={"m": table}), "m")
+
+
+@pytest.mark.slow
+def test_a_listed_price_is_used_unless_the_config_has_one():
     listed = {"id": "anthropic/claude-sonnet-4-5"}
-    own = listed | {"usd_per_million_input": 0, "usd_per_million_output": 0}
-    loaded = await models.load_all(Config(models={"listed": listed, "own": own}))
-    assert [model.price for model in loaded.values()] == [Price(Decimal(3), Decimal(15)), FREE]
+    assert load(**listed).price == Price(Decimal(3), Decimal(15))
+    assert load(**listed, usd_per_million_input=0, usd_per_million_output=0).price == FREE
 
 
-async def test_every_paid_model_that_local_mode_offers_has_a_price():
-    config = Config(models={key: {"id": id} for key, id in PAID_MODELS.items()})
-    assert all(model.paid for model in (await models.load_all(config)).values())
+@pytest.mark.slow
+def test_every_paid_model_that_local_mode_offers_has_a_price():
+    assert all(load(id=id).paid for id in PAID_MODELS.values())
 
 
-async def test_a_listed_price_rises_with_a_long_prompt():
-    (model,) = (
-        await models.load_all(Config(models={"m": {"id": "gemini/gemini-2.5-pro"}}))
-    ).values()
-    assert model.price.of(400_000, 0) == 8 * model.price.of(100_000, 0)
+@pytest.mark.slow
+def test_a_listed_price_rises_with_a_long_prompt():
+    price = load(id="gemini/gemini-2.5-pro").price
+    assert price.of(400_000, 0) == 8 * price.of(100_000, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("id", "words"), [("qwen", "names no provider"), ("python/nowhere:model", "can't import")]
 )
-async def test_a_model_id_that_leads_nowhere_stops_the_start(id, words):
+def test_a_model_id_that_leads_nowhere_stops_the_start(id, words):
     with pytest.raises(SetupError, match=words):
-        await models.load_all(Config(models={"m": {"id": id}}))
+        load(id=id)
 
 
 @pytest.mark.timeout(900)

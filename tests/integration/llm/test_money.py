@@ -64,6 +64,12 @@ async def test_costs_are_broken_down_and_agree_with_the_task_and_the_ai_log(paid
 
     assert calls("by_agent") == {"triage": 1, "planner": 2, "executor": 9, "aider": 1}
     assert (calls("by_model"), calls("by_project")) == ({"scripted": 13}, {"app": 12, None: 1})
+    (day,) = month["by_day"]
+    assert (day["day"][:7], day["calls"], day["cost_usd"]) == (
+        month["month"],
+        13,
+        month["spent_usd"],
+    )
     assert calls("by_task") == {id: 12, None: 1}
     in_log = sum(row["cost_usd"] for row in await stack.rows(id, 12))
     task = (await stack.http.get(f"/v1/tasks/{id}")).json()

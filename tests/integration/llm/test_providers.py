@@ -1,4 +1,4 @@
-"""Each provider, through litellm, against a server that speaks its wire format."""
+"""Each provider against a server that speaks its wire format."""
 
 import json
 
@@ -12,6 +12,7 @@ from tests.support.wires import (
     BREAK,
     STALL,
     Anthropic,
+    Compatible,
     Gemini,
     Http,
     OllamaWire,
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 KEY = "sk-test-0123456789abcdef"
 EVERY_PROVIDER = pytest.mark.parametrize(
-    "wire", [OllamaWire, OpenAi, Anthropic, Gemini, OpenRouter], indirect=True
+    "wire", [OllamaWire, Compatible, OpenAi, Anthropic, Gemini, OpenRouter], indirect=True
 )
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
@@ -112,7 +113,7 @@ async def test_a_stream_that_fails_breaks_or_stalls_is_retried_and_charged_as_es
     assert retrying.failure.code == "stalled"
 
 
-@pytest.mark.parametrize("wire", [OpenAi, Anthropic, Gemini, OpenRouter], indirect=True)
+@pytest.mark.parametrize("wire", [Compatible, OpenAi, Anthropic, Gemini, OpenRouter], indirect=True)
 async def test_a_safety_block_is_final(stack, wire):
     _, history = await outcome(stack, wire, wire.text("Well", ending="blocked"))
     assert (history.one(LlmFailed).failure.kind, len(wire.requests)) == ("safety_blocked", 1)
@@ -189,7 +190,7 @@ async def test_a_tool_schema_is_adapted_to_what_gemini_takes(stack, wire):
     assert ("city" in sent, "$ref" in sent, "additionalProperties" in sent) == (True, False, False)
 
 
-@pytest.mark.parametrize("wire", [OpenAi], indirect=True)
+@pytest.mark.parametrize("wire", [Compatible, OpenAi], indirect=True)
 async def test_embeddings_are_paid_for_by_their_tokens(stack, wire):
     data = [{"object": "embedding", "index": n, "embedding": [n, 0.5]} for n in (1, 0)]
     usage = {"prompt_tokens": 4, "total_tokens": 4}
@@ -199,3 +200,23 @@ async def test_embeddings_are_paid_for_by_their_tokens(stack, wire):
     assert [row["embedding"] for row in reply["data"]] == [[0, 0.5], [1, 0.5]]
     assert wire.requests[0]["dimensions"] == 2
     assert (await stack.http.get("/v1/costs")).json()["spent_usd"] == 0.004
+
+
+@pytest.mark.parametrize("wire", [OllamaWire, Compatible], indirect=True)
+async def test_reasoning_in_tags_stays_apart_from_the_answer_over_many_chunks(stack, wire):
+    _, history = await outcome(stack, wire, wire.text("<think>One, ", "two", ".</think>", "Three"))
+    response = history.one(LlmCompleted).response
+    assert (response.reasoning, response.text) == ("One, two.", "Three")
+
+
+@pytest.mark.parametrize("wire", [Compatible], indirect=True)
+async def test_a_compatible_servers_own_spellings_are_understood(stack, wire):
+    use = {"function": {"name": "weather", "arguments": {"city": "Brno"}}}
+    chunks = [
+        {"choices": [{"delta": {"reasoning": "Hm."}}], "usage": {"prompt_tokens": None}},
+        {"choices": [{"delta": {"tool_calls": [use]}, "finish_reason": "stop"}]},
+        {"usage": {"prompt_tokens": 2, "completion_tokens": 3}},
+    ]
+    done = (await outcome(stack, wire, chunks, tools=[WEATHER]))[1].one(LlmCompleted)
+    assert (done.response.reasoning, done.response.usage.total_tokens) == ("Hm.", 5)
+    assert done.tool_calls[0].arguments == {"city": "Brno"}

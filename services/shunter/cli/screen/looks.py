@@ -41,7 +41,8 @@ def error(text: str) -> Text:
 def results(story: Story) -> RenderableType:
     """What the tools and the coding agents have given, and what went wrong."""
     works = [work for work in story.works.values() if _has_result(work)]
-    return Group(*(line for work in works[-_MOST_WORKS:] for line in _result(work)))
+    lines = [line for work in works[-_MOST_WORKS:] for line in _result(work)]
+    return Group(*lines, *[Text()] * bool(lines))
 
 
 def _has_result(work: Work) -> bool:

@@ -10,6 +10,7 @@ from shunter.llm.gpu import order, owner
 from shunter.runtime.stopping import stop
 from shunter.testing import Gate, Reply, ScriptedModel, error, triage
 from shunter_schemas import LlmCompleted, LlmFailed, LlmQueued, LlmRetrying, LlmRouted, LlmStarted
+from tests.support.access import key
 from tests.support.ollama import GB
 from tests.support.stack import refusal, said
 from tests.support.system import ROOT
@@ -307,3 +308,19 @@ async def test_local_failures_in_a_task_send_its_later_calls_to_the_cloud(with_c
     assert history.closing.answer == "From the cloud."
     assert [each.model for each in history.of(LlmStarted)] == ["a", "a", "a", "cloud"]
     assert history.of(LlmStarted)[-1].reason == "Local models have failed 2 times."
+
+
+async def test_the_timeline_has_loads_and_calls_and_names_only_the_readers_own(stack, queue):
+    await queue()
+    said(await stack.chat("a"))
+    theirs = await key(stack.http, "acme")
+    body = {"model": "b", "messages": [{"role": "user", "content": "Hi"}]}
+    said(await stack.http.post("/v1/chat/completions", json=body, headers=theirs))
+    spans = (await stack.gpu())["recent"]
+    assert [(s["activity"], s["model"], s["client"], bool(s["task"])) for s in spans] == [
+        ("load", "a", None, False),
+        ("call", "a", "default", True),
+        ("unload", "a", None, False),
+        ("load", "b", None, False),
+        ("call", "b", None, False),
+    ]

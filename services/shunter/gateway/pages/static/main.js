@@ -32,6 +32,8 @@ on("toggle", ({ target }) => {
 on("focusin", ({ target }) => touch(target));
 
 on("click", (event) => {
+  // By a double click's second half, the next request may have moved under the pointer.
+  if (event.detail > 1 && event.target.closest(".ask button")) return event.preventDefault();
   touch(event.target);
   const dismissed = event.target.closest("[data-dismiss]")?.closest("[data-draft]");
   if (dismissed) {

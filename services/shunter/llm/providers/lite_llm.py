@@ -1,4 +1,4 @@
-"""Model servers, through litellm. This is the only module that imports it."""
+"""Cloud providers and all other servers, through litellm. No other module imports it."""
 
 import logging
 import os
@@ -15,21 +15,17 @@ os.environ["LITELLM_MODE"] = "PRODUCTION"
 
 import litellm
 from litellm.litellm_core_utils.core_helpers import _FINISH_REASON_MAP
-from litellm.llms.ollama.common_utils import OllamaModelInfo
 
-from shunter.runtime.config_models import CPU, ModelConfig
+from shunter.runtime.config_models import ModelConfig
 from shunter.runtime.errors import SetupError
 from shunter_schemas import Embedding, Json, Usage
 
-from .gpu.ollama_server import ollama_client
-from .models import Embedded
-from .money.prices import Price
+from ..money.prices import Price
+from . import ONLY_FOR_OLLAMA, Embedded
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
 logging.getLogger("LiteLLM").handlers.clear()  # Its lines reach ours, which hides keys.
-# About a model that it doesn't know, litellm would ask Ollama, blocking the event loop.
-OllamaModelInfo._is_static_ollama_model = staticmethod(lambda model: True)  # type: ignore[method-assign]
 # It would report these endings as "stop", and so make half a reply a whole one.
 cast(Json, _FINISH_REASON_MAP).update(
     dict.fromkeys(["error", "ERROR", "network_error", "MALFORMED_RESPONSE"], "error"),
@@ -39,18 +35,8 @@ cast(Json, _FINISH_REASON_MAP).update(
 )
 
 
-_OLLAMA_ONLY = ("context", "think", "top_k")
-
-
 class LiteLlm:
     def __init__(self, name: str, config: ModelConfig, timeout: float) -> None:
-        if config.ollama_base:
-            free = {"input_cost_per_token": 0, "output_cost_per_token": 0}
-            litellm.model_cost[config.id] = {
-                "litellm_provider": "ollama_chat",
-                "mode": "chat",
-                **free,
-            }
         try:
             self._name, self._kind, *_ = litellm.get_llm_provider(
                 config.id, api_base=config.api_base
@@ -62,13 +48,12 @@ class LiteLlm:
             ) from None
         self._config = config
         self._options = self._fixed_options(timeout)
-        self._ollama = config.ollama_base and ollama_client(config.ollama_base, config.api_key)
 
     def _fixed_options(self, timeout: float) -> Json:
         config = self._config
         options: Json = {
             "model": config.id,
-            "api_base": config.ollama_base or config.api_base,
+            "api_base": config.api_base,
             "api_key": config.api_key,
             "timeout": timeout + 5,  # Shunter's own limit on silence comes first.
             "drop_params": True,
@@ -89,10 +74,7 @@ class LiteLlm:
         return _price(row)
 
     async def stream(self, request: Json) -> AsyncGenerator[Json, None]:
-        if self._ollama:
-            request = self._for_ollama(request)
-        else:
-            request = {k: v for k, v in request.items() if k not in _OLLAMA_ONLY}
+        request = {k: v for k, v in request.items() if k not in ONLY_FOR_OLLAMA}
         reply: Any = await litellm.acompletion(
             **request, **self._options, stream=True, stream_options={"include_usage": True}
         )
@@ -115,13 +97,6 @@ class LiteLlm:
             await reply.aclose()
 
     async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded:
-        if self._ollama:  # litellm can't pass `truncate`, nor the options that avoid a reload.
-            config = self._config
-            found = await self._ollama.embed(
-                config.served_name, texts, how.truncate, self._load_options(context),
-                config.keep_alive, how.dimensions,
-            )  # fmt: skip
-            return Embedded([list(vector) for vector in found.embeddings], found.prompt_eval_count)
         size = {"dimensions": how.dimensions} if how.dimensions else {}
         # With `drop_params`, a size that litellm doesn't expect of this model would be left out.
         reply: Any = await litellm.aembedding(
@@ -131,27 +106,6 @@ class LiteLlm:
         return Embedded(
             [row["embedding"] for row in rows], reply.usage and reply.usage.prompt_tokens
         )
-
-    def _load_options(self, context: int | None) -> Json:
-        """Every request must carry the same ones, or Ollama loads the model again."""
-        config = self._config
-        options = {
-            "num_ctx": context or config.context,
-            "num_gpu": 0 if config.gpu == CPU else None,
-        }
-        return {key: value for key, value in options.items() if value is not None}
-
-    def _for_ollama(self, request: Json) -> Json:
-        # Ollama has no tool_choice, and litellm would send frequency_penalty as repeat_penalty.
-        left_out = {"frequency_penalty", "context"}
-        if request.get("tool_choice") == "none":
-            left_out |= {"tools", "tool_choice"}
-        plain = {key: value for key, value in request.items() if key not in left_out}
-        if self._config.keep_alive is not None:
-            plain["keep_alive"] = self._config.keep_alive
-        # By default Ollama drops what doesn't fit the context, and answers as if nothing happened.
-        whole = {"extra_body": {"truncate": False, "shift": False}}
-        return plain | self._load_options(request.get("context")) | whole
 
 
 async def warm_up() -> None:
