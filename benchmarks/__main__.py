@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import approvals, conversation, day, gpu, page, reference, start
+from . import against_peers, approvals, conversation, day, gpu, page, reference, start
 
 BENCHMARKS = {
     "gpu": gpu.run,
@@ -10,6 +10,7 @@ BENCHMARKS = {
     "day": day.run,
     "memory": gpu.memory,
     "reference": reference.run,
+    "peers": against_peers.run,
     "approvals": approvals.run,
     "conversation": conversation.run,
     "turns": conversation.long,

@@ -1,5 +1,6 @@
 """A system as `shunter up` runs it, in a scratch folder and with no keys."""
 
+import json
 import os
 import sys
 import tempfile
@@ -10,8 +11,11 @@ from unittest.mock import patch
 
 from shunter.client import Client
 from shunter.local.folder import Folder, Running
-from shunter.local.system import Terminal, system
+from shunter.local.supervisor import Supervisor
+from shunter.local.system import Terminal, system, worker_program
+from shunter.runtime.config_file import load_config
 from shunter.runtime.paths import cache_dir
+from shunter_schemas import Json
 
 ROOT = Path(__file__).parents[1]
 PROJECT = '[projects.app]\npath = "app"\n'
@@ -22,7 +26,8 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def shunter(config: str) -> Iterator[Running]:
+def shunter(config: str, **tables: Json) -> Iterator[Running]:
+    """`tables` go into the config by way of the environment."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("SHUNTER_") and "KEY" not in k}
     with tempfile.TemporaryDirectory(prefix="shunter-bench-") as scratch:
         home = Path(scratch)
@@ -34,12 +39,42 @@ def shunter(config: str) -> Iterator[Running]:
             "PYTHONPATH": str(ROOT),
             "SHUNTER_CACHE_DIR": str(cache_dir()),
             "SHUNTER_CONFIG": str(home / "shunter.toml"),
+            "SHUNTER_DATA_DIR": str(home / "data"),
+            **{f"SHUNTER_{key.upper()}": json.dumps(table) for key, table in tables.items()},
         }
         with (
             patch.dict(os.environ, kept | own, clear=True),
-            system(Folder(home / "data"), Terminal(say)) as running,
+            system(Folder(), Terminal(say)) as running,
         ):
             yield running
+
+
+class Replicas(Supervisor):
+    """More processes for the system that is running, as `shunter worker` starts them."""
+
+    def __init__(self, running: Running) -> None:
+        self._folder, self._running = Folder(), running
+        self._config = load_config(running.defaults)
+        self._ports: dict[str, int] = {}
+        (logs := self._folder.logs / "replicas").mkdir(exist_ok=True)
+        super().__init__(logs, say)
+        self.keep_alive(on_restart=lambda: None)
+
+    def add(self, *names: str) -> None:
+        programs = []
+        for number, name in enumerate(names, len(self.children)):
+            self._ports[name] = self._folder.port(f"replica-{number}")
+            programs.append(worker_program(name, self._ports[name], self._config, self._folder))
+        for child in self.start(programs):
+            assert child.wait_until_ready(180), child.last_words()
+
+    def url_of(self, name: str) -> str:
+        return self._config.url_at(self._ports[name])
+
+    def pids(self, name: str) -> list[int]:
+        """The system's own process first."""
+        first = [each.pid for each in self._running.status.processes if each.name == name]
+        return first + [child.process.pid for child in self.children if child.program.name == name]
 
 
 def client_of(running: Running) -> Client:

@@ -19,13 +19,14 @@ from shunter.testing import REFERENCE_TASK, reference_model
 from .harness import PROJECT, http_model, shunter
 
 MODEL = reference_model()
+IN_PROCESS = f'[models.scripted]\nid = "python/{__name__}:MODEL"\n'
 AT_ONCE = 32
 TASKS = 256
 
 
 def run() -> None:
     """The reference task's throughput, and the CPU that each process spends on it."""
-    with shunter(f'{PROJECT}[models.scripted]\nid = "python/{__name__}:MODEL"') as running:
+    with shunter(PROJECT + IN_PROCESS) as running:
         in_process = asyncio.run(_measure(running))
     with MODEL.serve() as url, shunter(PROJECT + http_model(url)) as running:
         over_http = asyncio.run(_measure(running))

@@ -19,6 +19,10 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
+GENERIC = ConfigDict(use_attribute_docstrings=False)
+"""`Page[X]` has no source, and pydantic's search for one would double the time of this import."""
+
+
 class Route(Model):
     """A lane, and the queue of the worker that acts for it."""
 

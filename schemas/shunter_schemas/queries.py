@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from .actions import SpendAction
 from .approvals import Answer, ApprovalState, ApprovalView
 from .archive import ArchivedEvent, DeadLetterView
-from .base import Model, Priority, Usd
+from .base import GENERIC, Model, Priority, Usd
 from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
@@ -19,6 +19,8 @@ Reply = TypeVar("Reply", bound=Model)
 
 class Ask(Model, Generic[Reply]):
     """A request on `subject`, answered with a `reply`."""
+
+    model_config = GENERIC
 
     subject: ClassVar[str]
     reply: ClassVar[type[Model]]

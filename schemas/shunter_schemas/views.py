@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 from pydantic import Field
 
 from .approvals import ApprovalDecided, ApprovalRequested, ApprovalState, ApprovalView, Assessment
-from .base import EVENTS, Json, Model, Priority, Usd
+from .base import EVENTS, GENERIC, Json, Model, Priority, Usd
 from .chat import Chat, Response
 from .coding import CodingQueued, CodingStarted
 from .envelope import Envelope
@@ -43,9 +43,10 @@ CHANGES_A_TASK = frozenset(
 class Page(Model, Generic[Item]):
     """Part of a list."""
 
+    model_config = GENERIC
+
     items: tuple[Item, ...]
-    next: str | None = None
-    """The cursor of the next page, if there is one."""
+    next: str | None = Field(None, description="The cursor of the next page, if there is one.")
 
 
 class TaskView(Model):

@@ -16,17 +16,18 @@ from shunter.runtime import subjects
 from shunter.runtime.asking import Unavailable
 from shunter.runtime.consumer import Queue
 from shunter.runtime.database import Database
+from shunter.runtime.envelopes import read_envelope
 from shunter.runtime.handler import Delivery, Handler, Later
 from shunter.runtime.journal import understood
 from shunter.runtime.log import Log
-from shunter_schemas import Envelope, Failure, Json
+from shunter_schemas import Failure, Json
 
 from .rows import Write, writes_for
 from .tables import EventRow
 
 QUEUE = Queue("ailog", subjects.LOG, "shunter.log.>")
 
-_LINGER = 0.05
+_LINGER = 0.1
 _TAKE_TURN = func.pg_advisory_xact_lock(0x5348554E55).select()
 
 
@@ -44,7 +45,7 @@ class Writer(Handler):
         if subjects.LaneId.of(delivery.subject).name == subjects.LIVE:
             return
         body = await self._log.body(delivery)
-        envelope = Envelope.model_validate_json(body)
+        envelope = read_envelope(body, subjects.type_of(delivery.subject))
         done = asyncio.get_running_loop().create_future()
         self._waiting.append((list(writes_for(delivery.seq, envelope, body.decode())), done))
         if self._flusher is None or self._flusher.done():

@@ -1,6 +1,7 @@
 """Fans the log out to SSE readers from one consumer. A reader that lags reads the log instead."""
 
 import asyncio
+import time
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from shunter.runtime.pull import Pull, PullBroken
 from shunter.runtime.stopping import stopping
 
 BUFFER_BYTES = 1024 * 1024
+IDLE_SECONDS = 60
 _BATCH = 1000
 
 logger = structlog.get_logger()
@@ -57,6 +59,9 @@ class Feed:
         self._delivered = 0
         self._in_order = True
         self._ended = False
+        self._wanted = asyncio.Event()
+        """Set while there is a reader, and for a while after."""
+        self._last_left = 0.0
 
     async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
         """Each event past sequence `after`, once and in order. The scope, or both, may be `*`."""
@@ -78,8 +83,11 @@ class Feed:
         """Feed the readers until cancelled; then end their streams."""
         try:
             while not stopping():
+                self.ready |= not self._wanted.is_set()
+                await self._wanted.wait()
                 try:
                     await self._consume()
+                    continue
                 except (PullBroken, errors.Error) as error:
                     logger.warning("feed.broken", error=str(error))
                 self.ready = False
@@ -102,6 +110,9 @@ class Feed:
         self.ready = True
         async with Pull(self._log.nc, subjects.LOG, consumer.name, self._take) as pull:
             while self._in_order and not stopping():
+                if not self._readers and time.monotonic() - self._last_left > IDLE_SECONDS:
+                    self._wanted.clear()  # Every event costs a little, even if nobody reads it.
+                    return
                 await pull.fetch(_BATCH)
 
     def _take(self, message: Msg) -> None:
@@ -124,9 +135,11 @@ class Feed:
     def _reader(self, client: str, scope: str) -> Iterator[_Reader]:
         reader = _Reader()
         self._readers[client, scope].add(reader)
+        self._wanted.set()
         try:
             yield reader
         finally:
+            self._last_left = time.monotonic()
             self._readers[client, scope].discard(reader)
             if not self._readers[client, scope]:
                 del self._readers[client, scope]

@@ -93,7 +93,7 @@ def system(
         # The gateway comes last, so that once its URL answers, all else does.
         for stage in (WORKERS[:-1], WORKERS[-1:]):
             workers = [
-                _worker(name, ports[name], config, folder) for name in stage if name in ports
+                worker_program(name, ports[name], config, folder) for name in stage if name in ports
             ]
             _wait_for(supervisor.start(workers), terminal)
         running.ready = True
@@ -146,7 +146,7 @@ def _choose_model(folder: Folder, terminal: Terminal, programs: list[Program]) -
     return {found.name: found.config}
 
 
-def _worker(name: str, port: int, config: Config, folder: Folder) -> Program:
+def worker_program(name: str, port: int, config: Config, folder: Folder) -> Program:
     # -P keeps the current folder, which may be anybody's project, off the import path.
     argv = [sys.executable, "-P", "-m", "shunter", "worker", name, "--port", str(port)]
     env = {**os.environ, "SHUNTER_DATA_DIR": str(folder.path)}

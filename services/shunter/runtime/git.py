@@ -26,6 +26,13 @@ _READ_ONLY = [
 ]
 
 
+_Marker = tuple[Path, int, int]
+"""Where a `.git` is, its inode and its owner."""
+_PLACES: dict[tuple[Path, _Marker], str] = {}
+"""Every goal asks, and to start git costs as much as all else that a goal does."""
+_MOST_PLACES = 1000
+
+
 class GitError(Exception):
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
@@ -71,9 +78,25 @@ async def read_only(folder: Path, *arguments: str) -> str:
 
 async def place_in_repository(folder: Path) -> str | None:
     """The folder's path from the top of its checkout; None if it is in none."""
+    if (marker := _nearest_marker(folder)) is None:
+        return None
+    if (folder, marker) in _PLACES:
+        return _PLACES[folder, marker]
     try:
         answer = await read_only(folder, "rev-parse", "--is-inside-work-tree", "--show-prefix")
     except (GitError, FileNotFoundError):
         return None
     inside, _, place = answer.partition("\n")
-    return place.rstrip("\n") if inside == "true" else None
+    if inside != "true":
+        return None
+    if len(_PLACES) >= _MOST_PLACES:
+        _PLACES.clear()
+    return _PLACES.setdefault((folder, marker), place.rstrip("\n"))
+
+
+def _nearest_marker(folder: Path) -> _Marker | None:
+    for place in (folder, *folder.parents):
+        with suppress(OSError):
+            about = (place / ".git").stat()
+            return place, about.st_ino, about.st_uid
+    return None

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import random
 import re
 import secrets
 import sys
@@ -53,7 +54,8 @@ def first_span(caller: str | None) -> str:
 
 def next_span(parent: str | None) -> str:
     """A traceparent in the trace of `parent`, or in a new trace if that is missing or malformed."""
-    return str(TraceContext.of(parent)._replace(span=secrets.token_hex(8)))
+    trace, _, flags = TraceContext.of(parent)
+    return f"00-{trace}-{random.getrandbits(64) or 1:016x}-{flags}"
 
 
 def set_up_logging(config: Config, worker: str) -> None:

@@ -88,10 +88,10 @@ class ScriptedModel:
         if reply.status != 200:
             raise ScriptedError("".join(reply.text), reply.status, reply.headers)
 
-        for delta in _deltas(reply):
+        for number, delta in enumerate(_deltas(reply)):
             if reply.delay:
                 await asyncio.sleep(reply.delay)
-            yield _chunk(delta)
+            yield _chunk(delta if number else {"role": "assistant", **delta})
             await _pass(reply.gate)
         await _pass(reply.gate)
         if reply.finish_reason:

@@ -1,6 +1,7 @@
 """The memories' table, searched by PostgreSQL's full text. Only the executor reads or writes it."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     and_,
+    bindparam,
     cast,
     delete,
     func,
@@ -74,28 +76,17 @@ class Memories:
         self, caller: Caller, query: str, limit: int, *, all_preferences: bool = False
     ) -> list[Memory]:
         """The best matches first. With `all_preferences`, each kind has the limit to itself."""
-        words = _any_word_of(query)
-        matches = _ROW.words.bool_op("@@")(words)
-        place = func.row_number().over(
-            partition_by=_ROW.kind if all_preferences else None,
-            order_by=(func.ts_rank(_ROW.words, words).desc(), _ROW.id.desc()),
-        )
-        found = (
-            select(*_SHOWN, place.label("place"))
-            .where(
-                _known_to(caller.client, caller.project),
-                or_(matches, _ROW.kind == "preference") if all_preferences else matches,
-            )
-            .subquery()
-        )
-        return await self._fetch(select(found).where(found.c.place <= limit).order_by("place"))
+        values = {"client": caller.client, "project": caller.project, "limit": limit}
+        return await self._fetch(_recall(all_preferences), **values, query=_searchable(query))
 
     async def page(self, query: ListMemories) -> Page[Memory]:
         statement = select(*_SHOWN).where(_ROW.client == query.client)
         if query.project:
             statement = statement.where(_known_to(query.client, query.project))
         if query.query:
-            statement = statement.where(_ROW.words.bool_op("@@")(_any_word_of(query.query)))
+            statement = statement.where(
+                _ROW.words.bool_op("@@")(_any_word_of(_searchable(query.query)))
+            )
         if query.cursor:
             statement = statement.where(_ROW.id < int(query.cursor))
         found = await self._fetch(statement.order_by(_ROW.id.desc()).limit(query.limit + 1))
@@ -106,16 +97,41 @@ class Memories:
         statement = delete(MEMORIES).filter_by(client=command.client, id=command.id)
         return Page[Memory](items=tuple(await self._fetch(statement.returning(*_SHOWN))))
 
-    async def _fetch(self, statement: Executable) -> list[Memory]:
+    async def _fetch(self, statement: Executable, **values: object) -> list[Memory]:
         async with self._database.transaction() as connection:
-            return [Memory(**row) for row in (await connection.execute(statement)).mappings()]
+            rows = await connection.execute(statement, values)
+            return [Memory(**row) for row in rows.mappings()]
 
 
-def _known_to(client: str, project: str | None) -> ColumnElement[bool]:
+@cache
+def _recall(all_preferences: bool) -> Executable:
+    """Built once, as every goal runs it."""
+    words = _any_word_of(bindparam("query", type_=Text))
+    matches = _ROW.words.bool_op("@@")(words)
+    place = func.row_number().over(
+        partition_by=_ROW.kind if all_preferences else None,
+        order_by=(func.ts_rank(_ROW.words, words).desc(), _ROW.id.desc()),
+    )
+    found = (
+        select(*_SHOWN, place.label("place"))
+        .where(
+            _known_to(bindparam("client"), bindparam("project")),
+            or_(matches, _ROW.kind == "preference") if all_preferences else matches,
+        )
+        .subquery()
+    )
+    return select(found).where(found.c.place <= bindparam("limit")).order_by("place")
+
+
+def _searchable(text: str) -> str:
+    return storable(text[:_LONGEST_QUERY])
+
+
+def _known_to(client: object, project: object) -> ColumnElement[bool]:
     return and_(_ROW.client == client, or_(_ROW.project.is_(None), _ROW.project == project))
 
 
-def _any_word_of(text: str) -> ColumnElement[Any]:
+def _any_word_of(text: object) -> ColumnElement[Any]:
     """PostgreSQL's own parsers want every word, which a goal's whole title would never meet."""
-    every_word = func.plainto_tsquery("english", storable(text[:_LONGEST_QUERY]))
+    every_word = func.plainto_tsquery("english", text)
     return cast(func.replace(cast(every_word, Text), "' & '", "' | '"), TSQUERY)

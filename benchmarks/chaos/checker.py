@@ -1,0 +1,102 @@
+"""The promises, each as a function from the evidence to what breaks it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from math import isclose
+
+from .evidence import Evidence, Json
+
+_CLOSING = ("task.completed", "task.failed", "task.cancelled")
+_REPORTS = ("llm.completed", "llm.failed", "llm.retrying")
+_ROUNDING = 1e-9
+
+
+def closed_once(evidence: Evidence) -> Iterator[str]:
+    opened = Counter(event["subject"] for event in evidence.of("task.submitted"))
+    closed = Counter(event["subject"] for event in evidence.of(*_CLOSING))
+    for task in sorted({*evidence.accepted, *opened}):
+        if (opened[task], closed[task]) != (1, 1):
+            yield f"{task} was opened {opened[task]} times, and closed {closed[task]} times."
+    for event in evidence.of("message.dead"):
+        yield f"{event['subject']} has a dead letter: {event['data']['failure']['message']}"
+
+
+def effects_once_and_allowed(evidence: Evidence) -> Iterator[str]:
+    allowed = [
+        answer.get("arguments") or request["details"]["arguments"]
+        for request, answer in evidence.answers
+        if answer["decision"] != "reject" and request["action_type"] != "cloud_spend"
+    ]
+    counts = Counter(effect["task"] for effect in evidence.effects)
+    yield from (f"{task} had its effect {n} times." for task, n in counts.items() if n > 1)
+    yield from (f"Nobody allowed {each}." for each in evidence.effects if each not in allowed)
+    for event in evidence.of("tool.completed"):
+        if "Paid" in event["data"]["result"] and not counts[event["subject"]]:
+            yield f"{event['subject']} reports an effect that never happened."
+
+
+def attempts_logged(evidence: Evidence) -> Iterator[str]:
+    started = Counter(map(_attempt, evidence.of("llm.started")))
+    rows = {(row["task"], row["call"], row["attempt"]): row["status"] for row in evidence.ai_log}
+    for attempt in sorted({*started, *rows}):
+        if started[attempt] != 1 or rows.get(attempt) not in ("success", "error"):
+            yield f"{attempt} began {started[attempt]} times, and its row is {rows.get(attempt)}."
+    logged = Counter(row["task"] for row in evidence.ai_log)
+    for task, count in Counter(evidence.model_requests).items():
+        if count > logged[task]:
+            yield f"The model server had {count} requests of {task}, and the log {logged[task]}."
+
+
+def money_adds_up(evidence: Evidence) -> Iterator[str]:
+    reports = evidence.of(*_REPORTS)
+    charged = {_attempt(e): e["data"]["cost_usd"] for e in reports if e["data"]["cost_usd"]}
+    booked = {(r["task"], r["call"], r["attempt"]): float(r["usd"]) for r in evidence.ledger}
+    for attempt in sorted({*charged, *booked}):
+        if not isclose(charged.get(attempt, 0), booked.get(attempt, 0), abs_tol=_ROUNDING):
+            yield f"{attempt} cost {charged.get(attempt)}, and {booked.get(attempt)} is booked."
+
+    funds: dict[str | None, float] = defaultdict(float, {None: evidence.budget_usd})
+    for request in {r["id"]: r for r, a in evidence.answers if a["decision"] == "approve"}.values():
+        funds[request["task"]] += request["details"].get("arguments", {}).get("allowance_usd", 0)
+    for row in evidence.ledger:
+        funds[row["task"] if row["allowed"] else None] -= float(row["usd"])
+    for task, left in funds.items():
+        if left < -_ROUNDING:
+            yield f"{task or 'The client'} spent ${-left} more than it had."
+
+
+def nothing_leaked(evidence: Evidence) -> Iterator[str]:
+    return iter(evidence.held)
+
+
+def readers_saw_all(evidence: Evidence) -> Iterator[str]:
+    wanted: dict[str | None, list[int]] = defaultdict(list, {None: [*evidence.events]})
+    ended = set()
+    for seq, event in evidence.events.items():
+        if (task := event["subject"]) not in ended:  # A task's stream ends as it closes.
+            wanted[task].append(seq)
+        if event["type"] in _CLOSING:
+            ended.add(task)
+    for task, seen in evidence.readers:
+        if seen != wanted[task]:
+            odd = sorted({*seen} ^ {*wanted[task]})[:5]
+            yield f"A reader of {task or 'all'} saw {len(seen)} of {len(wanted[task])}: see {odd}."
+
+
+PROMISES: dict[str, Callable[[Evidence], Iterator[str]]] = {
+    "Every accepted task closed exactly once": closed_once,
+    "No effect ran twice, or without its approval": effects_once_and_allowed,
+    "Every attempt is in the AI log": attempts_logged,
+    "The ledger balances, and no budget was passed": money_adds_up,
+    "No message, slot, lease or reservation is still held": nothing_leaked,
+    "Every SSE reader saw each lasting event once, in order": readers_saw_all,
+}
+
+
+def broken(evidence: Evidence) -> dict[str, list[str]]:
+    found = {promise: [*check(evidence)] for promise, check in PROMISES.items()}
+    return {promise: faults for promise, faults in found.items() if faults}
+
+
+def _attempt(event: Json) -> tuple[str, str, int]:
+    return event["subject"], event["lane"], event["data"]["attempt"]

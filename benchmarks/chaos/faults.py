@@ -1,0 +1,71 @@
+"""The ways in which a system is hurt. Its supervisors restart what dies."""
+
+import asyncio
+import os
+import random
+import signal
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from redis.asyncio import Redis
+
+from shunter.local import WORKERS
+
+from .outside import Outside
+
+TAKEOVER_SECONDS = 5
+PAUSE_SECONDS = 4
+KINDS = (
+    *("kill a worker", "freeze a worker") * 2,
+    *("kill NATS", "crash PostgreSQL", "flush Redis", "fail the model", "stall the model"),
+)
+# Those that hold the most work are hit the most.
+_VICTIMS = (*WORKERS, "executor", "llm", "executor", "llm")
+
+
+class Faults:
+    def __init__(
+        self, pids: Callable[[str], list[int]], redis_url: str, outside: Outside, seed: int
+    ) -> None:
+        self.done: Counter[str] = Counter()
+        self._pids, self._redis_url, self._outside = pids, redis_url, outside
+        self._dice = random.Random(seed)
+
+    async def until(self, enough: asyncio.Event) -> None:
+        """Deal whole decks, shuffled. A fault may still last when the next one comes."""
+        async with asyncio.TaskGroup() as faults:
+            while not enough.is_set():
+                for kind in self._dice.sample(KINDS, len(KINDS)):
+                    await asyncio.sleep(self._dice.uniform(0.5, 1.5) * PAUSE_SECONDS)
+                    worker, luck = self._dice.choice(_VICTIMS), self._dice.random()
+                    faults.create_task(self._inflict(kind, worker, luck))
+                    self.done[kind] += 1
+
+    async def _inflict(self, kind: str, worker: str, luck: float) -> None:
+        victim = self._pids(worker)[round(luck)]
+        match kind:
+            case "kill a worker":
+                _signal(victim, signal.SIGKILL)
+            case "freeze a worker":
+                _signal(victim, signal.SIGSTOP)
+                try:
+                    await asyncio.sleep(TAKEOVER_SECONDS * (1 + luck))
+                finally:
+                    _signal(victim, signal.SIGCONT)
+            case "kill NATS":
+                _signal(self._pids("nats")[0], signal.SIGKILL)
+            case "crash PostgreSQL":  # It ends all its processes at once, with no checkpoint.
+                _signal(self._pids("postgres")[0], signal.SIGQUIT)
+            case "flush Redis":
+                async with Redis.from_url(self._redis_url) as redis:
+                    await redis.flushall()
+            case _:
+                self._outside.illness = "fails" if kind == "fail the model" else "stalls"
+                await asyncio.sleep(1 + 2 * luck)
+                self._outside.illness = None
+
+
+def _signal(pid: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError):  # It is between two lives.
+        os.kill(pid, number)

@@ -1,0 +1,98 @@
+"""People who submit, watch, cancel and approve, and who try again when a gateway fails them."""
+
+import asyncio
+import json
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import cycle
+
+import aiohttp
+
+from .evidence import Evidence, Json
+from .outside import KINDS
+
+_WEIGHTS = (25, 35, 15, 25)
+_CANCELLED, _SENT_TWICE = 0.12, 0.2
+_CLOSING = (b"task.completed", b"task.failed", b"task.cancelled")
+_OUTAGES = (aiohttp.ClientError, TimeoutError)
+_PATIENCE = aiohttp.ClientTimeout(total=15)
+_SILENCE = aiohttp.ClientTimeout(sock_connect=5, sock_read=15)
+
+
+class Users:
+    def __init__(
+        self, http: aiohttp.ClientSession, gateways: Sequence[str], evidence: Evidence, seed: int
+    ) -> None:
+        self._http, self._gateways = http, cycle(gateways)
+        self._evidence, self._seed = evidence, seed
+
+    async def do_task(self, number: int) -> None:
+        dice = random.Random(f"{self._seed}/{number}")
+        kind = KINDS[number] if number < len(KINDS) else dice.choices(KINDS, _WEIGHTS)[0]
+        task = {"task_id": (id := f"{kind}-{number}"), "text": f"Do {id}."}
+        if kind == "paid":
+            await self.ask("PUT", f"/v1/conversations/{id}", {"model": "paid"})
+            task["conversation"] = id
+        for _ in range(1 + (number < len(KINDS) or dice.random() < _SENT_TWICE)):
+            await self.ask("POST", "/v1/tasks", task)
+        self._evidence.accepted.append(id)
+        watching = asyncio.create_task(self.watch(id))
+        try:
+            if number >= len(KINDS) and dice.random() < _CANCELLED:
+                await asyncio.sleep(dice.uniform(0, 3))
+                await self.ask("POST", f"/v1/tasks/{id}/cancel")
+            await watching
+        finally:
+            watching.cancel()
+
+    async def watch(self, task: str | None) -> None:
+        """A task until it closes; or all tasks, until cancelled."""
+        path, after = f"/v1/tasks/{task}/events" if task else "/v1/events", 0
+        seen: list[int] = []
+        self._evidence.readers.append((task, seen))
+        while True:
+            url, resume = next(self._gateways) + path, {"Last-Event-ID": str(after)}
+            with suppress(*_OUTAGES):
+                async with self._http.get(url, headers=resume, timeout=_SILENCE) as response:
+                    while (frame := await response.content.readuntil(b"\n\n")).endswith(b"\n\n"):
+                        if frame.startswith(b"id: "):
+                            _, id, _, type, _ = frame.split(maxsplit=4)
+                            after = int(id)
+                            seen += [after] * (type != b"llm.delta")
+                            if task and type in _CLOSING:
+                                return
+            await asyncio.sleep(0.3)
+
+    async def answer_approvals(self) -> None:
+        """Until cancelled. Each answer goes to two gateways at once."""
+        while True:
+            pending = (await self.ask("GET", "/v1/approvals?state=pending"))["items"]
+            await asyncio.gather(*map(self._answer, pending), asyncio.sleep(0.3))
+
+    async def _answer(self, request: Json) -> None:
+        luck = random.Random(f"{self._seed}/{request['task']}").random()
+        answer: Json = {"decision": "approve"}
+        # To approve an unknown outcome would be to ask for a second effect.
+        if request["action_type"] == "unknown_outcome" or luck < 0.2:
+            answer = {"decision": "reject"}
+        elif request["action_type"] != "cloud_spend" and luck < 0.4:
+            answer = {"decision": "edit", "arguments": {"task": request["task"], "amount": 7}}
+        self._evidence.answers.append((request, answer))
+        await asyncio.gather(
+            *(self.ask("POST", f"/v1/approvals/{request['id']}", answer) for _ in "12")
+        )
+
+    async def ask(self, method: str, path: str, body: Json | None = None) -> Json:
+        """Any refusal but 409, and any 500, is a fault of Shunter's that ends the run."""
+        while True:
+            url = next(self._gateways) + path
+            with suppress(*_OUTAGES):
+                async with self._http.request(method, url, json=body, timeout=_PATIENCE) as reply:
+                    status, text = reply.status, await reply.text()
+                if status < 300 or status == 409:
+                    document: Json = json.loads(text)
+                    return document
+                if status != 503:
+                    raise RuntimeError(f"{method} {path} gave {status}: {text}")
+            await asyncio.sleep(0.3)
