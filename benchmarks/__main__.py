@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from . import against_peers, approvals, conversation, day, gpu, page, reference, start
+from . import against_peers, approvals, conversation, day, gpu, load, page, reference, start
 
 BENCHMARKS = {
     "gpu": gpu.run,
@@ -11,11 +11,16 @@ BENCHMARKS = {
     "memory": gpu.memory,
     "reference": reference.run,
     "peers": against_peers.run,
+    "first-token": load.first_token,
+    "replicas": load.replicas,
+    "readers": load.readers,
+    "growth": load.growth,
     "approvals": approvals.run,
     "conversation": conversation.run,
     "turns": conversation.long,
     "page": page.run,
     "takeover": start.takeover,
+    "up": start.up,
     "help": start.help_time,
 }
 

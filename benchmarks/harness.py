@@ -15,6 +15,7 @@ from shunter.local.supervisor import Supervisor
 from shunter.local.system import Terminal, system, worker_program
 from shunter.runtime.config_file import load_config
 from shunter.runtime.paths import cache_dir
+from shunter.runtime.secrets import for_downloads
 from shunter_schemas import Json
 
 ROOT = Path(__file__).parents[1]
@@ -26,27 +27,30 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def shunter(config: str, **tables: Json) -> Iterator[Running]:
-    """`tables` go into the config by way of the environment."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("SHUNTER_") and "KEY" not in k}
-    with tempfile.TemporaryDirectory(prefix="shunter-bench-") as scratch:
-        home = Path(scratch)
+def scratch(config: str, **tables: Json) -> Iterator[None]:
+    """A home for one system. `tables` go into the config by way of the environment."""
+    kept = for_downloads("HF_", "REQUESTS_CA_", "LANG")
+    with tempfile.TemporaryDirectory(prefix="shunter-bench-") as folder:
+        home = Path(folder)
         (home / "app").mkdir()
         (home / "app" / "notes.txt").touch()
         (home / "shunter.toml").write_text(config)
         own = {
-            "HOME": scratch,
+            "HOME": folder,
             "PYTHONPATH": str(ROOT),
             "SHUNTER_CACHE_DIR": str(cache_dir()),
             "SHUNTER_CONFIG": str(home / "shunter.toml"),
             "SHUNTER_DATA_DIR": str(home / "data"),
             **{f"SHUNTER_{key.upper()}": json.dumps(table) for key, table in tables.items()},
         }
-        with (
-            patch.dict(os.environ, kept | own, clear=True),
-            system(Folder(), Terminal(say)) as running,
-        ):
-            yield running
+        with patch.dict(os.environ, kept | own, clear=True):
+            yield
+
+
+@contextmanager
+def shunter(config: str, **tables: Json) -> Iterator[Running]:
+    with scratch(config, **tables), system(Folder(), Terminal(say)) as running:
+        yield running
 
 
 class Replicas(Supervisor):

@@ -54,7 +54,7 @@ async def _measure(running: Running) -> dict[str, float]:
         }
 
 
-async def run_tasks(nc: Client, count: int, at_once: int) -> list[float]:
+async def run_tasks(nc: Client, count: int, at_once: int, text: str | None = None) -> list[float]:
     """Run tasks from the bus until the AI log has them too, and give the seconds of each."""
     slots = asyncio.Semaphore(at_once)
 
@@ -62,7 +62,8 @@ async def run_tasks(nc: Client, count: int, at_once: int) -> list[float]:
         async with slots:
             id, began = uuid.uuid4().hex, time.perf_counter()
             done = await nc.subscribe(subjects.events("*", id, type="task.completed"), max_msgs=1)
-            body = {"text": REFERENCE_TASK, "task_id": id, "project": "app"}
+            asked = {"text": text} if text else {"text": REFERENCE_TASK, "project": "app"}
+            body = asked | {"task_id": id}
             await nc.publish(subjects.submit("default"), json.dumps(body).encode())
             await done.next_msg(timeout=120)
             return time.perf_counter() - began

@@ -1,4 +1,4 @@
-"""How soon things happen: a takeover after a crash, and the command line's first word."""
+"""How soon things happen: a takeover after a crash, a start, and the command line's first word."""
 
 import os
 import signal
@@ -8,10 +8,14 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from shunter.cli.output import show_table
 from shunter.testing import REFERENCE_TASK, reference_model
 
-from .harness import PROJECT, client_of, http_model, shunter
+from .harness import PROJECT, client_of, http_model, scratch, shunter
+
+_SHUNTER = Path(sys.executable).with_name("shunter")
 
 
 def takeover() -> None:
@@ -32,6 +36,40 @@ def takeover() -> None:
     show_table(["KILLED", "TASK", "SECONDS"], rows)
 
 
+def up() -> None:
+    """A warm `shunter up`, and the memory of the idle system."""
+    rows = []
+    for name, model in (
+        ("A server of your own", http_model("http://127.0.0.1:1/v1")),
+        ("A cloud provider", http_model("https://127.0.0.1:1/v1")),
+    ):
+        with scratch(model):
+            starts = [_start_and_idle() for _ in range(4)][1:]  # The first makes the database.
+        rows.append(
+            (name, *(f"{statistics.median(each):.0f}" for each in zip(*starts, strict=True)))
+        )
+    show_table(
+        ["MODEL", "UP S", "OWN PROCESSES, RSS MB", "PSS MB", "WITH THE SERVERS, PSS MB"], rows
+    )
+
+
+def _start_and_idle() -> tuple[float, ...]:
+    began = time.perf_counter()
+    with subprocess.Popen([_SHUNTER, "up"], stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr
+        assert "Shunter is up" in process.stderr.readline()
+        seconds, supervisor = time.perf_counter() - began, psutil.Process(process.pid)
+        time.sleep(2)
+        every = {
+            p: p.memory_full_info() for p in (supervisor, *supervisor.children(recursive=True))
+        }
+        own = [memory for p, memory in every.items() if p.exe() == supervisor.exe()]
+        process.terminate()
+        process.communicate()
+    sizes = sum(m.rss for m in own), sum(m.pss for m in own), sum(m.pss for m in every.values())
+    return seconds, *(size / 2**20 for size in sizes)
+
+
 def help_time() -> None:
     """`shunter --help`, beside a Python that does nothing."""
 
@@ -44,7 +82,7 @@ def help_time() -> None:
         return f"{statistics.median(times) * 1000:.0f}"
 
     rows = [
-        ("shunter --help", median_ms(Path(sys.executable).with_name("shunter"), "--help")),
+        ("shunter --help", median_ms(_SHUNTER, "--help")),
         ("python -c pass", median_ms(sys.executable, "-c", "pass")),
     ]
     show_table(["COMMAND", "MEDIAN MS"], rows)

@@ -18,7 +18,7 @@ from .trial import Target, Trial
 
 async def main(tasks: int, seed: int) -> bool:
     # A quarter of the tasks are paid, and the budget runs out about halfway through them.
-    evidence = Evidence(budget_usd=round(0.3 + tasks * PAID_CALL_USD / 8, 2))
+    evidence = Evidence(budget_usd=round(0.02 + tasks * PAID_CALL_USD / 8, 2))
     outside, deck = Outside(evidence), len(faults.KINDS) * faults.PAUSE_SECONDS
     trial = Trial(tasks, seed, 0.75 * deck, settle_seconds=180, most_seconds=300 + 2 * tasks)
     async with outside.serving() as tables:

@@ -15,11 +15,11 @@ from .evidence import Evidence, Json
 
 KINDS = ("question", "payment", "survey", "paid")
 PAID_CALL_USD = 0.004
-"""About what a paid call costs. It reserves 25 times as much."""
+"""About what a paid call costs. It reserves five times as much."""
 
 _TASK = re.compile(rf"\b({'|'.join(KINDS)})-\d+")
 _PACE = 0.03
-_STALL = 60
+_STALL = 5
 _BANK_SECONDS = 0.3
 
 
@@ -46,7 +46,7 @@ class Outside:
 
     def _config(self, model_url: str, bank_url: str) -> Json:
         served = {"api_base": model_url, "timeout": 4, "usd_per_million_input": 0}
-        paid = {"usd_per_million_output": 1000, "max_output_tokens": 100}
+        paid = {"usd_per_million_output": 1000, "max_output_tokens": 20}
         payment = {"properties": {"task": {"type": "string"}, "amount": {"type": "integer"}}}
         return {
             "gpus": {"card": {"vram_gb": 24}},

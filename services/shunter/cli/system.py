@@ -77,8 +77,13 @@ def worker(
     from shunter.local.workers import run_worker
     from shunter.runtime.config_file import load_config
 
-    running = Folder().running()
+    running = (folder := Folder()).running()
     config = load_config(running.defaults if running else None)
+    if running and not running.ready and name == "gateway":
+        import shunter.gateway.app  # noqa: F401
+
+        with folder.starting(shared=True):  # So once its URL answers, all else does.
+            pass
     run_worker(str(name), config, port, read_only=bool(running and running.read_only))
 
 

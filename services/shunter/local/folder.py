@@ -5,6 +5,7 @@ import random
 import secrets
 import socket
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -105,6 +106,10 @@ class Folder:
             self.write("system.json", running.model_dump_json())
         else:
             (self.path / "system.json").unlink(missing_ok=True)
+
+    def starting(self, *, shared: bool = False) -> AbstractContextManager[bool]:
+        """A lock that the supervisor holds until its workers are ready."""
+        return locked(self.path / "starting.lock", shared=shared)
 
     def supervised(self) -> bool:
         """Whether a supervisor is alive, though it may still be starting."""

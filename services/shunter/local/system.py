@@ -90,12 +90,16 @@ def system(
             folder.publish(running)
 
         publish()
-        # The gateway comes last, so that once its URL answers, all else does.
-        for stage in (WORKERS[:-1], WORKERS[-1:]):
-            workers = [
-                worker_program(name, ports[name], config, folder) for name in stage if name in ports
-            ]
-            _wait_for(supervisor.start(workers), terminal)
+        # The gateway loads beside the others, and listens once they are ready.
+        with folder.starting():
+            workers, gateway = (
+                supervisor.start(
+                    [worker_program(n, ports[n], config, folder) for n in stage if n in ports]
+                )
+                for stage in (WORKERS[:-1], WORKERS[-1:])
+            )
+            _wait_for(workers, terminal)
+        _wait_for(gateway, terminal)
         running.ready = True
         publish()
         supervisor.keep_alive(on_restart=publish)

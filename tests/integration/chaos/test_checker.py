@@ -1,0 +1,69 @@
+"""A checker that can't fail proves nothing."""
+
+from copy import deepcopy
+from decimal import Decimal
+
+import pytest
+from nats.js import JetStreamContext
+
+from benchmarks.chaos.checker import PROMISES, broken
+from benchmarks.chaos.evidence import Evidence
+from benchmarks.chaos.outside import Outside
+from benchmarks.chaos.trial import Target, Trial
+from tests.support.stack import TOKEN
+
+pytestmark = pytest.mark.slow
+
+CLOSED, EFFECTS, LOGGED, MONEY, HELD, READERS = PROMISES
+
+
+@pytest.fixture
+def trial(stack, postgres_url, redis_server):
+    async def trial(settle_seconds):
+        """One task of each kind, each sent twice, and no fault."""
+        evidence = Evidence(budget_usd=1)
+        async with Outside(evidence).serving() as tables:
+            servers = {"postgres_url": postgres_url, "redis_url": redis_server.url}
+            stack.configure(**tables, **servers, takeover_seconds=30)
+            await stack.run()
+            await stack.start("ailog")
+            target = Target([str(stack.http.base_url)], TOKEN, stack.config.nats_url, postgres_url)
+            await Trial(4, 1, 0, settle_seconds, 120).run(
+                target, evidence, lambda begun: begun.wait()
+            )
+        return evidence
+
+    return trial
+
+
+async def test_without_the_conditional_append_the_checker_fails(trial, monkeypatch):
+    def unconditional(self, subject, payload=b"", *, headers=None, **options):
+        if subject.startswith("shunter.log."):
+            headers = {name: value for name, value in headers.items() if "Expected" not in name}
+        return publish(self, subject, payload, headers=headers, **options)
+
+    publish = JetStreamContext.publish
+    monkeypatch.setattr(JetStreamContext, "publish", unconditional)
+    faults = broken(await trial(settle_seconds=5))
+    assert any(fault.startswith("question-0 was opened 2 times") for fault in faults[CLOSED])
+
+
+async def test_each_promise_is_kept_and_is_broken_by_what_it_rules_out(trial):
+    sound = await trial(settle_seconds=90)
+    assert (broken(sound), len(sound.effects), len(sound.ledger)) == ({}, 1, 1)
+
+    def after(change):
+        change(evidence := deepcopy(sound))
+        return [*broken(evidence)]
+
+    assert after(lambda e: e.accepted.append("lost")) == [CLOSED]
+    assert after(lambda e: e.effects.append(e.effects[0])) == [EFFECTS]
+    assert after(lambda e: e.effects[0].update(amount=11)) == [EFFECTS]
+    assert after(lambda e: e.answers.clear()) == [EFFECTS]
+    assert after(lambda e: e.ai_log[0].update(status="pending")) == [LOGGED]
+    assert after(lambda e: e.model_requests.append("question-0")) == [LOGGED]
+    assert after(lambda e: e.ledger[0].update(usd=Decimal("0.5"))) == [MONEY]
+    assert after(lambda e: setattr(e, "budget_usd", 0.001)) == [MONEY]
+    assert after(lambda e: e.held.append("A slot.")) == [HELD]
+    assert after(lambda e: e.readers[0][1].reverse()) == [READERS]
+    assert after(lambda e: e.readers[-1][1].pop(3)) == [READERS]

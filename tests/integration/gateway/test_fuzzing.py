@@ -1,0 +1,39 @@
+"""Schemathesis, on every route of the OpenAPI document but the stream that never ends."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from shunter.testing import ScriptedModel, triage
+from tests.support.stack import TOKEN
+
+EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "3")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(0 if "FUZZ_EXAMPLES" in os.environ else 600)
+@pytest.mark.usefixtures("with_ailog")
+async def test_no_request_gets_a_500(stack, tmp_path):
+    stack.configure(takeover_seconds=30)
+    model = ScriptedModel().when("", triage("simple_query"), schema="triage")
+    await stack.run(model.when("", "Hi."))
+    # A 502 or a 503 is an answer: it names the model or the worker that failed.
+    (tmp_path / "schemathesis.toml").write_text(
+        '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", 502, 503]\n'
+    )
+    phases = "examples,coverage,fuzzing,stateful" if "FUZZ_EXAMPLES" in os.environ else "fuzzing"
+    process = await asyncio.create_subprocess_exec(
+        Path(sys.executable).with_name("schemathesis"), "run",
+        f"{stack.http.base_url}/openapi.json",
+        "--header", f"Authorization: Bearer {TOKEN}", "--checks", "not_a_server_error",
+        "--phases", phases, "--max-examples", EXAMPLES, "--seed", "1", "--no-color",
+        "--exclude-path", "/v1/events", "--suppress-health-check", "all", "--request-timeout", "60",
+        cwd=tmp_path, env={"HOME": str(tmp_path), "COLUMNS": "200"},
+        stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT,
+    )  # fmt: skip
+    report = (await process.communicate())[0].decode()
+    assert process.returncode == 0, report
+    print(report)
