@@ -2,18 +2,22 @@
 
 import asyncio
 import json
+import re
 import statistics
 import time
 import uuid
-from collections.abc import AsyncIterator
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from datetime import datetime
+from itertools import accumulate
 
 import aiohttp
 import nats
 import psutil
 import uvloop
 from aiohttp import web
+from yarl import URL
 
 from shunter.cli.output import show_table
 from shunter.local import WORKERS
@@ -34,6 +38,7 @@ MODEL = (
     .when("at length", Reply(["word "] * WORDS, delay=0.2))
     .when("", "Hello.")
 )
+_FRAME = re.compile(rb'id: (\d+)\nevent: .*\ndata: .*?"time":"([^"]+)".*\n\n')
 _IN_PROCESS = f'[models.scripted]\nid = "python/{__name__}:MODEL"\n'
 
 
@@ -115,39 +120,57 @@ def replicas() -> None:
     show_table(["EXECUTORS", "TASKS/S", "AGAINST ONE"], rows)
 
 
+class _Reader(asyncio.Protocol):
+    """Only notes what arrives when, as it shares the gateway's cores."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[float, bytes]] = []
+
+    def data_received(self, data: bytes) -> None:
+        self.pieces.append((time.time(), data))
+
+    def events(self) -> Iterator[tuple[bytes, float]]:
+        """The id of each, and the seconds from its making until all of it had arrived."""
+        ends = [*accumulate(len(data) for _, data in self.pieces)]
+        for found in _FRAME.finditer(b"".join(data for _, data in self.pieces)):
+            arrived, _ = self.pieces[bisect_left(ends, found.end())]
+            yield found[1], arrived - datetime.fromisoformat(found[2].decode()).timestamp()
+
+
 def readers() -> None:
     """1,000 SSE readers of one gateway, who all get every event of five streamed answers."""
 
-    async def read(response: aiohttp.ClientResponse, delays: list[float]) -> list[bytes]:
-        seen: list[bytes] = []
-        closed = 0
-        async with response:
-            while closed < 5 and (frame := await response.content.readuntil(b"\n\n")):
-                if frame.startswith(b"id: "):
-                    written = frame.partition(b'"time":"')[2].partition(b'"')[0].decode()
-                    delays.append(time.time() - datetime.fromisoformat(written).timestamp())
-                    seen.append(frame[4 : frame.index(b"\n")])
-                    closed += b"\nevent: task.completed" in frame[:60]
-        return seen
-
-    async def measure(running: Running) -> tuple[list[list[bytes]], list[float]]:
+    async def measure(running: Running) -> list[_Reader]:
         async def answer() -> None:
             body = {"text": "Answer at length.", "task_id": (id := uuid.uuid4().hex)}
             (await http.post("/v1/tasks", json=body)).raise_for_status()
             await (await http.get(f"/v1/tasks/{id}/events")).read()
 
-        delays: list[float] = []
         async with _http(running) as http:
             await answer()
-            streams = [await http.get("/v1/events") for _ in range(READERS)]
-            await asyncio.sleep(2)
-            reading = asyncio.gather(*(read(stream, delays) for stream in streams))
+            key = await (await http.post("/v1/keys", json={"name": "reader"})).json()
+            request = f"GET /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key['token']}"
+            connect, url = (
+                asyncio.get_running_loop().create_connection,
+                URL(str(running.status.url)),
+            )
+            streams = []
+            for _ in range(READERS):
+                streams.append(await connect(_Reader, str(url.host), url.port or 0))
+                streams[-1][0].write(f"{request}\r\n\r\n".encode())
+                while not streams[-1][1].pieces:  # noqa: ASYNC110
+                    await asyncio.sleep(0.002)
             for _ in range(5):
                 await answer()
-            return await reading, delays
+            await asyncio.sleep(2)
+        for transport, _ in streams:
+            transport.close()
+        return [reader for _, reader in streams]
 
     with shunter(_IN_PROCESS) as running:
-        seen, delays = uvloop.run(measure(running))
+        heard = [[*reader.events()] for reader in uvloop.run(measure(running))]
+    seen = [[id for id, _ in events] for events in heard]
+    delays = [delay for events in heard for _, delay in events]
     whole = [str(seq).encode() for seq in range(int(seen[0][0]), int(seen[0][-1]) + 1)]
     cuts = statistics.quantiles(delays, n=100)
     figures = (f"{seconds * 1000:.0f}" for seconds in (cuts[49], cuts[98], max(delays)))

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.metadata import version
+from weakref import WeakValueDictionary
 
 from fastapi import FastAPI
 
@@ -33,6 +34,7 @@ def create_app(admin_token: str) -> FastAPI:
     # FastAPI's own docs pages load scripts from a CDN.
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
     app.state.admin_token, app.state.link = admin_token, None
+    app.state.validities = WeakValueDictionary()
     app.include_router(open_routes.router)
     for routes in (
         tasks,

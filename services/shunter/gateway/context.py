@@ -23,6 +23,7 @@ from shunter.runtime.secrets import API_KEY
 from shunter_schemas import ActionInput, Id, Json, KeyView, Submission
 from shunter_schemas.limits import MAX_BODY_BYTES
 
+from . import revocation
 from .feed import Feed
 from .keys import Keys
 from .rights import Identity
@@ -79,10 +80,11 @@ async def identify(request: Request, token: Token, x_shunter_client: ForClient =
     if not is_admin_token(request, token):
         if not API_KEY.fullmatch(token):
             raise unauthorised()
-        request.state.still_valid = partial(valid_key, await link_of(request), token)
+        look = partial(valid_key, await link_of(request), token)
         async with promptly():
-            if (key := await request.state.still_valid()) is None:
+            if (key := await look()) is None:
                 raise unauthorised()
+        revocation.watch(request, key.id, look)
     who = request.state.who = Identity(key, x_shunter_client)
     # FastAPI gives the route as its router has it, without the prefix that it is served under.
     prefix, route = request.scope["path"].split("/")[1], request.scope["route"]

@@ -18,6 +18,9 @@ from .context import Bus, Who, promptly
 router = APIRouter()
 
 PING_SECONDS = 10
+_LARGEST_WRITE = 64 * 1024
+
+Batches = AsyncGenerator[list[Entry], None]
 
 
 async def _resume_point(
@@ -49,8 +52,10 @@ async def follow_all(
         for name in client:
             await bus.admission.clients.get(name, 422)
         after = await bus.log.end() if after is None else after
-    entries = bus.feed.follow(min(clients) if len(clients) == 1 else "*", "*", after)
-    return stream(bus.log, _only(entries, clients, types), after)
+    batches = bus.feed.batches(min(clients) if len(clients) == 1 else "*", "*", after)
+    if types or len(clients) > 1:
+        batches = _only(batches, clients, types)
+    return stream(bus.log, batches, after)
 
 
 def _types_like(pattern: str) -> list[str]:
@@ -60,29 +65,33 @@ def _types_like(pattern: str) -> list[str]:
     return types
 
 
-async def _only(
-    entries: AsyncGenerator[Entry, None], clients: set[str], types: set[str]
-) -> AsyncGenerator[Entry, None]:
+async def _only(batches: Batches, clients: set[str], types: set[str]) -> Batches:
     """An empty set lets all through."""
-    async with aclosing(entries):
-        async for entry in entries:
-            client, type = subjects.LaneId.of(entry.subject).client, subjects.type_of(entry.subject)
-            if (not clients or client in clients) and (not types or type in types):
-                yield entry
+
+    def wanted(entry: Entry) -> bool:
+        client, type = subjects.LaneId.of(entry.subject).client, subjects.type_of(entry.subject)
+        return (not clients or client in clients) and (not types or type in types)
+
+    async with aclosing(batches):
+        async for batch in batches:
+            yield [*filter(wanted, batch)]
 
 
-def stream(
-    log: Log, entries: AsyncGenerator[Entry, None], after: int, until: Collection[str] = ()
-) -> Response:
+def stream(log: Log, batches: Batches, after: int, until: Collection[str] = ()) -> Response:
     async def frames() -> AsyncIterator[bytes]:
-        async with aclosing(entries):
-            async for entry in entries:
-                type = subjects.type_of(entry.subject)
-                # An event is compact JSON, so it is one line.
-                head = f"id: {entry.seq}\nevent: {type}\ndata: ".encode()
-                yield head + await log.body(entry) + b"\n\n"
-                if type in until:
-                    return
+        async with aclosing(batches):
+            async for batch in batches:
+                waiting = bytearray()
+                for entry in batch:
+                    type = subjects.type_of(entry.subject)
+                    # An event is compact JSON, so it is one line.
+                    waiting += f"id: {entry.seq}\nevent: {type}\ndata: ".encode()
+                    waiting += await log.body(entry) + b"\n\n"
+                    if type in until or entry is batch[-1] or len(waiting) > _LARGEST_WRITE:
+                        yield bytes(waiting)
+                        waiting.clear()
+                    if type in until:
+                        return
 
     # The response also tells nginx not to buffer, and its pings keep an idle stream open.
     start = {"X-Shunter-After": str(after)}  # Where to resume, if it drops before any event.

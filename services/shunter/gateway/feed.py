@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 
 import structlog
 from nats import errors
@@ -28,7 +28,7 @@ class _Reader:
     """What has come for one reader and is still to be sent."""
 
     def __init__(self) -> None:
-        self.entries: deque[Entry] = deque()
+        self.entries: list[Entry] = []
         self.size = 0
         self.behind = True
         """It may have missed something, so the log must be read before the buffer."""
@@ -41,9 +41,9 @@ class _Reader:
             self.fall_behind()
         self.news.set()
 
-    def pop(self) -> Entry:
-        self.size -= len(self.entries[0].payload)
-        return self.entries.popleft()
+    def take(self) -> list[Entry]:
+        taken, self.entries, self.size = self.entries, [], 0
+        return taken
 
     def fall_behind(self) -> None:
         self.entries.clear()
@@ -65,19 +65,28 @@ class Feed:
 
     async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
         """Each event past sequence `after`, once and in order. The scope, or both, may be `*`."""
+        async with aclosing(self.batches(client, scope, after)) as batches:
+            async for batch in batches:
+                for entry in batch:
+                    yield entry
+
+    async def batches(
+        self, client: str, scope: str, after: int
+    ) -> AsyncGenerator[list[Entry], None]:
+        """The same, with all that is there together: a write costs more than an event."""
         with self._reader(client, scope) as reader:
             while not self._ended:
                 if reader.behind:
                     reader.behind = False
-                    async for entry in self._log.read(subjects.events(client, scope), after):
-                        after = entry.seq
-                        yield entry
+                    async for batch in self._log.pages(subjects.events(client, scope), after):
+                        after = batch[-1].seq
+                        yield batch
                 elif not reader.entries:
                     reader.news.clear()
                     await reader.news.wait()
-                elif (entry := reader.pop()).seq > after:
-                    after = entry.seq
-                    yield entry
+                elif batch := [entry for entry in reader.take() if entry.seq > after]:
+                    after = batch[-1].seq
+                    yield batch
 
     async def run(self) -> None:
         """Feed the readers until cancelled; then end their streams."""

@@ -1,28 +1,58 @@
 """Ends a streamed response whose key has been revoked since it began."""
 
+import asyncio
 import time
+from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 RECHECK_SECONDS = 1.0
 
 
+class Validity:
+    """Whether a credential still holds. All its streams share one, and so one look a second."""
+
+    def __init__(self, look: Callable[[], Awaitable[object]]) -> None:
+        self._look = look
+        self._lock = asyncio.Lock()
+        self._valid, self._at = True, time.monotonic()
+
+    def confirm(self) -> None:
+        self._valid, self._at = True, time.monotonic()
+
+    async def holds(self) -> bool:
+        # While one stream looks, the others go by the last answer.
+        due = time.monotonic() - self._at >= RECHECK_SECONDS
+        if due and self._valid and not self._lock.locked():
+            async with self._lock:
+                self._valid, self._at = bool(await self._look()), time.monotonic()
+        return self._valid
+
+
+def watch(request: Request, credential: str, look: Callable[[], Awaitable[object]]) -> None:
+    """The credential has just been found valid. Have the response end when `look` says it isn't."""
+    known: WeakValueDictionary[str, Validity] = request.app.state.validities
+    request.state.validity = known.setdefault(credential, Validity(look))
+    request.state.validity.confirm()
+
+
 class EndRevokedStreams:
-    """Asks the request's `state.still_valid` before a chunk goes out, which may be a ping."""
+    """Asks before a chunk goes out, which may be a ping."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        checked, valid, ended = time.monotonic(), True, False
+        ended = False
 
         async def send_if_valid(message: Message) -> None:
-            nonlocal checked, valid, ended
-            still_valid = scope.get("state", {}).get("still_valid")
-            due = time.monotonic() - checked >= RECHECK_SECONDS
-            if still_valid and message.get("more_body") and due and valid:
-                valid, checked = bool(await still_valid()) and valid, time.monotonic()
-            if valid:
+            nonlocal ended
+            validity = message.get("more_body") and scope.get("state", {}).get("validity")
+            if ended:
+                return
+            if not validity or await validity.holds():
                 await send(message)
             elif not ended:  # The server then tells the route that its caller has gone.
                 ended = True

@@ -1,7 +1,6 @@
 """Routes for tasks, and for the AI log."""
 
 import uuid
-from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated
 
@@ -37,7 +36,7 @@ from shunter_schemas.views import CHANGES_A_TASK
 
 from . import forks
 from .context import Bus, Client, body_of, json_body, promptly, with_priority
-from .events import After, stream
+from .events import After, Batches, stream
 from .trail import Trail
 
 router = APIRouter()
@@ -97,13 +96,13 @@ async def follow_task(
     after = after or 0
     async with promptly():
         if follow and (await milestones(bus.log, client, id)).open:
-            return stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
+            return stream(bus.log, bus.feed.batches(client, id, after), after, until=CLOSING)
         entries = await _record(bus.log, client, id)
     if any(e.seq <= after and subjects.type_of(e.subject) in CLOSING for e in entries):
         return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
     if follow and not await bus.log.retired(client, id):  # Its deltas may still be there.
-        return stream(bus.log, bus.feed.follow(client, id, after), after, until=CLOSING)
-    return stream(bus.log, _each(entries, after), after, until=CLOSING if follow else ())
+        return stream(bus.log, bus.feed.batches(client, id, after), after, until=CLOSING)
+    return stream(bus.log, _past(entries, after), after, until=CLOSING if follow else ())
 
 
 @router.post("/tasks/{id}/fork", status_code=202, openapi_extra=body_of(NewFork))
@@ -175,7 +174,5 @@ async def _view(log: Log, client: str, id: str) -> TaskView:
         return await trail.explain(log, view)
 
 
-async def _each(entries: list[Entry], after: int) -> AsyncGenerator[Entry, None]:
-    for entry in entries:
-        if entry.seq > after:
-            yield entry
+async def _past(entries: list[Entry], after: int) -> Batches:
+    yield [entry for entry in entries if entry.seq > after]

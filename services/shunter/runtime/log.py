@@ -115,6 +115,12 @@ class Log:
 
     async def read(self, filter: str, after: int = 0) -> AsyncIterator[Entry]:
         """Every matching entry past sequence `after` that was stored when the read began."""
+        async for page in self.pages(filter, after):
+            for entry in page:
+                yield entry
+
+    async def pages(self, filter: str, after: int) -> AsyncIterator[list[Entry]]:
+        """The same, as the server sends them. None is empty."""
         while True:
             entries, pending = await persist(partial(self._get, filter, after, _BATCH))
             # Any replica may answer a direct get, also one that lags. The leader knows the end.
@@ -122,8 +128,8 @@ class Log:
                 end = entries[-1].seq if entries else after
                 if missed := await persist(partial(self._ask_leader, filter, end)):
                     entries, pending = [*entries, missed], 1
-            for entry in entries:
-                yield entry
+            if entries:
+                yield entries
             if not pending:
                 return
             after = entries[-1].seq

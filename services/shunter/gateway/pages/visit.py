@@ -14,6 +14,7 @@ from shunter.runtime.errors import Refused
 from shunter.runtime.parsing import parse_as
 from shunter_schemas import Id
 
+from .. import revocation
 from ..context import Bus, Link, json_body, promptly, usable
 from ..keys import Keys
 from ..rights import ROUTES, Identity
@@ -110,7 +111,10 @@ def check_origin(request: Request) -> None:
 
 
 async def signed_in(request: Request, bus: Link) -> tuple[Identity, Holder] | None:
-    secret = request.cookies.get(cookie_name(request))
+    return await _session(bus, request.cookies.get(cookie_name(request)))
+
+
+async def _session(bus: Link, secret: str | None) -> tuple[Identity, Holder] | None:
     if not (secret and (holder := await bus.sessions.holder_of(secret))):
         return None
     if holder.key is None:
@@ -134,7 +138,9 @@ def like(route: str) -> Any:
             who = Identity(session[0].key, client)
             who.check_reach(client)
             await bus.admission.clients.get(client, 404)
-        request.state.who, request.state.still_valid = who, partial(signed_in, request, bus)
+        secret = request.cookies[cookie_name(request)]
+        revocation.watch(request, secret, partial(_session, bus, secret))
+        request.state.who = who
         request.state.visit = found = Visit(request, who, bus)
         who.require("This", *ROUTES[route])
         return found
