@@ -10,7 +10,7 @@ from shunter_schemas import Envelope, Page, TaskSubmitted
 
 
 def read_export(name: str, content: bytes) -> list[Envelope]:
-    """One event a line, or the list that `--json` gives."""
+    """One event a line, the list that `--json` gives, or just its items."""
     text = content.decode("utf-8-sig", errors="replace")
     events = _as_list(name, text) or [
         _event(f"{name}, line {number}", line)
@@ -28,7 +28,8 @@ def read_export(name: str, content: bytes) -> list[Envelope]:
 
 def _as_list(name: str, text: str) -> list[Envelope] | None:
     with suppress(ValidationError):
-        items = Page[dict[str, object]].model_validate_json(text).items
+        whole = f'{{"items": {text}}}' if text.lstrip().startswith("[") else text
+        items = Page[dict[str, object]].model_validate_json(whole).items
         return [_event(f"{name}, item {n}", json.dumps(i)) for n, i in enumerate(items, start=1)]
     return None
 
