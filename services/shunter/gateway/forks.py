@@ -44,7 +44,7 @@ async def admit(
 
 def _check(bus: Link, asked: TaskSubmitted, new: NewFork) -> None:
     requests = bus.admission.requests
-    requests.check_setup(Setup(model=new.model))
+    requests.check_setup(parse_as(Setup, {"model": new.model}))
     if asked.action and (new.text is not None or new.prompts):
         raise Refused(422, "A named action's prompt is its file. Edit that, and run it again.")
     if new.text is not None:

@@ -168,7 +168,7 @@ async def _nats(config: Config) -> str:
     except nats.errors.Error:
         raise SetupError(f"{url} has no JetStream. Enable it for this account.") from None
     finally:
-        await nc.close()
+        await connection.close(nc)
     return f"{url} answers."
 
 

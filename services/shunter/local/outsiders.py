@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import nats
 from nats import errors
 
-from shunter.runtime import subjects
+from shunter.runtime import connection, subjects
 from shunter.runtime.errors import SetupError
 from shunter.runtime.locks import locked
 
@@ -88,5 +88,5 @@ async def _standing(client: str, url: str) -> _Standing:
     except errors.Error:
         return "admitted"
     finally:
-        await nc.close()
+        await connection.close(nc)
     return "served"

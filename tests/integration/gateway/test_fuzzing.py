@@ -11,6 +11,25 @@ from shunter.testing import ScriptedModel, triage
 from tests.support.stack import TOKEN
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "3")
+CONFIG = """
+# A 502 or a 503 is an answer: it names the model or the worker that failed.
+[checks.not_a_server_error]
+expected-statuses = ["2xx", "3xx", "4xx", 502, 503]
+
+# Made-up names would all end at "there is no such thing".
+[parameters]
+"header.x-shunter-client" = "default"
+
+[[operations]]
+include-path-regex = "^/v1/tasks/.id./"
+parameters = { "path.id" = "t" }
+
+[[operations]]
+include-path-regex = "^/(ollama|v1/(chat|embeddings|messages))"
+[operations.parameters]
+"body.model" = "scripted"
+"header.x-shunter-project" = "app"
+"""
 
 
 @pytest.mark.slow
@@ -20,10 +39,8 @@ async def test_no_request_gets_a_500(stack, tmp_path):
     stack.configure(takeover_seconds=30)
     model = ScriptedModel().when("", triage("simple_query"), schema="triage")
     await stack.run(model.when("", "Hi."))
-    # A 502 or a 503 is an answer: it names the model or the worker that failed.
-    (tmp_path / "schemathesis.toml").write_text(
-        '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", 502, 503]\n'
-    )
+    await stack.task(task_id="t")
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
     phases = "examples,coverage,fuzzing,stateful" if "FUZZ_EXAMPLES" in os.environ else "fuzzing"
     process = await asyncio.create_subprocess_exec(
         Path(sys.executable).with_name("schemathesis"), "run",
