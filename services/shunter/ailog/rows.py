@@ -1,6 +1,7 @@
 """What each event writes to the tables. Writing it twice, or out of order, gives the same rows."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from sqlmodel import SQLModel
@@ -12,7 +13,9 @@ from shunter_schemas import (
     CodingReport,
     Envelope,
     Json,
+    LlmRequested,
     LlmStarted,
+    Model,
     TaskSubmitted,
 )
 from shunter_schemas.views import task_changes
@@ -27,10 +30,34 @@ class Write(NamedTuple):
     values: Json
 
 
+_MAKE_ROWS = ("task.", "llm.", "approval.", "coding.")
+"""How the types begin whose events may write to more than the archive."""
+
+
+class _Head(Model):
+    client: str
+    subject: str
+    type: str
+    time: datetime
+
+
+def only_archived(type: str) -> bool:
+    return type == LlmRequested.type or not type.startswith(_MAKE_ROWS)
+
+
+def archive_write(seq: int, body: str) -> Write:
+    """It leaves the event's data unread, which is most of the work."""
+    return _archived(seq, _Head.model_validate_json(body), body)
+
+
+def _archived(seq: int, about: Envelope | _Head, body: str) -> Write:
+    event = {"seq": seq, "type": about.type, "time": about.time, "event": body}
+    return Write(EventRow, {"client": about.client, "scope": about.subject, **event})
+
+
 def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
     client, scope, event = envelope.client, envelope.subject, envelope.data
-    archived = {"seq": seq, "type": envelope.type, "time": envelope.time, "event": body}
-    yield Write(EventRow, {"client": client, "scope": scope, **archived})
+    yield _archived(seq, envelope, body)
 
     if changes := task_changes(envelope):
         if isinstance(event, TaskSubmitted):

@@ -22,7 +22,7 @@ from shunter.runtime.journal import understood
 from shunter.runtime.log import Log
 from shunter_schemas import Failure, Json
 
-from .rows import Write, writes_for
+from .rows import Write, archive_write, only_archived, writes_for
 from .tables import EventRow
 
 QUEUE = Queue("ailog", subjects.LOG, "shunter.log.>")
@@ -44,19 +44,24 @@ class Writer(Handler):
     async def handle(self, delivery: Delivery) -> None:
         if subjects.LaneId.of(delivery.subject).name == subjects.LIVE:
             return
-        body = await self._log.body(delivery)
-        envelope = read_envelope(body, subjects.type_of(delivery.subject))
-        done = asyncio.get_running_loop().create_future()
-        self._waiting.append((list(writes_for(delivery.seq, envelope, body.decode())), done))
-        if self._flusher is None or self._flusher.done():
-            self._flusher = asyncio.create_task(self._flush())
-        await done
+        body, type = (await self._log.body(delivery)).decode(), subjects.type_of(delivery.subject)
+        if only_archived(type):
+            await self._write([archive_write(delivery.seq, body)])
+            return
+        envelope = read_envelope(body, type)
+        await self._write([*writes_for(delivery.seq, envelope, body)])
         # Any event can be archived. One that makes rows must wait for a replica that can read it.
         if envelope.type.startswith(("task.", "llm.", "approval.")):
             understood(envelope)
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Nobody waits for a row."""
+
+    async def _write(self, writes: list[Write]) -> None:
+        self._waiting.append((writes, done := asyncio.get_running_loop().create_future()))
+        if self._flusher is None or self._flusher.done():
+            self._flusher = asyncio.create_task(self._flush())
+        await done
 
     async def _flush(self) -> None:
         while self._waiting:

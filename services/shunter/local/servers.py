@@ -91,6 +91,7 @@ def postgres(folder: Folder, say: Callable[[str], None]) -> Server:
 
     argv: list[str | Path] = [binaries / "postgres", "-D", f"{reach}/data", "-p", str(port)]
     argv += ["-h", "127.0.0.1", "-k", ""]
+    argv += ["-c", "default_toast_compression=lz4"]  # Most rows are prompts, and pglz is slow.
     # On SIGTERM it would wait for its clients to leave.
     program = Program("postgres", argv, is_ready, stop_signal=signal.SIGINT, options=options)
     return Server(program, f"postgresql://shunter:{password}@127.0.0.1:{port}/postgres")
