@@ -76,7 +76,8 @@ async def read_the_stores(evidence: Evidence, nats_url: str, postgres_url: str) 
 
 
 async def _leases(js: JetStreamContext) -> list[tuple[str, str]]:
-    found, seq = [], 0
+    found: list[tuple[str, str]] = []
+    seq = 0
     while True:
         try:
             kept = await js.get_msg(_LEASES, seq + 1, "$KV.shunter-leases.>", next=True)

@@ -162,6 +162,7 @@ async def test_a_thought_signature_goes_back_after_an_approval_and_a_restart(sta
 @pytest.mark.parametrize(
     ("wire", "words"),
     [
+        (Compatible, "Invalid schema at 'tools[1].function.parameters'."),
         (OpenAi, "Invalid schema at 'tools[1].function.parameters'."),
         (Anthropic, "tools.1.custom.input_schema: JSON schema is invalid."),
         (Gemini, "Unknown name \"const\" at 'tools[0].function_declarations[1].parameters'"),

@@ -3,7 +3,7 @@
 import json
 import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 
 import aiohttp
@@ -11,6 +11,7 @@ import httpx
 from yarl import URL
 
 from shunter.runtime.config_models import ModelConfig
+from shunter.runtime.text import as_text
 from shunter_schemas import Json
 
 _IDLE_SECONDS = 2  # Servers close an idle connection after 5 s, and a request must not race that.
@@ -65,13 +66,28 @@ class Direct:
         url = (self._url / path).with_query(self._url.query)
         async with self._session.post(url, json=body) as response:
             if response.status != 200:
-                words = f"{response.status} {await response.text(errors='replace')}"
-                raise ServerError(words, response.status, response.headers)
+                words = await response.text(errors="replace")
+                with suppress(ValueError):
+                    words = _words(json.loads(words))
+                raise ServerError(
+                    f"HTTP {response.status}: {words}", response.status, response.headers
+                )
             yield response
 
 
 def _document(text: bytes) -> Json:
     document: Json = json.loads(text)
-    if error := document.get("error"):
-        raise ServerError(json.dumps(error, ensure_ascii=False), None, {})
+    if document.get("error"):
+        raise ServerError(_words(document), None, {})
     return document
+
+
+def _words(error: object) -> str:
+    """The message, after any code or parameter, by which the kind of fault may be told."""
+    match error:
+        case {"error": inner}:
+            return _words(inner)
+        case {"message": str(message), **more}:
+            labels = (more.get(name) for name in ("code", "param"))
+            return ": ".join([*(label for label in labels if isinstance(label, str)), message])
+    return as_text(error)
