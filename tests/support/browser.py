@@ -52,8 +52,15 @@ async def signed_in(browser, http, origin=None):
     return page
 
 
+async def go(page, link):
+    """Unlike a person, Playwright can use a page that is not shown yet, and has no script."""
+    await page.get_by_role("link", name=link).click()
+    await page.wait_for_load_state()
+
+
 async def say(page, text):
     await page.get_by_label("Message").fill(text)
+    await page.wait_for_load_state()
     await page.keyboard.press("Enter")
 
 

@@ -12,7 +12,7 @@ import httpx
 from benchmarks.chromium import chromium
 from shunter.local import agents
 
-from .browser import PHONE, say, signed_in
+from .browser import PHONE, go, say, signed_in
 from .coding import BROKEN, TEST, commit, git
 from .ollama import Ollama
 from .servers import new_folder
@@ -78,7 +78,7 @@ async def tour(page, http, showcase, out):
     await page.goto(f"{home}/chat/first")
     await say(page, "What does a mutex do?")
     await page.get_by_text("completed").wait_for()
-    await page.get_by_role("link", name="New conversation").click()
+    await go(page, "New conversation")
     await page.get_by_label("Project").select_option("app")
     await say(page, TASK)
     await page.get_by_text("add() subtracts").wait_for()
@@ -91,7 +91,7 @@ async def tour(page, http, showcase, out):
     await page.goto(f"{home}/{chat}")
     await page.get_by_text("completed", exact=True).wait_for()
     await shoot("chat", everywhere=True)
-    await page.get_by_role("link", name="Details").click()
+    await go(page, "Details")
     await page.wait_for_url("**/tasks/*")
     await shoot("task", everywhere=True)
     await page.locator("a.call").last.click()

@@ -161,6 +161,11 @@ async def _nats(config: Config) -> str:
     except Exception as error:
         refusal = next(filter(None, map(credentials.nats_refusal, failures)), None)
         cause = f"Can't connect to {url}: {(failures or [error])[-1]}"
+        if "tls" in options and isinstance(
+            failures and failures[-1], ConnectionResetError | BrokenPipeError
+        ):
+            # The server's refusal of a certificate races with its closing of the connection.
+            cause += ". Check nats_cert and nats_key."
         raise SetupError(refusal or cause) from None
     try:
         streams.check_version(nc)

@@ -8,7 +8,7 @@ import pytest
 from shunter.testing import Gate, Reply, ScriptedModel, call, triage
 from shunter_schemas import LlmStarted, TaskSubmitted, ToolRequested
 from tests.support.access import items, ok
-from tests.support.browser import PHONE, Wire, expect, say, signed_in
+from tests.support.browser import PHONE, Wire, expect, go, say, signed_in
 from tests.support.scripts import doing, simple
 from tests.support.showcase import GOALS, TASK, Showcase
 from tests.support.waiting import until
@@ -83,7 +83,7 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     await expect(page.locator("#badge")).to_be_empty()
     assert [each["cron"] for each in await items(stack.http, "/v1/schedules", {})] == ["0 4 * * *"]
 
-    await page.get_by_role("link", name="Details").click()
+    await go(page, "Details")
     legend = ["queueing", "loading a model", "generating", "tools", "coding", "waiting for people"]
     await expect(page.locator("#waterfall .legend li")).to_contain_text(legend)
     await expect(page.locator("a.call").last).to_contain_text("2 attempts")
@@ -125,7 +125,7 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     await button(page, "Filter").click()
     await expect(page.locator("tbody tr")).to_have_count(1)
     await sound()
-    await page.get_by_role("link", name="conclude").click()
+    await go(page, "conclude")
     await expect(page.locator(".failure")).to_contain_text("The server is busy.")
     await sound()
     for path in ("tasks", "approvals", "settings", "clients", "tasks/none"):
@@ -177,7 +177,7 @@ async def test_a_lost_connection_or_a_reload_loses_nothing_and_doubles_nothing(s
 async def test_with_eight_tabs_the_keyboard_answers_and_what_is_typed_stays(stack, browser):
     await stack.run(doing(SCHEDULE))
     page = await signed_in(browser, stack.http)
-    await page.get_by_role("link", name="Approvals").click()
+    await go(page, "Approvals")
     await expect(page.get_by_text("Nothing waits for you.")).to_be_visible()
     for _ in range(7):
         await (await browser.new_page()).goto(page.url)
@@ -207,7 +207,7 @@ async def test_with_eight_tabs_the_keyboard_answers_and_what_is_typed_stays(stac
     assert len((await stack.finished("two")).of(ToolRequested)) == 1
 
     await stack.stop("executor")
-    await page.get_by_role("link", name="Chat").click()
+    await go(page, "Chat")
     await say(page, "Again")
     await expect(page.locator(".wait")).to_contain_text("Waiting for a worker. The executor")
     await stack.start("executor")
@@ -221,8 +221,8 @@ async def test_a_setting_is_changed_by_scope_and_a_wrong_one_is_refused_at_its_f
 ):
     http = await stack.gateway()
     page = await signed_in(browser, http)
-    await page.get_by_role("link", name="Settings").click()
-    await page.get_by_role("link", name="Project app").click()
+    await go(page, "Settings")
+    await go(page, "Project app")
 
     async def overrides():
         found = await ok(http.get("/v1/settings?project=app"))
@@ -253,7 +253,7 @@ async def test_a_setting_is_changed_by_scope_and_a_wrong_one_is_refused_at_its_f
     asked, _ = (await overrides())["require_approval"]
     assert ("git_push" in asked, len(asked)) == (False, 7)
 
-    await page.get_by_role("link", name="All clients").click()
+    await go(page, "All clients")
     await page.get_by_label("Review complex goals").select_option("No")
     await button(page, "Save orchestrator limits").click()
     await expect(page.get_by_text("Saved.")).to_be_visible()
@@ -305,7 +305,7 @@ async def test_hostile_text_stays_text_on_every_page(stack, browser, project):
     await inert()
     assert [each["text"] for each in await items(stack.http, "/v1/schedules", {})] == [HOSTILE]
 
-    await page.get_by_role("link", name="Details").click()
+    await go(page, "Details")
     await page.locator("a.tool").first.click()
     await expect(page.get_by_role("dialog")).to_contain_text("{{ 7 * 7 }}")
     await inert()
