@@ -13,6 +13,7 @@ from tests.support.system import alive, descendants
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_run_starts_a_system_streams_the_answer_and_leaves_nothing_behind(system):
     gate = Gate()
     with simple(Reply(["A mutex", " excludes."], gate=gate)).serve() as url:

@@ -73,6 +73,7 @@ async def test_twenty_simultaneous_answers_on_two_replicas_give_one_200_and_one_
     assert (winner["state"], winner["decided_at"] > winner["requested_at"]) == ("edited", True)
 
 
+@pytest.mark.slow
 async def test_a_waiting_task_says_so_holds_nothing_and_refuses_bad_answers(stack, with_ailog):
     await stack.run(doing(SCHEDULE))
     id = await stack.submit(priority="background")

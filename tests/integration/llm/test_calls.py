@@ -105,6 +105,7 @@ async def test_429_waits_for_retry_after(over_http):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 async def test_each_way_to_fail_is_distinct_and_never_an_empty_success(
     over_http, reply, kind, code, requests
 ):
