@@ -200,9 +200,13 @@ async def test_a_deleted_task_leaves_nothing_and_never_runs_again(stack, databas
     if trimmed:
         await start_trimming(stack)
         await gone(stack, id)
+    await stack.http.get((await stack.http.post("/v1/sign-in-links")).json()["path"])
+    for _ in range(2):
+        assert "A secret" in (await stack.http.get("/ui/@default/tasks/t")).text
 
     await as_user(stack, lambda c: c.delete_task(id))
     await gone(stack, id)
+    assert (await stack.http.get("/ui/@default/tasks/t")).status_code == 404
     for table, column in {"events": "scope", "tasks": "id", "ai_log": "task"}.items():
         assert {row[0] for row in await database.fetch(f"SELECT {column} FROM {table}")} == {other}
     assert await bodies(stack) == 0

@@ -1,19 +1,17 @@
 """The chat: conversations, and each task as a card."""
 
 import asyncio
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from shunter.runtime.admission import id_from_key
 from shunter.runtime.parsing import parse_as
-from shunter.view.story import Story
-from shunter.view.work import Wait
 from shunter_schemas import ConversationView, Id, Json, Paged, Submission, TurnView
 
 from ..context import promptly, with_priority
 from ..tasks import cancel_task
-from .stories import Stories
+from .stories import Card
 from .visit import Visit, key_of, like
 
 router = APIRouter()
@@ -23,21 +21,6 @@ _LISTED = 50
 
 Reader = Annotated[Visit, like("GET /v1/conversations")]
 Sender = Annotated[Visit, like("POST /v1/tasks")]
-
-
-class Card(NamedTuple):
-    story: Story
-    waits: list[Wait]
-
-
-def stories_of(visit: Visit) -> Stories:
-    stories: Stories = visit.request.app.state.stories
-    return stories
-
-
-async def card_of(visit: Visit, task: str) -> Card:
-    story = await stories_of(visit).of(visit.client, task)
-    return Card(story, await stories_of(visit).waits(visit.client, story))
 
 
 @router.get("/chat")
@@ -80,7 +63,7 @@ async def send(visit: Sender, id: Id) -> Json:
 
 @router.get("/tasks/{id}/card")
 async def card(visit: Annotated[Visit, like("GET /v1/tasks/{id}/events")], id: Id) -> Response:
-    return visit.page("card_alone.html", card=await card_of(visit, id))
+    return visit.page("card_alone.html", card=await visit.stories.card(visit.client, id))
 
 
 @router.post("/tasks/{id}/cancel")
@@ -101,7 +84,7 @@ async def _submit(visit: Visit, conversation: str, form: dict[str, str]) -> None
 async def _turn(visit: Visit, task: str, words: TurnView | None) -> Card | TurnView | None:
     """A conversation keeps the words of a turn whose task has been deleted."""
     try:
-        return await card_of(visit, task)
+        return await visit.stories.card(visit.client, task)
     except HTTPException:
         return words
 

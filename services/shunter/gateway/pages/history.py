@@ -22,7 +22,6 @@ from shunter_schemas import (
 from .. import forks
 from ..context import promptly
 from ..tasks import events_of_task, list_tasks
-from .chat import card_of, stories_of
 from .visit import Visit, key_of, like
 
 router = APIRouter()
@@ -45,17 +44,17 @@ async def tasks(visit: Annotated[Visit, like("GET /v1/tasks")]) -> Response:
 
 @router.get("/tasks/{id}")
 async def task(visit: Reader, id: Id) -> Response:
-    card = await card_of(visit, id)
+    card = await visit.stories.card(visit.client, id)
     return visit.page("task.html", card=card, waterfall=Waterfall(card.story, datetime.now(UTC)))
 
 
 @router.get("/tasks/{id}/parts/{name}")
 async def part(visit: Reader, id: Id, name: str, skip: Annotated[int, Query(ge=0)] = 0) -> Response:
-    story = await stories_of(visit).of(visit.client, id)
+    story = await visit.stories.of(visit.client, id)
     if (found := next((part for _, part in story.parts() if part.id == name), None)) is None:
         raise HTTPException(404, f'Task "{id}" has no part "{name[:100]}".')
     seqs = found.seqs[skip : skip + _A_PAGE]
-    reads = (stories_of(visit).event(visit.client, id, seq) for seq in seqs)
+    reads = (visit.stories.event(visit.client, id, seq) for seq in seqs)
     events = dict(zip(seqs, await asyncio.gather(*reads), strict=True))
     return visit.page(
         "part.html",
@@ -70,10 +69,10 @@ async def part(visit: Reader, id: Id, name: str, skip: Annotated[int, Query(ge=0
 
 @router.get("/tasks/{id}/events/{seq}")
 async def event(visit: Reader, id: Id, seq: int) -> Response:
-    story = await stories_of(visit).of(visit.client, id)
+    story = await visit.stories.of(visit.client, id)
     if not any(seq in part.seqs for _, part in story.parts()):
         raise HTTPException(404, f'Task "{id}" has no event with the sequence {seq}.')
-    envelope = await stories_of(visit).event(visit.client, id, seq)
+    envelope = await visit.stories.event(visit.client, id, seq)
     return visit.page(
         "event.html",
         story=story,

@@ -13,7 +13,6 @@ from ..context import promptly
 from ..overview import Overview
 from ..resources import get_costs, list_gpus
 from . import charts
-from .chat import stories_of
 from .visit import Visit, like, or_why_not
 
 router = APIRouter()
@@ -39,6 +38,6 @@ async def running(visit: Annotated[Visit, like("GET /v1/processes")]) -> Respons
 async def _since(visit: Visit, job: OpenJob) -> datetime | None:
     """When it began to run, or to wait."""
     with suppress(HTTPException):
-        if work := (await stories_of(visit).of(visit.client, job.task)).works.get(job.job):
+        if work := (await visit.stories.of(visit.client, job.task)).works.get(job.job):
             return work.phases[-1].began
     return None

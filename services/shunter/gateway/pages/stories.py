@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 from fastapi import HTTPException
 from nats.aio.msg import Msg
@@ -29,9 +30,15 @@ _MOST = 200
 _QUIET = timedelta(seconds=2)
 
 
+class Card(NamedTuple):
+    story: Story
+    waits: list[Wait]
+
+
 @dataclass
 class _Kept:
     story: Story
+    archived: bool = False
     trail: Trail = field(default_factory=Trail)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     heard_at: datetime = field(default_factory=partial(datetime.now, UTC))
@@ -70,14 +77,15 @@ class Stories:
             with suppress(HTTPException, Unavailable):
                 await self.of(client, id)
 
-    async def waits(self, client: str, story: Story) -> list[Wait]:
-        """With a missing worker among them, which no event can tell of."""
-        kept = self._kept.get((client, story.task.id))
+    async def card(self, client: str, id: str) -> Card:
+        """With a missing worker among its waits, which no event can tell of."""
+        story = await self.of(client, id)
+        kept = self._kept.get((client, id))
         if kept and story.open and datetime.now(UTC) - kept.heard_at > _QUIET:
             async with promptly(), kept.lock:
                 if reason := await kept.trail.missing_worker(self._log):
-                    return [Wait("a worker", reason), *story.waits]
-        return story.waits
+                    return Card(story, [Wait("a worker", reason), *story.waits])
+        return Card(story, story.waits)
 
     async def event(self, client: str, id: str, seq: int) -> Envelope:
         """The caller has the sequence from the task's story."""
@@ -96,8 +104,11 @@ class Stories:
         kept.heard_at = envelope.time
 
     async def _from_archive(self, kept: _Kept, client: str, id: str) -> None:
-        """Read again each time, as the task may be erased there too."""
+        """It no longer changes, but it may be erased."""
+        first = ReadArchive(client=client, task=id, limit=1)
+        if kept.archived and (await ask(self._log.nc, first)).items:
+            return
         entries, story = await in_archive(self._log, client, id), Story(id)
         for entry in entries:
             story.add(entry.seq, await self._log.envelope(entry))
-        kept.story = story
+        kept.story, kept.archived = story, True

@@ -20,6 +20,7 @@ from ..keys import Keys
 from ..rights import ROUTES, Identity
 from ..sessions import Holder
 from .rendering import render
+from .stories import Stories
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -34,6 +35,11 @@ class Visit:
     @property
     def client(self) -> str:
         return self.who.client
+
+    @property
+    def stories(self) -> Stories:
+        stories: Stories = self.request.app.state.stories
+        return stories
 
     @property
     def base(self) -> str:
