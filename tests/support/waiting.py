@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import itertools
 import time
+from contextlib import suppress
 
 
 async def until(condition, limit=30):
@@ -23,3 +25,18 @@ def wait_for(condition, limit=60):
         assert time.monotonic() < deadline, f"never came true: {inspect.getsource(condition)}"
         time.sleep(0.05)
     return value
+
+
+def losing_a_cancel(operation):
+    """The operation, with a cancel that comes with its first answer, and `wait_for` swallows."""
+    calls = itertools.count()
+
+    async def run(*arguments, **options):
+        result = await operation(*arguments, **options)
+        if next(calls) == 0:
+            asyncio.current_task().cancel()
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+        return result
+
+    return run

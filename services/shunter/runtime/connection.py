@@ -13,6 +13,7 @@ from nats.js.errors import APIError, NoStreamResponseError, ServiceUnavailableEr
 from . import credentials
 from .config import Config
 from .errors import SetupError
+from .stopping import stopping
 
 T = TypeVar("T")
 
@@ -72,6 +73,8 @@ async def watch(nc: Client) -> NoReturn:
     nats-py closes it when the server revokes the user, and FastStream stops reconnecting at the
     first refusal. Either would leave a replica that is alive and never works again.
     """
+    if stopping():  # Since the start, in one of whose requests the cancel was lost.
+        raise asyncio.CancelledError
     while not nc.is_closed and (nc.is_connected or not credentials.is_denial(nc.last_error)):  # noqa: ASYNC110
         await asyncio.sleep(_WATCH_SECONDS)
     cause = nc.last_error

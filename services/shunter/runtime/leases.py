@@ -50,7 +50,8 @@ class Lease:
     async def _hold(self, job: asyncio.Task[None]) -> None:
         renewing = asyncio.create_task(self._renew())
         try:
-            await asyncio.wait([job, renewing], return_when=asyncio.FIRST_COMPLETED)
+            if not stopping():
+                await asyncio.wait([job, renewing], return_when=asyncio.FIRST_COMPLETED)
         finally:
             job.cancel()
             await asyncio.wait([job])

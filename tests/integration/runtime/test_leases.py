@@ -2,7 +2,7 @@ import asyncio
 
 from shunter.runtime.leases import Lease
 from shunter.runtime.stopping import stop
-from tests.support.waiting import until
+from tests.support.waiting import losing_a_cancel, until
 
 
 async def test_one_replica_holds_a_lease_and_stops_when_it_cannot_renew(open_log, config):
@@ -25,3 +25,12 @@ async def test_one_replica_holds_a_lease_and_stops_when_it_cannot_renew(open_log
     await until(lambda: working and working != [first])
     await stop(*replicas)
     assert set(overlaps) == {0}
+
+
+async def test_a_replica_that_is_stopped_as_it_takes_the_lease_ends(open_log, config):
+    js = (await open_log(config)).js
+    js.publish = losing_a_cancel(js.publish)
+    lease = Lease(js, "job", seconds=2)
+    replica = asyncio.create_task(lease.run(asyncio.Event().wait))
+    await until(lambda: replica.done())
+    assert not lease.held

@@ -10,9 +10,11 @@ import pytest
 from shunter.executor import decide as executor
 from shunter.llm import replies
 from shunter.planner import decide as planner
+from shunter.planner.worker import wire
 from shunter.runtime import connection, consumer, streams, subjects
 from shunter.runtime.errors import SetupError
 from shunter.runtime.log import seal
+from shunter.runtime.service import Service
 from shunter.runtime.subjects import LaneId
 from shunter.testing import REFERENCE_TASK, Gate, Reply, call, reference_model
 from shunter.triage import decide as triage
@@ -26,7 +28,7 @@ from shunter_schemas import (
 )
 from tests.support.scripts import direct, planned, simple
 from tests.support.stack import TASK_WORKERS, sse, take
-from tests.support.waiting import until
+from tests.support.waiting import losing_a_cancel, until
 
 
 @pytest.mark.slow
@@ -193,3 +195,10 @@ async def test_a_command_of_an_unknown_version_is_refused(stack, config):
     reply = await nc.request("shunter.command.cancel", body, timeout=30)
     await nc.close()
     assert reply.headers["Nats-Service-Error-Code"] == "400"
+
+
+async def test_a_worker_that_is_stopped_as_it_starts_ends(stack, monkeypatch):
+    monkeypatch.setattr(streams, "set_up", losing_a_cancel(streams.set_up))
+    worker = asyncio.create_task(Service("planner", stack.config, wire).run())
+    await until(lambda: worker.done())
+    assert worker.cancelled()
