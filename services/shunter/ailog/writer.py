@@ -51,8 +51,7 @@ class Writer(Handler):
         envelope = read_envelope(body, type)
         await self._write([*writes_for(delivery.seq, envelope, body)])
         # Any event can be archived. One that makes rows must wait for a replica that can read it.
-        if envelope.type.startswith(("task.", "llm.", "approval.")):
-            understood(envelope)
+        understood(envelope)
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Nobody waits for a row."""
