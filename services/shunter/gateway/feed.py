@@ -20,6 +20,7 @@ from shunter.runtime.stopping import stopping
 BUFFER_BYTES = 1024 * 1024
 IDLE_SECONDS = 60
 _BATCH = 1000
+_PAUSE_A_READER = 10e-6
 
 logger = structlog.get_logger()
 
@@ -39,7 +40,6 @@ class _Reader:
         self.size += len(entry.payload)
         if self.size > BUFFER_BYTES:
             self.fall_behind()
-        self.news.set()
 
     def take(self) -> list[Entry]:
         taken, self.entries, self.size = self.entries, [], 0
@@ -62,6 +62,8 @@ class Feed:
         self._wanted = asyncio.Event()
         """Set while there is a reader, and for a while after."""
         self._last_left = 0.0
+        self._to_wake: set[_Reader] = set()
+        self._waking: asyncio.Task[None] | None = None
 
     async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
         """Each event past sequence `after`, once and in order. The scope, or both, may be `*`."""
@@ -134,6 +136,21 @@ class Feed:
             for key in ((client, scope), (client, "*"), ("*", "*")):
                 for reader in self._readers.get(key, ()):
                     reader.push(entry)
+                    self._to_wake.add(reader)
+            if self._to_wake and (self._waking is None or self._waking.done()):
+                self._waking = asyncio.create_task(self._wake())
+
+    async def _wake(self) -> None:
+        """In rounds, with a pause to take in what came meanwhile.
+
+        Without it, each event of a burst would cost a write to every reader, and hold up the next.
+        """
+        while self._to_wake:
+            readers, self._to_wake = self._to_wake, set()
+            for reader in readers:
+                reader.news.set()
+            await asyncio.sleep(0)  # They write.
+            await asyncio.sleep(len(readers) * _PAUSE_A_READER)
 
     def _send_all_to_the_log(self) -> None:
         for readers in self._readers.values():
