@@ -1,6 +1,7 @@
 """Budgets and rate limits, on real PostgreSQL and Valkey."""
 
 import asyncio
+import shutil
 from collections import Counter
 from decimal import Decimal
 
@@ -10,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from shunter.llm import rate_limits
-from shunter.llm.money.ledger import Ledger, Reservation
+from shunter.llm.money.ledger import Ledger, Reservation, this_month
 from shunter.llm.money.table import LEDGER, MIGRATIONS
 from shunter.runtime.database import Database
 from shunter.runtime.errors import SetupError
@@ -183,6 +184,20 @@ async def test_the_migrations_give_the_table(postgres_url):
     async with (database := Database(postgres_url, MIGRATIONS)).transaction() as connection:
         assert await connection.run_sync(differences) == []
     await database.close()
+
+
+async def test_money_spent_before_days_were_recorded_still_counts(paid, postgres_url, tmp_path):
+    old = shutil.copytree(MIGRATIONS, tmp_path / "old", ignore=shutil.ignore_patterns("v[3-9]*"))
+    key = {"client": "default", "task": "old", "call": "c", "attempt": 1, "month": this_month()}
+    row = {"model": "m", "agent": "triage", "usd": 7, "settled": True, "estimated": False}
+    async with (database := Database(postgres_url, old)).transaction() as connection:
+        await connection.execute(LEDGER.insert().values(key | row))
+    await database.close()
+    stack = await paid(simple("Hi."))
+    await stack.chat("auto")
+    found = await costs(stack)
+    assert found["spent_usd"] > 7
+    assert [bool(each["day"]) for each in found["by_day"]] == [False, True]
 
 
 @pytest.mark.parametrize(
