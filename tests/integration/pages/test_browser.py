@@ -198,6 +198,7 @@ async def test_with_eight_tabs_the_keyboard_answers_and_what_is_typed_stays(stac
 
     await page.get_by_text("Reject…").click()
     await page.get_by_label("Reason").fill("Too slow")
+    await expect(browser.pages[-1].locator(".ask")).to_have_count(1)  # Each tab fetches for itself.
     await button(browser.pages[-1], "Approve").press("Enter")
     await expect(page.get_by_text("This no longer waits for you.")).to_be_visible()
     await expect(page.get_by_label("Reason")).to_have_value("Too slow")
