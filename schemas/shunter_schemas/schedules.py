@@ -27,7 +27,7 @@ class NewSchedule(Model):
     project: Id | None = None
     priority: Priority = "background"
     metadata: Json | None = None
-    missed: Literal["all", "latest"] = "all"
+    missed: Literal["all", "latest"] = "latest"
     """Which of the occurrences that fell due during an outage are run."""
 
     @model_validator(mode="after")

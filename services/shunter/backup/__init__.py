@@ -20,7 +20,7 @@ from shunter.runtime import connection, subjects
 from shunter.runtime.config import Config
 from shunter.runtime.errors import SetupError
 from shunter.runtime.log import Conflict, Log, seal
-from shunter.runtime.mirror import repositories_dir
+from shunter.runtime.mirror import close_mirrors, repositories_dir
 from shunter.runtime.queues import QUEUES
 from shunter.runtime.replicas import has_replica
 from shunter.runtime.subjects import LaneId
@@ -94,6 +94,7 @@ async def load(config: Config, folder: Path) -> None:
             raise SetupError(f"NATS already has the stream {present[0]}. {mend}")
         await tables.load(config, folder, manifest.tables)
         await _copy(folder / "repositories", repositories_dir(config))
+        close_mirrors(config)
         await snapshots.load(log.nc, folder, manifest.streams, config.nats_replicas)
         await _doubt_waiting_writes(log)
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from shunter.runtime.errors import SetupError
-from shunter.view.text import one_line
+from shunter.view.text import one_line, printable
 
 from . import session
 from .output import (
@@ -20,6 +20,7 @@ from .output import (
     show_fields,
     show_items,
     show_table,
+    text_in,
 )
 
 app = group("List, show, set up, export and delete conversations.")
@@ -70,7 +71,8 @@ def set_up(
     from shunter_schemas import NewSetup
 
     try:
-        setup = parse_as(NewSetup, parse_body(file.read()), '{"system_prompt": "Be brief."}')
+        body = parse_body(text_in(file.read(), file.name).encode())
+        setup = parse_as(NewSetup, body, '{"system_prompt": "Be brief."}')
     except Refused as refusal:
         raise SetupError(f"{file.name}: {refusal}") from None
     with session.client(read_only=True, create=True) as client:
@@ -93,9 +95,9 @@ def export(id: str, as_json: AsJson = False) -> None:
     show(f"# {id}")
     for turn in turns:
         mark = "fallback" if turn.fallback else turn.outcome
-        show(f"\n## User, {local_time(turn.submitted_at)}\n\n{turn.text}")
+        show(f"\n## User, {local_time(turn.submitted_at)}\n\n{_verbatim(turn.text)}")
         show(f"\n## Assistant{'' if mark == 'completed' else f' ({mark})'}\n")
-        show("\n\n".join(filter(None, [turn.answer, turn.error])))
+        show(_quoted("\n\n".join(filter(None, [turn.answer, turn.error]))))
 
 
 @app.command()
@@ -104,3 +106,18 @@ def delete(id: str, as_json: AsJson = False) -> None:
     with session.client(read_only=True) as client:
         client.delete_conversation(id)
     show_deleted("Conversation", id, as_json)
+
+
+def _verbatim(text: str) -> str:
+    """An indented code block, in which nothing is markup."""
+    return "\n".join(f"    {line}".rstrip() for line in text.split("\n"))
+
+
+def _quoted(markdown: str) -> str:
+    """A block quote, which no heading or open fence can leave. HTML would, so it is not run."""
+    from markdown_it import MarkdownIt
+
+    quote = "\n".join(f"> {line}".rstrip() for line in printable(markdown).split("\n"))
+    blocks = MarkdownIt().parse(quote)
+    tokens = (token for block in blocks for token in (block, *(block.children or ())))
+    return _verbatim(markdown) if any(t.type.startswith("html") for t in tokens) else quote

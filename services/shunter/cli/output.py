@@ -29,8 +29,16 @@ def group(help: str) -> typer.Typer:
 
 def text_of(argument: str) -> str:
     """The argument; for "-", what stdin holds."""
-    raw = sys.stdin.buffer.read() if argument == "-" else argument.encode()
-    return raw.decode("utf-8-sig", errors="replace")
+    return text_in(sys.stdin.buffer.read(), "The input") if argument == "-" else argument
+
+
+def text_in(data: bytes, name: str) -> str:
+    from shunter.runtime.encoding import decode
+
+    text, encoding = decode(data, name)
+    if encoding:
+        say(f"{name} is read as {encoding}.")
+    return text
 
 
 def show(text: str, end: str = "\n") -> None:

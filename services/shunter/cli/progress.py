@@ -44,18 +44,20 @@ _VERBS["progress"] = ""
 class Progress:
     def __init__(self, *, show_answer: bool) -> None:
         self._show_answer = show_answer
+        # A program can't be told that what it has read was a broken attempt.
+        self._streams = show_answer and sys.stdout.isatty()
         self._attempt: tuple[str, int] | None = None
         self._shown = ""
         self._restarted = False
 
     def on(self, envelope: Envelope) -> None:
         event = envelope.data
-        if self._show_answer and isinstance(event, LlmDelta) and event.channel == "answer":
+        if self._streams and isinstance(event, LlmDelta) and event.channel == "answer":
             self._stream(event)
         if self._show_answer and isinstance(event, TaskClosed):
             self._finish(event.answer)
         if line := describe(envelope):
-            mid_line = self._shown and not isinstance(event, TaskClosed) and sys.stdout.isatty()
+            mid_line = self._shown and not isinstance(event, TaskClosed)
             say(f"\n{line}" if mid_line else line)
 
     def _stream(self, delta: LlmDelta) -> None:

@@ -1,5 +1,6 @@
 """`shunter schedule …`"""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -15,16 +16,22 @@ app = group("Have tasks run later, or again and again.")
 @app.command()
 def add(
     text: Annotated[str, typer.Argument(help="What to do.")],
-    at: Annotated[str | None, typer.Option(help="Once, as in 2026-01-31T09:00.")] = None,
+    at: Annotated[str | None, typer.Option(help="Once, as in 09:00 or 2026-01-31T09:00.")] = None,
     cron: Annotated[str | None, typer.Option(help='As in "0 9 * * mon-fri".')] = None,
-    timezone: Annotated[str, typer.Option(help="As in Europe/Prague.")] = "UTC",
+    timezone: Annotated[
+        str | None, typer.Option(help="As in Europe/Prague. [default: this machine's]")
+    ] = None,
     project: Annotated[str | None, typer.Option(help="The tasks' project.")] = None,
     id: Annotated[str | None, typer.Option(help="A name for it.")] = None,
     foreground: Annotated[bool, typer.Option("--foreground", help="High priority.")] = False,
-    missed: Annotated[str, typer.Option(help="After an outage, run all or the latest.")] = "all",
+    missed: Annotated[str, typer.Option(help="After an outage, run the latest or all.")] = "latest",
     as_json: AsJson = False,
 ) -> None:
     """Add a schedule. Its tasks run while `shunter up` does."""
+    from shunter.runtime.schedules import local_timezone, with_date
+
+    timezone = timezone or local_timezone()
+    at = at and with_date(at, timezone, datetime.now(UTC))
     options: dict[str, Any] = {
         "missed": missed,
         "priority": "foreground" if foreground else "background",

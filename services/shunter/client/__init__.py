@@ -125,7 +125,7 @@ class Client(Tasks, Access, Resources):
         project: str | None = None,
         priority: Priority = "background",
         metadata: Json | None = None,
-        missed: Literal["all", "latest"] = "all",
+        missed: Literal["all", "latest"] = "latest",
     ) -> Schedule:
         """Have a task submitted once `at` a time, or by `cron`."""
         when = {"at": at and str(at), "cron": cron, "timezone": timezone, "missed": missed}

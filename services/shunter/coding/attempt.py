@@ -15,6 +15,7 @@ from shunter.runtime.git import GitError
 from shunter.runtime.log import Log
 from shunter.runtime.mirror import Mirror
 from shunter.runtime.prompts import Prompts
+from shunter.runtime.secret_files import SecretFiles
 from shunter.runtime.secrets import HIDDEN
 from shunter.runtime.text import shortened
 from shunter_schemas import (
@@ -79,7 +80,9 @@ class CodingAttempt:
         self._project = services.config.projects[claim.project]
         self._verify = (job.request.verify or "").strip() or self._project.verify
         self._mirror = Mirror(services.config, claim.project, job.message.client)
-        self._workspace = Workspace(services.config, job.lane.id, claim.attempt)
+        self._workspace = Workspace(
+            services.config, job.lane.id, claim.attempt, self._project.readable
+        )
         self._output = Output(services.log, job.lane.id, claim, job.message)
         self._deadline = Deadline(services.log, job.lane.id, claim.attempt, claim.deadline_seconds)
         self._report = Report() if isinstance(claim, CodingAdopted) else _NOTHING_SPENT
@@ -180,14 +183,16 @@ class CodingAttempt:
         agent, places = self._agent, run.places("agent")
         (self._workspace.control_of("agent") / POSTSCRIPT).write_text(postscript, "utf-8")
         self._output.begin("agent", "progress", "The agent begins.")
-        remote = agent.config.remote
+        remote, secret = agent.config.remote, SecretFiles(self._project.readable)
         assignment = Assignment(
             name=self._workspace.name,
             adopted=isinstance(self.claim, CodingAdopted),
             agent=agent.config,
             project=self._project,
             prompt=plan.instructions + postscript,
-            files=decide.existing(self._job.request, files),
+            files=[
+                name for name in decide.existing(self._job.request, files) if name not in secret
+            ],
             verify=self._verify,
             model=self._model,
             endpoint=self._endpoint(places.endpoint),

@@ -10,20 +10,25 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from shunter.runtime.config import Config
-from shunter.runtime.git import TooMuchOutput, git
+from shunter.runtime.git import ISOLATED, TooMuchOutput, git, git_bytes, names_in, pathspecs
 from shunter.runtime.mirror import Mirror
-from shunter.runtime.paths import data_dir
+from shunter.runtime.paths import data_dir, make_private_in
+from shunter.runtime.secret_files import SecretFiles
 from shunter.runtime.subjects import LaneId
+from shunter.runtime.text import mend
 from shunter_schemas import Step
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
 _LITTER = ".aider.tags.cache*\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
+_AGENTS_BRANCH = "work"
+_NO_ENTRY = "0 " + "0" * 40
 _REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
 
@@ -49,7 +54,10 @@ class Change:
 class Workspace:
     """Each method may be repeated, by a worker that adopts the attempt."""
 
-    def __init__(self, config: Config, job: LaneId, attempt: int) -> None:
+    def __init__(
+        self, config: Config, job: LaneId, attempt: int, readable: Iterable[str] = ()
+    ) -> None:
+        self._secret = SecretFiles(readable)
         self.name = attempt_name(job, attempt)
         self.path = workspaces_dir(config) / self.name
         self._repository = self.path / "repository.git"
@@ -65,6 +73,7 @@ class Workspace:
         if self.path.joinpath("created").exists():
             return
         await self.remove()
+        make_private_in(self.path.parent, self.path)
         for step in get_args(Step):
             self.clone_of(step).mkdir(parents=True)
             self.control_of(step).mkdir()
@@ -75,12 +84,15 @@ class Workspace:
         self.path.joinpath("created").touch()
 
     async def check_out(self, step: Step) -> None:
-        """Give the step the branch as it stands, and no other."""
+        """Give the step the branch as it stands, and no other. An agent gets no secret file."""
+        only = await self._without_secrets() if step == "agent" else []
         clone = self.clone_of(step)
         for entry in list(clone.iterdir()):  # The folder itself may be mounted already.
             await asyncio.to_thread(_remove, entry)
         # Not by hard links, through which a step could write to the mirror's own files.
-        await git(self.path, "clone", "--no-local", "--single-branch", self._repository, clone)
+        await git(
+            self.path, "clone", "--no-local", "--single-branch", *only, self._repository, clone
+        )
         await git(clone, "remote", "remove", "origin")
         _exclude_litter(clone / ".git")
         if step == "agent":
@@ -88,14 +100,14 @@ class Workspace:
             (self.path / "untouched").write_text(await self._add_clone())
 
     async def files(self, commit: str) -> set[str]:
-        listed = await self._git("ls-tree", "-r", "-z", "--name-only", commit)
-        return set(listed.split("\0")[:-1])
+        return set(await self._names("ls-tree", "-r", "--name-only", commit))
 
     async def commit_clone(self, base: str, message: str) -> Change | None:
         """Commit the agent's files, whatever it has done to its own git. None if unchanged."""
         await asyncio.to_thread(_disarm, self.clone_of("agent"))
         untouched, touched = (self.path / "untouched").read_text(), await self._add_clone()
-        # git takes a file for changed if its line endings break a later .gitattributes.
+        # The clone lacks the secret files. And git takes a file for changed if its line endings
+        # break a later .gitattributes.
         if phantoms := await self._between(base, untouched) - await self._between(
             untouched, touched
         ):
@@ -121,6 +133,32 @@ class Workspace:
             await asyncio.sleep(1)
         return await asyncio.to_thread(_remove, self.path)
 
+    async def _without_secrets(self) -> list[str]:
+        """Options of `git clone` that leave out any secret file, and with it the history."""
+        try:
+            ever = await self._names("log", "--format=", "--name-only", "--no-renames", "-m")
+        except TooMuchOutput:
+            ever = None
+        if ever is not None and not any(name in self._secret for name in set(ever)):
+            return []
+        secret = [name for name in await self.files("HEAD") if name in self._secret]
+        await self._branch_from_head(_AGENTS_BRANCH, dict.fromkeys(secret))
+        return ["--branch", _AGENTS_BRANCH]
+
+    async def _branch_from_head(self, branch: str, changes: Mapping[str, str | None]) -> None:
+        """Make a branch of one commit: HEAD's files, with these entries replaced or removed."""
+        env = ISOLATED | {"GIT_INDEX_FILE": str(self.path / "index")}
+        entries = (f"{entry or _NO_ENTRY}\t{name}\0" for name, entry in changes.items())
+        await git(self._repository, "read-tree", "HEAD", env=env)
+        update = ("update-index", "-z", "--index-info")
+        await git_bytes(self._repository, *update, env=env, stdin=os.fsencode("".join(entries)))
+        tree = (await git(self._repository, "write-tree", env=env)).strip()
+        commit = await self._git("commit-tree", tree, "-m", "The project")
+        await self._git("update-ref", f"refs/heads/{branch}", commit.strip())
+
+    async def _names(self, command: str, *arguments: str) -> list[str]:
+        return names_in(await git_bytes(self._repository, command, "-z", *arguments))
+
     async def _add_clone(self) -> str:
         await self._in_clone("add", "--all")
         return (await self._git("write-tree")).strip()
@@ -145,12 +183,16 @@ class Workspace:
             (file := self.path / "message").write_text(message, "utf-8")
             commit = await self._git("commit-tree", tree, "-p", base, "-F", file)
             await self._git("update-ref", "HEAD", commit.strip())
+        secret = sorted(name for name in map(os.fsdecode, names) if name in self._secret)
         try:
-            diff = await self._git("-c", "core.quotepath=false", "diff", base, tree)
+            shown = (base, tree, *pathspecs(".", without=secret))
+            diff = await self._git("-c", "core.quotepath=false", "diff", *shown)
         except TooMuchOutput as error:
             diff = error.output
         if len(diff) > _LONGEST_DIFF:
             diff = f"{diff[:_LONGEST_DIFF]}\n[The rest of the diff is on the branch.]"
+        if secret:
+            diff = f"[Withheld, as secret files: {mend(', '.join(secret))}.]\n{diff}"
         head = (await self._git("rev-parse", "HEAD")).strip()
         return Change(head, tuple(name.decode(errors="replace") for name in sorted(names)), diff)
 

@@ -1,16 +1,25 @@
-"""A project's folder, read-only. No path leads out of it."""
+"""A project's folder, read-only. No path leads out of it, or to a file that is withheld."""
 
 import asyncio
 import os
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
 
-from shunter.runtime.git import place_in_repository, read_only
+from shunter.runtime.encoding import BinaryData, Decoded, decode
+from shunter.runtime.git import names_in, pathspecs, read_only
+from shunter.runtime.secret_files import SecretFiles
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
+from . import gitignore
 from .tools import ToolError
 
+_READMES = ("readme", "readme.md", "readme.rst", "readme.txt")
+_IGNORED, _SECRET = "git ignores it", "its name is that of a secret file"
 _MOST_ENTRIES = 1000
 _MOST_MATCHES = 200
 _LONGEST_LINE = 300
@@ -19,8 +28,9 @@ _OVERVIEW_README = 1000
 
 
 class Project:
-    def __init__(self, name: str, path: Path) -> None:
+    def __init__(self, name: str, path: Path, readable: Iterable[str] = ()) -> None:
         self.name = name
+        self._secret = SecretFiles(readable)
         self.root = path.resolve()
         if not self.root.is_dir():
             raise ToolError(
@@ -41,47 +51,73 @@ class Project:
             raise ToolError("Refused: git's own files are not readable. Use git_log or git_diff.")
         return real
 
+    async def check(self, path: str) -> Path:
+        """The real place of `path`. Raises ToolError if a task may not see it."""
+        real = self.locate(path)
+        name = self._name_of(real)
+        reasons = await self._withheld([name]) if real != self.root else {}
+        if not real.is_dir() and path.lstrip("/") in self._secret:  # A link has two names.
+            reasons[name] = _SECRET
+        if reasons and not (real.is_dir() and await self._allows_inside(name)):
+            raise ToolError(f"Refused: {path!r} is withheld, as {reasons[name]}. {self._to_allow}")
+        return real
+
+    async def check_files(self, paths: Iterable[str]) -> None:
+        """The same for those of the paths that are files of the project. Others may be anything."""
+        for file in filter(None, map(self._file_at, paths)):
+            await self.check(file)
+
     async def overview(self) -> str:
         """What a goal knows of the project before its first tool call."""
-        entries = await asyncio.to_thread(self._entries, ".")
-        parts = [f'Project "{self.name}" holds:\n{_at_most(entries, _OVERVIEW_ENTRIES, "entries")}']
-        for name in entries:
-            if name.lower() in ("readme", "readme.md", "readme.rst", "readme.txt"):
-                start = (await asyncio.to_thread(self._text_or_nothing, name))[:_OVERVIEW_README]
+        entries, note = await self._entries(self.root)
+        listing = _at_most(entries, _OVERVIEW_ENTRIES, "entries")
+        parts = [_lines(f'Project "{self.name}" holds:', listing, note)]
+        if name := next((name for name in entries if name.lower() in _READMES), None):
+            with suppress(ToolError, OSError):
+                file = (
+                    await self.check(name) if (self.root / name).is_symlink() else self.root / name
+                )
+                start = (await asyncio.to_thread(_text, file, name)).text[:_OVERVIEW_README]
                 parts.append(f"{name} begins:\n{start}")
-                break
         return "\n\n".join(parts)
 
     async def read_file(self, path: str, start_line: int = 1) -> str:
-        text = await asyncio.to_thread(self._text, path)
-        if start_line == 1:
-            return text
+        text, encoding = await asyncio.to_thread(_text, await self.check(path), path)
         lines = text.split("\n")
         if start_line > len(lines):
             raise ToolError(f"{path!r} has only {len(lines)} lines.")
-        return "\n".join(lines[int(start_line) - 1 :])
+        return _with_encoding("\n".join(lines[int(start_line) - 1 :]), encoding)
 
     async def list_files(self, path: str = ".") -> str:
-        entries = await asyncio.to_thread(self._entries, path)
-        return _at_most(entries, _MOST_ENTRIES, "entries") or "The folder is empty."
+        if not (folder := await self.check(path)).is_dir():
+            raise ToolError(f"{path!r} is not a folder of the project.")
+        entries, note = await self._entries(folder)
+        return _lines(_at_most(entries, _MOST_ENTRIES, "entries"), note) or "The folder is empty."
 
     async def search_files(self, query: str) -> str:
-        names = iter(await self._all_files())
+        every = await gitignore.files(self.root, also=self._secret.readable)
+        names, links = await asyncio.to_thread(self._searchable, every)
+        skipped = len(names) + len(links) < len(every) or await gitignore.ignores_any(self.root)
+        for link in links:
+            with suppress(ToolError):
+                await self.check(link)
+                names.append(link)
         matches: list[str] = []
+        rest = iter(sorted(names))
         # In slices, so that a cancel needn't wait for the whole search.
-        while len(matches) <= _MOST_MATCHES and (some := list(islice(names, 100))):
-            matches += await asyncio.to_thread(self._search, some, query.casefold())
-        return _at_most(matches, _MOST_MATCHES, "matches") or "No matches."
+        while len(matches) <= _MOST_MATCHES and (some := list(islice(rest, 100))):
+            matches += await asyncio.to_thread(self._search, some, _folded(query))
+        note = "[Files that git ignores, and secret files, are not searched.]"
+        return _at_most(matches, _MOST_MATCHES, "matches") or _lines("No matches.", note * skipped)
 
     async def git_log(self, path: str = ".", count: int = 20) -> str:
         style = ["--date=short", "--format=%h %ad %an: %s", "--no-show-signature"]
-        log = await read_only(
-            self.root, "log", f"-{int(count)}", *style, "--", self._relative(path)
-        )
-        return log or "No commits."
+        where = pathspecs(str(self.locate(path).relative_to(self.root)))
+        log = await read_only(self.root, "log", f"-{int(count)}", *style, *where)
+        return log.decode(errors="replace") or "No commits."
 
     async def git_diff(self, path: str = ".", revision: str = "HEAD") -> str:
-        where = self._relative(path)
+        where = str((await self.check(path)).relative_to(self.root))
         # Only commits: a tree or a blob could be one from outside the project's folder.
         commits = [
             await read_only(
@@ -89,60 +125,116 @@ class Project:
             )
             for name in (name or "HEAD" for name in revision.split("..", 1))
         ]
-        plain = ["--no-ext-diff", "--no-textconv", "--no-color", "--relative"]
-        diff = await read_only(self.root, "diff", *plain, *map(str.strip, commits), "--", where)
-        return diff or "No changes."
+        diff = ["diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short"]
+        diff += ["--relative", *(commit.decode().strip() for commit in commits)]
+        listing = ("--name-only", "--no-renames", "-z")
+        names = names_in(await read_only(self.root, *diff, *listing, *pathspecs(where)))
+        withheld = await self._withheld(names)
+        patch = await read_only(self.root, *diff, *pathspecs(where, without=withheld))
+        text = await asyncio.to_thread(_diff_as_text, patch)
+        return (self._note(withheld) + "\n" + text).lstrip("\n") or "No changes."
 
-    def _relative(self, path: str) -> str:
-        return str(self.locate(path).relative_to(self.root))
+    @property
+    def _to_allow(self) -> str:
+        return f"The user can allow more in projects.{self.name}.readable."
 
-    def _text(self, path: str) -> str:
-        file = self.locate(path)
-        if not file.is_file():
-            what = "is not a file" if file.exists() else "does not exist"
-            raise ToolError(f"{path!r} {what}. Use list_files to see what there is.")
-        if file.stat().st_size > MAX_TOOL_RESULT_BYTES:
-            raise ToolError(f"{path!r} is larger than the limit of 16 MB for a tool's result.")
-        return file.read_text(encoding="utf-8-sig", errors="replace")
+    def _file_at(self, path: str) -> str | None:
+        with suppress(OSError, ValueError):
+            real = Path(os.path.realpath(self.root / path))
+            return str(real.relative_to(self.root)) if real.is_file() else None
+        return None
 
-    def _text_or_nothing(self, path: str) -> str:
-        try:
-            return self._text(path)
-        except (ToolError, OSError):
-            return ""
+    def _name_of(self, real: Path) -> str:
+        return f"{real.relative_to(self.root)}{'/' * real.is_dir()}"
 
-    def _entries(self, path: str) -> list[str]:
-        folder = self.locate(path)
-        if not folder.is_dir():
-            raise ToolError(f"{path!r} is not a folder of the project.")
-        with os.scandir(folder) as entries:
-            return sorted(
-                entry.name + ("/" if entry.is_dir(follow_symlinks=False) else "")
-                for entry in entries
-                if entry.name != ".git"
-            )
+    async def _withheld(self, names: list[str]) -> dict[str, str]:
+        """The reason for each of these paths that is withheld. A folder's ends in a slash."""
+        asked = {name.rstrip("/"): name for name in names if not self._secret.allows(name)}
+        ignored = {asked[name]: _IGNORED for name in await gitignore.ignored(self.root, asked)}
+        return ignored | {name: _SECRET for name in names if name in self._secret}
 
-    async def _all_files(self) -> list[str]:
-        if await place_in_repository(self.root) is not None:
-            listed = await read_only(self.root, "ls-files", "-z", "-co", "--exclude-standard")
-            if listed:  # There are none if the repository around the project ignores it.
-                return sorted(filter(None, listed.split("\0")))
-        return await asyncio.to_thread(lambda: sorted(self._walk()))
+    async def _allows_inside(self, folder: str) -> bool:
+        """Whether `readable` allows a file in a folder that is otherwise withheld."""
+        readable = self._secret.readable
+        every = await gitignore.files(self.root, also=readable) if readable else []
+        return any(name.startswith(folder) and self._secret.allows(name) for name in every)
 
-    def _walk(self) -> Iterator[str]:
-        for folder, subfolders, files in os.walk(self.root):
-            subfolders[:] = [name for name in subfolders if name != ".git"]
-            yield from (str(Path(folder, name).relative_to(self.root)) for name in files)
+    def _note(self, withheld: dict[str, str]) -> str:
+        counts = Counter(withheld.values())
+        kinds = {_IGNORED: "that git ignores", _SECRET: "with the name of a secret file"}
+        listed = " and ".join(f"{counts[why]} {kind}" for why, kind in kinds.items() if counts[why])
+        return f"[Withheld: {listed}.]" if withheld else ""
+
+    async def _entries(self, folder: Path) -> tuple[list[str], str]:
+        """The entries that may be shown, and a note on the others."""
+        names = await asyncio.to_thread(_names_in, folder)
+        prefix = "" if folder == self.root else self._name_of(folder)
+        withheld = await self._withheld([prefix + name for name in names])
+        return [name for name in names if prefix + name not in withheld], self._note(withheld)
+
+    def _searchable(self, names: list[str]) -> tuple[list[str], list[str]]:
+        """Those that are no secret: the plain files, and those that are reached through a link."""
+        plain: list[str] = []
+        linked: list[str] = []
+        for name in names:
+            if name not in self._secret:
+                is_plain = os.path.realpath(file := self.root / name) == str(file)
+                (plain if is_plain else linked).append(name)
+        return plain, linked
 
     def _search(self, names: list[str], query: str) -> list[str]:
-        matches = (
-            f"{name}:{number}: {line.strip()[:_LONGEST_LINE]}"
-            for name in names
-            if "\0" not in (text := self._text_or_nothing(name)) and query in text.casefold()
-            for number, line in enumerate(text.split("\n"), start=1)
-            if query in line.casefold()
-        )
-        return list(islice(matches, _MOST_MATCHES + 1))
+        matches: list[str] = []
+        for name in names:
+            with suppress(ToolError, OSError):
+                if query in _folded(text := _text(self.root / name, name).text):
+                    lines = enumerate(text.split("\n"), start=1)
+                    found = ((n, line.strip()) for n, line in lines if query in _folded(line))
+                    shown = (f"{name}:{n}: {line[:_LONGEST_LINE]}" for n, line in found)
+                    matches += islice(shown, _MOST_MATCHES + 1)
+        return matches
+
+
+def _text(file: Path, path: str) -> Decoded:
+    if not file.is_file():
+        what = "is not a file" if file.exists() else "does not exist"
+        raise ToolError(f"{path!r} {what}. Use list_files to see what there is.")
+    if file.stat().st_size > MAX_TOOL_RESULT_BYTES:
+        raise ToolError(f"{path!r} is larger than the limit of 16 MB for a tool's result.")
+    try:
+        return decode(file.read_bytes(), repr(path))
+    except BinaryData as error:
+        raise ToolError(f"Refused: {error}") from None
+
+
+def _diff_as_text(patch: bytes) -> str:
+    """Each file may have another encoding."""
+    parts = []
+    for part in filter(None, re.split(rb"(?m)^(?=diff --git )", patch)):
+        header = part.partition(b"\n")[0].decode(errors="replace")
+        try:
+            parts.append(_with_encoding(*decode(part, header)))
+        except BinaryData as error:
+            parts.append(f"{error}\n")
+    return "".join(parts)
+
+
+def _with_encoding(text: str, encoding: str | None) -> str:
+    return f"[This file is in {encoding}.]\n{text}" if encoding else text
+
+
+def _names_in(folder: Path) -> list[str]:
+    with os.scandir(folder) as entries:
+        shown = (entry for entry in entries if entry.name != ".git")
+        return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
+
+
+def _folded(text: str) -> str:
+    """The same for two spellings that differ in case or in Unicode normal form."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
+
+
+def _lines(*parts: str) -> str:
+    return "\n".join(filter(None, parts))
 
 
 def _at_most(lines: list[str], limit: int, what: str) -> str:

@@ -1,9 +1,10 @@
 """The tools that a goal may use, and which of them it is offered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from shunter.runtime.agents import enabled_agents
+from shunter.runtime.arguments import files_in
 from shunter.runtime.config import Config
 from shunter.runtime.errors import suggest
 from shunter.runtime.git import place_in_repository
@@ -14,7 +15,7 @@ from shunter.runtime.schedules import Schedules
 from shunter.runtime.secrets import Secrets
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
-from shunter_schemas import ContextRequested, Equipment, Role, ToolSpec
+from shunter_schemas import ContextRequested, Equipment, Json, Role, ToolSpec
 
 from . import selection
 from .builtin import goal_tools
@@ -27,7 +28,7 @@ from .memory.store import Memories
 from .memory.tools import memory_tools, reminder
 from .outside.sources import Sources
 from .project import Project
-from .tools import READS, Caller, Tool, ToolError, matches
+from .tools import READS, Caller, Result, Tool, ToolError, matches
 
 _NO_PROJECT = "This task has no project, so there are no files to read."
 _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
@@ -71,7 +72,8 @@ class Toolbox:
         if caller.project:
             tools.append(push_tool(caller.mirror(caller.project)))
         if all(tool.name != name for tool in tools):
-            tools = caller.allowed(await self.sources.named_like(caller, name))
+            outside = caller.allowed(await self.sources.named_like(caller, name))
+            tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
         for tool in tools:
             if tool.name == name:
                 return tool
@@ -157,21 +159,35 @@ class Toolbox:
         """The user's own folder, unless the goal works on some branch."""
         if caller.project is None:
             return None
-        follows = caller.config.projects[caller.project].follows_checkout
-        if caller.project_path and follows and not caller.branches:
-            return Project(caller.project, caller.project_path)
+        table = caller.config.projects[caller.project]
+        if caller.project_path and table.follows_checkout and not caller.branches:
+            return Project(caller.project, caller.project_path, table.readable)
         mirror = caller.mirror(caller.project)
         try:
             commit = await mirror.start_of(caller.lane, caller.branches)
         except MergeConflict:  # Only a change on top of them needs all.
             commit = await mirror.start_of(caller.lane, caller.branches[-1:])
-        return Project(caller.project, await mirror.tree(commit))
+        return Project(caller.project, await mirror.tree(commit), table.readable)
 
     async def _own(self, caller: Configured) -> list[Tool]:
         tools = file_tools(project) if (project := await self._project(caller)) else []
         if self.memories:
             tools += memory_tools(self.memories, self._secrets, caller)
         return [*tools, schedule_tool(Schedules(self.log.js), caller)]
+
+
+def _withholding(caller: Configured, tool: Tool) -> Tool:
+    """An outside tool that runs unasked is not given the path of a file that is withheld."""
+    if not (caller.project and (folder := caller.project_path)):
+        return tool
+    name, readable = caller.project, caller.config.projects[caller.project].readable
+
+    async def run(arguments: Json) -> Result:
+        if paths := files_in(arguments):
+            await Project(name, folder, readable).check_files(paths)
+        return await tool.run(arguments)
+
+    return replace(tool, run=run)
 
 
 def _check_patterns(patterns: list[str], names: list[str], problems: list[str]) -> None:

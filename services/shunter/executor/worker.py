@@ -10,6 +10,7 @@ from shunter.runtime.decisions import Decisions, Machine, Prompted
 from shunter.runtime.effects import Effects
 from shunter.runtime.errors import SetupError
 from shunter.runtime.log import Log
+from shunter.runtime.mirror import close_mirrors
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
 from shunter_schemas import DeleteMemory, ListMemories
@@ -48,6 +49,7 @@ async def wire(service: Service) -> None:
     config, log = service.config, service.log
     if missing := config.missing_tool_secrets():
         raise SetupError("\n".join(missing))
+    close_mirrors(config)
     memories = await wire_for_reading(service)
     sources = Sources(config, service.resources, open_cache(config, service.resources))
     toolbox = Toolbox(log, config, sources, memories)

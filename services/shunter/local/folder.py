@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from shunter.runtime.errors import SetupError
 from shunter.runtime.locks import locked
-from shunter.runtime.paths import data_dir
+from shunter.runtime.paths import data_dir, make_private
 from shunter_schemas import Json
 
 # Below the ports that the system gives to outgoing connections, so that none of those takes the
@@ -62,7 +62,7 @@ class Folder:
 
     def create(self) -> None:
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private(self.path)
             self.logs.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise SetupError(

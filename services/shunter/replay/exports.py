@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from shunter.runtime.encoding import decode
 from shunter.runtime.errors import SetupError
 from shunter_schemas import Envelope, Page, TaskSubmitted
 
 
 def read_export(name: str, content: bytes) -> list[Envelope]:
     """One event a line, the list that `--json` gives, or just its items."""
-    text = content.decode("utf-8-sig", errors="replace")
+    text = decode(content, name).text
     events = _as_list(name, text) or [
         _event(f"{name}, line {number}", line)
         # Not by `splitlines`, which would also end a line at a U+2028 in somebody's text.

@@ -1,6 +1,7 @@
 """What the model is told in a chat: the instructions, and each turn's message with its state."""
 
 import json
+from collections.abc import Iterator
 
 from shunter_schemas import ChatHistory, Json, Message, Task
 
@@ -36,16 +37,26 @@ def opening(prompts: Prompts, task: Task, history: ChatHistory) -> tuple[Message
 
 
 def changes(old: Json, new: Json) -> Json:
-    """What turns one into the other, as a JSON merge patch (RFC 7386)."""
-    patch: Json = {key: None for key in old if key not in new}
+    """The keys that are new or have another value, at any depth. Null is a value like any other."""
+    changed: Json = {}
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict):
             if inner := changes(old[key], value):
-                patch[key] = inner
+                changed[key] = inner
         # Python takes 1 and true for equal, and JSON doesn't.
         elif key not in old or json.dumps(old[key]) != json.dumps(value):
-            patch[key] = value
-    return patch
+            changed[key] = value
+    return changed
+
+
+def removed(old: Json, new: Json) -> Iterator[str]:
+    """The JSON pointer (RFC 6901) of each key that is gone."""
+    for key, value in old.items():
+        pointer = "/" + key.replace("~", "~0").replace("/", "~1")
+        if key not in new:
+            yield pointer
+        elif isinstance(value, dict) and isinstance(new[key], dict):
+            yield from (pointer + inner for inner in removed(value, new[key]))
 
 
 def _news(prompts: Prompts, task: Task, history: ChatHistory) -> str:
@@ -54,9 +65,12 @@ def _news(prompts: Prompts, task: Task, history: ChatHistory) -> str:
     whole = prompts.text("state", state=compact(state))
     if history.state is None or not history.state_shown:
         return whole
-    if not (patch := changes(history.state, state)):
-        return ""
-    return min(prompts.text("state_changes", changes=compact(patch)), whole, key=len)
+    parts = []
+    if changed := changes(history.state, state):
+        parts.append(prompts.text("state_changes", changes=compact(changed)))
+    if gone := list(removed(history.state, state)):
+        parts.append(prompts.text("state_removed", keys=compact(gone)))
+    return min("\n".join(parts), whole, key=len)
 
 
 def _usual_schema(task: Task) -> Json | None:

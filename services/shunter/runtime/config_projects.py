@@ -3,7 +3,8 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pathspec import GitIgnoreSpec
+from pydantic import AfterValidator, Field, model_validator
 
 from shunter_schemas import Id
 from shunter_schemas.settings import Duration
@@ -12,11 +13,17 @@ from .config_base import DEFAULT_CLIENT, FolderPath, VariableName, secret_in
 from .config_coding import Grants
 
 
+def _check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    GitIgnoreSpec.from_lines(patterns)  # Raises a ValueError that names the pattern.
+    return patterns
+
+
 class ProjectConfig(Grants):
     path: FolderPath | None = None
     clients: tuple[Id, ...] = (DEFAULT_CLIENT,)
     tools: tuple[str, ...] = ("*",)
 
+    readable: Annotated[tuple[str, ...], AfterValidator(_check_patterns)] = ()
     url: Annotated[str, Field(min_length=1)] | None = None
     base_branch: Annotated[str, Field(pattern=r"^[^\s:*^~]+$")] | None = None
     credential_env: VariableName | None = None

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import signal
-from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import Mapping
+from asyncio.subprocess import PIPE
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +20,7 @@ ISOLATED = _NO_CONFIG | _IDENTITY
 """With no config, a file in the repository can't name a filter, a driver or a hook to run."""
 
 _READ_ONLY = [
-    *("--no-pager", "--no-optional-locks", "--literal-pathspecs"),
+    *("--no-pager", "--no-optional-locks"),
     *("-c", "core.fsmonitor=false", "-c", "core.quotepath=false"),
     *("-c", "diff.autoRefreshIndex=false"),
 ]
@@ -34,9 +34,10 @@ _MOST_PLACES = 1000
 
 
 class GitError(Exception):
-    def __init__(self, message: str, output: str = "") -> None:
+    def __init__(self, message: str, output: str = "", status: int | None = None) -> None:
         super().__init__(message)
         self.output = output
+        self.status = status
 
 
 class TooMuchOutput(GitError):
@@ -44,13 +45,22 @@ class TooMuchOutput(GitError):
 
 
 async def git(folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISOLATED) -> str:
+    return (await git_bytes(folder, *arguments, env=env)).decode(errors="replace")
+
+
+async def git_bytes(
+    folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISOLATED, stdin: bytes = b""
+) -> bytes:
     process = await asyncio.create_subprocess_exec(
         "git", *arguments,
         cwd=folder, env={"PATH": os.environ.get("PATH", os.defpath), **env},
-        stdin=DEVNULL, stdout=PIPE, stderr=PIPE, start_new_session=True,
+        stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True,
     )  # fmt: skip
     assert process.stdout
     assert process.stderr
+    assert process.stdin
+    process.stdin.write(stdin)
+    process.stdin.close()
     complaint = asyncio.create_task(process.stderr.read())
     try:
         output = bytearray()
@@ -61,8 +71,9 @@ async def git(folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISO
                 raise TooMuchOutput(message, output.decode(errors="replace"))
         if await process.wait():
             cause = (await complaint).decode(errors="replace").strip()
-            raise GitError(f"git failed: {cause}", output.decode(errors="replace"))
-        return output.decode(errors="replace")
+            said = output.decode(errors="replace")
+            raise GitError(f"git failed: {cause}", said, process.returncode)
+        return bytes(output)
     finally:
         complaint.cancel()
         if process.returncode is None:
@@ -70,10 +81,20 @@ async def git(folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISO
                 os.killpg(process.pid, signal.SIGTERM)
 
 
-async def read_only(folder: Path, *arguments: str) -> str:
+async def read_only(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     """For a user's own checkout: with their config, but no locks, no hooks and no pager."""
-    home = {"HOME": os.environ["HOME"]} if "HOME" in os.environ else {}
-    return await git(folder, *_READ_ONLY, *arguments, env=home)
+    home = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+    return await git_bytes(folder, *_READ_ONLY, *arguments, env=home, stdin=stdin)
+
+
+def names_in(listing: bytes) -> list[str]:
+    """The paths in the output of `-z`. They need not be UTF-8."""
+    return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+
+def pathspecs(path: str, without: Iterable[str] = ()) -> list[str]:
+    """The end of a command line that names this path, in which no character is a wildcard."""
+    return ["--", f":(literal){path}", *(f":(literal,exclude){name}" for name in without)]
 
 
 async def place_in_repository(folder: Path) -> str | None:
@@ -86,7 +107,7 @@ async def place_in_repository(folder: Path) -> str | None:
         answer = await read_only(folder, "rev-parse", "--is-inside-work-tree", "--show-prefix")
     except (GitError, FileNotFoundError):
         return None
-    inside, _, place = answer.partition("\n")
+    inside, _, place = os.fsdecode(answer).partition("\n")
     if inside != "true":
         return None
     if len(_PLACES) >= _MOST_PLACES:

@@ -11,8 +11,10 @@ import yaml
 from shunter_schemas import Message, check_id
 
 from .config_models import TIERS
+from .encoding import decode
 from .errors import SetupError, suggest
 
+_SUFFIXES = (".md", ".markdown")
 _LAYOUT = re.compile(r"---[ \t]*\n(?P<front>.*?)\n---[ \t]*\n(?P<prompt>.*)", re.DOTALL)
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
 _TURN = re.compile(r"^[ \t]*<!--\s*(user|assistant)\s*-->[ \t]*$", re.MULTILINE)
@@ -35,16 +37,19 @@ for _tag, _pattern in {
 
 
 def markdown_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*.md") if path.stem != "README")
+    found: dict[str, Path] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        wanted = path.suffix.lower() in _SUFFIXES and path.stem.lower() != "readme"
+        if wanted and (other := found.setdefault(path.stem, path)) != path:
+            raise SetupError(f"{other} and {path} have the same name. Remove one.")
+    return list(found.values())
 
 
 def read(file: Traversable) -> str:
     try:
-        text = file.read_text(encoding="utf-8-sig").strip()
+        text = decode(file.read_bytes(), file).text.strip()
     except OSError as error:
         raise SetupError(f"Can't read the prompt {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     if not text:
         raise SetupError(f"{file} is empty. Write the prompt, or remove the file.")
     return text
@@ -66,7 +71,7 @@ def with_front_matter(file: Traversable, keys: Collection[str]) -> dict[str, Any
     if (tier := front.get("tier")) is not None and tier not in TIERS:
         raise SetupError(f'{file}: tier: there is no "{tier}". {suggest(str(tier), TIERS)}')
     try:
-        name = check_id(file.name.removesuffix(".md"))
+        name = check_id(Path(file.name).stem)
     except ValueError as error:
         raise SetupError(f"{file}: the file's name is its id, and {error}.") from None
     return front | {"name": name, "prompt": parts["prompt"].strip()}

@@ -13,7 +13,7 @@ from pathlib import Path
 from .config import DEFAULT_CLIENT, Config
 from .git import ISOLATED, GitError, git, read_only
 from .locks import locked
-from .paths import data_dir
+from .paths import data_dir, make_private_in
 from .secrets import for_downloads
 from .subjects import LaneId
 from .text import storable
@@ -46,6 +46,12 @@ def branches_of(job: LaneId) -> str:
 
 def repositories_dir(config: Config) -> Path:
     return config.repositories_dir or data_dir() / "repositories"
+
+
+def close_mirrors(config: Config) -> None:
+    """Take other users' access to the mirrors away, also to those that no task will use."""
+    for mirror in repositories_dir(config).glob("*/mirror.git"):
+        make_private_in(repositories_dir(config), mirror.parent)
 
 
 class Mirror:
@@ -196,8 +202,9 @@ class Mirror:
 
     @asynccontextmanager
     async def _lock(self) -> AsyncIterator[None]:
+        make_private_in(self._folder.parent, self._folder)
         for name in ("pins", "trees"):
-            (self._folder / name).mkdir(parents=True, exist_ok=True)
+            (self._folder / name).mkdir(exist_ok=True)
         while True:
             with locked(self._folder / "lock", wait=False) as held:
                 if held:

@@ -1,6 +1,9 @@
 """Where Shunter keeps its files."""
 
+import errno
 import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -28,6 +31,23 @@ def program_dir(cache: Path, package: str) -> Path:
 def agent_dir(kind: str) -> Path:
     """A coding agent's own environment."""
     return cache_dir() / "agents" / kind
+
+
+def make_private(folder: Path) -> None:
+    """Make a folder that only its owner can enter, or close one that exists. Raises OSError."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    if mode & stat.S_ISVTX:  # Closing /tmp would break every other program.
+        raise PermissionError(errno.EPERM, "It is shared by all users", str(folder))
+    if mode & 0o077:
+        folder.chmod(mode & ~0o077)
+
+
+def make_private_in(parent: Path, folder: Path) -> None:
+    """The parent is closed too, unless it is not ours to close, as a volume's root may not be."""
+    with suppress(PermissionError):
+        make_private(parent)
+    make_private(folder)
 
 
 def _path(variable: str, default: Path) -> Path:

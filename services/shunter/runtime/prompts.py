@@ -45,6 +45,7 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "summarise": "words",
         "state": "state",
         "state_changes": "changes",
+        "state_removed": "keys",
         "reply_schema": "schema",
         "reply_once": "schema",
         "reply_in_words": "",

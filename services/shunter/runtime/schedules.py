@@ -1,8 +1,12 @@
 """When a schedule is due, and where schedules are kept."""
 
+import re
+from contextlib import suppress
 from datetime import MAXYEAR, UTC, datetime, timedelta
-from zoneinfo import ZoneInfo, available_timezones
+from itertools import islice
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
+import tzlocal
 from cronsim import CronSim, CronSimError
 from nats.js import JetStreamContext
 
@@ -14,6 +18,21 @@ from .errors import Refused, suggest
 
 _GRACE = timedelta(minutes=1)
 _LARGEST = 256_000
+
+
+def local_timezone() -> str:
+    """The IANA name of this machine's zone. One that has none counts as UTC."""
+    return tzlocal.get_localzone_name() or "UTC"
+
+
+def with_date(at: str, timezone: str, now: datetime) -> str:
+    """A bare time of day becomes the next such time. Anything else is left for `first` to judge."""
+    with suppress(ValueError, ZoneInfoNotFoundError):
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", at):
+            local = now.astimezone(ZoneInfo(timezone)).replace(tzinfo=None)
+            today = datetime.fromisoformat(f"{local.date()}T{at.zfill(at.count(':') * 3 + 2)}")
+            return (today + timedelta(days=today <= local)).isoformat()
+    return at
 
 
 def after(schedule: NewSchedule, time: datetime) -> datetime | None:
@@ -30,6 +49,10 @@ def due(schedule: Schedule, now: datetime) -> datetime | None:
     if (time := schedule.next_at) is None or time > now:
         return None
     if schedule.cron and schedule.missed == "latest":
+        # From near the end, as months of a frequent schedule would take minutes to walk through.
+        earlier = CronSim(schedule.cron, now.astimezone(ZoneInfo(schedule.timezone)), reverse=True)
+        start = [local.astimezone(UTC) for local in islice(earlier, 2)][-1:]
+        time = max([time, *(each for each in start if each <= now)])
         while (later := after(schedule, time)) and later <= now:
             time = later
     return time

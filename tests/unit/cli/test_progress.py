@@ -21,7 +21,13 @@ def test_the_answer_goes_to_stdout_once_and_all_else_to_stderr(capsys):
     assert (out, err) == ("It excludes.\n", "[c] Skipped, as it needs a.\n")
 
 
-def test_after_an_attempt_broke_off_the_whole_answer_follows(capsys):
+def test_a_pipe_gets_nothing_of_an_attempt_that_broke_off(capsys):
+    out, _ = printed(capsys, delta("A mu"), delta("It ", 2), TaskCompleted(answer="It excludes."))
+    assert out == "It excludes.\n"
+
+
+def test_on_a_terminal_the_whole_answer_follows_an_attempt_that_broke_off(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     out, err = printed(capsys, delta("A mu"), delta("It ", 2), TaskCompleted(answer="It excludes."))
     assert out == "A mu\nIt excludes.\n"
     assert "broke off" in err

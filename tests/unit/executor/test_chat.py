@@ -78,10 +78,10 @@ async def test_the_state_is_sent_whole_then_as_changes_and_whole_again_after_a_s
     whole, changed, same, unsent, again, last = (p.last for p in model.prompts if not summarises(p))
 
     assert json.loads(whole.splitlines()[1]) == states[0]
-    assert changed == 'Changes: {"map":{"x":null,"y":"é"}}\n\nGo'
+    assert changed == 'Changes: {"map":{"y":"é"}}\nRemoved: ["/map/x"]\n\nGo'
     assert same == unsent == "Go"
     assert json.loads(again.splitlines()[1]) == states[1]
-    assert last == 'Changes: {"map":{"y":null},"n":2}\n\nGo'
+    assert last == 'Changes: {"n":2}\nRemoved: ["/map/y"]\n\nGo'
 
 
 async def test_free_chat_mixes_with_structured_turns_and_the_prompt_only_grows():

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from shunter.runtime.errors import Refused
-from shunter.runtime.schedules import after, due, first
+from shunter.runtime.schedules import after, due, first, with_date
 from shunter_schemas import NewSchedule, Schedule
 
 
@@ -66,3 +66,16 @@ def test_after_an_outage_all_or_the_latest_are_due(missed, hour):
 def test_a_schedule_that_can_never_run_is_refused(fields, words):
     with pytest.raises(Refused, match=words):
         first(NewSchedule(text="x", **fields), utc("2027-01-01"))
+
+
+def test_by_default_only_the_latest_of_a_years_missed_occurrences_is_due():
+    schedule = Schedule(id="s", text="x", cron="* * * * * *", next_at=utc("2026-01-01"))
+    assert due(schedule, utc("2027-01-01T04:30:07.5")) == utc("2027-01-01T04:30:07")
+
+
+@pytest.mark.parametrize(
+    ("at", "meant"),
+    [("9:00", "2027-01-02T09:00:00"), ("14:30", "2027-01-01T14:30:00"), ("25:00", "25:00")],
+)
+def test_a_time_of_day_is_the_next_one_in_its_zone(at, meant):
+    assert with_date(at, "America/New_York", utc("2027-01-01T15:00")) == meant
