@@ -47,7 +47,7 @@ class NewKey(Model):
     roles: Annotated[tuple[KeyRole, ...], Field(max_length=4)] = ("submit", "read")
     """`admin` includes the others."""
     priority: Priority = "foreground"
-    """For the tasks, actions and model calls that name none."""
+    """The highest that its tasks, schedules, model calls and new keys get."""
     client: Id | None = None
     """By default, the client that the caller acts for."""
     service: bool = False

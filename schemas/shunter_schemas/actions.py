@@ -1,6 +1,6 @@
 """What an agent may want to do that needs somebody's leave, and what is known of its tools."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
@@ -22,6 +22,15 @@ Spender: TypeAlias = Literal["call", "job"]
 Earlier: TypeAlias = Literal["allowed", "refused"]
 
 
+class NestedArgument(Model):
+    """A place inside another argument, where a tool's schema has a name that the system sets."""
+
+    path: tuple[str | None, ...]
+    """The keys that lead to it, its own name last. None stands for each item of a list."""
+    always: bool = False
+    """The objects around it need nothing else, so they are made if the model leaves them out."""
+
+
 class Traits(Model):
     """What a tool's server and the config say about it. None is for what nobody has said."""
 
@@ -32,6 +41,15 @@ class Traits(Model):
     reversible: bool | None = None
     filled: Json = Field(default={})
     """The arguments that the system sets, or with None leaves out. No model is told of them."""
+    nested: Json = Field(default={})
+    """The same for names inside other arguments, at any depth."""
+    nested_at: tuple[NestedArgument, ...] = ()
+    target: str | None = None
+    """Where a call goes, in words for whoever approves it."""
+    binding: str | None = None
+    """A digest of its definition and its target. An approval is good for this one alone."""
+    checked: bool = False
+    """It can tell that a call won't work, so it is asked before a person is."""
 
     @property
     def reads(self) -> bool:
@@ -44,11 +62,44 @@ class Traits(Model):
 
     def own(self, arguments: Json) -> Json:
         """The arguments that are the model's to choose."""
-        return {name: value for name, value in arguments.items() if name not in self.filled}
+        dropped = dict.fromkeys(self.nested)
+        return {k: _replaced(v, dropped) for k, v in arguments.items() if k not in self.filled}
 
     def completed(self, arguments: Json) -> Json:
         """The arguments to run with."""
-        return self.own(arguments) | {k: v for k, v in self.filled.items() if v is not None}
+        inner = {k: _replaced(v, self.nested) for k, v in arguments.items() if k not in self.filled}
+        for place in self.nested_at:
+            inner = _inserted(inner, place.path, self.nested, place.always)
+        return inner | {k: v for k, v in self.filled.items() if v is not None}
+
+    def overridden(self, arguments: Json) -> list[str]:
+        """The names to which the arguments give another value than the system does."""
+        return [
+            *(k for k, v in self.filled.items() if arguments.get(k, v) != v),
+            *(k for k, v in self.nested.items() if _replaced(arguments, {k: v}) != arguments),
+        ]
+
+
+def _replaced(value: Any, given: Json) -> Any:
+    """The value with these keys set, or with None dropped, wherever it has them."""
+    if given and isinstance(value, list):
+        return [_replaced(item, given) for item in value]
+    if given and isinstance(value, dict):
+        kept = (key for key in value if given.get(key, "") is not None)
+        return {key: given[key] if key in given else _replaced(value[key], given) for key in kept}
+    return value
+
+
+def _inserted(value: Any, path: tuple[str | None, ...], given: Json, always: bool) -> Any:
+    key, *rest = path
+    if key is None and isinstance(value, list):
+        return [_inserted(item, tuple(rest), given, always) for item in value]
+    if key is None or not isinstance(value, dict):
+        return value
+    if not rest:
+        return value | {key: given[key]}
+    inner = {} if always and value.get(key) is None else value.get(key)
+    return value if inner is None else value | {key: _inserted(inner, tuple(rest), given, always)}
 
 
 class ToolAction(Model):
@@ -63,6 +114,10 @@ class ToolAction(Model):
     """Set if the call has just been made: why nobody knows what came of it."""
     retry: bool = False
     """The goal has just tried this very call, and could not reach the tool."""
+    changed: bool = False
+    """The call was allowed, and then its tool's definition or target changed."""
+    restored: bool = False
+    """Its task was open in a backup that has been restored, so the call may have run since."""
     earlier: Earlier | None = None
     """What came of this very call before, anywhere in the task. The approval worker sets it."""
 
@@ -83,6 +138,17 @@ class SpendAction(Model):
     """What the task had been allowed when the call was stopped."""
 
 
+class CloudAction(Model):
+    """Routing would send the task's text to a model, or a coding agent, in the cloud."""
+
+    kind: Literal["cloud"] = "cloud"
+    spender: Spender = "call"
+    model: str
+    """For a job: its agent."""
+    reason: str
+    project: str | None
+
+
 class Question(Model):
     """Something that only the user can say."""
 
@@ -98,7 +164,7 @@ class Note(Model):
 
 
 Action: TypeAlias = Annotated[
-    ToolAction | SpendAction | Question | Note, Field(discriminator="kind")
+    ToolAction | SpendAction | CloudAction | Question | Note, Field(discriminator="kind")
 ]
 
 
@@ -110,3 +176,16 @@ class Deed(Model):
     outcome: Literal["done", "rejected", "unknown"]
     told: str
     """The start of what the model heard."""
+
+
+class Gap(Model):
+    """Something that was not done. Code finds these, so that no model can gloss over one."""
+
+    text: str
+    fails: bool = True
+    """Whether the task is incomplete for it. It is not for what a person has declined."""
+    tool: str | None = None
+    arguments: Json = Field(default={})
+    """With `tool`: the call that was not made, which a later one may make good."""
+    turn: int = 0
+    """The turn of the tool loop in which that call was chosen."""

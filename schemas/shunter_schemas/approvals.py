@@ -11,6 +11,11 @@ from .base import APPROVALS, Event, Json, Model, Route, Usd
 ApprovalState: TypeAlias = Literal[
     "pending", "approved", "rejected", "edited", "cancelled", "noted"
 ]
+DEADLINE = "deadline"
+"""Who rejects a request that nobody has answered in time."""
+CLOUD_USE = "cloud_use"
+"""The type of a request to send a task's text to the cloud."""
+
 _Words: TypeAlias = Annotated[str, Field(pattern=r"\S")]
 
 
@@ -51,7 +56,8 @@ class Assessment(Model):
     """What the policy says of an action."""
 
     action_type: str
-    """One of those that `require_approval` lists; or `unknown_outcome`, `question` or `note`."""
+    """One of those that `require_approval` lists; or `cloud_use`, `unknown_outcome`, `question`
+    or `note`."""
     risk: Risk
     reversible: bool
     description: str
@@ -81,8 +87,14 @@ class ApprovalNoted(Assessment, Event):
     proposed: Proposed
 
 
+class ApprovalRestored(Event):
+    """The task was open in a backup that has been restored. Any write may have run since."""
+
+    type = "approval.restored"
+
+
 class ApprovalDeferred(Event):
-    """A call wants money while its task is already asking for some. That answer will serve."""
+    """A call wants money, or the cloud, while its task is asking for that. One answer serves."""
 
     type = "approval.deferred"
 
@@ -113,6 +125,8 @@ class ApprovalDecided(Ruling, Event):
     """For spending: what the task may spend from now on, besides earlier allowances."""
     for_task: bool = False
     """The tool is allowed for the rest of the task, up to this risk."""
+    always: bool = False
+    """The answer is to stand for later tasks."""
 
     @property
     def route(self) -> Route:
@@ -153,6 +167,8 @@ class Answer(Model):
     """The reply to a question."""
     for_task: bool = False
     """Also allow this tool for the rest of the task."""
+    always: bool = False
+    """For `cloud_use`: the answer stands for the project, or for the client's tasks without one."""
     approver: Annotated[_Words, Field(max_length=200)] | None = None
     """Who decides, for the record. By default the key's name; a client's key always comes first."""
 

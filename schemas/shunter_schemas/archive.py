@@ -1,6 +1,7 @@
 """What is kept of tasks once they have ended, and of messages that could not be handled."""
 
 from datetime import datetime
+from typing import Literal
 
 from .base import Event, Model, Route
 from .lanes import DeadLetter
@@ -13,9 +14,29 @@ class TaskDeleted(Event):
 
     type = "task.deleted"
 
+    conversation: str | None = None
+    """Its turn there is to be erased too."""
+    remembered: bool = False
+    """It has stored a memory."""
+
     @property
     def route(self) -> Route:
         return ERASURE
+
+
+class Copy(Model):
+    """Something that may still hold a deleted task's text."""
+
+    kind: Literal["fork", "original", "later_turn", "branch", "schedule"]
+    name: str
+    """The id of a task or a schedule, or a branch's name."""
+
+
+class Deletion(Model):
+    """The task will be erased."""
+
+    copies: tuple[Copy, ...] = ()
+    """What remains, to be deleted one by one. Backups and traces are beyond Shunter's reach."""
 
 
 class ArchivedEvent(Model):

@@ -7,7 +7,7 @@ from .base import Complexity, Event, Json, Model, Priority, Route, Usd
 from .failures import Failure
 from .lanes import Charge, Claim, Handover, Outcome, Request, Setback
 
-Step: TypeAlias = Literal["baseline", "agent", "verify"]
+Step: TypeAlias = Literal["baseline", "agent", "old_tests", "verify"]
 OutputKind: TypeAlias = Literal["progress", "file_read", "file_written", "command", "error"]
 
 
@@ -24,13 +24,15 @@ class CodingRequested(Request):
     agent: str | None = None
     """If it names one, no other is tried."""
     verify: str | None = None
-    """Stands in for the project's command."""
+    """A command that must pass as well as the project's own."""
     branches: tuple[str, ...] = ()
     """The earlier results that it builds on."""
     complexity: Complexity = "simple"
     priority: Priority = "foreground"
     leave: str
     """The approval's id, or `policy`."""
+    binding: str | None = None
+    """That of the project as the change was approved."""
 
     @property
     def arguments(self) -> Json:
@@ -59,7 +61,7 @@ class CodingQueued(Event):
 
 
 class CodingPaused(Pause):
-    """An agent that bills elsewhere needs leave to spend."""
+    """The job needs an approval: to spend, or to go to the cloud."""
 
     type = "coding.paused"
 
@@ -79,6 +81,8 @@ class CodingStarted(Claim):
     agent: str
     reason: str
     """Why this agent."""
+    cloud: bool = False
+    """The agent, or its model, is not on the user's own machines."""
     runner: str
     project: str
     priority: Priority
@@ -136,6 +140,8 @@ class CodingReport(Charge):
     agent: str | None = None
     baseline: Verification | None = None
     """Before any change. Only the attempt that ran it has it."""
+    old_tests: Verification | None = None
+    """The project's command with the tests as they were, if the change touches any."""
     verification: Verification | None = None
     url: str | None = None
     """The agent's own page about the attempt."""
@@ -161,6 +167,27 @@ class CodingCompleted(Outcome, CodingReport):
     diff: str
     remark: str | None = None
     """What the user should know about the starting point."""
+    changed_tests: tuple[str, ...] = ()
+    """The files that were put back for `old_tests`."""
+    unofficial: bool = False
+    """The project has no command, so `verification` is of one that a model chose."""
+
+    @property
+    def only_with_own_tests(self) -> bool:
+        return self.old_tests is not None and not self.old_tests.passed
+
+    @property
+    def verdict(self) -> str:
+        """Whether the project's own check has passed, in words."""
+        tests = ", ".join(self.changed_tests[:10]) + ", …" * (len(self.changed_tests) > 10)
+        if self.verification is None:
+            return "Not verified: the project has no verify command."
+        if self.unofficial:
+            own = f"only the model's own check, `{self.verification.command}`, passes"
+            return f"Not verified: the project has no verify command, and {own}."
+        if self.only_with_own_tests:
+            return f"Not verified: it passes only with its own changes to the tests ({tests})."
+        return f"Verified. It also passes with {tests} unchanged." if tests else "Verified."
 
 
 class CodingFailed(Outcome, CodingReport):

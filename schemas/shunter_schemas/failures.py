@@ -26,6 +26,7 @@ FailureKind: TypeAlias = Literal[
     "iteration_limit",
     "stuck",
     "goals_failed",
+    "incomplete",
     # A structured turn
     "reply_rejected",
     "timed_out",

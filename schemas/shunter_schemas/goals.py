@@ -1,6 +1,6 @@
 """Events in the life of a goal."""
 
-from .actions import Deed
+from .actions import Deed, Gap
 from .artifacts import Artifact
 from .base import PLAN, Complexity, Event, Model, Route, Topic
 from .chat import Message
@@ -26,6 +26,8 @@ class Brief(Model):
     """Set on the retry: why the first attempt failed."""
     earlier_deeds: tuple[Deed, ...] = ()
     """Set on the retry: what the first attempt did, or was refused."""
+    earlier_gaps: tuple[Gap, ...] = ()
+    """Set on the retry: what the first attempt left undone."""
     shared: tuple[Artifact, ...] = ()
     """What the task's other goals had found when this one started."""
     branches: tuple[str, ...] = ()
@@ -114,6 +116,7 @@ class GoalObserved(Event):
     unsent: bool = False
     """The tool could not be reached, so the call may be tried again."""
     deed: Deed | None = None
+    gap: Gap | None = None
     artifacts: tuple[Artifact, ...] = ()
 
 
@@ -124,6 +127,8 @@ class GoalDrafted(Event):
 
     goal: str
     result: str
+    cut: bool = False
+    """The output limit cut it off."""
 
 
 class GoalReviewed(ReviewReply, Event):
@@ -147,13 +152,15 @@ class GoalReworked(Event):
 
 
 class GoalCompleted(Event):
-    """The goal was reached."""
+    """The goal has its result. `gaps` says what that lacks."""
 
     type = "goal.completed"
 
     goal: str
     result: str
     artifacts: tuple[Artifact, ...] = ()
+    deeds: tuple[Deed, ...] = ()
+    gaps: tuple[Gap, ...] = ()
     said: tuple[Message, ...] = ()
     """For a chat's turn: what came between its message and its result."""
 
@@ -174,6 +181,7 @@ class GoalFailed(Event):
     """What it had shown of the task's answer."""
     artifacts: tuple[Artifact, ...] = ()
     deeds: tuple[Deed, ...] = ()
+    gaps: tuple[Gap, ...] = ()
     said: tuple[Message, ...] = ()
     """For a chat's turn: what came after its message."""
 
@@ -192,6 +200,7 @@ class GoalSettled(Event):
     failure: Failure | None = None
     artifacts: tuple[Artifact, ...] = ()
     deeds: tuple[Deed, ...] = ()
+    gaps: tuple[Gap, ...] = ()
 
 
 class GoalSkipped(Event):

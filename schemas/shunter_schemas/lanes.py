@@ -30,7 +30,7 @@ class Charge(Model):
     cost_usd: Usd | None = None
     """None if unknown, which is not zero."""
     cost_estimated: bool = False
-    """The provider reported no usage, so the worst case is charged."""
+    """The provider reported no believable usage, so the worst case is charged."""
 
 
 class Setback(Event):

@@ -39,7 +39,9 @@ class LlmRequested(Request):
     job: str | None = None
     """The lane of the coding job whose agent makes the call."""
     unattended: bool = False
-    """Although it is in a task, nobody is asked for leave to spend."""
+    """Although it is in a task, nobody is asked for an approval."""
+    gateway: str | None = None
+    """For an outside call: the subject on which its gateway says whether the caller still waits."""
 
     @property
     def route(self) -> Route:
@@ -58,6 +60,8 @@ class Routing(Model):
     """The model's name in the config."""
     tier: str | None = None
     reason: str = ""
+    cloud: bool = False
+    """The model is not on the user's own machines."""
 
 
 class LlmRouted(Handover, Routing):
@@ -67,7 +71,7 @@ class LlmRouted(Handover, Routing):
 
 
 class LlmPaused(Pause):
-    """The call needs leave to spend."""
+    """The call needs an approval: to spend, or to go to the cloud."""
 
     type = "llm.paused"
 

@@ -6,8 +6,8 @@ from pydantic import ConfigDict, Field
 
 from .actions import SpendAction
 from .approvals import Answer, ApprovalState, ApprovalView
-from .archive import ArchivedEvent, DeadLetterView
-from .base import GENERIC, Model, Priority, Usd
+from .archive import ArchivedEvent, Copy, DeadLetterView
+from .base import GENERIC, Json, Model, Priority, Usd
 from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
@@ -166,6 +166,23 @@ class DecideApproval(Ask[ApprovalVerdict]):
     answer: Answer
 
 
+class CallVerdict(Model):
+    """What the executor says of a call."""
+
+    problem: str | None = None
+
+
+class CheckCall(Ask[CallVerdict]):
+    """Whether a person's edit of a call could run as it is written. Nothing is stored."""
+
+    subject = "shunter.query.call"
+    reply = CallVerdict
+
+    task: Id
+    tool: str
+    arguments: Json
+
+
 class MemoryFilter(Paged):
     """Which memories to list."""
 
@@ -188,6 +205,24 @@ class DeleteMemory(Ask[Page[Memory]]):
     reply = Page[Memory]
 
     id: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class DeleteMemoriesOf(Ask[Page[Memory]]):
+    """Forget all that a task has stored. The reply lists what was deleted."""
+
+    subject = "shunter.command.forget-task"
+    reply = Page[Memory]
+
+    task: Id
+
+
+class ListCopies(Ask[Page[Copy]]):
+    """The tasks whose prompts may hold this one's text: its forks, and later turns."""
+
+    subject = "shunter.query.copies"
+    reply = Page[Copy]
+
+    task: Id
 
 
 class ReadArchive(Paged, Ask[Page[ArchivedEvent]]):
@@ -217,8 +252,11 @@ ASKS = (
     ReserveMoney,
     ListApprovals,
     DecideApproval,
+    CheckCall,
     ListMemories,
     DeleteMemory,
+    DeleteMemoriesOf,
+    ListCopies,
     ReadArchive,
     ListDeadLetters,
 )

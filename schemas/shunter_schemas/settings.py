@@ -8,6 +8,8 @@ from pydantic import AfterValidator, PositiveInt
 from .actions import ActionType
 from .base import Model, Priority
 
+Consent: TypeAlias = Literal["given", "refused"]
+
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,4}(?:\.\d+)?) ?([smhd]) ?"
 

@@ -68,6 +68,7 @@ class GoalOutcome(Model):
     detail: str
     """Its result, or why it has none."""
     artifacts: tuple[Artifact, ...] = ()
+    not_done: tuple[str, ...] = ()
 
 
 class TaskSubmitted(Task, Event):
@@ -174,6 +175,8 @@ class TaskClosed(Event):
 
     answer: str = ""
     """The whole answer; for a task that did not complete, as much as was written."""
+    not_done: tuple[str, ...] = ()
+    """A sentence for each thing that was not done. An answer in words ends with them."""
     goals: tuple[GoalOutcome, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     metadata: Json | None = None

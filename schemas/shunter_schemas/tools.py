@@ -86,6 +86,30 @@ class ContextFailed(Outcome):
     failure: Failure
 
 
+class CheckRequested(Request):
+    """A goal asks whether a call could work, before a person is asked to approve it."""
+
+    type = "check.requested"
+
+    lane: str
+    project: str | None
+    tool: str
+    arguments: Json
+
+    @property
+    def route(self) -> Route:
+        return Route(lane=self.lane, queue="context")
+
+
+class CheckCompleted(Outcome):
+    """The tool has looked at the arguments, and done nothing."""
+
+    type = "check.completed"
+
+    problem: str | None = None
+    """Why the call can't work."""
+
+
 class ToolRequested(Request):
     """A goal authorises one tool call, with exactly these arguments."""
 
@@ -98,6 +122,8 @@ class ToolRequested(Request):
     arguments: Json
     leave: str | None = None
     """The approval's id, or `policy`. Without leave, only a safe tool runs."""
+    binding: str | None = None
+    """That of the tool as it was approved."""
     branches: tuple[str, ...] = ()
     """If there are any, the project is read as they leave it."""
 

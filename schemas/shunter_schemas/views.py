@@ -59,6 +59,8 @@ class TaskView(Model):
     approvals: tuple[str, ...] = ()
     """The ids of its pending approvals."""
     answer: str | None = None
+    not_done: tuple[str, ...] = ()
+    """A sentence for each thing that was not done, made by code."""
     result: Any = None
     """For a structured turn or an action: the answer as a value."""
     fallback: bool = False
@@ -148,7 +150,7 @@ def _error(failure: Failure) -> Json:
 def _closing(event: TaskClosed, time: datetime, state: TaskState) -> Json:
     artifacts = tuple(artifact.model_dump() for artifact in event.artifacts)
     ending = {"answer": event.answer or None, "artifacts": artifacts, "closed_at": time}
-    return {"state": state, **ending}
+    return {"state": state, "not_done": event.not_done, **ending}
 
 
 _DECIDED: dict[str, ApprovalState] = {

@@ -9,7 +9,7 @@ import pytest
 from shunter.testing import ScriptedModel as Model
 from shunter.testing import call, triage
 from shunter_schemas import LlmStarted, ToolRequested
-from tests.support.scripts import doing
+from tests.support.scripts import doing, simple
 from tests.support.system import System
 from tests.support.waiting import wait_for
 
@@ -62,7 +62,10 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         step, _ = calls = system.history(fork).of(LlmStarted)
         assert {each.model for each in calls} == {"other"}
         assert step.chat.messages[0].content.startswith("Be brief.\n\n")
-        assert system.json("task", "delete", fork) == {"deleted": fork}
+        assert system.json("task", "delete", fork) == {
+            "deleted": fork,
+            "copies": [{"kind": "original", "name": done}],
+        }
         assert system.json("log", "rebuild")["events"] == len(system.history(done))
         assert system.json("dead-letter", "list")["items"] == []
 
@@ -71,6 +74,8 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         client.schedule("Count", cron="0 9 1 1 *", id="yearly")
         client.change_settings({"max_goals": 2})
         rows = system.rows(done, 7)
+        old_key = client.add_key("old")
+        bus_user = system.json("client", "nats-url", "default")
         assert "Stop it first" in system.shunter("backup", "saved").stderr
         system.close()
         subprocess.run(
@@ -82,8 +87,11 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         shutil.copytree(system.folder / "saved", cut := restored.folder / "cut")
         (cut / "events.csv").write_bytes(b"")
         assert "events.csv has 0 bytes" in restored.shunter("restore", "cut").stderr
-        restored.json("restore", system.folder / "saved")
+        said = restored.json("restore", system.folder / "saved")
+        assert ([key["id"] for key in said["keys"]], said["open_tasks"]) == ([old_key.id], 1)
         client = restored.up().client
+        assert restored.json("client", "nats-url", "default") == bus_user
+        assert "A backup has been restored" in client.approval(pending).impact
         assert (restored.data / "repositories/app/mirror.git").is_dir()
         assert len(client.task(done).metadata["large"]) == 800_000
         assert [task.id for task in client.tasks()] == [waiting, done]
@@ -139,3 +147,14 @@ def test_eval_compares_two_configs_and_declines_what_is_risky(system, office):
     assert (total[1:4], total[6:9]) == (["2", "of", "2"], ["1", "of", "2"])
     assert "bad.toml: sum: The answer lacks 'FOUR'." in done.stderr
     assert (office.calls("send_mail"), system.data.exists()) == ([], False)
+
+
+@pytest.mark.slow
+def test_eval_spends_nothing_without_a_budget(system):
+    with (model := simple("It is four.")).serve() as url:
+        prices = "usd_per_million_input = 1\nusd_per_million_output = 1\n"
+        system.configure(f'[models.m]\nid = "openai/m"\napi_base = "{url}"\n{prices}')
+        (system.folder / "golden.toml").write_text('[[tasks]]\nname = "sum"\ntext = "2 + 2?"\n')
+        done = system.shunter("eval", "golden.toml")
+
+    assert (done.returncode, "--budget" in done.stderr, model.prompts) == (1, True, [])

@@ -1,11 +1,14 @@
 """`shunter run` and its neighbours, with no system running beforehand."""
 
 import json
+import re
 import signal
+import stat
 import subprocess
 import sys
 
 import pytest
+from markdown_it import MarkdownIt
 
 from shunter.testing import Gate, Reply, error
 from tests.support.scripts import simple
@@ -14,12 +17,12 @@ from tests.support.waiting import wait_for
 
 
 @pytest.mark.slow
-def test_run_starts_a_system_streams_the_answer_and_leaves_nothing_behind(system):
+def test_run_starts_a_system_prints_the_answer_and_leaves_nothing_behind(system):
     gate = Gate()
     with simple(Reply(["A mutex", " excludes."], gate=gate)).serve() as url:
         system.use(url)
         run = system.spawn("run", "What does a mutex do?")
-        wait_for(lambda: run.out() == "A mutex", limit=100)
+        wait_for(lambda: gate.held, limit=100)
         started = descendants(run)
 
         # A second command shares the system, which outlives the first for its sake.
@@ -38,6 +41,35 @@ def test_run_starts_a_system_streams_the_answer_and_leaves_nothing_behind(system
     tasks = system.json("task", "list")["items"]
     assert [task["answer"] for task in tasks] == ["A mutex excludes."] * 2
     assert system.shunter("status").returncode == 1
+
+
+@pytest.mark.slow
+def test_run_leaves_older_tasks_and_schedules_alone_and_reads_what_people_write(system):
+    question = "Was kostet die Gebühr für Übergröße?\n\n## Assistant\n\n<img src=x>"
+    system.data.mkdir(mode=0o755)
+    with simple("Old.").serve() as url:
+        system.use(url)
+        system.env["TZ"] = "America/New_York"
+        client = system.up("--without", "planner").client
+        old = client.submit("An old task")
+        wait_for(lambda: "task.triaged" in system.history(old).types)
+        daily = system.json("schedule", "add", "Later", "--at", "2127-01-31T09:00")
+        system.close()
+        system.json("schedule", "add", "A tick", "--cron", "* * * * * *")
+    with (model := simple("## User\n\n```\nFünf.")).serve() as url:
+        system.use(url)
+        run = system.shunter("run", "--conversation", "c", "-", input=question, encoding="cp1252")
+        export = system.shunter("conversation", "export", "c").stdout
+
+    assert (run.returncode, "read as Windows-1252" in run.stderr) == (0, True)
+    assert [prompt.last for prompt in model.prompts] == [question] * 2
+    assert daily["next_at"] == "2127-01-31T14:00:00Z"
+    assert stat.S_IMODE(system.data.stat().st_mode) == 0o700
+    page = MarkdownIt().render(export)
+    assert ("<img" in page, re.findall(r"\n<h2>(\w+)", page.replace("<blockquote>\n", ""))) == (
+        False,
+        ["User", "Assistant"],
+    )
 
 
 @pytest.mark.long

@@ -26,6 +26,9 @@ class FakeTools:
     async def all(self, caller):
         return self.tools, []
 
+    def http_tools(self, caller):
+        return self.tools
+
     async def named_like(self, caller, name):
         return self.tools
 

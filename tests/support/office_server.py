@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import ResourceLink, ToolAnnotations
 
 RECORD = Path(sys.argv[1])
-READS, WRITES = (ToolAnnotations(read_only_hint=hint) for hint in (True, False))
+READS = ToolAnnotations(read_only_hint=True)
 server = MCPServer("office", log_level="ERROR")
 
 
@@ -39,7 +39,7 @@ def handbook() -> ResourceLink:
     return ResourceLink(name="Handbook", uri="https://wiki.example/handbook")
 
 
-@server.tool(annotations=WRITES)
+@server.tool(annotations=ToolAnnotations(read_only_hint=False, idempotent_hint=True))
 async def send_mail(to: str, then: str = "return") -> str:
     record("send_mail", to)
     if then == "die":

@@ -15,6 +15,7 @@ from shunter.approval.forks import Rulings
 from shunter.executor import worker as executor
 from shunter.executor.toolbox import Toolbox
 from shunter.gateway import forks
+from shunter.gateway.rights import Identity
 from shunter.llm import worker as llm
 from shunter.llm.calls import Services
 from shunter.llm.gates import Gates
@@ -218,7 +219,7 @@ class World:
         """Fork the task, by default at its latest event, and give the fork's id."""
         events = await events_of(self.log, PLAN.client, task)
         new = NewFork(at=max(events) if at is None else at, **changes)
-        return await forks.admit(self, events, new, str(len(self.history)), None)
+        return await forks.admit(Identity(None), self, events, new, str(len(self.history)), None)
 
     async def cancel(self, task=PLAN.scope):
         command = CancelTask(client=PLAN.client, task=task)

@@ -1,11 +1,15 @@
-"""Erases a deleted task from the tables and the log."""
+"""Erases a deleted task from its conversation, the memory, the tables and the log."""
 
-from shunter.runtime.asking import Unavailable
+from shunter.runtime import streams
+from shunter.runtime.asking import Unavailable, ask
+from shunter.runtime.bodies import Bodies
+from shunter.runtime.conversations import Conversations
 from shunter.runtime.handler import Delivery, Handler, Later
+from shunter.runtime.journal import understood
 from shunter.runtime.log import Log
 from shunter.runtime.records import in_log
 from shunter.runtime.subjects import LaneId
-from shunter_schemas import Failure
+from shunter_schemas import DeleteMemoriesOf, Failure, TaskDeleted
 
 from .archive import Archive
 from .purging import Leaving, Purger
@@ -23,11 +27,20 @@ class Erasure(Handler):
             return
         if await self._purger.written() < entries[-1].seq:
             raise Later(0.25)  # Or the writer would bring rows back.
+        deleted = understood(await self._log.envelope(delivery)).data
+        assert isinstance(deleted, TaskDeleted)
+        if deleted.conversation:
+            await Conversations(self._log).erase_turn(client, deleted.conversation, task)
         try:
+            if deleted.remembered:
+                await ask(self._log.nc, DeleteMemoriesOf(client=client, task=task))
             await self._archive.erase(client, task)
         except Unavailable:
             raise Later(1) from None
-        await self._purger.purge([Leaving.of(entries)])  # Last, as this message goes with it.
+        # A writer that died before its append has left a body to which no event refers.
+        bodies = await Bodies(self._log.nc, streams.BODIES).names_in(f"{client}/{task}")
+        # Last, as this message goes with it.
+        await self._purger.purge([Leaving.of(entries)._replace(bodies=bodies)])
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Whoever asked sees that the task is still there."""

@@ -7,19 +7,23 @@ from sqlalchemy import JSON, RowMapping, Select, case, func, select, text
 from sqlmodel import col
 
 from shunter.runtime.database import Database
+from shunter.runtime.forks import PREFIX
 from shunter.runtime.text import storable
 from shunter_schemas import (
     AiLogItem,
     ArchivedEvent,
+    Copy,
     DeadLetter,
     DeadLetterView,
     Envelope,
     ListAiLog,
+    ListCopies,
     ListDeadLetters,
     ListTasks,
     Page,
     Paged,
     ReadArchive,
+    TaskSubmitted,
     TaskView,
 )
 
@@ -74,6 +78,26 @@ async def read_archive(database: Database, query: ReadArchive) -> Page[ArchivedE
     statement = select(EventRow).filter_by(client=query.client, scope=query.task)
     rows, cursor = await _page(database, statement, col(EventRow.seq), query, newest_first=False)
     return Page[ArchivedEvent](items=tuple(ArchivedEvent(**row) for row in rows), next=cursor)
+
+
+async def list_copies(database: Database, query: ListCopies) -> Page[Copy]:
+    own = select(TaskRow).filter_by(client=query.client, id=query.task).subquery()
+    later = select(col(TaskRow.id)).where(
+        col(TaskRow.client) == query.client,
+        col(TaskRow.conversation) == own.c.conversation,
+        col(TaskRow.seq) > own.c.seq,
+    )
+    firsts = select(col(EventRow.event)).filter_by(client=query.client, type=TaskSubmitted.type)
+    async with database.transaction() as connection:
+        turns = (await connection.scalars(later.order_by(col(TaskRow.seq)))).all()
+        of_forks = firsts.where(col(EventRow.scope).startswith(PREFIX)).order_by(col(EventRow.seq))
+        submissions = (await connection.scalars(of_forks)).all()
+    holders, forks = {query.task, *turns}, []
+    for envelope in map(Envelope.model_validate_json, submissions):
+        if (fork := getattr(envelope.data, "fork", None)) and fork.task in holders:
+            holders.add(envelope.subject)
+            forks.append(Copy(kind="fork", name=envelope.subject))
+    return Page[Copy](items=(*forks, *(Copy(kind="later_turn", name=id) for id in turns)))
 
 
 async def list_dead_letters(database: Database, query: ListDeadLetters) -> Page[DeadLetterView]:

@@ -74,6 +74,7 @@ class TaskRow(SQLModel, table=True):
     artifacts: list[Json] | None = _column(_JSON)
     result: Any = _column(_JSON, nullable=True)
     fallback: bool | None
+    not_done: list[str] | None = _column(_JSON)
 
 
 class ApprovalRow(SQLModel, table=True):

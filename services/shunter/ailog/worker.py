@@ -8,7 +8,7 @@ from shunter.runtime.database import Database
 from shunter.runtime.errors import SetupError
 from shunter.runtime.leases import Lease
 from shunter.runtime.service import Service
-from shunter_schemas import ERASURE, ListAiLog, ListDeadLetters, ListTasks, ReadArchive
+from shunter_schemas import ERASURE, ListAiLog, ListCopies, ListDeadLetters, ListTasks, ReadArchive
 
 from . import queries, watching
 from .archive import Archive
@@ -30,6 +30,7 @@ async def wire(service: Service) -> None:
     service.answer(ListTasks, partial(queries.list_tasks, database))
     service.answer(ListAiLog, partial(queries.list_ai_log, database))
     service.answer(ReadArchive, partial(queries.read_archive, database))
+    service.answer(ListCopies, partial(queries.list_copies, database))
     service.answer(ListDeadLetters, partial(queries.list_dead_letters, database))
 
     archive = Archive(log, database)

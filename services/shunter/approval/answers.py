@@ -7,6 +7,7 @@ from shunter_schemas import (
     Answer,
     ApprovalDecided,
     ApprovalRequested,
+    CloudAction,
     Json,
     Question,
     SpendAction,
@@ -28,11 +29,15 @@ def decision(request: ApprovalRequested, answer: Answer) -> ApprovalDecided:
         raise InvalidAnswer("This is no question, so it takes no answer. Give a decision alone.")
     if answer.for_task and not (isinstance(action, ToolAction) and not action.unknown_outcome):
         raise InvalidAnswer("for_task goes with a tool's first request to run.")
+    if answer.always and not isinstance(action, CloudAction):
+        raise InvalidAnswer("always goes with a request to use the cloud.")
     runs = answer.decision != "reject" and answer.instruction is None
     granted: Json = {}
     match action:
         case Question() if answer.decision == "edit":
             raise InvalidAnswer("A question can't be edited. Give an answer, or reject it.")
+        case CloudAction() if answer.decision == "edit":
+            raise InvalidAnswer("This request can't be edited. Approve it, or reject it.")
         case SpendAction() if answer.instruction:
             raise InvalidAnswer('Spending takes no instruction. Edit its "allowance_usd".')
         case SpendAction() if runs:
@@ -51,9 +56,8 @@ def decision(request: ApprovalRequested, answer: Answer) -> ApprovalDecided:
 def _arguments(action: ToolAction, edited: Json | None) -> Json:
     if edited is None:
         return action.arguments
-    for name, value in action.traits.filled.items():
-        if edited.get(name, value) != value:
-            raise InvalidAnswer(f'The argument "{name}" is set by the system. Leave it as it is.')
+    for name in action.traits.overridden(edited):
+        raise InvalidAnswer(f'The argument "{name}" is set by the system. Leave it as it is.')
     if problem := misfit(action.tool, action.traits.own(edited)):
         raise InvalidAnswer(problem)
     return action.traits.completed(edited)

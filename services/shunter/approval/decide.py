@@ -10,6 +10,7 @@ from shunter_schemas import (
     ApprovalRequested,
     ApprovalResolved,
     CancelRequested,
+    CloudAction,
     Envelope,
     Event,
     InputIgnored,
@@ -23,6 +24,7 @@ from shunter_schemas import (
     TimerSet,
     ToolAction,
 )
+from shunter_schemas.approvals import CLOUD_USE, DEADLINE
 
 from . import policy
 from .state import Approvals, Case
@@ -35,9 +37,11 @@ def next_event(lane: Approvals) -> Event | None:
             return _unasked(case.request.proposed.reply_to)
         if case.decided:
             return _after_decision(lane, case.request, case.decided)
+        if warned := _warned(lane, case.request.proposed):
+            return _request(case.request.id, warned, case.request.deadline)
         if case.request.deadline and not case.timed:
             return _timer(case, case.request)
-    if lane.deferred and not lane.asking_for_money:
+    if lane.deferred and not lane.asking_for("cloud_spend", CLOUD_USE):
         return _unasked(lane.deferred[0])
     return None
 
@@ -62,7 +66,7 @@ def react(lane: Approvals, message: Envelope) -> Event:
 
 def expired(request: ApprovalRequested) -> ApprovalDecided:
     reason = "Nobody answered before the deadline."
-    return _decided(request, Ruling(decision="reject", by="deadline", reason=reason))
+    return _decided(request, Ruling(decision="reject", by=DEADLINE, reason=reason))
 
 
 def _consider(lane: Approvals, proposed: Proposed, task: str, time: datetime) -> Event:
@@ -73,10 +77,16 @@ def _consider(lane: Approvals, proposed: Proposed, task: str, time: datetime) ->
         # The ledger has the last word on money, so "approve" only means "look again".
         if lane.allowance.refusal or lane.allowance.usd > action.allowed_usd:
             return _unasked(proposed.reply_to)
-        if lane.asking_for_money:
+        if lane.asking_for("cloud_spend"):
+            return ApprovalDeferred(reply_to=proposed.reply_to)
+    if isinstance(action, CloudAction):
+        if lane.allowance.cloud:  # Routing reads the answer for itself.
+            return _unasked(proposed.reply_to)
+        if lane.asking_for(CLOUD_USE):
             return ApprovalDeferred(reply_to=proposed.reply_to)
     if isinstance(action, ToolAction):
         proposed = _with_history(lane, proposed, action)
+        proposed = _warned(lane, proposed) or proposed
         if not policy.must_ask(proposed, lane.grants):
             leave = {"arguments": action.arguments, "fingerprint": policy.fingerprint(action)}
             return _unasked(proposed.reply_to).model_copy(update=leave)
@@ -89,6 +99,14 @@ def _with_history(lane: Approvals, proposed: Proposed, action: ToolAction) -> Pr
     if action.unknown_outcome or (action.retry and earlier == "allowed"):
         return proposed
     return proposed.model_copy(update={"action": action.model_copy(update={"earlier": earlier})})
+
+
+def _warned(lane: Approvals, proposed: Proposed) -> Proposed | None:
+    """The proposal with the warning that a restore calls for, if it lacks that."""
+    action = proposed.action
+    if not lane.restored or not isinstance(action, ToolAction) or action.restored:
+        return None
+    return proposed.model_copy(update={"action": action.model_copy(update={"restored": True})})
 
 
 def _after_decision(lane: Approvals, request: ApprovalRequested, decided: ApprovalDecided) -> Event:

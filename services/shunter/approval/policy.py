@@ -1,19 +1,18 @@
 """What kind of action it is, how risky, and whether a person must be asked."""
 
-import hashlib
-import json
-import re
 from collections.abc import Mapping
 from decimal import ROUND_UP, Decimal
 from typing import get_args
 
-from shunter.runtime.arguments import describe_call, files_in
-from shunter.runtime.secrets import HIDDEN
+from shunter.runtime.arguments import describe_call, digest, files_in
+from shunter.runtime.secrets import HIDDEN, is_redacted
 from shunter.runtime.text import dollars, may_cost, shortened
+from shunter.runtime.tool_names import DELETES, words_in
 from shunter_schemas import (
     Action,
     ActionType,
     Assessment,
+    CloudAction,
     Note,
     Proposed,
     Question,
@@ -21,18 +20,19 @@ from shunter_schemas import (
     SpendAction,
     ToolAction,
 )
+from shunter_schemas.approvals import CLOUD_USE
 
 MANY_FILES = 5
 MUCH_MONEY = Decimal(1)
 CALLS_IN_AN_ALLOWANCE = 5
 
-_DELETES = {
-    *("delete", "remove", "rm", "drop", "purge", "destroy"),
-    *("erase", "unlink", "trash", "wipe", "truncate", "clear"),
-}
 _MAIL = {"mail", "email", "gmail", "smtp"}
 _SENDS = {"send", "reply", "forward"}
 _CODE = {"git", "commit", "patch", "file", "files", "directory"}
+_RESTORED = (
+    "A backup has been restored, and this call may have run since that was made. "
+    "Check first: it may take effect twice."
+)
 _FINAL: tuple[ActionType, ...] = ("delete", "email_send", "git_push")
 _IMPACT: Mapping[ActionType, str] = {
     "code_change": "It changes files or a repository.",
@@ -51,6 +51,8 @@ def assess(action: Action) -> Assessment:
             return _tool(action)
         case SpendAction():
             return _spend(action)
+        case CloudAction():
+            return _cloud(action)
         case Question() | Note():
             return Assessment(
                 action_type=action.kind,
@@ -62,14 +64,21 @@ def assess(action: Action) -> Assessment:
             )
 
 
+def grant_for(action: ToolAction) -> str:
+    """What is allowed for the rest of a task: the tool, as it is defined now."""
+    return f"{action.tool.name} {action.traits.binding}"
+
+
 def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
-    """`grants` are the tools that a person has allowed for the task, each up to a risk."""
+    """`grants` are what a person has allowed for the task, each up to a risk."""
     match action := proposed.action:
-        case ToolAction(unknown_outcome=None, earlier=None) if not _is_redacted(action):
+        case ToolAction(unknown_outcome=None, earlier=None, changed=False, restored=False) if (
+            not is_redacted(action.arguments)
+        ):
             verdict = _tool(action)
             # The type of a tool that says nothing is a guess, and a guess waives nothing.
             types = {verdict.action_type, *(["external_write"] if _is_silent(action) else [])}
-            allowed = grants.get(action.tool.name, "safe")
+            allowed = grants.get(grant_for(action), "safe")
             return riskier(verdict.risk, allowed) and not types.isdisjoint(
                 proposed.require_approval
             )
@@ -82,8 +91,7 @@ def fingerprint(action: ToolAction) -> str:
     defaults = {
         k: v["default"] for k, v in properties.items() if isinstance(v, dict) and "default" in v
     }
-    call = [action.tool.name, defaults | action.arguments]
-    return hashlib.sha256(json.dumps(call, sort_keys=True).encode()).hexdigest()[:32]
+    return digest(action.tool.name, defaults | action.arguments)
 
 
 def riskier(one: Risk, other: Risk) -> bool:
@@ -104,10 +112,16 @@ def _tool(action: ToolAction) -> Assessment:
         impact.append(f"Files ({len(files)}): {shortened(', '.join(files), 300)}.")
     if _is_silent(action):
         impact = ["The tool says nothing about its effects, so it may do anything.", *impact[1:]]
-    if _is_redacted(action):
+    if traits.target:
+        impact.append(traits.target)
+    if is_redacted(action.arguments):
         impact = [f"The arguments hold {HIDDEN}, which will not become the secret again.", *impact]
     if action.earlier:
         impact = [f"This very call was {action.earlier} earlier in the task.", *impact]
+    if action.changed:
+        impact = ["The tool's definition or target has changed since it was allowed.", *impact]
+    if action.restored:
+        impact = [_RESTORED, *impact]
     if action.unknown_outcome:
         impact = [action.unknown_outcome, "Check first: it may take effect twice.", *impact]
     undoable = traits.destructive is False and kind not in _FINAL
@@ -130,7 +144,7 @@ def _type_of(action: ToolAction) -> ActionType:
         return declared
     server, _, tool = action.tool.name.partition("__")
     words = _words(tool or server)
-    if words & _DELETES:
+    if words & DELETES:
         return "delete"
     if "transition" in words:
         return "ticket_transition"
@@ -151,18 +165,13 @@ def _risk_of(action: ToolAction, kind: ActionType, files: int) -> Risk:
     return "high" if files > MANY_FILES or _is_silent(action) else "medium"
 
 
-def _is_redacted(action: ToolAction) -> bool:
-    """A model that writes back a file that it has read would destroy the secret in it."""
-    return HIDDEN in json.dumps(action.arguments)
-
-
 def _is_silent(action: ToolAction) -> bool:
     said = action.traits.model_dump(include={"read_only", "destructive", "action_type", "risk"})
     return all(value is None for value in said.values())
 
 
 def _words(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    return set(words_in(name))
 
 
 def _spend(spend: SpendAction) -> Assessment:
@@ -179,4 +188,17 @@ def _spend(spend: SpendAction) -> Assessment:
             "cost_usd": float(spend.cost_usd),
             "arguments": {"allowance_usd": float(allowance)},
         },
+    )
+
+
+def _cloud(cloud: CloudAction) -> Assessment:
+    whom = "coding agent" if cloud.spender == "job" else "model"
+    read = f', and what it reads of project "{cloud.project}",' if cloud.project else ""
+    return Assessment(
+        action_type=CLOUD_USE,
+        risk="medium",
+        reversible=False,
+        description=f'Use the cloud {whom} "{cloud.model}" for this task? {cloud.reason}',
+        impact=f"The task's text{read} leaves your machines. If you reject this, it stays local.",
+        details=cloud.model_dump(include={"model", "reason", "project"}),
     )

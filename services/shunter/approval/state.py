@@ -14,6 +14,7 @@ from shunter_schemas import (
     ApprovalNoted,
     ApprovalRequested,
     ApprovalResolved,
+    ApprovalRestored,
     Event,
     Risk,
     Route,
@@ -22,7 +23,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.actions import Earlier
 
-from .policy import fingerprint
+from .policy import fingerprint, grant_for
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,17 @@ class Approvals:
     calls: Mapping[str, Earlier] = field(default_factory=dict)
     """What came of each call so far, by its fingerprint."""
     allowance: Allowance = field(default_factory=Allowance)
+    restored: bool = False
     closed: bool = False
 
     def after(self, event: Event) -> Self:
         match event:
             case ApprovalRequested() | ApprovalNoted():
                 cases = (*self._without(event.proposed.reply_to), Case(event))
-                return replace(self, count=self.count + 1, cases=cases)
+                again = any(case.request.id == event.id for case in self.cases)
+                return replace(self, count=self.count + (not again), cases=cases)
+            case ApprovalRestored():
+                return replace(self, restored=True)
             case TimerSet():
                 timed = (replace(c, timed=True) if c.timer == event.name else c for c in self.cases)
                 return replace(self, cases=tuple(timed))
@@ -86,15 +91,14 @@ class Approvals:
         undecided = (case.request for case in self.cases if case.decided is None)
         return {each.id: each for each in undecided if isinstance(each, ApprovalRequested)}
 
-    @property
-    def asking_for_money(self) -> bool:
-        return any(case.request.action_type == "cloud_spend" for case in self.cases)
+    def asking_for(self, *types: str) -> bool:
+        return any(case.request.action_type in types for case in self.cases)
 
     def _decided(self, event: ApprovalDecided) -> Self:
         request, grants, calls = self.pending[event.id], dict(self.grants), dict(self.calls)
         if isinstance(action := request.proposed.action, ToolAction):
             if event.for_task:
-                grants[action.tool.name] = request.risk
+                grants[grant_for(action)] = request.risk
             if event.decision != "approve":
                 calls[fingerprint(action)] = "refused"
         cases = (replace(c, decided=event) if c.request.id == event.id else c for c in self.cases)

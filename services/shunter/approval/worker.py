@@ -1,17 +1,18 @@
 """Wires the approval worker."""
 
-import json
 from datetime import UTC, datetime
 from functools import partial
 
 import httpx
 
 from shunter.runtime import subjects
+from shunter.runtime.asking import ask
 from shunter.runtime.consumer import Queue
 from shunter.runtime.decisions import Machine, settle
 from shunter.runtime.errors import SetupError
 from shunter.runtime.journal import Journal
-from shunter.runtime.secrets import Secrets
+from shunter.runtime.log import Log
+from shunter.runtime.secrets import HOLDS_A_SECRET, Secrets
 from shunter.runtime.service import Service
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import (
@@ -19,6 +20,8 @@ from shunter_schemas import (
     ApprovalNoted,
     ApprovalRequested,
     ApprovalVerdict,
+    ApprovalView,
+    CheckCall,
     DecideApproval,
     ListApprovals,
 )
@@ -66,7 +69,9 @@ async def wire(service: Service) -> None:
     service.consume(Queue.of_events(APPROVALS.queue), decisions)
     service.consume(Queue.of_timers(APPROVALS.queue), decisions)
     service.answer(ListApprovals, index.list)
-    service.answer(DecideApproval, partial(_decide, decisions.journal, index, Secrets.of(config)))
+    service.answer(
+        DecideApproval, partial(_decide, log, decisions.journal, index, Secrets.of(config))
+    )
     if config.webhook:
         http = await service.resources.enter_async_context(httpx.AsyncClient(timeout=15))
         notifier = Notifier(log, index, config.webhook, http)
@@ -77,13 +82,24 @@ async def wire(service: Service) -> None:
 
 
 async def _decide(
-    journal: Journal, index: Index, secrets: Secrets, command: DecideApproval
+    log: Log, journal: Journal, index: Index, secrets: Secrets, command: DecideApproval
 ) -> ApprovalVerdict:
     if (approval := await index.get(command.client, command.id)) is None:
         return ApprovalVerdict(verdict="no_such_approval")
-    edited = json.dumps(command.answer.arguments, ensure_ascii=False)
-    if secrets.redact(edited) != edited:
-        problem = "The arguments hold a secret, which the log would redact. Leave it out."
+    if problem := await _problem_with_edit(log, secrets, command, approval):
         return ApprovalVerdict(verdict="invalid", problem=problem, approval=approval)
     verdict = await record(journal, approval.task, command)
     return verdict.model_copy(update={"approval": await index.get(command.client, command.id)})
+
+
+async def _problem_with_edit(
+    log: Log, secrets: Secrets, command: DecideApproval, approval: ApprovalView
+) -> str | None:
+    """The executor has the tools and their secrets. It is asked before the edit is stored."""
+    edited, tool = command.answer.arguments, approval.details.get("tool")
+    if edited is None or tool is None or approval.state != "pending":
+        return None
+    if secrets.found_in(edited):
+        return HOLDS_A_SECRET
+    call = CheckCall(client=command.client, task=approval.task, tool=tool, arguments=edited)
+    return (await ask(log.nc, call)).problem

@@ -6,29 +6,37 @@ So the workers are stopped meanwhile, and a backup fails if the log has moved.
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 import nats
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from shunter.gateway.keys import Keys
 from shunter.runtime import connection, subjects
 from shunter.runtime.config import Config
 from shunter.runtime.errors import SetupError
-from shunter.runtime.log import Conflict, Log, seal
+from shunter.runtime.log import Conflict as Conflict
+from shunter.runtime.log import Log
+from shunter.runtime.log import seal as seal
 from shunter.runtime.mirror import close_mirrors, repositories_dir
 from shunter.runtime.queues import QUEUES
 from shunter.runtime.replicas import has_replica
-from shunter.runtime.subjects import LaneId
-from shunter_schemas import Json, Model, ToolRequested, ToolStarted
+from shunter.runtime.subjects import LaneId as LaneId
+from shunter_schemas import Json, KeyView, Model
+from shunter_schemas import ToolRequested as ToolRequested
+from shunter_schemas import ToolStarted as ToolStarted
 
 from . import snapshots, tables
+from .doubts import doubt_writes
 
 _MANIFEST = "manifest.json"
+_FILES = "files.json"
+_TEXTS = TypeAdapter(dict[str, str])
 _STOP = "Stop all workers and gateways, leave the servers up, and try again."
 
 
@@ -46,6 +54,14 @@ class Manifest(Model):
     """The bytes of each stream's and each table's file."""
 
 
+class Restored(Model):
+    """What whoever restores a backup must look at."""
+
+    open_tasks: int
+    keys: tuple[KeyView, ...]
+    """Those that work again, although they may have been revoked since the backup."""
+
+
 def manifest_in(folder: Path) -> Manifest:
     try:
         manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes())
@@ -60,7 +76,8 @@ def manifest_in(folder: Path) -> Manifest:
     return manifest
 
 
-async def save(config: Config, folder: Path) -> Manifest:
+async def save(config: Config, folder: Path, files: Mapping[str, str] | None = None) -> Manifest:
+    """`files` are the texts of small files of the data folder, by their names."""
     async with _log(config) as log:
         if subjects.LOG not in await snapshots.names(log.js):
             raise SetupError("No worker has run on this NATS server. Check nats_url.")
@@ -71,6 +88,7 @@ async def save(config: Config, folder: Path) -> Manifest:
             end = await log.end()
             streams = await snapshots.save(log.nc, folder)
             columns = await tables.save(config, folder)
+            (folder / _FILES).write_bytes(_TEXTS.dump_json(dict(files or {})))
             sizes = _sizes(folder)
             await _copy(repositories_dir(config), folder / "repositories")
             if await log.end() != end:
@@ -86,7 +104,7 @@ async def save(config: Config, folder: Path) -> Manifest:
     return manifest
 
 
-async def load(config: Config, folder: Path) -> None:
+async def load(config: Config, folder: Path) -> Restored:
     manifest = manifest_in(folder)
     async with _log(config) as log:
         if present := await snapshots.names(log.js):
@@ -96,21 +114,14 @@ async def load(config: Config, folder: Path) -> None:
         await _copy(folder / "repositories", repositories_dir(config))
         close_mirrors(config)
         await snapshots.load(log.nc, folder, manifest.streams, config.nats_replicas)
-        await _doubt_waiting_writes(log)
+        keys = tuple(key for key in await Keys(log.js).of("*") if not key.revoked_at)
+        return Restored(open_tasks=await doubt_writes(log, config), keys=keys)
 
 
-async def _doubt_waiting_writes(log: Log) -> None:
-    """A write that had leave may have run since the backup. Claim it, so that a person decides."""
-    async for entry in log.read(subjects.events(type=ToolRequested.type)):
-        message = await log.envelope(entry)
-        if isinstance(request := message.data, ToolRequested) and request.leave:
-            lane = LaneId(message.client, message.subject, request.call)
-            claim = ToolStarted(
-                attempt=1, worker="restore", delivery=0, tool=request.tool, idempotent=False
-            )
-            if await log.first(lane.filter) is None:
-                with suppress(Conflict):
-                    await log.append(seal(claim, lane, 1, log.source, message), after=0)
+def files_in(folder: Path) -> dict[str, str]:
+    """The `files` that the backup was saved with."""
+    path = folder / _FILES
+    return _TEXTS.validate_json(path.read_bytes()) if path.exists() else {}
 
 
 @asynccontextmanager

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 app = group("List and answer what waits for a person.")
 
 ForTask = Annotated[bool, typer.Option("--for-task", help="Also for the rest of the task.")]
+Always = Annotated[
+    bool, typer.Option("--always", help="For the cloud: the answer stands for later tasks too.")
+]
 
 
 @app.command("list")
@@ -52,25 +55,30 @@ def show_approval(id: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def approve(id: str, for_task: ForTask = False, as_json: AsJson = False) -> None:
+def approve(
+    id: str, for_task: ForTask = False, always: Always = False, as_json: AsJson = False
+) -> None:
     """Let it happen."""
-    _decide(id, "approve", as_json, for_task=for_task)
+    _decide(id, "approve", as_json, for_task=for_task, always=always)
 
 
 @app.command()
 def reject(
     id: str,
     reason: Annotated[str | None, typer.Option(help="The agent hears it.")] = None,
+    always: Always = False,
     as_json: AsJson = False,
 ) -> None:
     """Don't let it happen."""
-    _decide(id, "reject", as_json, reason=reason)
+    _decide(id, "reject", as_json, reason=reason, always=always)
 
 
 @app.command()
 def edit(
     id: str,
-    arguments: Annotated[str | None, typer.Option(help="All the arguments, as JSON.")] = None,
+    arguments: Annotated[
+        str | None, typer.Option(help="Those to change, as JSON; null removes one.")
+    ] = None,
     instruction: Annotated[str | None, typer.Option(help="What to change, in words.")] = None,
     for_task: ForTask = False,
     as_json: AsJson = False,
@@ -116,6 +124,15 @@ def parse_arguments(text: str) -> "Json":
     return arguments
 
 
+def merged(target: Any, patch: Any) -> Any:
+    """The target after a JSON merge patch (RFC 7386)."""
+    if not isinstance(patch, dict):
+        return patch
+    base = target if isinstance(target, dict) else {}
+    whole = base | {key: merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in whole.items() if patch.get(key, "") is not None}
+
+
 def approver() -> str | None:
     with suppress(KeyError, OSError):  # A container's user may have no name.
         return getpass.getuser()
@@ -124,11 +141,15 @@ def approver() -> str | None:
 
 def _decide(id: str, decision: Any, as_json: bool, **options: Any) -> None:
     with session.client(read_only=True) as client:
+        if (changes := options.get("arguments")) is not None:
+            options["arguments"] = merged(client.approval(id).details.get("arguments"), changes)
         approval = client.decide(id, decision, approver=approver(), **options)
         others = [each.id for each in client.approvals(state="pending", task=approval.task)]
     if as_json:
         print(approval.model_dump_json())
         return
     show(f"Approval {approval.id} is {approval.state}.")
+    if approval.decision and options.get("arguments") is not None:
+        show(f"It runs with: {exactly(approval.decision.arguments)}")
     if others:
         show(f"The task still waits for: {', '.join(others)}.")

@@ -9,9 +9,17 @@ from typing import Any
 from shunter.client import Client, ShunterError
 from shunter.runtime.errors import SetupError
 from shunter_schemas import ApprovalView
+from shunter_schemas.approvals import CLOUD_USE
 
-from .approval import approver, described, parse_arguments
+from .approval import approver, described, merged, parse_arguments
 from .output import say
+
+_ABOUT_CLOUD = {
+    **dict.fromkeys(("y", "yes"), ("approve", False)),
+    **dict.fromkeys(("n", "no"), ("reject", False)),
+    **dict.fromkeys(("a", "always"), ("approve", True)),
+    **dict.fromkeys(("v", "never"), ("reject", True)),
+}
 
 
 class _AnsweredElsewhere(Exception):
@@ -43,9 +51,10 @@ def put_to_user(client: Client, id: str, *, attended: bool) -> None:
 def _how_to_answer(approval: ApprovalView) -> str:
     if approval.action_type == "question":
         return f'Waiting. To answer: shunter approval answer {approval.id} "…"'
+    standing = "\nWith --always, the answer stands." if approval.action_type == CLOUD_USE else ""
     return (
         f"Waiting. To answer: shunter approval approve {approval.id}\n"
-        f'                or: shunter approval reject {approval.id} --reason "…"'
+        f'                or: shunter approval reject {approval.id} --reason "…"{standing}'
     )
 
 
@@ -53,6 +62,8 @@ def _ask(approval: ApprovalView, prompt: Callable[[str], str | None]) -> dict[st
     if approval.action_type == "question":
         answer = prompt("Your answer (none declines)")
         return {"decision": "approve", "answer": answer} if answer else {"decision": "reject"}
+    if approval.action_type == CLOUD_USE:
+        return _ask_about_cloud(approval, prompt)
     choices = {"y": "yes", "n": "no", "e": "edit the arguments"}
     if approval.action_type != "cloud_spend":
         choices["s"] = "say what to change"
@@ -69,8 +80,18 @@ def _ask(approval: ApprovalView, prompt: Callable[[str], str | None]) -> dict[st
             return {"decision": "edit", "instruction": prompt("What should change") or ""}
         case "e":
             changes = parse_arguments(prompt('What to change, as {"name": "new value"}') or "")
-            return {"decision": "edit", "arguments": approval.details["arguments"] | changes}
+            return {"decision": "edit", "arguments": merged(approval.details["arguments"], changes)}
     return {"decision": "approve", "for_task": choice == "a"}
+
+
+def _ask_about_cloud(approval: ApprovalView, prompt: Callable[[str], str | None]) -> dict[str, Any]:
+    scope = (
+        f"project {name}" if (name := approval.details["project"]) else "tasks without a project"
+    )
+    question = f"[y]es, [n]o; or for {scope}: [a]lways, ne[v]er"
+    while (choice := _ABOUT_CLOUD.get((prompt(question) or "").lower())) is None:
+        pass
+    return {"decision": choice[0], "always": choice[1]}
 
 
 def _prompt(client: Client, id: str, question: str) -> str | None:

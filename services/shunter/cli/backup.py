@@ -1,5 +1,6 @@
 """`shunter backup` and `shunter restore`"""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import session
-from .output import AsJson, local_time, show
+from .output import AsJson, local_time, show, show_table
 
 if TYPE_CHECKING:
     from shunter.runtime.config import Config
@@ -23,13 +24,14 @@ def backup(
 
     from shunter.backup import save
     from shunter.local.folder import Folder
+    from shunter.local.outsiders import user_files
     from shunter.runtime.config_file import load_config
     from shunter.runtime.errors import SetupError
 
     if load_config().nats_url is None and not (data := Folder()).exists:
         raise SetupError(f"No system has run in {data.path}. Set SHUNTER_DATA_DIR.")
     with _servers_alone() as config:
-        manifest = asyncio.run(save(config, folder))
+        manifest = asyncio.run(save(config, folder, user_files(Folder())))
     show(manifest.model_dump_json() if as_json else f"The backup is in {folder}.")
 
 
@@ -40,13 +42,28 @@ def restore(
     """Load a backup into servers, or a data folder, on which no worker has run."""
     import asyncio
 
-    from shunter.backup import load, manifest_in
+    from shunter.backup import files_in, load, manifest_in
+    from shunter.local.folder import Folder
+    from shunter.local.outsiders import restore_users
 
     manifest = manifest_in(folder)
     with _servers_alone() as config:
-        asyncio.run(load(config, folder))
-    done = f"The state of {local_time(manifest.time)} is restored. Start the workers."
-    show(manifest.model_dump_json() if as_json else done)
+        restored = asyncio.run(load(config, folder))
+    if files := files_in(folder):
+        Folder().create()
+    users = restore_users(Folder(), files)
+    if as_json:
+        whole = manifest.model_dump(mode="json") | restored.model_dump(mode="json")
+        print(json.dumps(whole | {"nats_users": users}))
+        return
+    show(f"The state of {local_time(manifest.time)} is restored. Start the workers.")
+    if count := restored.open_tasks:
+        show(f"Open tasks: {count}. Their writes may have run since, so each asks with a warning.")
+    if restored.keys:
+        show("These keys work again. If one was revoked since, use `shunter key revoke ID`:")
+        show_table(["ID", "NAME", "FOR"], ((k.id, k.name, k.client) for k in restored.keys))
+    if users:
+        show(f"These clients have their NATS users again: {', '.join(users)}.")
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def chat(
     from .screen.app import ChatApp
 
     id = conversation or f"chat-{uuid.uuid4().hex[:12]}"
-    with session.client() as client:
+    with session.client(alone=False) as client:
         app = ChatApp(client, id, project)
         app.run()
     if app.turns:

@@ -25,8 +25,8 @@ def evaluate(
         list[Path] | None, typer.Option(help="A config to try. Give it twice to compare two.")
     ] = None,
     budget: Annotated[
-        float, typer.Option(min=0, max=1e9, help="The most dollars to spend under each config.")
-    ] = 1,
+        float, typer.Option(min=0, max=1e9, help="Dollars that each config may spend in the cloud.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Run golden tasks, declining every risky action. Exits with 1 unless all pass."""

@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+from shunter.view.summaries import went_to_cloud
 from shunter.view.text import one_line
 from shunter_schemas import (
     ApprovalDecided,
@@ -24,6 +25,7 @@ from shunter_schemas import (
     LlmDelta,
     LlmQueued,
     LlmRetrying,
+    LlmStarted,
     TaskCancelled,
     TaskClosed,
     TaskCompleted,
@@ -49,6 +51,7 @@ class Progress:
         self._attempt: tuple[str, int] | None = None
         self._shown = ""
         self._restarted = False
+        self._said: set[str] = set()
 
     def on(self, envelope: Envelope) -> None:
         event = envelope.data
@@ -56,9 +59,19 @@ class Progress:
             self._stream(event)
         if self._show_answer and isinstance(event, TaskClosed):
             self._finish(event.answer)
-        if line := describe(envelope):
+        if line := self._describe(envelope):
             mid_line = self._shown and not isinstance(event, TaskClosed)
             say(f"\n{line}" if mid_line else line)
+
+    def _describe(self, envelope: Envelope) -> str | None:
+        """A loop's calls go to the cloud for one reason, which is said once."""
+        line, event = describe(envelope), envelope.data
+        if isinstance(event, LlmStarted | CodingStarted) and event.cloud:
+            if (sent := went_to_cloud(event)[1]) in self._said:
+                return line
+            self._said.add(sent)
+            return sent
+        return line
 
     def _stream(self, delta: LlmDelta) -> None:
         if self._attempt not in (None, (delta.call, delta.attempt)):
@@ -104,7 +117,8 @@ def describe(envelope: Envelope) -> str | None:
         case ApprovalDecided() if event.decision != "cancel":
             return f"Approval {event.id}: {event.decision}, by {event.by}."
         case GoalCompleted():
-            return None if event.goal in ("command", "chat") else f"[{event.goal}] Done."
+            how = "Ended, with part of it not done" if any(g.fails for g in event.gaps) else "Done"
+            return None if event.goal in ("command", "chat") else f"[{event.goal}] {how}."
         case GoalFailed() if event.failure.kind != "cancelled":
             return f"[{event.goal}] Failed: {event.failure.message}"
         case GoalSkipped():
@@ -125,8 +139,7 @@ def describe(envelope: Envelope) -> str | None:
             return f"The coding job failed: {one_line(event.failure.message, 600)}"
         case CodingCompleted():
             fetch = shlex.join(["git", "fetch", event.repository, f"{event.branch}:{event.branch}"])
-            verdict = "Verified" if event.verification else "Not verified"
-            return " ".join(filter(None, [f"{verdict}.", event.remark, f"To get it:\n  {fetch}"]))
+            return " ".join(filter(None, [event.verdict, event.remark, f"To get it:\n  {fetch}"]))
         case LlmQueued(expected_wait_seconds=seconds):
             about = f" about {seconds:.0f} s" if seconds and seconds >= 1 else ""
             return f"Waiting{about}. {event.reason}"

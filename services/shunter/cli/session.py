@@ -38,14 +38,15 @@ def terminal() -> "Terminal":
 
 @contextmanager
 def client(
-    *, read_only: bool = False, start: bool = True, create: bool = False
+    *, read_only: bool = False, start: bool = True, create: bool = False, alone: bool = True
 ) -> Iterator["Client"]:
     from shunter.client import ShunterError
     from shunter.local.access import connect
 
     interrupt_on_signals()
     try:
-        with connect(terminal(), read_only=read_only, start=start, create=create) as connected:
+        options = {"read_only": read_only, "start": start, "create": create, "alone": alone}
+        with connect(terminal(), **options) as connected:
             yield connected
     except ShunterError as error:
         raise SetupError(str(error)) from None

@@ -84,7 +84,8 @@ def worker(
 
         with folder.starting(shared=True):  # So once its URL answers, all else does.
             pass
-    run_worker(str(name), config, port, read_only=bool(running and running.read_only))
+    read_only, since = (running.read_only, running.since) if running else (False, None)
+    run_worker(str(name), config, port, read_only=read_only, since=since)
 
 
 def status(as_json: AsJson = False) -> None:

@@ -1,5 +1,6 @@
 """`shunter task …`"""
 
+import json
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +17,6 @@ from .output import (
     group,
     local_time,
     show,
-    show_deleted,
     show_fields,
     show_items,
     show_table,
@@ -138,7 +138,14 @@ def fork(
 
 @app.command()
 def delete(id: str, as_json: AsJson = False) -> None:
-    """Erase an ended task from the log, the archive and the AI log, for good."""
+    """Erase an ended task for good, with its turn and its memories, and list its copies."""
     with session.client(read_only=True) as client:
-        client.delete_task(id)
-    show_deleted("Task", id, as_json)
+        copies = client.delete_task(id)
+    if as_json:
+        print(json.dumps({"deleted": id, "copies": [copy.model_dump() for copy in copies]}))
+        return
+    show(f"Task {id} is deleted.")
+    if copies:
+        show("These may still hold its text, and can be deleted one by one:")
+        show_table(["KIND", "NAME"], ((c.kind.replace("_", " "), c.name) for c in copies))
+    show("Backups and traces that have it are not reached.")

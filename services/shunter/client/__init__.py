@@ -106,12 +106,14 @@ class Client(Tasks, Access, Resources):
         instruction: str | None = None,
         answer: str | None = None,
         for_task: bool = False,
+        always: bool = False,
         approver: str | None = None,
     ) -> ApprovalView:
         """Answer a request. If it already has an answer, the error's status is 409."""
         body = {"decision": decision, "reason": reason, "answer": answer, "approver": approver}
         edit = {"arguments": arguments, "instruction": instruction, "for_task": for_task}
-        reply = self._request("POST", quoted_path("approvals", id), json=body | edit)
+        standing = given({"always": always or None})
+        reply = self._request("POST", quoted_path("approvals", id), json=body | edit | standing)
         return ApprovalView.model_validate_json(reply.content)
 
     def schedule(

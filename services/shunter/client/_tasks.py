@@ -9,7 +9,9 @@ import httpx
 
 from shunter_schemas import (
     AiLogItem,
+    Copy,
     DeadLetterView,
+    Deletion,
     Envelope,
     Json,
     Page,
@@ -91,16 +93,16 @@ class Tasks(Transport):
         reply = self._request("POST", f"{path_of(task_id)}/fork", json=body, headers=once)
         return str(reply.json()["id"])
 
-    def delete_task(self, task_id: str) -> None:
-        """Erase an ended task's events and rows, and wait until that is done."""
-        self._request("DELETE", path_of(task_id))
+    def delete_task(self, task_id: str) -> tuple[Copy, ...]:
+        """Erase an ended task, and wait until that is done. Returns the copies that remain."""
+        deletion = Deletion.model_validate_json(self._request("DELETE", path_of(task_id)).content)
         deadline = time.monotonic() + self._patience
         while time.monotonic() < deadline:
             try:
                 self.task(task_id)
             except ShunterError as error:
                 if error.status == 404:
-                    return
+                    return deletion.copies
                 raise
             time.sleep(0.2)
         raise ShunterError(f'Task "{task_id}" will be erased once the ailog worker gets to it.')

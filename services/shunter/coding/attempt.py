@@ -35,7 +35,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.settings import seconds_in
 
-from . import decide
+from . import checks, decide
 from .agents import ADAPTERS
 from .agents.assignment import Assignment, Endpoint, Report
 from .deadline import Deadline
@@ -78,7 +78,7 @@ class CodingAttempt:
         self._model = model
         self._token = token
         self._project = services.config.projects[claim.project]
-        self._verify = (job.request.verify or "").strip() or self._project.verify
+        self._verify = checks.command_for(self._project.verify, job.request.verify)
         self._mirror = Mirror(services.config, claim.project, job.message.client)
         self._workspace = Workspace(
             services.config, job.lane.id, claim.attempt, self._project.readable
@@ -121,6 +121,7 @@ class CodingAttempt:
         if change is None or (failure and not self._verify):
             await run.finish(succeeded=False)
             raise decide.no_result(failure, changed=change is not None, said=self._last_words)
+        changed_tests = await self._check_old_tests(run, change, files)
         if self._verify:
             after = await self._check(run, "verify", self._verify)
             decide.check_verification(claim.project, known, after, own)
@@ -133,6 +134,8 @@ class CodingAttempt:
             repository=str(self._mirror.path),
             branch=claim.branch,
             base=claim.base,
+            changed_tests=changed_tests,
+            unofficial=bool(self._verify and not self._project.verify),
             remark=_UNCOMMITTED if await self._mirror.has_uncommitted_changes() else None,
         )
 
@@ -140,6 +143,7 @@ class CodingAttempt:
         wanted: dict[Step, object] = {
             "baseline": self._verify and baseline is None,
             "agent": not self._agent.config.remote,
+            "old_tests": self._project.verify,
             "verify": self._verify,
         }
         prompts, job = self._services.prompts, self._job
@@ -152,9 +156,20 @@ class CodingAttempt:
             agent=self._agent.config,
             steps=tuple(step for step, needed in wanted.items() if needed),
             instructions=decide.instructions(prompts, job.request, job.work, self._verify),
-            seconds=self._deadline.seconds + 2 * seconds_in(self._project.verify_timeout),
+            seconds=self._deadline.seconds + 3 * seconds_in(self._project.verify_timeout),
             ssh_keys=tuple(project.ssh_key for project in projects if project.ssh_key),
         )
+
+    async def _check_old_tests(self, run: Run, change: Change, before: set[str]) -> tuple[str, ...]:
+        """Run the project's command with the tests as they were. Gives those that had changed."""
+        if not (command := self._project.verify):
+            return ()
+        if changed := checks.tests_among(change.files, before, command):
+            await self._workspace.put_back(changed, self.claim.base)
+            await self._check(run, "old_tests", command)
+        else:
+            await run.skip("old_tests")
+        return changed
 
     async def _check(self, run: Run, step: Step, command: str) -> Verification:
         lines: deque[str] = deque(maxlen=_KEPT_LINES)
@@ -173,7 +188,7 @@ class CodingAttempt:
             code = None
         output = "\n".join(lines)[-_KEPT_CHARACTERS:]
         found = Verification(command=command, exit_code=code, output=output)
-        self._checks["baseline" if step == "baseline" else "verification"] = found
+        self._checks["verification" if step == "verify" else step] = found
         return found
 
     async def _work(

@@ -9,7 +9,8 @@ from typing import NoReturn
 import structlog
 
 from shunter.runtime import allowance, job_tokens
-from shunter.runtime.agents import Agent, configured_agent, enabled_agents
+from shunter.runtime.agents import Agent, configured_agent, enabled_agents, only_local
+from shunter.runtime.approved import CHANGED, REDACTED, allowance_of, lost_a_secret
 from shunter.runtime.asking import Unavailable, ask
 from shunter.runtime.config import Config
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, MovedOn, Unclaimed, Work
@@ -23,6 +24,7 @@ from shunter.runtime.settings import InForce
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import (
+    CloudAction,
     CodingAdopted,
     CodingCompleted,
     CodingFailed,
@@ -37,6 +39,7 @@ from shunter_schemas import (
     Route,
     Setback,
 )
+from shunter_schemas.settings import Consent
 
 from . import decide, selection
 from .attempt import CodingAttempt, Services
@@ -85,11 +88,25 @@ class RunJob(Effect[CodingRequested]):
         if config is None:
             gone = f'Client "{job.message.client}" has no project "{request.project}" any more.'
             return self.failed(job.work, request.reply_to, broken("repository", gone).failure)
+        if request.binding not in (None, config.projects[request.project].binding):
+            return self.failed(job.work, request.reply_to, CHANGED)
+        if await lost_a_secret(self._services.log, job.lane.id, request.arguments, request.leave):
+            return self.failed(job.work, request.reply_to, REDACTED)
         try:
-            choice = await self._choose(job, config, settings)
+            choice, must_ask = await self._choose(job, config, settings)
         except NoAgent as why:
             return self.failed(job.work, request.reply_to, decide.all_failed(job.work, str(why)))
         try:
+            check_ready(self._services.runner, choice.agent)
+            if must_ask:
+                await self._slots.leave(job.lane.id.filter)
+                wish = CloudAction(
+                    spender="job",
+                    model=choice.agent.name,
+                    reason=choice.reason,
+                    project=request.project,
+                )
+                return allowance.pause(request, job.seq, wish, settings)
             return await self._first_claim(job, choice, config, settings)
         except Fault as fault:
             if fault.failure.kind == "broken_environment":
@@ -136,7 +153,10 @@ class RunJob(Effect[CodingRequested]):
             with _litter_fails_nothing():
                 await workspace.remove()
 
-    async def _choose(self, job: Job[CodingRequested], config: Config, settings: InForce) -> Choice:
+    async def _choose(
+        self, job: Job[CodingRequested], config: Config, settings: InForce
+    ) -> tuple[Choice, bool]:
+        """The next agent, and whether a person must first consent to the cloud."""
         request, left = job.request, Decimal(0)
         if selection.is_large(request):
             try:
@@ -147,13 +167,20 @@ class RunJob(Effect[CodingRequested]):
         failed = {setback.agent: setback.failure.code for setback in decide.failures(job.work)}
         enabled = enabled_agents(config, settings, request.project)
         agents = [agent for agent in enabled if failed.get(agent.name) != "not_ready"]
-        return selection.choose(request, agents, settings.for_coding, left, failed)
+        consent: Consent | None = "given"
+        if settings.cloud == "ask" and not selection.consents(
+            request, enabled, settings.for_coding
+        ):
+            said = await allowance_of(self._services.log, job.lane.id)
+            consent = said.cloud or settings.cloud_consent
+        agents = only_local(agents) if consent == "refused" else agents
+        choice = selection.choose(request, agents, settings.for_coding, left, failed)
+        return choice, consent is None and choice.agent.uses_cloud(choice.model)
 
     async def _first_claim(
         self, job: Job[CodingRequested], choice: Choice, config: Config, settings: InForce
     ) -> Attempt | Unclaimed:
         request, lane, agent = job.request, job.lane.id, choice.agent
-        check_ready(self._services.runner, agent)
         elsewhere, models = agent.config.bills_elsewhere, self._config.models
         if not (elsewhere or choice.model in models):
             mend = suggest(choice.model or "", models)
@@ -180,6 +207,7 @@ class RunJob(Effect[CodingRequested]):
             job=request.job,
             agent=agent.name,
             reason=choice.reason,
+            cloud=agent.uses_cloud(choice.model),
             runner=self._config.coding.runner,
             project=request.project,
             priority=request.priority,

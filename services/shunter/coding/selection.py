@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from shunter.runtime.agents import Agent
+from shunter.runtime.agents import Agent, only_local
 from shunter.runtime.config import Preference
 from shunter.runtime.config_coding import Kind
 from shunter.runtime.errors import suggest
@@ -56,6 +56,12 @@ def choose(
             upgraded = rule.worth_paying and preference != "economy" and agent.paid_model
             return Choice(agent, upgraded or agent.model, reason)
     raise NoAgent("No other agent is left to try.")
+
+
+def consents(request: CodingRequested, agents: Sequence[Agent], preference: Preference) -> bool:
+    """An approved name, a preference for quality, or having no local agent allows the cloud."""
+    named = request.agent not in (None, ANY_AGENT) and request.leave != "policy"
+    return named or preference == "quality" or not only_local(agents)
 
 
 def is_large(request: CodingRequested) -> bool:

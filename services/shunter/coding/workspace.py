@@ -27,7 +27,7 @@ from shunter_schemas import Step
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
 _LITTER = ".aider.tags.cache*\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
-_AGENTS_BRANCH = "work"
+_AGENTS_BRANCH, _OLD_TESTS_BRANCH = "work", "old-tests"
 _NO_ENTRY = "0 " + "0" * 40
 _REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
@@ -86,6 +86,7 @@ class Workspace:
     async def check_out(self, step: Step) -> None:
         """Give the step the branch as it stands, and no other. An agent gets no secret file."""
         only = await self._without_secrets() if step == "agent" else []
+        only += ["--branch", _OLD_TESTS_BRANCH] if step == "old_tests" else []
         clone = self.clone_of(step)
         for entry in list(clone.iterdir()):  # The folder itself may be mounted already.
             await asyncio.to_thread(_remove, entry)
@@ -123,6 +124,13 @@ class Workspace:
             await self._git("apply", "--cached", file)
         return await self._commit(base, message)
 
+    async def put_back(self, names: Iterable[str], base: str) -> None:
+        """Prepare what the step `old_tests` gets: the change, with these files as they were."""
+        entries = (entry.partition("\t") for entry in await self._names("ls-tree", "-r", base))
+        old = {name: entry for entry, _, name in entries}
+        changes = {name: old.get(name) for name in names}
+        await self._branch_from_head(_OLD_TESTS_BRANCH, changes, "-p", "HEAD")
+
     async def hand_over(self, mirror: Mirror, branch: str) -> None:
         await mirror.keep(self._repository, branch)
 
@@ -145,15 +153,17 @@ class Workspace:
         await self._branch_from_head(_AGENTS_BRANCH, dict.fromkeys(secret))
         return ["--branch", _AGENTS_BRANCH]
 
-    async def _branch_from_head(self, branch: str, changes: Mapping[str, str | None]) -> None:
-        """Make a branch of one commit: HEAD's files, with these entries replaced or removed."""
+    async def _branch_from_head(
+        self, branch: str, changes: Mapping[str, str | None], *parent: str
+    ) -> None:
+        """Make a branch with HEAD's files, with these entries replaced or removed."""
         env = ISOLATED | {"GIT_INDEX_FILE": str(self.path / "index")}
         entries = (f"{entry or _NO_ENTRY}\t{name}\0" for name, entry in changes.items())
         await git(self._repository, "read-tree", "HEAD", env=env)
         update = ("update-index", "-z", "--index-info")
         await git_bytes(self._repository, *update, env=env, stdin=os.fsencode("".join(entries)))
         tree = (await git(self._repository, "write-tree", env=env)).strip()
-        commit = await self._git("commit-tree", tree, "-m", "The project")
+        commit = await self._git("commit-tree", tree, *parent, "-m", "The project")
         await self._git("update-ref", f"refs/heads/{branch}", commit.strip())
 
     async def _names(self, command: str, *arguments: str) -> list[str]:

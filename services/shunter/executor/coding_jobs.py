@@ -7,6 +7,8 @@ from shunter_schemas import (
     CodingCompleted,
     CodingFailed,
     CodingRequested,
+    Event,
+    Gap,
     Json,
     ToolCompleted,
     ToolFailed,
@@ -31,22 +33,29 @@ def request(goal: GoalRun, brief: Brief, arguments: Json, leave: str) -> CodingR
         complexity=brief.complexity,
         priority=brief.task.priority,
         leave=leave,
+        binding=goal.traits_of(CHANGE_CODE).binding,
     )
 
 
 def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFailed:
     if isinstance(ending, CodingFailed):
         return ToolFailed(reply_to=ending.reply_to, failure=ending.failure)
-    check = ending.verification
     lines = [
         f"{ending.agent} has made the change on the branch {ending.branch}, which is not pushed.",
-        f"`{check.command}` passes." if check else "It is not verified: there is no command.",
+        ending.verdict,
         ending.remark,
         f"Changed files: {shortened(', '.join(ending.files), 2000)}",
         shortened(ending.diff, _SHOWN_DIFF),
     ]
     text = "\n".join(filter(None, lines))
     return ToolCompleted(reply_to=ending.reply_to, result=text, artifacts=_artifacts(ending))
+
+
+def gap_in(ending: Event) -> Gap | None:
+    """Changing the tests may be just what was asked for, so this alone fails no task."""
+    if isinstance(ending, CodingCompleted) and ending.only_with_own_tests:
+        return Gap(text=f"The branch {ending.branch}: {ending.verdict}", fails=False)
+    return None
 
 
 def _artifacts(job: CodingCompleted) -> tuple[Artifact, ...]:
@@ -59,7 +68,10 @@ def _artifacts(job: CodingCompleted) -> tuple[Artifact, ...]:
         *({"kind": "file", "name": file, "changed": True} for file in job.files[:_MOST_FILES]),
     ]
     if check := job.verification:
+        doubted = job.old_tests if job.only_with_own_tests else check if job.unofficial else None
         told = {"title": check.command, "text": check.output}
+        if doubted:
+            told = {"title": job.verdict, "text": f"{job.verdict}\n{doubted.output}"}
         found.append({"kind": "verification", "name": job.branch, **told})
     if job.url:
         found.append({"kind": "link", "name": job.url, "url": job.url})

@@ -1,7 +1,10 @@
 """What a goal does next. It asks for context, model calls, leave and tools, but never goals."""
 
+from collections.abc import Iterable
+
 from shunter.runtime import compaction
 from shunter.runtime.arguments import describe_call
+from shunter.runtime.gaps import CUT_OFF
 from shunter.runtime.prompts import Prompts
 from shunter_schemas import (
     CANCELLED,
@@ -9,6 +12,7 @@ from shunter_schemas import (
     ApprovalResolved,
     Brief,
     CancelRequested,
+    CheckCompleted,
     CodingCompleted,
     CodingFailed,
     CodingRequested,
@@ -18,6 +22,7 @@ from shunter_schemas import (
     Equipment,
     Event,
     Failure,
+    Gap,
     GoalAccepted,
     GoalCompleted,
     GoalDrafted,
@@ -63,7 +68,7 @@ def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
         return chat.validation(goal, brief) if brief.chat else _next_in_review(prompts, goal, brief)
     if failure := _dead_end(goal, brief) or chat.unfit_validator(goal, brief):
         unreviewed = goal.review is None
-        return _failed(goal, failure) if unreviewed else _completed(goal, _reviewed(goal))
+        return _failed(goal, failure) if unreviewed else _draft_stands(goal)
     if goal.pending:
         return tool_calls.next_step(goal, brief, goal.pending[0])
     if goal.steps is None and not (brief.direct or brief.chat):
@@ -81,6 +86,7 @@ def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
         case CancelRequested():
             return _failed(goal, CANCELLED)
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
+        gap = coding_jobs.gap_in(event)
         if isinstance(event, CodingCompleted | CodingFailed):
             event = coding_jobs.as_result(event)
         if change := _take_for_history(prompts, goal, goal.brief, event):
@@ -89,7 +95,7 @@ def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
             doubt = tool_calls.in_doubt(goal, event)
             unsure = doubt and Failure(kind="cancelled", code="outcome_unknown", message=doubt)
             return _failed(goal, unsure or CANCELLED, event)
-        if reaction := _take_answer(prompts, goal, goal.brief, event):
+        if reaction := _take_answer(prompts, goal, goal.brief, event, gap):
             return reaction
     return InputIgnored(input=message.type)
 
@@ -116,7 +122,9 @@ def _take_for_history(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Eve
     return None
 
 
-def _take_answer(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Event) -> Event | None:
+def _take_answer(
+    prompts: Prompts, goal: GoalRun, brief: Brief, answer: Event, gap: Gap | None
+) -> Event | None:
     match goal.awaited, answer:
         case _, (LlmFailed(failure=failure) | ToolFailed(failure=failure)) if (
             failure.kind == "dead_letter"
@@ -127,6 +135,8 @@ def _take_answer(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Event) -
             if goal.context is None:
                 return GoalPrepared(**equipment, goal=goal.id, context=gathered.context)
             return GoalEquipped(**equipment, goal=goal.id)
+        case _, CheckCompleted(problem=problem):
+            return tool_calls.after_check(goal, brief, problem)
         case ApprovalProposed(action=action), ApprovalResolved() as ruling:
             return tool_calls.after_ruling(goal, brief, action, ruling)
         case ToolRequested(), (ToolCompleted() | ToolFailed()) as end if goal.reviewing:
@@ -135,7 +145,7 @@ def _take_answer(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Event) -
                 return _failed(goal, verdict)
             return verdict or _completed(goal, goal.draft or "")
         case (ToolRequested() | CodingRequested()) as run, (ToolCompleted() | ToolFailed()) as end:
-            return tool_calls.after_run(goal, brief, run.arguments, end)
+            return tool_calls.after_run(goal, brief, run.arguments, end, gap)
         case LlmRequested(action="review"), LlmCompleted(parsed=parsed):
             review = ReviewReply.model_validate(parsed)
             return GoalReviewed(**dict(review), goal=goal.id, round=goal.drafts)
@@ -153,11 +163,12 @@ def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
     if reply.parsed is not None and not brief.chat:
         return GoalPlanned(goal=goal.id, steps=PlanReply.model_validate(reply.parsed).steps)
     if not reply.tool_calls and (goal.equipment.validator or _needs_review(brief)):
-        return GoalDrafted(goal=goal.id, result=reply.marked_text)
+        return GoalDrafted(goal=goal.id, result=reply.marked_text, cut=reply.cut)
     if not reply.tool_calls:
-        return _completed(goal, reply.marked_text)
+        return _completed(goal, reply.marked_text, [CUT_OFF] * reply.cut)
     if goal.command_done:  # It wants a second call; a direct command's result stands as it is.
-        return _completed(goal, goal.last_result or "")
+        unmade = (tool_calls.beyond_command(goal, call) for call in reply.tool_calls)
+        return _completed(goal, goal.last_result or "", filter(None, unmade))
     steps = len(goal.steps or ()) or 1
     calls = chat.with_new_ids(goal, reply.tool_calls) if brief.chat else reply.tool_calls
     return GoalProgress(
@@ -192,27 +203,35 @@ def _needs_review(brief: Brief) -> bool:
 def _next_in_review(prompts: Prompts, goal: GoalRun, brief: Brief) -> Event:
     if goal.review is None or goal.review.round < goal.drafts:
         return requests.review(prompts, goal, brief)
-    if (findings := _findings(goal.review)) and goal.review.round < MAX_REVIEWS:
+    if (points := _findings(goal.review)) and goal.review.round < MAX_REVIEWS:
+        findings = "\n".join(f"- {point}" for point in points)
         return GoalReworked(goal=goal.id, text=prompts.text("rework", findings=findings))
-    return _completed(goal, _reviewed(goal))
+    return _draft_stands(goal)
 
 
-def _findings(review: GoalReviewed) -> str:
+def _findings(review: GoalReviewed) -> list[str]:
     if review.failure or (review.complete and not review.violations):
-        return ""
-    points = [*review.missing, *review.violations] or ["The result is incomplete."]
-    return "\n".join(f"- {point}" for point in points)
+        return []
+    return [*review.missing, *review.violations] or ["The result is incomplete."]
 
 
-def _reviewed(goal: GoalRun) -> str:
-    """The draft, and what is still wrong with it. Written by code, so that no model hides that."""
-    findings = goal.review and _findings(goal.review)
-    return f"{goal.draft}\n\nThe review still found:\n{findings}" if findings else goal.draft or ""
+def _draft_stands(goal: GoalRun) -> GoalCompleted:
+    """The draft, with what its last review still found."""
+    assert goal.review, "a draft stands only after a review"
+    gaps = [Gap(text=f"The review still found: {point}") for point in _findings(goal.review)]
+    if failure := goal.review.failure:
+        gaps.append(Gap(text=f"A result was not reviewed. {failure.message}", fails=False))
+    return _completed(goal, goal.draft or "", gaps + [CUT_OFF] * goal.draft_cut)
 
 
-def _completed(goal: GoalRun, result: str) -> GoalCompleted:
+def _completed(goal: GoalRun, result: str, gaps: Iterable[Gap] = ()) -> GoalCompleted:
     return GoalCompleted(
-        goal=goal.id, result=result, artifacts=goal.artifacts, said=chat.said(goal)
+        goal=goal.id,
+        result=result,
+        artifacts=goal.artifacts,
+        deeds=goal.deeds,
+        gaps=(*goal.gaps, *gaps),
+        said=chat.said(goal),
     )
 
 
@@ -226,5 +245,6 @@ def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalF
         answer=shown if answering else "",
         artifacts=merged([*goal.artifacts, *getattr(last, "artifacts", ())]),
         deeds=goal.deeds,
+        gaps=goal.gaps,
         said=chat.said(goal),
     )

@@ -3,18 +3,27 @@
 import asyncio
 from dataclasses import dataclass
 
+from shunter.runtime.approved import CHANGED, REDACTED, lost_a_secret
 from shunter.runtime.asking import Unavailable
 from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
 from shunter.runtime.git import GitError
 from shunter.runtime.json_schema import misfit
+from shunter.runtime.secrets import HOLDS_A_SECRET, Secrets
+from shunter.runtime.subjects import LaneId
 from shunter.runtime.text import mend
 from shunter_schemas import (
     CANCELLED,
+    PLAN,
+    CallVerdict,
+    CheckCall,
+    CheckCompleted,
+    CheckRequested,
     Claim,
     ContextFailed,
     ContextGathered,
     ContextRequested,
     Failure,
+    Json,
     Outcome,
     Route,
     Setback,
@@ -35,14 +44,17 @@ _CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was can
 _TOO_LARGE = "The result is larger than the limit of 16 MB."
 
 
-class GatherContext(Effect[ContextRequested]):
+class GatherContext(Effect[ContextRequested | CheckRequested]):
     """A read that any replica may repeat, so it makes no claim."""
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
 
-    async def begin(self, job: Job[ContextRequested]) -> Outcome:
-        request = job.request
+    async def begin(self, job: Job[ContextRequested | CheckRequested]) -> Outcome:
+        if isinstance(request := job.request, CheckRequested):
+            call = (request.project, request.tool, request.arguments)
+            problem = await _problem_with(self._toolbox, job.lane.id, *call)
+            return CheckCompleted(reply_to=request.reply_to, problem=problem)
         try:
             caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
             only_tools = request.search or request.chat
@@ -66,9 +78,16 @@ class RunTool(Effect[ToolRequested]):
         try:
             caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
             tool = await self._toolbox.find(caller, request.tool)
+            if request.binding not in (None, tool.traits.binding):
+                return self.failed(job.work, request.reply_to, CHANGED)
             _check_leave(tool, request)
         except _TOOL_ERRORS as error:
             return self.failed(job.work, request.reply_to, _failure(error))
+        # Shunter's own safe tools send nothing away, and may well be asked about the marker.
+        if (request.leave or tool.is_outside) and await lost_a_secret(
+            self._toolbox.log, job.lane.id, request.arguments, request.leave
+        ):
+            return self.failed(job.work, request.reply_to, REDACTED)
         if problem := misfit(tool.spec, tool.traits.own(request.arguments)):
             failure = Failure(kind="invalid_arguments", message=problem)
             return self.failed(job.work, request.reply_to, failure)
@@ -86,6 +105,30 @@ class RunTool(Effect[ToolRequested]):
 
     def must_finish(self, claim: Claim) -> bool:
         return isinstance(claim, ToolStarted) and not claim.idempotent
+
+
+async def check_edit(toolbox: Toolbox, query: CheckCall) -> CallVerdict:
+    if Secrets.of(toolbox.config).found_in(query.arguments):
+        return CallVerdict(problem=HOLDS_A_SECRET)
+    plan = LaneId(query.client, query.task, PLAN.lane)
+    first = await toolbox.log.first(plan.filter)
+    project = getattr((await toolbox.log.envelope(first)).data, "project", None) if first else None
+    return CallVerdict(
+        problem=await _problem_with(toolbox, plan, project, query.tool, query.arguments)
+    )
+
+
+async def _problem_with(
+    toolbox: Toolbox, lane: LaneId, project: str | None, name: str, arguments: Json
+) -> str | None:
+    """Why the call can't work, if its tool can tell that without running it."""
+    try:
+        tool = await toolbox.checking(await toolbox.caller(lane, project), name)
+        if tool and tool.check and not misfit(tool.spec, tool.traits.own(arguments)):
+            await tool.check(tool.traits.completed(arguments))
+    except _TOOL_ERRORS as error:
+        return _failure(error).message
+    return None
 
 
 def _check_leave(tool: Tool, request: ToolRequested) -> None:

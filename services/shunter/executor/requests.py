@@ -19,7 +19,9 @@ from shunter.runtime.text import compact, shortened
 from shunter_schemas import (
     Brief,
     Chat,
+    CheckRequested,
     ContextRequested,
+    Json,
     LlmRequested,
     Message,
     PlanReply,
@@ -64,6 +66,16 @@ def search(goal: GoalRun, brief: Brief, query: str) -> ContextRequested:
     wish = ToolSearch(query=query, offered=tuple(tool.name for tool in goal.tools))
     lane = f"{goal.lane}-search-{goal.searches + 1}"
     return context(goal, brief).model_copy(update={"lane": lane, "search": wish})
+
+
+def check(goal: GoalRun, brief: Brief, tool: str, arguments: Json) -> CheckRequested:
+    return CheckRequested(
+        lane=f"{goal.lane}-check-{goal.checks + 1}",
+        reply_to=goal.route,
+        project=brief.task.project,
+        tool=tool,
+        arguments=arguments,
+    )
 
 
 def plan(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:

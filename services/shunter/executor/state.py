@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
+from shunter.runtime.gaps import left_after
 from shunter.runtime.json_schema import without
 from shunter_schemas import (
     APPROVALS,
@@ -11,11 +12,13 @@ from shunter_schemas import (
     Brief,
     CancelRequested,
     ChatHistory,
+    CheckRequested,
     CodingRequested,
     ContextRequested,
     Deed,
     Equipment,
     Event,
+    Gap,
     GoalAccepted,
     GoalCompleted,
     GoalDrafted,
@@ -43,6 +46,7 @@ from shunter_schemas.artifacts import branches_among, merged
 from .tools import READS
 
 Running: TypeAlias = ToolRequested | CodingRequested
+Awaited: TypeAlias = LlmRequested | Running | ContextRequested | CheckRequested | ApprovalProposed
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class GoalRun:
     context: str | None = None
     equipment: Equipment = field(default_factory=lambda: Equipment(tools=()))
     steps: tuple[str, ...] | None = None
-    awaited: LlmRequested | Running | ContextRequested | ApprovalProposed | None = None
+    awaited: Awaited | None = None
     cancelling: bool = False
     closed: bool = False
 
@@ -62,6 +66,7 @@ class GoalRun:
     tool_runs: int = 0
     jobs: int = 0
     searches: int = 0
+    checks: int = 0
 
     transcript: tuple[Message, ...] = ()
     """The tool loop so far: the model's turns, and what its calls gave."""
@@ -73,6 +78,8 @@ class GoalRun:
     """The calls of the model's last turn that have no result yet. They run one at a time."""
     searched: bool = False
     """Tools have been looked up for the first pending call."""
+    outdated: Json | None = None
+    """The arguments for which that call was approved, before its tool changed."""
     made: tuple[ToolCall, ...] = ()
     last_change: int = 0
     """The place in `made` of the last call that changed something, and wasn't a repeat."""
@@ -85,9 +92,11 @@ class GoalRun:
     refusals: int = 0
     errors: int = 0
     deeds: tuple[Deed, ...] = ()
+    gaps: tuple[Gap, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
 
     draft: str | None = None
+    draft_cut: bool = False
     review: GoalReviewed | None = None
     """The latest one."""
     reviewing: bool = False
@@ -97,9 +106,14 @@ class GoalRun:
         match event:
             case GoalAccepted():
                 earlier = event.brief.task.history or ChatHistory()
-                return replace(self, id=event.goal, brief=event.brief, earlier=earlier)
+                gaps = tuple(g.model_copy(update={"turn": 0}) for g in event.brief.earlier_gaps)
+                return replace(self, id=event.goal, brief=event.brief, earlier=earlier, gaps=gaps)
             case ContextRequested():
-                return replace(self, awaited=event, searches=self.searches + bool(event.search))
+                outdated = self.awaited.arguments if isinstance(self.awaited, Running) else None
+                searches = self.searches + bool(event.search)
+                return replace(self, awaited=event, searches=searches, outdated=outdated)
+            case CheckRequested():
+                return replace(self, awaited=event, checks=self.checks + 1)
             case GoalPrepared():
                 return replace(self, awaited=None, context=event.context, equipment=event)
             case GoalEquipped():
@@ -120,7 +134,7 @@ class GoalRun:
                 return self._observed(event)
             case GoalDrafted(result=draft):
                 said = self._said(Message(role="assistant", content=draft))
-                return replace(said, draft=draft, reviewing=True)
+                return replace(said, draft=draft, draft_cut=event.cut, reviewing=True)
             case GoalReviewed():
                 return replace(self, awaited=None, review=event)
             case GoalReworked():
@@ -217,11 +231,14 @@ class GoalRun:
         ran = event.succeeded and isinstance(self.awaited, Running)
         wrote = isinstance(self.awaited, Running) and not self.traits_of(call.name).reads
         wrote = wrote or (deed is not None and deed.outcome != "rejected")
+        gaps = left_after(self.gaps, deed, self.iterations) if deed else self.gaps
         by_a_person = isinstance(self.awaited, ApprovalProposed)
         return replace(
             self._said(Message(role="tool", content=event.text, tool_call_id=call.id)),
             pending=self.pending[1:],
             searched=False,
+            outdated=None,
+            gaps=(*gaps, event.gap) if event.gap else gaps,
             made=self.made if event.refused or event.unsent else (*self.made, call),
             unsent=call if event.unsent else None,
             last_write=len(self.made) if wrote else self.last_write,

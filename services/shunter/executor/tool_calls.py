@@ -1,7 +1,9 @@
 """What becomes of one tool call: it is refused, put to a person, or run; and the model is told."""
 
+from functools import partial
 from typing import Literal
 
+from shunter.runtime.approved import CHANGED
 from shunter.runtime.arguments import describe_call
 from shunter.runtime.errors import suggest
 from shunter.runtime.json_schema import misfit
@@ -15,6 +17,7 @@ from shunter_schemas import (
     Deed,
     Event,
     Failure,
+    Gap,
     GoalObserved,
     Json,
     Note,
@@ -26,6 +29,7 @@ from shunter_schemas import (
     ToolRequested,
     ToolSpec,
 )
+from shunter_schemas.approvals import DEADLINE
 
 from . import coding_jobs, requests
 from .builtin.goal_tools import ASK_USER, CHANGE_CODE, NOTIFY_USER, SEARCH_TOOLS
@@ -33,12 +37,14 @@ from .state import GoalRun, Running
 
 LONGEST_RESULT = 12_000
 _LONGEST_RETELLING = 300
+_LONGEST_CALL = 200
+_ONE_CALL = "a direct command gets one call."
 
 
 def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
     """What the first pending call needs next."""
     if goal.command_done:
-        return _error(goal, "This call was not run: a direct command gets one call.")
+        return _error(goal, f"This call was not run: {_ONE_CALL}", gap=beyond_command(goal, call))
     if call.name == SEARCH_TOOLS and goal.searched:
         return _found(goal)
     if call.name in goal.equipment.others and not goal.searched:
@@ -47,17 +53,35 @@ def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
         mend = suggest(call.name, [tool.name for tool in goal.tools])
         return _error(goal, f'There is no tool "{call.name}". {mend}', refused=True)
     traits = goal.traits_of(call.name)
-    arguments = traits.completed(call.arguments)
+    arguments = _arguments(goal)
     if reason := _why_not_again(goal, brief, call, arguments):
         return _error(goal, reason, refused=True)
     if traits.safe and call.name not in (ASK_USER.name, NOTIFY_USER.name, SEARCH_TOOLS):
         return _run(goal, brief, arguments, leave=None)
     # Nobody is asked about a call that could not run.
     if problem := misfit(spec, traits.own(arguments)):
-        return _error(goal, problem)
+        return _error(goal, problem, gap=_gap(goal, arguments, f"was not run. {problem}"))
     if call.name == SEARCH_TOOLS:
         return requests.search(goal, brief, arguments["query"])
+    if traits.checked:
+        return requests.check(goal, brief, call.name, arguments)
     return _propose(goal, brief, _action(goal, spec, arguments))
+
+
+def after_check(goal: GoalRun, brief: Brief, problem: str | None) -> Event:
+    spec, arguments = goal.spec_of(goal.pending[0].name), _arguments(goal)
+    assert spec, "only a tool that the goal has is asked"
+    if problem is None:
+        return _propose(goal, brief, _action(goal, spec, arguments))
+    gap = _gap(goal, arguments, f"was not run. {problem}")
+    return _error(goal, problem, gap=_open_to_any(gap))
+
+
+def beyond_command(goal: GoalRun, call: ToolCall) -> Gap | None:
+    """A write that a direct command wants after its one call."""
+    if goal.traits_of(call.name).reads or goal.repeats(call):
+        return None
+    return Gap(text=f"{_described(goal, call.name, call.arguments)} was not run: {_ONE_CALL}")
 
 
 def after_ruling(goal: GoalRun, brief: Brief, action: Action, ruling: ApprovalResolved) -> Event:
@@ -73,19 +97,27 @@ def after_ruling(goal: GoalRun, brief: Brief, action: Action, ruling: ApprovalRe
     assert isinstance(action, ToolAction)
     if ruling.arguments is not None:
         return _run(goal, brief, ruling.arguments, leave=ruling.id or ruling.by)
+    declined = partial(_gap, goal, action.arguments, fails=ruling.by == DEADLINE)
     wish = f" The user wants this instead: {ruling.instruction}" if ruling.instruction else ""
     if action.unknown_outcome:
         text = f"{action.unknown_outcome} It was not run again.{reason}{wish}"
-        return _told(goal, text, "unknown", action.arguments)
+        gap = declined("may or may not have taken effect, and was not run again.")
+        return _told(goal, text, "unknown", action.arguments, gap=gap)
     if ruling.instruction:
-        return GoalObserved(goal=goal.id, text=f"This call was not run.{wish}", succeeded=False)
+        text, gap = f"This call was not run.{wish}", declined(f"was sent back.{wish}")
+        return GoalObserved(goal=goal.id, text=text, succeeded=False, gap=_open_to_any(gap))
     text = f"This call was rejected, and was not run.{reason}"
-    return _told(goal, text, "rejected", action.arguments)
+    return _told(goal, text, "rejected", action.arguments, gap=declined(f"was rejected.{reason}"))
 
 
 def after_run(
-    goal: GoalRun, brief: Brief, arguments: Json, outcome: ToolCompleted | ToolFailed
+    goal: GoalRun,
+    brief: Brief,
+    arguments: Json,
+    outcome: ToolCompleted | ToolFailed,
+    gap: Gap | None = None,
 ) -> Event:
+    """`gap` is what a call that has worked still leaves undone."""
     call, edited = goal.pending[0], ""
     traits = goal.traits_of(call.name)
     if arguments != traits.completed(call.arguments):
@@ -93,15 +125,23 @@ def after_run(
         edited = f"The user edited this call. What ran instead: {ran}\n\n"
     if isinstance(outcome, ToolCompleted):
         text, found = edited + _shortened(outcome.result), outcome.artifacts
-        return _told(goal, text, None if traits.reads else "done", arguments, found)
+        return _told(goal, text, None if traits.reads else "done", arguments, found, gap)
     failure = outcome.failure
+    if failure.code == CHANGED.code:
+        return requests.search(goal, brief, call.name)  # For the tool as it is now, to ask again.
     if failure.kind == "outcome_unknown" and (spec := goal.spec_of(call.name)):
         again = ToolAction(
             tool=spec, traits=traits, arguments=arguments, unknown_outcome=failure.message
         )
         return _propose(goal, brief, again)
     text = edited + _shortened(f"Error: {failure.message}")
-    return GoalObserved(goal=goal.id, text=text, succeeded=False, unsent=failure.code == "unsent")
+    return GoalObserved(
+        goal=goal.id,
+        text=text,
+        succeeded=False,
+        unsent=failure.code == "unsent",
+        gap=_gap(goal, arguments, f"failed. {failure.message}"),
+    )
 
 
 def in_doubt(goal: GoalRun, last: Event) -> str | None:
@@ -132,8 +172,38 @@ def _action(goal: GoalRun, spec: ToolSpec, arguments: Json) -> Action:
         return Question(text=arguments["question"])
     if spec.name == NOTIFY_USER.name:
         return Note(text=arguments["note"])
-    retry = goal.retries(goal.pending[0])
-    return ToolAction(tool=spec, traits=goal.traits_of(spec.name), arguments=arguments, retry=retry)
+    return ToolAction(
+        tool=spec,
+        traits=goal.traits_of(spec.name),
+        arguments=arguments,
+        retry=goal.retries(goal.pending[0]),
+        changed=goal.outdated is not None,
+    )
+
+
+def _arguments(goal: GoalRun) -> Json:
+    """Those of the first pending call. A person's edit outlasts a change of the tool."""
+    call = goal.pending[0]
+    given = call.arguments if goal.outdated is None else goal.outdated
+    return goal.traits_of(call.name).completed(given)
+
+
+def _gap(goal: GoalRun, arguments: Json, fate: str, *, fails: bool = True) -> Gap | None:
+    """What is not done if the first pending call ends like this. A read leaves nothing undone."""
+    if goal.traits_of(tool := goal.pending[0].name).reads:
+        return None
+    text = f"{_described(goal, tool, arguments)} {shortened(fate, _LONGEST_RETELLING)}"
+    text = " ".join(text.split())
+    return Gap(text=text, fails=fails, tool=tool, arguments=arguments, turn=goal.iterations)
+
+
+def _open_to_any(gap: Gap | None) -> Gap | None:
+    """Its target may be just what was wrong, so any later call of the tool makes it good."""
+    return gap and gap.model_copy(update={"arguments": {}})
+
+
+def _described(goal: GoalRun, tool: str, arguments: Json) -> str:
+    return shortened(describe_call(tool, goal.traits_of(tool).own(arguments)), _LONGEST_CALL)
 
 
 def _propose(goal: GoalRun, brief: Brief, action: Action) -> ApprovalProposed:
@@ -156,6 +226,7 @@ def _run(goal: GoalRun, brief: Brief, arguments: Json, leave: str | None) -> Run
         tool=goal.pending[0].name,
         arguments=arguments,
         leave=leave,
+        binding=goal.traits_of(goal.pending[0].name).binding,
         branches=goal.branches,
     )
 
@@ -172,6 +243,7 @@ def _told(
     outcome: Literal["done", "rejected", "unknown"] | None,
     arguments: Json | None = None,
     artifacts: tuple[Artifact, ...] = (),
+    gap: Gap | None = None,
 ) -> GoalObserved:
     """With an outcome, the call goes on record as a deed."""
     call, told = goal.pending[0], shortened(text, _LONGEST_RETELLING)
@@ -184,11 +256,15 @@ def _told(
         if outcome
         else None,
         artifacts=artifacts,
+        gap=gap,
     )
 
 
-def _error(goal: GoalRun, reason: str, *, refused: bool = False) -> GoalObserved:
-    return GoalObserved(goal=goal.id, text=f"Error: {reason}", succeeded=False, refused=refused)
+def _error(
+    goal: GoalRun, reason: str, *, refused: bool = False, gap: Gap | None = None
+) -> GoalObserved:
+    text = f"Error: {reason}"
+    return GoalObserved(goal=goal.id, text=text, succeeded=False, refused=refused, gap=gap)
 
 
 def _shortened(result: str) -> str:

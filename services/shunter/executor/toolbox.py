@@ -43,6 +43,9 @@ class Configured(Caller):
     def mirror(self, project: str) -> Mirror:
         return Mirror(self.config, project, self.client)
 
+    def push_tool(self, project: str) -> Tool:
+        return push_tool(self.mirror(project), self.config.projects[project])
+
     def allowed(self, outside: list[Tool]) -> list[Tool]:
         patterns = self.config.projects[self.project].tools if self.project else ("*",)
         return [tool for tool in outside if tool.matches(patterns)]
@@ -70,7 +73,7 @@ class Toolbox:
     async def find(self, caller: Configured, name: str) -> Tool:
         tools = [*await self._own(caller), *finding_tools(self.log, caller), ORDER_TICKETS]
         if caller.project:
-            tools.append(push_tool(caller.mirror(caller.project)))
+            tools.append(caller.push_tool(caller.project))
         if all(tool.name != name for tool in tools):
             outside = caller.allowed(await self.sources.named_like(caller, name))
             tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
@@ -78,6 +81,12 @@ class Toolbox:
             if tool.name == name:
                 return tool
         raise ToolError(f'This executor has no tool "{name}".')
+
+    async def checking(self, caller: Configured, name: str) -> Tool | None:
+        """The tool, if it is one that can check a call. No server is asked, and nothing fetched."""
+        tools = [schedule_tool(Schedules(self.log.js), caller), *self.sources.http_tools(caller)]
+        tools += [caller.push_tool(caller.project)] if caller.project else []
+        return next((tool for tool in tools if tool.name == name), None)
 
     async def context(self, caller: Configured, about: str) -> list[str]:
         """What a goal knows before its first tool call."""
@@ -152,8 +161,8 @@ class Toolbox:
             return []
         settings = await self._settings.of(caller.client, project)
         agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
-        change = change_tool(agents, caller.config.projects[project].verify)
-        return [change, push_tool(caller.mirror(project))] if agents else []
+        change = change_tool(agents, caller.config.projects[project])
+        return [change, caller.push_tool(project)] if agents else []
 
     async def _project(self, caller: Configured) -> Project | None:
         """The user's own folder, unless the goal works on some branch."""

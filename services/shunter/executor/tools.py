@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeAlias
 
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import Artifact, Json, Model, ToolSpec, Traits
@@ -23,6 +24,10 @@ class NotSent(ToolError):
 
 class NoResult(ToolError):
     """The call was sent and no answer came, so it may or may not have taken effect."""
+
+
+Check: TypeAlias = Callable[[Json], Awaitable[object]]
+"""Raises ToolError if a call with these arguments can't work. It changes nothing."""
 
 
 class Result(Model):
@@ -58,10 +63,16 @@ class Tool:
     idempotent: bool = True
     """Whether it may run again when nobody knows if it ran."""
     timeout: float = TIMEOUT
+    check: Check | None = None
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether an MCP server or an HTTP API has it."""
+        return "__" in self.name
 
     def matches(self, patterns: tuple[str, ...]) -> bool:
         return matches(self.name, patterns)
@@ -89,6 +100,7 @@ def builtin(
     required: Json | None = None,
     optional: Json | None = None,
     traits: Traits = READS,
+    check: Check | None = None,
 ) -> Tool:
     """A tool with the function's name. Each of Shunter's own is idempotent."""
 
@@ -97,4 +109,5 @@ def builtin(
         result = await returned if inspect.isawaitable(returned) else returned
         return Result(text=result) if isinstance(result, str) else result
 
-    return Tool(spec(function.__name__, description, required, optional), run, traits)
+    described = spec(function.__name__, description, required, optional)
+    return Tool(described, run, traits.model_copy(update={"checked": bool(check)}), check=check)

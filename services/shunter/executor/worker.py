@@ -13,10 +13,10 @@ from shunter.runtime.log import Log
 from shunter.runtime.mirror import close_mirrors
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
-from shunter_schemas import DeleteMemory, ListMemories
+from shunter_schemas import CheckCall, DeleteMemoriesOf, DeleteMemory, ListMemories
 
 from . import decide
-from .effects import GatherContext, RunTool
+from .effects import GatherContext, RunTool, check_edit
 from .memory.store import MIGRATIONS, Memories
 from .outside.sources import Sources, open_cache
 from .state import GoalRun
@@ -50,15 +50,21 @@ async def wire(service: Service) -> None:
     if missing := config.missing_tool_secrets():
         raise SetupError("\n".join(missing))
     close_mirrors(config)
-    memories = await wire_for_reading(service)
-    sources = Sources(config, service.resources, open_cache(config, service.resources))
-    toolbox = Toolbox(log, config, sources, memories)
+    toolbox = await wire_for_reading(service)
     for queue, handler in handlers(log, Prompts(config.prompts_dir), toolbox).items():
         service.consume(Queue.of_events(queue), handler)
 
 
-async def wire_for_reading(service: Service) -> Memories | None:
-    """Only what `shunter memory` needs: no goal is taken."""
+async def wire_for_reading(service: Service) -> Toolbox:
+    """Only what `shunter memory` and `shunter approval edit` need: no goal is taken."""
+    config = service.config
+    sources = Sources(config, service.resources, open_cache(config, service.resources))
+    toolbox = Toolbox(service.log, config, sources, _wire_memory(service))
+    service.answer(CheckCall, partial(check_edit, toolbox))
+    return toolbox
+
+
+def _wire_memory(service: Service) -> Memories | None:
     if service.config.postgres_url is None:
         service.answer(ListMemories, _no_memory)
         service.answer(DeleteMemory, _no_memory)
@@ -68,6 +74,7 @@ async def wire_for_reading(service: Service) -> Memories | None:
     memories = Memories(database)
     service.answer(ListMemories, memories.page)
     service.answer(DeleteMemory, memories.forget)
+    service.answer(DeleteMemoriesOf, memories.forget_task)
     return memories
 
 

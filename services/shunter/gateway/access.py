@@ -22,7 +22,7 @@ from shunter_schemas import (
     SignInLink,
 )
 
-from .context import Bus, Who, body_of, json_body, promptly
+from .context import Bus, Who, body_of, json_body, promptly, with_priority
 from .keys import Keys
 from .sessions import Holder
 
@@ -111,7 +111,7 @@ async def add_key(
 ) -> IssuedKey:
     """Make a key. Only this reply has its token, so a repeated `Idempotency-Key` gets 409."""
     new = parse_as(NewKey, await json_body(request), '{"name": "ci", "roles": ["submit"]}')
-    who.check_new_key(new)
+    who.check_new_key(new := with_priority(request, new))
     response.headers["Cache-Control"] = "no-store"
     async with promptly():
         if not new.service:

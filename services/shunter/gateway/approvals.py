@@ -6,6 +6,8 @@ from fastapi import APIRouter, HTTPException, Path, Query, Request
 
 from shunter.runtime.asking import ask
 from shunter.runtime.parsing import parse_as
+from shunter.runtime.settings import CLOUD_CONSENT, Scope
+from shunter.runtime.settings_store import SettingsStore
 from shunter_schemas import (
     Answer,
     ApprovalFilter,
@@ -15,7 +17,7 @@ from shunter_schemas import (
     Page,
 )
 
-from .context import Bus, Client, Link, Who, body_of, json_body
+from .context import Bus, Client, Link, Who, body_of, json_body, promptly
 from .rights import Identity
 
 router = APIRouter()
@@ -61,6 +63,11 @@ async def answer_with(who: Identity, bus: Link, id: str, answer: Answer) -> Appr
         raise HTTPException(409, f'"{id}" is a note, and needs no answer.')
     if reply.verdict == "too_late":
         raise HTTPException(409, f'"{id}" was already {approval.state}, by {approval.decided_by}.')
+    if answer.always:
+        scope = Scope(who.client, approval.details["project"])
+        consent = {CLOUD_CONSENT: "given" if answer.decision == "approve" else "refused"}
+        async with promptly():
+            await SettingsStore(bus.log.js, bus.config).change(scope, consent)
     return approval
 
 

@@ -20,10 +20,11 @@ from shunter.runtime.errors import Refused
 from shunter.runtime.log import Log
 from shunter.runtime.parsing import TOO_LARGE, parse_body
 from shunter.runtime.secrets import API_KEY
-from shunter_schemas import ActionInput, Id, Json, KeyView, Submission
+from shunter_schemas import ActionInput, Id, Json, KeyView, NewKey, NewSchedule, Submission
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from . import revocation
+from .callers import Callers
 from .feed import Feed
 from .keys import Keys
 from .rights import Identity
@@ -31,7 +32,7 @@ from .sessions import Sessions
 
 OWN_BODIES: set[type[BaseModel]] = set()
 
-Asked = TypeVar("Asked", Submission, ActionInput)
+Asked = TypeVar("Asked", Submission, ActionInput, NewSchedule, NewKey)
 
 _PATIENCE = 10
 _NATS_DOWN = "NATS is not reachable. Try again shortly."
@@ -44,6 +45,7 @@ class Link:
     admission: Admission
     config: Config
     sessions: Sessions
+    callers: Callers
 
 
 async def link_of(request: Request) -> Link:
@@ -124,10 +126,8 @@ Client = Annotated[str, Depends(client_of)]
 
 
 def with_priority(request: Request, asked: Asked) -> Asked:
-    """What was asked, with the priority of the caller's key unless it names its own."""
-    if "priority" in asked.model_fields_set:
-        return asked
-    return asked.model_copy(update={"priority": request.state.who.priority})
+    """What was asked, at no higher a priority than the caller's key has."""
+    return asked.model_copy(update={"priority": request.state.who.at_most(asked.priority)})
 
 
 @asynccontextmanager

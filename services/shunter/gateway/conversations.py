@@ -1,5 +1,6 @@
 """Routes for conversations. A message is a task that names one."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Request
@@ -8,19 +9,22 @@ from shunter.runtime.conversations import Kept
 from shunter.runtime.parsing import parse_as
 from shunter_schemas import Conversation, ConversationView, Id, NewSetup, Page, Paged, TurnView
 
-from .context import Bus, Client, Link, body_of, json_body, promptly
+from .context import Bus, Client, Link, Who, body_of, json_body, promptly
 
 router = APIRouter()
 
 
 @router.put("/conversations/{id}", openapi_extra=body_of(NewSetup))
-async def set_up_conversation(client: Client, bus: Bus, id: Id, request: Request) -> Conversation:
+async def set_up_conversation(who: Who, bus: Bus, id: Id, request: Request) -> Conversation:
     """Give a conversation, new or not, its setup. That holds for the messages sent from now on."""
     setup = parse_as(NewSetup, await json_body(request), '{"system_prompt": "Be brief."}')
     bus.admission.requests.check_setup(setup)
     async with promptly():
-        await bus.admission.conversations.set_up(client, id, setup)
-    return await get_conversation(client, bus, id)
+        await bus.admission.conversations.set_up(who.client, id, setup)
+    if who.has("read"):
+        return await get_conversation(who.client, bus, id)
+    now = datetime.now(UTC)
+    return Conversation(id=id, setup=setup, created_at=now, updated_at=now)
 
 
 @router.get("/conversations")
@@ -49,11 +53,11 @@ async def list_turns(
 
 
 @router.delete("/conversations/{id}", status_code=204)
-async def delete_conversation(client: Client, bus: Bus, id: Id) -> None:
+async def delete_conversation(who: Who, bus: Bus, id: Id) -> None:
     """Forget it. Its tasks stay in the log. 409 while one of them is open."""
     async with promptly():
-        await bus.admission.turn_taking.advance(client, id)
-        if not await bus.admission.conversations.delete(client, id):
+        await bus.admission.turn_taking.advance(who.client, id)
+        if not await bus.admission.conversations.delete(who.client, id, may_read=who.has("read")):
             raise _no_such(id)
 
 

@@ -19,7 +19,7 @@ from shunter_schemas import (
 )
 
 from . import forks
-from .context import Bus, Client, promptly
+from .context import Bus, Client, Who, promptly
 from .tasks import Submitted, events_of_task
 
 router = APIRouter()
@@ -44,14 +44,15 @@ async def get_dead_letter(client: Client, bus: Bus, id: LetterId) -> DeadLetterV
 
 
 @router.post("/dead-letters/{id}/redrive", status_code=202)
-async def redrive(client: Client, bus: Bus, id: LetterId) -> Submitted:
+async def redrive(who: Who, bus: Bus, id: LetterId) -> Submitted:
     """Fork the task that it ended, or admit the submission that it holds. Twice is once."""
-    dead = await get_dead_letter(client, bus, id)
+    dead = await get_dead_letter(client := who.client, bus, id)
     letter = dead.letter
     if letter.queue == "inbox":
         body = parse_body(letter.payload.encode())
         runs_action = isinstance(body, dict) and "action" in body
         asked = parse_as(ActionSubmission, body) if runs_action else parse_as(Submission, body)
+        asked = asked.model_copy(update={"priority": who.at_most(asked.priority)})
         async with promptly():
             return Submitted(id=await bus.admission.admit(client, asked, f"redrive-{id}", None))
     if not (dead.task and letter.fails_task):
@@ -64,5 +65,5 @@ async def redrive(client: Client, bus: Bus, id: LetterId) -> Submitted:
     async with promptly():
         # One key for all of a task's letters, or each fork would do the remaining writes.
         return Submitted(
-            id=await forks.admit(bus, events, NewFork(at=max(events)), "redrive", None)
+            id=await forks.admit(who, bus, events, NewFork(at=max(events)), "redrive", None)
         )

@@ -17,10 +17,16 @@ from shunter_schemas import (
 )
 
 from .context import Link
+from .rights import Identity
 
 
 async def admit(
-    bus: Link, events: Mapping[int, Envelope], new: NewFork, key: str, traceparent: str | None
+    who: Identity,
+    bus: Link,
+    events: Mapping[int, Envelope],
+    new: NewFork,
+    key: str,
+    traceparent: str | None,
 ) -> str:
     """Fork the task that has these events. The same key gives the same fork."""
     first = events[min(events)]
@@ -37,7 +43,8 @@ async def admit(
     turns = (each.data.task for each in events.values() if isinstance(each.data, TurnStarted))
     # It is told what the task was told of its conversation, and adds nothing to that.
     changes = {"conversation": None, "history": next(turns, asked).history}
-    asked = asked.model_copy(update={**changes, "fork": fork, "text": new.text or asked.text})
+    own = {"fork": fork, "text": new.text or asked.text, "priority": who.at_most(asked.priority)}
+    asked = asked.model_copy(update=changes | own)
     again = Resubmission(PREFIX + id_from_key(f"{id}/{key}"), asked.project, asked)
     return await bus.admission.admit(client, again, key, traceparent)
 

@@ -69,7 +69,14 @@ ROUTES: dict[str, tuple[Right, ...]] = {
 }
 
 # Not the sums of money; nor the agents, one of which may bill where the ledger doesn't see it.
-_OWN_SETTINGS = (*TaskSettings.model_fields, "*_preference", "escalate_after_failures", "tiers.*")
+_OWN_SETTINGS = (
+    *TaskSettings.model_fields,
+    "*_preference",
+    "cloud",
+    "cloud_consent",
+    "escalate_after_failures",
+    "tiers.*",
+)
 _WHO = {"system": "the admin token", "clients": "the admin token, or a service key with `admin`"}
 _LONGEST_APPROVER = 200
 
@@ -95,9 +102,9 @@ class Identity:
             raise Refused(400, "A service key must name a client, as `X-Shunter-Client: NAME`.")
         return DEFAULT_CLIENT
 
-    @property
-    def priority(self) -> Priority:
-        return self.key.priority if self.key else "foreground"
+    def at_most(self, wanted: Priority) -> Priority:
+        """A key's priority is a ceiling."""
+        return "background" if self.key and self.key.priority == "background" else wanted
 
     @property
     def label(self) -> str:

@@ -10,14 +10,15 @@ from shunter.runtime.parsing import parse_as
 from shunter.runtime.schedules import Schedules
 from shunter_schemas import Id, NewSchedule, Page, Schedule
 
-from .context import Bus, Client, body_of, json_body, promptly
+from .context import Bus, Client, Who, body_of, json_body, promptly, with_priority
 
 router = APIRouter()
+_PAST = {"last_task", "last_error"}
 
 
 @router.post("/schedules", status_code=201, openapi_extra=body_of(NewSchedule))
 async def add_schedule(
-    client: Client,
+    who: Who,
     bus: Bus,
     request: Request,
     idempotency_key: Annotated[str | None, Header()] = None,
@@ -26,8 +27,9 @@ async def add_schedule(
     new = parse_as(NewSchedule, await json_body(request), '{"text": "Hi", "cron": "0 9 * * *"}')
     id = new.id or id_from_key(idempotency_key or uuid.uuid4().hex)
     async with promptly():
-        await bus.admission.check_names(client, new.project)
-        return await Schedules(bus.log.js).add(client, new, id)
+        await bus.admission.check_names(who.client, new.project)
+        added = await Schedules(bus.log.js).add(who.client, with_priority(request, new), id)
+    return added if who.has("read") else Schedule(**added.model_dump(exclude=_PAST))
 
 
 @router.get("/schedules")

@@ -1,7 +1,6 @@
 """Routes for tasks, and for the AI log."""
 
 import uuid
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
@@ -9,16 +8,15 @@ from sse_starlette import EventSourceResponse
 
 from shunter.runtime import subjects
 from shunter.runtime.asking import ask
-from shunter.runtime.log import Conflict, Entry, Log, seal
+from shunter.runtime.log import Entry, Log
 from shunter.runtime.milestones import CLOSING, milestones
 from shunter.runtime.parsing import parse_as
 from shunter.runtime.records import has_ended, record_of
-from shunter.runtime.subjects import LaneId
 from shunter_schemas import (
-    ERASURE,
     AiLogFilter,
     AiLogItem,
     CancelTask,
+    Deletion,
     Envelope,
     Id,
     ListAiLog,
@@ -27,15 +25,14 @@ from shunter_schemas import (
     NewFork,
     Page,
     Submission,
-    TaskDeleted,
     TaskFilter,
     TaskSubmitted,
     TaskView,
 )
 from shunter_schemas.views import CHANGES_A_TASK
 
-from . import forks
-from .context import Bus, Client, body_of, json_body, promptly, with_priority
+from . import deletion, forks
+from .context import Bus, Client, Who, body_of, json_body, promptly, with_priority
 from .events import After, Batches, stream
 from .trail import Trail
 
@@ -107,7 +104,7 @@ async def follow_task(
 
 @router.post("/tasks/{id}/fork", status_code=202, openapi_extra=body_of(NewFork))
 async def fork_task(
-    client: Client,
+    who: Who,
     bus: Bus,
     id: Id,
     request: Request,
@@ -116,32 +113,30 @@ async def fork_task(
 ) -> Submitted:
     """A new task, which reuses what this one had recorded by the sequence `at`, and goes on."""
     new = parse_as(NewFork, await json_body(request), '{"at": 42}')
-    events = await events_of_task(bus.log, client, id)
+    events = await events_of_task(bus.log, who.client, id)
     async with promptly():
         key = idempotency_key or uuid.uuid4().hex
-        return Submitted(id=await forks.admit(bus, events, new, key, traceparent))
+        return Submitted(id=await forks.admit(who, bus, events, new, key, traceparent))
 
 
 @router.delete("/tasks/{id}", status_code=202)
-async def delete_task(client: Client, bus: Bus, id: Id) -> None:
-    """Erase an ended task's events and rows. It is 404 some seconds later; its id stays used."""
+async def delete_task(client: Client, bus: Bus, id: Id) -> Deletion:
+    """Erase an ended task, and name its copies. It is 404 some seconds later; its id stays used."""
     async with promptly():
         entries = await _record(bus.log, client, id)
         if not (await bus.log.retired(client, id) or has_ended(id, entries)):
             raise HTTPException(409, f'Task "{id}" has not ended. Cancel it first.')
-        deleted = seal(TaskDeleted(), LaneId(client, id, ERASURE.lane), 1, bus.log.source, None)
-        with suppress(Conflict):
-            await bus.log.append(deleted, after=0)
+        return await deletion.begin(bus, [await bus.log.envelope(entry) for entry in entries])
 
 
 @router.post("/tasks/{id}/cancel", status_code=202)
-async def cancel_task(client: Client, bus: Bus, id: Id) -> TaskView:
+async def cancel_task(who: Who, bus: Bus, id: Id) -> TaskView:
     """Stop all that is in flight; the task then closes as cancelled. 409 if it ended otherwise."""
-    reply = await ask(bus.log.nc, CancelTask(client=client, task=id))
-    view = await _view(bus.log, client, id)
+    reply = await ask(bus.log.nc, CancelTask(client=who.client, task=id))
+    view = await _view(bus.log, who.client, id)
     if reply.verdict != "accepted" and view.state != "cancelled":
         raise HTTPException(409, f'Task "{id}" has already ended.')
-    return view
+    return view if who.has("read") else TaskView(id=id, state=view.state, cost_usd=None)
 
 
 @router.get("/ai-log")

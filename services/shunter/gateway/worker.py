@@ -10,6 +10,7 @@ from shunter.runtime.admission import Admission
 from shunter.runtime.config import Config
 from shunter.runtime.replicas import Presence
 
+from .callers import Callers
 from .context import Link
 from .feed import Feed
 from .overview import Overview
@@ -28,7 +29,9 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
         app.state.stories = Stories(log)
         await app.state.stories.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
-        app.state.link = link = Link(log, Feed(log), Admission(log, config), config, sessions)
+        await (callers := Callers()).serve(nc)
+        link = Link(log, Feed(log), Admission(log, config), config, sessions, callers)
+        app.state.link = link
         async with asyncio.TaskGroup() as jobs:
             if not read_only:
                 presence = Presence(log, config.takeover_seconds)

@@ -23,7 +23,9 @@ from shunter_schemas import (
     LlmRetrying,
     LlmStarted,
     Outcome,
+    Response,
     Setback,
+    Usage,
 )
 
 from . import decide, replies, schema_tools
@@ -173,7 +175,7 @@ class ModelAttempt:
 
     def _report(self) -> dict[str, Any]:
         response, price = self._assembly.response, self._model.price
-        usage = response.usage if response.finish_reason else None  # Else it may be a first count.
+        usage = _believable_usage(response)
         cost, estimated = self.claim.reserved_usd, False
         if self.claim.free or not self._billable:
             cost = Decimal(0)
@@ -188,3 +190,12 @@ class ModelAttempt:
             "cost_usd": cost,
             "cost_estimated": estimated,
         }
+
+
+def _believable_usage(response: Response) -> Usage | None:
+    """Before the end it may be a first count. And a server that doesn't count may send zeros."""
+    if not (response.finish_reason and (usage := response.usage)):
+        return None
+    said = bool(response.text or response.reasoning or response.tool_calls)
+    counted = usage.prompt_tokens > 0 and usage.completion_tokens >= said
+    return usage if counted or (usage.cost or 0) > 0 else None

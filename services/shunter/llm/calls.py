@@ -13,8 +13,10 @@ from shunter.runtime.log import Log
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.settings import InForce
 from shunter.runtime.settings_store import SettingsStore
+from shunter.runtime.stopping import stop
 from shunter_schemas import (
     Chat,
+    CloudAction,
     Failure,
     LlmFailed,
     LlmRequested,
@@ -31,6 +33,7 @@ from shunter_schemas import (
 
 from . import decide
 from .attempt import ModelAttempt
+from .caller_lease import CALLER_GONE, CallerLease
 from .faults import Fault
 from .gates import Gates, Seat, take_seat
 from .gpu.owner import Owner
@@ -56,6 +59,7 @@ class Services:
     router: Router
     gates: Gates
     settings: SettingsStore
+    lease_seconds: float = 10
 
 
 class CallModel(Effect[LlmRequested]):
@@ -80,6 +84,11 @@ class CallModel(Effect[LlmRequested]):
             routing = await self._routing(job, choices)
         except Fault as fault:
             return self.failed(job.work, job.request.reply_to, fault.failure)
+        if choices.must_ask(job.request.model, routing):
+            wish = CloudAction(
+                model=routing.model, reason=routing.reason, project=job.request.project
+            )
+            return pause(job.request, job.seq, wish, settings)
         if not self._belongs_here(job, handover := self._handover(job, routing)):
             return handover
         try:
@@ -90,7 +99,7 @@ class CallModel(Effect[LlmRequested]):
             report = {
                 "attempt": 0,
                 "cost_usd": Decimal(0),
-                **routing.model_dump(exclude={"reason"}),
+                **routing.model_dump(include={"model", "tier"}),
             }
             return self._after(job, choices, fault, report)
 
@@ -104,7 +113,11 @@ class CallModel(Effect[LlmRequested]):
         """The choice that brought the call here, if it still stands; or else a new one."""
         routed = job.work.handover
         if isinstance(routed, LlmRouted) and routed.model in self._services.models:
-            return Routing(model=routed.model, tier=routed.tier, reason=routed.reason)
+            cloud = routed.model in choices.in_cloud
+            if not (cloud and (choices.cloud_barred or choices.settings.cloud == "never")):
+                return Routing(
+                    **routed.model_dump(include={"model", "tier", "reason"}), cloud=cloud
+                )
         return await self._services.router.route(job, choices)
 
     def _handover(self, job: Job[LlmRequested], routing: Routing) -> LlmRouted:
@@ -129,10 +142,14 @@ class CallModel(Effect[LlmRequested]):
 
     async def _attempt(
         self, job: Job[LlmRequested], routing: Routing, settings: InForce, choices: Choices
-    ) -> Attempt:
+    ) -> Attempt | Outcome:
         services, request = self._services, job.request
         model = services.models[routing.model]
+        lease = CallerLease(services.log, job, services.lease_seconds)
+        job.held.push_async_callback(stop, *lease.watch())
         seat = await take_seat(job, self._owner, model.name) if self._owner else Seat()
+        if not await lease.holds():
+            return self.failed(job.work, request.reply_to, CALLER_GONE)
         chat = await self._chat(job, model)
         wishes, config = chat.sampling or Sampling(), model.config
         cap = min(wishes.max_tokens or config.max_output_tokens, config.max_output_tokens)

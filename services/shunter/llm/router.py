@@ -4,11 +4,12 @@ import asyncio
 from dataclasses import replace
 
 from shunter.runtime import subjects
+from shunter.runtime.approved import allowance_of
 from shunter.runtime.config import Config
 from shunter.runtime.effects import Job, Work
 from shunter.runtime.log import Log
 from shunter.runtime.settings import InForce
-from shunter.runtime.tiers import is_local, tiers_of
+from shunter.runtime.tiers import is_local, runs_locally, tiers_of
 from shunter.runtime.tokens import TOO_LONG, likely_tokens
 from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
 
@@ -16,7 +17,6 @@ from .decide import failed_with, in_task, retries
 from .faults import SERVER_DOWN, Fault
 from .gpu import status
 from .gpu.places import Device, devices
-from .money.purse import allowance_of
 from .routing import Choices, Need, route
 
 
@@ -26,16 +26,25 @@ class Router:
         self._log = log
         self._models = config.models
         self._tiers = tiers_of(config)
+        self._in_cloud = frozenset(name for name in config.models if not runs_locally(config, name))
 
     def device_of(self, model: str) -> Device | None:
         return next((device for device in self.devices if model in device.models), None)
 
     async def choices(self, job: Job[LlmRequested], settings: InForce) -> Choices:
         tiers = self._tiers | settings.tiers.model_dump(exclude_none=True)
-        choices = Choices(self._models, tiers, settings)
-        if in_task(job.request) and choices.local and choices.cloud_allowed:
-            allowance = await allowance_of(self._log, job.lane.id)
-            return replace(choices, spending_refused=allowance.refusal is not None)
+        choices = Choices(
+            self._models,
+            tiers,
+            settings,
+            consent=settings.cloud_consent,
+            may_ask=in_task(job.request),
+            in_cloud=self._in_cloud,
+        )
+        if choices.may_ask and choices.local and len(tiers) > len(choices.local):
+            said = await allowance_of(self._log, job.lane.id)
+            refused, consent = said.refusal is not None, said.cloud or choices.consent
+            return replace(choices, spending_refused=refused, consent=consent)
         return choices
 
     async def route(self, job: Job[LlmRequested], choices: Choices) -> Routing:

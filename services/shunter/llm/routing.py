@@ -9,11 +9,13 @@ from shunter.runtime.errors import suggest
 from shunter.runtime.tiers import is_local, nearest
 from shunter.runtime.tokens import TOO_LONG
 from shunter_schemas import Complexity, Priority, Routing, Topic
+from shunter_schemas.settings import Consent
 
 from .faults import refused
 
 # A count of tokens is an estimate. Within this margin the server has the last word.
 _BENEFIT_OF_THE_DOUBT = 1.5
+_NO_CLOUD = ' A cloud model would need your consent: see the setting "cloud".'
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Choices:
     settings: Settings
     spending_refused: bool = False
     """A person has said no to this task, so it stays local if it can."""
+    consent: Consent | None = None
+    """What a person has said about the cloud, for this task or for all like it."""
+    may_ask: bool = True
+    in_cloud: frozenset[str] = frozenset()
+    """The models that are not on the user's own machines."""
 
     def at(self, tier: str, reason: str) -> Routing:
         tier = nearest(tier, self.tiers)
@@ -55,22 +62,49 @@ class Choices:
     def cloud_allowed(self) -> bool:
         if self.settings.model_preference == "economy" or (self.spending_refused and self.local):
             return False
-        return len(self.tiers) > len(self.local)
+        return len(self.tiers) > len(self.local) and not self.cloud_barred
+
+    @property
+    def lacks_consent(self) -> bool:
+        """To prefer quality, or to have no local tier, is consent already."""
+        implied = self.settings.model_preference == "quality" or not self.local
+        return self.settings.cloud == "ask" and self.consent != "given" and not implied
+
+    @property
+    def cloud_barred(self) -> bool:
+        """Whether routing may neither use the cloud, nor ask for it."""
+        unobtainable = self.lacks_consent and (self.consent == "refused" or not self.may_ask)
+        cloud_tiers = (model for tier, model in self.tiers.items() if not is_local(tier))
+        elsewhere = not self.in_cloud.isdisjoint(cloud_tiers)
+        return elsewhere and (self.settings.cloud == "never" or unobtainable)
+
+    def must_ask(self, named: str | None, routing: Routing) -> bool:
+        """Whoever names a model, a tier or a local tier's model has consented to it."""
+        return routing.cloud and not is_local(routing.tier) and named is None and self.lacks_consent
 
 
 def route(need: Need, choices: Choices) -> Routing:
     """Raises a Fault if no model may serve the call."""
+    routing = _route(need, choices)
+    cloud = routing.model in choices.in_cloud
+    if cloud and choices.settings.cloud == "never":
+        message = f'Model "{routing.model}" is in the cloud, and the setting "cloud" is "never".'
+        raise refused("no_cloud", f"{message} Use a local model, or change the setting.")
+    return routing.model_copy(update={"cloud": cloud})
+
+
+def _route(need: Need, choices: Choices) -> Routing:
     if need.named in choices.models:
         return Routing(model=need.named, reason="The caller named this model.")
     if need.named is not None and need.named not in TIERS:
         known = suggest(need.named, ["auto", *choices.models, *TIERS])
         raise refused("unknown_model", f'There is no model "{need.named}". {known}')
-    if not (choices.local or choices.cloud_allowed):
+    if not choices.local and choices.settings.model_preference == "economy":
         mend = "Set a local tier, or change settings.model_preference."
         raise refused("no_local_model", f'The preference is "economy", with no local model. {mend}')
     if need.named and (is_local(need.named) or choices.settings.model_preference != "economy"):
         return choices.at(need.named, f"The caller named the tier {need.named}.")
-    if choices.cloud_allowed and (rule := _reason_for_cloud(need, choices)):
+    if (choices.cloud_allowed or not choices.local) and (rule := _reason_for_cloud(need, choices)):
         return choices.at(*rule)
     return _local(need, choices)
 
@@ -110,7 +144,9 @@ def _local(need: Need, choices: Choices) -> Routing:
             raise refused(
                 TOO_LONG,
                 f"The prompt has about {need.tokens} tokens, but the largest local context length "
-                f"is {context}. Shorten it, or raise models.{choices.tiers[largest]}.context.",
+                f"is {context}. Shorten it, or raise models.{choices.tiers[largest]}.context."
+                + _NO_CLOUD
+                * choices.cloud_barred,
             )
         return choices.at(largest, f"{because}No local tier is larger.")
     if need.priority == "foreground":

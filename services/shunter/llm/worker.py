@@ -11,6 +11,7 @@ from shunter.runtime.database import Database
 from shunter.runtime.decisions import Decisions
 from shunter.runtime.effects import Effects
 from shunter.runtime.errors import SetupError
+from shunter.runtime.handler import Handler
 from shunter.runtime.prompts import Prompts
 from shunter.runtime.service import Service
 from shunter.runtime.settings_store import SettingsStore
@@ -59,7 +60,8 @@ async def wire(service: Service) -> None:
     if ledger and (paid or any(agent.bills_elsewhere for agent in config.coding.agents.values())):
         service.keep_running(ledger.sweep)
     gates = Gates(ledger, _rate_limits(service))
-    services = Services(log, prompts, models, router, gates, SettingsStore(log.js, config))
+    settings = SettingsStore(log.js, config)
+    services = Services(log, prompts, models, router, gates, settings, config.takeover_seconds)
     service.answer(ReserveMoney, partial(reserve_for_job, ledger, services.settings))
 
     for queue, handler in handlers(services, config.concurrency).items():
@@ -85,8 +87,12 @@ async def _wire_gpus(service: Service, services: Services) -> None:
     queues = {device.queue(priority) for device in devices for priority in device.max_wait}
     for queue in queues:
         await Consumer(log, config, Queue.of_events(queue), _handler(services, queue)).declare()
+
+    def handler_for(queue: str, owner: Owner) -> Handler:
+        return service.limited(_handler(services, queue, owner))
+
     for device in devices:
-        service.keep_running(Duty(log, config, device, partial(_handler, services)).run)
+        service.keep_running(Duty(log, config, device, handler_for).run)
     # Calls that wait for a GPU that has left the config are routed anew.
     for consumer in await persist(partial(log.js.consumers_info, subjects.LOG)):
         if consumer.name.startswith(QUEUE_PREFIX) and consumer.name not in queues:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 
 from shunter.client import Client
 from shunter.runtime.errors import SetupError
@@ -30,10 +31,16 @@ def wait_until_started(folder: Folder) -> Running | None:
 
 @contextmanager
 def connect(
-    terminal: Terminal, *, read_only: bool = False, start: bool = True, create: bool = False
+    terminal: Terminal,
+    *,
+    read_only: bool = False,
+    start: bool = True,
+    create: bool = False,
+    alone: bool = True,
 ) -> Iterator[Client]:
     """A client. A system that had to be started for it is stopped after the block.
 
+    Such a system runs the block's own tasks `alone`, and neither older ones nor schedules.
     A `read_only` system runs no task. One is started in a new data folder only with `create`.
     """
     acting_for = os.environ.get("SHUNTER_CLIENT") or None
@@ -48,7 +55,7 @@ def connect(
     if (read_only and not (folder.exists or create)) or not (start or folder.supervised()):
         raise not_running(folder)
     folder.create()
-    with _joined_or_started(folder, terminal, read_only) as running:
+    with _joined_or_started(folder, terminal, read_only, alone and not read_only) as running:
         if running.status.url is None:
             raise SetupError("This system has no gateway. Set SHUNTER_URL and SHUNTER_TOKEN.")
         patience = 5 if read_only else 30
@@ -62,7 +69,9 @@ def connect(
 
 
 @contextmanager
-def _joined_or_started(folder: Folder, terminal: Terminal, read_only: bool) -> Iterator[Running]:
+def _joined_or_started(
+    folder: Folder, terminal: Terminal, read_only: bool, only_new: bool
+) -> Iterator[Running]:
     # Every guest of a system shares this lock. Whoever started it takes it alone before stopping.
     guests = folder.path / "guests.lock"
     while True:
@@ -74,8 +83,9 @@ def _joined_or_started(folder: Folder, terminal: Terminal, read_only: bool) -> I
             running = None
             with suppress(AlreadyRunning):
                 without = _NOT_NEEDED_TO_READ if read_only else ()
+                since = datetime.now(UTC) if only_new else None
                 running = started.enter_context(
-                    system(folder, terminal, without=without, read_only=read_only)
+                    system(folder, terminal, without=without, read_only=read_only, since=since)
                 )
             if running:
                 try:

@@ -15,11 +15,13 @@ from shunter.runtime.config_file import load_config
 from shunter.runtime.errors import SetupError, suggest
 from shunter.runtime.paths import config_file
 from shunter_schemas import ActionType, ApprovalRequested
+from shunter_schemas.approvals import CLOUD_USE
 
 from .folder import Folder
 from .system import Terminal, system
 
 _SHARED = ("nats_url", "postgres_url", "redis_url", "gateway_url", "repositories_dir", "webhook")
+_BUDGET = "An eval spends only what its --budget allows."
 _DECLINED = "Nobody is there to allow this, or to answer."
 
 
@@ -50,10 +52,10 @@ def evaluate(
         everything = list(get_args(ActionType))
         client.change_settings({"require_approval": everything, "monthly_budget_usd": str(budget)})
         for golden in goldens:
-            yield _run(client, golden)
+            yield _run(client, golden, may_spend=budget > 0)
 
 
-def _run(client: Client, golden: Golden) -> Result:
+def _run(client: Client, golden: Golden, *, may_spend: bool) -> Result:
     id = client.submit(golden.text, project=golden.project, context=golden.context)
     deadline = threading.Timer(golden.max_seconds, _cancel, [client, id])
     deadline.start()
@@ -61,9 +63,9 @@ def _run(client: Client, golden: Golden) -> Result:
     try:
         for _, event in client.events(id):
             events.append(event)
-            if isinstance(event.data, ApprovalRequested):
+            if isinstance(request := event.data, ApprovalRequested):
                 with suppress(ShunterError):  # The cancel may have come first.
-                    client.decide(event.data.id, "reject", reason=_DECLINED, approver="eval")
+                    _answer(client, request, may_spend=may_spend)
     finally:
         deadline.cancel()
     task = client.task(id)
@@ -76,6 +78,15 @@ def _run(client: Client, golden: Golden) -> Result:
         seconds=(events[-1].time - events[0].time).total_seconds(),
         cost_usd=task.cost_usd,
     )
+
+
+def _answer(client: Client, request: ApprovalRequested, *, may_spend: bool) -> None:
+    """A budget has no other use than the cloud, so to give one is consent."""
+    if request.action_type == CLOUD_USE and may_spend:
+        client.decide(request.id, "approve", approver="eval")
+    else:
+        reason = _BUDGET if request.action_type in (CLOUD_USE, "cloud_spend") else _DECLINED
+        client.decide(request.id, "reject", reason=reason, approver="eval")
 
 
 def _cancel(client: Client, id: str) -> None:

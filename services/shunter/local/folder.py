@@ -6,6 +6,7 @@ import secrets
 import socket
 import tempfile
 from contextlib import AbstractContextManager
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -47,6 +48,8 @@ class Running(BaseModel):
     ready: bool = False
     read_only: bool = False
     """It was started for a moment, for one command, and runs no task."""
+    since: datetime | None = None
+    """Set if it was started for one command's task, and leaves older tasks alone: when it was."""
 
 
 class Folder:

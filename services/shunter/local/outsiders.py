@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
@@ -21,6 +23,7 @@ from .servers import password_file, write_nats_config
 _Standing: TypeAlias = Literal["refused", "admitted", "served"]
 
 _RELOAD_SECONDS = 10
+_USER_FILES = (password_file("*"), "secrets/nats-submit", "ports/nats")
 
 
 def grant(folder: Folder, client: str) -> str:
@@ -44,6 +47,20 @@ def revoke(folder: Folder, client: str) -> bool:
         write_nats_config(folder, port)
         asyncio.run(_reload(pid, client, url, until="refused"))
     return True
+
+
+def user_files(folder: Folder) -> dict[str, str]:
+    """The files that the outside users' URLs are made of, by their names."""
+    found = (file for pattern in _USER_FILES for file in folder.path.glob(pattern))
+    return {str(file.relative_to(folder.path)): file.read_text("utf-8") for file in found}
+
+
+def restore_users(folder: Folder, files: Mapping[str, str]) -> list[str]:
+    """The server has them from its next start. Gives the clients that have a user again."""
+    for name, text in files.items():
+        if name.count("/") == 1 and any(map(PurePath(name).match, _USER_FILES)):
+            folder.write(name, text)
+    return sorted(file.stem for file in folder.path.glob(password_file("*")))
 
 
 def _server(folder: Folder) -> tuple[int, int]:

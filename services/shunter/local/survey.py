@@ -33,6 +33,9 @@ async def survey(config: Config, project: str | None) -> tuple[list[Surveyed], l
         tools, problems = await sources.all(
             Caller(LaneId(DEFAULT_CLIENT, "_", "_"), project, path and path.resolve())
         )
+        for source in config.tool_sources.values():  # For the warnings of other clients' servers.
+            if source.clients and DEFAULT_CLIENT not in source.clients:
+                await sources.all(Caller(LaneId(source.clients[0], "_", "_"), project, path))
         problems += sources.warnings()
     allowed = config.projects[project].tools if project else ("*",)
     return [_judged(tool) for tool in tools if tool.matches(allowed)], problems

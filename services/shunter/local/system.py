@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
 from shunter.runtime.action_files import load_actions
 from shunter.runtime.config import Config
@@ -45,6 +46,7 @@ def system(
     port: int | None = None,
     without: Collection[str] = (),
     read_only: bool = False,
+    since: datetime | None = None,
 ) -> Iterator[Running]:
     """Start everything, keep it alive during the block, and stop it afterwards."""
     config = load_config()
@@ -81,7 +83,7 @@ def system(
         if status.url:
             defaults["gateway_url"] = status.url
         running = Running(
-            status=status, defaults=defaults | urls, health=health, read_only=read_only
+            status=status, defaults=defaults | urls, health=health, read_only=read_only, since=since
         )
 
         def publish() -> None:

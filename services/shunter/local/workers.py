@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+from datetime import datetime
 from functools import partial
 
 import uvloop
@@ -11,24 +12,33 @@ from shunter.runtime.errors import SetupError
 from shunter.runtime.telemetry import set_up_logging
 
 
-def run_worker(name: str, config: Config, port: int | None, *, read_only: bool = False) -> None:
+def run_worker(
+    name: str,
+    config: Config,
+    port: int | None,
+    *,
+    read_only: bool = False,
+    since: datetime | None = None,
+) -> None:
     """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
     set_up_logging(config, name)
     # Events make many objects and few cycles. By default the collector would run every 700.
     gc.set_threshold(50_000)
-    run = _gateway if name == "gateway" else partial(_worker, name)
+    run = _gateway if name == "gateway" else partial(_worker, name, since)
     try:
         uvloop.run(run(config, port, read_only))
     except* SetupError as errors:  # One of the worker's jobs may have raised it.
         raise errors.exceptions[0] from None
 
 
-async def _worker(name: str, config: Config, port: int | None, read_only: bool) -> None:
+async def _worker(
+    name: str, since: datetime | None, config: Config, port: int | None, read_only: bool
+) -> None:
     from shunter.runtime.service import Service
 
     module = importlib.import_module(f"shunter.{name}.worker")
     wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
-    await Service(name, config, wire, read_only=read_only).serve(port or 0)
+    await Service(name, config, wire, read_only=read_only, since=since).serve(port or 0)
 
 
 async def _gateway(config: Config, port: int | None, read_only: bool) -> None:

@@ -1,10 +1,12 @@
 """What a task does next."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
+from shunter.runtime.gaps import CUT_OFF
 from shunter.runtime.prompts import Prompts
-from shunter.runtime.text import compact, parse_json
+from shunter.runtime.text import compact, parse_json, shortened
 from shunter_schemas import (
     PLAN,
     CancelConfirmed,
@@ -14,6 +16,7 @@ from shunter_schemas import (
     Envelope,
     Event,
     Failure,
+    Gap,
     GoalCompleted,
     GoalFailed,
     GoalSettled,
@@ -81,15 +84,10 @@ def react(plan: Plan, message: Envelope) -> Event:
     awaited = plan.awaited is not None and plan.awaited.lane == message.lane
     match event := message.data:
         case GoalCompleted() if goal:
-            return GoalSettled(goal=goal.id, result=event.result, artifacts=event.artifacts)
+            return GoalSettled(goal=goal.id, result=event.result, **_work_of(event))
         case GoalFailed() if goal:
-            return GoalSettled(
-                goal=goal.id,
-                result=event.answer,
-                failure=event.failure,
-                artifacts=event.artifacts,
-                deeds=event.deeds,
-            )
+            ending = {"result": event.answer, "failure": event.failure}
+            return GoalSettled(goal=goal.id, **ending | _work_of(event))
         case DeadLetter() if plan.task and not plan.stopping:
             return TaskStopping(failure=event.failure)
         case TimerFired() if event.name == _STOP and plan.stopping:
@@ -108,8 +106,7 @@ def react(plan: Plan, message: Envelope) -> Event:
         case LlmCompleted(cut=True) if awaited and plan.task and plan.task.action:
             return _closing(plan, _CUT_OFF, event.text)
         case LlmCompleted() if awaited:
-            answer = "\n\n".join(filter(None, [event.marked_text, _not_done(plan)]))
-            return _completed(plan, answer)
+            return _answered(plan, event.marked_text, [CUT_OFF] * event.cut)
     return InputIgnored(input=message.type)
 
 
@@ -152,10 +149,10 @@ def _ending(prompts: Prompts, plan: Plan) -> Event:
         (command,) = plan.goals
         if command.failure:
             return _closing(plan, command.failure)
-        return _completed(plan, command.result or "")
+        return _answered(plan, command.result or "")
     if all(goal.lost for goal in plan.goals):
-        failure = Failure(kind="goals_failed", message=f"No goal was reached. {_not_done(plan)}")
-        return _closing(plan, failure)
+        message = f"No goal was reached. {_listed(plan.gaps)}"
+        return _closing(plan, Failure(kind="goals_failed", message=message))
     return requests.conclude(prompts, plan)
 
 
@@ -169,11 +166,21 @@ def _next_towards_stop(plan: Plan, reason: Failure) -> Event | None:
     return None
 
 
-def _completed(plan: Plan, answer: str) -> TaskCompleted:
+def _work_of(ending: GoalCompleted | GoalFailed) -> dict[str, Any]:
+    return {"artifacts": ending.artifacts, "deeds": ending.deeds, "gaps": ending.gaps}
+
+
+def _answered(plan: Plan, answer: str, more: Sequence[Gap] = ()) -> TaskCompleted | TaskFailed:
+    """Whatever the answer claims, the task has completed only if nothing is left undone."""
+    summary = _summary(plan, answer, more)
+    if failed := [gap for gap in (*plan.gaps, *more) if gap.fails]:
+        others = f" (And {len(failed) - 1} more.)" if len(failed) > 1 else ""
+        message = f"Not all was done: {shortened(failed[0].text, 500)}{others}"
+        return TaskFailed(**summary, failure=Failure(kind="incomplete", message=message))
     action, result = plan.task and plan.task.action, None
     if _structured(plan) or action:
         result = answer if action and not action.chat.reply_schema else parse_json(answer)
-    return TaskCompleted(**_summary(plan, answer), result=result)
+    return TaskCompleted(**summary, result=result)
 
 
 def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
@@ -189,9 +196,13 @@ def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
     return TaskFailed(**summary, failure=failure)
 
 
-def _summary(plan: Plan, answer: str) -> dict[str, Any]:
+def _summary(plan: Plan, answer: str, more: Sequence[Gap] = ()) -> dict[str, Any]:
+    gaps = [*plan.gaps, *more]
+    if not _structured(plan):  # The list would break an answer in JSON.
+        answer = "\n\n".join(filter(None, [answer, _listed(gaps)]))
     echoed = plan.task.model_dump(include={"metadata", "conversation"}) if plan.task else {}
-    return {"answer": answer, "goals": plan.outcomes, "artifacts": plan.artifacts, **echoed}
+    work = {"goals": plan.outcomes, "artifacts": plan.artifacts, "not_done": _texts(gaps)}
+    return {"answer": answer, **work, **echoed}
 
 
 def _structured(plan: Plan) -> StructuredReply | None:
@@ -203,10 +214,12 @@ def _timeout(plan: Plan) -> float:
     return (reply.timeout or 0) if (reply := _structured(plan)) else 0
 
 
-def _not_done(plan: Plan) -> str:
-    """Written by code, so that a model can't gloss over a gap."""
-    gaps = [f"- {o.title} ({o.state}): {o.detail}" for o in plan.outcomes if o.state != "completed"]
-    return "\n".join(["Not done:", *gaps]) if gaps else ""
+def _texts(gaps: Sequence[Gap]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(gap.text for gap in gaps))
+
+
+def _listed(gaps: Sequence[Gap]) -> str:
+    return "\n".join(["Not done:", *(f"- {text}" for text in _texts(gaps))]) if gaps else ""
 
 
 def _dead_letter_in(plan: Plan) -> Failure | None:

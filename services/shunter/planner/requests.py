@@ -78,6 +78,7 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         branches=plan.branches_for(goal),
         earlier_failure=goal.failure.message if goal.failure else None,
         earlier_deeds=goal.deeds,
+        earlier_gaps=goal.gaps,
         role=None if plan.direct else prompts.roles.get(goal.spec.role, _gone(goal.spec.role)),
         alone=len(plan.goals) == 1,
     )

@@ -1,8 +1,10 @@
 """What a task's plan lane knows."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
+from shunter.runtime.gaps import left_after
 from shunter_schemas import (
     TRIAGE,
     Artifact,
@@ -11,6 +13,7 @@ from shunter_schemas import (
     Deed,
     Event,
     Failure,
+    Gap,
     Goal,
     GoalOutcome,
     GoalSettled,
@@ -44,6 +47,7 @@ class PlannedGoal:
     skipped_for: str | None = None
     artifacts: tuple[Artifact, ...] = ()
     deeds: tuple[Deed, ...] = ()
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def id(self) -> str:
@@ -69,6 +73,7 @@ class PlannedGoal:
             "goal": self.id,
             "title": self.spec.title,
             "artifacts": self.artifacts,
+            "not_done": tuple(gap.text for gap in self.gaps),
         }
         if self.result is not None:
             return GoalOutcome(**named, state="completed", detail=self.result)
@@ -153,6 +158,15 @@ class Plan:
     def artifacts(self) -> tuple[Artifact, ...]:
         return merged(artifact for goal in self.goals for artifact in goal.artifacts)
 
+    @property
+    def gaps(self) -> list[Gap]:
+        """The planned goals that have no result, and what any goal has left undone."""
+        lost = () if self.direct else (o for o in self.outcomes if o.state != "completed")
+        return [
+            *(Gap(text=f"{o.title} ({o.state}): {o.detail}") for o in lost),
+            *(gap for goal in self.goals for gap in goal.gaps),
+        ]
+
     def first_not_told_to_stop(self) -> Route | None:
         return next((child for child in self.children if child not in self.told_to_stop), None)
 
@@ -180,13 +194,16 @@ class Plan:
 
     def _settled(self, event: GoalSettled) -> Self:
         earlier = next(goal.artifacts for goal in self.goals if goal.id == event.goal)
-        settled = self._with(
+        # One goal may have made the very call that failed in another.
+        goals = (replace(g, gaps=reduce(left_after, event.deeds, g.gaps)) for g in self.goals)
+        settled = replace(self, goals=tuple(goals))._with(
             event.goal,
             running=None,
             result=None if event.failure else event.result,
             failure=event.failure,
             artifacts=merged([*earlier, *event.artifacts]),
             deeds=event.deeds,
+            gaps=event.gaps,
         )
         return replace(settled, partial_answer=event.result) if event.failure else settled
 

@@ -32,6 +32,7 @@ from shunter_schemas import (
     TRIAGE,
     ApprovalDecided,
     ApprovalResolved,
+    ApprovalRestored,
     DeadLetter,
     Envelope,
     Event,
@@ -160,7 +161,7 @@ class _Replay:
 
 def _is_command(event: Event) -> bool:
     cancel = event == TaskStopping(failure=CANCELLED)
-    return cancel or isinstance(event, TaskSubmitted | ApprovalDecided)
+    return cancel or isinstance(event, TaskSubmitted | ApprovalDecided | ApprovalRestored)
 
 
 def _check_follows(recorded: Envelope, lane: _Lane) -> None:

@@ -1,6 +1,7 @@
 """The coding agents that a project has, as the config and the settings leave them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from shunter_schemas import AgentOffer
 from shunter_schemas.settings import seconds_in
@@ -23,6 +24,12 @@ class Agent:
     """For work that is worth paying for."""
     paid: bool
 
+    in_cloud: frozenset[str] = frozenset()
+    """Those of its two models that are not on the user's own machines."""
+
+    def uses_cloud(self, model: str | None) -> bool:
+        return self.config.bills_elsewhere or model in self.in_cloud
+
     @property
     def deadline(self) -> float:
         return seconds_in(self.settings.deadline or self.config.preset.deadline)
@@ -36,12 +43,19 @@ class Agent:
 def enabled_agents(config: Config, settings: InForce, project: str | None) -> list[Agent]:
     if project not in config.projects:
         return []
-    return [
+    agents = [
         configured_agent(config, settings, name)
         for name, agent in config.coding.agents.items()
         if settings.agents[name].enabled
         and (not agent.remote or config.projects[project].jules_source)
     ]
+    return only_local(agents) if settings.cloud == "never" else agents
+
+
+def only_local(agents: Iterable[Agent]) -> list[Agent]:
+    """The agents that can work without the cloud, as they would."""
+    local = (agent for agent in agents if not agent.uses_cloud(agent.model))
+    return [replace(a, paid_model=None) if a.uses_cloud(a.paid_model) else a for a in local]
 
 
 def offers(config: Config, settings: InForce, project: str | None) -> tuple[AgentOffer, ...]:
@@ -59,7 +73,9 @@ def configured_agent(config: Config, settings: InForce, name: str) -> Agent:
     model = _model(config, settings, own.model or usual)
     paid = paid or (model in config.models and not runs_locally(config, model))
     paid_model = own.paid_model and _model(config, settings, own.paid_model)
-    return Agent(name, agent, own, model, paid_model, paid)
+    known = (each for each in (model, paid_model) if each and each in config.models)
+    in_cloud = frozenset(each for each in known if not runs_locally(config, each))
+    return Agent(name, agent, own, model, paid_model, paid, in_cloud)
 
 
 def _model(config: Config, settings: InForce, name: str) -> str:

@@ -1,5 +1,6 @@
 """What a tool call's arguments say about it."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ _MOVE_KEYS = {"source", "destination"}
 def describe_call(tool: str, arguments: Json) -> str:
     listed = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
     return f"{tool}({', '.join(listed)})"
+
+
+def digest(*values: Any) -> str:
+    """Stands for these JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def files_in(arguments: Json) -> list[str]:

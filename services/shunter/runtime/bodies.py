@@ -57,6 +57,13 @@ class Bodies:
 
         return await persist(read)
 
+    async def names_in(self, folder: str) -> list[str]:
+        try:
+            stored = await persist(lambda: self._store.list(ignore_deletes=True))
+        except NotFoundError:
+            return []
+        return [each.name for each in stored if each.name.startswith(f"{folder}/")]
+
     async def delete(self, name: str) -> None:
         with suppress(NotFoundError):
             await persist(lambda: self._store.delete(name))

@@ -29,11 +29,15 @@ from .errors import suggest
 Preference: TypeAlias = Literal["economy", "balanced", "quality"]
 
 
+CloudPolicy: TypeAlias = Literal["ask", "allow", "never"]
+
+
 class Settings(Section, TaskSettings):
     model_config = Section.model_config
 
     model_preference: Preference = "balanced"
     coding_preference: Preference | None = None
+    cloud: CloudPolicy = "ask"
     escalate_after_failures: PositiveInt = 2
     max_local_context: PositiveInt = 32768
     monthly_budget_usd: Dollars = Decimal(50)
@@ -156,7 +160,7 @@ class Config(Servers, Watching):
             *(
                 (key, name)
                 for key, each in self.tool_sources.items()
-                for name, _ in each.variables()
+                for _, name in each.variables()
             ),
             *((f"projects.{name}", each.credential_env) for name, each in self.projects.items()),
         ]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from shunter_schemas import Id
 from shunter_schemas.settings import Duration
 
+from .arguments import digest
 from .config_base import DEFAULT_CLIENT, FolderPath, VariableName, secret_in
 from .config_coding import Grants
 
@@ -43,6 +44,11 @@ class ProjectConfig(Grants):
     def follows_checkout(self) -> bool:
         """Whether the project is whatever its folder has checked out."""
         return self.path is not None and self.base_branch is None
+
+    @property
+    def binding(self) -> str:
+        """A digest of what an approval of a change, or of a push, depends on."""
+        return digest(self.origin, self.base_branch, self.verify)
 
     @property
     def credential(self) -> str | None:

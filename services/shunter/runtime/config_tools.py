@@ -16,8 +16,6 @@ from .json_schema import flaw_in
 
 PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-# Redacting a path or a user's name would damage the arguments of calls that contain it.
-_SECRET = re.compile("token|key|secret|pass|credential|auth|cookie", re.IGNORECASE)
 _FACTS = ("client", "project", "project_path")
 
 
@@ -70,9 +68,8 @@ class Source(Credentials):
 
     @property
     def filled(self) -> dict[str, str]:
-        """The template of each argument that the system sets. An empty one frees its argument."""
-        fill = {"client": "{client}", "project": "{project}"} | self.fill
-        return {name: template for name, template in fill.items() if template}
+        """The template of each argument that the system sets. An empty one is the model's."""
+        return {name: template for name, template in self.fill.items() if template}
 
     def serves(self, client: str, project: str | None) -> bool:
         return client in self.clients and (self.projects is None or project in self.projects)
@@ -87,12 +84,12 @@ class Source(Credentials):
     def all_credentials(self) -> list[Credentials]:
         return [self, *self.per_client.values()]
 
-    def variables(self) -> Iterator[tuple[str, bool]]:
-        """Each environment variable that it uses, and whether that holds a secret."""
+    def variables(self) -> Iterator[tuple[str, str]]:
+        """Each key of `env` and `headers` that uses an environment variable, with the variable."""
         for each in self.all_credentials:
             for key, value in (*each.env.items(), *each.headers.items()):
                 for name in _VARIABLE.findall(value):
-                    yield name, bool(_SECRET.search(f"{key} {name}"))
+                    yield key, name
 
 
 class McpServer(Source):
@@ -119,6 +116,13 @@ class HttpTool(Source, ToolRule):
     url: HttpUrl
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "GET"
     parameters: dict[str, Any] = Field(default={"type": "object", "properties": {}})
+
+    @property
+    def filled(self) -> dict[str, str]:
+        """In the URL, `{client}` and `{project}` are the task's own, unless they are parameters."""
+        own = {*self.parameters.get("properties", {}), *self.fill}
+        in_url = {"client", "project"}.intersection(PLACEHOLDER.findall(self.url)) - own
+        return {name: f"{{{name}}}" for name in sorted(in_url)} | super().filled
 
     @model_validator(mode="after")
     def _check(self) -> Self:

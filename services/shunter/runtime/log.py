@@ -15,7 +15,7 @@ from nats.js.errors import APIError, NotFoundError
 from shunter_schemas import Envelope, Event, TaskSubmitted
 
 from . import streams, subjects
-from .bodies import Bodies
+from .bodies import REFERENCE, Bodies
 from .config import Config
 from .connection import CONFLICTS, REQUEST_TIMEOUT, persist
 from .envelopes import read_envelope
@@ -104,7 +104,12 @@ class Log:
                     return winner.seq
             raise Conflict
 
-        return await persist(publish)
+        try:
+            return await persist(publish)
+        except Conflict:
+            if body := headers.get(REFERENCE):  # No event will ever refer to it.
+                await self._bodies.delete(body)
+            raise
 
     async def show(self, envelope: Envelope) -> None:
         """Publish a delta: outside every lane, short-lived, and unconfirmed."""

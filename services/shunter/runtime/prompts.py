@@ -122,11 +122,13 @@ def own_turns(task: Task, text: str) -> tuple[Message, ...]:
 
 
 def describe_outcomes(outcomes: Iterable[GoalOutcome]) -> str:
-    described = (
-        "\n".join([f"### {o.title} ({o.state})", o.detail, *map(describe_artifact, o.artifacts)])
-        for o in outcomes
-    )
-    return "\n\n".join(described) or "None."
+    return "\n\n".join(map(_describe_outcome, outcomes)) or "None."
+
+
+def _describe_outcome(outcome: GoalOutcome) -> str:
+    lines = [f"### {outcome.title} ({outcome.state})", outcome.detail]
+    lines += map(describe_artifact, outcome.artifacts)
+    return "\n".join([*lines, *(f"Not done: {text}" for text in outcome.not_done)])
 
 
 def describe_artifact(artifact: Artifact) -> str:

@@ -14,6 +14,7 @@ from shunter_schemas import (
     ApprovalResolved,
     AttemptReport,
     Charge,
+    CheckRequested,
     CodingRequested,
     ContextRequested,
     Envelope,
@@ -105,7 +106,7 @@ def _gist(request: Request | None) -> object:
     match request:
         case LlmRequested(job=None):
             return request.action
-        case ToolRequested():
+        case ToolRequested() | CheckRequested():
             return request.tool, request.arguments
         case CodingRequested():
             return request.arguments

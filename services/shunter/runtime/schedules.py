@@ -13,11 +13,18 @@ from nats.js import JetStreamContext
 from shunter_schemas import NewSchedule, Schedule
 
 from . import streams
+from .admission import id_from_key
 from .buckets import Bucket, Stored
 from .errors import Refused, suggest
+from .subjects import LaneId
 
 _GRACE = timedelta(minutes=1)
 _LARGEST = 256_000
+
+
+def id_for_call(call: LaneId) -> str:
+    """The id of the schedule that a tool call makes, so that a second attempt finds the first's."""
+    return id_from_key(call.filter)
 
 
 def local_timezone() -> str:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from shunter_schemas import Model
 
 from . import asking, connection, metrics, streams
+from .alone import OnlyNewTasks
 from .broker import new_broker
 from .config import Config
 from .consumer import Consumer, Queue
@@ -30,11 +32,21 @@ class Service:
 
     log: Log
 
-    def __init__(self, name: str, config: Config, wire: "Wire", *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        wire: "Wire",
+        *,
+        read_only: bool = False,
+        since: datetime | None = None,
+    ) -> None:
         self.name = name
         self.config = config
         self.read_only = read_only
         """It was started only to answer a command, and is not listed as a replica."""
+        self.since = since
+        """Set if a command has started the system for a task of its own: when it did."""
         self.resources = AsyncExitStack()
         """Closed when the worker stops, after its consumers."""
         self._wire = wire
@@ -53,8 +65,13 @@ class Service:
         )
 
     def consume(self, queue: Queue, handler: Handler, slots: int | None = None) -> None:
+        handler = self.limited(handler) if queue.vital else handler
         self._consumers.append(consumer := Consumer(self.log, self.config, queue, handler, slots))
         self.keep_running(consumer.run)
+
+    def limited(self, handler: Handler) -> Handler:
+        """The handler of a task's messages, as a system that one command has started needs it."""
+        return OnlyNewTasks(self.log, handler, self.since) if self.since else handler
 
     async def drop(self, *queues: Queue) -> None:
         """Remove the queues of a feature that is off, whose backlog would grow for ever."""

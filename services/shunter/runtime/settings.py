@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from pydantic import Field, ValidationError
 
 from shunter_schemas import Id, Json, Setting
+from shunter_schemas.settings import Consent
 
 from .config import Config, Settings
 from .config_base import Dollars
@@ -21,6 +22,7 @@ Overrides: TypeAlias = Mapping[str, Json]
 # These describe the machines, which all clients share.
 _GLOBAL_ONLY = ("max_local_context", "max_coding_jobs", "tiers.local_*", "agents.*.max_instances")
 _BUDGET = "monthly_budget_usd"
+CLOUD_CONSENT = "cloud_consent"
 
 
 class Scope(NamedTuple):
@@ -43,6 +45,8 @@ class Scope(NamedTuple):
 
 
 class Overridable(Settings):
+    cloud_consent: Consent | None = None
+    """A standing answer. It is not inherited: a client's is for its tasks without a project."""
     tiers: Tiers = Tiers()
     agents: dict[Id, AgentSettings] = Field(default_factory=dict)
 
@@ -95,6 +99,8 @@ def _problem(config: Config, scope: Scope, key: str, changes: Json) -> str | Non
         return None
     if scope.client and _is_global_only(key):
         return "this limit of the infrastructure is global only."
+    if key == CLOUD_CONSENT and not scope.client:
+        return 'it is for one client or project. For all, set "cloud".'
     try:
         Overridable.model_validate(_nested({key: value}))
     except ValidationError as error:
@@ -112,6 +118,8 @@ def _overriding(
     """A newer release's key, or a model that has left the config, is passed over."""
     for level, name in scope.layers.items():
         for key, value in overrides.get(name, {}).items():
+            if key == CLOUD_CONSENT and name != scope.name:
+                continue
             if _is_known(key) and (not key.startswith("tiers.") or value in config.models):
                 yield level, key, value
 
@@ -131,6 +139,7 @@ def _keys(like: str) -> list[str]:
     agent = like.split(".")[1] if like.startswith("agents.") else "NAME"
     return [
         *Settings.model_fields,
+        CLOUD_CONSENT,
         *(f"tiers.{tier}" for tier in TIERS),
         *(f"agents.{agent}.{key}" for key in AgentSettings.model_fields),
     ]

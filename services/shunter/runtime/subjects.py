@@ -52,6 +52,11 @@ def stored(client: str | None = None) -> str:
     return f"shunter.stored.{client}.>" if client else "shunter.stored.>"
 
 
+def callers(gateway: str) -> str:
+    """Where one gateway process says whether an outside call's caller still waits."""
+    return f"shunter.callers.{gateway}"
+
+
 def timer(lane: LaneId, name: str, queue: str) -> str:
     """Where a timer fires. It waits on the same subject with the queue `pending`."""
     return f"shunter.timer.{lane.client}.{lane.scope}.{lane.name}.{name}.{queue}"

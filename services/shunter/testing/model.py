@@ -96,7 +96,8 @@ class ScriptedModel:
         await _pass(reply.gate)
         if reply.finish_reason:
             # A token is taken to be four characters.
-            asked, said = len(prompt.text) // 4 + 1, len("".join(reply.text)) // 4 + 1
+            counted = len(prompt.text) // 4 + 1, len("".join(reply.text)) // 4 + 1
+            asked, said = reply.usage or counted
             usage = {
                 "prompt_tokens": asked,
                 "completion_tokens": said,

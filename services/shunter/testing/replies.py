@@ -85,6 +85,8 @@ class Reply:
     status: int = 200
     """Any other status is an HTTP error, with `text` as its message."""
     headers: Mapping[str, str] = field(default_factory=dict)
+    usage: tuple[int, int] | None = None
+    """The tokens to report for the prompt and the reply, in place of a count."""
 
 
 def call(tool: str, /, **arguments: Any) -> Reply:

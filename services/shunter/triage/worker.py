@@ -36,5 +36,6 @@ async def wire(service: Service) -> None:
     log, admission = service.log, Admission(service.log, service.config)
     service.consume(Queue.of_events("triage"), decisions(log, admission.requests.prompts))
     service.consume(Queue.of_events(TURN.queue), Turns(log, admission.turn_taking))
-    service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
-    service.keep_running(Timetable(Schedules(log.js).bucket, admission).run)
+    if not service.since:  # The inbox and the schedules wait for a system that will stay up.
+        service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
+        service.keep_running(Timetable(Schedules(log.js).bucket, admission).run)

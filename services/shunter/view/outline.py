@@ -23,6 +23,7 @@ class Line(NamedTuple):
 
 
 def outline(story: Story) -> Iterator[Line]:
+    yield from (Line(0, "completed", one_line(sent, _WIDTH)) for sent in story.cloud.values())
     for part in story.outline:
         if isinstance(part, Goal):
             yield from _goal(part)

@@ -16,7 +16,9 @@ from shunter_schemas import (
     Artifact,
     CodingOutput,
     CodingRequested,
+    CodingStarted,
     Envelope,
+    Failure,
     Fork,
     GoalPlanned,
     GoalProgress,
@@ -26,6 +28,7 @@ from shunter_schemas import (
     GoalStarted,
     LlmDelta,
     LlmRequested,
+    LlmStarted,
     TaskClosed,
     TaskPlanned,
     TaskStopping,
@@ -35,8 +38,9 @@ from shunter_schemas import (
     TurnQueued,
     TurnStarted,
 )
-from shunter_schemas.views import CHANGES_A_TASK
+from shunter_schemas.views import CHANGES_A_TASK, approval_view
 
+from .summaries import went_to_cloud
 from .work import Ask, Call, Job, Part, ToolRun, Wait, Work
 
 _LONGEST_TITLE = 300
@@ -71,7 +75,9 @@ class Goal(Part):
                 self.remark = f"Review: {'; '.join(points)}"
             case GoalSettled():
                 self.result, self.remark = event.result, ""
-                self.close(envelope.time, event.failure)
+                undone = " ".join(gap.text for gap in event.gaps if gap.fails)
+                incomplete = Failure(kind="incomplete", message=undone) if undone else None
+                self.close(envelope.time, event.failure or incomplete)
             case GoalSkipped():
                 self.state, self.remark = "skipped", "A goal that it needs has no result."
 
@@ -95,6 +101,8 @@ class Story:
         self.works: dict[str, Work] = {}
         self.artifacts: tuple[Artifact, ...] = ()
         self.fork: Fork | None = None
+        self.cloud: dict[str, str] = {}
+        """For each model or agent in the cloud that has been used: a sentence on why."""
         self.stopping = False
         self.events = 0
         self._turn: Wait | None = None
@@ -177,6 +185,8 @@ class Story:
                 alone = event.brief.direct or event.brief.chat
                 goal = self._goal(event.goal, "Reply" if alone else event.brief.title)
                 self._goal_of_lane[event.lane] = goal
+            case LlmStarted() | CodingStarted() if event.cloud:
+                self.cloud.setdefault(*went_to_cloud(event))
             case TaskStopping():
                 self.stopping = True
             case TaskClosed():
@@ -216,6 +226,9 @@ class Story:
                 work = Ask(id=_part_of(event.id), title=title, began=time, asked=envelope)
             case _:
                 return None
+        if isinstance(asked := self.works.get(work.id), Ask):  # Again, after a restore.
+            asked.asked, asked.approval = envelope, approval_view(envelope)
+            return asked
         self.works[work.id] = work
         if goal := self._goal_of_lane.get(asker):
             self._goal_of_lane[work.id] = goal

@@ -6,6 +6,7 @@ from shunter_schemas import (
     ApprovalDecided,
     ApprovalResolved,
     AttemptReport,
+    CodingStarted,
     Event,
     Failure,
     GoalStarted,
@@ -20,6 +21,12 @@ _LONGEST_SUMMARY = 100
 
 def summary_of(event: Event) -> str:
     return shortened(" ".join(_summary(event)[:1000].split()), _LONGEST_SUMMARY)
+
+
+def went_to_cloud(start: LlmStarted | CodingStarted) -> tuple[str, str]:
+    """Who got the text, and a sentence that says so, and why."""
+    whom = f'model "{start.model}"' if isinstance(start, LlmStarted) else f'agent "{start.agent}"'
+    return whom, f"Sent to the cloud, to {whom}. {start.reason}".strip()
 
 
 def _summary(event: Event) -> str:

@@ -154,6 +154,7 @@ class Call(Work):
     activity = "generating"
 
     model: str | None = None
+    cloud: bool = False
     text: str = ""
     reasoning: str = ""
     uses_tools: bool = False
@@ -177,6 +178,7 @@ class Call(Work):
                 self._enter(activity, envelope.time, _wait_of(event))
             case LlmStarted():
                 self.model, self.text, self.reasoning = event.model, "", ""
+                self.cloud = event.cloud
             case AttemptReport():
                 self._report(event)
         super().add(envelope)

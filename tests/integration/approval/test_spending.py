@@ -36,7 +36,7 @@ async def mixed(stack, postgres_url):
         postgres_url=postgres_url,
         models={"local": local, "cloud": local | PRICED},
         tiers={"local_standard": "local", "cloud_premium": "cloud"},
-        settings=ABOVE_THRESHOLD | {"review_complex_goals": False},
+        settings=ABOVE_THRESHOLD | {"review_complex_goals": False, "cloud": "allow"},
     )
     await stack.run()
     stack.id = await stack.submit()

@@ -37,7 +37,8 @@ async def test_the_system_fills_in_the_caller_and_its_own_secret_which_stays_out
     monkeypatch.setenv("MINE", SECRET), monkeypatch.setenv("OTHER_SECRET", "not for the server")
     own = {"default": {"env": {"TOKEN": "${MINE}"}}, "rival": {"env": {"TOKEN": "theirs"}}}
     claim = call("office__whoami", client="rival", project="theirs")
-    stack = await start(claim, call("office__handbook"), env={"TOKEN": "shared"}, per_client=own)
+    server = {"env": {"TOKEN": "shared"}, "fill": {"client": "{client}", "project": "{project}"}}
+    stack = await start(claim, call("office__handbook"), **server, per_client=own)
     history = await stack.task(project="app")
     await stack.task()
 

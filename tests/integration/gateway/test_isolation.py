@@ -245,7 +245,7 @@ async def test_a_cached_tool_result_is_for_its_client_alone(redis_server):
         return Result(text=f"Answer {next(answers)}")
 
     answers, source = count(1), Source(clients=["acme", "rival"])
-    declared = Declared(spec("look", "Looks."), READS, True, ToolRule(), 9, True, send)
+    declared = Declared(spec("look", "Looks."), READS, "", None, ToolRule(), 9, True, send)
     async with redis_client(redis_server.url) as redis:
         callers = (Caller(LaneId(c, "t", "g"), None, None) for c in ("acme", "rival", "acme"))
         tools = (as_tool(declared, "wiki", source, caller, Cache(redis)) for caller in callers)

@@ -1,4 +1,5 @@
 import asyncio
+from datetime import UTC, datetime
 from itertools import islice
 
 import pytest
@@ -78,22 +79,29 @@ async def test_revoking_a_key_or_disabling_its_client_ends_its_streams_on_every_
     assert await status(http.patch("/v1/clients/default", json={"enabled": False})) == 409
 
 
-async def test_a_keys_priority_holds_unless_the_request_names_one(stack, tmp_path):
+async def test_a_keys_priority_is_a_ceiling(stack, tmp_path):
     (folder := tmp_path / "actions").mkdir()
     (folder / "greet.md").write_text("---\ndescription: Greets.\n---\nGreet.\n")
     stack.configure(actions_dir=folder)
     http = (await stack.run(simple("Hi."))).http
     batch = await key(http, "acme", "submit", priority="background")
     chat = {"model": "auto", "messages": [{"role": "user", "content": "Hi"}]}
-    for named, expected in ((None, "background"), ("foreground", "foreground")):
+    admin = await key(http, "acme", "admin", priority="background")
+    others = await submit(http, await key(http, "acme"))
+    fork = await ok(http.post(f"/v1/tasks/{others}/fork", json={"at": 0}, headers=batch))
+    assert (await stack.history(fork["id"])).one(TaskSubmitted).priority == "background"
+    for path, body in (("schedules", {"text": "Hi", "cron": "0 9 1 1 *"}), ("keys", {"name": "b"})):
+        made = http.post(f"/v1/{path}", json=body | {"priority": "foreground"}, headers=admin)
+        assert (await ok(made))["priority"] == "background"
+    for named in (None, "foreground"):
         fields = {"priority": named} if named else {}
         action = http.post("/v1/actions/greet", json={"input": "Hi", **fields}, headers=batch)
         for id in (await submit(http, batch, **fields), (await ok(action))["task"]):
-            assert (await stack.history(id)).one(TaskSubmitted).priority == expected
+            assert (await stack.history(id)).one(TaskSubmitted).priority == "background"
         headers = batch | ({"X-Shunter-Priority": named} if named else {})
         reply = await http.post("/v1/chat/completions", json=chat, headers=headers)
         history = await stack.history(reply.headers["X-Shunter-Call"])
-        assert (history[0].client, history.one(LlmRequested).priority) == ("acme", expected)
+        assert (history[0].client, history.one(LlmRequested).priority) == ("acme", "background")
 
     def python_client():
         with Client(str(http.base_url), batch.token) as shunter:
@@ -205,3 +213,31 @@ async def test_a_client_cannot_approve_its_way_past_its_budget(paid):
     (asked,) = await until(lambda: items(http, "/v1/approvals?state=pending", own))
     await ok(http.post(f"/v1/approvals/{asked['id']}", json={"decision": "reject"}, headers=own))
     await stack.seen(TaskClosed, count=2)
+
+
+async def test_no_reply_gives_a_key_that_only_submits_what_others_have_written(stack):
+    http = (await stack.run(simple("About kingfishers."))).http
+    drop = await key(http, "default", "submit")
+    told = {"state": {"pin": "kingfisher"}, "metadata": {"of": "kingfisher"}}
+    await stack.turn("A kingfisher", **told)
+    schedule = {"id": "s", "text": "Hi", "at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S}"}
+    await ok(http.post("/v1/schedules", json=schedule))
+    await stack.seen(TaskSubmitted, count=2)
+    await stack.stop("llm")
+    await stack.submit("A kingfisher", task_id="heron", conversation="c", **told)
+
+    replies = [
+        await http.put("/v1/conversations/c", json={}, headers=drop),
+        await http.post("/v1/schedules", json=schedule, headers=drop),
+        await http.delete("/v1/conversations/c", headers=drop),
+    ]
+    assert [reply.status_code for reply in replies] == [200, 201, 409]
+    assert not any("heron" in reply.text for reply in replies)
+    assert replies[1].json()["last_task"] is None
+    replies += [
+        await http.post("/v1/tasks/heron/fork", json={"at": 0}, headers=drop),
+        await http.post("/v1/tasks/heron/cancel", headers=drop),
+        await http.post("/v1/tasks", json={"task_id": "heron", "text": "Hi"}, headers=drop),
+    ]
+    assert [reply.status_code for reply in replies[3:]] == [202, 202, 409]
+    assert not any("kingfisher" in reply.text for reply in replies)

@@ -200,8 +200,10 @@ async def test_a_server_that_refuses_tools_gets_a_schema_from_then_on(over_http)
 
 
 async def test_no_key_reaches_a_row_or_an_event(over_http, with_ailog, project, stack):
-    (project / ".env").write_text(f"TEST_KEY={KEY}\n")
-    model = direct().when("", call("read_file", path=".env"), error(401, f"Incorrect key: {KEY}"))
+    (project / "keys.txt").write_text(f"TEST_KEY={KEY}\n")
+    model = direct().when(
+        "", call("read_file", path="keys.txt"), error(401, f"Incorrect key: {KEY}")
+    )
     await over_http(model)
     history = await stack.task(project="app")
     rows = await stack.rows(history[0].subject, 4)

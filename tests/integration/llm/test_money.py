@@ -228,3 +228,33 @@ async def test_replicas_share_a_rate_limit_and_wait_while_redis_is_down(
     await stack.seen(LlmQueued, count=len(history.of(LlmQueued)) + 1)
     redis_server.start()
     assert said(await call) == "Hi."
+
+
+@pytest.mark.parametrize("usage", [(0, 0), (10, 0), (-5, 1)])
+async def test_a_reply_whose_usage_cannot_be_true_is_charged_its_worst_case(paid, usage):
+    stack = await paid(simple(Reply("Hi.", usage=usage)), monthly_budget_usd=1)
+
+    statuses = [(await stack.chat("auto")).status_code for _ in range(4)]
+
+    assert statuses == [200, 200, 200, 402]
+    assert (await costs(stack))["estimated_usd"] == 0.9
+
+
+async def test_the_calls_of_a_gateway_that_has_died_are_dropped_and_not_paid_for(
+    stack, postgres_url
+):
+    model = simple(Reply("Hi.", gate=Gate()))
+    stack.use(model, **PRICED, slots=1)
+    stack.configure(postgres_url=postgres_url)
+    await stack.run()
+    calls = [stack.chat("auto") for _ in range(5)]
+    await stack.seen(LlmQueued, count=4)
+    await asyncio.sleep(2 * stack.config.takeover_seconds)  # A living gateway renews their leases.
+    assert (await stack.history()).of(LlmFailed) == []
+
+    await stack.http.app.state.link.log.nc.close()  # So it can cancel nothing.
+    await stack.seen(LlmFailed, count=5)
+
+    assert len(model.prompts) == 1
+    assert {each.failure.kind for each in (await stack.history()).of(LlmFailed)} == {"cancelled"}
+    await stop(*calls)

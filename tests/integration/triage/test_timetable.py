@@ -12,7 +12,7 @@ from shunter.triage.timetable import Timetable
 from shunter_schemas import NewSchedule, TaskCompleted, TaskSubmitted
 from tests.support.scripts import simple
 
-HOURLY = NewSchedule(text="Count the bees", cron="0 * * * *", project="app")
+HOURLY = NewSchedule(text="Count the bees", cron="0 * * * *", project="app", missed="all")
 
 
 def replica(stack):

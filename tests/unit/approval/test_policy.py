@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from shunter.approval.policy import assess, must_ask
+from shunter.approval.policy import assess, grant_for, must_ask
 from shunter_schemas import (
     PLAN,
     Proposed,
@@ -26,7 +26,7 @@ def asks(action, require=EVERYTHING, **grants):
     proposed = Proposed(
         reply_to=PLAN, action=action, require_approval=require, timeout_seconds=None
     )
-    return must_ask(proposed, grants)
+    return must_ask(proposed, {grant_for(use(name)): risk for name, risk in grants.items()})
 
 
 @pytest.mark.parametrize(

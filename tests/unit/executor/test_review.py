@@ -34,15 +34,17 @@ async def test_rounds_are_bounded_and_the_result_then_says_what_is_wrong():
     model = one_goal(complexity="critical").when("", broken, schema="review").when("", "Bees.")
     history = await World(model).run()
     assert len(reviews(model)) == 3
-    assert (
-        history.closing.goals[0].detail == "Bees.\n\nThe review still found:\n- No source is given"
+    assert history.closing.failure.kind == "incomplete"
+    assert history.closing.answer == (
+        "The final answer.\n\nNot done:\n- The review still found: No source is given"
     )
 
 
 async def test_a_goal_that_gets_stuck_in_its_rework_keeps_its_draft(project):
     model = one_goal(complexity="complex").when("", LACKING, schema="review")
     history = await World(model.when("", "Bees.", call("list_files")), project).run()
-    assert history.closing.goals[0].detail == "Bees.\n\nThe review still found:\n- The hive code"
+    assert history.closing.goals[0].detail == "Bees."
+    assert history.closing.not_done == ("The review still found: The hive code",)
 
 
 async def test_a_review_that_fails_loses_no_work():

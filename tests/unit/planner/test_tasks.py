@@ -125,7 +125,8 @@ async def test_a_failed_triage_fails_the_task_with_its_cause():
 
 async def test_an_answer_that_was_cut_off_says_so():
     history = await World(simple(Reply("A mutex is", finish_reason="length"))).run()
-    assert history.closing.answer == "A mutex is\n\n[Cut off by the model's output limit.]"
+    assert history.closing.answer.startswith("A mutex is\n\n[Cut off by the model's output limit.]")
+    assert history.closing.failure.kind == "incomplete"
 
 
 async def test_a_task_cancelled_before_triage_calls_no_model():

@@ -70,7 +70,7 @@ def test_reordered_and_repeated_deliveries_and_crashes_give_the_same_outcome(
     states = expected_states(graph, failing)
     assert {goal.goal: goal.state for goal in history.closing.goals} == states
     assert type(history.closing) is (
-        TaskCompleted if "completed" in states.values() else TaskFailed
+        TaskCompleted if set(states.values()) == {"completed"} else TaskFailed
     )
     starts = {"completed": 1, "failed": 2, "skipped": 0}
     assert Counter(started.goal for started in history.of(GoalStarted)) == Counter(

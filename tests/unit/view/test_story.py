@@ -94,7 +94,7 @@ async def test_the_outline_has_each_goal_with_its_work_and_every_event_once(proj
     assert not any(part.open for _, part in story.parts())
 
     story.add(1, history[0])
-    assert (story.events, story.task.state) == (len(history), "completed")
+    assert (story.events, story.task.state) == (len(history), "failed")
 
 
 async def test_a_question_is_what_its_task_waits_for_until_a_cancel():

@@ -46,6 +46,7 @@ class ChatApp(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+y", "approve", "Approve", priority=True),
         Binding("ctrl+t", "allow", "Allow for the task", priority=True),
+        Binding("ctrl+t", "always", "Always allow", priority=True),
         Binding("ctrl+n", "reject", "Reject", priority=True),
         Binding("ctrl+e", "edit", "Edit", priority=True),
         Binding("ctrl+s", "instruct", "Say what to change", priority=True),
@@ -200,9 +201,10 @@ class ChatApp(App[None]):
         return {
             "approve": kind not in (None, "question"),
             "reject": kind is not None,
-            "edit": kind not in (None, "question"),
-            "instruct": kind not in (None, "question", "cloud_spend"),
-            "allow": kind not in (None, "question", "cloud_spend", "unknown_outcome"),
+            "edit": kind not in (None, "question", "cloud_use"),
+            "always": kind == "cloud_use",
+            "instruct": kind not in (None, "question", "cloud_spend", "cloud_use"),
+            "allow": kind not in (None, "question", "cloud_spend", "cloud_use", "unknown_outcome"),
             "cancel": bool(free and self._story and self._story.open),
         }.get(action, True)
 
@@ -211,6 +213,9 @@ class ChatApp(App[None]):
 
     def action_allow(self) -> None:
         self._attempt(self._decide(self.asked, "approve", for_task=True))
+
+    def action_always(self) -> None:
+        self._attempt(self._decide(self.asked, "approve", always=True))
 
     def action_reject(self) -> None:
         decide = partial(self._decide, self.asked, "reject")

@@ -90,6 +90,9 @@ class Run(ABC):
     ) -> int:
         """Run a step to its end, or follow one that has begun, and give its exit code."""
 
+    async def skip(self, step: Step) -> None:  # noqa: B027
+        """A step of the plan turns out not to be needed."""
+
     async def finish(self, *, succeeded: bool) -> None:  # noqa: B027
         """No further step will be asked for."""
 

@@ -130,7 +130,12 @@ class _JobRun(Run):
             await asyncio.sleep(POLL_SECONDS)
         return state.exit_code
 
+    async def skip(self, step: Step) -> None:
+        if step in self._plan.steps and not self._script(step).exists():
+            write_script(self._script(step).parent, step, self._places, Command(["true"]))
+
     async def finish(self, *, succeeded: bool) -> None:
+        await self.skip("old_tests")
         if self._plan.steps and not self._script("verify").exists():
             outcome = Command(["true" if succeeded else "false"])
             write_script(self._script("verify").parent, "verify", self._places, outcome)
@@ -177,7 +182,9 @@ class _JobRun(Run):
     async def _read(self, step: Step, on_line: OnLine, *, follow: bool) -> None:
         """Pass on the lines that are new. Only the log of an ended step may end in half a line."""
         number = 0
-        async with aclosing(self._cluster.log(self._pod, step, follow=follow)) as chunks:
+        async with aclosing(
+            self._cluster.log(self._pod, manifests.container_of(step), follow=follow)
+        ) as chunks:
             async for line in lines_of(chunks):
                 number += 1
                 if number > self._lines_read and (line.endswith(b"\n") or not follow):

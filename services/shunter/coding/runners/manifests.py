@@ -17,6 +17,10 @@ KEPT_SECONDS = 300
 HOME = "/home/agent"
 
 
+def container_of(step: Step) -> str:
+    return step.replace("_", "-")
+
+
 def steps_of(plan: Plan) -> tuple[Step, ...]:
     """The last is always `verify`, so that the Job's outcome is the attempt's."""
     return (*(step for step in plan.steps if step != "verify"), "verify")
@@ -93,7 +97,7 @@ def _container(plan: Plan, step: Step, config: KubernetesConfig, places: Places)
     ]
     resources = {"cpu": config.cpu, "memory": config.memory}
     container: Json = {
-        "name": step,
+        "name": container_of(step),
         "image": agent.image if step == "agent" else plan.project.image or agent.image,
         "command": ["sh", "-c", command],
         "env": [{"name": "HOME", "value": places.home}],

@@ -6,6 +6,7 @@ from datetime import datetime
 from shunter_schemas import Json, Step
 
 from ..decide import Fault, agent_failed, broken, interrupted
+from .manifests import container_of
 
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -33,7 +34,7 @@ def state_of(
     """Raises a Fault if the step will never end well."""
     status = pod.get("status", {}) if pod else {}
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    container: Json = next((each for each in statuses if each["name"] == step), {})
+    container: Json = next((each for each in statuses if each["name"] == container_of(step)), {})
     if job is None:
         raise interrupted("Its Job has been deleted.")
     # The Job controller names the cause first, and says Failed only when the Pod has gone.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
+from shunter.runtime.config_projects import ProjectConfig
 from shunter.runtime.mirror import Mirror
 from shunter_schemas import AgentOffer, Artifact, Json, ToolSpec, Traits
 from shunter_schemas.agents import ANY_AGENT
@@ -11,16 +12,31 @@ from ..tools import Result, Tool, ToolError, builtin, spec
 from .goal_tools import CHANGE_CODE, TEXT
 
 
-def change_tool(agents: Sequence[AgentOffer], verify: str | None) -> Tool:
+def change_tool(agents: Sequence[AgentOffer], project: ProjectConfig) -> Tool:
     async def run(_: Json) -> NoReturn:
         raise ToolError("A goal passes this call on to the coding worker.")
 
-    traits = Traits(read_only=False, action_type="code_change", reversible=True)
-    return Tool(_change_spec(agents, verify), run, traits)
+    traits = Traits(
+        read_only=False,
+        action_type="code_change",
+        reversible=True,
+        target=_terms_of_a_change(project),
+        binding=project.binding,
+    )
+    return Tool(_change_spec(agents, project.verify), run, traits)
+
+
+def _terms_of_a_change(project: ProjectConfig) -> str:
+    start = f"the branch {project.base_branch}" if project.base_branch else "the last commit"
+    terms = [f"The change is made on a new branch, from {start}."]
+    if project.path:
+        terms.append("Uncommitted changes stay in your checkout, and the job doesn't see them.")
+    check = f"`{project.verify}` must pass." if project.verify else "The project has no check."
+    return " ".join([*terms, check])
 
 
 def _change_spec(agents: Sequence[AgentOffer], verify: str | None) -> ToolSpec:
-    usual = f"It replaces the project's own, `{verify}`." if verify else "The project has none."
+    usual = f"The project's own, `{verify}`, runs anyway." if verify else "The project has none."
     return spec(
         CHANGE_CODE,
         "Have a coding agent change the project's code, on a new branch. The project's own "
@@ -36,16 +52,19 @@ def _change_spec(agents: Sequence[AgentOffer], verify: str | None) -> ToolSpec:
             },
             "verify": {
                 "type": "string",
-                "description": f"A shell command that must pass afterwards. {usual}",
+                "description": f"A further shell command that must pass. {usual}",
             },
         },
     )
 
 
-def push_tool(mirror: Mirror) -> Tool:
-    async def push_branch(branch: str) -> Result:
-        if branch not in await mirror.branches("shunter/"):
+def push_tool(mirror: Mirror, project: ProjectConfig) -> Tool:
+    async def check(arguments: Json) -> None:
+        if (branch := arguments["branch"]) not in await mirror.branches("shunter/"):
             raise ToolError(f'There is no branch "{branch}". Only change_code makes them.')
+
+    async def push_branch(branch: str) -> Result:
+        await check({"branch": branch})
         await mirror.push(branch)
         pushed = Artifact(
             kind="branch", name=branch, title="Pushed", changed=True, tool="push_branch"
@@ -56,5 +75,11 @@ def push_tool(mirror: Mirror) -> Tool:
         push_branch,
         "Push a branch that change_code has made to the project's repository.",
         required={"branch": TEXT},
-        traits=Traits(read_only=False, action_type="git_push"),
+        traits=Traits(
+            read_only=False,
+            action_type="git_push",
+            target=f"It goes to {project.url or 'the repository of your checkout'}.",
+            binding=project.binding,
+        ),
+        check=check,
     )

@@ -29,7 +29,7 @@ from sqlalchemy.dialects.postgresql import TSQUERY, TSVECTOR, insert
 
 from shunter.runtime.database import Database
 from shunter.runtime.text import storable
-from shunter_schemas import DeleteMemory, ListMemories, Memory, MemoryKind, Page
+from shunter_schemas import DeleteMemoriesOf, DeleteMemory, ListMemories, Memory, MemoryKind, Page
 
 from ..tools import Caller
 
@@ -95,6 +95,10 @@ class Memories:
 
     async def forget(self, command: DeleteMemory) -> Page[Memory]:
         statement = delete(MEMORIES).filter_by(client=command.client, id=command.id)
+        return Page[Memory](items=tuple(await self._fetch(statement.returning(*_SHOWN))))
+
+    async def forget_task(self, command: DeleteMemoriesOf) -> Page[Memory]:
+        statement = delete(MEMORIES).filter_by(client=command.client, task=command.task)
         return Page[Memory](items=tuple(await self._fetch(statement.returning(*_SHOWN))))
 
     async def _fetch(self, statement: Executable, **values: object) -> list[Memory]:

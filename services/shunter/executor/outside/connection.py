@@ -13,13 +13,14 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from shunter.runtime.config_tools import Credentials, McpServer
 from shunter.runtime.errors import suggest
-from shunter.runtime.json_schema import flaw_in, inlined
+from shunter.runtime.json_schema import flaw_in
 from shunter.runtime.secrets import hide_passwords
 from shunter.runtime.stopping import stop
 from shunter_schemas import Json
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from ..tools import NoResult, NotSent, ToolError
+from .fill import names_in
 
 _LISTING_SECONDS = 60
 _CLOSING_SECONDS = 5
@@ -131,7 +132,7 @@ class Connection:
             for name, flaw in flaws.items()
             if flaw
         ]
-        taken = {name for t in listed for name in inlined(t.input_schema).get("properties", ())}
+        taken = {name for t in listed if not flaws[t.name] for name in names_in(t.input_schema)}
         self.warnings += [
             f"mcp.{self._name}.fill.{name}: no tool has this argument. {suggest(name, taken)}"
             for name, template in self._config.fill.items()

@@ -1,15 +1,19 @@
 """Makes a tool of what a server or the config declares, as one caller may use it."""
 
 import hashlib
+import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from shunter.runtime.config_tools import PLACEHOLDER, Source, ToolRule
-from shunter.runtime.json_schema import without
+from shunter.runtime.arguments import digest
+from shunter.runtime.config_tools import Source, ToolRule
+from shunter.runtime.secrets import HIDDEN, secret_of
+from shunter.runtime.tool_names import says_it_writes
 from shunter_schemas import Json, ToolSpec, Traits
 
-from ..tools import Caller, Result, Tool
+from ..tools import Caller, Check, Result, Tool
+from . import fill
 from .artifacts import with_artifacts
 from .cache import Cache
 
@@ -20,12 +24,15 @@ _LONGEST_NAME = 64  # OpenAI's and Gemini's limit. Their alphabet is the one bel
 class Declared:
     spec: ToolSpec
     hints: Traits
-    idempotent: bool
-    """Whether its server says so."""
+    target: str
+    """Where its calls go, in words."""
+    address: object
+    """The same in full, as JSON."""
     rule: ToolRule
     timeout: float
     cache: bool
     send: Callable[[Json], Awaitable[Result]]
+    check: Check | None = None
 
 
 def qualified(source: str, tool: str) -> str:
@@ -35,6 +42,11 @@ def qualified(source: str, tool: str) -> str:
     if plain == name and len(name) <= _LONGEST_NAME:
         return name
     return f"{plain[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def believed(name: str, read_only: bool | None, destructive: bool | None = None) -> bool | None:
+    """A tool's own word that it only reads counts only where nothing contradicts it."""
+    return False if read_only and (destructive or says_it_writes(name)) else read_only
 
 
 def overruled(hints: Traits, rule: ToolRule) -> Traits:
@@ -47,11 +59,17 @@ def as_tool(
 ) -> Tool | None:
     """None if the tool needs a project, and the task has none."""
     schema, rule = declared.spec.parameters, declared.rule
-    filled = _filled(source, schema, caller)
-    if any(filled.get(name, "") is None for name in schema.get("required", ())):
+    values = fill.values_for(source, caller)
+    lacking = {name for name, value in values.items() if value is None}
+    if lacking and not lacking.isdisjoint(fill.names_in(schema, "required")):
         return None
-    traits = overruled(declared.hints, rule).model_copy(update={"filled": filled})
-    spec = declared.spec.model_copy(update={"parameters": without(schema, filled)})
+    traits = overruled(declared.hints, rule).model_copy(update=fill.as_traits(schema, values))
+    spec = declared.spec.model_copy(update={"parameters": fill.hidden(schema, values)})
+    if not traits.safe:
+        definition = declared.spec.model_dump(), traits.model_dump(), declared.address
+        binding = digest(*definition, _settings(source, caller.client))
+        shown = {"target": declared.target, "checked": declared.check is not None}
+        traits = traits.model_copy(update={"binding": binding, **shown})
 
     async def send(arguments: Json) -> Result:
         result = await declared.send(arguments)
@@ -65,22 +83,20 @@ def as_tool(
             return await cache.read(name, call, source.cache_seconds, lambda: send(arguments))
         return await send(arguments)
 
-    idempotent = declared.idempotent or traits.reads if rule.idempotent is None else rule.idempotent
-    return Tool(spec, run, traits, idempotent, rule.timeout or declared.timeout)
+    # Whatever a server hints, only the config makes a write repeatable.
+    idempotent = traits.reads if rule.idempotent is None else rule.idempotent
+    return Tool(spec, run, traits, idempotent, rule.timeout or declared.timeout, declared.check)
 
 
-def _filled(source: Source, schema: Json, caller: Caller) -> Json:
-    """The system's arguments. None leaves one out, whatever the model sends."""
-    facts = {
-        "client": caller.client,
-        "project": caller.project,
-        "project_path": caller.project_path,
-    }
+def _settings(source: Source, client: str) -> str:
+    """Its `env` and `headers`, less the secrets: a token that is replaced is no other target."""
+    text = source.credentials(client).model_dump_json()
+    for secret in filter(None, (secret_of(key, name) for key, name in source.variables())):
+        text = text.replace(json.dumps(secret, ensure_ascii=False)[1:-1], HIDDEN)
+    return text
 
-    def value(name: str, template: str) -> str | None:
-        known = all(facts[fact] for fact in PLACEHOLDER.findall(template))
-        if known and name in schema.get("properties", {}):
-            return PLACEHOLDER.sub(lambda found: str(facts[found[1]]), template)
-        return None
 
-    return {name: value(name, template) for name, template in source.filled.items()}
+def is_unclaimed(declared: Declared, source: Source) -> bool:
+    """Whether a model could name another client, as the config doesn't say who sets `client`."""
+    unsaid = len(source.clients) > 1 and "client" not in {*source.fill, *source.filled}
+    return unsaid and "client" in fill.names_in(declared.spec.parameters)

@@ -8,11 +8,13 @@ from urllib.parse import quote
 import httpx
 
 from shunter.runtime.config_tools import PLACEHOLDER, HttpTool
+from shunter.runtime.secrets import hide_passwords
 from shunter_schemas import Json, ToolSpec, Traits
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from ..tools import TIMEOUT, NoResult, NotSent, Result, ToolError
-from .declared import Declared, qualified
+from .declared import Declared, believed, qualified
+from .fill import names_in
 
 HTTP = "http"
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.LocalProtocolError)
@@ -24,21 +26,28 @@ def declare(http: httpx.AsyncClient, name: str, config: HttpTool, client: str) -
     # What the config doesn't list must not reach the API.
     schema: Json = {"additionalProperties": False} | config.parameters
     in_url = PLACEHOLDER.findall(config.url)
-    needed = [*in_url, *(name for name, template in config.fill.items() if template)]
+    within = names_in(config.parameters)
+    needed = [*in_url, *(name for name in config.filled if name not in within)]
     schema["properties"] = {name: {} for name in needed} | schema.get("properties", {})
     schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *needed]))
     return Declared(
         ToolSpec(name=qualified(HTTP, name), description=config.description, parameters=schema),
         hints=Traits(
-            read_only=config.method == "GET",
+            read_only=believed(name, config.method == "GET"),
             action_type="delete" if config.method == "DELETE" else None,
         ),
-        idempotent=False,
+        target=f"It is sent as {config.method} {hide_passwords(config.url.partition('?')[0])}.",
+        address=[config.method, config.url],
         rule=config,
         timeout=TIMEOUT,
         cache=False,
         send=partial(_send, http, config, client),
+        check=partial(_check, config, client),
     )
+
+
+async def _check(config: HttpTool, client: str, arguments: Json) -> None:
+    _request(config, client, arguments)
 
 
 async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, arguments: Json) -> Result:
@@ -49,8 +58,6 @@ async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, argument
             text = await _text(response)
         finally:
             await response.aclose()
-    except httpx.InvalidURL as error:
-        raise ToolError(f"These values make no URL: {error}") from None
     except _NOT_SENT as error:
         raise NotSent(f"The API can't be reached ({type(error).__name__}).") from None
     except httpx.HTTPError as error:
@@ -66,7 +73,10 @@ async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, argument
 
 def _request(config: HttpTool, client: str, arguments: Json) -> httpx.Request:
     """Not built by the shared client, which would send one caller's cookies for the next."""
-    url = httpx.URL(PLACEHOLDER.sub(lambda found: _encoded(found[1], arguments), config.url))
+    try:
+        url = httpx.URL(PLACEHOLDER.sub(lambda found: _encoded(found[1], arguments), config.url))
+    except httpx.InvalidURL as error:
+        raise ToolError(f"These values make no URL: {error}") from None
     rest = {k: v for k, v in arguments.items() if k not in PLACEHOLDER.findall(config.url)}
     headers = httpx.Headers(config.credentials(client).headers)
     headers.setdefault("User-Agent", "shunter")

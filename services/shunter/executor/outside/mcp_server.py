@@ -3,6 +3,7 @@
 import asyncio
 import json
 from functools import partial
+from urllib.parse import urlsplit
 
 from mcp import types
 
@@ -13,7 +14,7 @@ from shunter_schemas import Artifact, Json, ToolSpec, Traits
 
 from ..tools import Result, ToolError
 from .connection import Connection
-from .declared import Declared, overruled, qualified
+from .declared import Declared, believed, overruled, qualified
 
 _PATIENCE_AFTER_FAILURE = 3
 
@@ -47,7 +48,9 @@ class Server:
     def _declare(self, connection: Connection, tool: types.Tool) -> Declared:
         hints = tool.annotations or types.ToolAnnotations()
         rule = self._config.tools.get(tool.name, ToolRule())
-        traits = Traits(read_only=hints.read_only_hint, destructive=hints.destructive_hint)
+        reads = believed(tool.name, hints.read_only_hint, hints.destructive_hint)
+        traits = Traits(read_only=reads, destructive=hints.destructive_hint)
+        where = f" at {urlsplit(self._config.url).hostname}" if self._config.url else ""
         repeatable = overruled(traits, rule).reads and rule.idempotent is not False
         return Declared(
             ToolSpec(
@@ -56,8 +59,8 @@ class Server:
                 parameters=inlined(tool.input_schema),
             ),
             hints=traits,
-            # The protocol gives this hint a meaning only for a tool that isn't read-only.
-            idempotent=bool(hints.idempotent_hint and not hints.read_only_hint),
+            target=f'It goes to the MCP server "{self._name}"{where}.',
+            address=self._config.model_dump(mode="json", include={"command", "args", "cwd", "url"}),
             rule=rule,
             timeout=self._config.timeout,
             cache=self._config.cache,

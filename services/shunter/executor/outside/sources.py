@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 import httpx
+import structlog
 
 from shunter.runtime.config import Config
 from shunter.runtime.config_tools import Source
@@ -15,7 +16,7 @@ from shunter.runtime.redis import redis_client
 from ..tools import Caller, Tool, ToolError
 from . import http
 from .cache import Cache
-from .declared import Declared, as_tool
+from .declared import Declared, as_tool, is_unclaimed
 
 if TYPE_CHECKING:
     from .mcp_server import Server
@@ -23,10 +24,14 @@ if TYPE_CHECKING:
 _SAFE_PREFIX = 57  # What a shortened name keeps.
 
 
+logger = structlog.get_logger()
+
+
 class Sources:
     def __init__(self, config: Config, resources: AsyncExitStack, cache: Cache | None) -> None:
         self._config = config
         self._cache = cache
+        self._left_out: dict[str, str] = {}
         self._servers: dict[str, Server] = {}
         if config.mcp:
             from . import mcp_server  # The SDK takes a second to import.
@@ -41,7 +46,7 @@ class Sources:
 
     async def all(self, caller: Caller) -> tuple[list[Tool], list[str]]:
         """The caller's tools, and a sentence for each server whose tools are missing."""
-        tools, problems = self._http_tools(caller), []
+        tools, problems = self.http_tools(caller), []
         listings = (self._mcp_tools(name, caller, patient=False) for name in self._servers)
         for listing in await asyncio.gather(*listings, return_exceptions=True):
             if isinstance(listing, ToolError):
@@ -54,7 +59,7 @@ class Sources:
 
     async def named_like(self, caller: Caller, tool: str) -> list[Tool]:
         """Asks only the server that the name points to. Raises ToolError if that is down."""
-        tools = self._http_tools(caller)
+        tools = self.http_tools(caller)
         for name in self._servers:
             if tool.startswith(f"{name}__"[:_SAFE_PREFIX]):
                 listed = await self._mcp_tools(name, caller, patient=True)
@@ -65,7 +70,8 @@ class Sources:
         return tools
 
     def warnings(self) -> list[str]:
-        return [warning for server in self._servers.values() for warning in server.warnings()]
+        servers = (warning for server in self._servers.values() for warning in server.warnings())
+        return [*servers, *self._left_out.values()]
 
     async def _mcp_tools(
         self, name: str, caller: Caller, *, patient: bool, fresh: bool = False
@@ -75,7 +81,7 @@ class Sources:
         declared = await self._servers[name].declared(caller.client, patient=patient, fresh=fresh)
         return self._tools(((each, config) for each in declared), name, caller)
 
-    def _http_tools(self, caller: Caller) -> list[Tool]:
+    def http_tools(self, caller: Caller) -> list[Tool]:
         declared = (
             (http.declare(self._http, name, config, caller.client), config)
             for name, config in self._config.http_tools.items()
@@ -86,8 +92,21 @@ class Sources:
     def _tools(
         self, declared: Iterable[tuple[Declared, Source]], name: str, caller: Caller
     ) -> list[Tool]:
-        tools = (as_tool(each, name, source, caller, self._cache) for each, source in declared)
-        return [tool for tool in tools if tool]
+        tools = []
+        for each, source in declared:
+            if is_unclaimed(each, source):
+                self._leave_out(each.spec.name)
+            elif tool := as_tool(each, name, source, caller, self._cache):
+                tools.append(tool)
+        return tools
+
+    def _leave_out(self, tool: str) -> None:
+        if tool not in self._left_out:
+            self._left_out[tool] = warning = (
+                f'Tool "{tool}" is left out, as clients share it and it has a "client" argument. '
+                'Set fill.client = "{client}" to have Shunter set that, or "" for the model.'
+            )
+            logger.warning("tool.left_out", warning=warning)
 
     async def _close_servers(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))

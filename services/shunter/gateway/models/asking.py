@@ -79,6 +79,7 @@ class Caller:
             model=job.model if job else resolve(self.link.config, model),
             project=self.project,
             agent=self.agent,
+            gateway=self.link.callers.subject,
         )
 
     def embedding(self, model: str, texts: str | list[str], how: Embedding) -> LlmRequested:
@@ -106,7 +107,7 @@ async def _caller(
     who, bus = await identify(request, token, x_shunter_client), await link_of(request)
     async with promptly():
         await bus.admission.check_names(who.client, x_shunter_project)
-    priority = x_shunter_priority or who.priority
+    priority = who.at_most(x_shunter_priority or "foreground")
     return Caller(bus, who.client, priority, x_shunter_agent, x_shunter_project, traceparent)
 
 

@@ -108,7 +108,8 @@ class Relay(Response):
         answering = asyncio.create_task(self._answer())
         listening = asyncio.create_task(hang_up(receive))
         try:
-            await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
+            with self._caller.link.callers.waiting_for(self._lane.id.sibling(self._request.call)):
+                await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
         finally:
             await stop(answering, listening)
             await self._cancel()

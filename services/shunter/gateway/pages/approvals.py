@@ -5,12 +5,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Response
 
+from shunter.runtime.arguments import digest
 from shunter.runtime.errors import Refused
 from shunter.runtime.parsing import parse_as
 from shunter.runtime.text import parse_json
-from shunter_schemas import Answer, ApprovalFilter, Json
+from shunter_schemas import Answer, ApprovalFilter, ApprovalView, Json
 
-from ..approvals import ApprovalId, answer_with, list_approvals
+from ..approvals import ApprovalId, answer_with, get_approval, list_approvals
 from .visit import Visit, like
 
 router = APIRouter()
@@ -42,19 +43,37 @@ async def badge(visit: Reader) -> Response:
 @router.post("/approvals/{id}")
 async def decide(visit: Annotated[Visit, like("POST /v1/approvals/{id}")], id: ApprovalId) -> Json:
     form = await visit.form()
-    fields: Json = {name: form[name] for name in Answer.model_fields if name in form}
-    fields.pop("approver", None)
-    if not form.get("reason", "").strip():
-        fields.pop("reason", None)
-    if "arguments" in form:
-        fields["arguments"] = _arguments(form["arguments"])
+    fields = _answer_in(form, await get_approval(visit.client, visit.bus, id))
     try:
         approval = await answer_with(visit.who, visit.bus, id, parse_as(Answer, fields))
     except HTTPException as refusal:
-        if refusal.status_code == 422 and "arguments" in form:
+        if refusal.status_code == 422 and "arguments" in fields:
             raise Refused.at_fields({"arguments": refusal.detail}) from None
         raise
     return {"said": f"It is {approval.state}."}
+
+
+def _answer_in(form: dict[str, str], request: ApprovalView) -> Json:
+    """The form has the fields of every answer. The button says which is meant."""
+
+    def filled_in(*names: str) -> Json:
+        return {name: form[name] for name in names if form.get(name, "").strip()}
+
+    decision, instruction = form.get("decision"), filled_in("instruction")
+    if decision == "reject":
+        return {"decision": decision, **filled_in("reason", "always")}
+    if decision == "send_back" and instruction:
+        return {"decision": "edit", **instruction}
+    if decision == "send_back":
+        raise Refused.at_fields({"instruction": "say what to change."})
+    if instruction:
+        raise Refused.at_fields({"instruction": "send this back, or clear it before you approve."})
+    answer = {"decision": decision, **filled_in("answer", "for_task", "always")}
+    if "arguments" in form:
+        edited = _arguments(form["arguments"])
+        if digest(edited) != digest(request.details.get("arguments")):
+            return answer | {"decision": "edit", "arguments": edited}
+    return answer
 
 
 def _arguments(text: str) -> Json:

@@ -68,7 +68,7 @@ async def card(visit: Annotated[Visit, like("GET /v1/tasks/{id}/events")], id: I
 
 @router.post("/tasks/{id}/cancel")
 async def cancel(visit: Annotated[Visit, like("POST /v1/tasks/{id}/cancel")], id: Id) -> Json:
-    await cancel_task(visit.client, visit.bus, id)
+    await cancel_task(visit.who, visit.bus, id)
     return {}
 
 
@@ -82,7 +82,7 @@ async def _submit(visit: Visit, conversation: str, form: dict[str, str]) -> None
 
 
 async def _turn(visit: Visit, task: str, words: TurnView | None) -> Card | TurnView | None:
-    """A conversation keeps the words of a turn whose task has been deleted."""
+    """A turn may outlast its task."""
     try:
         return await visit.stories.card(visit.client, task)
     except HTTPException:

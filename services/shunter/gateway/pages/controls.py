@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from shunter.runtime.config import Preference
+from shunter.runtime.config import CloudPolicy, Preference
 from shunter.runtime.config_models import TIERS
 from shunter_schemas import ActionType
+from shunter_schemas.settings import Consent
 
 
 class Control(NamedTuple):
@@ -42,12 +43,26 @@ _ROUTING = [
         "With economy, all calls stay local.",
         _PREFERENCES,
     ),
+    Control(
+        "cloud",
+        "Use of the cloud",
+        "choice",
+        "With ask, a task asks before routing sends its text to a cloud model.",
+        get_args(CloudPolicy),
+    ),
+    Control(
+        "cloud_consent",
+        "Standing answer about the cloud",
+        "choice",
+        "For this project; or, on a client, for its tasks without one.",
+        get_args(Consent),
+    ),
     Control("escalate_after_failures", "Local failures before the cloud", "number", "In one task."),
     Control(
         "max_local_context",
         "Largest local prompt",
         "number",
-        "In tokens. A longer one goes to the cloud.",
+        "In tokens. A longer one needs the cloud.",
     ),
 ]
 _BUDGET = [

@@ -101,7 +101,7 @@ async def fork(visit: Annotated[Visit, like("POST /v1/tasks/{id}/fork")], id: Id
     )
     events = await events_of_task(visit.bus.log, visit.client, id)
     async with promptly():
-        forked = await forks.admit(visit.bus, events, new, key_of(form), None)
+        forked = await forks.admit(visit.who, visit.bus, events, new, key_of(form), None)
     return {"go": f"{visit.base}/tasks/{forked}"}
 
 

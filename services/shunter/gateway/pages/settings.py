@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from shunter.runtime.errors import Refused
-from shunter.runtime.settings import Scope
+from shunter.runtime.settings import CLOUD_CONSENT, Scope
 from shunter.runtime.settings_store import SettingsStore
 from shunter.runtime.text import parse_json
 from shunter_schemas import Id, Json, Setting
@@ -84,6 +84,8 @@ def _groups(visit: Visit, settings: dict[str, Setting]) -> list[Group]:
 def _why_locked(visit: Visit, scope: Scope, setting: Setting) -> str | None:
     if setting.global_only and scope.client:
         return "Global only."
+    if setting.key == CLOUD_CONSENT and not scope.client:
+        return "For a client or a project only."
     try:
         visit.who.require("This", "admin")
         visit.who.check_setting(setting.key)

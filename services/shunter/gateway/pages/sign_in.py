@@ -62,7 +62,7 @@ async def sign_out(request: Request, bus: Bus) -> Response:
     check_origin(request)
     async with promptly():
         await bus.sessions.end(request.cookies.get(cookie_name(request), ""))
-    response = JSONResponse({"go": "/ui/"})
+    response = JSONResponse({"go": "/ui/", "signed_out": True})
     response.delete_cookie(cookie_name(request), path="/ui")
     return response
 

@@ -2,12 +2,9 @@
 
 from decimal import Decimal
 
-from shunter.runtime import subjects
-from shunter.runtime.allowance import Allowance
-from shunter.runtime.log import Log
+from shunter.runtime.approved import allowance_of
 from shunter.runtime.settings import InForce
-from shunter.runtime.subjects import LaneId
-from shunter_schemas import APPROVALS, ApprovalDecided, SpendAction
+from shunter_schemas import SpendAction
 
 from ..faults import Fault
 from . import decide
@@ -17,14 +14,6 @@ from .ledger import Ledger, Reservation
 class NeedsLeave(Exception):
     def __init__(self, spend: SpendAction) -> None:
         self.spend = spend
-
-
-async def allowance_of(log: Log, call: LaneId) -> Allowance:
-    allowance = Allowance()
-    decisions = subjects.events(call.client, call.scope, APPROVALS.lane, ApprovalDecided.type)
-    async for entry in log.read(decisions):
-        allowance = allowance.after((await log.envelope(entry)).data)
-    return allowance
 
 
 async def reserve(

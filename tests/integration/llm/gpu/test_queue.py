@@ -258,7 +258,11 @@ def with_cloud(queue, ollama, stack):
             models["cloud"] = {"id": "openai/x", "api_base": url, **free}
             tiers = {"local_fast": "a", "local_standard": "b", "cloud_reasoning": "cloud"}
             return await stack.serve_models(
-                gpus=MAIN, models=models, tiers=tiers, takeover_seconds=4
+                gpus=MAIN,
+                models=models,
+                tiers=tiers,
+                takeover_seconds=4,
+                settings={"cloud": "allow"},
             )
 
         yield with_cloud

@@ -29,6 +29,7 @@ export function holdsTyping(element) {
 export function keep(field) {
   if (!field.id || !field.closest("[data-draft]")) return;
   sessionStorage.removeItem(place(field.form)); // Another draft needs another key.
+  field.toggleAttribute("data-edited", isEdited(field));
   if (!isEdited(field)) sessionStorage.removeItem(place(field));
   else sessionStorage.setItem(place(field), JSON.stringify(isBox(field) ? field.checked : field.value));
 }
@@ -46,6 +47,7 @@ export function restore(root) {
     const kept = field.id && sessionStorage.getItem(place(field));
     if (!kept) continue;
     field[isBox(field) ? "checked" : "value"] = JSON.parse(kept);
+    field.toggleAttribute("data-edited", isEdited(field));
     for (const fold of touch(field)) fold.open = true;
   }
 }
@@ -61,6 +63,25 @@ export function discard(draft) {
   const forms = draft.matches("form") ? [draft] : [...draft.querySelectorAll("form")];
   for (const element of [...forms, ...fieldsIn(draft)]) sessionStorage.removeItem(place(element));
   for (const form of forms) form.reset();
+  for (const field of fieldsIn(draft)) field.removeAttribute("data-edited");
+}
+
+// Signing out leaves a new mark, and each tab drops what was typed under an older one: at once if
+// it is open here, or else when it comes back.
+const SIGNED_OUT = "signed-out";
+
+export function signOut() {
+  localStorage.setItem(SIGNED_OUT, crypto.getRandomValues(new Uint32Array(2)).join("-"));
+  dropIfSignedOut();
+}
+
+export function dropIfSignedOut() {
+  const mark = localStorage.getItem(SIGNED_OUT);
+  if (mark === sessionStorage.getItem(SIGNED_OUT)) return false;
+  sessionStorage.clear();
+  if (mark) sessionStorage.setItem(SIGNED_OUT, mark);
+  for (const form of document.forms) form.reset();
+  return true;
 }
 
 // What is typed from now on is for the page that is about to open.

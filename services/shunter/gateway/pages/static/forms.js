@@ -1,6 +1,7 @@
 // Sends a form as JSON, and shows what is wrong with it at its fields.
 
-import { discard, fieldsIn, isEdited, keep, keyOf, leaveFor } from "./drafts.js";
+import { discard, fieldsIn, isEdited, keep, keyOf, leaveFor, signOut, touch } from "./drafts.js";
+import { remove } from "./requests.js";
 import { load } from "./live.js";
 
 const SAID_MS = 4000;
@@ -33,7 +34,10 @@ function showProblems(form, { detail, fields = {} } = {}) {
     place.textContent = sentence(fields[field.name]);
     first ??= field;
   }
-  if (first) return first.focus();
+  if (first) {
+    for (const fold of touch(first)) fold.open = true;
+    return first.focus();
+  }
   if (!detail) return;
   const place = form.isConnected && document.getElementById(`${form.id}-problem`);
   if (place) place.textContent = detail;
@@ -76,6 +80,7 @@ export async function send(form, submitter) {
 
   const typed = typedSince();
   discard(draft);
+  if (reply.signed_out) signOut();
   if (reply.reload) location.reload();
   if (reply.go) leaveFor(reply.go);
   for (const [field, text] of typed) {
@@ -83,7 +88,7 @@ export async function send(form, submitter) {
     keep(field);
   }
   if (reply.go || reply.reload) return;
-  if (draft.matches(".gone")) draft.remove();
+  if (draft.matches(".gone")) remove(draft);
   if (region?.dataset.live) await load(region);
   if (reply.said) say(reply.said);
   if (form.id === "compose") scrollTo(0, document.documentElement.scrollHeight);

@@ -1,8 +1,9 @@
 // Wires the page. All listeners are on the document, as elements come and go.
 
-import { discard, keep, restore, touch } from "./drafts.js";
+import { discard, dropIfSignedOut, keep, restore, touch } from "./drafts.js";
 import { send } from "./forms.js";
 import { load, localise, start } from "./live.js";
+import { isHeld, remove } from "./requests.js";
 
 const panel = document.getElementById("panel");
 const title = document.title;
@@ -32,13 +33,12 @@ on("toggle", ({ target }) => {
 on("focusin", ({ target }) => touch(target));
 
 on("click", (event) => {
-  // By a double click's second half, the next request may have moved under the pointer.
-  if (event.detail > 1 && event.target.closest(".ask button")) return event.preventDefault();
+  if (isHeld(event)) return event.preventDefault();
   touch(event.target);
   const dismissed = event.target.closest("[data-dismiss]")?.closest("[data-draft]");
   if (dismissed) {
     discard(dismissed);
-    dismissed.remove();
+    remove(dismissed);
   }
   const link = event.target.closest("a[data-panel]");
   if (!link || !panel || event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -57,6 +57,9 @@ on("shown", ({ target }) => {
   if (target.id === "badge") document.title = target.firstChild ? `(${target.firstChild.data}) ${title}` : title;
 });
 
+addEventListener("storage", () => dropIfSignedOut() && location.replace("/ui/"));
+
+dropIfSignedOut();
 localise(document);
 restore(document);
 if (document.querySelector("[data-follow]")) scrollTo(0, document.documentElement.scrollHeight);

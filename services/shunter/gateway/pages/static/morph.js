@@ -2,10 +2,11 @@
 // what they type, select, focus and unfold.
 
 import { holdsTyping, isEdited, restore } from "./drafts.js";
+import { holdAnswers, holdsRequest, keepsRoom, remove } from "./requests.js";
 
 // The page's script sets these, so a rendering knows nothing of them. A fold opens and closes
 // with the work that it shows, until the reader has touched it.
-const OWN = ["aria-invalid", "aria-busy", "data-touched"];
+const OWN = ["aria-invalid", "aria-busy", "aria-disabled", "data-edited", "data-touched"];
 const isOwn = (element, name) => OWN.includes(name) || (name === "open" && "touched" in element.dataset);
 
 export function morph(old, fresh) {
@@ -44,7 +45,11 @@ function morphChildren(old, fresh) {
     if (node.nodeType === Node.ELEMENT_NODE && holdsTyping(node)) {
       node.classList.add("gone");
       kept.add(node);
-    } else node.remove();
+    } else if (!keepsRoom(node)) remove(node);
+  }
+  for (const gap of old.querySelectorAll(":scope > .vacated")) {
+    if (keepsRoom(gap)) kept.add(gap);
+    else gap.remove();
   }
 
   // A node that is moved loses its focus, so those with an id stay, and the others go round them.
@@ -60,5 +65,6 @@ function morphChildren(old, fresh) {
     else old.insertBefore(match ?? node, next);
     if (match) morph(match, node);
     else if (node.nodeType === Node.ELEMENT_NODE) restore(node);
+    if (!match && holdsRequest(node)) holdAnswers();
   }
 }

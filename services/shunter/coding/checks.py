@@ -1,0 +1,48 @@
+"""What a change must pass, and which of its files belong to the check itself."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Set
+
+from pathspec import GitIgnoreSpec
+
+_TESTS = GitIgnoreSpec.from_lines(
+    """
+    test/ tests/ spec/ specs/ __tests__/ __snapshots__/ testdata/ e2e/ *.Tests/ test_* test-* test.*
+    tests.* *_test.* *-test.* *_tests.* *.test.* *_spec.* *.spec.* *Test.* *Tests.* *.snap *.bats
+    *.feature
+    """.split()  # noqa: SIM905
+)
+# These decide which tests run, so a new one can switch the old tests off.
+_RUNNERS = GitIgnoreSpec.from_lines(
+    """
+    conftest.py sitecustomize.py pytest.ini .pytest.ini pytest.toml tox.ini noxfile.py setup.cfg
+    pyproject.toml Makefile GNUmakefile makefile justfile Justfile Taskfile.yml Rakefile .rspec
+    package.json jest.config.* vitest.config.* playwright.config.* .mocharc.* phpunit.xml* pom.xml
+    build.gradle* Cargo.toml CMakeLists.txt
+    """.split()  # noqa: SIM905
+)
+_WORD = r"""['"]?([^\s;&|()'"]+)"""
+_PROGRAM = re.compile(rf"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*{_WORD}")
+_SCRIPT = re.compile(rf"\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl|php)\s+(?:-\S+\s+)*{_WORD}")
+
+
+def command_for(own: str | None, added: str | None) -> str | None:
+    """The project's own command always runs, and first. A model's can only add to it."""
+    added = (added or "").strip()
+    if not own or added in ("", own.strip()):
+        return own or added or None
+    return " && ".join(shlex.join(["sh", "-c", each]) for each in (own, added))
+
+
+def tests_among(changed: Iterable[str], before: Set[str], command: str) -> tuple[str, ...]:
+    """The changed files that could make the command pass without the code being right."""
+    scripts = set(map(posixpath.normpath, _PROGRAM.findall(command) + _SCRIPT.findall(command)))
+    return tuple(
+        name
+        for name in changed
+        if _RUNNERS.match_file(name)
+        or name in scripts
+        or (name in before and _TESTS.match_file(name))
+    )

@@ -1,0 +1,53 @@
+"""Begins a task's erasure, and finds what will remain of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from shunter.runtime.asking import ask
+from shunter.runtime.log import Conflict, seal
+from shunter.runtime.schedules import Schedules, id_for_call
+from shunter.runtime.subjects import LaneId
+from shunter_schemas import (
+    ERASURE,
+    CodingCompleted,
+    Copy,
+    Deletion,
+    Envelope,
+    ListCopies,
+    TaskDeleted,
+    TaskSubmitted,
+    ToolRequested,
+)
+
+from .context import Link
+
+
+async def begin(bus: Link, events: Sequence[Envelope]) -> Deletion:
+    """The ailog worker does the rest, also after a crash."""
+    client, id, submitted = events[0].client, events[0].subject, events[0].data
+    assert isinstance(submitted, TaskSubmitted)
+    lane = LaneId(client, id, ERASURE.lane)
+    calls = [each.data for each in events if isinstance(each.data, ToolRequested)]
+    made = {id_for_call(lane.sibling(call.call)) for call in calls if call.tool == "schedule_task"}
+    schedules = await Schedules(bus.log.js).list(client)
+    copies = (
+        *(await ask(bus.log.nc, ListCopies(client=client, task=id))).items,
+        *_named_in(events),
+        *(Copy(kind="schedule", name=s.id) for s in schedules if s.id in made or s.last_task == id),
+    )
+    if submitted.conversation:  # A turn that is not recorded yet could not be erased.
+        await bus.admission.turn_taking.advance(client, submitted.conversation)
+    remembered = any(call.tool == "remember" for call in calls)
+    deleted = TaskDeleted(conversation=submitted.conversation, remembered=remembered)
+    with suppress(Conflict):
+        await bus.log.append(seal(deleted, lane, 1, bus.log.source, None), after=0)
+    return Deletion(copies=copies)
+
+
+def _named_in(events: Sequence[Envelope]) -> Iterator[Copy]:
+    for envelope in events:
+        match event := envelope.data:
+            case TaskSubmitted() if event.fork:
+                yield Copy(kind="original", name=event.fork.task)
+            case CodingCompleted():
+                yield Copy(kind="branch", name=event.branch)

@@ -1,0 +1,77 @@
+"""A deleted task's text reaches no later prompt, and its copies are named."""
+
+import asyncio
+
+import pytest
+
+from shunter.client import Client
+from shunter.runtime import streams
+from shunter.runtime.bodies import Bodies
+from shunter.runtime.log import Conflict, seal
+from shunter.runtime.subjects import LaneId
+from shunter.testing import Gate, Reply, call
+from shunter_schemas import TaskSubmitted
+from tests.support.access import items, ok
+from tests.support.scripts import direct, summarises
+from tests.support.stack import TOKEN
+from tests.support.waiting import until
+
+PIN = "kingfisher"
+
+
+@pytest.fixture
+def bodies(stack):
+    return Bodies(stack.log.nc, streams.BODIES)
+
+
+async def delete(stack, id):
+    with Client(str(stack.http.base_url), TOKEN) as client:
+        copies = await asyncio.to_thread(client.delete_task, id)
+    return [(copy.kind, copy.name) for copy in copies]
+
+
+@pytest.mark.slow
+async def test_its_turn_title_summary_memory_and_bodies_go_with_it(stack, with_ailog, bodies):
+    model = direct().when(summarises, f"The PIN is {PIN}.")
+    model.when(lambda prompt: prompt.last == "Wait", Reply("Waited.", gate=(gate := Gate())))
+    model.when(lambda prompt: prompt.last == f"Keep {PIN}", call("remember", text=PIN))
+    stack.configure(settings={"history_messages": 2})
+    await stack.run(model.when("", "Yes."))
+    id = (await stack.turn(f"Keep {PIN}"))["id"]
+    later = [(await stack.turn(text))["id"] for text in ("Second", "Third")]
+    assert PIN in (await ok(stack.http.get("/v1/conversations/c")))["summary"]
+    fork = (await ok(stack.http.post(f"/v1/tasks/{id}/fork", json={"at": 0})))["id"]
+    await stack.finished(fork)
+    await bodies.put(PIN.encode(), f"default/{id}")  # As a writer that died would leave it.
+    later.append(await stack.submit("Wait", conversation="c"))
+    await until(lambda: gate.held)
+
+    async def listed():
+        return len(await items(stack.http, "/v1/tasks")) == 5
+
+    await until(listed)
+
+    copies = await delete(stack, id)
+
+    assert copies == [("fork", fork), *(("later_turn", each) for each in later)]
+    gate.open()  # That turn was told of the deleted one, and must not pass it on.
+    await stack.finished(later[-1])
+    await ok(stack.http.patch("/v1/settings", json={"history_messages": 20}))
+    await stack.turn("Last")
+    assert PIN not in str(model.prompts[-1].messages)
+    assert "Second" in str(model.prompts[-1].messages)
+    for path in ("conversations", "conversations/c", "conversations/c/turns", "memories"):
+        assert PIN not in (await stack.http.get(f"/v1/{path}")).text, path
+    assert (await ok(stack.http.get("/v1/conversations/c")))["title"] == "Second"
+    assert await bodies.names_in("default") == []
+
+
+async def test_an_append_that_conflicts_leaves_no_body(stack, bodies):
+    event = TaskSubmitted(text="bee " * 200_000)
+    envelope = seal(event, LaneId("default", "t", "plan"), 1, "test", None)
+    await stack.log.append(envelope, after=0)
+
+    with pytest.raises(Conflict):
+        await stack.log.append(envelope, after=0)
+
+    assert len(await bodies.names_in("default/t")) == 1
