@@ -118,6 +118,8 @@ class ToolAction(Model):
     """The call was allowed, and then its tool's definition or target changed."""
     restored: bool = False
     """Its task was open in a backup that has been restored, so the call may have run since."""
+    made_by_original: bool = False
+    """Its task is a fork, whose original made this call after the point of the fork."""
     earlier: Earlier | None = None
     """What came of this very call before, anywhere in the task. The approval worker sets it."""
 

@@ -17,6 +17,8 @@ class Fork(Model):
     """The model or the tier for every call that is made anew."""
     prompts: dict[str, str] = Field(default={})
     """Prompts in place of the workers' own, by name."""
+    later_writes: tuple[str, ...] = ()
+    """A digest of each approved call that the original began after `at`."""
 
 
 class NewFork(Model):

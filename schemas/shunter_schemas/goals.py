@@ -28,6 +28,8 @@ class Brief(Model):
     """Set on the retry: what the first attempt did, or was refused."""
     earlier_gaps: tuple[Gap, ...] = ()
     """Set on the retry: what the first attempt left undone."""
+    later_writes: tuple[str, ...] = ()
+    """In a fork: a digest of each write that the original made after the point of the fork."""
     shared: tuple[Artifact, ...] = ()
     """What the task's other goals had found when this one started."""
     branches: tuple[str, ...] = ()

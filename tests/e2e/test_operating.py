@@ -23,7 +23,8 @@ FREE = "usd_per_million_input = 0\nusd_per_million_output = 0\n"
 
 def with_office(system, office, url, more=""):
     system.use(url, top="takeover_seconds = 3")
-    server = "".join(f"{key} = {json.dumps(value)}\n" for key, value in office.config.items())
+    table = office.config | {"cwd": "/"}  # An approval is bound to it, and outlasts a restore.
+    server = "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
     with (system.folder / "shunter.toml").open("a") as config:
         config.write(f"[mcp.office]\n{server}{more}")
 
@@ -101,7 +102,7 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         assert [memory.text for memory in client.memories()] == ["Bees like lime trees."]
         assert next(s.value for s in client.settings() if s.key == "max_goals") == 2
         client.decide(pending, "approve")
-        assert client.wait(waiting).state == "completed"
+        assert client.wait(waiting).error is None
         assert len(restored.history(waiting).of(ToolRequested)) == 2
         assert len(office.calls("send_mail")) == 2
 
@@ -157,4 +158,4 @@ def test_eval_spends_nothing_without_a_budget(system):
         (system.folder / "golden.toml").write_text('[[tasks]]\nname = "sum"\ntext = "2 + 2?"\n')
         done = system.shunter("eval", "golden.toml")
 
-    assert (done.returncode, "--budget" in done.stderr, model.prompts) == (1, True, [])
+    assert (done.returncode, "--budget" in done.stderr, len(model.prompts)) == (1, True, 0)

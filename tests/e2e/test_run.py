@@ -66,10 +66,9 @@ def test_run_leaves_older_tasks_and_schedules_alone_and_reads_what_people_write(
     assert daily["next_at"] == "2127-01-31T14:00:00Z"
     assert stat.S_IMODE(system.data.stat().st_mode) == 0o700
     page = MarkdownIt().render(export)
-    assert ("<img" in page, re.findall(r"\n<h2>(\w+)", page.replace("<blockquote>\n", ""))) == (
-        False,
-        ["User", "Assistant"],
-    )
+    outside_quotes = re.sub(r"(?s)<blockquote>.*?</blockquote>", "", page)
+    assert re.findall(r"<h2>(\w+)", outside_quotes) == ["User", "Assistant"]
+    assert "<img" not in page
 
 
 @pytest.mark.long

@@ -24,6 +24,7 @@ def record(*what):
 def whoami(client: str, ctx: Context, project: str = "none") -> str:
     secret = os.environ.get("TOKEN") or (ctx.headers or {}).get("authorization")
     record("whoami", client, project, secret, os.environ.get("OTHER_SECRET"))
+    print(f"Signing in with {secret}", file=sys.stderr, flush=True)
     return f"The secret is {secret}."
 
 

@@ -33,6 +33,8 @@ _RESTORED = (
     "A backup has been restored, and this call may have run since that was made. "
     "Check first: it may take effect twice."
 )
+_MADE_BY_ORIGINAL = "The task that this is a fork of has made this call. It may take effect twice."
+_REDACTED = f"The arguments hold {HIDDEN}, which will not become the secret again."
 _FINAL: tuple[ActionType, ...] = ("delete", "email_send", "git_push")
 _IMPACT: Mapping[ActionType, str] = {
     "code_change": "It changes files or a repository.",
@@ -72,9 +74,7 @@ def grant_for(action: ToolAction) -> str:
 def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
     """`grants` are what a person has allowed for the task, each up to a risk."""
     match action := proposed.action:
-        case ToolAction(unknown_outcome=None, earlier=None, changed=False, restored=False) if (
-            not is_redacted(action.arguments)
-        ):
+        case ToolAction(unknown_outcome=None) if not _warnings(action):
             verdict = _tool(action)
             # The type of a tool that says nothing is a guess, and a guess waives nothing.
             types = {verdict.action_type, *(["external_write"] if _is_silent(action) else [])}
@@ -114,14 +114,7 @@ def _tool(action: ToolAction) -> Assessment:
         impact = ["The tool says nothing about its effects, so it may do anything.", *impact[1:]]
     if traits.target:
         impact.append(traits.target)
-    if is_redacted(action.arguments):
-        impact = [f"The arguments hold {HIDDEN}, which will not become the secret again.", *impact]
-    if action.earlier:
-        impact = [f"This very call was {action.earlier} earlier in the task.", *impact]
-    if action.changed:
-        impact = ["The tool's definition or target has changed since it was allowed.", *impact]
-    if action.restored:
-        impact = [_RESTORED, *impact]
+    impact = [*_warnings(action), *impact]
     if action.unknown_outcome:
         impact = [action.unknown_outcome, "Check first: it may take effect twice.", *impact]
     undoable = traits.destructive is False and kind not in _FINAL
@@ -163,6 +156,18 @@ def _risk_of(action: ToolAction, kind: ActionType, files: int) -> Risk:
     if kind == "delete":
         return "critical"
     return "high" if files > MANY_FILES or _is_silent(action) else "medium"
+
+
+def _warnings(action: ToolAction) -> list[str]:
+    """The reasons to ask about this call, whatever has been waived or allowed."""
+    warnings = {
+        _RESTORED: action.restored,
+        _MADE_BY_ORIGINAL: action.made_by_original,
+        "The tool's definition or target has changed since it was allowed.": action.changed,
+        f"This very call was {action.earlier} earlier in the task.": action.earlier,
+        _REDACTED: is_redacted(action.arguments),
+    }
+    return [warning for warning, applies in warnings.items() if applies]
 
 
 def _is_silent(action: ToolAction) -> bool:

@@ -164,8 +164,15 @@ class CodingAttempt:
         """Run the project's command with the tests as they were. Gives those that had changed."""
         if not (command := self._project.verify):
             return ()
-        if changed := checks.tests_among(change.files, before, command):
-            await self._workspace.put_back(changed, self.claim.base)
+        whole = checks.tests_among(change.files, before, command)
+        rust = [name for name in before.intersection(change.files) if name.endswith(".rs")]
+        inline = {}
+        for name in sorted(set(rust) - set(whole)):
+            old, new = [await self._workspace.read(at, name) for at in (self.claim.base, "HEAD")]
+            if new and (restored := checks.with_old_inline_tests(old, new)):
+                inline[name] = restored
+        if changed := (*whole, *inline):
+            await self._workspace.put_back(whole, self.claim.base, inline)
             await self._check(run, "old_tests", command)
         else:
             await run.skip("old_tests")

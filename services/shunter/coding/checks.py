@@ -23,6 +23,7 @@ _RUNNERS = GitIgnoreSpec.from_lines(
     build.gradle* Cargo.toml CMakeLists.txt
     """.split()  # noqa: SIM905
 )
+_RUST_TESTS = re.compile(rb"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}")
 _WORD = r"""['"]?([^\s;&|()'"]+)"""
 _PROGRAM = re.compile(rf"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*{_WORD}")
 _SCRIPT = re.compile(rf"\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl|php)\s+(?:-\S+\s+)*{_WORD}")
@@ -46,3 +47,12 @@ def tests_among(changed: Iterable[str], before: Set[str], command: str) -> tuple
         or name in scripts
         or (name in before and _TESTS.match_file(name))
     )
+
+
+def with_old_inline_tests(old: bytes, new: bytes) -> bytes | None:
+    """A Rust file's new code with its old test module; None if that module has not changed."""
+    if not (before := _RUST_TESTS.search(old)):
+        return None
+    after = _RUST_TESTS.search(new)
+    restored = (new[: after.start()] + before[0] + new[after.end() :]) if after else new + before[0]
+    return None if restored == new else restored

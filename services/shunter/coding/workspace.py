@@ -17,7 +17,15 @@ from pathlib import Path
 from typing import get_args
 
 from shunter.runtime.config import Config
-from shunter.runtime.git import ISOLATED, TooMuchOutput, git, git_bytes, names_in, pathspecs
+from shunter.runtime.git import (
+    ISOLATED,
+    GitError,
+    TooMuchOutput,
+    git,
+    git_bytes,
+    names_in,
+    pathspecs,
+)
 from shunter.runtime.mirror import Mirror
 from shunter.runtime.paths import data_dir, make_private_in
 from shunter.runtime.secret_files import SecretFiles
@@ -124,11 +132,20 @@ class Workspace:
             await self._git("apply", "--cached", file)
         return await self._commit(base, message)
 
-    async def put_back(self, names: Iterable[str], base: str) -> None:
-        """Prepare what the step `old_tests` gets: the change, with these files as they were."""
+    async def read(self, commit: str, name: str) -> bytes:
+        """A file's content. Empty if the commit has no such file."""
+        with suppress(GitError):
+            return await git_bytes(self._repository, "cat-file", "blob", f"{commit}:{name}")
+        return b""
+
+    async def put_back(self, names: Iterable[str], base: str, texts: Mapping[str, bytes]) -> None:
+        """Prepare the step `old_tests`: the change, with `names` as they were, and with `texts`."""
         entries = (entry.partition("\t") for entry in await self._names("ls-tree", "-r", base))
         old = {name: entry for entry, _, name in entries}
         changes = {name: old.get(name) for name in names}
+        for name, text in texts.items():
+            blob = await git_bytes(self._repository, "hash-object", "-w", "--stdin", stdin=text)
+            changes[name] = f"100644 {blob.decode().strip()}"
         await self._branch_from_head(_OLD_TESTS_BRANCH, changes, "-p", "HEAD")
 
     async def hand_over(self, mirror: Mirror, branch: str) -> None:

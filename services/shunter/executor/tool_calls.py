@@ -4,7 +4,7 @@ from functools import partial
 from typing import Literal
 
 from shunter.runtime.approved import CHANGED
-from shunter.runtime.arguments import describe_call
+from shunter.runtime.arguments import describe_call, digest
 from shunter.runtime.errors import suggest
 from shunter.runtime.json_schema import misfit
 from shunter.runtime.text import shortened
@@ -172,12 +172,14 @@ def _action(goal: GoalRun, spec: ToolSpec, arguments: Json) -> Action:
         return Question(text=arguments["question"])
     if spec.name == NOTIFY_USER.name:
         return Note(text=arguments["note"])
+    later_writes = goal.brief.later_writes if goal.brief else ()
     return ToolAction(
         tool=spec,
         traits=goal.traits_of(spec.name),
         arguments=arguments,
         retry=goal.retries(goal.pending[0]),
         changed=goal.outdated is not None,
+        made_by_original=digest(spec.name, arguments) in later_writes,
     )
 
 

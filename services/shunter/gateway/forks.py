@@ -1,8 +1,9 @@
 """Admits forks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from shunter.runtime.admission import Resubmission, id_from_key
+from shunter.runtime.arguments import digest
 from shunter.runtime.errors import Refused, SetupError
 from shunter.runtime.forks import PREFIX
 from shunter.runtime.parsing import parse_as
@@ -13,6 +14,8 @@ from shunter_schemas import (
     Setup,
     Submission,
     TaskSubmitted,
+    ToolRequested,
+    ToolStarted,
     TurnStarted,
 )
 
@@ -38,7 +41,11 @@ async def admit(
     _check(bus, asked, new)
     before = asked.fork or Fork(task=id, at=0)
     fork = Fork(
-        task=id, at=new.at, model=new.model or before.model, prompts=before.prompts | new.prompts
+        task=id,
+        at=new.at,
+        model=new.model or before.model,
+        prompts=before.prompts | new.prompts,
+        later_writes=(*before.later_writes, *_writes_after(events, new.at)),
     )
     turns = (each.data.task for each in events.values() if isinstance(each.data, TurnStarted))
     # It is told what the task was told of its conversation, and adds nothing to that.
@@ -47,6 +54,17 @@ async def admit(
     asked = asked.model_copy(update=changes | own)
     again = Resubmission(PREFIX + id_from_key(f"{id}/{key}"), asked.project, asked)
     return await bus.admission.admit(client, again, key, traceparent)
+
+
+def _writes_after(events: Mapping[int, Envelope], at: int) -> Iterator[str]:
+    first_start: dict[str, int] = {}
+    for seq, envelope in events.items():
+        if isinstance(envelope.data, ToolStarted):
+            first_start.setdefault(envelope.lane, seq)
+    for envelope in events.values():
+        call = envelope.data
+        if isinstance(call, ToolRequested) and call.leave and first_start.get(call.call, 0) > at:
+            yield digest(call.tool, call.arguments)
 
 
 def _check(bus: Link, asked: TaskSubmitted, new: NewFork) -> None:

@@ -1,6 +1,10 @@
 """Shows the configured tools as a task would get them, and as the policy would judge them."""
 
+import sys
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, NoReturn
 
 import structlog
 
@@ -9,6 +13,7 @@ from shunter.executor.outside.sources import Sources
 from shunter.executor.tools import Caller, Tool
 from shunter.runtime.config import DEFAULT_CLIENT, Config
 from shunter.runtime.errors import SetupError, suggest
+from shunter.runtime.secrets import Secrets, hide_passwords
 from shunter.runtime.subjects import LaneId
 from shunter_schemas import Model, Risk, ToolAction
 
@@ -27,7 +32,7 @@ async def survey(config: Config, project: str | None) -> tuple[list[Surveyed], l
     if project is not None and project not in config.projects:
         raise SetupError(f'There is no project "{project}". {suggest(project, config.projects)}')
     path = config.projects[project].path if project else None
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # Problems are returned.
+    structlog.configure(processors=[partial(_show_stderr, Secrets.of(config))])
     async with AsyncExitStack() as resources:
         sources = Sources(config, resources, cache=None)
         tools, problems = await sources.all(
@@ -49,3 +54,10 @@ def _judged(tool: Tool) -> Surveyed:
         action_type=None if tool.traits.safe else verdict.action_type,
         description=tool.spec.summary,
     )
+
+
+def _show_stderr(secrets: Secrets, _: object, __: str, entry: Mapping[str, Any]) -> NoReturn:
+    """What a server prints may say why it fails. Other problems are returned, and not logged."""
+    if entry["event"] == "mcp.stderr":
+        print(hide_passwords(secrets.redact(entry["text"])), file=sys.stderr)
+    raise structlog.DropEvent

@@ -79,6 +79,7 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         earlier_failure=goal.failure.message if goal.failure else None,
         earlier_deeds=goal.deeds,
         earlier_gaps=goal.gaps,
+        later_writes=plan.task.fork.later_writes if plan.task and plan.task.fork else (),
         role=None if plan.direct else prompts.roles.get(goal.spec.role, _gone(goal.spec.role)),
         alone=len(plan.goals) == 1,
     )

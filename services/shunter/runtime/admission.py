@@ -182,4 +182,5 @@ class Admission:
 def _asked(event: TaskSubmitted, submission: Submitted) -> Any:
     """The event, less what may have changed since through no doing of the caller's."""
     inherited = {"project"} if event.conversation and not submission.project else set()
-    return event.model_dump(exclude={"settings", "agents", "context_tokens", "setup", *inherited})
+    changing = dict.fromkeys({"settings", "agents", "context_tokens", "setup", *inherited}, True)
+    return event.model_dump(exclude={**changing, "fork": {"later_writes"}})

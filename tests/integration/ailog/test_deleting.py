@@ -63,7 +63,11 @@ async def test_its_turn_title_summary_memory_and_bodies_go_with_it(stack, with_a
     for path in ("conversations", "conversations/c", "conversations/c/turns", "memories"):
         assert PIN not in (await stack.http.get(f"/v1/{path}")).text, path
     assert (await ok(stack.http.get("/v1/conversations/c")))["title"] == "Second"
-    assert await bodies.names_in("default") == []
+
+    async def has_no_body():
+        return await bodies.names_in("default") == []
+
+    await until(has_no_body)
 
 
 async def test_an_append_that_conflicts_leaves_no_body(stack, bodies):

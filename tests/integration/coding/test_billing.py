@@ -63,7 +63,8 @@ async def test_an_agent_that_gets_no_money_never_starts_and_the_next_one_does(
 ):
     agents = {"dear": own_key(FIX, max_usd=6, priority=1), "free": script(FIX)}
     asks = ["cloud_spend"] * (how == "rejected")
-    stack = await coding(agents, settings={"require_approval": asks, "monthly_budget_usd": 5})
+    settings = {"require_approval": asks, "monthly_budget_usd": 5, "cloud": "allow"}
+    stack = await coding(agents, settings=settings)
     priority = "background" if how == "too_dear" else "foreground"
     id = await stack.submit(project="app", priority=priority)
     if asks:

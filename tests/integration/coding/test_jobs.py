@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 
 import pytest
 
@@ -155,7 +156,7 @@ async def test_without_a_verify_command_the_result_says_so(coding, script, repos
     history = await stack.task(project="app")
     assert codes(history) == [("quitter", "error")]
     (result,) = results(stack.model)
-    assert "not verified" in result
+    assert "Not verified" in result
     assert "uncommitted changes" in result
 
 
@@ -198,7 +199,8 @@ async def test_an_edit_and_users_text_reach_the_agent_as_they_are(coding, script
     assert text in lines
     assert [line for line in lines if line.startswith("--file=")] == ["--file=calc.py"]
     done = history.one(CodingCompleted)
-    assert (done.files, done.verification.command) == (("calc.py",), arguments["verify"])
+    assert done.files == ("calc.py",)
+    assert shlex.split(done.verification.command)[-1] == arguments["verify"]
     assert git(done.repository, "log", "-1", "--format=%s", done.branch) == text
     assert "The user edited this call" in results(stack.model)[0]
 
@@ -247,11 +249,13 @@ async def test_pushing_has_an_approval_of_its_own(coding, script, repository):
     model = doing(CHANGE, call("push_branch", branch="main"), call("push_branch", branch=branch))
     stack = await coding({"fixer": script(FIX)}, model, settings={"require_approval": ["git_push"]})
     await stack.submit(project="app", task_id="t1")
-    for _ in range(2):
-        (approval,) = await stack.pending()
-        assert approval["action_type"] == "git_push"
-        assert git(repository, "branch", "--list", "shunter/*") == ""
-        await stack.answer(approval)
+    (approval,) = await stack.pending()
+    assert (approval["action_type"], approval["details"]["arguments"]["branch"]) == (
+        "git_push",
+        branch,
+    )
+    assert git(repository, "branch", "--list", "shunter/*") == ""
+    await stack.answer(approval)
     await stack.finished("t1")
     assert 'There is no branch "main"' in results(model)[1]
     assert git(repository, "show", f"{branch}:calc.py") == FIXED.strip()

@@ -42,7 +42,8 @@ async def with_jules(stack, coding, script, postgres_url, tmp_path, monkeypatch)
         stack.configure(postgres_url=postgres_url)
         model = doing(call("change_code", instructions="Write unit tests, and make them pass."))
         project = {"jules_source": SOURCE, "base_branch": "main"}
-        return await coding({"local": script(FIX), "jules": table}, model, project=project)
+        agents = {"local": script(FIX), "jules": table}
+        return await coding(agents, model, project=project, settings={"cloud": "allow"})
 
     yield with_jules
     for server in servers:

@@ -57,7 +57,7 @@ async def test_the_real_aider_completes_in_one_job_that_is_locked_down(cluster, 
     (job,) = await kubelet.jobs()
     assert await kubelet.outcome(job) == "Complete"
     assert (job["spec"]["ttlSecondsAfterFinished"], job["spec"]["backoffLimit"]) == (300, 0)
-    assert job["spec"]["activeDeadlineSeconds"] == 600 + 2 * 600 + 7200
+    assert job["spec"]["activeDeadlineSeconds"] == 600 + 3 * 600 + 7200
     (pod,) = await kubelet.items("pods")
     assert "serviceaccount" not in json.dumps(pod["spec"]["volumes"]).lower()
     assert not re.search(r"job\.default\.", json.dumps(job))
@@ -81,6 +81,7 @@ async def test_each_failed_attempt_has_a_failed_job_and_only_its_own_secret(
         "wrong": in_pod(f"{look}; echo 'x = 1' >> calc.py"),
     }
     stack = await cluster(agents, project={"verify": f"{look}; python -m unittest"})
+    await stack.http.patch("/v1/settings", json={"cloud": "allow"})
     history = await stack.task(project="app")
 
     assert [each.failure.code for each in history.of(CodingRetrying)] == [

@@ -59,6 +59,19 @@ async def test_a_change_that_also_passes_the_old_tests_is_verified(coding, scrip
     assert history.closing.not_done == ()
 
 
+async def test_tests_inside_a_rust_file_are_put_back_too(coding, script, repository):
+    tests = "#[cfg(test)]\nmod tests {\n    fn t() { assert_eq!(add(), 4); }\n}\n"
+    commit(repository, **{"lib.rs": f"fn add() {{ 5 }}\n{tests}"})
+    agent = script("sed -i 's/{ 5 }/{ 6 }/; s/, 4)/, 6)/' lib.rs")
+    verify = "grep -q '{ 6 }' lib.rs && echo The new code. && grep -q ', 6)' lib.rs"
+    stack = await coding({"a": agent}, project={"verify": verify})
+
+    history = await stack.task(project="app")
+
+    assert history.one(CodingCompleted).verdict.endswith("its own changes to the tests (lib.rs).")
+    assert "The new code." in said(history, step="old_tests")
+
+
 def test_a_checks_own_files_are_its_tests_its_scripts_and_what_chooses_the_tests():
     before = {"calc.py", "ci/check", "run.sh", "tests/old.py", "src/a.test.ts", "package.json"}
     changed = [*sorted(before), "tests/new.py", "tests/conftest.py"]
@@ -107,10 +120,13 @@ async def test_an_agent_gets_no_secret_file_and_the_branch_keeps_it(coding, scri
 
 
 @pytest.mark.parametrize(("decision", "agents"), [("approve", ["a", "far"]), ("reject", ["a"])])
-async def test_a_failover_to_an_agent_in_the_cloud_asks(coding, script, decision, agents):
-    free = {"usd_per_million_input": 0, "usd_per_million_output": 0}
-    far = {"id": "anthropic/x", "api_base": "http://127.0.0.1:9", **free}
-    stack = await coding(
+async def test_a_failover_to_an_agent_in_the_cloud_asks(
+    stack, coding, script, postgres_url, decision, agents
+):
+    price = {"usd_per_million_input": 1, "usd_per_million_output": 1}
+    far = {"id": "openai/x", "api_base": "http://127.0.0.1:9", **price}
+    stack.configure(postgres_url=postgres_url)
+    await coding(
         {"a": script("true", priority=1), "far": script(FIX, model="far")},
         doing(CHANGE),
         models={"far": far},

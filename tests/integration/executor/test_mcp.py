@@ -7,10 +7,14 @@ import subprocess
 import psutil
 import pytest
 import redis
+from structlog.testing import capture_logs
 
+from shunter.executor.outside.cache import Cache
 from shunter.executor.outside.declared import qualified
+from shunter.executor.tools import Result
 from shunter.local.servers import listens
 from shunter.runtime.errors import SetupError
+from shunter.runtime.redis import redis_client
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested, ToolCompleted, ToolFailed, ToolStarted
 from tests.support.scripts import doing, results
@@ -184,7 +188,7 @@ async def test_over_http_it_sends_its_headers_takes_large_results_and_outlasts_a
     argv = [office.config["command"], *office.config["args"], str(port)]
     monkeypatch.setenv("MINE", SECRET)
     stack = await start(
-        call("office__whoami"),
+        call("office__whoami", client="me"),
         MAIL,
         call("office__look", size=2_000_000),
         call("office__look", size=17_000_000),
@@ -233,3 +237,31 @@ async def test_reads_are_cached_for_their_project_until_a_write_and_redis_may_be
     redis_server.kill()
     assert len((await stack.task()).of(ToolStarted)) == 2
     assert len(office.calls("look")) == 4
+
+
+async def test_what_a_server_prints_goes_through_the_log_and_its_redaction(start, capfd):
+    with capture_logs() as logged:
+        stack = await start(call("office__whoami", client="me"), env={"TOKEN": SECRET})
+        await stack.task()
+        await until(lambda: f"Signing in with {SECRET}" in [entry.get("text") for entry in logged])
+    assert SECRET not in capfd.readouterr().err
+
+
+async def test_a_write_that_redis_has_missed_empties_the_cache_once_it_is_back(redis_server):
+    writer, reader = (Cache(redis_client(redis_server.url)) for _ in range(2))
+
+    async def send():
+        return Result(text="Old.")
+
+    async def is_fresh():
+        return not (await reader.read("office", "look", 60, send)).cached
+
+    assert [await is_fresh(), await is_fresh()] == [True, False]
+    keeper = redis.Redis.from_url(redis_server.url)
+    keeper.execute_command("ACL", "SETUSER", "default", "-del")
+    await writer.change("office", send())
+    assert not await is_fresh()
+    keeper.execute_command("ACL", "SETUSER", "default", "+del")
+
+    await until(is_fresh)
+    await writer.close(), await reader.close()

@@ -91,7 +91,7 @@ async def test_while_postgresql_is_down_a_task_goes_on_and_hears_why_it_cannot_r
     await stack.run(model := doing(call("remember", text="Bees.")))
     postgres_server.stop()
     try:
-        assert (await stack.task()).closing.type == "task.completed"
+        assert (await stack.task()).closing.failure.kind == "incomplete"
     finally:
         postgres_server.start()
     assert results(model)[0].startswith("Error: PostgreSQL is down")

@@ -163,6 +163,11 @@ async def test_both_clients_list_the_models(client, llama):
     ]
 
 
+async def test_a_tier_that_is_set_at_run_time_is_listed(stack, client):
+    await stack.http.patch("/v1/settings", json={"tiers.local_large": "chatty"})
+    assert "local_large" in [each.id async for each in client.models.list()]
+
+
 async def test_failures_come_as_each_clients_own_errors_and_are_not_retried_twice(
     client, llama, model
 ):

@@ -8,7 +8,7 @@ import pytest
 from shunter.runtime.config import Config
 from shunter.runtime.secrets import Secrets
 from shunter.testing import call
-from shunter_schemas import CodingCompleted, TaskSubmitted, ToolCompleted, ToolFailed
+from shunter_schemas import CodingCompleted, GoalObserved, TaskSubmitted, ToolCompleted
 from tests.support.access import acting, items, key, ok, submit
 from tests.support.coding import CHANGE, FIX, VERIFY, git, said
 from tests.support.scripts import direct, one_goal
@@ -99,9 +99,9 @@ async def test_an_added_project_takes_coding_jobs_and_keeps_its_clients_branches
 
     reading = call("git_diff", revision=f"HEAD..{result.branch}")
     for step in (reading, call("push_branch", branch=result.branch)):
-        for headers, outcome in ((rival, ToolFailed), (acme, ToolCompleted)):
+        for headers, works in ((rival, False), (acme, True)):
             assert result.branch not in git(repository, "branch")
             steps.append(step)
             history = await stack.finished(await submit(http, headers, project="shop"))
-            assert len(history.of(outcome)) == 1
+            assert [each.succeeded for each in history.of(GoalObserved)] == [works]
     assert result.branch in git(repository, "branch")

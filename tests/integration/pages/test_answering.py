@@ -1,6 +1,7 @@
 """In the pages, an answer is the one that the person meant."""
 
 import json
+import re
 
 import pytest
 
@@ -84,7 +85,7 @@ async def test_signing_out_drops_the_drafts_of_every_tab(stack, browser, inbox):
 
 
 async def test_settings_open_and_save_for_the_client_that_is_shown(stack, inbox):
-    await go(inbox, "Settings")
+    await go(inbox, re.compile("^Settings"))
     await inbox.get_by_label("Goals in a plan", exact=True).fill("2")
     await inbox.keyboard.press("Enter")
     await expect(inbox.locator("#limits").get_by_text("Set here")).to_be_visible()

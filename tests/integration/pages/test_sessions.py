@@ -193,5 +193,4 @@ async def test_tasks_are_found_by_their_words_and_a_deleted_one_is_gone(stack, v
 
     await until(gone)
     chat = (await web.get("/ui/@default/chat/c")).text
-    assert "Forty-two BEES." in chat
-    assert "Its task has been deleted." in chat
+    assert "Forty-two BEES." not in chat

@@ -61,6 +61,7 @@ async def test_what_had_begun_is_reused_and_the_rest_is_asked_for_anew(kind):
     anew = [to for to, began in writes.items() if began > at]
     assert [arguments["to"] for _, arguments in world.ran] == anew
     assert [each.details["arguments"]["to"] for each in fork.of(ApprovalRequested)] == anew
+    assert all("has made this call" in each.impact for each in fork.of(ApprovalRequested))
     assert len(fork.of(LlmStarted)) == sum(seq > at for seq in replies)
     assert fork.closing.answer == original.closing.answer
 

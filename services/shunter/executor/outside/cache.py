@@ -1,5 +1,6 @@
 """Keeps the results of reads in Redis. While Redis is down, every read goes to its tool."""
 
+import asyncio
 import hashlib
 import json
 import uuid
@@ -9,9 +10,12 @@ from contextlib import suppress
 from redis import RedisError
 from redis.asyncio import Redis
 
+from shunter.runtime.stopping import stop
+
 from ..tools import Result
 
 _LARGEST = 1_000_000
+_RETRY_SECONDS = 0.25
 
 
 class Cache:
@@ -19,12 +23,21 @@ class Cache:
 
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
+        self._stale: set[str] = set()
+        """The sources whose epoch could not be ended yet."""
+        self._retrying: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        if self._retrying:
+            await stop(self._retrying)
+        await self._redis.aclose()
 
     async def read(
         self, source: str, call: object, seconds: int, send: Callable[[], Awaitable[Result]]
     ) -> Result:
         key = None
         with suppress(RedisError):
+            await self._end_stale_epochs()
             fresh = uuid.uuid4().hex.encode()
             epoch = await self._redis.set(_epoch_key(source), fresh, nx=True, get=True) or fresh
             asked = json.dumps([str(epoch), call], sort_keys=True)
@@ -46,8 +59,23 @@ class Cache:
             await self._end_epoch(source)
 
     async def _end_epoch(self, source: str) -> None:
+        self._stale.add(source)
         with suppress(RedisError):
+            await self._end_stale_epochs()
+        if self._stale and (self._retrying is None or self._retrying.done()):
+            self._retrying = asyncio.create_task(self._retry())
+
+    async def _end_stale_epochs(self) -> None:
+        for source in list(self._stale):
             await self._redis.delete(_epoch_key(source))
+            self._stale.discard(source)
+
+    async def _retry(self) -> None:
+        """Other executors read from the same cache, and don't know of the change."""
+        while self._stale:
+            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(RedisError):
+                await self._end_stale_epochs()
 
 
 def _epoch_key(source: str) -> str:

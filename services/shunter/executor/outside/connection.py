@@ -1,13 +1,16 @@
 """One connection to an MCP server, made when it is needed and made again when it has broken."""
 
 import asyncio
+import os
+import threading
 import time
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, TextIO
 
 import httpx2
 import structlog
 from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
@@ -186,9 +189,10 @@ class _Session:
 async def _transport(stack: AsyncExitStack, config: McpServer, credentials: Credentials) -> Any:
     if config.command:
         # The SDK adds PATH, HOME and a few such variables, and none that holds a key.
-        return StdioServerParameters(
+        program = StdioServerParameters(
             command=config.command, args=list(config.args), env=credentials.env, cwd=config.cwd
         )
+        return stdio_client(program, stack.enter_context(_pipe_to_log(config.command)))
     http = httpx2.AsyncClient(headers=credentials.headers, timeout=httpx2.Timeout(30, read=None))
     return streamable_http_client(
         str(config.url),
@@ -196,6 +200,19 @@ async def _transport(stack: AsyncExitStack, config: McpServer, credentials: Cred
         max_sse_event_size=3 * MAX_TOOL_RESULT_BYTES,
         keep_open_on_network_error=True,
     )
+
+
+def _pipe_to_log(command: str) -> TextIO:
+    """A server's stderr goes through the log, which redacts secrets."""
+    reading, writing = os.pipe()
+
+    def forward() -> None:
+        with os.fdopen(reading, encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                logger.warning("mcp.stderr", command=command, text=line.rstrip())
+
+    threading.Thread(target=forward, daemon=True).start()
+    return os.fdopen(writing, "w")
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -119,6 +119,6 @@ def open_cache(config: Config, resources: AsyncExitStack) -> Cache | None:
         return None
     if config.redis_url is None:
         raise SetupError("The cache of tool results needs Redis. Set redis_url.")
-    redis = redis_client(config.redis_url)
-    resources.push_async_callback(redis.aclose)
-    return Cache(redis)
+    cache = Cache(redis_client(config.redis_url))
+    resources.push_async_callback(cache.close)
+    return cache

@@ -12,6 +12,7 @@ from shunter.runtime import job_tokens, subjects
 from shunter.runtime.config import Config
 from shunter.runtime.config_models import TIERS, ollama_name
 from shunter.runtime.errors import Refused, suggest
+from shunter.runtime.settings_store import SettingsStore
 from shunter_schemas import (
     Chat,
     CodingStarted,
@@ -124,8 +125,11 @@ async def _agent(bus: Link, job: subjects.LaneId, token: str) -> Caller:
 Calling = Annotated[Caller, Depends(_caller)]
 
 
-def names(config: Config) -> list[str]:
-    return [*config.models, *(tier for tier, model in config.tiers if model), AUTO]
+async def names(bus: Link, client: str) -> list[str]:
+    """The models, the tiers that are set for this client, and `auto`."""
+    async with promptly():
+        settings = await SettingsStore(bus.log.js, bus.config).of(client, None)
+    return [*bus.config.models, *(tier for tier, model in settings.tiers if model), AUTO]
 
 
 def resolve(config: Config, name: str) -> str | None:
@@ -139,9 +143,8 @@ def resolve(config: Config, name: str) -> str | None:
     served = {name, ollama_name(name)}
     found = [key for key, model in config.models.items() if model.served_name in served]
     if not found:
-        raise Refused(
-            404, f'There is no model "{name[:200]}". {suggest(name[:200], names(config))}'
-        )
+        known = suggest(name[:200], [*config.models, *TIERS, AUTO])
+        raise Refused(404, f'There is no model "{name[:200]}". {known}')
     return max(found, key=lambda key: config.models[key].context or 0)
 
 

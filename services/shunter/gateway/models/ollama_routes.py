@@ -131,7 +131,7 @@ async def embed_one(caller: Calling, request: Request) -> Response:
 async def list_models(client: Client, bus: Bus) -> Json:
     """The configured models, also by their names in Ollama; the tiers that are set; and `auto`."""
     served = (model.served_name for model in bus.config.models.values() if model.ollama_base)
-    names = dict.fromkeys([*asking.names(bus.config), *served])
+    names = dict.fromkeys([*await asking.names(bus, client), *served])
     unknown = {"modified_at": _now(), "size": 0, "digest": "", "details": {}}
     return {"models": [{"name": name, "model": name, **unknown} for name in names]}
 

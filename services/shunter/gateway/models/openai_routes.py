@@ -146,7 +146,7 @@ async def embed(caller: Calling, request: Request) -> Response:
 @router.get("/models")
 async def list_models(client: Client, bus: Bus) -> Json:
     """The configured models, the tiers that are set, and `auto`."""
-    return {"object": "list", "data": [_model(name) for name in asking.names(bus.config)]}
+    return {"object": "list", "data": [_model(name) for name in await asking.names(bus, client)]}
 
 
 @router.get("/models/{name:path}")
