@@ -49,7 +49,9 @@ class Router:
 
     async def route(self, job: Job[LlmRequested], choices: Choices) -> Routing:
         need = self._need(job.request, job.work)
-        if need.named is None and choices.local and choices.cloud_allowed:
+        # Nobody is interrupted to consent for a call that may well work locally.
+        may_escalate = choices.cloud_allowed and (need.local_failures or not choices.lacks_consent)
+        if need.named is None and choices.local and may_escalate:
             need = replace(need, local_failures=await self._failures_in_task(job))
         if need.named is None and len({choices.tiers[tier] for tier in choices.local}) > 1:
             need = replace(need, loaded=await self._loaded(choices))

@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.cli.progress import Progress
-from shunter.testing import ScriptedModel, goals, triage
+from shunter.testing import ScriptedModel, error, goals, triage
 from shunter_schemas import ApprovalDeferred, ApprovalRequested, LlmStarted
 from tests.support.access import items, ok
 from tests.support.scripts import STEPS
@@ -124,3 +124,19 @@ async def test_an_outside_call_goes_to_the_cloud_only_by_name_or_if_that_is_allo
     for name in ("far", "cloud_reasoning"):
         status, message = refusal(await stack.chat(name))
         assert (status, '"cloud" is "never"' in message) == (400, True)
+
+
+async def test_an_earlier_failure_makes_no_call_ask_that_works_locally(stack, cloud):
+    local = ScriptedModel().when("", triage("complex_task"), schema="triage")
+    local.when("", goals(a=[]), schema="decompose").when("", error(400), STEPS, schema="plan")
+    stack.use(local.when("", "From home."))
+    stack.configure(
+        models=stack.config.models | {"far": {"id": "openai/x", "api_base": cloud.url, **FREE}},
+        tiers={"local_standard": "scripted", "cloud_reasoning": "far"},
+        settings={"escalate_after_failures": 1},
+    )
+    await stack.run()
+
+    history = await stack.task()
+
+    assert (history.closing.answer, history.of(ApprovalRequested)) == ("From home.", [])
