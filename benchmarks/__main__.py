@@ -2,7 +2,18 @@ import argparse
 import os
 import platform
 
-from . import against_peers, approvals, conversation, day, gpu, load, page, reference, start
+from . import (
+    against_peers,
+    approvals,
+    conversation,
+    day,
+    gpu,
+    http_client,
+    load,
+    page,
+    reference,
+    start,
+)
 
 BENCHMARKS = {
     "gpu": gpu.run,
@@ -12,6 +23,7 @@ BENCHMARKS = {
     "reference": reference.run,
     "peers": against_peers.run,
     "first-token": load.first_token,
+    "http-client": http_client.run,
     "replicas": load.replicas,
     "readers": load.readers,
     "growth": load.growth,

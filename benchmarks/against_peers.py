@@ -16,10 +16,10 @@ import asyncpg
 import nats
 import psutil
 
+from shunter.base.paths import cache_dir
 from shunter.cli.output import show_table
+from shunter.config.secrets import for_downloads
 from shunter.local.folder import Running
-from shunter.runtime.paths import cache_dir
-from shunter.runtime.secrets import for_downloads
 from shunter.testing import REFERENCE_TASK
 
 from .harness import PROJECT, ROOT, http_model, shunter

@@ -7,9 +7,9 @@ import statistics
 import nats
 from nats.aio.client import Client
 
+from shunter.bus import subjects
 from shunter.cli.output import show_table
 from shunter.local.folder import Running
-from shunter.runtime import subjects
 from shunter.testing import ScriptedModel, call, reference_model, triage
 
 from .harness import PROJECT, say, shunter

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from shunter.cli.output import show_table
+from shunter.config.models import GpuConfig
 from shunter.llm.gpu.memory import GB
-from shunter.llm.gpu.places import new_tenant
+from shunter.llm.gpu.placement import new_resident
 from shunter.llm.gpu.scheduler import schedule
 from shunter.llm.gpu.state import Gpu
-from shunter.runtime.config_models import GpuConfig
 
 from .simulator import Policy, Request, Simulator, first_come_first_served, grouped_by_model
 
@@ -82,10 +82,12 @@ def _visit(kind: str, chance: random.Random) -> Iterator[Caller]:
 
 
 def simulate(callers: list[Caller], policy: Policy) -> Outcome:
-    tenants = {name: new_tenant(name, size * GB) for name, (size, _) in MODELS.items()}
+    residents = {name: new_resident(name, size * GB) for name, (size, _) in MODELS.items()}
     bounds = P40.max_wait
-    gpu = Gpu(P40.vram_gb * GB, bounds, list(tenants.values()))
-    simulator = Simulator(gpu, {tenants[name]: load for name, (_, load) in MODELS.items()}, policy)
+    gpu = Gpu(P40.vram_gb * GB, bounds, list(residents.values()))
+    simulator = Simulator(
+        gpu, {residents[name]: load for name, (_, load) in MODELS.items()}, policy
+    )
     kinds: dict[Request, str] = {}
     goal_seconds: list[float] = []
 
@@ -97,7 +99,7 @@ def simulate(callers: list[Caller], policy: Policy) -> Outcome:
         seconds, pause = caller.calls[index]
         last, is_goal = index == len(caller.calls) - 1, caller.kind == "agent"
         request = Request(
-            tenants[caller.model],
+            residents[caller.model],
             "background" if caller.kind == "index" else "foreground",
             seconds,
             # Shunter knows whether one of its own goals will call again, and not so of others.

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import ollama
 
 from shunter.cli.output import show_table
+from shunter.config.root import Config
 from shunter.llm.gpu.fit import fit_of
 from shunter.llm.gpu.memory import GB
 from shunter.llm.gpu.ollama_server import OllamaServer, ollama_client
 from shunter.local.starter import Starter
-from shunter.runtime.config import Config
 
 from .harness import shunter
 from .real_ollama import EMBEDDER, LARGE, MEDIUM, SMALL, real_ollama
@@ -62,13 +62,13 @@ def _servers() -> Iterator[tuple[Way, Way]]:
 async def _compare(direct: Way, queued: Way) -> None:
     async def from_cold(workload: Awaitable[object]) -> float:
         server = OllamaServer(direct.url, None)
-        for resident in await server.residents():
-            await server.unload(resident.name, 60)
+        for loaded_model in await server.loaded_models():
+            await server.unload(loaded_model.name, 60)
         await server.aclose()
         await asyncio.sleep(3)  # Shunter sees it too.
         return await _timed(workload)
 
-    async def in_turn() -> None:
+    async def locked_transaction() -> None:
         await _agent(direct, LARGE)
         await _agent(direct, MEDIUM)
 
@@ -79,7 +79,7 @@ async def _compare(direct: Way, queued: Way) -> None:
         ROUNDS,
         lambda: from_cold(at_once(direct)),
         lambda: from_cold(at_once(queued)),
-        lambda: from_cold(in_turn()),
+        lambda: from_cold(locked_transaction()),
     )
     tokens = await _tokens_in(direct, CALL_SECONDS / 2)
     behind = await _rounds(

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from shunter.base.paths import cache_dir
 from shunter.client import Client
+from shunter.config.loading import load_config
+from shunter.config.secrets import for_downloads
 from shunter.local.folder import Folder, Running
 from shunter.local.supervisor import Supervisor
 from shunter.local.system import Terminal, system, worker_program
-from shunter.runtime.config_file import load_config
-from shunter.runtime.paths import cache_dir
-from shunter.runtime.secrets import for_downloads
 from shunter_schemas import Json
 
 ROOT = Path(__file__).parents[1]

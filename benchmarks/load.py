@@ -19,10 +19,10 @@ import uvloop
 from aiohttp import web
 from yarl import URL
 
+from shunter.bus import subjects
 from shunter.cli.output import show_table
 from shunter.local import WORKERS
 from shunter.local.folder import Running
-from shunter.runtime import subjects
 from shunter.testing import Reply, ScriptedModel, call, triage
 
 from .harness import Replicas, http_model, shunter

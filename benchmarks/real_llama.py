@@ -9,10 +9,10 @@ from pathlib import Path
 
 import httpx
 
+from shunter.base.paths import cache_dir
 from shunter.local import programs
 from shunter.local.folder import Folder
 from shunter.local.supervisor import Program, Supervisor, answers
-from shunter.runtime.paths import cache_dir
 from shunter.testing import Prompt
 from shunter.testing.server import serve
 from shunter_schemas import Json

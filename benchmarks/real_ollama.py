@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from shunter.base.locks import locked
 from shunter.local import programs, starter
 from shunter.local.folder import Folder
 from shunter.local.starter import STARTERS, Starter
 from shunter.local.supervisor import Supervisor
-from shunter.runtime.locks import locked
 
 from .harness import say
 

@@ -11,9 +11,9 @@ import nats
 import psutil
 from nats.aio.client import Client
 
+from shunter.bus import subjects
 from shunter.cli.output import show_table
 from shunter.local.folder import Running
-from shunter.runtime import subjects
 from shunter.testing import REFERENCE_TASK, reference_model
 
 from .harness import PROJECT, http_model, shunter

@@ -9,7 +9,7 @@ from functools import partial
 
 from shunter.llm.decide import MAX_PREEMPTIONS
 from shunter.llm.gpu.scheduler import Plan, schedule
-from shunter.llm.gpu.state import Action, Call, Gpu, Load, Preempt, Start, Tenant, Unload
+from shunter.llm.gpu.state import Action, Call, Gpu, Load, Preempt, ResidentModel, Start, Unload
 from shunter_schemas import Priority
 
 Policy = Callable[[Gpu, float], Plan]
@@ -19,7 +19,7 @@ UNLOAD_SECONDS = 1.0
 
 @dataclass(eq=False)
 class Request:
-    tenant: Tenant
+    resident: ResidentModel
     priority: Priority
     seconds: float
     client: str = "default"
@@ -40,7 +40,7 @@ class Request:
 
 class Simulator:
     def __init__(
-        self, gpu: Gpu, load_seconds: Mapping[Tenant, float], policy: Policy = schedule
+        self, gpu: Gpu, load_seconds: Mapping[ResidentModel, float], policy: Policy = schedule
     ) -> None:
         self.gpu = gpu
         self.now = 0.0
@@ -86,7 +86,7 @@ class Simulator:
     def _queue(self, request: Request) -> None:
         preemptible = request.priority == "background" and len(request.starts) < MAX_PREEMPTIONS
         request.call = call = Call(
-            request.tenant, request.priority, request.client, request.asked, request.caller,
+            request.resident, request.priority, request.client, request.asked, request.caller,
             preemptible,
         )  # fmt: skip
         self._open[call] = request
@@ -99,11 +99,11 @@ class Simulator:
                 self.after(self._open[call].seconds, partial(self._finish, call))
             case Preempt(call):
                 self.after(0.1, partial(self._requeue, call))
-            case Load(tenant):
+            case Load(resident):
                 self.loads += 1
-                self.after(self._load_seconds[tenant], lambda: self.gpu.moved(tenant, self.now))
-            case Unload(tenant):
-                self.after(UNLOAD_SECONDS, lambda: self.gpu.moved(tenant, self.now))
+                self.after(self._load_seconds[resident], lambda: self.gpu.moved(resident, self.now))
+            case Unload(resident):
+                self.after(UNLOAD_SECONDS, lambda: self.gpu.moved(resident, self.now))
 
     def _finish(self, call: Call) -> None:
         if request := self._open.pop(call, None):
@@ -123,27 +123,27 @@ def first_come_first_served(gpu: Gpu, now: float) -> Plan:
 
 def grouped_by_model(gpu: Gpu, now: float) -> Plan:
     """Calls for a loaded model go first, as in Ollama. It leaves when none is queued for it."""
-    calls = sorted(gpu.waiting, key=lambda call: call.tenant.phase != "loaded")
+    calls = sorted(gpu.waiting, key=lambda call: call.resident.phase != "loaded")
     return _in_order(gpu, now, calls, overtake=True)
 
 
 def _in_order(gpu: Gpu, now: float, calls: list[Call], *, overtake: bool = False) -> Plan:
     """Both stand-ins keep together what fits, and evict the model that was used longest ago."""
     plan, wanted = Plan(again_at=math.inf), set()
-    free = {tenant: tenant.slots - len(gpu.runs_on(tenant)) for tenant in gpu.tenants}
+    free = {resident: resident.slots - len(gpu.runs_on(resident)) for resident in gpu.residents}
     for call in calls:
-        wanted.add(tenant := call.tenant)
-        if tenant.phase == "loaded" and free[tenant]:
-            free[tenant] -= 1
+        wanted.add(resident := call.resident)
+        if resident.phase == "loaded" and free[resident]:
+            free[resident] -= 1
             plan.actions.append(Start(call))
-        elif not (overtake and tenant.phase == "loaded"):
-            moving = any(other.phase in ("loading", "unloading") for other in gpu.tenants)
-            if tenant.phase == "unloaded" and not moving:
+        elif not (overtake and resident.phase == "loaded"):
+            moving = any(other.phase in ("loading", "unloading") for other in gpu.residents)
+            if resident.phase == "unloaded" and not moving:
                 idle = [t for t in gpu.present if t not in wanted and not gpu.runs_on(t)]
-                missing = gpu.used + tenant.size - gpu.capacity
+                missing = gpu.used + resident.size - gpu.capacity
                 if missing <= 0:
-                    plan.actions.append(Load(tenant, None))
+                    plan.actions.append(Load(resident, None))
                 elif sum(other.size for other in idle) >= missing:
-                    plan.actions.append(Unload(min(idle, key=lambda t: t.last_used), tenant))
+                    plan.actions.append(Unload(min(idle, key=lambda t: t.last_used), resident))
             break
     return plan

@@ -47,7 +47,7 @@ async def main(tasks: int, seed: int) -> bool:
 def _report(evidence: Evidence, inflicted: Counter[str], seconds: float) -> None:
     types = Counter(event["type"] for event in evidence.events.values())
     asked = Counter(event["data"]["action_type"] for event in evidence.of("approval.requested"))
-    setbacks = (event["data"]["failure"] for event in evidence.of("llm.retrying"))
+    failed_attempts = (event["data"]["failure"] for event in evidence.of("llm.retrying"))
     endings = (event["data"]["failure"]["kind"] for event in evidence.of("task.failed"))
     rows: list[tuple[str, object]] = [
         ("Seconds", round(seconds)),
@@ -61,7 +61,7 @@ def _report(evidence: Evidence, inflicted: Counter[str], seconds: float) -> None
         ("Model attempts", types["llm.started"]),
         *(
             (f"… retried: {k}", n)
-            for k, n in Counter(s["code"] or s["kind"] for s in setbacks).items()
+            for k, n in Counter(s["code"] or s["kind"] for s in failed_attempts).items()
         ),
         *((f"Approvals: {kind}", count) for kind, count in asked.items()),
         ("Effects", len(evidence.effects)),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
 
 from .evidence import Evidence, read_the_stores, still_held
 from .users import Users

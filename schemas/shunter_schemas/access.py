@@ -28,7 +28,7 @@ class ClientChange(Model):
 
 
 class ClientView(Model):
-    """Whom tasks, keys and a budget belong to."""
+    """A client, which owns tasks, keys and a budget."""
 
     name: str
     enabled: bool = True

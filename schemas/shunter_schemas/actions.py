@@ -1,4 +1,4 @@
-"""What an agent may want to do that needs somebody's leave, and what is known of its tools."""
+"""The actions that may need an approval, and the traits of tools."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -32,7 +32,7 @@ class NestedArgument(Model):
 
 
 class Traits(Model):
-    """What a tool's server and the config say about it. None is for what nobody has said."""
+    """A tool's properties, from its server and the config. None means that neither says."""
 
     read_only: bool | None = None
     destructive: bool | None = None
@@ -125,7 +125,7 @@ class ToolAction(Model):
 
 
 class SpendAction(Model):
-    """A model call or a coding job that is dear, or that the budget doesn't cover."""
+    """A model call or a coding job that is expensive, or that the budget doesn't cover."""
 
     kind: Literal["spend"] = "spend"
     spender: Spender = "call"
@@ -170,7 +170,7 @@ Action: TypeAlias = Annotated[
 ]
 
 
-class Deed(Model):
+class CallRecord(Model):
     """A call that changed something or was put to a person. A goal's retry won't make it again."""
 
     tool: str

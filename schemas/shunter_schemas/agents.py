@@ -1,4 +1,4 @@
-"""What a task is told of the coding agents."""
+"""The description of a coding agent that a task gets."""
 
 from typing import Literal, TypeAlias
 

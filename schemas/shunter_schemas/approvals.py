@@ -30,7 +30,7 @@ class Proposed(Model):
 
 
 class Proposal(Proposed, Event):
-    """Asks for leave. The lane then rests until `approval.resolved`."""
+    """Asks for approval. The lane then rests until `approval.resolved`."""
 
     @property
     def route(self) -> Route:
@@ -44,7 +44,7 @@ class ApprovalProposed(Proposal):
 
 
 class Pause(Proposal):
-    """An effect can't begin without leave. It holds nothing meanwhile."""
+    """An effect can't begin without approval. It holds nothing meanwhile."""
 
     request: int
     """The sequence of the effect's request in the log."""
@@ -53,7 +53,7 @@ class Pause(Proposal):
 
 
 class Assessment(Model):
-    """What the policy says of an action."""
+    """The policy's assessment of an action."""
 
     action_type: str
     """One of those that `require_approval` lists; or `cloud_use`, `unknown_outcome`, `question`
@@ -102,7 +102,7 @@ class ApprovalDeferred(Event):
 
 
 class Ruling(Model):
-    """How a proposal ended."""
+    """The decision on a proposal."""
 
     decision: Literal["approve", "reject", "edit", "cancel"]
     by: str

@@ -1,4 +1,4 @@
-"""What is kept of tasks once they have ended, and of messages that could not be handled."""
+"""Archived events, deleted tasks and dead letters."""
 
 from datetime import datetime
 from typing import Literal

@@ -1,4 +1,4 @@
-"""What a goal's tools have changed or found."""
+"""Artifacts: the things that a goal's tools have changed or found."""
 
 from collections.abc import Iterable
 from typing import Literal

@@ -1,4 +1,4 @@
-"""What every schema builds on: the frozen model, the event, and where an event goes."""
+"""The base classes of all schemas: the frozen model, the event and the route."""
 
 import builtins
 from decimal import Decimal
@@ -39,7 +39,8 @@ APPROVALS = Route(lane="approvals", queue="approval")
 class Event(Model):
     """Something that happened: the `data` of an envelope.
 
-    Adding an optional field keeps the version. Any other change raises it and extends `upgrade`.
+    Adding an optional field keeps the version. Any other change, also a new value of a `Literal`,
+    raises it and extends `upgrade`.
     """
 
     type: ClassVar[str]

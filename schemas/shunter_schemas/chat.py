@@ -1,4 +1,4 @@
-"""What is said to a model and by it, in no provider's format."""
+"""Messages to and from a model, in no provider's format."""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -110,7 +110,7 @@ class RawToolCall(Model):
 
 
 class Response(Model):
-    """All that a model sent in one attempt, before any of it is checked."""
+    """A model's raw response in one attempt, before it is checked."""
 
     text: str = ""
     reasoning: str = ""

@@ -5,14 +5,14 @@ from typing import Literal, TypeAlias
 from .approvals import Pause
 from .base import Complexity, Event, Json, Model, Priority, Route, Usd
 from .failures import Failure
-from .lanes import Charge, Claim, Handover, Outcome, Request, Setback
+from .lanes import AttemptFailed, Charge, Claim, Outcome, Request, Requeued
 
 Step: TypeAlias = Literal["baseline", "agent", "old_tests", "verify"]
 OutputKind: TypeAlias = Literal["progress", "file_read", "file_written", "command", "error"]
 
 
 class CodingRequested(Request):
-    """A goal has leave for a change to its project's code."""
+    """A goal has approval for a change to its project's code."""
 
     type = "coding.requested"
 
@@ -66,7 +66,7 @@ class CodingPaused(Pause):
     type = "coding.paused"
 
 
-class CodingResumed(Handover):
+class CodingResumed(Requeued):
     """The job has its answer, and chooses its agent anew."""
 
     type = "coding.resumed"
@@ -135,7 +135,7 @@ class Verification(Model):
 
 
 class CodingReport(Charge):
-    """What one attempt came to. Its cost is what was billed elsewhere: model calls have theirs."""
+    """The report of one attempt. Its cost is only the sum that was billed elsewhere."""
 
     agent: str | None = None
     baseline: Verification | None = None
@@ -147,7 +147,7 @@ class CodingReport(Charge):
     """The agent's own page about the attempt."""
 
 
-class CodingRetrying(Setback, CodingReport):
+class CodingRetrying(AttemptFailed, CodingReport):
     """An attempt failed, or an agent could not be used. The next one will be told why."""
 
     type = "coding.retrying"

@@ -39,7 +39,7 @@ class NewReply(StructuredReply):
 
 
 class Setup(Model):
-    """What makes a conversation an application's own. Its turns go straight to the model."""
+    """The setup that makes a conversation a chat, whose turns go straight to the model."""
 
     system_prompt: Annotated[str, Field(pattern=r"\S")] | None = None
     tools: tuple[_Name, ...] = ()
@@ -64,7 +64,7 @@ class NewSetup(Setup):
 
 
 class ChatHistory(Model):
-    """What a model is told of all that came before: a summary, then the messages since."""
+    """The history that a model is sent: a summary, then the messages since."""
 
     summary: str = ""
     messages: tuple[Message, ...] = ()

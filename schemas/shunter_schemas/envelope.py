@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import SerializeAsAny, ValidationError, model_validator
+from pydantic import SerializeAsAny, model_validator
 
 from .base import EVENTS, Event, Model, UnknownEvent
 
@@ -50,10 +50,4 @@ def _read(name: str, version: int, data: dict[str, Any]) -> Event:
     current = data
     for old in range(version, kind.version):
         current = kind.upgrade(old, current)
-    try:
-        return kind.model_validate(current)
-    except ValidationError as error:
-        # A newer release may add to a closed set, such as the kinds of failure.
-        if all(problem["type"] == "literal_error" for problem in error.errors()):
-            return UnknownEvent.model_validate(data)
-        raise
+    return kind.model_validate(current)

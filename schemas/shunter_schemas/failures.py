@@ -38,7 +38,7 @@ FailureKind: TypeAlias = Literal[
 
 
 class Failure(Model):
-    """Why something failed."""
+    """The cause of a failure."""
 
     kind: FailureKind
     message: str

@@ -8,7 +8,7 @@ from .base import Model
 
 
 class Fork(Model):
-    """Where a fork comes from, and what it does otherwise."""
+    """A fork's origin, and the changes that it asks for."""
 
     task: str
     at: int

@@ -1,17 +1,17 @@
 """Events in the life of a goal."""
 
-from .actions import Deed, Gap
+from .actions import CallRecord, Gap
 from .artifacts import Artifact
 from .base import PLAN, Complexity, Event, Model, Route, Topic
 from .chat import Message
 from .failures import Failure
 from .replies import ReviewReply
 from .tasks import GoalOutcome, Task
-from .tools import Equipment, Role
+from .tools import Role, Toolset
 
 
 class Brief(Model):
-    """All that an executor is told about a goal."""
+    """A goal's assignment, which is all that an executor is told."""
 
     task: Task
     title: str
@@ -24,7 +24,7 @@ class Brief(Model):
     """The results of the goals that this one depends on."""
     earlier_failure: str | None = None
     """Set on the retry: why the first attempt failed."""
-    earlier_deeds: tuple[Deed, ...] = ()
+    earlier_deeds: tuple[CallRecord, ...] = ()
     """Set on the retry: what the first attempt did, or was refused."""
     earlier_gaps: tuple[Gap, ...] = ()
     """Set on the retry: what the first attempt left undone."""
@@ -65,7 +65,7 @@ class GoalAccepted(Event):
     brief: Brief
 
 
-class GoalPrepared(Equipment, Event):
+class GoalPrepared(Toolset, Event):
     """The goal has its project's context and its tools."""
 
     type = "goal.prepared"
@@ -74,7 +74,7 @@ class GoalPrepared(Equipment, Event):
     context: str
 
 
-class GoalEquipped(Equipment, Event):
+class GoalEquipped(Toolset, Event):
     """The goal has other tools from now on."""
 
     type = "goal.equipped"
@@ -117,7 +117,7 @@ class GoalObserved(Event):
     """The call never ran: it repeats an earlier one, or names no tool."""
     unsent: bool = False
     """The tool could not be reached, so the call may be tried again."""
-    deed: Deed | None = None
+    deed: CallRecord | None = None
     gap: Gap | None = None
     artifacts: tuple[Artifact, ...] = ()
 
@@ -161,7 +161,7 @@ class GoalCompleted(Event):
     goal: str
     result: str
     artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[Deed, ...] = ()
+    deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
     said: tuple[Message, ...] = ()
     """For a chat's turn: what came between its message and its result."""
@@ -182,7 +182,7 @@ class GoalFailed(Event):
     answer: str = ""
     """What it had shown of the task's answer."""
     artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[Deed, ...] = ()
+    deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
     said: tuple[Message, ...] = ()
     """For a chat's turn: what came after its message."""
@@ -201,7 +201,7 @@ class GoalSettled(Event):
     result: str = ""
     failure: Failure | None = None
     artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[Deed, ...] = ()
+    deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
 
 

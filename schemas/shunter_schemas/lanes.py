@@ -23,7 +23,7 @@ class Claim(Event):
 
 
 class Charge(Model):
-    """What one attempt cost."""
+    """The cost of one attempt."""
 
     attempt: int
     """0 if no attempt was running."""
@@ -33,7 +33,7 @@ class Charge(Model):
     """The provider reported no believable usage, so the worst case is charged."""
 
 
-class Setback(Event):
+class AttemptFailed(Event):
     """An attempt failed, and another will follow."""
 
     attempt: int
@@ -42,7 +42,7 @@ class Setback(Event):
     """Seconds until the next attempt."""
 
 
-class Handover(Event):
+class Requeued(Event):
     """Passes an effect's request on to another queue."""
 
     call: str
@@ -51,7 +51,7 @@ class Handover(Event):
     request: int
     """The sequence of the request in the log."""
     number: int
-    """Counts the lane's handovers. Only the latest one may be acted on."""
+    """Counts how often the lane was requeued. Only the latest one may be acted on."""
 
     @property
     def route(self) -> Route:

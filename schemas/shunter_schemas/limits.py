@@ -1,4 +1,4 @@
-"""What Shunter refuses to take."""
+"""The limits on sizes and counts."""
 
 MB = 1024 * 1024
 

@@ -6,7 +6,7 @@ from .approvals import Pause
 from .base import Complexity, Event, Json, Model, Priority, Route, Topic, Usd
 from .chat import Chat, Response, ToolCall
 from .failures import Failure
-from .lanes import Charge, Claim, Handover, Outcome, Request, Setback
+from .lanes import AttemptFailed, Charge, Claim, Outcome, Request, Requeued
 
 Channel: TypeAlias = Literal["answer", "reasoning", "internal"]
 WaitCause: TypeAlias = Literal[
@@ -54,7 +54,7 @@ class LlmRequested(Request):
 
 
 class Routing(Model):
-    """Which model serves a call, and why."""
+    """The model that serves a call, and the reason."""
 
     model: str
     """The model's name in the config."""
@@ -64,7 +64,7 @@ class Routing(Model):
     """The model is not on the user's own machines."""
 
 
-class LlmRouted(Handover, Routing):
+class LlmRouted(Requeued, Routing):
     """The call goes to the queue of its model's GPU."""
 
     type = "llm.routed"
@@ -76,14 +76,14 @@ class LlmPaused(Pause):
     type = "llm.paused"
 
 
-class LlmResumed(Handover):
+class LlmResumed(Requeued):
     """The call has its answer, and is routed anew."""
 
     type = "llm.resumed"
 
 
 class Wait(Model):
-    """Why a call has not started."""
+    """The reason that a call has not started."""
 
     cause: WaitCause
     reason: str
@@ -134,7 +134,7 @@ class LlmDelta(Event):
 
 
 class AttemptReport(Charge):
-    """What one attempt at a model call produced and cost."""
+    """The response and the cost of one attempt at a model call."""
 
     model: str | None = None
     tier: str | None = None
@@ -142,7 +142,7 @@ class AttemptReport(Charge):
     duration_ms: int | None = None
 
 
-class LlmRetrying(Setback, AttemptReport):
+class LlmRetrying(AttemptFailed, AttemptReport):
     """An attempt failed; the call will be retried, or the model asked to repair its reply."""
 
     type = "llm.retrying"

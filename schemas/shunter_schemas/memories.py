@@ -1,4 +1,4 @@
-"""What agents have been told to remember."""
+"""Memories: the lessons and preferences that agents keep."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias

@@ -51,7 +51,7 @@ class ActionResult(Model):
 
 
 class ActionView(Model):
-    """What an action takes and gives."""
+    """A named action's input, variables and reply."""
 
     name: str
     description: str

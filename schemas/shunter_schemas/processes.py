@@ -1,4 +1,4 @@
-"""What readers get of the system at work: tasks, coding jobs, agents' slots and replicas."""
+"""Views of the running system: tasks, coding jobs, agents' slots and replicas."""
 
 from datetime import datetime
 from typing import Literal
@@ -34,7 +34,7 @@ class OpenJob(Model):
 
 
 class AgentSlots(Model):
-    """How busy a coding agent is, with the jobs of all clients."""
+    """A coding agent's slots, counted over the jobs of all clients."""
 
     name: str
     enabled: bool
@@ -75,7 +75,7 @@ class WorkerView(Model):
 
 
 class Processes(Model):
-    """What is going on. The tasks and the jobs are the caller's own."""
+    """The state of the running system. The tasks and the jobs are the caller's own."""
 
     tasks: tuple[OpenTask, ...]
     """The oldest 100."""

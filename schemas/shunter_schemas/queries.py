@@ -30,7 +30,7 @@ class Ask(Model, Generic[Reply]):
 
 
 class CancelVerdict(Model):
-    """What came of a cancel."""
+    """The result of a cancel."""
 
     verdict: Literal["accepted", "too_late", "no_such_task"]
 
@@ -45,7 +45,7 @@ class CancelTask(Ask[CancelVerdict]):
 
 
 class Paged(Model):
-    """Which page of a list is wanted."""
+    """The cursor and the size of a page."""
 
     model_config = ConfigDict(defer_build=False)  # FastAPI reads these as query parameters.
 
@@ -54,7 +54,7 @@ class Paged(Model):
 
 
 class TaskFilter(Paged):
-    """Which tasks to list."""
+    """A filter for the list of tasks."""
 
     state: TaskState | None = None
     project: Id | None = None
@@ -71,7 +71,7 @@ class ListTasks(TaskFilter, Ask[Page[TaskView]]):
 
 
 class AiLogFilter(Paged):
-    """Which attempts to list."""
+    """A filter for the AI log."""
 
     id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     task: Scope | None = None
@@ -96,7 +96,7 @@ class ListGpus(Ask[Page[GpuView]]):
 
 
 class CostFilter(Model):
-    """Which costs to sum up."""
+    """A filter for the costs."""
 
     model_config = ConfigDict(defer_build=False)
 
@@ -134,7 +134,7 @@ class ReserveMoney(Ask[MoneyVerdict]):
 
 
 class ApprovalFilter(Paged):
-    """Which approvals to list."""
+    """A filter for the list of approvals."""
 
     id: Annotated[str, Field(max_length=100)] | None = None
     state: ApprovalState | None = None
@@ -149,7 +149,7 @@ class ListApprovals(ApprovalFilter, Ask[Page[ApprovalView]]):
 
 
 class ApprovalVerdict(Model):
-    """What came of an answer."""
+    """The result of an answer to an approval."""
 
     verdict: Literal["accepted", "too_late", "no_such_approval", "invalid"]
     problem: str | None = None
@@ -167,13 +167,13 @@ class DecideApproval(Ask[ApprovalVerdict]):
 
 
 class CallVerdict(Model):
-    """What the executor says of a call."""
+    """The result of checking a call."""
 
     problem: str | None = None
 
 
 class CheckCall(Ask[CallVerdict]):
-    """Whether a person's edit of a call could run as it is written. Nothing is stored."""
+    """Checks that a person's edit of a call could run as it is written. Nothing is stored."""
 
     subject = "shunter.query.call"
     reply = CallVerdict
@@ -184,7 +184,7 @@ class CheckCall(Ask[CallVerdict]):
 
 
 class MemoryFilter(Paged):
-    """Which memories to list."""
+    """A filter for the list of memories."""
 
     project: Id | None = None
     """Only what this project's goals can recall."""

@@ -1,4 +1,4 @@
-"""What prompts ask of a model. Each goes to the model as a JSON schema."""
+"""The structured replies that prompts ask for. Each goes to the model as a JSON schema."""
 
 from typing import Annotated, Literal, TypeAlias
 

@@ -1,4 +1,4 @@
-"""What readers get of the two scarce things: GPUs and money."""
+"""Views of the GPUs and of spending."""
 
 from datetime import date
 from decimal import Decimal
@@ -78,7 +78,7 @@ class GpuView(Model):
 
 
 class Spending(Model):
-    """What one model, agent, project or task has cost."""
+    """The cost of one model, agent, project or task."""
 
     name: str | None
     cost_usd: Usd
@@ -86,14 +86,14 @@ class Spending(Model):
 
 
 class DaySpending(Spending):
-    """What one model, or an agent that bills elsewhere, has cost on one day."""
+    """One day's cost of a model, or of an agent that bills elsewhere."""
 
     day: date | None
     """In UTC. None for what was booked by a release that recorded only the month."""
 
 
 class Costs(Model):
-    """A client's month. Each list but `by_day` has the dearest first, and at most 100 items."""
+    """A client's month. Each list but `by_day` has at most 100 items, the most expensive first."""
 
     month: str
     budget_usd: Usd

@@ -18,7 +18,7 @@ Handling: TypeAlias = TaskKind | Literal["chat", "action"]
 
 
 class Task(Model):
-    """What was asked."""
+    """A user's request, with the settings that it was admitted under."""
 
     text: str
     project: str | None = None
@@ -41,7 +41,7 @@ class Task(Model):
 
     @property
     def structured(self) -> StructuredReply | None:
-        """What its reply must be, unless that is text."""
+        """The structured reply that it wants. None for text."""
         usual = self.setup.reply if self.setup and not self.free_chat else None
         return self.reply.over(usual) if self.reply else usual
 
@@ -60,7 +60,7 @@ class Task(Model):
 
 
 class GoalOutcome(Model):
-    """How a goal ended."""
+    """The outcome of a goal."""
 
     goal: str
     title: str

@@ -7,11 +7,11 @@ from .artifacts import Artifact
 from .base import Json, Model, Route
 from .chat import ToolSpec
 from .failures import Failure
-from .lanes import Claim, Outcome, Request, Setback
+from .lanes import AttemptFailed, Claim, Outcome, Request
 
 
 class Role(Model):
-    """Who an agent is while it works on a goal."""
+    """The prompt, the tools and the tier with which an agent works on a goal."""
 
     name: str
     description: str
@@ -24,7 +24,7 @@ class Role(Model):
     tier: str | None = None
 
 
-class Equipment(Model):
+class Toolset(Model):
     """A goal's tools."""
 
     tools: tuple[ToolSpec, ...]
@@ -70,7 +70,7 @@ class ContextRequested(Request):
         return Route(lane=self.lane, queue="context")
 
 
-class ContextGathered(Equipment, Outcome):
+class ContextGathered(Toolset, Outcome):
     """The project's overview and tools."""
 
     type = "context.gathered"
@@ -121,7 +121,7 @@ class ToolRequested(Request):
     tool: str
     arguments: Json
     leave: str | None = None
-    """The approval's id, or `policy`. Without leave, only a safe tool runs."""
+    """The approval's id, or `policy`. Without approval, only a safe tool runs."""
     binding: str | None = None
     """That of the tool as it was approved."""
     branches: tuple[str, ...] = ()
@@ -147,7 +147,7 @@ class ToolStarted(Claim):
     """Whether it may run again if this attempt's worker is lost."""
 
 
-class ToolRetrying(Setback):
+class ToolRetrying(AttemptFailed):
     """The tool's worker was lost, and the tool is safe to run again."""
 
     type = "tool.retrying"

@@ -1,4 +1,4 @@
-"""What readers get: a task's state, folded from its events, and the rows of the AI log."""
+"""Views for readers: a task's state, folded from its events, and the rows of the AI log."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -134,7 +134,10 @@ def task_changes(envelope: Envelope) -> Json:
             marks = {"fallback": True, **_error(cause)} if cause else {}
             return _closing(event, envelope.time, state="completed") | value | marks
         case TaskCancelled():
-            doubt = {"error": " ".join(event.in_doubt), "error_kind": "outcome_unknown"}
+            doubt = {
+                "error": " ".join(event.in_doubt),
+                "error_kind": "outcome_unknown",
+            }
             return _closing(event, envelope.time, state="cancelled") | (
                 doubt if event.in_doubt else {}
             )

@@ -10,9 +10,9 @@ import nats
 import pytest
 import yaml
 
+from shunter.config.root import Config
 from shunter.local import WORKERS
-from shunter.runtime.config import Config
-from shunter.runtime.redis import redis_client
+from shunter.stores.redis import redis_client
 from shunter_schemas import Envelope
 from tests.support import deployed
 from tests.support.deployed import compose, kustomize, of_kind

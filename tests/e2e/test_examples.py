@@ -13,7 +13,7 @@ from benchmarks.harness import http_model
 from benchmarks.real_llama import real_llama
 from examples.scrabble.game import OPPONENT, PLAYER, Game
 from examples.scrabble.lexicon import Lexicon
-from shunter.runtime.config import Config
+from shunter.config.root import Config
 from shunter.testing import Gate, Reply, ScriptedModel, ToolUse
 from tests.support.scripts import told
 from tests.support.system import ROOT, TOKEN, System

@@ -30,7 +30,7 @@ def up(tmp_path_factory):
 
 def test_it_says_which_model_it_chose_and_leaves_a_paid_one_alone(up):
     said = up.supervisor.err()
-    assert "OPENAI_API_KEY is set, but a paid model needs your leave" in said
+    assert "OPENAI_API_KEY is set, but a paid model needs your approval" in said
     assert "Shunter uses the starter" in said
     assert "To choose a better one" in said
 

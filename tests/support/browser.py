@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pytest
 
+from shunter.base.locks import locked
+from shunter.base.paths import cache_dir
 from shunter.local import programs
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import cache_dir
 
 from .system import for_downloads
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from shunter.base.git import ISOLATED
 from shunter.local import agents
-from shunter.runtime.git import ISOLATED
 from shunter.testing import call
 from shunter_schemas import CodingOutput, TaskClosed
 
@@ -93,9 +93,9 @@ def script(tmp_path):
 
 
 @pytest.fixture
-def coding(stack, repository, sandbox, monkeypatch):
+def coding(stack, repository, sandbox):
     """Starts a system with these agents. Unless `settings` say so, a change needs no approval."""
-    monkeypatch.setattr("shunter.coding.jobs.LOOK_AGAIN", 0.1)
+    stack.tune(job_queue_poll=0.1, kubernetes_poll=0.1)
 
     async def coding(
         agents, model=None, *, project=(), settings=(), options=(), models=(), **table

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import yaml
 
+from shunter.base.paths import cache_dir
 from shunter.local import programs, servers
 from shunter.local.supervisor import Child, Program, answers
-from shunter.runtime.paths import cache_dir
 
 from .servers import Local, new_folder
 from .system import ROOT

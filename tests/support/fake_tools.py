@@ -1,11 +1,24 @@
 """Outside tools for the world in memory. The real servers are in the integration tests."""
 
 from shunter.executor.outside.artifacts import with_artifacts
-from shunter.executor.tools import Result, Tool, spec
-from shunter_schemas import Traits
+from shunter.executor.tools import Result, Tool
+from shunter_schemas import ToolSpec, Traits
 
 TEXT = {"type": "string"}
 WRITES = Traits(read_only=False, destructive=False)
+
+
+TEXT = {"type": "string", "minLength": 1}
+
+
+def spec(name, description, required=None, optional=None):
+    parameters = {
+        "type": "object",
+        "properties": (required or {}) | (optional or {}),
+        "required": list(required or {}),
+        "additionalProperties": False,
+    }
+    return ToolSpec(name=name, description=description, parameters=parameters)
 
 
 class FakeTools:

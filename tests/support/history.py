@@ -2,14 +2,17 @@
 
 from collections import Counter
 
+from shunter.config.tuning import Tuning
+from shunter.prompting.prompt_files import load_prompts
 from shunter.replay.verify import verify
-from shunter.runtime.prompts import Prompts
 from shunter_schemas import Claim, Outcome, TaskClosed
 
-PROMPTS = Prompts()
+PROMPTS = load_prompts()
 
 
 class History(list):
+    tuning = Tuning()
+
     """Envelopes, in the order of the log."""
 
     def of(self, kind):
@@ -31,7 +34,7 @@ class History(list):
         return self.one(TaskClosed)
 
     def verified(self, prompts=PROMPTS):
-        diverged = verify(self, prompts).divergence
+        diverged = verify(self, prompts, self.tuning).divergence
         assert diverged is None, f"{diverged.id}\n{diverged.diff}"
         return self
 

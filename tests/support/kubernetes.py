@@ -22,11 +22,11 @@ from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
+from shunter.base.cancellation import stop
+from shunter.base.paths import cache_dir
 from shunter.coding.runners.bubblewrap import find_bwrap
 from shunter.local import programs
 from shunter.local.supervisor import Child, Program
-from shunter.runtime.paths import cache_dir
-from shunter.runtime.stopping import stop
 
 from .loopback import halt
 from .servers import new_folder
@@ -338,8 +338,7 @@ def control_plane(tmp_path_factory):
 
 
 @pytest.fixture
-async def kubelet(control_plane, sandbox, tmp_path, monkeypatch):
-    monkeypatch.setattr("shunter.coding.runners.kubernetes.POLL_SECONDS", 0.1)
+async def kubelet(control_plane, sandbox, tmp_path):
     kubelet = Kubelet(control_plane, tmp_path / "pods", tmp_path / "data" / "workspaces")
     await kubelet.start()
     yield kubelet

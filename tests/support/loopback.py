@@ -7,7 +7,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
 
 from .waiting import until
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from shunter.base.locks import locked
+from shunter.base.paths import cache_dir
 from shunter.local import programs
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import cache_dir
 
 from .system import for_downloads
 

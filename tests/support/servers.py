@@ -8,12 +8,12 @@ import asyncpg
 import nats
 import pytest
 
+from shunter.bus import connection, streams
+from shunter.bus.log import Log
+from shunter.config.root import Config
 from shunter.local import programs, servers
 from shunter.local.folder import Folder
 from shunter.local.supervisor import Child, Program
-from shunter.runtime import connection, streams
-from shunter.runtime.config import Config
-from shunter.runtime.log import Log
 
 from .waiting import wait_for
 

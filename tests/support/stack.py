@@ -12,12 +12,12 @@ import httpx
 import pytest
 import uvicorn
 
+from shunter.base.cancellation import stop
+from shunter.bus import subjects
+from shunter.config.root import Config
 from shunter.gateway import worker as gateway
 from shunter.gateway.app import create_app
-from shunter.runtime import subjects
-from shunter.runtime.config import Config
-from shunter.runtime.service import Service
-from shunter.runtime.stopping import stop
+from shunter.hosting.service import Service
 from shunter_schemas import LlmDelta, TaskClosed
 
 from .history import History
@@ -42,6 +42,10 @@ class Stack:
 
     def configure(self, **changes):
         self.config = Config.model_validate(self.config.model_dump(exclude_unset=True) | changes)
+
+    def tune(self, **timings):
+        """For the workers that start from now on."""
+        self.configure(tuning=self.config.tuning.model_dump(exclude_unset=True) | timings)
 
     def use(self, model, **options):
         """Run this scripted model inside the llm worker."""
@@ -140,6 +144,7 @@ class Stack:
     async def finished(self, id, limit=60):
         await self.seen(TaskClosed, id, limit=limit)
         history = await self.history(id)
+        history.tuning = self.config.tuning
         history.assert_sound()
         return history
 

@@ -15,7 +15,7 @@ RANDOM = st.randoms(use_true_random=True)  # Seeded by Hypothesis.
 
 async def stir(world, random, cancel_at=None, person=None):
     """Deliver at random: out of order, again, two at once, to either replica, with crashes."""
-    crashes = 4  # Fewer than would make the runtime give up on one effect.
+    crashes = 4  # Fewer than would make the engine give up on one effect.
     for step in range(3000):
         if step == cancel_at:
             world.log.crash_after = random.choice([1, None])

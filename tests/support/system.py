@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from shunter.base.paths import cache_dir
 from shunter.client import Client
 from shunter.local.folder import Folder
-from shunter.runtime.paths import cache_dir
 
 from .history import History
 from .verifying import verify_every_task

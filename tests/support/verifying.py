@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import nats
 
+from shunter.bus import connection, subjects
+from shunter.bus.log import Log
+from shunter.bus.records import in_log
+from shunter.bus.subjects import LaneId
+from shunter.config.root import Config
 from shunter.local import servers
 from shunter.local.folder import Folder
-from shunter.runtime import connection, subjects
-from shunter.runtime.config import Config
-from shunter.runtime.log import Log
-from shunter.runtime.records import in_log
-from shunter.runtime.subjects import LaneId
 from shunter_schemas import TaskSubmitted
 
 from .history import History

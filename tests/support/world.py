@@ -12,10 +12,19 @@ from nats.js.errors import APIError, NotFoundError
 
 from shunter.approval import worker as approval
 from shunter.approval.forks import Rulings
+from shunter.bus import subjects
+from shunter.bus.log import Conflict, Entry, new_envelope
+from shunter.bus.records import events_of
+from shunter.bus.subjects import LaneId
+from shunter.config.root import Config
+from shunter.config.tuning import Tuning
+from shunter.engine.handler import Delivery, RetryLater, Superseded
+from shunter.engine.journal import Journal
 from shunter.executor import worker as executor
 from shunter.executor.toolbox import Toolbox
 from shunter.gateway import forks
-from shunter.gateway.rights import Identity
+from shunter.gateway.auth.rights import Identity
+from shunter.intake.admission import Admission
 from shunter.llm import worker as llm
 from shunter.llm.calls import Services
 from shunter.llm.gates import Gates
@@ -23,15 +32,7 @@ from shunter.llm.models import Model
 from shunter.llm.money.prices import FREE
 from shunter.llm.router import Router
 from shunter.planner import worker as planner
-from shunter.runtime import subjects
-from shunter.runtime.admission import Admission
-from shunter.runtime.config import Config
-from shunter.runtime.handler import Delivery, Later, Superseded
-from shunter.runtime.journal import Journal
-from shunter.runtime.log import Conflict, Entry, seal
-from shunter.runtime.records import events_of
-from shunter.runtime.settings_store import SettingsStore
-from shunter.runtime.subjects import LaneId
+from shunter.stores.settings_store import SettingsStore
 from shunter.triage import worker as triage
 from shunter.triage.turns import Turns
 from shunter_schemas import (
@@ -89,6 +90,7 @@ class MemoryJetStream:
 
 class MemoryLog:
     source = "test"
+    tuning = Tuning()
 
     def __init__(self):
         self.entries, self.history, self.deltas, self.timers = [], History(), [], []
@@ -174,7 +176,7 @@ class World:
             "triage": triage.decisions(self.log, PROMPTS),
             "turns": Turns(self.log, self.admission.turn_taking),
             "planner": planner.decisions(self.log, self._prompts),
-            "approval": Rulings(self.log, lambda _: approval.MACHINE),
+            "approval": Rulings(self.log, lambda *_: approval.MACHINE),
             **executor.handlers(self.log, self._prompts, self._toolbox),
             **llm.handlers(self._llm, concurrency=2),
         }
@@ -198,7 +200,7 @@ class World:
             priority=priority,
             settings=TaskSettings(**settings),
         )
-        await self.log.append(seal(task, PLAN, 1, "test", None), after=0)
+        await self.log.append(new_envelope(task, PLAN, 1, "test", None), after=0)
 
     async def send(self, text, **fields):
         """Submit a message of the conversation "c", and give its task's id."""
@@ -256,7 +258,7 @@ class World:
             handler = self.replicas[replica][queue_of(entry)]
             await handler.handle(Delivery(entry.seq, entry.subject, entry.payload, None, nth, now))
             self.acknowledged.add(entry.seq)
-        except (Later, Superseded):
+        except (RetryLater, Superseded):
             pass
         except Crash:
             self.replicas[replica] = self.new_replica()

@@ -8,15 +8,14 @@ from sqlalchemy import delete, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlmodel import col
 
-from shunter.runtime.database import Database
-from shunter.runtime.log import Entry, Log
+from shunter.bus.log import Entry, Log
+from shunter.stores.database import Database
 from shunter_schemas import Envelope
 
 from .rows import Write, writes_for
 from .tables import ApprovalRow, AttemptRow, EventRow, TaskRow
-from .writer import in_turn, store
+from .writer import locked_transaction, store
 
-_SCOPES_AT_ONCE = 50
 _SCOPE = (col(EventRow.client), col(EventRow.scope))
 _DERIVED: dict[Any, tuple[Any, Any]] = {
     TaskRow: (TaskRow.client, TaskRow.id),
@@ -39,24 +38,24 @@ class Archive:
     async def add(self, entries: Sequence[Entry]) -> None:
         if entries:
             bodies = [(entry.seq, (await self._log.body(entry)).decode()) for entry in entries]
-            async with in_turn(self._database) as connection:
+            async with locked_transaction(self._database) as connection:
                 await store(connection, _writes(bodies))
 
     async def erase(self, client: str, scope: str) -> None:
-        async with in_turn(self._database) as connection:
+        async with locked_transaction(self._database) as connection:
             await _clear(connection, [(client, scope)], {EventRow: _SCOPE, **_DERIVED})
 
 
-async def rebuild(database: Database) -> AsyncIterator[int]:
-    """Write the task index and the AI log anew, a few scopes at a time, while tasks go on.
+async def rebuild(database: Database, batch: int = 50) -> AsyncIterator[int]:
+    """Write the task index and the AI log anew, `batch` scopes at a time, while tasks go on.
 
     Yields how many events each step has read.
     """
     last = ("", "")
     while True:
         some = select(*_SCOPE).distinct().where(tuple_(*_SCOPE) > last).order_by(*_SCOPE)
-        async with in_turn(database) as connection:
-            scopes = [(c, s) for c, s in await connection.execute(some.limit(_SCOPES_AT_ONCE))]
+        async with locked_transaction(database) as connection:
+            scopes = [(c, s) for c, s in await connection.execute(some.limit(batch))]
             if not scopes:
                 return
             events = select(col(EventRow.seq), col(EventRow.event)).where(

@@ -7,19 +7,19 @@ from typing import NamedTuple, Self
 
 import structlog
 
-from shunter.runtime import retired, streams, subjects
-from shunter.runtime.bodies import REFERENCE, Bodies
-from shunter.runtime.connection import persist
-from shunter.runtime.log import Entry, Log
-from shunter.runtime.subjects import LaneId
+from shunter.bus import retired, streams, subjects
+from shunter.bus.bodies import REFERENCE, Bodies
+from shunter.bus.connection import retry_on_outage
+from shunter.bus.log import Entry, Log
+from shunter.bus.subjects import LaneId
 
 from .writer import QUEUE
 
 logger = structlog.get_logger()
 
 
-class Leaving(NamedTuple):
-    """What a purge must know of a scope's entries."""
+class ScopeToPurge(NamedTuple):
+    """A scope's place in the log, and its large bodies."""
 
     client: str
     scope: str
@@ -42,21 +42,21 @@ class Purger:
 
     async def written(self) -> int:
         """The sequence up to which the archive's writer is done."""
-        info = await persist(partial(self._log.js.consumer_info, subjects.LOG, QUEUE.name))
+        info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, QUEUE.name))
         return info.ack_floor.stream_seq if info.ack_floor else 0
 
     async def stored_bytes(self) -> int:
         names = (subjects.LOG, f"OBJ_{streams.BODIES}")
-        infos = [await persist(partial(self._log.js.stream_info, name)) for name in names]
+        infos = [await retry_on_outage(partial(self._log.js.stream_info, name)) for name in names]
         return sum(info.state.bytes for info in infos)
 
-    async def purge(self, scopes: Sequence[Leaving], trim_to: int = 0) -> None:
+    async def purge(self, scopes: Sequence[ScopeToPurge], trim_to: int = 0) -> None:
         """All that the log holds before the sequence `trim_to` must be of these scopes."""
         if not scopes:
             return
         for each in scopes:
             await self._retired.add(each.client, each.scope)
-        await asyncio.sleep(retired.GRACE_SECONDS)
+        await asyncio.sleep(self._log.tuning.retire_grace)
         for name in (name for each in scopes for name in each.bodies):
             await self._bodies.delete(name)
         # A purge by subject scans the whole stream. A trim costs next to nothing.
@@ -68,4 +68,4 @@ class Purger:
         logger.info("log.purged", scopes=len(scopes))
 
     async def _purge(self, before: int, filter: str | None) -> None:
-        await persist(lambda: self._log.js.purge_stream(subjects.LOG, before, filter))
+        await retry_on_outage(lambda: self._log.js.purge_stream(subjects.LOG, before, filter))

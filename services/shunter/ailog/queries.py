@@ -6,9 +6,9 @@ from typing import Any
 from sqlalchemy import JSON, RowMapping, Select, case, func, select, text
 from sqlmodel import col
 
-from shunter.runtime.database import Database
-from shunter.runtime.forks import PREFIX
-from shunter.runtime.text import storable
+from shunter.base.text import storable
+from shunter.engine.forks import PREFIX
+from shunter.stores.database import Database
 from shunter_schemas import (
     AiLogItem,
     ArchivedEvent,

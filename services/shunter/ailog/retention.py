@@ -7,25 +7,22 @@ from datetime import UTC, datetime, timedelta
 import structlog
 from nats.js.errors import APIError
 
-from shunter.runtime import subjects
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.config import Config
-from shunter.runtime.conversations import Conversations
-from shunter.runtime.log import Entry, Log
-from shunter.runtime.records import has_ended, in_log
-from shunter.runtime.stopping import stopping
-from shunter.runtime.streams import GB
-from shunter.runtime.subjects import LaneId
+from shunter.base.cancellation import stopping
+from shunter.bus import subjects
+from shunter.bus.log import Entry, Log
+from shunter.bus.queries import Unavailable
+from shunter.bus.records import has_ended, in_log
+from shunter.bus.streams import GB
+from shunter.bus.subjects import LaneId
+from shunter.config.root import Config
+from shunter.stores.conversations import Conversations
 from shunter_schemas import TaskDeleted, TaskSubmitted
 from shunter_schemas.settings import seconds_in
 
 from .archive import Archive
-from .purging import Leaving, Purger
+from .purging import Purger, ScopeToPurge
 
-SWEEP_SECONDS = 30.0
 _BATCH = 500
-_CROWDED = 0.5  # Well before submissions are refused.
-_LEAST_AGE = 60
 
 logger = structlog.get_logger()
 
@@ -40,7 +37,7 @@ class Retention:
 
     async def run(self) -> None:
         while not stopping():
-            await asyncio.sleep(SWEEP_SECONDS)
+            await asyncio.sleep(self._log.tuning.retention_sweep)
             with suppress(Unavailable):
                 try:
                     await self.sweep()
@@ -51,7 +48,7 @@ class Retention:
         """One walk through the part of the log that is old enough."""
         written, cutoff = await self._purger.written(), await self._cutoff()
         seen: set[tuple[str, str]] = set()
-        leaving: list[Leaving] = []
+        leaving: list[ScopeToPurge] = []
         first_kept, reached = None, 0
         async for entry in self._log.read(subjects.events()):
             client, scope, lane = LaneId.of(entry.subject)
@@ -64,7 +61,7 @@ class Retention:
                 if times.get(entry.seq, cutoff) > cutoff:
                     break
                 if await self._may_leave(entries, written, times, cutoff):
-                    leaving.append(Leaving.of(entries))
+                    leaving.append(ScopeToPurge.of(entries))
                 else:
                     first_kept = first_kept or entry.seq
             reached = entry.seq
@@ -75,8 +72,11 @@ class Retention:
 
     async def _cutoff(self) -> datetime:
         age = seconds_in(self._config.log_retention)
-        if await self._purger.stored_bytes() > self._config.log_max_gb * GB * _CROWDED:
-            age = min(age, _LEAST_AGE)
+        if (
+            await self._purger.stored_bytes()
+            > self._config.log_max_gb * GB * self._log.tuning.crowded_share
+        ):
+            age = min(age, self._log.tuning.crowded_retention)
         return datetime.now(UTC) - timedelta(seconds=age)
 
     async def _may_leave(
@@ -92,7 +92,7 @@ class Retention:
         if not has_ended(scope, entries) or await self._awaited_by_conversation(entries[0]):
             return False
         try:
-            # The writer has passed these, so it gave up on them. That may have been mended since.
+            # The writer has passed these, so it gave up on them. That may have been fixed since.
             await self._archive.add([entry for entry in entries if entry.seq not in times])
         except Unavailable:
             raise

@@ -1,4 +1,4 @@
-"""What each event writes to the tables. Writing it twice, or out of order, gives the same rows."""
+"""Maps each event to rows. Writing it twice, or out of order, gives the same rows."""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator, text
 from sqlmodel import Field, SQLModel
 
-from shunter.runtime.text import storable
+from shunter.base.text import storable
 from shunter_schemas import Json
 
 MIGRATIONS = Path(__file__).with_name("migrations")

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from shunter.runtime import subjects
-from shunter.runtime.consumer import Queue
-from shunter.runtime.database import Database
-from shunter.runtime.errors import SetupError
-from shunter.runtime.leases import Lease
-from shunter.runtime.service import Service
+from shunter.base.errors import SetupError
+from shunter.bus import subjects
+from shunter.bus.leases import Lease
+from shunter.engine.consumer import Queue
+from shunter.hosting.service import Service
+from shunter.stores.database import Database
 from shunter_schemas import ERASURE, ListAiLog, ListCopies, ListDeadLetters, ListTasks, ReadArchive
 
 from . import queries, watching

@@ -12,15 +12,14 @@ from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlmodel import SQLModel
 
-from shunter.runtime import subjects
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.consumer import Queue
-from shunter.runtime.database import Database
-from shunter.runtime.envelopes import read_envelope
-from shunter.runtime.handler import Delivery, Handler, Later
-from shunter.runtime.journal import understood
-from shunter.runtime.log import Log
-from shunter_schemas import Failure, Json
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.queries import Unavailable
+from shunter.engine.consumer import Queue
+from shunter.engine.handler import Delivery, Handler, RetryLater
+from shunter.engine.journal import require_known
+from shunter.stores.database import Database
+from shunter_schemas import Envelope, Failure, Json
 
 from .rows import Write, archive_write, only_archived, writes_for
 from .tables import EventRow
@@ -48,10 +47,10 @@ class Writer(Handler):
         if only_archived(type):
             await self._write([archive_write(delivery.seq, body)])
             return
-        envelope = read_envelope(body, type)
+        envelope = Envelope.model_validate_json(body)
         await self._write([*writes_for(delivery.seq, envelope, body)])
         # Any event can be archived. One that makes rows must wait for a replica that can read it.
-        understood(envelope)
+        require_known(envelope)
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Nobody waits for a row."""
@@ -71,10 +70,10 @@ class Writer(Handler):
     async def _commit(self, batch: Sequence[tuple[list[Write], asyncio.Future[None]]]) -> None:
         error: Exception | None = None
         try:
-            async with in_turn(self._database) as connection:
+            async with locked_transaction(self._database) as connection:
                 await store(connection, [write for writes, _ in batch for write in writes])
         except Unavailable:
-            error = Later(1)
+            error = RetryLater(1)
         except Exception as fault:
             if len(batch) > 1:  # Find the event at fault, and write the rest.
                 await self._commit(batch[: len(batch) // 2])
@@ -87,7 +86,7 @@ class Writer(Handler):
 
 
 @asynccontextmanager
-async def in_turn(database: Database) -> AsyncIterator[AsyncConnection]:
+async def locked_transaction(database: Database) -> AsyncIterator[AsyncConnection]:
     """Writers take turns, as two could lock the same rows in opposite orders."""
     async with database.transaction() as connection:
         await connection.execute(_TAKE_TURN)

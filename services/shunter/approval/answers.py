@@ -2,7 +2,7 @@
 
 from decimal import ROUND_UP, Decimal
 
-from shunter.runtime.json_schema import misfit, violations
+from shunter.base.json_schema import argument_error, violations
 from shunter_schemas import (
     Answer,
     ApprovalDecided,
@@ -58,7 +58,7 @@ def _arguments(action: ToolAction, edited: Json | None) -> Json:
         return action.arguments
     for name in action.traits.overridden(edited):
         raise InvalidAnswer(f'The argument "{name}" is set by the system. Leave it as it is.')
-    if problem := misfit(action.tool, action.traits.own(edited)):
+    if problem := argument_error(action.tool, action.traits.own(edited)):
         raise InvalidAnswer(problem)
     return action.traits.completed(edited)
 

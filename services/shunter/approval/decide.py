@@ -1,4 +1,4 @@
-"""What a task's approvals lane does next."""
+"""The decisions of a task's approvals lane."""
 
 from datetime import datetime, timedelta
 
@@ -27,11 +27,11 @@ from shunter_schemas import (
 from shunter_schemas.approvals import CLOUD_USE, DEADLINE
 
 from . import policy
-from .state import Approvals, Case
+from .state import Approvals, OpenRequest
 
 
 def next_event(lane: Approvals) -> Event | None:
-    """What the lane owes next, if anything."""
+    """The next event that the lane must append, if any."""
     for case in lane.cases:
         if isinstance(case.request, ApprovalNoted):
             return _unasked(case.request.proposed.reply_to)
@@ -88,8 +88,8 @@ def _consider(lane: Approvals, proposed: Proposed, task: str, time: datetime) ->
         proposed = _with_history(lane, proposed, action)
         proposed = _warned(lane, proposed) or proposed
         if not policy.must_ask(proposed, lane.grants):
-            leave = {"arguments": action.arguments, "fingerprint": policy.fingerprint(action)}
-            return _unasked(proposed.reply_to).model_copy(update=leave)
+            approval = {"arguments": action.arguments, "fingerprint": policy.fingerprint(action)}
+            return _unasked(proposed.reply_to).model_copy(update=approval)
     timeout = proposed.timeout_seconds
     return _request(id, proposed, time + timedelta(seconds=timeout) if timeout else None)
 
@@ -128,7 +128,7 @@ def _request(id: str, proposed: Proposed, deadline: datetime | None) -> Approval
     return ApprovalRequested(**assessment, id=id, deadline=deadline, proposed=proposed)
 
 
-def _timer(case: Case, request: ApprovalRequested) -> TimerSet:
+def _timer(case: OpenRequest, request: ApprovalRequested) -> TimerSet:
     seconds = request.proposed.timeout_seconds or 0
     return TimerSet(name=case.timer, seconds=seconds, at=request.deadline, owner=APPROVALS)
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from shunter.runtime.decisions import Decisions, Machine
-from shunter.runtime.subjects import LaneId
+from shunter.bus.subjects import LaneId
+from shunter.engine.decisions import Decisions, Machine
 from shunter_schemas import ApprovalProposed, Envelope, Fork
 
 
 class Rulings(Decisions):
-    async def in_fork(self, fork: Fork, id: LaneId, message: Envelope) -> Machine[Any]:
-        machine = await super().in_fork(fork, id, message)
-        if not isinstance(proposal := message.data, ApprovalProposed):
+    async def machine(self, id: LaneId, message: Envelope, fork: Fork | None) -> Machine[Any]:
+        machine = await super().machine(id, message, fork)
+        if fork is None or not isinstance(proposal := message.data, ApprovalProposed):
             return machine
         own = self._log.read(id.sibling(message.lane).subject(proposal.type, "*"))
         number = [(await self._log.envelope(entry)).id async for entry in own].index(message.id)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
-from shunter.runtime import subjects
-from shunter.runtime.log import Log
-from shunter.runtime.records import events_of
-from shunter.runtime.stopping import stopping
+from shunter.base.cancellation import stopping
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.records import events_of
 from shunter_schemas import (
     APPROVALS,
     ApprovalDecided,
@@ -29,7 +29,7 @@ _TYPES = (ApprovalRequested.type, ApprovalNoted.type, ApprovalDecided.type)
 
 @dataclass(slots=True)
 class _Item:
-    """Where an approval's events are in the log."""
+    """The place of an approval's events in the log."""
 
     task: str
     state: ApprovalState

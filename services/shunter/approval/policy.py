@@ -1,13 +1,14 @@
-"""What kind of action it is, how risky, and whether a person must be asked."""
+"""The risk policy: an action's type and risk, and whether a person must be asked."""
 
 from collections.abc import Mapping
 from decimal import ROUND_UP, Decimal
 from typing import get_args
 
-from shunter.runtime.arguments import describe_call, digest, files_in
-from shunter.runtime.secrets import HIDDEN, is_redacted
-from shunter.runtime.text import dollars, may_cost, shortened
-from shunter.runtime.tool_names import DELETES, words_in
+from shunter.base.digests import digest
+from shunter.base.text import dollars, may_cost, shortened, words_in
+from shunter.config.secrets import HIDDEN, is_redacted
+from shunter.rules.arguments import describe_call, files_in
+from shunter.rules.tool_names import DELETES
 from shunter_schemas import (
     Action,
     ActionType,
@@ -67,7 +68,7 @@ def assess(action: Action) -> Assessment:
 
 
 def grant_for(action: ToolAction) -> str:
-    """What is allowed for the rest of a task: the tool, as it is defined now."""
+    """The key of a grant for the rest of a task: the tool, as it is defined now."""
     return f"{action.tool.name} {action.traits.binding}"
 
 

@@ -1,4 +1,4 @@
-"""What a task's approvals lane knows.
+"""The state of a task's approvals lane.
 
 All of a task's approvals share the lane, as one answer can bear on the next request.
 """
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from shunter.runtime.allowance import Allowance
+from shunter.rules.allowance import Allowance
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalDeferred,
@@ -27,7 +27,7 @@ from .policy import fingerprint, grant_for
 
 
 @dataclass(frozen=True)
-class Case:
+class OpenRequest:
     """A request or a note whose proposer has not been answered."""
 
     request: ApprovalRequested | ApprovalNoted
@@ -46,7 +46,7 @@ class Case:
 @dataclass(frozen=True)
 class Approvals:
     count: int = 0
-    cases: tuple[Case, ...] = ()
+    cases: tuple[OpenRequest, ...] = ()
     """A proposer waits for one thing at a time, so it has at most one."""
     deferred: tuple[Route, ...] = ()
     withdrawn: frozenset[Route] = frozenset()
@@ -61,7 +61,7 @@ class Approvals:
     def after(self, event: Event) -> Self:
         match event:
             case ApprovalRequested() | ApprovalNoted():
-                cases = (*self._without(event.proposed.reply_to), Case(event))
+                cases = (*self._without(event.proposed.reply_to), OpenRequest(event))
                 again = any(case.request.id == event.id for case in self.cases)
                 return replace(self, count=self.count + (not again), cases=cases)
             case ApprovalRestored():
@@ -110,5 +110,5 @@ class Approvals:
             allowance=self.allowance.after(event),
         )
 
-    def _without(self, proposer: Route) -> tuple[Case, ...]:
+    def _without(self, proposer: Route) -> tuple[OpenRequest, ...]:
         return tuple(case for case in self.cases if case.proposer != proposer)

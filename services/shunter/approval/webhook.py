@@ -7,14 +7,14 @@ import json
 import time
 from datetime import UTC, datetime, timedelta
 
-import httpx
+import httpx2
 import structlog
 
-from shunter.runtime.config_tools import Webhook
-from shunter.runtime.errors import SetupError
-from shunter.runtime.handler import Delivery, Handler, Later
-from shunter.runtime.journal import understood
-from shunter.runtime.log import Log
+from shunter.base.errors import SetupError
+from shunter.bus.log import Log
+from shunter.config.tools import Webhook
+from shunter.engine.handler import Delivery, Handler, RetryLater
+from shunter.engine.journal import require_known
 from shunter_schemas import ApprovalNoted, ApprovalRequested, Failure
 
 from .index import Index
@@ -27,7 +27,7 @@ logger = structlog.get_logger()
 
 
 class Notifier(Handler):
-    def __init__(self, log: Log, index: Index, webhook: Webhook, http: httpx.AsyncClient) -> None:
+    def __init__(self, log: Log, index: Index, webhook: Webhook, http: httpx2.AsyncClient) -> None:
         self._log = log
         self._index = index
         self._url = webhook.url
@@ -37,7 +37,7 @@ class Notifier(Handler):
     async def handle(self, delivery: Delivery) -> None:
         if datetime.now(UTC) - delivery.stored_at > _STALE:
             return
-        envelope = understood(await self._log.envelope(delivery))
+        envelope = require_known(await self._log.envelope(delivery))
         event = envelope.data
         assert isinstance(event, ApprovalRequested | ApprovalNoted)
         approval = await self._index.get(envelope.client, event.id)
@@ -53,11 +53,11 @@ class Notifier(Handler):
         try:
             response = await self._http.post(self._url, content=body, headers=self._sign(id, body))
             problem = None if response.is_success else f"HTTP {response.status_code}"
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             problem = type(error).__name__  # Its text may hold the URL, which may hold a token.
         if problem:
             logger.warning("webhook.failed", approval=event.id, error=problem)
-            raise Later(min(2 ** min(delivery.count - 1, 16), _LONGEST_PAUSE))
+            raise RetryLater(min(2 ** min(delivery.count - 1, 16), _LONGEST_PAUSE))
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """The request can still be found in the list."""

@@ -3,18 +3,18 @@
 from datetime import UTC, datetime
 from functools import partial
 
-import httpx
+import httpx2
 
-from shunter.runtime import subjects
-from shunter.runtime.asking import ask
-from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Machine, settle
-from shunter.runtime.errors import SetupError
-from shunter.runtime.journal import Journal
-from shunter.runtime.log import Log
-from shunter.runtime.secrets import HOLDS_A_SECRET, Secrets
-from shunter.runtime.service import Service
-from shunter.runtime.subjects import LaneId
+from shunter.base.errors import SetupError
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.queries import ask
+from shunter.bus.subjects import LaneId
+from shunter.config.secrets import HOLDS_A_SECRET, Secrets
+from shunter.engine.consumer import Queue
+from shunter.engine.decisions import Machine, append_pending
+from shunter.engine.journal import Journal
+from shunter.hosting.service import Service
 from shunter_schemas import (
     APPROVALS,
     ApprovalNoted,
@@ -55,7 +55,7 @@ async def record(journal: Journal, task: str, command: DecideApproval) -> Approv
                     verdict = ApprovalVerdict(verdict="accepted")
             except answers.InvalidAnswer as problem:
                 return ApprovalVerdict(verdict="invalid", problem=str(problem))
-        await settle(lane, MACHINE)
+        await append_pending(lane, MACHINE)
         return verdict
 
 
@@ -63,7 +63,7 @@ async def wire(service: Service) -> None:
     config, log = service.config, service.log
     if missing := config.missing_webhook_secret():
         raise SetupError(missing[0])
-    decisions, index = Rulings(log, lambda _: MACHINE), Index(log)
+    decisions, index = Rulings(log, lambda *_: MACHINE), Index(log)
     await index.catch_up()
     service.keep_running(index.keep_up)
     service.consume(Queue.of_events(APPROVALS.queue), decisions)
@@ -73,7 +73,7 @@ async def wire(service: Service) -> None:
         DecideApproval, partial(_decide, log, decisions.journal, index, Secrets.of(config))
     )
     if config.webhook:
-        http = await service.resources.enter_async_context(httpx.AsyncClient(timeout=15))
+        http = await service.resources.enter_async_context(httpx2.AsyncClient(timeout=15))
         notifier = Notifier(log, index, config.webhook, http)
         for queue in _TO_NOTIFY:
             service.consume(queue, notifier, slots=4)

@@ -16,23 +16,23 @@ from typing import Literal
 import nats
 from pydantic import TypeAdapter, ValidationError
 
-from shunter.gateway.keys import Keys
-from shunter.runtime import connection, subjects
-from shunter.runtime.config import Config
-from shunter.runtime.errors import SetupError
-from shunter.runtime.log import Conflict as Conflict
-from shunter.runtime.log import Log
-from shunter.runtime.log import seal as seal
-from shunter.runtime.mirror import close_mirrors, repositories_dir
-from shunter.runtime.queues import QUEUES
-from shunter.runtime.replicas import has_replica
-from shunter.runtime.subjects import LaneId as LaneId
+from shunter.base.errors import SetupError
+from shunter.bus import connection, subjects
+from shunter.bus.log import Conflict as Conflict
+from shunter.bus.log import Log
+from shunter.bus.log import new_envelope as new_envelope
+from shunter.bus.queues import QUEUES
+from shunter.bus.subjects import LaneId as LaneId
+from shunter.config.root import Config
+from shunter.hosting.replicas import has_replica
+from shunter.stores.access.keys import Keys
+from shunter.stores.mirror import close_mirrors, repositories_dir
 from shunter_schemas import Json, KeyView, Model
 from shunter_schemas import ToolRequested as ToolRequested
 from shunter_schemas import ToolStarted as ToolStarted
 
 from . import snapshots, tables
-from .doubts import doubt_writes
+from .recovery import flag_open_writes
 
 _MANIFEST = "manifest.json"
 _FILES = "files.json"
@@ -55,7 +55,7 @@ class Manifest(Model):
 
 
 class Restored(Model):
-    """What whoever restores a backup must look at."""
+    """The things to check after a restore."""
 
     open_tasks: int
     keys: tuple[KeyView, ...]
@@ -108,14 +108,14 @@ async def load(config: Config, folder: Path) -> Restored:
     manifest = manifest_in(folder)
     async with _log(config) as log:
         if present := await snapshots.names(log.js):
-            mend = "Restore into an empty server, or a new SHUNTER_DATA_DIR."
-            raise SetupError(f"NATS already has the stream {present[0]}. {mend}")
+            fix = "Restore into an empty server, or a new SHUNTER_DATA_DIR."
+            raise SetupError(f"NATS already has the stream {present[0]}. {fix}")
         await tables.load(config, folder, manifest.tables)
         await _copy(folder / "repositories", repositories_dir(config))
         close_mirrors(config)
         await snapshots.load(log.nc, folder, manifest.streams, config.nats_replicas)
         keys = tuple(key for key in await Keys(log.js).of("*") if not key.revoked_at)
-        return Restored(open_tasks=await doubt_writes(log, config), keys=keys)
+        return Restored(open_tasks=await flag_open_writes(log, config), keys=keys)
 
 
 def files_in(folder: Path) -> dict[str, str]:

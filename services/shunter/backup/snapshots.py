@@ -7,8 +7,8 @@ from pathlib import Path
 from nats.aio.client import Client
 from nats.js import JetStreamContext
 
-from shunter.runtime import streams
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
+from shunter.bus import streams
 from shunter_schemas import Json
 
 _CHUNK = 128 * 1024

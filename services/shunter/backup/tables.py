@@ -7,11 +7,11 @@ from pathlib import Path
 import asyncpg
 
 from shunter.ailog import tables as ailog
+from shunter.base.errors import SetupError
+from shunter.config.root import Config
 from shunter.executor.memory import store as memory
 from shunter.llm.money import table as ledger
-from shunter.runtime.config import Config
-from shunter.runtime.database import Database
-from shunter.runtime.errors import SetupError
+from shunter.stores.database import Database
 
 _TABLES = ("events", "tasks", "approvals", "ai_log", "ledger", "memories")
 _COLUMNS = """

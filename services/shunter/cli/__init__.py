@@ -3,7 +3,7 @@
 import os
 import sys
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 
 from . import (
     action,

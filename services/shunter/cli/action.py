@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 from shunter.view.text import one_line
 
 from . import session
@@ -69,7 +69,7 @@ def _pair(option: str) -> tuple[str, str]:
 
 def _typed(text: str, schema: "Json") -> Any:
     """A command line has only text. The schema says what that stands for."""
-    from shunter.runtime.text import parse_json
+    from shunter.base.text import parse_json
 
     if schema.get("type") == "array" and not text.lstrip().startswith("["):
         return [_typed(item.strip(), schema.get("items", {})) for item in text.split(",")]

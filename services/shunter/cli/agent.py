@@ -10,9 +10,9 @@ app = group("Install coding agents, and see which are ready.")
 @app.command()
 def install(name: str, as_json: AsJson = False) -> None:
     """Put aider, openhands, claude-code or claude-acp in an environment of its own."""
+    from shunter.base.paths import config_file
+    from shunter.config.loading import load_config
     from shunter.local import agents
-    from shunter.runtime.config_file import load_config
-    from shunter.runtime.paths import config_file
 
     config = load_config()
     folder = agents.install(agents.kind_of(config, name), say)
@@ -27,8 +27,8 @@ def install(name: str, as_json: AsJson = False) -> None:
 @app.command("list")
 def list_agents(as_json: AsJson = False) -> None:
     """List the agents in the config: what each can do, what it costs, and whether it is ready."""
+    from shunter.config.loading import load_config
     from shunter.local.agents import readiness
-    from shunter.runtime.config_file import load_config
 
     agents = readiness(load_config())
     if as_json:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 from shunter.view.text import exactly, one_line
 
 from . import session
@@ -113,7 +113,7 @@ def described(approval: "ApprovalView") -> Iterator[str]:
 
 
 def parse_arguments(text: str) -> "Json":
-    from shunter.runtime.text import parse_json
+    from shunter.base.text import parse_json
 
     try:
         arguments = parse_json(text)

@@ -12,7 +12,7 @@ from . import session
 from .output import AsJson, local_time, show, show_table
 
 if TYPE_CHECKING:
-    from shunter.runtime.config import Config
+    from shunter.config.root import Config
 
 
 def backup(
@@ -23,10 +23,10 @@ def backup(
     import asyncio
 
     from shunter.backup import save
+    from shunter.base.errors import SetupError
+    from shunter.config.loading import load_config
     from shunter.local.folder import Folder
-    from shunter.local.outsiders import user_files
-    from shunter.runtime.config_file import load_config
-    from shunter.runtime.errors import SetupError
+    from shunter.local.nats_users import user_files
 
     if load_config().nats_url is None and not (data := Folder()).exists:
         raise SetupError(f"No system has run in {data.path}. Set SHUNTER_DATA_DIR.")
@@ -44,7 +44,7 @@ def restore(
 
     from shunter.backup import files_in, load, manifest_in
     from shunter.local.folder import Folder
-    from shunter.local.outsiders import restore_users
+    from shunter.local.nats_users import restore_users
 
     manifest = manifest_in(folder)
     with _servers_alone() as config:
@@ -68,11 +68,11 @@ def restore(
 
 @contextmanager
 def _servers_alone() -> Iterator["Config"]:
+    from shunter.base.errors import SetupError
+    from shunter.config.loading import load_config
     from shunter.local import WORKERS
     from shunter.local.folder import Folder
     from shunter.local.system import AlreadyRunning, system
-    from shunter.runtime.config_file import load_config
-    from shunter.runtime.errors import SetupError
 
     session.interrupt_on_signals()
     if (config := load_config()).nats_url and config.postgres_url:

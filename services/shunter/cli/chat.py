@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 
 from . import session
 from .output import say

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 
 from . import session
 from .output import AsJson, group, local_time, say, show, show_items, show_table
@@ -39,12 +39,12 @@ def list_clients(as_json: AsJson = False) -> None:
 @app.command()
 def disable(name: str, as_json: AsJson = False) -> None:
     """Stop its keys and its new tasks, and revoke its `nats-url`. Its data stays."""
-    from shunter.local import outsiders
+    from shunter.local import nats_users
     from shunter.local.folder import Folder
 
     with session.client(read_only=True) as shunter:
         client = shunter.disable_client(name)
-        if not os.environ.get("SHUNTER_URL") and outsiders.revoke(Folder(), name):
+        if not os.environ.get("SHUNTER_URL") and nats_users.revoke(Folder(), name):
             say("Its NATS user is revoked.")
     _show(client, as_json)
 
@@ -63,18 +63,18 @@ def nats_url(
     as_json: AsJson = False,
 ) -> None:
     """Print a user of the private NATS server, who submits for this client and hears its events."""
-    from shunter.local import outsiders
+    from shunter.base.errors import suggest
+    from shunter.local import nats_users
     from shunter.local.folder import Folder
-    from shunter.runtime.errors import suggest
 
     if os.environ.get("SHUNTER_URL"):
         raise SetupError("This works on the system's own machine, without SHUNTER_URL.")
     with session.client(read_only=True) as shunter:
         if name not in (known := [c.name for c in shunter.clients() if c.enabled or revoke]):
             raise SetupError(f'There is no enabled client "{name}". {suggest(name, known)}')
-        if revoke and not outsiders.revoke(Folder(), name):
+        if revoke and not nats_users.revoke(Folder(), name):
             raise SetupError(f'Client "{name}" has no NATS user.')
-        url = None if revoke else outsiders.grant(Folder(), name)
+        url = None if revoke else nats_users.grant(Folder(), name)
     show(json.dumps({"nats_url": url}) if as_json else url or f"The user of {name} is revoked.")
 
 

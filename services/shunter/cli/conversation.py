@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 from shunter.view.text import one_line, printable
 
 from . import session
@@ -66,8 +66,8 @@ def set_up(
     as_json: AsJson = False,
 ) -> None:
     """Give a conversation its own system prompt, tools and reply schema."""
-    from shunter.runtime.errors import Refused
-    from shunter.runtime.parsing import parse_as, parse_body
+    from shunter.base.errors import Refused
+    from shunter.base.parsing import parse_as, parse_body
     from shunter_schemas import NewSetup
 
     try:

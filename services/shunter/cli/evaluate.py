@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shunter.runtime.errors import SetupError
-from shunter.runtime.paths import config_file
+from shunter.base.errors import SetupError
+from shunter.base.paths import config_file
 from shunter.view.text import dollars
 
 from . import session

@@ -15,7 +15,7 @@ def follow(client: "Client", id: str, as_json: bool) -> NoReturn:
     """Exits with 0 only if the task completes. Ctrl-C cancels it."""
     from shunter_schemas import ApprovalRequested
 
-    from .asking import put_to_user
+    from .inline_approval import put_to_user
     from .progress import Progress
 
     progress = Progress(show_answer=not as_json)

@@ -44,9 +44,9 @@ def fit(
     """
     import asyncio
 
+    from shunter.config.loading import load_config
     from shunter.llm.gpu.fit import fit_of
     from shunter.local.folder import Folder
-    from shunter.runtime.config_file import load_config
 
     running = Folder().running()
     found = asyncio.run(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 from shunter.view.text import dollars
 
 from . import session
@@ -82,10 +82,10 @@ def rebuild(as_json: AsJson = False) -> None:
     import asyncio
 
     from shunter.ailog import archive, tables
+    from shunter.bus.queries import Unavailable
+    from shunter.config.loading import load_config
     from shunter.local.folder import Folder
-    from shunter.runtime.asking import Unavailable
-    from shunter.runtime.config_file import load_config
-    from shunter.runtime.database import Database
+    from shunter.stores.database import Database
 
     async def events_read(url: str) -> int:
         database = Database(url, tables.MIGRATIONS)

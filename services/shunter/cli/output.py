@@ -1,4 +1,4 @@
-"""What all commands print with. Text from users, models and tools can't control the terminal."""
+"""Output for all commands. Text from users, models and tools can't control the terminal."""
 
 import json
 import sys
@@ -33,7 +33,7 @@ def text_of(argument: str) -> str:
 
 
 def text_in(data: bytes, name: str) -> str:
-    from shunter.runtime.encoding import decode
+    from shunter.base.encoding import decode
 
     text, encoding = decode(data, name)
     if encoding:

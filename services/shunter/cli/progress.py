@@ -75,7 +75,7 @@ class Progress:
 
     def _stream(self, delta: LlmDelta) -> None:
         if self._attempt not in (None, (delta.call, delta.attempt)):
-            self._restarted = True  # What is printed can't be taken back; `_finish` mends it.
+            self._restarted = True  # What is printed can't be taken back; `_finish` fixes it.
         self._attempt = delta.call, delta.attempt
         if not self._restarted:
             self._shown += delta.text

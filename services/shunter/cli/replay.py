@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 from shunter.view.text import dollars
 
 from . import session
 from .output import AsJson, show, show_items, show_table
 
 if TYPE_CHECKING:
-    from shunter.replay.timeline import Moment
+    from shunter.replay.timeline import TimelineEntry
     from shunter_schemas import Envelope
 
 Patterns = list[str] | None
@@ -67,11 +67,12 @@ def _recorded(task: str) -> tuple[list["Envelope"], list[int]]:
 
 
 def _verified(events: list["Envelope"], as_json: bool) -> bool:
+    from shunter.config.loading import load_config
+    from shunter.prompting.prompt_files import load_prompts
     from shunter.replay.verify import verify
-    from shunter.runtime.config_file import load_config
-    from shunter.runtime.prompts import Prompts
 
-    verdict = verify(events, Prompts(load_config().prompts_dir))
+    config = load_config()
+    verdict = verify(events, load_prompts(config.prompts_dir), config.tuning)
     if as_json:
         print(verdict.model_dump_json())
     elif found := verdict.divergence:
@@ -87,7 +88,7 @@ def _among(name: str, patterns: Patterns) -> bool:
     return not patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _row(moment: "Moment") -> tuple[object, ...]:
+def _row(moment: "TimelineEntry") -> tuple[object, ...]:
     counted = moment.prompt_tokens is not None
     return (
         moment.seq,

@@ -28,7 +28,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add a schedule. Its tasks run while `shunter up` does."""
-    from shunter.runtime.schedules import local_timezone, with_date
+    from shunter.stores.schedules import local_timezone, with_date
 
     timezone = timezone or local_timezone()
     at = at and with_date(at, timezone, datetime.now(UTC))

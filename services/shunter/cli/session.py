@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 
 from .output import say
 

@@ -38,7 +38,7 @@ def set_value(
     as_json: AsJson = False,
 ) -> None:
     """Override one setting. No restart is needed."""
-    from shunter.runtime.text import parse_json
+    from shunter.base.text import parse_json
 
     try:
         parsed = parse_json(value)

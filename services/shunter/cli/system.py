@@ -73,9 +73,9 @@ def worker(
     port: Annotated[int | None, _port("For HTTP and health routes. [default: a free one]")] = None,
 ) -> None:
     """Run one replica of a worker, or the gateway."""
+    from shunter.config.loading import load_config
     from shunter.local.folder import Folder
     from shunter.local.workers import run_worker
-    from shunter.runtime.config_file import load_config
 
     running = (folder := Folder()).running()
     config = load_config(running.defaults if running else None)
@@ -90,9 +90,9 @@ def worker(
 
 def status(as_json: AsJson = False) -> None:
     """Show the running system's addresses and processes."""
+    from shunter.config.secrets import hide_passwords
     from shunter.local.access import not_running, wait_until_started
     from shunter.local.folder import Folder
-    from shunter.runtime.secrets import hide_passwords
 
     folder = Folder()
     if (running := wait_until_started(folder)) is None:
@@ -107,7 +107,7 @@ def status(as_json: AsJson = False) -> None:
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Check the set-up, and say how to mend what is wrong. Exits with 1 on a problem."""
+    """Check the set-up, and say how to fix what is wrong. Exits with 1 on a problem."""
     import asyncio
 
     from shunter.local.doctor import Check, checks

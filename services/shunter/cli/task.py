@@ -54,16 +54,16 @@ def list_tasks(
 def show_task(id: str, as_json: AsJson = False) -> None:
     """Show a task's state, its goals and its answer."""
     from shunter.view.outline import outline
-    from shunter.view.story import Story
+    from shunter.view.tracker import TaskTracker
 
-    story = Story(id)
+    tracker = TaskTracker(id)
     with session.client(read_only=True) as client:
         task = client.task(id)
         if as_json:
             print(task.model_dump_json())
             return
         for seq, event in client.history(id):
-            story.add(seq, event)
+            tracker.add(seq, event)
     show_fields(
         id=task.id,
         state=task.state,
@@ -77,7 +77,7 @@ def show_task(id: str, as_json: AsJson = False) -> None:
         error=task.error,
         fallback="the answer is the caller's" if task.fallback else None,
     )
-    if lines := [f"{'  ' * line.depth}{line.mark} {line.text}" for line in outline(story)]:
+    if lines := [f"{'  ' * line.depth}{line.mark} {line.text}" for line in outline(tracker)]:
         show("\n".join(["", *lines]))
     if task.artifacts:
         show("")
@@ -129,7 +129,7 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Start a task that reuses this one's results up to an event, and follow it as `run` does."""
-    from shunter.runtime import markdown
+    from shunter.prompting import markdown
 
     prompts = {path.stem: markdown.read(path) for path in prompt or ()}
     with session.client() as client:

@@ -24,10 +24,10 @@ def list_tools(
     """Connect to each MCP server, and list its tools and the HTTP tools, each with its risk."""
     import asyncio
 
-    from shunter.local.survey import survey
-    from shunter.runtime.config_file import load_config
+    from shunter.config.loading import load_config
+    from shunter.local.tool_listing import list_configured_tools
 
-    tools, problems = asyncio.run(survey(config := load_config(), project))
+    tools, problems = asyncio.run(list_configured_tools(config := load_config(), project))
     if as_json:
         show_items(tool.model_dump_json() for tool in tools)
     else:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
-import httpx
+import httpx2
 
 from shunter_schemas import (
     ActionView,
@@ -74,7 +74,7 @@ class Client(Tasks, Access, Resources):
                 "POST",
                 path_of(name, "actions"),
                 json=body | given({"project": project, "priority": priority}),
-                timeout=httpx.Timeout(SILENCE, read=None),
+                timeout=httpx2.Timeout(SILENCE, read=None),
             )
         except KeyboardInterrupt:
             with suppress(ShunterError):

@@ -1,4 +1,4 @@
-"""What an admin manages."""
+"""The client's methods for clients, keys and projects."""
 
 import time
 import uuid
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-import httpx
+import httpx2
 from pydantic_core import to_jsonable_python
 
 from shunter_schemas import (
@@ -110,7 +110,7 @@ class Access(Transport):
         while True:
             params = filters | given({"after": after})
             response = self._request("GET", "/v1/events", stream=True, params=params)
-            with closing(response), suppress(httpx.TransportError):
+            with closing(response), suppress(httpx2.TransportError):
                 after = int(response.headers["X-Shunter-After"])
                 for streamed in _events(response):
                     yield streamed

@@ -1,10 +1,10 @@
-"""What the system has, and what it is busy with."""
+"""The client's methods for GPUs, costs and processes."""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
-import httpx
+import httpx2
 
 from shunter_schemas import (
     Costs,
@@ -34,11 +34,8 @@ class Resources(Transport):
         """The same now, and after each change. A dropped connection is made again."""
         accept = {"Accept": "text/event-stream"}
         while True:
-            response, rest = self._request("GET", "/v1/processes", stream=True, headers=accept), b""
-            with closing(response), suppress(httpx.TransportError):
-                for chunk in response.iter_bytes():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for line in lines:
-                        if line.startswith(b"data: "):
-                            yield Processes.model_validate_json(line.removeprefix(b"data: "))
+            response = self._request("GET", "/v1/processes", stream=True, headers=accept)
+            with closing(response), suppress(httpx2.TransportError):
+                for event in httpx2.EventSource(response, max_event_size=None):
+                    yield Processes.model_validate_json(event.data)
             time.sleep(0.2)

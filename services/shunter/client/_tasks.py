@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import httpx
+import httpx2
 
 from shunter_schemas import (
     AiLogItem,
@@ -164,7 +164,7 @@ class Tasks(Transport):
                     after = streamed.seq
                     if task_id and isinstance(streamed.event.data, TaskClosed):
                         return
-            except httpx.TransportError:
+            except httpx2.TransportError:
                 pass
             finally:
                 response.close()
@@ -176,19 +176,12 @@ class Tasks(Transport):
         response = self._request("GET", path, stream=True, params={"follow": "false"})
         try:
             yield from _events(response)
-        except httpx.TransportError as cause:
+        except httpx2.TransportError as cause:
             raise ShunterError(f"The connection to {self._url} broke: {cause}") from None
         finally:
             response.close()
 
 
-def _events(response: httpx.Response) -> Iterator[StreamedEvent]:
-    # Not by `iter_lines`, which would also end a line at a U+2028 in somebody's text.
-    rest = b""
-    for chunk in response.iter_bytes():
-        *frames, rest = (rest + chunk).split(b"\n\n")
-        for frame in frames:
-            lines = (line.partition(b": ") for line in frame.split(b"\n"))
-            fields = {name.decode(): value for name, _, value in lines}
-            if "id" in fields:
-                yield StreamedEvent(int(fields["id"]), Envelope.model_validate_json(fields["data"]))
+def _events(response: httpx2.Response) -> Iterator[StreamedEvent]:
+    for event in httpx2.EventSource(response, max_event_size=None):
+        yield StreamedEvent(int(event.id), Envelope.model_validate_json(event.data))

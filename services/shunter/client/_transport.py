@@ -1,11 +1,11 @@
-"""How the client reaches the gateway."""
+"""The client's HTTP requests, with their retries."""
 
 import time
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
 from shunter_schemas import (
     Json,
@@ -33,12 +33,12 @@ class Transport:
         """A service key, or the admin token, acts for `client`."""
         self._url = url
         self._patience = patience
-        self._http = httpx.Client(
+        self._http = httpx2.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}", **acting_for(client)},
             timeout=SILENCE,
             # A proxy from the environment can't reach this machine's loopback.
-            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+            trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
         )
 
     def __enter__(self) -> Self:
@@ -64,7 +64,7 @@ class Transport:
 
     def _request(
         self, method: str, path: str, *, stream: bool = False, **options: Any
-    ) -> httpx.Response:
+    ) -> httpx2.Response:
         deadline = time.monotonic() + self._patience
         while True:
             try:
@@ -76,7 +76,7 @@ class Transport:
                 error = ShunterError(_detail(response), response.status_code)
                 if "X-Shunter-Task" in response.headers:  # It is that task's failure: no outage.
                     raise error
-            except httpx.TransportError as cause:
+            except httpx2.TransportError as cause:
                 error = ShunterError(f"Can't reach Shunter at {self._url}: {cause}")
             if error.status not in (None, 502, 503, 504) or time.monotonic() >= deadline:
                 raise error
@@ -108,7 +108,7 @@ def given(values: Json) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _detail(response: httpx.Response) -> str:
+def _detail(response: httpx2.Response) -> str:
     if response.headers.get("content-type") == "application/problem+json":
         return str(response.json()["detail"])
     return f"{response.url} answered {response.status_code} {response.reason_phrase}."

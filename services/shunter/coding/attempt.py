@@ -8,18 +8,19 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from shunter.runtime.agents import Agent
-from shunter.runtime.config import Config
-from shunter.runtime.effects import Job
-from shunter.runtime.git import GitError
-from shunter.runtime.log import Log
-from shunter.runtime.mirror import Mirror
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.secret_files import SecretFiles
-from shunter.runtime.secrets import HIDDEN
-from shunter.runtime.text import shortened
+from shunter.base.git import GitError
+from shunter.base.text import shortened
+from shunter.bus.log import Log
+from shunter.config.agents import Agent
+from shunter.config.root import Config
+from shunter.config.secrets import HIDDEN
+from shunter.engine.effects import Job
+from shunter.prompting.prompts import Prompts
+from shunter.rules.secret_files import SecretFiles
+from shunter.stores.mirror import Mirror
 from shunter_schemas import (
     CANCELLED,
+    AttemptFailed,
     CodingAdopted,
     CodingCompleted,
     CodingFailed,
@@ -29,7 +30,6 @@ from shunter_schemas import (
     Failure,
     Outcome,
     OutputKind,
-    Setback,
     Step,
     Verification,
 )
@@ -53,7 +53,7 @@ _UNCOMMITTED = "The checkout has uncommitted changes, which the job did not see.
 
 @dataclass(frozen=True)
 class Services:
-    """What all attempts share."""
+    """The dependencies that all attempts share."""
 
     log: Log
     config: Config
@@ -89,8 +89,8 @@ class CodingAttempt:
         self._checks: dict[str, Verification] = {}
         self._last_words: deque[str] = deque(maxlen=_LAST_WORDS)
 
-    async def run(self) -> Outcome | Setback:
-        result: Outcome | Setback
+    async def run(self) -> Outcome | AttemptFailed:
+        result: Outcome | AttemptFailed
         try:
             try:
                 result = await self._succeed()
@@ -107,7 +107,7 @@ class CodingAttempt:
         return CodingFailed(**self._told(), reply_to=self._job.request.reply_to, failure=CANCELLED)
 
     async def _succeed(self) -> CodingCompleted:
-        claim, known = self.claim, decide.baseline_of(self._job.work)
+        claim, known = self.claim, decide.baseline_of(self._job.state)
         await self._workspace.create(self._mirror, claim.branch, claim.base)
         files = await self._workspace.files(claim.base)
         own = decide.own_modules(self._job.request, files)
@@ -155,7 +155,7 @@ class CodingAttempt:
             agent_name=self._agent.name,
             agent=self._agent.config,
             steps=tuple(step for step, needed in wanted.items() if needed),
-            instructions=decide.instructions(prompts, job.request, job.work, self._verify),
+            instructions=decide.instructions(prompts, job.request, job.state, self._verify),
             seconds=self._deadline.seconds + 3 * seconds_in(self._project.verify_timeout),
             ssh_keys=tuple(project.ssh_key for project in projects if project.ssh_key),
         )
@@ -216,6 +216,7 @@ class CodingAttempt:
                 name for name in decide.existing(self._job.request, files) if name not in secret
             ],
             verify=self._verify,
+            poll_seconds=self._services.config.tuning.jules_poll,
             model=self._model,
             endpoint=self._endpoint(places.endpoint),
             program="" if remote else self._services.runner.program_of(agent.name, agent.config),
@@ -266,7 +267,7 @@ class CodingAttempt:
         except (GitError, OSError) as error:
             raise agent_failed("error", f"Its change can't be committed. {error}") from None
 
-    def _failed(self, failure: Failure) -> Outcome | Setback:
+    def _failed(self, failure: Failure) -> Outcome | AttemptFailed:
         if failure.kind == "broken_environment":
             reply_to = self._job.request.reply_to
             return CodingFailed(**self._told(), reply_to=reply_to, failure=failure)

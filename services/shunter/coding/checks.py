@@ -1,4 +1,4 @@
-"""What a change must pass, and which of its files belong to the check itself."""
+"""The command that a change must pass, and the files that belong to that check."""
 
 import posixpath
 import re

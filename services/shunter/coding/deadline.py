@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
-from shunter.runtime import subjects
-from shunter.runtime.job_tokens import calls_of
-from shunter.runtime.log import Log
-from shunter.runtime.stopping import stop
-from shunter.runtime.subjects import LaneId
+from shunter.base.cancellation import stop
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.subjects import LaneId
+from shunter.stores.job_tokens import calls_of
 from shunter_schemas import AttemptReport, Envelope, LlmRequested, LlmRetrying, LlmStarted
 
 _LOOK_AGAIN = 0.5

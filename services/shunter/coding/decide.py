@@ -1,4 +1,4 @@
-"""What a job's failures mean: who is to blame, who hears of them, and what they cost."""
+"""Decisions about a job's failures: their cause, who hears of them, and their cost."""
 
 import posixpath
 import re
@@ -6,9 +6,9 @@ from collections.abc import Iterable, Set
 from decimal import Decimal
 from typing import Any
 
-from shunter.runtime.effects import Work
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.text import shortened, storable
+from shunter.base.text import shortened, storable
+from shunter.engine.effect_state import EffectState
+from shunter.prompting.prompts import Prompts
 from shunter_schemas import (
     CodingRequested,
     CodingResumed,
@@ -103,32 +103,36 @@ def existing(request: CodingRequested, files: Set[str]) -> list[str]:
     return [path for path in named if path in files]
 
 
-def setbacks(work: Work) -> list[CodingRetrying]:
-    return [each for each in work.setbacks if isinstance(each, CodingRetrying)]
+def failed_attempts(state: EffectState) -> list[CodingRetrying]:
+    return [each for each in state.failed_attempts if isinstance(each, CodingRetrying)]
 
 
-def failures(work: Work) -> list[CodingRetrying]:
+def failures(state: EffectState) -> list[CodingRetrying]:
     """Losing its worker is no fault of an agent's."""
-    return [each for each in setbacks(work) if each.failure.kind != "interrupted"]
+    return [each for each in failed_attempts(state) if each.failure.kind != "interrupted"]
 
 
-def baseline_of(work: Work) -> Verification | None:
-    return next((each.baseline for each in setbacks(work) if each.baseline), None)
+def baseline_of(state: EffectState) -> Verification | None:
+    return next((each.baseline for each in failed_attempts(state) if each.baseline), None)
 
 
-def all_failed(work: Work, why_none_is_left: str) -> Failure:
-    if not (failed := failures(work)):
+def all_failed(state: EffectState, why_none_is_left: str) -> Failure:
+    if not (failed := failures(state)):
         return Failure(kind="refused", code="no_agent", message=why_none_is_left)
-    each = (f"- {setback.agent}: {setback.failure.message}" for setback in failed)
+    each = (
+        f"- {failed_attempt.agent}: {failed_attempt.failure.message}" for failed_attempt in failed
+    )
     message = "\n".join(["No agent made the change.", *each])
     return Failure(kind="agent_failed", code=failed[-1].failure.code, message=message)
 
 
-def instructions(prompts: Prompts, request: CodingRequested, work: Work, verify: str | None) -> str:
+def instructions(
+    prompts: Prompts, request: CodingRequested, state: EffectState, verify: str | None
+) -> str:
     files = "\n".join(f"- {file}" for file in request.files or ()) or "None are named."
     check = f"This command must pass afterwards: {verify}" if verify else "There is none."
     text = prompts.text("coding_job", instructions=request.instructions, files=files, check=check)
-    if tried := [each for each in failures(work) if each.attempt]:
+    if tried := [each for each in failures(state) if each.attempt]:
         text += "\n\n" + prompts.text("coding_retry", failure=tried[-1].failure.message)
     return text
 
@@ -156,10 +160,10 @@ def charge(claim: CodingStarted, reported: Decimal | None, *, sure: bool) -> dic
     return report | {"cost_usd": max(claim.reserved_usd, reported or 0), "cost_estimated": True}
 
 
-def unreported(work: Work) -> dict[str, Any]:
-    """What can be said of the open attempt, if there is one, without its worker."""
-    if isinstance(work.claim, CodingStarted):
-        return charge(work.claim, None, sure=False)
+def unreported(state: EffectState) -> dict[str, Any]:
+    """The report of the open attempt, if there is one, made without its worker."""
+    if isinstance(state.claim, CodingStarted):
+        return charge(state.claim, None, sure=False)
     return {"attempt": 0, "cost_usd": Decimal(0)}
 
 
@@ -173,8 +177,8 @@ def _symptoms(run: Verification) -> set[str]:
     return {each[1] or each[2] or each[0] for line in lines for each in _SYMPTOM.finditer(line)}
 
 
-def _broken_verify(run: Verification, mend: str) -> Fault:
-    message = f"The project's environment is broken: {_ending(run)}. {mend}\n{_end_of(run)}"
+def _broken_verify(run: Verification, fix: str) -> Fault:
+    message = f"The project's environment is broken: {_ending(run)}. {fix}\n{_end_of(run)}"
     return broken("verify", message.strip())
 
 

@@ -8,22 +8,27 @@ from typing import NoReturn
 
 import structlog
 
-from shunter.runtime import allowance, job_tokens
-from shunter.runtime.agents import Agent, configured_agent, enabled_agents, only_local
-from shunter.runtime.approved import CHANGED, REDACTED, allowance_of, lost_a_secret
-from shunter.runtime.asking import Unavailable, ask
-from shunter.runtime.config import Config
-from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, MovedOn, Unclaimed, Work
-from shunter.runtime.errors import suggest
-from shunter.runtime.git import GitError
-from shunter.runtime.handler import Later
-from shunter.runtime.journal import Lane
-from shunter.runtime.mirror import Mirror, branches_of
-from shunter.runtime.projects import Projects
-from shunter.runtime.settings import InForce
-from shunter.runtime.settings_store import SettingsStore
-from shunter.runtime.subjects import LaneId
+from shunter.base.errors import suggest
+from shunter.base.git import GitError
+from shunter.bus.queries import Unavailable, ask
+from shunter.bus.subjects import LaneId
+from shunter.config.agents import Agent, configured_agent, enabled_agents, only_local
+from shunter.config.root import Config
+from shunter.config.settings import EffectiveSettings
+from shunter.engine.effect_state import EffectState
+from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job, LaneChanged, Unclaimed
+from shunter.engine.handler import RetryLater
+from shunter.engine.journal import Lane
+from shunter.rules import allowance
+from shunter.rules.binding import CHANGED
+from shunter.stores import job_tokens
+from shunter.stores.access.projects import Projects
+from shunter.stores.approved import REDACTED, allowance_of, changed_by_redaction
+from shunter.stores.job_queue import JobQueue, Limit, QueuedJob
+from shunter.stores.mirror import Mirror, branches_of
+from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
+    AttemptFailed,
     CloudAction,
     CodingAdopted,
     CodingCompleted,
@@ -37,7 +42,6 @@ from shunter_schemas import (
     Outcome,
     ReserveMoney,
     Route,
-    Setback,
 )
 from shunter_schemas.settings import Consent
 
@@ -46,25 +50,20 @@ from .attempt import CodingAttempt, Services
 from .decide import Fault, agent_failed, broken
 from .runners.base import Runner, check_key
 from .selection import Choice, NoAgent
-from .slots import Limit, Place, Slots
 from .workspace import Workspace
-
-LOOK_AGAIN = 1.0
 
 logger = structlog.get_logger()
 
 
 def check_ready(runner: Runner, agent: Agent) -> str:
-    """What would run. Raises a Fault if the agent can't be used."""
+    """The agent's program. Raises a Fault if the agent can't be used."""
     name, config = agent.name, agent.config
     if config.remote:
         check_key(name, config)
         return config.url
     if config.bills_elsewhere and not config.network:
-        mend = f"Set coding.agents.{name}.network = true."
-        raise agent_failed(
-            "not_ready", f"It bills elsewhere, so it must reach its provider. {mend}"
-        )
+        fix = f"Set coding.agents.{name}.network = true."
+        raise agent_failed("not_ready", f"It bills elsewhere, so it must reach its provider. {fix}")
     return runner.program_of(name, config)
 
 
@@ -74,32 +73,34 @@ class RunJob(Effect[CodingRequested]):
         self._config = services.config
         self._settings = SettingsStore(services.log.js, services.config)
         self._projects = Projects(services.log.js, services.config)
-        self._slots = Slots(services.log.js)
+        self._slots = JobQueue(services.log.js)
 
     async def begin(self, job: Job[CodingRequested]) -> Attempt | Unclaimed:
         request = job.request
         settings = await self._settings.of(job.message.client, request.project)
         config = await self._config_for(job.message.client, request.project)
-        if isinstance(claim := job.work.claim, CodingStarted):
+        if isinstance(claim := job.state.claim, CodingStarted):
             if config is None:
-                return CodingRetrying(**decide.unreported(job.work), failure=INTERRUPTED)
+                return CodingRetrying(**decide.unreported(job.state), failure=INTERRUPTED)
             return self._adopted(job, claim, config, settings)
-        await self._clear(job.lane.id, job.work.attempts)
+        await self._clear(job.lane.id, job.state.attempts)
         if config is None:
             gone = f'Client "{job.message.client}" has no project "{request.project}" any more.'
-            return self.failed(job.work, request.reply_to, broken("repository", gone).failure)
+            return self.failed(job.state, request.reply_to, broken("repository", gone).failure)
         if request.binding not in (None, config.projects[request.project].binding):
-            return self.failed(job.work, request.reply_to, CHANGED)
-        if await lost_a_secret(self._services.log, job.lane.id, request.arguments, request.leave):
-            return self.failed(job.work, request.reply_to, REDACTED)
+            return self.failed(job.state, request.reply_to, CHANGED)
+        if await changed_by_redaction(
+            self._services.log, job.lane.id, request.arguments, request.leave
+        ):
+            return self.failed(job.state, request.reply_to, REDACTED)
         try:
             choice, must_ask = await self._choose(job, config, settings)
         except NoAgent as why:
-            return self.failed(job.work, request.reply_to, decide.all_failed(job.work, str(why)))
+            return self.failed(job.state, request.reply_to, decide.all_failed(job.state, str(why)))
         try:
             check_ready(self._services.runner, choice.agent)
             if must_ask:
-                await self._slots.leave(job.lane.id.filter)
+                await self._slots.release(job.lane.id.filter)
                 wish = CloudAction(
                     spender="job",
                     model=choice.agent.name,
@@ -110,24 +111,24 @@ class RunJob(Effect[CodingRequested]):
             return await self._first_claim(job, choice, config, settings)
         except Fault as fault:
             if fault.failure.kind == "broken_environment":
-                return self.failed(job.work, request.reply_to, fault.failure)
-            unused = decide.unreported(job.work)
+                return self.failed(job.state, request.reply_to, fault.failure)
+            unused = decide.unreported(job.state)
             return CodingRetrying(**unused, agent=choice.agent.name, failure=fault.failure)
 
-    def lost(self, request: CodingRequested, work: Work) -> Setback | None:
-        claim = work.claim
+    def lost(self, request: CodingRequested, state: EffectState) -> AttemptFailed | None:
+        claim = state.claim
         assert isinstance(claim, CodingStarted)
         agent, runner = self._config.coding.agents.get(claim.agent), self._services.runner
         unchanged = claim.runner == self._config.coding.runner
         if agent and unchanged and (agent.remote or runner.outlives_its_worker):
             return None
-        return CodingRetrying(**decide.unreported(work), failure=INTERRUPTED)
+        return CodingRetrying(**decide.unreported(state), failure=INTERRUPTED)
 
-    def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
-        return CodingFailed(**decide.unreported(work), reply_to=reply_to, failure=failure)
+    def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
+        return CodingFailed(**decide.unreported(state), reply_to=reply_to, failure=failure)
 
-    async def tidy(self, request: CodingRequested, lane: Lane[Work]) -> None:
-        await self._slots.leave(lane.id.filter)
+    async def tidy(self, request: CodingRequested, lane: Lane[EffectState]) -> None:
+        await self._slots.release(lane.id.filter)
         await self._clear(lane.id, lane.state.attempts)
         config = await self._projects.config_with(request.project)
         if request.project in config.projects:
@@ -154,7 +155,7 @@ class RunJob(Effect[CodingRequested]):
                 await workspace.remove()
 
     async def _choose(
-        self, job: Job[CodingRequested], config: Config, settings: InForce
+        self, job: Job[CodingRequested], config: Config, settings: EffectiveSettings
     ) -> tuple[Choice, bool]:
         """The next agent, and whether a person must first consent to the cloud."""
         request, left = job.request, Decimal(0)
@@ -164,7 +165,10 @@ class RunJob(Effect[CodingRequested]):
                 left = costs.remaining_usd
             except Unavailable:
                 pass  # With no ledger to ask, nothing could be spent.
-        failed = {setback.agent: setback.failure.code for setback in decide.failures(job.work)}
+        failed = {
+            failed_attempt.agent: failed_attempt.failure.code
+            for failed_attempt in decide.failures(job.state)
+        }
         enabled = enabled_agents(config, settings, request.project)
         agents = [agent for agent in enabled if failed.get(agent.name) != "not_ready"]
         consent: Consent | None = "given"
@@ -178,20 +182,20 @@ class RunJob(Effect[CodingRequested]):
         return choice, consent is None and choice.agent.uses_cloud(choice.model)
 
     async def _first_claim(
-        self, job: Job[CodingRequested], choice: Choice, config: Config, settings: InForce
+        self, job: Job[CodingRequested], choice: Choice, config: Config, settings: EffectiveSettings
     ) -> Attempt | Unclaimed:
         request, lane, agent = job.request, job.lane.id, choice.agent
         elsewhere, models = agent.config.bills_elsewhere, self._config.models
         if not (elsewhere or choice.model in models):
-            mend = suggest(choice.model or "", models)
-            raise agent_failed("not_ready", f'There is no model "{choice.model}". {mend}')
+            fix = suggest(choice.model or "", models)
+            raise agent_failed("not_ready", f'There is no model "{choice.model}". {fix}')
         if not (elsewhere or self._config.endpoint):
             raise broken("endpoint", "Agents can't reach the gateway. Set gateway_url.")
         model = None if elsewhere else choice.model
         limits = tuple(self._limits(agent, model, settings))
-        place = Place(job=lane.filter, priority=request.priority, seq=job.seq, limits=limits)
+        place = QueuedJob(job=lane.filter, priority=request.priority, seq=job.seq, limits=limits)
         if wait := await self._slots.take(place):
-            await _come_back_later(job, agent, *wait)
+            await self._come_back_later(job, agent, *wait)
         mirror = Mirror(config, request.project, lane.client)
         try:
             base = await mirror.start_of(lane, request.branches)
@@ -199,7 +203,7 @@ class RunJob(Effect[CodingRequested]):
             raise broken("repository", str(error)) from None
         reserved = agent.config.max_usd if elsewhere and agent.config.max_usd else None
         if reserved and (pause := await self._reserve(job, agent, settings)):
-            await self._slots.leave(lane.filter)
+            await self._slots.release(lane.filter)
             return pause
         token = job_tokens.new_token(lane)
         claim = CodingStarted(
@@ -222,7 +226,11 @@ class RunJob(Effect[CodingRequested]):
         return CodingAttempt(services, job, claim, agent, choice.model, token)
 
     def _adopted(
-        self, job: Job[CodingRequested], old: CodingStarted, config: Config, settings: InForce
+        self,
+        job: Job[CodingRequested],
+        old: CodingStarted,
+        config: Config,
+        settings: EffectiveSettings,
     ) -> Attempt:
         """The old token may be in use, or may have been lost before the agent began."""
         agent = configured_agent(self._config, settings, old.agent)
@@ -233,7 +241,9 @@ class RunJob(Effect[CodingRequested]):
         services = replace(self._services, config=config)
         return CodingAttempt(services, job, claim, agent, old.model or agent.model, token)
 
-    def _limits(self, agent: Agent, model: str | None, settings: InForce) -> Iterator[Limit]:
+    def _limits(
+        self, agent: Agent, model: str | None, settings: EffectiveSettings
+    ) -> Iterator[Limit]:
         most = settings.max_coding_jobs
         yield Limit(of="all", most=most, reason=f"max_coding_jobs allows {most} at a time.")
         most = agent.settings.max_instances
@@ -245,7 +255,7 @@ class RunJob(Effect[CodingRequested]):
             yield Limit(of=f"gpu {gpu}", most=most, reason=reason)
 
     async def _reserve(
-        self, job: Job[CodingRequested], agent: Agent, settings: InForce
+        self, job: Job[CodingRequested], agent: Agent, settings: EffectiveSettings
     ) -> Unclaimed | None:
         """The pause, if a person must allow it. Raises a Fault if nobody can."""
         request, lane = job.request, job.lane.id
@@ -262,12 +272,22 @@ class RunJob(Effect[CodingRequested]):
         try:
             verdict = await ask(self._services.log.nc, command)
         except Unavailable as error:
-            await self._slots.leave(lane.filter)
-            await _come_back_later(job, agent, f"A paid job needs the ledger. {error}")
+            await self._slots.release(lane.filter)
+            await self._come_back_later(job, agent, f"A paid job needs the ledger. {error}")
         if verdict.failure:
             raise Fault(verdict.failure)
         spend = verdict.needs_leave
         return allowance.pause(request, job.seq, spend, settings) if spend else None
+
+    async def _come_back_later(
+        self, job: Job[CodingRequested], agent: Agent, reason: str, ahead: int = 0
+    ) -> NoReturn:
+        queued = CodingQueued(job=job.request.job, agent=agent.name, reason=reason)
+        last = job.lane.last and job.lane.last.data
+        if last != queued and not await job.lane.append(queued, cause=job.message):
+            raise LaneChanged
+        # A long line must not keep the worker busy.
+        raise RetryLater(self._config.tuning.job_queue_poll * (1 + ahead / 10))
 
 
 @contextmanager
@@ -276,13 +296,3 @@ def _litter_fails_nothing() -> Iterator[None]:
         yield
     except (GitError, OSError) as error:
         logger.warning("job.litter_left", error=str(error))
-
-
-async def _come_back_later(
-    job: Job[CodingRequested], agent: Agent, reason: str, ahead: int = 0
-) -> NoReturn:
-    queued = CodingQueued(job=job.request.job, agent=agent.name, reason=reason)
-    last = job.lane.last and job.lane.last.data
-    if last != queued and not await job.lane.append(queued, cause=job.message):
-        raise MovedOn
-    raise Later(LOOK_AGAIN * (1 + ahead / 10))  # A long line must not keep the worker busy.

@@ -10,11 +10,11 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Self, get_args
 
-from shunter.runtime.journal import Lane
-from shunter.runtime.log import Log
-from shunter.runtime.stopping import stop
-from shunter.runtime.subjects import LaneId
-from shunter.runtime.text import mend, shortened
+from shunter.base.cancellation import stop
+from shunter.base.text import sanitise, shortened
+from shunter.bus.log import Log
+from shunter.bus.subjects import LaneId
+from shunter.engine.journal import Lane
 from shunter_schemas import CodingOutput, CodingStarted, Envelope, Event, OutputKind, Step
 
 MOST_NOTES = 10_000
@@ -27,7 +27,7 @@ _FULL = "There is more output in this step, which is not kept."
 
 
 def plain(line: str) -> str:
-    return mend(_COLOURS.sub("", line)).rstrip()
+    return sanitise(_COLOURS.sub("", line)).rstrip()
 
 
 @dataclass(frozen=True)

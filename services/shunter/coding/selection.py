@@ -1,4 +1,4 @@
-"""Which agent gets a job next: one pure function."""
+"""Chooses a job's next agent, in one pure function."""
 
 import math
 import re
@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from shunter.runtime.agents import Agent, only_local
-from shunter.runtime.config import Preference
-from shunter.runtime.config_coding import Kind
-from shunter.runtime.errors import suggest
+from shunter.base.errors import suggest
+from shunter.config.agents import Agent, only_local
+from shunter.config.coding import Kind
+from shunter.config.root import Preference
 from shunter_schemas import CodingRequested
 from shunter_schemas.agents import ANY_AGENT
 
@@ -27,7 +27,7 @@ class Choice:
 
 
 class NoAgent(Exception):
-    """The message says why, and the mend."""
+    """The message says why, and the fix."""
 
 
 @dataclass(frozen=True)

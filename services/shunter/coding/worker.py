@@ -1,11 +1,11 @@
 """Wires the coding worker."""
 
-from shunter.runtime.config import Config
-from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Decisions
-from shunter.runtime.effects import Effects
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.service import Service
+from shunter.config.root import Config
+from shunter.engine.consumer import Queue
+from shunter.engine.decisions import Decisions
+from shunter.engine.effects import Effects
+from shunter.hosting.service import Service
+from shunter.prompting.prompt_files import load_prompts
 
 from .attempt import Services
 from .decide import ENTRANCE, resume
@@ -26,7 +26,7 @@ def runner_of(config: Config) -> Runner:
 async def wire(service: Service) -> None:
     config, log, runner = service.config, service.log, runner_of(service.config)
     service.resources.push_async_callback(runner.close)
-    jobs = RunJob(Services(log, config, Prompts(config.prompts_dir), runner))
+    jobs = RunJob(Services(log, config, load_prompts(config.prompts_dir), runner))
     decisions = jobs.decisions(resume)
-    service.consume(Queue.of_events("coding"), Decisions(log, lambda _: decisions))
+    service.consume(Queue.of_events("coding"), Decisions(log, lambda *_: decisions))
     service.consume(Queue.of_events(ENTRANCE), Effects(log, jobs))

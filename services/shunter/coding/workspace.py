@@ -16,21 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from shunter.runtime.config import Config
-from shunter.runtime.git import (
-    ISOLATED,
-    GitError,
-    TooMuchOutput,
-    git,
-    git_bytes,
-    names_in,
-    pathspecs,
-)
-from shunter.runtime.mirror import Mirror
-from shunter.runtime.paths import data_dir, make_private_in
-from shunter.runtime.secret_files import SecretFiles
-from shunter.runtime.subjects import LaneId
-from shunter.runtime.text import mend
+from shunter.base.git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, names_in, pathspecs
+from shunter.base.paths import data_dir, make_private_in
+from shunter.base.text import sanitise
+from shunter.bus.subjects import LaneId
+from shunter.config.root import Config
+from shunter.rules.secret_files import SecretFiles
+from shunter.stores.mirror import Mirror
 from shunter_schemas import Step
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
@@ -219,7 +211,7 @@ class Workspace:
         if len(diff) > _LONGEST_DIFF:
             diff = f"{diff[:_LONGEST_DIFF]}\n[The rest of the diff is on the branch.]"
         if secret:
-            diff = f"[Withheld, as secret files: {mend(', '.join(secret))}.]\n{diff}"
+            diff = f"[Withheld, as secret files: {sanitise(', '.join(secret))}.]\n{diff}"
         head = (await self._git("rev-parse", "HEAD")).strip()
         return Change(head, tuple(name.decode(errors="replace") for name in sorted(names)), diff)
 

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from itertools import chain, count
 
-from shunter.runtime.json_schema import inlined
-from shunter.runtime.prompts import Prompts, recalled
-from shunter.runtime.text import parse_json, shortened
+from shunter.base.json_schema import inlined
+from shunter.base.text import parse_json, shortened
+from shunter.prompting.prompts import Prompts, recalled
 from shunter_schemas import (
     Brief,
     Failure,
@@ -17,6 +17,7 @@ from shunter_schemas import (
     ToolRequested,
 )
 
+from .modes import ChatMode
 from .state import GoalRun
 
 RETRIES = 2
@@ -31,7 +32,7 @@ def needs_tools(brief: Brief) -> bool:
 
 def unfit_validator(goal: GoalRun, brief: Brief) -> Failure | None:
     """A validator that would see nothing of the reply, or could never be called."""
-    validator, wanted = goal.equipment.validator, brief.task.structured
+    validator, wanted = goal.toolset.validator, brief.task.structured
     if not (
         validator and wanted and (fields := inlined(wanted.json_schema or {}).get("properties"))
     ):
@@ -46,14 +47,19 @@ def unfit_validator(goal: GoalRun, brief: Brief) -> Failure | None:
     return Failure(kind="tool_failed", message=f"The validator {validator.name} {problem}.")
 
 
-def validation(goal: GoalRun, brief: Brief) -> ToolRequested:
+def unvalidated(goal: GoalRun) -> str | None:
+    """The reply that waits for the validator, if the goal is a chat's turn that has one."""
+    return goal.mode.unvalidated if isinstance(goal.mode, ChatMode) else None
+
+
+def validation(goal: GoalRun, brief: Brief, reply: str) -> ToolRequested:
     """The validator gets those fields of the reply that it has arguments for."""
-    validator = goal.equipment.validator
+    validator = goal.toolset.validator
     assert validator, "only a turn with a validator has a draft"
     takes = validator.parameters.get("properties", {})
-    fields = {name: value for name, value in parse_json(goal.draft or "").items() if name in takes}
+    fields = {name: value for name, value in parse_json(reply).items() if name in takes}
     return ToolRequested(
-        call=f"{goal.lane}-tool-{goal.tool_runs + 1}",
+        call=f"{goal.lane}-tool-{goal.children.tool_runs + 1}",
         reply_to=goal.route,
         project=brief.task.project,
         tool=validator.name,
@@ -72,24 +78,30 @@ def verdict(
     if reason is None:
         return None
     reason, wanted = shortened(reason, _LONGEST_REASON), brief.task.structured
-    if goal.drafts <= (RETRIES if wanted is None or wanted.retries is None else wanted.retries):
+    if goal.loop.drafts <= (
+        RETRIES if wanted is None or wanted.retries is None else wanted.retries
+    ):
         return GoalReworked(goal=goal.id, text=prompts.text("rejected", reason=reason))
-    which = f"{goal.drafts} replies. The last" if goal.drafts > 1 else "the reply"
+    which = f"{goal.loop.drafts} replies. The last" if goal.loop.drafts > 1 else "the reply"
     return Failure(kind="reply_rejected", message=f"The validator rejected {which}: {reason}")
 
 
 def said(goal: GoalRun) -> tuple[Message, ...]:
-    """What came between the turn's message and its ending. Every call in it has a result."""
-    if not (goal.brief and goal.brief.chat):
+    """The messages between the turn's own and its ending. Every call in them has a result."""
+    if not isinstance(goal.mode, ChatMode):
         return ()
-    messages = goal.work.messages[:-1] if goal.reviewing else goal.work.messages
-    open_calls = (Message(role="tool", content=_CUT_OFF, tool_call_id=c.id) for c in goal.pending)
-    return (*recalled(goal.work.summary, in_goal=True), *messages, *open_calls)
+    messages = goal.loop.history.messages[:-1] if unvalidated(goal) else goal.loop.history.messages
+    open_calls = (
+        Message(role="tool", content=_CUT_OFF, tool_call_id=c.id) for c in goal.loop.pending
+    )
+    return (*recalled(goal.loop.history.summary, in_goal=True), *messages, *open_calls)
 
 
-def with_new_ids(goal: GoalRun, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+def with_new_ids(
+    goal: GoalRun, mode: ChatMode, calls: tuple[ToolCall, ...]
+) -> tuple[ToolCall, ...]:
     """Shunter's own ids for calls are the same in every task, and Anthropic refuses a repeat."""
-    taken = {message.tool_call_id for message in (*goal.earlier.messages, *goal.transcript)}
+    taken = {message.tool_call_id for message in (*mode.earlier.messages, *goal.loop.transcript)}
 
     def renamed(call: ToolCall) -> ToolCall:
         ids = chain([call.id], (f"{call.id}-{number}" for number in count(2)))

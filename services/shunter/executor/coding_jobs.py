@@ -1,6 +1,6 @@
 """A call of `change_code` as a coding job, and the job's end as the call's result."""
 
-from shunter.runtime.text import shortened
+from shunter.base.text import shortened
 from shunter_schemas import (
     Artifact,
     Brief,
@@ -22,17 +22,17 @@ _MOST_FILES = 500
 _SHOWN_DIFF = 6000
 
 
-def request(goal: GoalRun, brief: Brief, arguments: Json, leave: str) -> CodingRequested:
+def request(goal: GoalRun, brief: Brief, arguments: Json, approval: str) -> CodingRequested:
     assert brief.task.project, "the tool is offered only with a project"
     return CodingRequested(
         **arguments,
-        job=f"{goal.lane}-job-{goal.jobs + 1}",
+        job=f"{goal.lane}-job-{goal.children.jobs + 1}",
         reply_to=goal.route,
         project=brief.task.project,
         branches=goal.branches,
         complexity=brief.complexity,
         priority=brief.task.priority,
-        leave=leave,
+        leave=approval,
         binding=goal.traits_of(CHANGE_CODE).binding,
     )
 

@@ -1,11 +1,11 @@
-"""What a goal does next. It asks for context, model calls, leave and tools, but never goals."""
+"""A goal's decisions. It asks for context, model calls, approvals and tools, but never goals."""
 
 from collections.abc import Iterable
 
-from shunter.runtime import compaction
-from shunter.runtime.arguments import describe_call
-from shunter.runtime.gaps import CUT_OFF
-from shunter.runtime.prompts import Prompts
+from shunter.prompting import compaction
+from shunter.prompting.prompts import Prompts
+from shunter.rules.arguments import describe_call
+from shunter.rules.gaps import CUT_OFF
 from shunter_schemas import (
     CANCELLED,
     ApprovalProposed,
@@ -19,7 +19,6 @@ from shunter_schemas import (
     ContextFailed,
     ContextGathered,
     Envelope,
-    Equipment,
     Event,
     Failure,
     Gap,
@@ -44,10 +43,12 @@ from shunter_schemas import (
     ToolCompleted,
     ToolFailed,
     ToolRequested,
+    Toolset,
 )
 from shunter_schemas.artifacts import merged
 
 from . import chat, coding_jobs, requests, tool_calls
+from .modes import ChatMode, CommandMode, PlannedMode
 from .state import GoalRun
 
 MAX_REFUSALS = 3
@@ -57,21 +58,25 @@ _LONGEST_ACTION = 200
 
 
 def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
-    """What the goal owes next, if anything."""
+    """The next event that the goal must append, if any."""
     if (brief := goal.brief) is None or goal.awaited:
         return None
     if goal.cancelling:
         return _failed(goal, CANCELLED)
     if goal.context is None and (not brief.chat or chat.needs_tools(brief)):
         return requests.context(goal, brief)
-    if goal.reviewing:
-        return chat.validation(goal, brief) if brief.chat else _next_in_review(prompts, goal, brief)
+    match mode := goal.mode:
+        case ChatMode(unvalidated=str(reply)):
+            return chat.validation(goal, brief, reply)
+        case PlannedMode(in_review=True):
+            return _next_in_review(prompts, goal, brief, mode)
     if failure := _dead_end(goal, brief) or chat.unfit_validator(goal, brief):
-        unreviewed = goal.review is None
-        return _failed(goal, failure) if unreviewed else _draft_stands(goal)
-    if goal.pending:
-        return tool_calls.next_step(goal, brief, goal.pending[0])
-    if goal.steps is None and not (brief.direct or brief.chat):
+        if isinstance(mode, PlannedMode) and mode.review:
+            return _draft_stands(goal, mode)
+        return _failed(goal, failure)
+    if goal.loop.pending:
+        return tool_calls.next_step(goal, brief, goal.loop.pending[0])
+    if isinstance(mode, PlannedMode) and mode.steps is None:
         return requests.plan(prompts, goal, brief)
     return requests.step(prompts, goal, brief)
 
@@ -131,29 +136,33 @@ def _take_answer(
         ):
             return _failed(goal, failure, answer)
         case _, ContextGathered() as gathered:
-            equipment = {name: getattr(gathered, name) for name in Equipment.model_fields}
+            toolset = {name: getattr(gathered, name) for name in Toolset.model_fields}
             if goal.context is None:
-                return GoalPrepared(**equipment, goal=goal.id, context=gathered.context)
-            return GoalEquipped(**equipment, goal=goal.id)
+                return GoalPrepared(**toolset, goal=goal.id, context=gathered.context)
+            return GoalEquipped(**toolset, goal=goal.id)
         case _, CheckCompleted(problem=problem):
             return tool_calls.after_check(goal, brief, problem)
         case ApprovalProposed(action=action), ApprovalResolved() as ruling:
             return tool_calls.after_ruling(goal, brief, action, ruling)
-        case ToolRequested(), (ToolCompleted() | ToolFailed()) as end if goal.reviewing:
+        case ToolRequested(), (ToolCompleted() | ToolFailed()) as end if reply := chat.unvalidated(
+            goal
+        ):
             verdict = chat.verdict(prompts, goal, brief, end)
             if isinstance(verdict, Failure):
                 return _failed(goal, verdict)
-            return verdict or _completed(goal, goal.draft or "")
+            return verdict or _completed(goal, reply)
         case (ToolRequested() | CodingRequested()) as run, (ToolCompleted() | ToolFailed()) as end:
             return tool_calls.after_run(goal, brief, run.arguments, end, gap)
         case LlmRequested(action="review"), LlmCompleted(parsed=parsed):
             review = ReviewReply.model_validate(parsed)
-            return GoalReviewed(**dict(review), goal=goal.id, round=goal.drafts)
+            return GoalReviewed(**dict(review), goal=goal.id, round=goal.loop.drafts)
         case LlmRequested(action="review"), LlmFailed(failure=failure):
             unchecked = {"complete": False, "missing": (), "failure": failure}
-            return GoalReviewed.model_validate(unchecked | {"goal": goal.id, "round": goal.drafts})
-        case _, LlmCompleted() as reply:
-            return _take_reply(goal, brief, reply)
+            return GoalReviewed.model_validate(
+                unchecked | {"goal": goal.id, "round": goal.loop.drafts}
+            )
+        case _, LlmCompleted() as completed:
+            return _take_reply(goal, brief, completed)
         case _, (ContextFailed(failure=failure) | LlmFailed(failure=failure)):
             return _failed(goal, failure, answer)
     return None
@@ -162,18 +171,20 @@ def _take_answer(
 def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
     if reply.parsed is not None and not brief.chat:
         return GoalPlanned(goal=goal.id, steps=PlanReply.model_validate(reply.parsed).steps)
-    if not reply.tool_calls and (goal.equipment.validator or _needs_review(brief)):
+    if not reply.tool_calls and (goal.toolset.validator or _needs_review(brief)):
         return GoalDrafted(goal=goal.id, result=reply.marked_text, cut=reply.cut)
     if not reply.tool_calls:
         return _completed(goal, reply.marked_text, [CUT_OFF] * reply.cut)
-    if goal.command_done:  # It wants a second call; a direct command's result stands as it is.
+    if isinstance(mode := goal.mode, CommandMode) and mode.result is not None:
+        # It wants a second call; a direct command's result stands as it is.
         unmade = (tool_calls.beyond_command(goal, call) for call in reply.tool_calls)
-        return _completed(goal, goal.last_result or "", filter(None, unmade))
-    steps = len(goal.steps or ()) or 1
-    calls = chat.with_new_ids(goal, reply.tool_calls) if brief.chat else reply.tool_calls
+        return _completed(goal, mode.result, filter(None, unmade))
+    steps = len(mode.steps) if isinstance(mode, PlannedMode) and mode.steps else 1
+    calls = reply.tool_calls
+    calls = chat.with_new_ids(goal, mode, calls) if isinstance(mode, ChatMode) else calls
     return GoalProgress(
         goal=goal.id,
-        step=min(goal.iterations + 1, steps),
+        step=min(goal.loop.iterations + 1, steps),
         of=steps,
         action=", ".join(describe_call(c.name, c.arguments) for c in calls)[:_LONGEST_ACTION],
         message=Message(role="assistant", content=reply.text, tool_calls=calls),
@@ -181,15 +192,17 @@ def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
 
 
 def _dead_end(goal: GoalRun, brief: Brief) -> Failure | None:
-    if goal.refusals >= MAX_REFUSALS:
+    if goal.loop.refusals >= MAX_REFUSALS:
         message = "The model kept repeating tool calls, or naming tools that don't exist."
         return Failure(kind="stuck", message=message)
-    if goal.pending or goal.command_done:
+    if goal.loop.pending or goal.command_done:
         return None
-    if brief.direct and goal.errors >= COMMAND_TRIES:
-        message = f"No tool call worked in {COMMAND_TRIES} tries. {goal.transcript[-1].content}"
+    if isinstance(goal.mode, CommandMode) and goal.mode.errors >= COMMAND_TRIES:
+        message = (
+            f"No tool call worked in {COMMAND_TRIES} tries. {goal.loop.transcript[-1].content}"
+        )
         return Failure(kind="iteration_limit", message=message)
-    if goal.iterations >= (limit := brief.task.settings.max_iterations_per_goal):
+    if goal.loop.iterations >= (limit := brief.task.settings.max_iterations_per_goal):
         message = f"The goal was not reached in {limit} iterations (max_iterations_per_goal)."
         return Failure(kind="iteration_limit", message=message)
     return None
@@ -200,13 +213,14 @@ def _needs_review(brief: Brief) -> bool:
     return wanted and brief.complexity in ("complex", "critical")
 
 
-def _next_in_review(prompts: Prompts, goal: GoalRun, brief: Brief) -> Event:
-    if goal.review is None or goal.review.round < goal.drafts:
-        return requests.review(prompts, goal, brief)
-    if (points := _findings(goal.review)) and goal.review.round < MAX_REVIEWS:
+def _next_in_review(prompts: Prompts, goal: GoalRun, brief: Brief, mode: PlannedMode) -> Event:
+    assert mode.draft, "only a draft is reviewed"
+    if mode.review is None or mode.review.round < goal.loop.drafts:
+        return requests.review(prompts, goal, brief, mode.draft.result)
+    if (points := _findings(mode.review)) and mode.review.round < MAX_REVIEWS:
         findings = "\n".join(f"- {point}" for point in points)
         return GoalReworked(goal=goal.id, text=prompts.text("rework", findings=findings))
-    return _draft_stands(goal)
+    return _draft_stands(goal, mode)
 
 
 def _findings(review: GoalReviewed) -> list[str]:
@@ -215,13 +229,14 @@ def _findings(review: GoalReviewed) -> list[str]:
     return [*review.missing, *review.violations] or ["The result is incomplete."]
 
 
-def _draft_stands(goal: GoalRun) -> GoalCompleted:
+def _draft_stands(goal: GoalRun, mode: PlannedMode) -> GoalCompleted:
     """The draft, with what its last review still found."""
-    assert goal.review, "a draft stands only after a review"
-    gaps = [Gap(text=f"The review still found: {point}") for point in _findings(goal.review)]
-    if failure := goal.review.failure:
+    assert mode.draft, "only a draft is reviewed"
+    assert mode.review, "a draft stands only after a review"
+    gaps = [Gap(text=f"The review still found: {point}") for point in _findings(mode.review)]
+    if failure := mode.review.failure:
         gaps.append(Gap(text=f"A result was not reviewed. {failure.message}", fails=False))
-    return _completed(goal, goal.draft or "", gaps + [CUT_OFF] * goal.draft_cut)
+    return _completed(goal, mode.draft.result, gaps + [CUT_OFF] * mode.draft.cut)
 
 
 def _completed(goal: GoalRun, result: str, gaps: Iterable[Gap] = ()) -> GoalCompleted:

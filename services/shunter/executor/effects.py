@@ -3,17 +3,20 @@
 import asyncio
 from dataclasses import dataclass
 
-from shunter.runtime.approved import CHANGED, REDACTED, lost_a_secret
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.effects import INTERRUPTED, Attempt, Effect, Job, Work
-from shunter.runtime.git import GitError
-from shunter.runtime.json_schema import misfit
-from shunter.runtime.secrets import HOLDS_A_SECRET, Secrets
-from shunter.runtime.subjects import LaneId
-from shunter.runtime.text import mend
+from shunter.base.git import GitError
+from shunter.base.json_schema import argument_error
+from shunter.base.text import sanitise
+from shunter.bus.queries import Unavailable
+from shunter.bus.subjects import LaneId
+from shunter.config.secrets import HOLDS_A_SECRET, Secrets
+from shunter.engine.effect_state import EffectState
+from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job
+from shunter.rules.binding import CHANGED
+from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter_schemas import (
     CANCELLED,
     PLAN,
+    AttemptFailed,
     CallVerdict,
     CheckCall,
     CheckCompleted,
@@ -26,7 +29,6 @@ from shunter_schemas import (
     Json,
     Outcome,
     Route,
-    Setback,
     ToolCompleted,
     ToolFailed,
     ToolRequested,
@@ -59,13 +61,13 @@ class GatherContext(Effect[ContextRequested | CheckRequested]):
             caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
             only_tools = request.search or request.chat
             known = [] if only_tools else await self._toolbox.context(caller, request.about)
-            equipment, problems = await self._toolbox.equip(caller, request)
+            toolset, problems = await self._toolbox.equip(caller, request)
         except _TOOL_ERRORS as error:
-            return self.failed(job.work, request.reply_to, _failure(error))
-        context = mend("\n\n".join(filter(None, [*known, *problems])))
-        return ContextGathered(**dict(equipment), reply_to=request.reply_to, context=context)
+            return self.failed(job.state, request.reply_to, _failure(error))
+        context = sanitise("\n\n".join(filter(None, [*known, *problems])))
+        return ContextGathered(**dict(toolset), reply_to=request.reply_to, context=context)
 
-    def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
+    def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
         return ContextFailed(reply_to=reply_to, failure=failure)
 
 
@@ -79,28 +81,28 @@ class RunTool(Effect[ToolRequested]):
             caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
             tool = await self._toolbox.find(caller, request.tool)
             if request.binding not in (None, tool.traits.binding):
-                return self.failed(job.work, request.reply_to, CHANGED)
-            _check_leave(tool, request)
+                return self.failed(job.state, request.reply_to, CHANGED)
+            _check_approval(tool, request)
         except _TOOL_ERRORS as error:
-            return self.failed(job.work, request.reply_to, _failure(error))
+            return self.failed(job.state, request.reply_to, _failure(error))
         # Shunter's own safe tools send nothing away, and may well be asked about the marker.
-        if (request.leave or tool.is_outside) and await lost_a_secret(
+        if (request.leave or tool.is_outside) and await changed_by_redaction(
             self._toolbox.log, job.lane.id, request.arguments, request.leave
         ):
-            return self.failed(job.work, request.reply_to, REDACTED)
-        if problem := misfit(tool.spec, tool.traits.own(request.arguments)):
+            return self.failed(job.state, request.reply_to, REDACTED)
+        if problem := argument_error(tool.spec, tool.traits.own(request.arguments)):
             failure = Failure(kind="invalid_arguments", message=problem)
-            return self.failed(job.work, request.reply_to, failure)
+            return self.failed(job.state, request.reply_to, failure)
         claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=tool.idempotent)
         return _ToolAttempt(claim, request, tool)
 
-    def lost(self, request: ToolRequested, work: Work) -> Setback | Outcome | None:
-        if isinstance(work.claim, ToolStarted) and work.claim.idempotent:
-            return ToolRetrying(attempt=work.claim.attempt, failure=INTERRUPTED)
-        return super().lost(request, work)
+    def lost(self, request: ToolRequested, state: EffectState) -> AttemptFailed | Outcome | None:
+        if isinstance(state.claim, ToolStarted) and state.claim.idempotent:
+            return ToolRetrying(attempt=state.claim.attempt, failure=INTERRUPTED)
+        return super().lost(request, state)
 
-    def failed(self, work: Work, reply_to: Route, failure: Failure) -> Outcome:
-        cut_off = work.claim and failure == CANCELLED
+    def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
+        cut_off = state.claim and failure == CANCELLED
         return ToolFailed(reply_to=reply_to, failure=_CUT_OFF if cut_off else failure)
 
     def must_finish(self, claim: Claim) -> bool:
@@ -124,14 +126,14 @@ async def _problem_with(
     """Why the call can't work, if its tool can tell that without running it."""
     try:
         tool = await toolbox.checking(await toolbox.caller(lane, project), name)
-        if tool and tool.check and not misfit(tool.spec, tool.traits.own(arguments)):
+        if tool and tool.check and not argument_error(tool.spec, tool.traits.own(arguments)):
             await tool.check(tool.traits.completed(arguments))
     except _TOOL_ERRORS as error:
         return _failure(error).message
     return None
 
 
-def _check_leave(tool: Tool, request: ToolRequested) -> None:
+def _check_approval(tool: Tool, request: ToolRequested) -> None:
     """The goal judged by what it knew of the tool. The server or the config may have changed."""
     if not (tool.traits.safe or request.leave):
         raise ToolError(f"{tool.name} now needs an approval, so it was not run.")
@@ -152,10 +154,10 @@ class _ToolAttempt:
         except TimeoutError:
             return self._no_result(f"The tool gave no result in {self.tool.timeout:g} seconds.")
         except NoResult as error:
-            return self._no_result(mend(str(error)))
+            return self._no_result(sanitise(str(error)))
         except _TOOL_ERRORS as error:
             return self._failed(_failure(error))
-        text = mend(result.text)
+        text = sanitise(result.text)
         if len(text.encode()) > MAX_TOOL_RESULT_BYTES:
             if self.tool.traits.reads:
                 return self._failed(Failure(kind="tool_failed", message=_TOO_LARGE))
@@ -185,6 +187,6 @@ def _failure(error: Exception) -> Failure:
         case OSError(strerror=str(cause)):
             message = f"{cause}."  # Without the absolute path.
         case _:
-            message = mend(str(error)[:MAX_TOOL_RESULT_BYTES])
+            message = sanitise(str(error)[:MAX_TOOL_RESULT_BYTES])
     code = "unsent" if isinstance(error, NotSent) else None
     return Failure(kind="tool_failed", code=code, message=message)

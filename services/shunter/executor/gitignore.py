@@ -1,4 +1,4 @@
-"""What git ignores in a folder; or would ignore, if the folder were a repository."""
+"""Finds the files that git ignores, or would ignore if the folder were a repository."""
 
 import os
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
-from shunter.runtime.git import GitError, names_in, place_in_repository, read_only
+from shunter.base.git import GitError, names_in, place_in_repository, read_only
 
 
 async def ignored(root: Path, paths: Iterable[str]) -> set[str]:

@@ -10,9 +10,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
 
-from shunter.runtime.encoding import BinaryData, Decoded, decode
-from shunter.runtime.git import names_in, pathspecs, read_only
-from shunter.runtime.secret_files import SecretFiles
+from shunter.base.encoding import BinaryData, Decoded, decode
+from shunter.base.git import names_in, pathspecs, read_only
+from shunter.rules.secret_files import SecretFiles
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from . import gitignore
@@ -68,7 +68,7 @@ class Project:
             await self.check(file)
 
     async def overview(self) -> str:
-        """What a goal knows of the project before its first tool call."""
+        """The overview of the project that a goal gets before its first tool call."""
         entries, note = await self._entries(self.root)
         listing = _at_most(entries, _OVERVIEW_ENTRIES, "entries")
         parts = [_lines(f'Project "{self.name}" holds:', listing, note)]

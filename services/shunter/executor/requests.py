@@ -1,12 +1,12 @@
-"""What a goal asks of a model, and of the executor's own effects."""
+"""Builds a goal's requests to models, and to the executor's own effects."""
 
 from functools import partial
 from typing import Literal
 
-from shunter.runtime import chats, compaction
-from shunter.runtime.arguments import describe_call
-from shunter.runtime.compaction import Window
-from shunter.runtime.prompts import (
+from shunter.base.text import compact, shortened
+from shunter.prompting import chats, compaction
+from shunter.prompting.compaction import Window
+from shunter.prompting.prompts import (
     Prompts,
     describe_artifact,
     describe_outcomes,
@@ -15,7 +15,7 @@ from shunter.runtime.prompts import (
     reply_schema,
     user_turns,
 )
-from shunter.runtime.text import compact, shortened
+from shunter.rules.arguments import describe_call
 from shunter_schemas import (
     Brief,
     Chat,
@@ -34,6 +34,7 @@ from shunter_schemas import (
     ToolSearch,
 )
 
+from .modes import ChatMode, PlannedMode
 from .state import GoalRun
 
 _LONGEST_ABOUT = 2000
@@ -64,13 +65,13 @@ def context(goal: GoalRun, brief: Brief) -> ContextRequested:
 
 def search(goal: GoalRun, brief: Brief, query: str) -> ContextRequested:
     wish = ToolSearch(query=query, offered=tuple(tool.name for tool in goal.tools))
-    lane = f"{goal.lane}-search-{goal.searches + 1}"
+    lane = f"{goal.lane}-search-{goal.children.searches + 1}"
     return context(goal, brief).model_copy(update={"lane": lane, "search": wish})
 
 
 def check(goal: GoalRun, brief: Brief, tool: str, arguments: Json) -> CheckRequested:
     return CheckRequested(
-        lane=f"{goal.lane}-check-{goal.checks + 1}",
+        lane=f"{goal.lane}-check-{goal.children.checks + 1}",
         reply_to=goal.route,
         project=brief.task.project,
         tool=tool,
@@ -102,7 +103,7 @@ def step(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
         chat = chat.model_copy(update={"tool_choice": "none", "grows": False})
         return _call(goal, brief, "command", chat, "answer")
     # With next to no tools the reply is likely to be the answer, so it is shown as it comes.
-    outside = goal.equipment.others or any("__" in tool.name for tool in goal.tools)
+    outside = goal.toolset.others or any("__" in tool.name for tool in goal.tools)
     return _call(goal, brief, "command", chat, "internal" if task.project or outside else "answer")
 
 
@@ -110,31 +111,31 @@ def windows(prompts: Prompts, goal: GoalRun, brief: Brief) -> list[Window]:
     """The parts of the loop's prompt that grow: a chat's earlier turns, then the goal's steps."""
     task = brief.task
     window = partial(Window, context=task.context_tokens, most_messages=task.history_messages)
-    if not brief.chat:
+    if not isinstance(goal.mode, ChatMode):
         before = Chat(messages=_loop_prompt(prompts, goal, brief), tools=goal.tools)
-        return [window("goal", goal.work, before, ())]
-    before, earlier = _chat_prompt(prompts, goal, task), goal.earlier
+        return [window("goal", goal.loop.history, before, ())]
+    before, earlier = _chat_prompt(prompts, goal, task), goal.mode.earlier
     opening = chats.opening(prompts, task, earlier)
-    steps = (*recalled(goal.work.summary, in_goal=True), *goal.work.messages)
+    steps = (*recalled(goal.loop.history.summary, in_goal=True), *goal.loop.history.messages)
     state = compact(earlier.state) if earlier.state and earlier.state_shown else ""
     so_far = partial(window, "conversation", earlier, before)
     return [
         so_far((*opening, *steps), said_again=state),
-        window("goal", goal.work, so_far(opening).chat, ()),
+        window("goal", goal.loop.history, so_far(opening).chat, ()),
     ]
 
 
 def _loop_prompt(prompts: Prompts, goal: GoalRun, brief: Brief) -> tuple[Message, ...]:
-    if brief.direct:
+    if not isinstance(goal.mode, PlannedMode):
         system = prompts.messages("command", language=brief.language, project=goal.context)
         return (*system, *_turns(prompts, brief, brief.task.text))
-    steps = "\n".join(f"{n}. {step}" for n, step in enumerate(goal.steps or (), start=1))
+    steps = "\n".join(f"{n}. {step}" for n, step in enumerate(goal.mode.steps or (), start=1))
     system = _in_role(prompts.messages("act", language=brief.language, steps=steps), brief)
     return (*system, *_assignment(prompts, goal, brief))
 
 
 def _chat_prompt(prompts: Prompts, goal: GoalRun, task: Task) -> Chat:
-    shape, may_call = None, goal.refusals < _REFUSALS_IN_CHAT
+    shape, may_call = None, goal.loop.refusals < _REFUSALS_IN_CHAT
     if task.structured and (schema := task.structured.json_schema):
         shape = ReplySchema(
             name="reply", json_schema=schema, enforced=not (goal.tools and may_call)
@@ -148,17 +149,17 @@ def _chat_prompt(prompts: Prompts, goal: GoalRun, task: Task) -> Chat:
     )
 
 
-def review(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
+def review(prompts: Prompts, goal: GoalRun, brief: Brief, draft: str) -> LlmRequested:
     """The reviewer sees what the tools gave, and none of the thoughts that led to the draft."""
-    calls = [call for message in goal.transcript for call in message.tool_calls]
-    results = [message.content for message in goal.transcript if message.role == "tool"]
+    calls = [call for message in goal.loop.transcript for call in message.tool_calls]
+    results = [message.content for message in goal.loop.transcript if message.role == "tool"]
     share = _EVIDENCE // max(len(calls), 1)
     evidence = "\n\n".join(
         f"### {shortened(describe_call(call.name, call.arguments), _LONGEST_CALL)}\n"
         + shortened(result, max(share, 200))
         for call, result in zip(calls, results, strict=True)
     )
-    report = prompts.text("evidence", calls=evidence or "None.", result=goal.draft)
+    report = prompts.text("evidence", calls=evidence or "None.", result=draft)
     messages = (*prompts.messages("review"), *_assignment(prompts, goal, brief, report))
     chat = Chat(messages=messages, reply_schema=reply_schema("review", ReviewReply))
     return _call(goal, brief, "review", chat)
@@ -203,7 +204,7 @@ def _call(
     channel: Literal["answer", "internal"] = "internal",
 ) -> LlmRequested:
     return LlmRequested(
-        call=f"{goal.lane}-call-{goal.calls + 1}",
+        call=f"{goal.lane}-call-{goal.children.calls + 1}",
         reply_to=goal.route,
         action=action,
         chat=chat,

@@ -1,12 +1,12 @@
-"""Which of many tools a goal is told of: those that match its words, as far as they fit."""
+"""Selects the tools that match a goal's words, as far as they fit its context."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from shunter.runtime.config import Config
-from shunter.runtime.settings import InForce
+from shunter.config.root import Config
+from shunter.config.settings import EffectiveSettings
 from shunter_schemas import ToolSpec
 
 MOST_OFFERED = 20
@@ -20,7 +20,7 @@ _NOISE = frozenset(
 )
 
 
-def room_for_tools(config: Config, settings: InForce, tier: str | None) -> int:
+def room_for_tools(config: Config, settings: EffectiveSettings, tier: str | None) -> int:
     """The bytes that definitions may take: a quarter of the context, at four bytes a token."""
     tiers = {name: model for name, model in settings.tiers if model}
     serving = [tiers[tier]] if tier in tiers else [*tiers.values()] or [*config.models][:1]
@@ -39,7 +39,7 @@ def first_offer(tools: Sequence[ToolSpec], about: str, room: int) -> list[ToolSp
 def after_search(
     tools: Sequence[ToolSpec], query: str, offered: Sequence[str], room: int
 ) -> tuple[list[ToolSpec], list[ToolSpec]]:
-    """What is found, and the new offer. The best match is offered even if it doesn't fit."""
+    """The matches, and the new offer. The best match is offered even if it doesn't fit."""
     named = {tool.name: tool for tool in tools}
     matches = [named[query]] if query in named else ranked(tools, query)
     found = _fitting(matches, max([room, *map(size, matches[:1])]), MOST_FOUND)

@@ -1,22 +1,20 @@
-"""What a goal's lane knows."""
+"""The state of a goal's lane."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
-from shunter.runtime.gaps import left_after
-from shunter.runtime.json_schema import without
+from shunter.base.json_schema import without
+from shunter.rules.gaps import left_after
 from shunter_schemas import (
     APPROVALS,
     ApprovalProposed,
     Artifact,
     Brief,
+    CallRecord,
     CancelRequested,
-    ChatHistory,
     CheckRequested,
     CodingRequested,
     ContextRequested,
-    Deed,
-    Equipment,
     Event,
     Gap,
     GoalAccepted,
@@ -38,11 +36,14 @@ from shunter_schemas import (
     Route,
     ToolCall,
     ToolRequested,
+    Toolset,
     ToolSpec,
     Traits,
 )
 from shunter_schemas.artifacts import branches_among, merged
 
+from .modes import CommandMode, Mode, PlannedMode, mode_for
+from .tool_loop import ToolLoop
 from .tools import READS
 
 Running: TypeAlias = ToolRequested | CodingRequested
@@ -50,106 +51,82 @@ Awaited: TypeAlias = LlmRequested | Running | ContextRequested | CheckRequested 
 
 
 @dataclass(frozen=True)
-class GoalRun:
-    lane: str
-    id: str = ""
-    brief: Brief | None = None
-    context: str | None = None
-    equipment: Equipment = field(default_factory=lambda: Equipment(tools=()))
-    steps: tuple[str, ...] | None = None
-    awaited: Awaited | None = None
-    cancelling: bool = False
-    closed: bool = False
+class Children:
+    """The number of child lanes of each kind so far, which names the next one."""
 
-    # What names the next child's lane.
     calls: int = 0
     tool_runs: int = 0
     jobs: int = 0
     searches: int = 0
     checks: int = 0
 
-    transcript: tuple[Message, ...] = ()
-    """The tool loop so far: the model's turns, and what its calls gave."""
-    work: ChatHistory = field(default_factory=ChatHistory)
-    """The same, as the model is told of it: the older part is a summary."""
-    earlier: ChatHistory = field(default_factory=ChatHistory)
-    """For a chat's turn: its conversation so far."""
-    pending: tuple[ToolCall, ...] = ()
-    """The calls of the model's last turn that have no result yet. They run one at a time."""
-    searched: bool = False
-    """Tools have been looked up for the first pending call."""
-    outdated: Json | None = None
-    """The arguments for which that call was approved, before its tool changed."""
-    made: tuple[ToolCall, ...] = ()
-    last_change: int = 0
-    """The place in `made` of the last call that changed something, and wasn't a repeat."""
-    last_write: int = 0
-    """The place in `made` of the last call that may have changed something."""
-    unsent: ToolCall | None = None
-    """The last call, if it could not reach its tool."""
-    last_result: str | None = None
-    """What the last tool that ran, and succeeded, gave."""
-    refusals: int = 0
-    errors: int = 0
-    deeds: tuple[Deed, ...] = ()
+    def plus(self, request: Awaited) -> Self:
+        match request:
+            case LlmRequested():
+                return replace(self, calls=self.calls + 1)
+            case ToolRequested():
+                return replace(self, tool_runs=self.tool_runs + 1)
+            case CodingRequested():
+                return replace(self, jobs=self.jobs + 1)
+            case ContextRequested() if request.search:
+                return replace(self, searches=self.searches + 1)
+            case CheckRequested():
+                return replace(self, checks=self.checks + 1)
+        return self
+
+
+@dataclass(frozen=True)
+class GoalRun:
+    """One attempt at a goal. What differs between its modes is in `mode`."""
+
+    lane: str
+    id: str = ""
+    brief: Brief | None = None
+    mode: Mode = field(default_factory=PlannedMode)
+    context: str | None = None
+    toolset: Toolset = field(default_factory=lambda: Toolset(tools=()))
+    loop: ToolLoop = field(default_factory=ToolLoop)
+    children: Children = field(default_factory=Children)
+    awaited: Awaited | None = None
+    cancelling: bool = False
+    closed: bool = False
+
+    deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
 
-    draft: str | None = None
-    draft_cut: bool = False
-    review: GoalReviewed | None = None
-    """The latest one."""
-    reviewing: bool = False
-    """There is a draft that the model has not been sent back to work on."""
-
     def after(self, event: Event) -> Self:
+        if isinstance(event, Awaited):
+            return self._asked(event)
+        loop = self.loop
         match event:
-            case GoalAccepted():
-                earlier = event.brief.task.history or ChatHistory()
-                gaps = tuple(g.model_copy(update={"turn": 0}) for g in event.brief.earlier_gaps)
-                return replace(self, id=event.goal, brief=event.brief, earlier=earlier, gaps=gaps)
-            case ContextRequested():
-                outdated = self.awaited.arguments if isinstance(self.awaited, Running) else None
-                searches = self.searches + bool(event.search)
-                return replace(self, awaited=event, searches=searches, outdated=outdated)
-            case CheckRequested():
-                return replace(self, awaited=event, checks=self.checks + 1)
+            case GoalAccepted(brief=brief):
+                gaps = tuple(gap.model_copy(update={"turn": 0}) for gap in brief.earlier_gaps)
+                return replace(self, id=event.goal, brief=brief, mode=mode_for(brief), gaps=gaps)
             case GoalPrepared():
-                return replace(self, awaited=None, context=event.context, equipment=event)
+                return replace(self, awaited=None, context=event.context, toolset=event)
             case GoalEquipped():
-                return replace(self, awaited=None, equipment=event, searched=True)
-            case LlmRequested():
-                return replace(self, awaited=event, calls=self.calls + 1)
-            case GoalPlanned():
-                return replace(self, awaited=None, steps=event.steps)
-            case GoalProgress(message=turn):
-                return replace(self._said(turn), pending=turn.tool_calls)
-            case ApprovalProposed():
-                return replace(self, awaited=event)
-            case ToolRequested():
-                return replace(self, awaited=event, tool_runs=self.tool_runs + 1)
-            case CodingRequested():
-                return replace(self, awaited=event, jobs=self.jobs + 1)
+                return replace(self, awaited=None, toolset=event, loop=replace(loop, searched=True))
             case GoalObserved():
                 return self._observed(event)
-            case GoalDrafted(result=draft):
-                said = self._said(Message(role="assistant", content=draft))
-                return replace(said, draft=draft, draft_cut=event.cut, reviewing=True)
-            case GoalReviewed():
-                return replace(self, awaited=None, review=event)
-            case GoalReworked():
-                return replace(
-                    self._said(Message(role="user", content=event.text)), reviewing=False
-                )
-            case HistoryCompacted(of="goal") | HistoryOverflowed(of="goal"):
-                return replace(self, awaited=None, work=event.applied_to(self.work))
-            case HistoryCompacted() | HistoryOverflowed():
-                return replace(self, awaited=None, earlier=event.applied_to(self.earlier))
             case CancelRequested():
                 return replace(self, cancelling=True)
             case GoalCompleted() | GoalFailed():
                 return replace(self, closed=True)
-        return self
+            case GoalProgress(message=turn):
+                loop = replace(loop.plus(turn), pending=turn.tool_calls)
+            case GoalDrafted():
+                loop = loop.plus(Message(role="assistant", content=event.result))
+            case GoalReworked():
+                loop = loop.plus(Message(role="user", content=event.text))
+            case HistoryCompacted(of="goal") | HistoryOverflowed(of="goal"):
+                loop = replace(loop, history=event.applied_to(loop.history))
+            case GoalPlanned() | GoalReviewed() | HistoryCompacted() | HistoryOverflowed():
+                pass  # These change only the mode.
+            case _:
+                return self
+        mode = self.mode if isinstance(self.mode, CommandMode) else self.mode.after(event)
+        return replace(self, awaited=None, loop=loop, mode=mode)
 
     @property
     def route(self) -> Route:
@@ -162,7 +139,7 @@ class GoalRun:
             spec.model_copy(update={"parameters": without(spec.parameters, filled)})
             if (filled := self._state_for(spec))
             else spec
-            for spec in self.equipment.tools
+            for spec in self.toolset.tools
         )
 
     @property
@@ -171,18 +148,9 @@ class GoalRun:
         return (*(self.brief.branches if self.brief else ()), *branches_among(self.artifacts))
 
     @property
-    def iterations(self) -> int:
-        """How many turns of the loop ended in tool calls."""
-        return sum(bool(message.tool_calls) for message in self.transcript)
-
-    @property
-    def drafts(self) -> int:
-        return sum(m.role == "assistant" and not m.tool_calls for m in self.transcript)
-
-    @property
     def command_done(self) -> bool:
-        """A direct command has had its one tool call."""
-        return self.brief is not None and self.brief.direct and self.last_result is not None
+        """Whether it is a direct command that has had its one tool call."""
+        return isinstance(self.mode, CommandMode) and self.mode.result is not None
 
     @property
     def cancellable(self) -> Route | None:
@@ -195,24 +163,15 @@ class GoalRun:
         return next((spec for spec in self.tools if spec.name == tool), None)
 
     def traits_of(self, tool: str) -> Traits:
-        traits = self.equipment.traits.get(tool, READS)
-        for spec in (*self.equipment.tools, self.equipment.validator):
+        traits = self.toolset.traits.get(tool, READS)
+        for spec in (*self.toolset.tools, self.toolset.validator):
             if spec and spec.name == tool and (filled := self._state_for(spec)):
                 return traits.model_copy(update={"filled": traits.filled | filled})
         return traits
 
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, with nothing changed since."""
-        if not self.traits_of(call.name).reads:
-            return _among(call, self.made[self.last_change :])
-        # A read may be made again once its result has given way to a summary.
-        in_sight = [call for message in self.work.messages for call in message.tool_calls]
-        answered = tuple(in_sight[: len(in_sight) - len(self.pending)])
-        return _among(call, self.made[self.last_write :]) and _among(call, answered)
-
-    def retries(self, call: ToolCall) -> bool:
-        """Whether the last call was this very one, and could not reach its tool."""
-        return self.unsent is not None and _among(call, (self.unsent,))
+        return self.loop.repeats(call, reads=self.traits_of(call.name).reads)
 
     def _state_for(self, spec: ToolSpec) -> Json:
         """The tool's argument that takes the conversation's state, if it has one."""
@@ -221,35 +180,27 @@ class GoalRun:
         takes_it = name in spec.parameters.get("properties", {})
         return {name: task.latest_state} if task and name and takes_it else {}
 
-    def _said(self, message: Message) -> Self:
-        transcript, work = (*self.transcript, message), self.work.plus(message)
-        return replace(self, awaited=None, transcript=transcript, work=work)
+    def _asked(self, request: Awaited) -> Self:
+        loop = self.loop
+        if isinstance(request, ContextRequested):
+            outdated = self.awaited.arguments if isinstance(self.awaited, Running) else None
+            loop = replace(loop, outdated=outdated)
+        return replace(self, awaited=request, children=self.children.plus(request), loop=loop)
 
     def _observed(self, event: GoalObserved) -> Self:
-        call, deed = self.pending[0], event.deed
-        is_news = deed and deed.outcome == "done" and not _among(call, self.made)
-        ran = event.succeeded and isinstance(self.awaited, Running)
-        wrote = isinstance(self.awaited, Running) and not self.traits_of(call.name).reads
-        wrote = wrote or (deed is not None and deed.outcome != "rejected")
-        gaps = left_after(self.gaps, deed, self.iterations) if deed else self.gaps
-        by_a_person = isinstance(self.awaited, ApprovalProposed)
+        ran, record, mode = isinstance(self.awaited, Running), event.deed, self.mode
+        if isinstance(mode, CommandMode):
+            failed = not (event.succeeded or isinstance(self.awaited, ApprovalProposed))
+            result = event.text if ran and event.succeeded else mode.result
+            mode = CommandMode(result, mode.errors + failed)
+        wrote = ran and not self.traits_of(self.loop.pending[0].name).reads
+        gaps = left_after(self.gaps, record, self.loop.iterations) if record else self.gaps
         return replace(
-            self._said(Message(role="tool", content=event.text, tool_call_id=call.id)),
-            pending=self.pending[1:],
-            searched=False,
-            outdated=None,
+            self,
+            awaited=None,
+            mode=mode,
+            loop=self.loop.with_result(event, ran_a_write=wrote),
+            deeds=(*self.deeds, record) if record else self.deeds,
             gaps=(*gaps, event.gap) if event.gap else gaps,
-            made=self.made if event.refused or event.unsent else (*self.made, call),
-            unsent=call if event.unsent else None,
-            last_write=len(self.made) if wrote else self.last_write,
-            last_change=len(self.made) if is_news else self.last_change,
-            last_result=event.text if ran else self.last_result,
-            refusals=self.refusals + event.refused,
-            errors=self.errors + (not event.succeeded and not by_a_person),
-            deeds=(*self.deeds, deed) if deed else self.deeds,
             artifacts=merged([*self.artifacts, *event.artifacts]),
         )
-
-
-def _among(call: ToolCall, calls: tuple[ToolCall, ...]) -> bool:
-    return any((call.name, call.arguments) == (other.name, other.arguments) for other in calls)

@@ -1,20 +1,21 @@
-"""What becomes of one tool call: it is refused, put to a person, or run; and the model is told."""
+"""The decisions about one tool call: refuse it, ask for approval or run it, and report it."""
 
 from functools import partial
 from typing import Literal
 
-from shunter.runtime.approved import CHANGED
-from shunter.runtime.arguments import describe_call, digest
-from shunter.runtime.errors import suggest
-from shunter.runtime.json_schema import misfit
-from shunter.runtime.text import shortened
+from shunter.base.digests import digest
+from shunter.base.errors import suggest
+from shunter.base.json_schema import argument_error
+from shunter.base.text import shortened
+from shunter.rules.arguments import describe_call
+from shunter.rules.binding import CHANGED
 from shunter_schemas import (
     Action,
     ApprovalProposed,
     ApprovalResolved,
     Artifact,
     Brief,
-    Deed,
+    CallRecord,
     Event,
     Failure,
     Gap,
@@ -42,24 +43,24 @@ _ONE_CALL = "a direct command gets one call."
 
 
 def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
-    """What the first pending call needs next."""
+    """The next event for the first pending call."""
     if goal.command_done:
         return _error(goal, f"This call was not run: {_ONE_CALL}", gap=beyond_command(goal, call))
-    if call.name == SEARCH_TOOLS and goal.searched:
+    if call.name == SEARCH_TOOLS and goal.loop.searched:
         return _found(goal)
-    if call.name in goal.equipment.others and not goal.searched:
+    if call.name in goal.toolset.others and not goal.loop.searched:
         return requests.search(goal, brief, call.name)
     if (spec := goal.spec_of(call.name)) is None:
-        mend = suggest(call.name, [tool.name for tool in goal.tools])
-        return _error(goal, f'There is no tool "{call.name}". {mend}', refused=True)
+        fix = suggest(call.name, [tool.name for tool in goal.tools])
+        return _error(goal, f'There is no tool "{call.name}". {fix}', refused=True)
     traits = goal.traits_of(call.name)
     arguments = _arguments(goal)
     if reason := _why_not_again(goal, brief, call, arguments):
         return _error(goal, reason, refused=True)
     if traits.safe and call.name not in (ASK_USER.name, NOTIFY_USER.name, SEARCH_TOOLS):
-        return _run(goal, brief, arguments, leave=None)
+        return _run(goal, brief, arguments, approval=None)
     # Nobody is asked about a call that could not run.
-    if problem := misfit(spec, traits.own(arguments)):
+    if problem := argument_error(spec, traits.own(arguments)):
         return _error(goal, problem, gap=_gap(goal, arguments, f"was not run. {problem}"))
     if call.name == SEARCH_TOOLS:
         return requests.search(goal, brief, arguments["query"])
@@ -69,7 +70,7 @@ def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
 
 
 def after_check(goal: GoalRun, brief: Brief, problem: str | None) -> Event:
-    spec, arguments = goal.spec_of(goal.pending[0].name), _arguments(goal)
+    spec, arguments = goal.spec_of(goal.loop.pending[0].name), _arguments(goal)
     assert spec, "only a tool that the goal has is asked"
     if problem is None:
         return _propose(goal, brief, _action(goal, spec, arguments))
@@ -96,7 +97,7 @@ def after_ruling(goal: GoalRun, brief: Brief, action: Action, ruling: ApprovalRe
             return _told(goal, f"The user gave no answer.{reason}", "rejected")
     assert isinstance(action, ToolAction)
     if ruling.arguments is not None:
-        return _run(goal, brief, ruling.arguments, leave=ruling.id or ruling.by)
+        return _run(goal, brief, ruling.arguments, approval=ruling.id or ruling.by)
     declined = partial(_gap, goal, action.arguments, fails=ruling.by == DEADLINE)
     wish = f" The user wants this instead: {ruling.instruction}" if ruling.instruction else ""
     if action.unknown_outcome:
@@ -118,7 +119,7 @@ def after_run(
     gap: Gap | None = None,
 ) -> Event:
     """`gap` is what a call that has worked still leaves undone."""
-    call, edited = goal.pending[0], ""
+    call, edited = goal.loop.pending[0], ""
     traits = goal.traits_of(call.name)
     if arguments != traits.completed(call.arguments):
         ran = _shortened(describe_call(call.name, traits.own(arguments)))
@@ -177,26 +178,26 @@ def _action(goal: GoalRun, spec: ToolSpec, arguments: Json) -> Action:
         tool=spec,
         traits=goal.traits_of(spec.name),
         arguments=arguments,
-        retry=goal.retries(goal.pending[0]),
-        changed=goal.outdated is not None,
+        retry=goal.loop.retries(goal.loop.pending[0]),
+        changed=goal.loop.outdated is not None,
         made_by_original=digest(spec.name, arguments) in later_writes,
     )
 
 
 def _arguments(goal: GoalRun) -> Json:
     """Those of the first pending call. A person's edit outlasts a change of the tool."""
-    call = goal.pending[0]
-    given = call.arguments if goal.outdated is None else goal.outdated
+    call = goal.loop.pending[0]
+    given = call.arguments if goal.loop.outdated is None else goal.loop.outdated
     return goal.traits_of(call.name).completed(given)
 
 
 def _gap(goal: GoalRun, arguments: Json, fate: str, *, fails: bool = True) -> Gap | None:
-    """What is not done if the first pending call ends like this. A read leaves nothing undone."""
-    if goal.traits_of(tool := goal.pending[0].name).reads:
+    """The gap if the first pending call ends like this. A read leaves none."""
+    if goal.traits_of(tool := goal.loop.pending[0].name).reads:
         return None
     text = f"{_described(goal, tool, arguments)} {shortened(fate, _LONGEST_RETELLING)}"
     text = " ".join(text.split())
-    return Gap(text=text, fails=fails, tool=tool, arguments=arguments, turn=goal.iterations)
+    return Gap(text=text, fails=fails, tool=tool, arguments=arguments, turn=goal.loop.iterations)
 
 
 def _open_to_any(gap: Gap | None) -> Gap | None:
@@ -218,23 +219,23 @@ def _propose(goal: GoalRun, brief: Brief, action: Action) -> ApprovalProposed:
     )
 
 
-def _run(goal: GoalRun, brief: Brief, arguments: Json, leave: str | None) -> Running:
-    if goal.pending[0].name == CHANGE_CODE and leave:
-        return coding_jobs.request(goal, brief, arguments, leave)
+def _run(goal: GoalRun, brief: Brief, arguments: Json, approval: str | None) -> Running:
+    if goal.loop.pending[0].name == CHANGE_CODE and approval:
+        return coding_jobs.request(goal, brief, arguments, approval)
     return ToolRequested(
-        call=f"{goal.lane}-tool-{goal.tool_runs + 1}",
+        call=f"{goal.lane}-tool-{goal.children.tool_runs + 1}",
         reply_to=goal.route,
         project=brief.task.project,
-        tool=goal.pending[0].name,
+        tool=goal.loop.pending[0].name,
         arguments=arguments,
-        leave=leave,
-        binding=goal.traits_of(goal.pending[0].name).binding,
+        leave=approval,
+        binding=goal.traits_of(goal.loop.pending[0].name).binding,
         branches=goal.branches,
     )
 
 
 def _found(goal: GoalRun) -> GoalObserved:
-    found = ", ".join(goal.equipment.found)
+    found = ", ".join(goal.toolset.found)
     text = f"You now have these tools: {found}." if found else "No tool matches. Try other words."
     return GoalObserved(goal=goal.id, text=text, succeeded=True)
 
@@ -248,13 +249,13 @@ def _told(
     gap: Gap | None = None,
 ) -> GoalObserved:
     """With an outcome, the call goes on record as a deed."""
-    call, told = goal.pending[0], shortened(text, _LONGEST_RETELLING)
+    call, told = goal.loop.pending[0], shortened(text, _LONGEST_RETELLING)
     arguments = call.arguments if arguments is None else arguments
     return GoalObserved(
         goal=goal.id,
         text=text,
         succeeded=outcome in (None, "done"),
-        deed=Deed(tool=call.name, arguments=arguments, outcome=outcome, told=told)
+        deed=CallRecord(tool=call.name, arguments=arguments, outcome=outcome, told=told)
         if outcome
         else None,
         artifacts=artifacts,

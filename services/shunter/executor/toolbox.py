@@ -3,27 +3,27 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from shunter.runtime.agents import enabled_agents
-from shunter.runtime.arguments import files_in
-from shunter.runtime.config import Config
-from shunter.runtime.errors import suggest
-from shunter.runtime.git import place_in_repository
-from shunter.runtime.log import Log
-from shunter.runtime.mirror import MergeConflict, Mirror
-from shunter.runtime.projects import Projects
-from shunter.runtime.schedules import Schedules
-from shunter.runtime.secrets import Secrets
-from shunter.runtime.settings_store import SettingsStore
-from shunter.runtime.subjects import LaneId
-from shunter_schemas import ContextRequested, Equipment, Json, Role, ToolSpec
+from shunter.base.errors import suggest
+from shunter.base.git import place_in_repository
+from shunter.bus.log import Log
+from shunter.bus.subjects import LaneId
+from shunter.config.agents import enabled_agents
+from shunter.config.root import Config
+from shunter.config.secrets import Secrets
+from shunter.rules.arguments import files_in
+from shunter.stores.access.projects import Projects
+from shunter.stores.mirror import MergeConflict, Mirror
+from shunter.stores.schedules import Schedules
+from shunter.stores.settings_store import SettingsStore
+from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
 
 from . import selection
 from .builtin import goal_tools
-from .builtin.coding import change_tool, push_tool
+from .builtin.coding import change_tools, push_tools
 from .builtin.files import file_tools
 from .builtin.findings import finding_tools
-from .builtin.scheduling import schedule_tool
-from .builtin.tickets import ORDER_TICKETS
+from .builtin.scheduling import schedule_tools
+from .builtin.tickets import TICKET_TOOLS
 from .memory.store import Memories
 from .memory.tools import memory_tools, reminder
 from .outside.sources import Sources
@@ -35,7 +35,7 @@ _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Configured(Caller):
+class ConfiguredCaller(Caller):
     """A caller, with a config that has its project as it was when the call began."""
 
     config: Config
@@ -43,8 +43,8 @@ class Configured(Caller):
     def mirror(self, project: str) -> Mirror:
         return Mirror(self.config, project, self.client)
 
-    def push_tool(self, project: str) -> Tool:
-        return push_tool(self.mirror(project), self.config.projects[project])
+    def push_tools(self, project: str) -> list[Tool]:
+        return push_tools(self.mirror(project), self.config.projects[project])
 
     def allowed(self, outside: list[Tool]) -> list[Tool]:
         patterns = self.config.projects[self.project].tools if self.project else ("*",)
@@ -60,20 +60,20 @@ class Toolbox:
 
     async def caller(
         self, lane: LaneId, project: str | None, branches: tuple[str, ...] = ()
-    ) -> Configured:
+    ) -> ConfiguredCaller:
         if project is None:
-            return Configured(lane, None, None, config=self.config)
+            return ConfiguredCaller(lane, None, None, config=self.config)
         config = await Projects(self.log.js, self.config).config_with(project)
         table = config.projects.get(project)
         if table is None or lane.client not in table.clients:
             raise ToolError(f'This executor has no project "{project}" for client "{lane.client}".')
         path = table.path and table.path.resolve()
-        return Configured(lane, project, path, branches, config=config)
+        return ConfiguredCaller(lane, project, path, branches, config=config)
 
-    async def find(self, caller: Configured, name: str) -> Tool:
-        tools = [*await self._own(caller), *finding_tools(self.log, caller), ORDER_TICKETS]
+    async def find(self, caller: ConfiguredCaller, name: str) -> Tool:
+        tools = [*await self._own(caller), *finding_tools(self.log, caller), *TICKET_TOOLS]
         if caller.project:
-            tools.append(caller.push_tool(caller.project))
+            tools += caller.push_tools(caller.project)
         if all(tool.name != name for tool in tools):
             outside = caller.allowed(await self.sources.named_like(caller, name))
             tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
@@ -82,21 +82,21 @@ class Toolbox:
                 return tool
         raise ToolError(f'This executor has no tool "{name}".')
 
-    async def checking(self, caller: Configured, name: str) -> Tool | None:
+    async def checking(self, caller: ConfiguredCaller, name: str) -> Tool | None:
         """The tool, if it is one that can check a call. No server is asked, and nothing fetched."""
-        tools = [schedule_tool(Schedules(self.log.js), caller), *self.sources.http_tools(caller)]
-        tools += [caller.push_tool(caller.project)] if caller.project else []
+        tools = [*schedule_tools(Schedules(self.log.js), caller), *self.sources.http_tools(caller)]
+        tools += caller.push_tools(caller.project) if caller.project else []
         return next((tool for tool in tools if tool.name == name), None)
 
-    async def context(self, caller: Configured, about: str) -> list[str]:
-        """What a goal knows before its first tool call."""
+    async def context(self, caller: ConfiguredCaller, about: str) -> list[str]:
+        """The context that a goal gets before its first tool call."""
         project = await self._project(caller)
         overview = await project.overview() if project else _NO_PROJECT
         return [overview, await reminder(self.memories, caller, about) if self.memories else ""]
 
     async def equip(
-        self, caller: Configured, request: ContextRequested
-    ) -> tuple[Equipment, list[str]]:
+        self, caller: ConfiguredCaller, request: ContextRequested
+    ) -> tuple[Toolset, list[str]]:
         """The goal's tools, and a sentence for each server whose tools are missing."""
         role, own = request.role, await self._own(caller)
         path = caller.project_path
@@ -105,8 +105,7 @@ class Toolbox:
             own = [tool for tool in own if not tool.name.startswith("git_")]
         if not request.alone:
             own += finding_tools(self.log, caller)
-        if role and ORDER_TICKETS.name in role.tools:
-            own.append(ORDER_TICKETS)
+        own += [tool for tool in TICKET_TOOLS if role and tool.name in role.tools]
         outside, problems = await self.sources.all(caller)
         outside = caller.allowed(outside)
         if caller.project and (coding := await self._coding_tools(caller, caller.project)):
@@ -125,7 +124,7 @@ class Toolbox:
 
         fixed = [*(tool.spec for tool in own), *asking]
         specs = [tool.spec for tool in outside]
-        searcher = goal_tools.search_tools(spec.name for spec in specs)
+        searcher = goal_tools.search_spec(spec.name for spec in specs)
         room = await self._room(caller, role, beside=[*fixed, searcher]) if specs else 0
         if search := request.search:
             found, offered = selection.after_search(specs, search.query, search.offered, room)
@@ -134,16 +133,18 @@ class Toolbox:
         others = tuple(spec.name for spec in specs if spec not in offered)
         told = [*fixed, *offered, *([searcher] if others else [])]
         known = [*(t for t in (*own, *outside) if t.spec in told), *filter(None, [validator])]
-        equipment = Equipment(
+        toolset = Toolset(
             tools=tuple(told),
             traits={tool.name: tool.traits for tool in known if tool.traits != READS},
             validator=validator.spec if validator else None,
             others=others,
             found=tuple(spec.name for spec in found),
         )
-        return equipment, problems
+        return toolset, problems
 
-    async def _room(self, caller: Configured, role: Role | None, beside: list[ToolSpec]) -> int:
+    async def _room(
+        self, caller: ConfiguredCaller, role: Role | None, beside: list[ToolSpec]
+    ) -> int:
         settings = await self._settings.of(caller.client, caller.project)
         room = selection.room_for_tools(self.config, settings, role.tier if role else None)
         return max(room - sum(map(selection.size, beside)), room // 2)
@@ -156,15 +157,15 @@ class Toolbox:
     def _secrets(self) -> Secrets:
         return Secrets.of(self.config)
 
-    async def _coding_tools(self, caller: Configured, project: str) -> list[Tool]:
+    async def _coding_tools(self, caller: ConfiguredCaller, project: str) -> list[Tool]:
         if not self.config.coding.agents:
             return []
         settings = await self._settings.of(caller.client, project)
         agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
-        change = change_tool(agents, caller.config.projects[project])
-        return [change, caller.push_tool(project)] if agents else []
+        change = change_tools(agents, caller.config.projects[project])
+        return [*change, *caller.push_tools(project)] if agents else []
 
-    async def _project(self, caller: Configured) -> Project | None:
+    async def _project(self, caller: ConfiguredCaller) -> Project | None:
         """The user's own folder, unless the goal works on some branch."""
         if caller.project is None:
             return None
@@ -178,14 +179,14 @@ class Toolbox:
             commit = await mirror.start_of(caller.lane, caller.branches[-1:])
         return Project(caller.project, await mirror.tree(commit), table.readable)
 
-    async def _own(self, caller: Configured) -> list[Tool]:
-        tools = file_tools(project) if (project := await self._project(caller)) else []
+    async def _own(self, caller: ConfiguredCaller) -> list[Tool]:
+        tools: list[Tool] = file_tools(project) if (project := await self._project(caller)) else []
         if self.memories:
             tools += memory_tools(self.memories, self._secrets, caller)
-        return [*tools, schedule_tool(Schedules(self.log.js), caller)]
+        return [*tools, *schedule_tools(Schedules(self.log.js), caller)]
 
 
-def _withholding(caller: Configured, tool: Tool) -> Tool:
+def _withholding(caller: ConfiguredCaller, tool: Tool) -> Tool:
     """An outside tool that runs unasked is not given the path of a file that is withheld."""
     if not (caller.project and (folder := caller.project_path)):
         return tool
@@ -203,15 +204,15 @@ def _check_patterns(patterns: list[str], names: list[str], problems: list[str]) 
     """An application counts on its tools, so it is told if one is missing."""
     for pattern in patterns:
         if not any(matches(name, (pattern,)) for name in names):
-            mend = " ".join(problems) or suggest(pattern, names)
-            raise ToolError(f'There is no tool "{pattern}". {mend}')
+            fix = " ".join(problems) or suggest(pattern, names)
+            raise ToolError(f'There is no tool "{pattern}". {fix}')
 
 
 def _validator(name: str | None, tools: list[Tool]) -> Tool | None:
     found = next((tool for tool in tools if tool.name == name), None)
     if name and not (found and found.traits.reads):
-        mend = "If it is, set read_only for it in the config."
-        raise ToolError(f'A validator is one tool that is read-only, and "{name}" is not. {mend}')
+        fix = "If it is, set read_only for it in the config."
+        raise ToolError(f'A validator is one tool that is read-only, and "{name}" is not. {fix}')
     return found
 
 

@@ -1,13 +1,12 @@
-"""What a tool is."""
+"""A tool, its caller, its result and its errors."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeAlias
 
-from shunter.runtime.subjects import LaneId
+from shunter.bus.subjects import LaneId
 from shunter_schemas import Artifact, Json, Model, ToolSpec, Traits
 
 TIMEOUT = 120
@@ -38,7 +37,7 @@ class Result(Model):
 
 @dataclass(frozen=True)
 class Caller:
-    """Whom a tool works for. This comes from the log, and never from a model."""
+    """The task that a tool works for. This comes from the log, and never from a model."""
 
     lane: LaneId
     project: str | None
@@ -80,34 +79,3 @@ class Tool:
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def spec(
-    name: str, description: str, required: Json | None = None, optional: Json | None = None
-) -> ToolSpec:
-    parameters = {
-        "type": "object",
-        "properties": (required or {}) | (optional or {}),
-        "required": list(required or {}),
-        "additionalProperties": False,
-    }
-    return ToolSpec(name=name, description=description, parameters=parameters)
-
-
-def builtin(
-    function: Callable[..., Awaitable[str | Result] | str | Result],
-    description: str,
-    required: Json | None = None,
-    optional: Json | None = None,
-    traits: Traits = READS,
-    check: Check | None = None,
-) -> Tool:
-    """A tool with the function's name. Each of Shunter's own is idempotent."""
-
-    async def run(arguments: Json) -> Result:
-        returned = function(**arguments)
-        result = await returned if inspect.isawaitable(returned) else returned
-        return Result(text=result) if isinstance(result, str) else result
-
-    described = spec(function.__name__, description, required, optional)
-    return Tool(described, run, traits.model_copy(update={"checked": bool(check)}), check=check)

@@ -3,16 +3,17 @@
 from functools import partial
 from typing import Any, NoReturn
 
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.consumer import Queue
-from shunter.runtime.database import Database
-from shunter.runtime.decisions import Decisions, Machine, Prompted
-from shunter.runtime.effects import Effects
-from shunter.runtime.errors import SetupError
-from shunter.runtime.log import Log
-from shunter.runtime.mirror import close_mirrors
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.service import Service
+from shunter.base.errors import SetupError
+from shunter.bus.log import Log
+from shunter.bus.queries import Unavailable
+from shunter.engine.consumer import Queue
+from shunter.engine.decisions import Decisions, Machine
+from shunter.engine.effects import Effects
+from shunter.hosting.service import Service
+from shunter.prompting.prompt_files import load_prompts
+from shunter.prompting.prompts import Prompts
+from shunter.stores.database import Database
+from shunter.stores.mirror import close_mirrors
 from shunter_schemas import CheckCall, DeleteMemoriesOf, DeleteMemory, ListMemories
 
 from . import decide
@@ -37,8 +38,8 @@ def handlers(log: Log, prompts: Prompts, toolbox: Toolbox) -> dict[str, Decision
     run_tool = RunTool(toolbox)
     tool = run_tool.decisions()
     return {
-        "executor": Prompted(
-            log, prompts, lambda own, lane: tool if "-tool-" in lane else machine(own)
+        "executor": Decisions(
+            log, lambda lane, fork: tool if "-tool-" in lane else machine(prompts.for_fork(fork))
         ),
         "context": Effects(log, GatherContext(toolbox)),
         "tools": Effects(log, run_tool),
@@ -51,7 +52,7 @@ async def wire(service: Service) -> None:
         raise SetupError("\n".join(missing))
     close_mirrors(config)
     toolbox = await wire_for_reading(service)
-    for queue, handler in handlers(log, Prompts(config.prompts_dir), toolbox).items():
+    for queue, handler in handlers(log, load_prompts(config.prompts_dir), toolbox).items():
         service.consume(Queue.of_events(queue), handler)
 
 

@@ -8,7 +8,12 @@ from fastapi import FastAPI
 
 from shunter_schemas import Json
 
-from . import (
+from . import problems
+from .auth.revocation import EndRevokedStreams
+from .context import OWN_BODIES
+from .models import anthropic_routes, ollama_routes, openai_routes
+from .pages.app import create_pages
+from .routes import (
     access,
     actions,
     approvals,
@@ -16,17 +21,12 @@ from . import (
     dead_letters,
     events,
     memories,
-    open_routes,
-    problems,
+    public,
     resources,
     schedules,
     settings,
     tasks,
 )
-from .context import OWN_BODIES
-from .models import anthropic_routes, ollama_routes, openai_routes
-from .pages.app import create_pages
-from .revocation import EndRevokedStreams
 
 
 def create_app(admin_token: str) -> FastAPI:
@@ -35,7 +35,7 @@ def create_app(admin_token: str) -> FastAPI:
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
     app.state.admin_token, app.state.link = admin_token, None
     app.state.validities = WeakValueDictionary()
-    app.include_router(open_routes.router)
+    app.include_router(public.router)
     for routes in (
         tasks,
         events,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from shunter.runtime.asking import ask
-from shunter.runtime.log import Conflict, seal
-from shunter.runtime.schedules import Schedules, id_for_call
-from shunter.runtime.subjects import LaneId
+from shunter.bus.log import Conflict, new_envelope
+from shunter.bus.queries import ask
+from shunter.bus.subjects import LaneId
+from shunter.stores.schedules import Schedules, id_for_call
 from shunter_schemas import (
     ERASURE,
     CodingCompleted,
@@ -19,17 +19,17 @@ from shunter_schemas import (
     ToolRequested,
 )
 
-from .context import Link
+from .context import GatewayContext
 
 
-async def begin(bus: Link, events: Sequence[Envelope]) -> Deletion:
+async def begin(bus: GatewayContext, events: Sequence[Envelope]) -> Deletion:
     """The ailog worker does the rest, also after a crash."""
     client, id, submitted = events[0].client, events[0].subject, events[0].data
     assert isinstance(submitted, TaskSubmitted)
     lane = LaneId(client, id, ERASURE.lane)
     calls = [each.data for each in events if isinstance(each.data, ToolRequested)]
     made = {id_for_call(lane.sibling(call.call)) for call in calls if call.tool == "schedule_task"}
-    schedules = await Schedules(bus.log.js).list(client)
+    schedules = await Schedules(bus.log.js).of(client)
     copies = (
         *(await ask(bus.log.nc, ListCopies(client=client, task=id))).items,
         *_named_in(events),
@@ -40,7 +40,7 @@ async def begin(bus: Link, events: Sequence[Envelope]) -> Deletion:
     remembered = any(call.tool == "remember" for call in calls)
     deleted = TaskDeleted(conversation=submitted.conversation, remembered=remembered)
     with suppress(Conflict):
-        await bus.log.append(seal(deleted, lane, 1, bus.log.source, None), after=0)
+        await bus.log.append(new_envelope(deleted, lane, 1, bus.log.source, None), after=0)
     return Deletion(copies=copies)
 
 

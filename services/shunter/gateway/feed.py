@@ -11,11 +11,11 @@ from nats import errors
 from nats.aio.msg import Msg
 from nats.js import api
 
-from shunter.runtime import subjects
-from shunter.runtime.connection import persist
-from shunter.runtime.log import Entry, Log
-from shunter.runtime.pull import Pull, PullBroken
-from shunter.runtime.stopping import stopping
+from shunter.base.cancellation import stopping
+from shunter.bus import subjects
+from shunter.bus.connection import retry_on_outage
+from shunter.bus.log import Entry, Log
+from shunter.engine.pull import Pull, PullBroken
 
 BUFFER_BYTES = 1024 * 1024
 IDLE_SECONDS = 60
@@ -26,7 +26,7 @@ logger = structlog.get_logger()
 
 
 class _Reader:
-    """What has come for one reader and is still to be sent."""
+    """One reader's buffer of events that are still to be sent."""
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
@@ -115,7 +115,7 @@ class Feed:
             num_replicas=1,
             mem_storage=True,
         )
-        consumer = await persist(lambda: self._log.js.add_consumer(subjects.LOG, config))
+        consumer = await retry_on_outage(lambda: self._log.js.add_consumer(subjects.LOG, config))
         self._delivered, self._in_order = 0, True
         self._send_all_to_the_log()  # For what came while there was no consumer.
         self.ready = True

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from shunter.runtime.admission import Resubmission, id_from_key
-from shunter.runtime.arguments import digest
-from shunter.runtime.errors import Refused, SetupError
-from shunter.runtime.forks import PREFIX
-from shunter.runtime.parsing import parse_as
+from shunter.base.digests import digest, id_from_key
+from shunter.base.errors import Invalid, SetupError
+from shunter.base.parsing import parse_as
+from shunter.engine.forks import PREFIX
+from shunter.intake.admission import Resubmission
 from shunter_schemas import (
     Envelope,
     Fork,
@@ -19,13 +19,13 @@ from shunter_schemas import (
     TurnStarted,
 )
 
-from .context import Link
-from .rights import Identity
+from .auth.rights import Identity
+from .context import GatewayContext
 
 
 async def admit(
     who: Identity,
-    bus: Link,
+    bus: GatewayContext,
     events: Mapping[int, Envelope],
     new: NewFork,
     key: str,
@@ -36,8 +36,8 @@ async def admit(
     client, id, asked = first.client, first.subject, first.data
     assert isinstance(asked, TaskSubmitted)
     if new.at and new.at not in events:
-        mend = f"See `shunter task replay {id}`."
-        raise Refused(422, f'at: task "{id}" has no event with the sequence {new.at}. {mend}')
+        fix = f"See `shunter task replay {id}`."
+        raise Invalid(f'at: task "{id}" has no event with the sequence {new.at}. {fix}')
     _check(bus, asked, new)
     before = asked.fork or Fork(task=id, at=0)
     fork = Fork(
@@ -67,14 +67,14 @@ def _writes_after(events: Mapping[int, Envelope], at: int) -> Iterator[str]:
             yield digest(call.tool, call.arguments)
 
 
-def _check(bus: Link, asked: TaskSubmitted, new: NewFork) -> None:
+def _check(bus: GatewayContext, asked: TaskSubmitted, new: NewFork) -> None:
     requests = bus.admission.requests
     requests.check_setup(parse_as(Setup, {"model": new.model}))
     if asked.action and (new.text is not None or new.prompts):
-        raise Refused(422, "A named action's prompt is its file. Edit that, and run it again.")
+        raise Invalid("A named action's prompt is its file. Edit that, and run it again.")
     if new.text is not None:
         parse_as(Submission, {"text": new.text})
     try:
         requests.prompts.edited(new.prompts)
     except SetupError as error:
-        raise Refused(422, str(error)) from None
+        raise Invalid(str(error)) from None

@@ -12,18 +12,30 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ExceptionHandler
 
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.errors import Refused
+from shunter.base import errors
+from shunter.base.errors import Refused
+from shunter.bus.queries import Unavailable
 from shunter_schemas import Json
 
 MEDIA_TYPE = "application/problem+json"
+_STATUSES: Mapping[type[Refused], int] = {
+    errors.Malformed: 400,
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.StateConflict: 409,
+    errors.TooLarge: 413,
+    errors.Invalid: 422,
+    errors.BacklogFull: 429,
+    errors.StorageFull: 507,
+}
 _OPENAI_ROUTES = ("/v1/chat/", "/v1/embeddings", "/v1/models")
 _OPENAI_TYPES = {401: "authentication_error", 402: "insufficient_quota", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _OPENAI_TYPES | {402: "billing_error", 404: "not_found_error"}
 
 
 class Problem(BaseModel):
-    """What went wrong."""
+    """An error, as problem details."""
 
     type: str = "about:blank"
     title: str
@@ -70,7 +82,7 @@ def explain(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
             )
             return 422, " ".join(causes), None
         case Refused():
-            return error.status, str(error), None
+            return _STATUSES[type(error)], str(error), None
         case Unavailable():
             return 503, str(error), {"Retry-After": "1"}
         case ClientDisconnect():

@@ -5,17 +5,18 @@ import asyncio
 import nats
 from fastapi import FastAPI
 
-from shunter.runtime import connection, metrics, streams
-from shunter.runtime.admission import Admission
-from shunter.runtime.config import Config
-from shunter.runtime.replicas import Presence
+from shunter.bus import connection, streams
+from shunter.config.root import Config
+from shunter.hosting import metrics
+from shunter.hosting.replicas import Presence
+from shunter.intake.admission import Admission
 
-from .callers import Callers
-from .context import Link
+from .auth.sessions import Sessions
+from .context import GatewayContext
 from .feed import Feed
-from .overview import Overview
-from .pages.stories import Stories
-from .sessions import Sessions
+from .models.callers import Callers
+from .pages.trackers import TrackerCache
+from .status.overview import Overview
 
 
 async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
@@ -26,11 +27,11 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
         log = metrics.CountedLog(nc, config, "gateway")
         metrics.start_at_zero("gateway", config)
         app.state.overview = Overview(log, config)
-        app.state.stories = Stories(log)
-        await app.state.stories.read_ahead()
+        app.state.trackers = TrackerCache(log)
+        await app.state.trackers.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
         await (callers := Callers()).serve(nc)
-        link = Link(log, Feed(log), Admission(log, config), config, sessions, callers)
+        link = GatewayContext(log, Feed(log), Admission(log, config), config, sessions, callers)
         app.state.link = link
         async with asyncio.TaskGroup() as jobs:
             if not read_only:

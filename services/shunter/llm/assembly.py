@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shunter.runtime.text import as_text, mend
+from shunter.base.text import as_text, sanitise
 from shunter_schemas import Json, RawToolCall, Response, Usage
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -20,11 +20,11 @@ class _Text:
         text, self._half = self._half + text, ""
         if text and "\ud800" <= text[-1] <= "\udbff":
             text, self._half = text[:-1], text[-1]
-        self._parts.append(mend(text))
+        self._parts.append(sanitise(text))
         return self._parts[-1]
 
     def __str__(self) -> str:
-        return "".join(self._parts) + mend(self._half)
+        return "".join(self._parts) + sanitise(self._half)
 
 
 class _ThinkTags:
@@ -58,7 +58,7 @@ class _ThinkTags:
         return reasoning, rest
 
     def end(self) -> tuple[str, str]:
-        """What was held back in case it began a tag."""
+        """The text that was held back in case it began a tag."""
         held, self._held = self._held, ""
         return (held, "") if self._place == "thinking" else ("", held)
 
@@ -103,11 +103,13 @@ class Assembly:
             text=str(self._text),
             reasoning=str(self._reasoning),
             tool_calls=tuple(
-                RawToolCall(id=mend(c.id), name=mend(c.name), arguments=mend(c.arguments))
+                RawToolCall(
+                    id=sanitise(c.id), name=sanitise(c.name), arguments=sanitise(c.arguments)
+                )
                 for c in self._calls
             ),
             finish_reason=self._finish_reason,
-            model_version=self._model and mend(self._model),
+            model_version=self._model and sanitise(self._model),
             usage=self._usage,
         )
 

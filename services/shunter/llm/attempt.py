@@ -8,12 +8,13 @@ from contextlib import aclosing, asynccontextmanager
 from decimal import Decimal
 from typing import Any
 
-from shunter.runtime import streams
-from shunter.runtime.bodies import Bodies
-from shunter.runtime.effects import Job
-from shunter.runtime.log import Log
+from shunter.bus import streams
+from shunter.bus.bodies import Bodies
+from shunter.bus.log import Log
+from shunter.engine.effects import Job
 from shunter_schemas import (
     CANCELLED,
+    AttemptFailed,
     Embedding,
     Failure,
     Json,
@@ -24,22 +25,22 @@ from shunter_schemas import (
     LlmStarted,
     Outcome,
     Response,
-    Setback,
     Usage,
 )
 
 from . import decide, replies, schema_tools
 from .assembly import Assembly
 from .deltas import Deltas
-from .faults import BROKEN, Fault, fault_of, refused
-from .gates import Seat
+from .faults import BROKEN, Fault, refused
+from .gates import GpuSlot
 from .models import Model
 from .openai_format import request_for
 from .providers import Embedder
+from .providers.errors import fault_of
 
 PREEMPTED = Failure(kind="preempted", message="A foreground call needed the GPU.")
 
-AfterFault = Callable[[Fault, dict[str, Any]], Outcome | Setback]
+AfterFault = Callable[[Fault, dict[str, Any]], Outcome | AttemptFailed]
 
 
 class ModelAttempt:
@@ -49,7 +50,7 @@ class ModelAttempt:
         job: Job[LlmRequested],
         claim: LlmStarted,
         model: Model,
-        seat: Seat,
+        slot: GpuSlot,
         after_fault: AfterFault,
     ) -> None:
         self.claim = claim
@@ -57,19 +58,19 @@ class ModelAttempt:
         self._request = job.request
         self._client = job.message.client
         self._model = model
-        self._seat = seat
+        self._seat = slot
         self._after_fault = after_fault
-        self._context = seat.ticket.context if seat.ticket else None
+        self._context = slot.ticket.context if slot.ticket else None
         self._deltas = Deltas(log, job.message, job.request.call, claim.attempt)
         self._assembly = Assembly()
         self._began = time.monotonic()
         self._billable = False
         """The request may have reached the model."""
 
-    async def run(self) -> Outcome | Setback:
+    async def run(self) -> Outcome | AttemptFailed:
         self._began = time.monotonic()
         owner, ticket = self._seat.owner, self._seat.ticket
-        result: Outcome | Setback
+        result: Outcome | AttemptFailed
         try:
             async with self._until_preempted():
                 how = self.claim.chat.embedding

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 
 from nats import errors
 
-from shunter.runtime.effects import Job
-from shunter.runtime.log import Conflict, Log, seal
+from shunter.bus.log import Conflict, Log, new_envelope
+from shunter.engine.effects import Job
 from shunter_schemas import CancelRequested, Failure, LlmRequested
 
 CALLER_GONE = Failure(kind="cancelled", message="Nobody waits for the reply any more.")
@@ -27,7 +27,7 @@ class CallerLease:
         self._seconds = seconds
 
     def watch(self) -> list[asyncio.Task[None]]:
-        """What cancels the call, in a queue or at work, once its lease is lost."""
+        """The task that cancels the call, in a queue or at work, once its lease is lost."""
         return [asyncio.create_task(self._cancel_when_lost())] if self._job.request.gateway else []
 
     async def holds(self) -> bool:
@@ -55,5 +55,5 @@ class CallerLease:
         caller = self._job.lane.id.sibling(message.lane)
         with suppress(Conflict):  # The caller's lane has only the request, unless it has cancelled.
             await self._log.append(
-                seal(cancel, caller, 2, self._log.source, message), self._job.seq
+                new_envelope(cancel, caller, 2, self._log.source, message), self._job.seq
             )

@@ -1,8 +1,8 @@
-"""What a call's next attempt sends, whether there is one, and how it goes on after a pause."""
+"""A call's decisions: the next attempt's prompt, retries, and resuming after a pause."""
 
-from shunter.runtime.effects import Work
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.subjects import NOBODY
+from shunter.bus.subjects import NOBODY
+from shunter.engine.effect_state import EffectState
+from shunter.prompting.prompts import Prompts
 from shunter_schemas import (
     Chat,
     Event,
@@ -21,52 +21,53 @@ from .faults import NO_NATIVE_TOOLS, Fault
 ENTRANCE = "calls"
 MAX_REPAIRS = 2
 MAX_PREEMPTIONS = 3
-_FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 
 
-def chat_to_send(prompts: Prompts, asked: Chat, work: Work, *, native_tools: bool) -> Chat:
-    chat = _with_repairs(prompts, asked, work)
+def chat_to_send(prompts: Prompts, asked: Chat, state: EffectState, *, native_tools: bool) -> Chat:
+    chat = _with_repairs(prompts, asked, state)
     if chat.tools and not native_tools:
         return schema_tools.adapt(prompts, chat)
-    return _insisting(chat, work)
+    return _insisting(chat, state)
 
 
-def _with_repairs(prompts: Prompts, chat: Chat, work: Work) -> Chat:
+def _with_repairs(prompts: Prompts, chat: Chat, state: EffectState) -> Chat:
     """The request, followed by each reply that could not be used and what was wrong with it."""
     turns: list[Message] = []
-    for setback in work.setbacks:
-        if isinstance(setback, LlmRetrying) and setback.failure.kind == "unparsable":
-            if said := _as_text(setback.response):
+    for failed_attempt in state.failed_attempts:
+        if isinstance(failed_attempt, LlmRetrying) and failed_attempt.failure.kind == "unparsable":
+            if said := _as_text(failed_attempt.response):
                 turns.append(Message(role="assistant", content=said))
-            repair = prompts.text("repair", problem=setback.failure.message)
+            repair = prompts.text("repair", problem=failed_attempt.failure.message)
             turns.append(Message(role="user", content=repair))
     return chat.model_copy(update={"messages": (*chat.messages, *turns)})
 
 
-def _insisting(chat: Chat, work: Work) -> Chat:
+def _insisting(chat: Chat, state: EffectState) -> Chat:
     """Once a reply has missed a schema that was only checked, the server enforces it."""
-    if chat.reply_schema is None or chat.reply_schema.enforced or not work.count("unparsable"):
+    if chat.reply_schema is None or chat.reply_schema.enforced or not state.count("unparsable"):
         return chat
     schema = chat.reply_schema.model_copy(update={"enforced": True})
     return chat.model_copy(update={"reply_schema": schema, "tool_choice": "none"})
 
 
-def wait_before_retry(work: Work, fault: Fault, model: str, attempts: int) -> float | None:
+def wait_before_retry(
+    state: EffectState, fault: Fault, model: str, attempts: int, first: float
+) -> float | None:
     """Seconds until the next attempt on this model, or None if there is to be none."""
     if not fault.retry:
         return None
     if fault.failure.kind == "unparsable":
-        return 0 if work.count("unparsable") < MAX_REPAIRS else None
-    if fault.failure.code == NO_NATIVE_TOOLS and not refused_tools(work, model):
+        return 0 if state.count("unparsable") < MAX_REPAIRS else None
+    if fault.failure.code == NO_NATIVE_TOOLS and not refused_tools(state, model):
         return 0
     failed = sum(
         retry.model == model and retry.failure.kind in ("request_failed", "rate_limited")
-        for retry in retries(work)
+        for retry in retries(state)
     )
     if failed + 1 >= attempts:
         return None
-    backoff = min(_FIRST_WAIT * 2.0 ** min(failed, 16), _LONGEST_WAIT)
+    backoff = min(first * 2.0 ** min(failed, 16), _LONGEST_WAIT)
     return backoff if fault.wait is None else fault.wait
 
 
@@ -76,8 +77,8 @@ def resume(paused: Pause, number: int) -> LlmResumed:
     return LlmResumed(call=call, queue=ENTRANCE, request=paused.request, number=number)
 
 
-def may_be_preempted(request: LlmRequested, work: Work) -> bool:
-    return request.priority == "background" and work.count("preempted") < MAX_PREEMPTIONS
+def may_be_preempted(request: LlmRequested, state: EffectState) -> bool:
+    return request.priority == "background" and state.count("preempted") < MAX_PREEMPTIONS
 
 
 def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
@@ -90,23 +91,23 @@ def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
 
 
 def in_task(request: LlmRequested) -> bool:
-    """Whether a person can be asked for leave to spend."""
+    """Whether a person can be asked for approval to spend."""
     in_one = request.reply_to.queue != NOBODY or request.job is not None
     return in_one and not request.unattended
 
 
-def refused_tools(work: Work, model: str) -> bool:
+def refused_tools(state: EffectState, model: str) -> bool:
     """The server has said that this model takes no tools."""
-    return model in failed_with(work, NO_NATIVE_TOOLS)
+    return model in failed_with(state, NO_NATIVE_TOOLS)
 
 
-def retries(work: Work) -> list[LlmRetrying]:
-    return [each for each in work.setbacks if isinstance(each, LlmRetrying)]
+def retries(state: EffectState) -> list[LlmRetrying]:
+    return [each for each in state.failed_attempts if isinstance(each, LlmRetrying)]
 
 
-def failed_with(work: Work, code: str) -> frozenset[str]:
+def failed_with(state: EffectState, code: str) -> frozenset[str]:
     """The models on which an attempt has failed in this way."""
-    return frozenset(r.model for r in retries(work) if r.model and r.failure.code == code)
+    return frozenset(r.model for r in retries(state) if r.model and r.failure.code == code)
 
 
 def _as_text(response: Response) -> str:

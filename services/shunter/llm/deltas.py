@@ -3,8 +3,8 @@
 import asyncio
 from itertools import groupby
 
-from shunter.runtime import subjects
-from shunter.runtime.log import Log, seal
+from shunter.bus import subjects
+from shunter.bus.log import Log, new_envelope
 from shunter_schemas import Channel, Envelope, LlmDelta
 
 # Each piece is a synced write. A reader waits only for the first ones, and then lags the text.
@@ -58,4 +58,4 @@ class Deltas:
         delta = LlmDelta(call=self._call, attempt=self._attempt, channel=channel, text=text)
         lane = subjects.LaneId(self._request.client, self._request.subject, subjects.LIVE)
         key = f"{self._call}.{self._attempt}.{self._sent}"
-        await self._log.show(seal(delta, lane, key, self._log.source, self._request))
+        await self._log.show(new_envelope(delta, lane, key, self._log.source, self._request))

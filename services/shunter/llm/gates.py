@@ -1,4 +1,4 @@
-"""What a call must get before an attempt: a slot, its turn under a rate limit, and money."""
+"""The gates before an attempt: a slot, its turn under a rate limit, and the budget."""
 
 import time
 from contextlib import suppress
@@ -7,20 +7,20 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NoReturn
 
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.effects import Job, MovedOn
-from shunter.runtime.handler import Later
-from shunter.runtime.settings import InForce
-from shunter.runtime.stopping import stopping
-from shunter.runtime.tokens import likely_tokens, most_tokens
+from shunter.base.cancellation import stopping
+from shunter.bus.queries import Unavailable
+from shunter.config.settings import EffectiveSettings
+from shunter.engine.effects import Job, LaneChanged
+from shunter.engine.handler import RetryLater
+from shunter.prompting.tokens import likely_tokens, most_tokens
 from shunter_schemas import Chat, LlmQueued, LlmRequested, Wait
 
 from . import decide
 from .faults import refused
-from .gpu.owner import Owner
+from .gpu.gpu_queue import GpuQueue
 from .gpu.tickets import Ticket
 from .models import Model
-from .money import purse
+from .money import budget
 from .money.decide import check_price
 from .money.ledger import Ledger, Reservation
 from .rate_limits import RateLimits
@@ -31,18 +31,18 @@ _MOST_NOTICES = {"foreground": 8, "background": 1}
 
 
 @dataclass(frozen=True)
-class Seat:
+class GpuSlot:
     """A call's slot, if its model has a queue."""
 
-    owner: Owner | None = None
+    owner: GpuQueue | None = None
     ticket: Ticket | None = None
 
 
-async def take_seat(job: Job[LlmRequested], owner: Owner, model: str) -> Seat:
+async def take_slot(job: Job[LlmRequested], owner: GpuQueue, model: str) -> GpuSlot:
     """Wait in the GPU's queue. Raises a Fault if the call will not be admitted."""
     request, notices = job.request, 0
     age = max((datetime.now(UTC) - job.message.time).total_seconds(), 0)
-    preemptible = decide.may_be_preempted(request, job.work)
+    preemptible = decide.may_be_preempted(request, job.state)
     ticket = Ticket(job.lane.id, model, request.priority, time.monotonic() - age, preemptible)
     job.held.enter_context(owner.queued(ticket))
     while not stopping():
@@ -52,17 +52,17 @@ async def take_seat(job: Job[LlmRequested], owner: Owner, model: str) -> Seat:
             break
         if ticket.void:
             await job.lane.catch_up()
-            raise MovedOn
+            raise LaneChanged
         if ticket.fault:
             raise ticket.fault
         if ticket.admitted:
-            return Seat(owner, ticket)
+            return GpuSlot(owner, ticket)
         if (wait := ticket.wait) and (
             notices < _MOST_NOTICES[request.priority] or wait.cause == "server_down"
         ):
             notices += 1
             await _announce(job, model, wait, owner.device.name)
-    raise Later(0)
+    raise RetryLater(0)
 
 
 @dataclass(frozen=True)
@@ -71,32 +71,42 @@ class Gates:
     rate_limits: RateLimits | None = None
 
     async def pass_through(
-        self, job: Job[LlmRequested], model: Model, chat: Chat, output_cap: int, settings: InForce
+        self,
+        job: Job[LlmRequested],
+        model: Model,
+        chat: Chat,
+        output_cap: int,
+        settings: EffectiveSettings,
     ) -> Decimal | None:
-        """What is reserved for the attempt. Raises a Fault, NeedsLeave, or Later."""
+        """The sum reserved for the attempt. Raises a Fault, NeedsApproval or RetryLater."""
         if model.price is None and model.needs_price:
             raise refused(
                 "unknown_price",
                 f'The price of model "{model.name}" is unknown, so no budget can cover it. Set '
                 f"models.{model.name}.usd_per_million_input and _output; 0 means free.",
             )
-        dearest = worst = None
+        highest_cost = worst = None
         if model.price and model.paid:
             likely, most = likely_tokens(chat), most_tokens(chat)
             stores = model.config.marks_cache(chat)
-            dearest = model.price.of(likely, output_cap, written=likely * stores)
-            check_price(model.name, dearest, job.request.priority, settings)
+            highest_cost = model.price.of(likely, output_cap, written=likely * stores)
+            check_price(model.name, highest_cost, job.request.priority, settings)
             worst = model.price.of(most, output_cap, written=most * stores)
         if limit := model.config.requests_per_minute:
             assert self.rate_limits, "a worker with a rate limit has Redis"
             if wait := await self.rate_limits.take(model.name, limit):
                 await _come_back_later(job, model.name, wait)
-        if dearest is not None and worst is not None:
-            await self._reserve(job, model.name, dearest, worst, settings)
+        if highest_cost is not None and worst is not None:
+            await self._reserve(job, model.name, highest_cost, worst, settings)
         return worst
 
     async def _reserve(
-        self, job: Job[LlmRequested], model: str, cost: Decimal, worst: Decimal, settings: InForce
+        self,
+        job: Job[LlmRequested],
+        model: str,
+        cost: Decimal,
+        worst: Decimal,
+        settings: EffectiveSettings,
     ) -> None:
         ledger = self.ledger
         assert ledger, "a worker with a paid model has a ledger"
@@ -104,7 +114,7 @@ class Gates:
         agent = request.agent or job.message.source.removeprefix("shunter/")
         reservation = Reservation(lane, attempt, model, agent, request.project, worst)
         try:
-            await purse.reserve(
+            await budget.reserve(
                 ledger, reservation, cost, settings, in_task=decide.in_task(request)
             )
         except Unavailable:
@@ -121,7 +131,7 @@ class Gates:
 
 async def _come_back_later(job: Job[LlmRequested], model: str, wait: Wait) -> NoReturn:
     await _announce(job, model, wait)
-    raise Later(wait.expected_wait_seconds or _OUTAGE_PAUSE)
+    raise RetryLater(wait.expected_wait_seconds or _OUTAGE_PAUSE)
 
 
 async def _announce(job: Job[LlmRequested], model: str, wait: Wait, gpu: str | None = None) -> None:
@@ -129,4 +139,4 @@ async def _announce(job: Job[LlmRequested], model: str, wait: Wait, gpu: str | N
     if not (isinstance(last, LlmQueued) and last.cause == wait.cause):
         queued = LlmQueued(**dict(wait), call=job.request.call, model=model, gpu=gpu)
         if not await job.lane.append(queued, cause=job.message):
-            raise MovedOn
+            raise LaneChanged

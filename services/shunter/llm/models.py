@@ -10,10 +10,10 @@ from typing import cast
 import httpx
 import ollama
 
-from shunter.runtime.config import Config
-from shunter.runtime.config_models import ModelConfig
-from shunter.runtime.errors import SetupError
-from shunter.runtime.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
+from shunter.base.errors import SetupError
+from shunter.config.models import ModelConfig
+from shunter.config.root import Config
+from shunter.config.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
 
 from .gpu.ollama_server import ollama_client
 from .money.prices import FREE, Price

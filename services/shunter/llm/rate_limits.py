@@ -4,10 +4,8 @@ import uuid
 
 from redis import RedisError
 
-from shunter.runtime.redis import redis_client
+from shunter.stores.redis import redis_client
 from shunter_schemas import Wait
-
-WINDOW_SECONDS = 60.0
 
 # A sliding window, on the server's clock. Gives 0, or the milliseconds until there is room.
 _TAKE = """
@@ -25,7 +23,8 @@ return 0
 
 
 class RateLimits:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, window: float) -> None:
+        self._window = window
         self._redis = redis_client(url)
         self._take = self._redis.register_script(_TAKE)
 
@@ -34,7 +33,7 @@ class RateLimits:
 
     async def take(self, model: str, per_minute: int) -> Wait | None:
         """Count one request; or say why it must wait."""
-        arguments = [per_minute, round(WINDOW_SECONDS * 1000), uuid.uuid4().hex]
+        arguments = [per_minute, round(self._window * 1000), uuid.uuid4().hex]
         try:
             milliseconds = await self._take([f"shunter:requests:{model}"], map(str, arguments))
         except RedisError:

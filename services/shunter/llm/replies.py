@@ -6,8 +6,8 @@ from typing import Any
 
 from referencing.exceptions import Unresolvable
 
-from shunter.runtime.json_schema import violations
-from shunter.runtime.text import parse_json
+from shunter.base.json_schema import violations
+from shunter.base.text import parse_json
 from shunter_schemas import Chat, Json, Response, ToolCall
 
 from .faults import Fault, refused, unparsable

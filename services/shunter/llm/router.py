@@ -3,21 +3,22 @@
 import asyncio
 from dataclasses import replace
 
-from shunter.runtime import subjects
-from shunter.runtime.approved import allowance_of
-from shunter.runtime.config import Config
-from shunter.runtime.effects import Job, Work
-from shunter.runtime.log import Log
-from shunter.runtime.settings import InForce
-from shunter.runtime.tiers import is_local, runs_locally, tiers_of
-from shunter.runtime.tokens import TOO_LONG, likely_tokens
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.config.root import Config
+from shunter.config.settings import EffectiveSettings
+from shunter.config.tiers import is_local, runs_locally, tiers_of
+from shunter.engine.effect_state import EffectState
+from shunter.engine.effects import Job
+from shunter.prompting.tokens import TOO_LONG, likely_tokens
+from shunter.stores.approved import allowance_of
 from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
 
 from .decide import failed_with, in_task, retries
 from .faults import SERVER_DOWN, Fault
 from .gpu import status
-from .gpu.places import Device, devices
-from .routing import Choices, Need, route
+from .gpu.placement import Device, devices
+from .routing import RoutingNeeds, RoutingOptions, route
 
 
 class Router:
@@ -31,9 +32,9 @@ class Router:
     def device_of(self, model: str) -> Device | None:
         return next((device for device in self.devices if model in device.models), None)
 
-    async def choices(self, job: Job[LlmRequested], settings: InForce) -> Choices:
+    async def choices(self, job: Job[LlmRequested], settings: EffectiveSettings) -> RoutingOptions:
         tiers = self._tiers | settings.tiers.model_dump(exclude_none=True)
-        choices = Choices(
+        choices = RoutingOptions(
             self._models,
             tiers,
             settings,
@@ -47,8 +48,8 @@ class Router:
             return replace(choices, spending_refused=refused, consent=consent)
         return choices
 
-    async def route(self, job: Job[LlmRequested], choices: Choices) -> Routing:
-        need = self._need(job.request, job.work)
+    async def route(self, job: Job[LlmRequested], choices: RoutingOptions) -> Routing:
+        need = self._need(job.request, job.state)
         # Nobody is interrupted to consent for a call that may well work locally.
         may_escalate = choices.cloud_allowed and (need.local_failures or not choices.lacks_consent)
         if need.named is None and choices.local and may_escalate:
@@ -58,31 +59,37 @@ class Router:
         return route(need, choices)
 
     def has_another(
-        self, request: LlmRequested, work: Work, failed: LlmRetrying, choices: Choices
+        self,
+        request: LlmRequested,
+        state: EffectState,
+        failed: LlmRetrying,
+        choices: RoutingOptions,
     ) -> bool:
         """Whether an outage or a prompt's size sends the call to a model that it hasn't been to."""
         if failed.failure.code not in (SERVER_DOWN, TOO_LONG):
             return False
-        work = work.after(failed)
-        tried = {retry.model for retry in retries(work)}
+        state = state.after(failed)
+        tried = {retry.model for retry in retries(state)}
         try:
-            return route(self._need(request, work), choices).model not in tried
+            return route(self._need(request, state), choices).model not in tried
         except Fault:
             return False
 
-    def _need(self, request: LlmRequested, work: Work) -> Need:
+    def _need(self, request: LlmRequested, state: EffectState) -> RoutingNeeds:
         models = self._models
-        servers = {models[name].server for name in failed_with(work, SERVER_DOWN) if name in models}
-        return Need(
+        servers = {
+            models[name].server for name in failed_with(state, SERVER_DOWN) if name in models
+        }
+        return RoutingNeeds(
             tokens=likely_tokens(request.chat),
             priority=request.priority,
             complexity=request.complexity,
             topic=request.topic,
             named=request.model,
             preferred=request.tier,
-            local_failures=sum(map(_is_local_failure, retries(work))),
+            local_failures=sum(map(_is_local_failure, retries(state))),
             down=frozenset(name for name, model in models.items() if model.server in servers),
-            too_small=failed_with(work, TOO_LONG),
+            too_small=failed_with(state, TOO_LONG),
         )
 
     async def _failures_in_task(self, job: Job[LlmRequested]) -> int:
@@ -94,7 +101,7 @@ class Router:
                 count += isinstance(event, LlmRetrying | LlmFailed) and _is_local_failure(event)
         return count
 
-    async def _loaded(self, choices: Choices) -> frozenset[str]:
+    async def _loaded(self, choices: RoutingOptions) -> frozenset[str]:
         local = {choices.tiers[tier] for tier in choices.local}
         holding = (device for device in self.devices if local & set(device.models))
         views = await asyncio.gather(

@@ -1,13 +1,13 @@
-"""Which model serves a call: one pure function. The first rule that matches wins."""
+"""Chooses the model for a call, in one pure function. The first rule that matches wins."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from shunter.runtime.config import Settings
-from shunter.runtime.config_models import TIERS, ModelConfig
-from shunter.runtime.errors import suggest
-from shunter.runtime.tiers import is_local, nearest
-from shunter.runtime.tokens import TOO_LONG
+from shunter.base.errors import suggest
+from shunter.config.models import TIERS, ModelConfig
+from shunter.config.root import Settings
+from shunter.config.tiers import is_local, nearest
+from shunter.prompting.tokens import TOO_LONG
 from shunter_schemas import Complexity, Priority, Routing, Topic
 from shunter_schemas.settings import Consent
 
@@ -19,8 +19,8 @@ _NO_CLOUD = ' A cloud model would need your consent: see the setting "cloud".'
 
 
 @dataclass(frozen=True)
-class Need:
-    """All that is known of a call."""
+class RoutingNeeds:
+    """The facts about a call that routing goes by."""
 
     tokens: int
     priority: Priority = "foreground"
@@ -38,7 +38,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Choices:
+class RoutingOptions:
     models: Mapping[str, ModelConfig]
     tiers: Mapping[str, str]
     settings: Settings
@@ -83,7 +83,7 @@ class Choices:
         return routing.cloud and not is_local(routing.tier) and named is None and self.lacks_consent
 
 
-def route(need: Need, choices: Choices) -> Routing:
+def route(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
     """Raises a Fault if no model may serve the call."""
     routing = _route(need, choices)
     cloud = routing.model in choices.in_cloud
@@ -93,15 +93,15 @@ def route(need: Need, choices: Choices) -> Routing:
     return routing.model_copy(update={"cloud": cloud})
 
 
-def _route(need: Need, choices: Choices) -> Routing:
+def _route(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
     if need.named in choices.models:
         return Routing(model=need.named, reason="The caller named this model.")
     if need.named is not None and need.named not in TIERS:
         known = suggest(need.named, ["auto", *choices.models, *TIERS])
         raise refused("unknown_model", f'There is no model "{need.named}". {known}')
     if not choices.local and choices.settings.model_preference == "economy":
-        mend = "Set a local tier, or change settings.model_preference."
-        raise refused("no_local_model", f'The preference is "economy", with no local model. {mend}')
+        fix = "Set a local tier, or change settings.model_preference."
+        raise refused("no_local_model", f'The preference is "economy", with no local model. {fix}')
     if need.named and (is_local(need.named) or choices.settings.model_preference != "economy"):
         return choices.at(need.named, f"The caller named the tier {need.named}.")
     if (choices.cloud_allowed or not choices.local) and (rule := _reason_for_cloud(need, choices)):
@@ -109,7 +109,7 @@ def _route(need: Need, choices: Choices) -> Routing:
     return _local(need, choices)
 
 
-def _reason_for_cloud(need: Need, choices: Choices) -> tuple[str, str] | None:
+def _reason_for_cloud(need: RoutingNeeds, choices: RoutingOptions) -> tuple[str, str] | None:
     settings, holding = choices.settings, _holding(need, choices)
     if settings.model_preference == "quality":
         return "cloud_reasoning", 'The preference is "quality".'
@@ -132,11 +132,11 @@ def _reason_for_cloud(need: Need, choices: Choices) -> tuple[str, str] | None:
     return None
 
 
-def _local(need: Need, choices: Choices) -> Routing:
+def _local(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
     economy = choices.settings.model_preference == "economy"
     because = 'The preference is "economy". ' if economy else ""
     if choices.spending_refused:
-        because = "The task was refused leave to spend. "
+        because = "The task was refused approval to spend. "
     if not (holding := _holding(need, choices)):
         largest = max(choices.local, key=lambda t: _context(choices.models[choices.tiers[t]]))
         context = _context(choices.models[choices.tiers[largest]])
@@ -161,7 +161,7 @@ def _local(need: Need, choices: Choices) -> Routing:
     return choices.at(holding[0], f"{because}It is the smallest local tier that holds the prompt.")
 
 
-def _holding(need: Need, choices: Choices) -> list[str]:
+def _holding(need: RoutingNeeds, choices: RoutingOptions) -> list[str]:
     """The local tiers that hold the prompt and a reply, smallest first."""
 
     def holds(name: str) -> bool:

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.text import compact
+from shunter.base.text import compact
+from shunter.prompting.prompts import Prompts
 from shunter_schemas import Chat, Json, Message, ReplySchema
 
 from .faults import unparsable

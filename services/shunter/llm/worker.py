@@ -3,27 +3,27 @@
 from functools import partial
 from typing import get_args
 
-from shunter.runtime import subjects
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.connection import persist
-from shunter.runtime.consumer import Consumer, Queue
-from shunter.runtime.database import Database
-from shunter.runtime.decisions import Decisions
-from shunter.runtime.effects import Effects
-from shunter.runtime.errors import SetupError
-from shunter.runtime.handler import Handler
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.service import Service
-from shunter.runtime.settings_store import SettingsStore
+from shunter.base.errors import SetupError
+from shunter.bus import subjects
+from shunter.bus.connection import retry_on_outage
+from shunter.bus.queries import Unavailable
+from shunter.engine.consumer import Consumer, Queue
+from shunter.engine.decisions import Decisions
+from shunter.engine.effects import Effects
+from shunter.engine.handler import Handler
+from shunter.hosting.service import Service
+from shunter.prompting.prompt_files import load_prompts
+from shunter.stores.database import Database
+from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import Costs, GetCosts, ListGpus, LlmRequested, Priority, ReserveMoney
 
 from .calls import CallModel, Services, direct_queue
 from .decide import ENTRANCE, resume
 from .gates import Gates
 from .gpu import status
-from .gpu.duty import Duty
-from .gpu.owner import Owner
-from .gpu.places import QUEUE_PREFIX
+from .gpu.gpu_queue import GpuQueue
+from .gpu.leader import GpuLeader
+from .gpu.placement import QUEUE_PREFIX
 from .models import loaded
 from .money.costs import get_costs
 from .money.jobs import reserve_for_job
@@ -39,7 +39,7 @@ def handlers(services: Services, concurrency: int) -> dict[str, Decisions | Effe
     decisions, log = entrance.decisions(resume), services.log
     direct = map(direct_queue, get_args(Priority))
     return {
-        "llm": Decisions(log, lambda _: decisions),
+        "llm": Decisions(log, lambda *_: decisions),
         ENTRANCE: Effects(log, entrance),
         **{queue: _handler(services, queue) for queue in direct},
     }
@@ -51,7 +51,7 @@ async def wire(service: Service) -> None:
         raise SetupError("\n".join(missing))
     router, prompts, models = (
         Router(log, config),
-        Prompts(config.prompts_dir),
+        load_prompts(config.prompts_dir),
         await service.resources.enter_async_context(loaded(config)),
     )
     ledger = await wire_for_reading(service)
@@ -88,18 +88,20 @@ async def _wire_gpus(service: Service, services: Services) -> None:
     for queue in queues:
         await Consumer(log, config, Queue.of_events(queue), _handler(services, queue)).declare()
 
-    def handler_for(queue: str, owner: Owner) -> Handler:
+    def handler_for(queue: str, owner: GpuQueue) -> Handler:
         return service.limited(_handler(services, queue, owner))
 
     for device in devices:
-        service.keep_running(Duty(log, config, device, handler_for).run)
+        service.keep_running(GpuLeader(log, config, device, handler_for).run)
     # Calls that wait for a GPU that has left the config are routed anew.
-    for consumer in await persist(partial(log.js.consumers_info, subjects.LOG)):
+    for consumer in await retry_on_outage(partial(log.js.consumers_info, subjects.LOG)):
         if consumer.name.startswith(QUEUE_PREFIX) and consumer.name not in queues:
             service.consume(Queue.of_events(consumer.name), _handler(services, consumer.name))
 
 
-def _handler(services: Services, queue: str, owner: Owner | None = None) -> Effects[LlmRequested]:
+def _handler(
+    services: Services, queue: str, owner: GpuQueue | None = None
+) -> Effects[LlmRequested]:
     return Effects(services.log, CallModel(services, queue, owner))
 
 
@@ -109,7 +111,7 @@ def _rate_limits(service: Service) -> RateLimits | None:
         return None
     if config.redis_url is None:
         raise SetupError(f"models.{limited[0]}.requests_per_minute needs Redis. Set redis_url.")
-    limits = RateLimits(config.redis_url)
+    limits = RateLimits(config.redis_url, config.tuning.rate_limit_window)
     service.resources.push_async_callback(limits.close)
     return limits
 

@@ -1,4 +1,4 @@
-"""How a command reaches a system: a remote one, the one running here, or one started for it."""
+"""Connects a command to a system: a remote one, the one running here, or one started for it."""
 
 import os
 import time
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
 from shunter.client import Client
-from shunter.runtime.errors import SetupError
-from shunter.runtime.locks import locked
 
 from .folder import Folder, Running
 from .system import AlreadyRunning, Terminal, system

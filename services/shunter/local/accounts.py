@@ -7,12 +7,12 @@ its subjects as the reply subject; and could read another's replies.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shunter.runtime import subjects
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
+from shunter.bus import subjects
 
 
 @dataclass(frozen=True)
-class Outsider:
+class NatsUser:
     client: str
     password: str
     """As the config has it: in quotes, or a `$VARIABLE`."""
@@ -31,7 +31,7 @@ def user_of(client: str) -> str:
     return f"client-{client}"
 
 
-def accounts(password: str, outsiders: Sequence[Outsider]) -> str:
+def accounts(password: str, outsiders: Sequence[NatsUser]) -> str:
     """The `accounts` block of a server's config."""
     lines = [
         "accounts {",
@@ -55,10 +55,10 @@ def accounts_for(clients: Sequence[str]) -> str:
         variable = f"$NATS_PASSWORD_{client.upper().replace('-', '_')}"
         if (other := owners.setdefault(variable, client)) != client:
             raise SetupError(f'"{other}" and "{client}" would share {variable}. Leave one out.')
-    return accounts("$NATS_PASSWORD", [Outsider(client, name) for name, client in owners.items()])
+    return accounts("$NATS_PASSWORD", [NatsUser(client, name) for name, client in owners.items()])
 
 
-def _exports(outsiders: Sequence[Outsider]) -> list[str]:
+def _exports(outsiders: Sequence[NatsUser]) -> list[str]:
     importers: dict[str, list[str]] = {}
     for each in outsiders:
         exported = [f'service: "{subjects.submit(each.client)}"']
@@ -68,7 +68,7 @@ def _exports(outsiders: Sequence[Outsider]) -> list[str]:
     return [f"{{{what}, accounts: [{', '.join(names)}]}}" for what, names in importers.items()]
 
 
-def _account(outsider: Outsider) -> list[str]:
+def _account(outsider: NatsUser) -> list[str]:
     inbox, stored = subjects.submit(outsider.client), subjects.stored(outsider.client)
     imports = [f'{{service: {{account: SHUNTER, subject: "{inbox}"}}}}']
     heard = '"_INBOX.>"'

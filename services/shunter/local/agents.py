@@ -10,18 +10,18 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from shunter.base.errors import SetupError, suggest
+from shunter.base.locks import locked
+from shunter.base.paths import agent_dir, cache_dir
 from shunter.coding.decide import Fault
 from shunter.coding.jobs import check_ready
 from shunter.coding.runners import bubblewrap
 from shunter.coding.worker import runner_of
-from shunter.runtime.agents import configured_agent
-from shunter.runtime.config import Config
-from shunter.runtime.config_coding import PRESETS
-from shunter.runtime.errors import SetupError, suggest
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import agent_dir, cache_dir
-from shunter.runtime.secrets import for_downloads
-from shunter.runtime.settings import Scope, in_force
+from shunter.config.agents import configured_agent
+from shunter.config.coding import PRESETS
+from shunter.config.root import Config
+from shunter.config.secrets import for_downloads
+from shunter.config.settings import Scope, effective_settings
 from shunter_schemas import AgentOffer
 
 from . import programs
@@ -83,7 +83,7 @@ def provide_sandbox(say: Say) -> None:
 
 def readiness(config: Config) -> list[Readiness]:
     """As the config has them, without run-time overrides."""
-    runner, settings, found = runner_of(config), in_force(config, {}, Scope()), []
+    runner, settings, found = runner_of(config), effective_settings(config, {}, Scope()), []
     for name in config.coding.agents:
         agent = configured_agent(config, settings, name)
         try:

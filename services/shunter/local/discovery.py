@@ -56,9 +56,7 @@ def provider_key(say: Callable[[str], None], confirm: Callable[[str], bool] | No
         if not os.environ.get(variable):
             continue
         if confirm is None:
-            say(
-                f"{variable} is set, but a paid model needs your leave: name it in the config file."
-            )
+            say(f"{variable} is set, but a paid model needs consent: name it in the config file.")
         elif confirm(f"{variable} is set. Use {model}? The provider will bill you for each call."):
             config = {"id": model, "api_key_env": variable}
             return Found(model.rpartition("/")[2], config, f"{model}, paid for with {variable}")

@@ -1,4 +1,4 @@
-"""Checks a set-up without changing it, and says how to mend what is wrong."""
+"""Checks a set-up without changing it, and says how to fix what is wrong."""
 
 import asyncio
 import shutil
@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import asyncpg
-import httpx
+import httpx2
 import nats
 from pydantic import BaseModel
 from redis.asyncio import Redis
 
-from shunter.runtime import connection, credentials, streams
-from shunter.runtime.action_files import load_actions
-from shunter.runtime.config import Config
-from shunter.runtime.config_file import load_config
-from shunter.runtime.config_models import ModelConfig
-from shunter.runtime.errors import SetupError
-from shunter.runtime.mirror import Mirror
-from shunter.runtime.paths import config_file
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.secrets import hide_passwords
+from shunter.base.errors import SetupError
+from shunter.base.paths import config_file
+from shunter.bus import connection, credentials, streams
+from shunter.config.loading import load_config
+from shunter.config.models import ModelConfig
+from shunter.config.root import Config
+from shunter.config.secrets import hide_passwords
+from shunter.prompting.action_files import load_actions
+from shunter.prompting.prompt_files import load_prompts
+from shunter.stores.mirror import Mirror
 
 from . import WORKERS, programs, starter
 from .folder import Folder, Running
@@ -97,7 +97,7 @@ async def _try(name: str, probe: Awaitable[str]) -> Check:
 
 
 async def _prompts(config: Config) -> str:
-    Prompts(config.prompts_dir)
+    load_prompts(config.prompts_dir)
     return f"With overrides from {config.prompts_dir}." if config.prompts_dir else "As shipped."
 
 
@@ -106,14 +106,14 @@ async def _actions(config: Config) -> str:
 
 
 async def _tools(config: Config) -> Check:
-    from .survey import survey
+    from .tool_listing import list_configured_tools
 
     # A server that is for some projects alone is reached through one of those.
     projects = {
         source.projects[0] if source.projects else None for source in config.tool_sources.values()
     }
     try:
-        surveys = [await survey(config, project) for project in projects]
+        surveys = [await list_configured_tools(config, project) for project in projects]
     except SetupError as error:
         return Check(name="tools", result="problem", detail=str(error))
     if problems := dict.fromkeys(problem for _, some in surveys for problem in some):
@@ -207,13 +207,13 @@ async def _model(model: ModelConfig) -> str:
     base = model.ollama_base or model.api_base
     if base is None:
         return f"{model.id} (not called, as that may cost money)."
-    async with httpx.AsyncClient() as http:
+    async with httpx2.AsyncClient() as http:
         try:
             if not model.ollama_base:
                 await http.get(base)
             elif (await http.post(f"{base}/api/show", json={"model": name})).status_code == 404:
                 raise SetupError(f"{base} has no model {name}. Run `ollama pull {name}`.")
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             raise SetupError(f"Can't reach {base}: {error}. Is the server running?") from None
     return f"{base} answers."
 
@@ -229,10 +229,10 @@ async def _workers(folder: Folder, running: Running | None) -> AsyncIterator[Che
             yield Check(name=name, result="note", detail="Left out of `shunter up`.")
 
 
-async def _ready(url: str, mend: str) -> str:
-    async with httpx.AsyncClient(trust_env=False) as http:
+async def _ready(url: str, fix: str) -> str:
+    async with httpx2.AsyncClient(trust_env=False) as http:
         try:
             (await http.get(f"{url}/readyz")).raise_for_status()
-        except httpx.HTTPError:
-            raise SetupError(f"Not ready. {mend}") from None
+        except httpx2.HTTPError:
+            raise SetupError(f"Not ready. {fix}") from None
     return "Ready."

@@ -1,4 +1,4 @@
-"""Runs golden tasks on a system of their own, in which nothing that needs leave gets it."""
+"""Runs golden tasks on a system of their own, in which nothing that needs approval gets it."""
 
 import os
 import tempfile
@@ -9,11 +9,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
+from shunter.base.errors import SetupError, suggest
+from shunter.base.paths import config_file
 from shunter.client import Client, ShunterError
+from shunter.config.loading import load_config
 from shunter.replay.golden import Golden, Result
-from shunter.runtime.config_file import load_config
-from shunter.runtime.errors import SetupError, suggest
-from shunter.runtime.paths import config_file
 from shunter_schemas import ActionType, ApprovalRequested
 from shunter_schemas.approvals import CLOUD_USE
 
@@ -31,12 +31,12 @@ def check(config: Path | None, goldens: Sequence[Golden]) -> None:
         loaded, source = load_config(), config_file()
     for key in _SHARED:
         if getattr(loaded, key):
-            mend = "Give --config a copy without it."
-            raise SetupError(f"{source}: an eval has a system of its own, so no {key}. {mend}")
+            fix = "Give --config a copy without it."
+            raise SetupError(f"{source}: an eval has a system of its own, so no {key}. {fix}")
     for golden in goldens:
         if golden.project and golden.project not in loaded.projects:
-            mend = suggest(golden.project, loaded.projects)
-            raise SetupError(f'{source} has no project "{golden.project}". {mend}')
+            fix = suggest(golden.project, loaded.projects)
+            raise SetupError(f'{source} has no project "{golden.project}". {fix}')
 
 
 def evaluate(

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from shunter.runtime.errors import SetupError
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import data_dir, make_private
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
+from shunter.base.paths import data_dir, make_private
 from shunter_schemas import Json
 
 # Below the ports that the system gives to outgoing connections, so that none of those takes the
@@ -27,7 +27,7 @@ class Process(BaseModel):
 
 
 class Status(BaseModel):
-    """What `shunter status` prints."""
+    """The output of `shunter status`."""
 
     url: str | None
     submit_url: str | None
@@ -38,7 +38,7 @@ class Status(BaseModel):
 
 
 class Running(BaseModel):
-    """What the supervisor tells the other commands."""
+    """The supervisor's record of the running system, for the other commands."""
 
     status: Status
     defaults: Json

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from shunter.runtime.config_servers import OLDEST_NATS
-from shunter.runtime.errors import SetupError
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import cache_dir, program_dir
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
+from shunter.base.paths import cache_dir, program_dir
+from shunter.config.servers import OLDEST_NATS
 
 _SYSTEM_CACHE = Path("/var/cache/shunter")
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shunter.runtime.config import DEFAULT_CLIENT
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
+from shunter.config.root import DEFAULT_CLIENT
 
 from . import programs
-from .accounts import Outsider, accounts
+from .accounts import NatsUser, accounts
 from .folder import Folder
 from .supervisor import Program
 
@@ -60,8 +60,8 @@ def nats_config(
     submitter: str,
     clients: Mapping[str, str] | None = None,
 ) -> str:
-    outsiders = [Outsider(DEFAULT_CLIENT, f'"{submitter}"', submit_only=True)]
-    outsiders += [Outsider(name, f'"{secret}"') for name, secret in (clients or {}).items()]
+    outsiders = [NatsUser(DEFAULT_CLIENT, f'"{submitter}"', submit_only=True)]
+    outsiders += [NatsUser(name, f'"{secret}"') for name, secret in (clients or {}).items()]
     return f"""
         listen: "{listen}"
         # Above Shunter's limit of 8 MB, so that a body at that limit has room for its headers.

@@ -10,9 +10,9 @@ import httpx
 from ollama import Client, ResponseError
 from rich.console import Console
 
-from shunter.runtime.errors import SetupError
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import cache_dir
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
+from shunter.base.paths import cache_dir
 from shunter_schemas import Json
 
 from . import programs

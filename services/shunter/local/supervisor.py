@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import httpx
+import httpx2
 
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
 
 _POLL = 0.05
 _STABLE_SECONDS = 10
@@ -41,8 +41,8 @@ class Program:
 
 def answers(url: str) -> bool:
     try:
-        return httpx.get(url, timeout=2, trust_env=False, verify=False).is_success
-    except httpx.HTTPError:
+        return httpx2.get(url, timeout=2, trust_env=False, verify=False).is_success
+    except httpx2.HTTPError:
         return False
 
 

@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from shunter.runtime.action_files import load_actions
-from shunter.runtime.config import Config
-from shunter.runtime.config_file import load_config
-from shunter.runtime.errors import SetupError
-from shunter.runtime.locks import locked
-from shunter.runtime.paths import config_file
-from shunter.runtime.prompts import Prompts
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
+from shunter.base.paths import config_file
+from shunter.config.loading import load_config
+from shunter.config.root import Config
+from shunter.prompting.action_files import load_actions
+from shunter.prompting.prompt_files import load_prompts
 from shunter_schemas import Json
 
 from . import WORKERS
@@ -31,7 +31,7 @@ class AlreadyRunning(SetupError):
 
 @dataclass(frozen=True)
 class Terminal:
-    """How local mode talks to its user."""
+    """Local mode's messages and questions to its user."""
 
     say: Callable[[str], None]
     confirm: Callable[[str], bool] | None = None
@@ -110,7 +110,7 @@ def system(
 
 def _check(config: Config, port: int | None) -> None:
     """Find the user's mistakes before anything is started."""
-    Prompts(config.prompts_dir)
+    load_prompts(config.prompts_dir)
     load_actions(config)
     secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secret()]
     if problems := [*config.missing_folders(), *config.missing_keys(), *secrets]:

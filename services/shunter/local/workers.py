@@ -7,9 +7,9 @@ from functools import partial
 
 import uvloop
 
-from shunter.runtime.config import Config
-from shunter.runtime.errors import SetupError
-from shunter.runtime.telemetry import set_up_logging
+from shunter.base.errors import SetupError
+from shunter.config.root import Config
+from shunter.hosting.logs import set_up_logging
 
 
 def run_worker(
@@ -34,7 +34,7 @@ def run_worker(
 async def _worker(
     name: str, since: datetime | None, config: Config, port: int | None, read_only: bool
 ) -> None:
-    from shunter.runtime.service import Service
+    from shunter.hosting.service import Service
 
     module = importlib.import_module(f"shunter.{name}.worker")
     wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
@@ -44,7 +44,7 @@ async def _worker(
 async def _gateway(config: Config, port: int | None, read_only: bool) -> None:
     from shunter.gateway import worker
     from shunter.gateway.app import create_app
-    from shunter.runtime.serving import serve
+    from shunter.hosting.serving import serve
 
     if config.admin_token is None:
         raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")

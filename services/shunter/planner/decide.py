@@ -1,12 +1,13 @@
-"""What a task does next."""
+"""A task's decisions."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from shunter.runtime.gaps import CUT_OFF
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.text import compact, parse_json, shortened
+from shunter.base.text import compact, parse_json, shortened
+from shunter.config.tuning import Tuning
+from shunter.prompting.prompts import Prompts
+from shunter.rules.gaps import CUT_OFF
 from shunter_schemas import (
     PLAN,
     CancelConfirmed,
@@ -44,7 +45,6 @@ from .graph import problems_with
 from .state import Plan
 
 MAX_REFUSED_PLANS = 3
-STOP_DEADLINE_SECONDS = 15
 _STOP, _REPLY = "stop", "reply"  # The timers.
 _CUT_OFF = Failure(
     kind="unparsable",
@@ -54,10 +54,10 @@ _CUT_OFF = Failure(
 _LANGUAGE_NAME = re.compile(r"\w+([ (-]+\w+\)?){0,2}")
 
 
-def next_event(prompts: Prompts, plan: Plan) -> Event | None:
-    """What the plan owes next, if anything."""
+def next_event(prompts: Prompts, tuning: Tuning, plan: Plan) -> Event | None:
+    """The next event that the plan must append, if any."""
     if plan.stopping:
-        return _next_towards_stop(plan, plan.stopping)
+        return _next_towards_stop(plan, plan.stopping, tuning.cancel_deadline)
     if plan.triage is None or plan.awaited:
         return None
     if plan.triage.kind == "simple_query":
@@ -156,13 +156,13 @@ def _ending(prompts: Prompts, plan: Plan) -> Event:
     return requests.conclude(prompts, plan)
 
 
-def _next_towards_stop(plan: Plan, reason: Failure) -> Event | None:
+def _next_towards_stop(plan: Plan, reason: Failure, deadline: float) -> Event | None:
     if not plan.children:
         return _closing(plan, reason)
     if child := plan.first_not_told_to_stop():
         return CancelRequested(child=child, reply_to=PLAN)
     if _STOP not in plan.timers:
-        return TimerSet(name=_STOP, seconds=STOP_DEADLINE_SECONDS, owner=PLAN)
+        return TimerSet(name=_STOP, seconds=deadline, owner=PLAN)
     return None
 
 
@@ -232,7 +232,7 @@ def _decomposing(plan: Plan) -> bool:
 
 
 def _shown(plan: Plan, event: Event) -> str:
-    """What the awaited call had shown of the answer."""
+    """The part of the answer that the awaited call had shown."""
     if isinstance(event, LlmCompleted | LlmFailed) and not _decomposing(plan):
         return event.response.text
     return ""

@@ -8,7 +8,7 @@ from shunter_schemas import Goal
 
 
 def problems_with(goals: Sequence[Goal], max_goals: int) -> list[str]:
-    """What is wrong, in words that tell the model how to mend it."""
+    """The graph's errors, in words that tell the model how to fix them."""
     if not goals:
         return ["There are no goals. Give at least one."]
     if len(goals) > max_goals:

@@ -1,9 +1,9 @@
-"""What the planner asks of models and executors."""
+"""Builds the planner's requests to models and executors."""
 
 from copy import deepcopy
 from typing import Literal
 
-from shunter.runtime.prompts import Prompts, describe_outcomes, extended, reply_schema, user_turns
+from shunter.prompting.prompts import Prompts, describe_outcomes, extended, reply_schema, user_turns
 from shunter_schemas import (
     PLAN,
     ActionCall,

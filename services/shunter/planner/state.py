@@ -1,16 +1,16 @@
-"""What a task's plan lane knows."""
+"""The state of a task's plan lane."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
 
-from shunter.runtime.gaps import left_after
+from shunter.rules.gaps import left_after
 from shunter_schemas import (
     TRIAGE,
     Artifact,
+    CallRecord,
     CancelConfirmed,
     CancelRequested,
-    Deed,
     Event,
     Failure,
     Gap,
@@ -46,7 +46,7 @@ class PlannedGoal:
     failure: Failure | None = None
     skipped_for: str | None = None
     artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[Deed, ...] = ()
+    deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
 
     @property

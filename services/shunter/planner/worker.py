@@ -2,30 +2,32 @@
 
 from functools import partial
 
-from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Machine, Prompted
-from shunter.runtime.journal import Journal
-from shunter.runtime.log import Log
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.service import Service
-from shunter.runtime.subjects import LaneId
+from shunter.bus.log import Log
+from shunter.bus.subjects import LaneId
+from shunter.config.tuning import Tuning
+from shunter.engine.consumer import Queue
+from shunter.engine.decisions import Decisions, Machine
+from shunter.engine.journal import Journal
+from shunter.hosting.service import Service
+from shunter.prompting.prompt_files import load_prompts
+from shunter.prompting.prompts import Prompts
 from shunter_schemas import CANCELLED, PLAN, CancelTask, CancelVerdict, TaskStopping
 
 from . import decide
 from .state import Plan
 
 
-def machine(prompts: Prompts) -> Machine[Plan]:
+def machine(prompts: Prompts, tuning: Tuning) -> Machine[Plan]:
     return Machine(
         start=lambda _: Plan(),
-        next_event=partial(decide.next_event, prompts),
+        next_event=partial(decide.next_event, prompts, tuning),
         react=decide.react,
         give_up=decide.give_up,
     )
 
 
-def decisions(log: Log, prompts: Prompts) -> Prompted:
-    return Prompted(log, prompts, lambda own, _: machine(own))
+def decisions(log: Log, prompts: Prompts) -> Decisions:
+    return Decisions(log, lambda _, fork: machine(prompts.for_fork(fork), log.tuning))
 
 
 async def cancel(journal: Journal, command: CancelTask) -> CancelVerdict:
@@ -41,7 +43,7 @@ async def cancel(journal: Journal, command: CancelTask) -> CancelVerdict:
 
 
 async def wire(service: Service) -> None:
-    plans = decisions(service.log, Prompts(service.config.prompts_dir))
+    plans = decisions(service.log, load_prompts(service.config.prompts_dir))
     service.consume(Queue.of_events("planner"), plans)
     service.consume(Queue.of_timers("planner"), plans)
     service.answer(CancelTask, partial(cancel, plans.journal))

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from shunter.runtime.encoding import decode
-from shunter.runtime.errors import SetupError
+from shunter.base.encoding import decode
+from shunter.base.errors import SetupError
 from shunter_schemas import Envelope, Page, TaskSubmitted
 
 

@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
 
-from shunter.runtime.config_base import Dollars, Section
-from shunter.runtime.config_file import read_toml
-from shunter.runtime.errors import SetupError, suggest
-from shunter.runtime.text import dollars
+from shunter.base.errors import SetupError, suggest
+from shunter.base.text import dollars
+from shunter.config.loading import read_toml
+from shunter.config.section import Dollars, Section
 from shunter_schemas import (
     ApprovalRequested,
     Envelope,

@@ -14,7 +14,7 @@ from shunter_schemas import (
 )
 
 
-class Moment(Model):
+class TimelineEntry(Model):
     """One event, as a line of the timeline."""
 
     seq: int | None
@@ -44,7 +44,7 @@ def short_id(id: str) -> str:
     return id.split("/", 2)[-1]
 
 
-def timeline(events: Sequence[Envelope], seqs: Sequence[int] = ()) -> Iterator[Moment]:
+def timeline(events: Sequence[Envelope], seqs: Sequence[int] = ()) -> Iterator[TimelineEntry]:
     seq_of = dict(zip((event.id for event in events), seqs, strict=False))
     lanes: dict[str, list[Envelope]] = defaultdict(list)
     opened_by: dict[str | None, list[str]] = defaultdict(list)
@@ -55,7 +55,7 @@ def timeline(events: Sequence[Envelope], seqs: Sequence[int] = ()) -> Iterator[M
         lanes[event.lane].append(event)
         seen.add(event.id)
 
-    def below(opener: str | None, depth: int) -> Iterator[Moment]:
+    def below(opener: str | None, depth: int) -> Iterator[TimelineEntry]:
         for lane in opened_by[opener]:
             before = None
             for event in lanes[lane]:
@@ -69,10 +69,10 @@ def timeline(events: Sequence[Envelope], seqs: Sequence[int] = ()) -> Iterator[M
 
 def _moment(
     envelope: Envelope, seq: int | None, depth: int, start: datetime, cause: str | None
-) -> Moment:
+) -> TimelineEntry:
     event = envelope.data
     usage = event.response.usage if isinstance(event, AttemptReport) else None
-    return Moment(
+    return TimelineEntry(
         seq=seq,
         id=short_id(envelope.id),
         depth=depth,

@@ -16,14 +16,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from shunter.approval import worker as approval
+from shunter.base.errors import SetupError
+from shunter.config.tuning import Tuning
+from shunter.engine.decisions import Machine
+from shunter.engine.effect_state import EffectState
 from shunter.executor import worker as executor
 from shunter.llm.decide import chat_to_send
 from shunter.planner import worker as planner
-from shunter.runtime.decisions import Machine
-from shunter.runtime.effects import Work
-from shunter.runtime.errors import SetupError
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.recording import FORK
+from shunter.prompting.prompts import Prompts
+from shunter.rules.recording import FORK
 from shunter.triage import worker as triage
 from shunter_schemas import (
     APPROVALS,
@@ -66,10 +67,10 @@ class Verdict(Model):
     divergence: Divergence | None = None
 
 
-def verify(events: Sequence[Envelope], prompts: Prompts) -> Verdict:
+def verify(events: Sequence[Envelope], prompts: Prompts, tuning: Tuning) -> Verdict:
     if events and isinstance(first := events[0].data, TaskSubmitted) and first.fork:
         prompts = prompts.edited(first.fork.prompts)
-    replay, checked = _Replay(events, prompts), 0
+    replay, checked = _Replay(events, prompts, tuning), 0
     for event in events:
         if isinstance(event.data, UnknownEvent):
             newer = f"{short_id(event.id)} is {event.type}, version {event.dataversion}"
@@ -95,7 +96,7 @@ class _Lane:
 
 
 class _Replay:
-    def __init__(self, events: Sequence[Envelope], prompts: Prompts) -> None:
+    def __init__(self, events: Sequence[Envelope], prompts: Prompts, tuning: Tuning) -> None:
         self._prompts = prompts
         self._seen: dict[str, Envelope] = {}
         self._requests: dict[str, LlmRequested] = {}
@@ -104,7 +105,7 @@ class _Replay:
         self._goal = executor.machine(prompts)
         self._machines: dict[str, Machine[Any]] = {
             TRIAGE.lane: triage.machine(prompts),
-            PLAN.lane: planner.machine(prompts),
+            PLAN.lane: planner.machine(prompts, tuning),
             APPROVALS.lane: approval.MACHINE,
         }
 
@@ -140,7 +141,7 @@ class _Replay:
     def _lane(self, name: str) -> _Lane:
         if name not in self._lanes:
             machine = self._goal if _GOAL_LANE.fullmatch(name) else self._machines.get(name)
-            self._lanes[name] = _Lane(machine, machine.start(name) if machine else Work())
+            self._lanes[name] = _Lane(machine, machine.start(name) if machine else EffectState())
         return self._lanes[name]
 
     def _cause(self, recorded: Envelope) -> Envelope:
@@ -152,7 +153,7 @@ class _Replay:
             raise _incomplete(short_id(id))
         return self._seen[id]
 
-    def _attempt(self, request: LlmRequested, work: Work, started: LlmStarted) -> LlmStarted:
+    def _attempt(self, request: LlmRequested, work: EffectState, started: LlmStarted) -> LlmStarted:
         """The model and its abilities are as recorded. What it is sent comes from the prompts."""
         native_tools = bool(started.chat.tools)
         chat = chat_to_send(self._prompts, request.chat, work, native_tools=native_tools)

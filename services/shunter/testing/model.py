@@ -21,7 +21,7 @@ _REMEMBERED = 10_000
 
 
 class ScriptedError(Exception):
-    """What an HTTP error is to a model that runs in process."""
+    """An HTTP error, for a model that runs in process."""
 
     def __init__(self, message: str, status_code: int, headers: Mapping[str, str]) -> None:
         super().__init__(message)

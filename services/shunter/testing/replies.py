@@ -1,4 +1,4 @@
-"""What a scripted model is asked, and what it can reply."""
+"""The prompts that a scripted model gets, and the replies that it can give."""
 
 import json
 import threading

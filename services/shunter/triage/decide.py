@@ -3,9 +3,9 @@
 Before that, a conversation's old turns may be due for a summary.
 """
 
-from shunter.runtime import chats, compaction
-from shunter.runtime.compaction import Window
-from shunter.runtime.prompts import Prompts, extended, own_turns, reply_schema, user_turns
+from shunter.prompting import chats, compaction
+from shunter.prompting.compaction import Window
+from shunter.prompting.prompts import Prompts, extended, own_turns, reply_schema, user_turns
 from shunter_schemas import (
     CANCELLED,
     TRIAGE,

@@ -8,15 +8,16 @@ from weakref import WeakValueDictionary
 
 from nats.js.errors import NotFoundError
 
-from shunter.runtime import subjects
-from shunter.runtime.admission import Admission, id_from_key
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.connection import persist
-from shunter.runtime.errors import Refused
-from shunter.runtime.handler import Delivery, Handler, Later
-from shunter.runtime.log import Conflict, Log, seal
-from shunter.runtime.parsing import parse_as, parse_body
-from shunter.runtime.subjects import LaneId
+from shunter.base.digests import id_from_key
+from shunter.base.errors import Refused
+from shunter.base.parsing import parse_as, parse_body
+from shunter.bus import subjects
+from shunter.bus.connection import retry_on_outage
+from shunter.bus.log import Conflict, Log, new_envelope
+from shunter.bus.queries import Unavailable
+from shunter.bus.subjects import LaneId
+from shunter.engine.handler import Delivery, Handler, RetryLater
+from shunter.intake.admission import Admission
 from shunter_schemas import ActionSubmission, Failure, Submission, TaskRejected, check_id
 
 _LOOKS, _LOOK_AGAIN = 10, 0.01  # Long enough for another replica to admit one message.
@@ -38,7 +39,7 @@ class Inbox(Handler):
                 if not await self._has_earlier(delivery, conversation):
                     return await self._admit(delivery)
                 await asyncio.sleep(_LOOK_AGAIN)
-        raise Later(_COME_BACK)
+        raise RetryLater(_COME_BACK)
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         await self._reject(delivery, failure.message, None)
@@ -49,7 +50,7 @@ class Inbox(Handler):
         with suppress(NotFoundError):
             while True:
                 get = partial(self._log.js.get_msg, subjects.INBOX, seq + 1, delivery.subject)
-                found = await persist(partial(get, next=True))
+                found = await retry_on_outage(partial(get, next=True))
                 if (seq := found.seq or delivery.seq) >= delivery.seq:
                     break
                 if _conversation(found.data or b"") == conversation:
@@ -73,7 +74,7 @@ class Inbox(Handler):
         except Refused as refusal:
             await self._reject(delivery, str(refusal), body)
         except Unavailable:  # The id is of an archived task, and the archive is down.
-            raise Later(_ARCHIVE_BACK) from None
+            raise RetryLater(_ARCHIVE_BACK) from None
 
     async def _reject(self, delivery: Delivery, reason: str, body: Any) -> None:
         fields = body if isinstance(body, dict) else {}
@@ -90,7 +91,9 @@ class Inbox(Handler):
         lane = LaneId(client, f"_rejected-{id_from_key(_position(delivery))}", "inbox")
         traceparent = (delivery.headers or {}).get("traceparent")
         with suppress(Conflict):
-            await self._log.append(seal(rejected, lane, 1, self._log.source, traceparent), after=0)
+            await self._log.append(
+                new_envelope(rejected, lane, 1, self._log.source, traceparent), after=0
+            )
 
 
 def _conversation(payload: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""What a task's triage lane knows."""
+"""The state of a task's triage lane."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,9 +1,9 @@
 """Hears that a conversation's task was submitted or has closed, and moves the conversation on."""
 
-from shunter.runtime.handler import Delivery, Handler
-from shunter.runtime.journal import understood
-from shunter.runtime.log import Log
-from shunter.runtime.turn_taking import TurnTaking
+from shunter.bus.log import Log
+from shunter.engine.handler import Delivery, Handler
+from shunter.engine.journal import require_known
+from shunter.intake.turn_taking import TurnTaking
 from shunter_schemas import Failure, TaskClosed, TaskSubmitted
 
 
@@ -13,7 +13,7 @@ class Turns(Handler):
         self._turn_taking = turn_taking
 
     async def handle(self, delivery: Delivery) -> None:
-        message = understood(await self._log.envelope(delivery))
+        message = require_known(await self._log.envelope(delivery))
         match message.data:
             case TaskSubmitted(conversation=str(id)):
                 await self._turn_taking.arrived(message, id)

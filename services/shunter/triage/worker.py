@@ -2,20 +2,20 @@
 
 from functools import partial
 
-from shunter.runtime import subjects
-from shunter.runtime.admission import Admission
-from shunter.runtime.consumer import Queue
-from shunter.runtime.decisions import Machine, Prompted
-from shunter.runtime.log import Log
-from shunter.runtime.prompts import Prompts
-from shunter.runtime.schedules import Schedules
-from shunter.runtime.service import Service
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.engine.consumer import Queue
+from shunter.engine.decisions import Decisions, Machine
+from shunter.hosting.service import Service
+from shunter.intake.admission import Admission
+from shunter.prompting.prompts import Prompts
+from shunter.stores.schedules import Schedules
 from shunter_schemas import TURN
 
 from . import decide
 from .inbox import Inbox
+from .schedule_runner import ScheduleRunner
 from .state import Triage
-from .timetable import Timetable
 from .turns import Turns
 
 
@@ -28,8 +28,8 @@ def machine(prompts: Prompts) -> Machine[Triage]:
     )
 
 
-def decisions(log: Log, prompts: Prompts) -> Prompted:
-    return Prompted(log, prompts, lambda own, _: machine(own))
+def decisions(log: Log, prompts: Prompts) -> Decisions:
+    return Decisions(log, lambda _, fork: machine(prompts.for_fork(fork)))
 
 
 async def wire(service: Service) -> None:
@@ -38,4 +38,4 @@ async def wire(service: Service) -> None:
     service.consume(Queue.of_events(TURN.queue), Turns(log, admission.turn_taking))
     if not service.since:  # The inbox and the schedules wait for a system that will stay up.
         service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
-        service.keep_running(Timetable(Schedules(log.js).bucket, admission).run)
+        service.keep_running(ScheduleRunner(Schedules(log.js), admission).run)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .story import Goal, Story
 from .text import one_line
+from .tracker import Goal, TaskTracker
 from .work import Ask, Call, Job, State, Work
 
 _MARKS: dict[State, str] = {"waiting": "○", "running": "●", "completed": "✓", "failed": "✕"}
@@ -22,9 +22,9 @@ class Line(NamedTuple):
         return _MARKS.get(self.state, "-")
 
 
-def outline(story: Story) -> Iterator[Line]:
-    yield from (Line(0, "completed", one_line(sent, _WIDTH)) for sent in story.cloud.values())
-    for part in story.outline:
+def outline(tracker: TaskTracker) -> Iterator[Line]:
+    yield from (Line(0, "completed", one_line(sent, _WIDTH)) for sent in tracker.cloud.values())
+    for part in tracker.outline:
         if isinstance(part, Goal):
             yield from _goal(part)
         elif _shown(part):

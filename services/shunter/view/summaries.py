@@ -1,7 +1,7 @@
 """An event in one line."""
 
-from shunter.runtime.arguments import describe_call
-from shunter.runtime.text import shortened
+from shunter.base.text import shortened
+from shunter.rules.arguments import describe_call
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalResolved,
@@ -24,7 +24,7 @@ def summary_of(event: Event) -> str:
 
 
 def went_to_cloud(start: LlmStarted | CodingStarted) -> tuple[str, str]:
-    """Who got the text, and a sentence that says so, and why."""
+    """The recipient of the text, and a sentence that names it and the reason."""
     whom = f'model "{start.model}"' if isinstance(start, LlmStarted) else f'agent "{start.agent}"'
     return whom, f"Sent to the cloud, to {whom}. {start.reason}".strip()
 

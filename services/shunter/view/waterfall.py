@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from .story import Story
+from .tracker import TaskTracker
 from .work import Activity, Part, Phase, Work
 
 _ROOM_FOR_PEOPLE = 0.25
@@ -33,15 +33,15 @@ class Row(NamedTuple):
 
 
 class Waterfall:
-    def __init__(self, story: Story, now: datetime) -> None:
-        assert story.whole.began
-        self._start, self._now = story.whole.began, story.whole.ended or now
-        phases = [phase for work in story.works.values() for phase in work.phases]
+    def __init__(self, tracker: TaskTracker, now: datetime) -> None:
+        assert tracker.whole.began
+        self._start, self._now = tracker.whole.began, tracker.whole.ended or now
+        phases = [phase for work in tracker.works.values() for phase in work.phases]
         stretches = list(self._stretches(phases))
         self._times = [0.0, *(end for _, end, _ in stretches)]
         self._places, self.squeezed = _places(stretches)
 
-        self.rows = [self._row(depth, part) for depth, part in story.parts()]
+        self.rows = [self._row(depth, part) for depth, part in tracker.parts()]
         self.ticks = [(tick, _between(tick, self._places, self._times)) for tick in _TICKS]
         self.totals: dict[Activity, float] = {}
         """For how long at least one piece of work did each thing."""

@@ -6,10 +6,11 @@ from datetime import datetime
 from decimal import Decimal
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
-from shunter.runtime.text import shortened
+from shunter.base.text import shortened
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalView,
+    AttemptFailed,
     AttemptReport,
     Charge,
     Claim,
@@ -21,14 +22,13 @@ from shunter_schemas import (
     CodingStarted,
     Envelope,
     Failure,
-    Handover,
     LlmCompleted,
     LlmDelta,
     LlmQueued,
     LlmStarted,
     Outcome,
     Pause,
-    Setback,
+    Requeued,
     ToolCompleted,
     Verification,
 )
@@ -102,7 +102,7 @@ class Work(Part):
     phases: list[Phase] = field(default_factory=list)
     wait: Wait | None = None
     attempt: int = 0
-    setbacks: list[Failure] = field(default_factory=list)
+    failed_attempts: list[Failure] = field(default_factory=list)
     cost_usd: Decimal | None = Decimal(0)
 
     def __post_init__(self) -> None:
@@ -123,13 +123,13 @@ class Work(Part):
                 self.attempt = event.attempt
                 self._enter(self.activity, time)
                 self.state = "running"
-            case Setback():
-                self.setbacks.append(event.failure)
+            case AttemptFailed():
+                self.failed_attempts.append(event.failure)
                 self.phases[-1].failed = self.state == "running"
                 self._enter("queueing", time)
             case Pause():
                 self._enter("person", time)
-            case Handover():
+            case Requeued():
                 self._enter("queueing", time)
             case Outcome():
                 self.close(time, getattr(event, "failure", None))

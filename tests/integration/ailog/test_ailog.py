@@ -10,8 +10,8 @@ from sqlmodel import SQLModel
 from shunter.ailog import writer
 from shunter.ailog.rows import writes_for
 from shunter.ailog.tables import MIGRATIONS
-from shunter.runtime import consumer, subjects
-from shunter.runtime.database import Database
+from shunter.bus import subjects
+from shunter.stores.database import Database
 from shunter.testing import REFERENCE_TASK, Gate, Reply, error, reference_model
 from shunter_schemas import DeadLetter, TaskCompleted
 from tests.support.scripts import simple
@@ -132,7 +132,7 @@ async def test_events_written_again_and_in_any_order_give_the_same_rows(stack, s
     database = Database(postgres_url, MIGRATIONS)
     for entry in [*reversed(entries), *random.Random(1).sample(entries, len(entries))]:
         writes = writes_for(entry.seq, await stack.log.envelope(entry), entry.payload.decode())
-        async with writer.in_turn(database) as connection:
+        async with writer.locked_transaction(database) as connection:
             await writer.store(connection, list(writes))
     await database.close()
     assert await tables() == in_order
@@ -171,10 +171,8 @@ async def test_nul_and_half_surrogates_are_stored_and_whole_emoji_survive(stack)
 
 
 @pytest.mark.slow
-async def test_a_row_that_postgres_refuses_holds_up_neither_its_batch_nor_its_task(
-    stack, sql, monkeypatch
-):
-    monkeypatch.setattr(consumer, "_PAUSE", 0.01)
+async def test_a_row_that_postgres_refuses_holds_up_neither_its_batch_nor_its_task(stack, sql):
+    stack.tune(handler_retry=0.01)
     await sql("ALTER TABLE ai_log ADD CHECK (content <> 'Refuse me.')")
     await stack.run(simple(lambda prompt: prompt.last))
     refused, fine = await stack.submit("Refuse me."), await stack.submit("Fine.")

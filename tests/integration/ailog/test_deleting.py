@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
+from shunter.bus import streams
+from shunter.bus.bodies import Bodies
+from shunter.bus.log import Conflict, new_envelope
+from shunter.bus.subjects import LaneId
 from shunter.client import Client
-from shunter.runtime import streams
-from shunter.runtime.bodies import Bodies
-from shunter.runtime.log import Conflict, seal
-from shunter.runtime.subjects import LaneId
 from shunter.testing import Gate, Reply, call
 from shunter_schemas import TaskSubmitted
 from tests.support.access import items, ok
@@ -72,7 +72,7 @@ async def test_its_turn_title_summary_memory_and_bodies_go_with_it(stack, with_a
 
 async def test_an_append_that_conflicts_leaves_no_body(stack, bodies):
     event = TaskSubmitted(text="bee " * 200_000)
-    envelope = seal(event, LaneId("default", "t", "plan"), 1, "test", None)
+    envelope = new_envelope(event, LaneId("default", "t", "plan"), 1, "test", None)
     await stack.log.append(envelope, after=0)
 
     with pytest.raises(Conflict):

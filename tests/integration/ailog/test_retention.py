@@ -5,15 +5,15 @@ import asyncio
 import asyncpg
 import pytest
 
-from shunter.ailog import archive, retention
+from shunter.ailog import archive
 from shunter.ailog.tables import MIGRATIONS
+from shunter.bus import streams, subjects, timers
+from shunter.bus.records import in_log
+from shunter.bus.subjects import LaneId
 from shunter.client import Client, ShunterError
-from shunter.runtime import retired, streams, subjects, timers
-from shunter.runtime.database import Database
-from shunter.runtime.effects import Effects
-from shunter.runtime.handler import Delivery
-from shunter.runtime.records import in_log
-from shunter.runtime.subjects import LaneId
+from shunter.engine.effects import Effects
+from shunter.engine.handler import Delivery
+from shunter.stores.database import Database
 from shunter.testing import call
 from shunter_schemas import APPROVALS, LlmStarted, TaskCompleted, TimerSet, ToolRequested
 from tests.support.fake_tools import office
@@ -26,9 +26,8 @@ LARGE = "bee " * 150_000
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(retired, "GRACE_SECONDS", 0.1)
-    monkeypatch.setattr(retention, "SWEEP_SECONDS", 0.1)
+def quick(stack):
+    stack.tune(retire_grace=0.1, retention_sweep=0.1)
 
 
 @pytest.fixture
@@ -165,16 +164,16 @@ async def answered_with_leave(stack):
 
 
 @pytest.mark.slow
-async def test_a_crowded_log_is_trimmed_early_and_nothing_unarchived_is(
-    stack, database, monkeypatch
-):
-    monkeypatch.setattr(retention, "_LEAST_AGE", 0)
+async def test_a_crowded_log_is_trimmed_early_and_nothing_unarchived_is(stack, database):
+    stack.tune(crowded_retention=0)
     await stack.run(simple("Hi."))
     await stack.start("ailog")
     await database.execute("ALTER TABLE events ADD CONSTRAINT no CHECK (seq > 1)")
     first, second = [(await stack.task())[0].subject for _ in range(2)]
 
-    monkeypatch.setattr(retention, "_CROWDED", 0)
+    await stack.stop("ailog")
+    stack.tune(crowded_share=0)
+    await stack.start("ailog")
     await gone(stack, second)
     assert await in_log(stack.log, "default", first)
     (dead,) = await as_user(stack, lambda c: [*c.dead_letters()])
@@ -217,10 +216,7 @@ async def test_a_deleted_task_leaves_nothing_and_never_runs_again(stack, databas
         await as_user(stack, lambda c: c.task(id))
 
 
-async def test_the_index_and_the_ai_log_are_rebuilt_from_the_archive(
-    stack, database, postgres_url, monkeypatch
-):
-    monkeypatch.setattr(archive, "_SCOPES_AT_ONCE", 2)
+async def test_the_index_and_the_ai_log_are_rebuilt_from_the_archive(stack, database, postgres_url):
     await stack.run(simple("Hi \0."))
     await start_trimming(stack)
     ids = [await stack.submit() for _ in range(3)]
@@ -235,7 +231,7 @@ async def test_the_index_and_the_ai_log_are_rebuilt_from_the_archive(
     before = await as_user(stack, read)
     await database.execute("TRUNCATE ai_log; UPDATE tasks SET state = 'failed', error = 'Wrong'")
     own = Database(postgres_url, MIGRATIONS)
-    steps = [count async for count in archive.rebuild(own)]
+    steps = [count async for count in archive.rebuild(own, batch=2)]
     await own.close()
     assert (len(steps), sum(steps)) == (2, await database.fetchval("SELECT count(*) FROM events"))
     assert await as_user(stack, read) == before

@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 from starlette.responses import Response
 
-from shunter.runtime import subjects
-from shunter.runtime.log import seal
-from shunter.runtime.subjects import LaneId
+from shunter.bus import subjects
+from shunter.bus.log import new_envelope
+from shunter.bus.subjects import LaneId
 from shunter.testing import call
 from shunter_schemas import (
     ApprovalDecided,
@@ -200,7 +200,9 @@ async def test_ten_thousand_waiting_approvals_hold_no_unacknowledged_message(sta
             require_approval=(),
             timeout_seconds=None if n % 10 else 3600,
         )
-        await stack.log.append(seal(proposal, LaneId("default", f"t{n}", "g1"), 1, "test", None), 0)
+        await stack.log.append(
+            new_envelope(proposal, LaneId("default", f"t{n}", "g1"), 1, "test", None), 0
+        )
 
     for start in range(0, 10_000, 100):
         await asyncio.gather(*map(propose, range(start, start + 100)))

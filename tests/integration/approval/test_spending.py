@@ -1,4 +1,4 @@
-"""Model calls that need leave to spend. A call's worst case is $0.30."""
+"""Model calls that need approval to spend. A call's worst case is $0.30."""
 
 import pytest
 

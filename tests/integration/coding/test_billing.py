@@ -115,10 +115,10 @@ async def test_an_agents_calls_share_the_tasks_budget_approvals_and_log(
     stack, coding, script, with_ailog
 ):
     stack.use(model := for_agents("Hi."), **PRICED)
-    dear = stack.config.models["scripted"].model_dump(exclude_unset=True)
+    expensive = stack.config.models["scripted"].model_dump(exclude_unset=True)
     settings = {"require_approval": ["cloud_spend"], "approval_threshold_usd": 0.1}
     agent = script(f"{ASK_THE_MODEL}; {FIX}", model="dear")
-    await coding({"asker": agent}, model, settings=settings, models={"dear": dear})
+    await coding({"asker": agent}, model, settings=settings, models={"dear": expensive})
     id = await stack.submit(project="app")
     (approval,) = await stack.pending()
     assert (approval["task"], approval["action_type"]) == (id, "cloud_spend")

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from shunter.runtime.mirror import Mirror
+from shunter.stores.mirror import Mirror
 from shunter.testing import Gate, Reply, ScriptedModel, call, goals
 from shunter_schemas import (
     CodingCompleted,

@@ -18,7 +18,7 @@ PATCH = """diff --git a/calc.py b/calc.py
 -    return a - b
 +    return a + b
 """
-PLAN = {"planGenerated": {"plan": {"id": "p", "steps": [{"title": "Mend the sign"}]}}}
+PLAN = {"planGenerated": {"plan": {"id": "p", "steps": [{"title": "Fix the sign"}]}}}
 TESTING = {
     "progressUpdated": {"title": "Ran the tests"},
     "artifacts": [{"bashOutput": {"command": "\npytest", "output": "", "exitCode": 0}}],
@@ -33,7 +33,7 @@ def changes(patch=PATCH):
 @pytest.fixture
 async def with_jules(stack, coding, script, postgres_url, tmp_path, monkeypatch):
     monkeypatch.setenv("JULES_KEY", KEY)
-    monkeypatch.setattr("shunter.coding.agents.jules.POLL_SECONDS", 0.02)
+    stack.tune(jules_poll=0.02)
     servers = []
 
     async def with_jules(jules, **table):
@@ -66,7 +66,7 @@ async def test_its_patch_becomes_a_verified_branch(with_jules):
     assert git(done.repository, "show", f"{done.branch}:calc.py") == FIXED.strip()
     assert (done.cost_usd, done.cost_estimated) == (2, True)
     assert output(history)[1:] == [
-        ("progress", "- Mend the sign"),
+        ("progress", "- Fix the sign"),
         ("progress", "Which sign?"),
         ("progress", "Ran the tests"),
         ("command", "pytest"),
@@ -84,14 +84,14 @@ async def test_neither_a_lost_reply_nor_a_lost_worker_makes_a_second_session(wit
     jules.loses_first_reply = jules.held = True
     jules.activities.append({"name": "sessions/77/activities/first", **PLAN})
     stack = await with_jules(jules)
-    await heard(stack, id := await stack.submit(project="app"), "Mend the sign")
+    await heard(stack, id := await stack.submit(project="app"), "Fix the sign")
     await stack.stop("coding")
     await stack.start("coding")
     await stack.seen(CodingAdopted, id)
     jules.held = False
     history = await stack.finished(id)
     assert (history.one(CodingCompleted).agent, len(jules.sessions)) == ("jules", 1)
-    assert output(history).count(("progress", "- Mend the sign")) == 1
+    assert output(history).count(("progress", "- Fix the sign")) == 1
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ async def test_a_failure_goes_on_to_a_local_agent(with_jules, stage, outputs, ca
     jules.quota_left = stage is not None
     stack = await with_jules(jules, deadline="0.2s" if cause == "deadline" else "5m")
     history = await stack.task(project="app")
-    setback = history.one(CodingRetrying)
-    assert cause in setback.failure.message
-    assert setback.cost_usd == (2 if stage else 0)
+    failed_attempt = history.one(CodingRetrying)
+    assert cause in failed_attempt.failure.message
+    assert failed_attempt.cost_usd == (2 if stage else 0)
     assert history.one(CodingCompleted).agent == "local"

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
+from shunter.base.paths import cache_dir
 from shunter.local import agents
-from shunter.runtime.paths import cache_dir
 from shunter.testing import Gate, Reply
 from shunter_schemas import (
     CodingAdopted,

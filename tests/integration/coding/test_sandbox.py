@@ -136,7 +136,7 @@ async def test_no_process_outlives_its_attempt(coding, script, runner, end):
         gate.open()
     history = await stack.finished(id)
     await until(lambda: not sleepers())
-    codes = [setback.failure.code for setback in history.of(CodingRetrying)]
+    codes = [failed_attempt.failure.code for failed_attempt in history.of(CodingRetrying)]
     assert codes == ["timed_out"] * (end == "deadline")
     assert len(history.of(CodingCompleted)) == (end == "exit")
 

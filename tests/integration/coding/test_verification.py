@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from shunter.coding import checks
-from shunter.runtime.mirror import repositories_dir
+from shunter.stores.mirror import repositories_dir
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
 from tests.support.access import ok

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 import pytest
 from starlette.responses import RedirectResponse, Response
 
+from shunter.config.root import Config
 from shunter.executor.outside.sources import Sources
-from shunter.runtime.config import Config
 from shunter.testing import call
 from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results

@@ -9,12 +9,12 @@ import pytest
 import redis
 from structlog.testing import capture_logs
 
+from shunter.base.errors import SetupError
 from shunter.executor.outside.cache import Cache
 from shunter.executor.outside.declared import qualified
 from shunter.executor.tools import Result
 from shunter.local.servers import listens
-from shunter.runtime.errors import SetupError
-from shunter.runtime.redis import redis_client
+from shunter.stores.redis import redis_client
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested, ToolCompleted, ToolFailed, ToolStarted
 from tests.support.scripts import doing, results

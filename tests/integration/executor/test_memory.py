@@ -2,10 +2,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from shunter.bus.subjects import LaneId
 from shunter.executor.memory.store import MEMORIES, MIGRATIONS, Memories
 from shunter.executor.tools import Caller
-from shunter.runtime.database import Database
-from shunter.runtime.subjects import LaneId
+from shunter.stores.database import Database
 from shunter.testing import call
 from shunter_schemas import DeleteMemory, ListMemories
 from tests.support.scripts import doing, in_goal, one_goal, results

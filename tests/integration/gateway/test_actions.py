@@ -7,7 +7,6 @@ import nats
 import pytest
 
 from shunter.client import Client, ShunterError
-from shunter.llm import decide
 from shunter.testing import Gate, Reply, ScriptedModel, error
 from shunter_schemas import TaskCancelled, TaskClosed, TaskRejected
 from tests.support.stack import TOKEN
@@ -19,8 +18,8 @@ GOOD = {"scores": {"brave": 0.9, "kind": 0.5}, "summary": "A brave knight."}
 
 
 @pytest.fixture(autouse=True)
-def traits(stack, monkeypatch):
-    monkeypatch.setattr(decide, "_FIRST_WAIT", 0.01)
+def traits(stack):
+    stack.tune(first_model_retry=0.01)
     stack.configure(actions_dir=ROOT / "examples" / "traits" / "actions")
 
 

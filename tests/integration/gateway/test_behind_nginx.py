@@ -1,9 +1,9 @@
 import httpx
 import pytest
 
+from shunter.base.paths import cache_dir
 from shunter.local import programs, servers
 from shunter.local.supervisor import Program
-from shunter.runtime.paths import cache_dir
 from shunter.testing import Gate, Reply
 from tests.support.scripts import simple
 from tests.support.servers import Local, new_folder

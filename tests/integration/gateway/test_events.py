@@ -3,10 +3,10 @@ import itertools
 
 import pytest
 
+from shunter.bus.subjects import LaneId
 from shunter.client import Client
-from shunter.gateway import events, feed
-from shunter.runtime.journal import Lane
-from shunter.runtime.subjects import LaneId
+from shunter.engine.journal import Lane
+from shunter.gateway import feed
 from shunter.testing import Gate, Reply, error
 from shunter_schemas import InputIgnored, LlmDelta
 from tests.support.scripts import simple
@@ -131,8 +131,8 @@ async def test_a_stream_misses_nothing_across_a_restart_of_nats(stack, burst, na
         assert numbers(await take(frames, 10)) == list(range(1, 11))
 
 
-async def test_an_idle_stream_is_kept_open_and_proxies_are_told_not_to_buffer(stack, monkeypatch):
-    monkeypatch.setattr(events, "PING_SECONDS", 0.05)
+async def test_an_idle_stream_is_kept_open_and_proxies_are_told_not_to_buffer(stack):
+    stack.tune(sse_ping=0.05)
     async with (await stack.gateway()).stream("GET", "/v1/events") as response:
         assert response.headers["x-accel-buffering"] == "no"
         assert (await anext(response.aiter_text())).startswith(": ping")

@@ -7,18 +7,19 @@ from itertools import count
 
 import pytest
 
+from shunter.bus.log import new_envelope
+from shunter.bus.subjects import LaneId
+from shunter.config.tools import Source, ToolRule
 from shunter.executor.outside.cache import Cache
-from shunter.executor.outside.declared import Declared, as_tool
-from shunter.executor.tools import READS, Caller, Result, spec
-from shunter.gateway import rights
-from shunter.gateway.context import Client
-from shunter.runtime.config_tools import Source, ToolRule
-from shunter.runtime.log import seal
-from shunter.runtime.redis import redis_client
-from shunter.runtime.subjects import LaneId
+from shunter.executor.outside.declared import DeclaredTool, as_tool
+from shunter.executor.tools import READS, Caller, Result
+from shunter.gateway.auth import rights
+from shunter.gateway.auth.identity import Client
+from shunter.stores.redis import redis_client
 from shunter.testing import Gate, Reply, call
 from shunter_schemas import DeadLetter, Failure, LlmQueued, TaskClosed
 from tests.support.access import acting, items, key, ok, submit
+from tests.support.fake_tools import spec
 from tests.support.scripts import direct
 from tests.support.stack import PRICED, sse
 from tests.support.waiting import until
@@ -136,7 +137,9 @@ async def furnish(stack, project):
     message = {"queue": "inbox", "subject": "shunter.submit.acme", "payload": '{"text": "Hi"}'}
     failure = Failure(kind="dead_letter", message="marmalade")
     letter = DeadLetter(**message, sequence=1, failure=failure, traceback="", fails_task=False)
-    seq = await stack.log.append(seal(letter, LaneId("acme", "_inbox", "dead"), 1, "test", None), 0)
+    seq = await stack.log.append(
+        new_envelope(letter, LaneId("acme", "_inbox", "dead"), 1, "test", None), 0
+    )
     return acme, names | {"clients": "acme", "dead-letters": str(seq)}
 
 
@@ -245,7 +248,7 @@ async def test_a_cached_tool_result_is_for_its_client_alone(redis_server):
         return Result(text=f"Answer {next(answers)}")
 
     answers, source = count(1), Source(clients=["acme", "rival"])
-    declared = Declared(spec("look", "Looks."), READS, "", None, ToolRule(), 9, True, send)
+    declared = DeclaredTool(spec("look", "Looks."), READS, "", None, ToolRule(), 9, True, send)
     async with redis_client(redis_server.url) as redis:
         callers = (Caller(LaneId(c, "t", "g"), None, None) for c in ("acme", "rival", "acme"))
         tools = (as_tool(declared, "wiki", source, caller, Cache(redis)) for caller in callers)

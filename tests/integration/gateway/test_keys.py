@@ -4,10 +4,9 @@ from itertools import islice
 
 import pytest
 
+from shunter.bus import streams
+from shunter.bus.buckets import Bucket
 from shunter.client import Client, ShunterError
-from shunter.gateway import events, revocation
-from shunter.runtime import streams
-from shunter.runtime.buckets import Bucket
 from shunter.testing import call
 from shunter_schemas import ApprovalDecided, LlmRequested, TaskClosed, TaskRejected, TaskSubmitted
 from tests.support.access import Bearer, acting, items, key, ok, submit
@@ -47,11 +46,8 @@ async def test_a_token_is_shown_once_and_stored_nowhere(stack):
         assert (refusal.status_code, cause in refusal.json()["detail"]) == (422, True)
 
 
-async def test_revoking_a_key_or_disabling_its_client_ends_its_streams_on_every_replica(
-    stack, monkeypatch
-):
-    monkeypatch.setattr(events, "PING_SECONDS", 0.05)
-    monkeypatch.setattr(revocation, "RECHECK_SECONDS", 0.05)
+async def test_revoking_a_key_or_disabling_its_client_ends_its_streams_on_every_replica(stack):
+    stack.tune(sse_ping=0.05, revocation_check=0.05)
     http, other = await stack.gateway(), await stack.gateway()
     await stack.start("triage")
     first, second = await key(http, "acme"), await key(http, "acme")

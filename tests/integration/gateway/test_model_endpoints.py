@@ -7,7 +7,6 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from shunter.llm import decide
 from shunter.testing import Gate, Reply, call, error
 from shunter_schemas import LlmStarted
 from tests.support.ollama import GB
@@ -26,8 +25,8 @@ class Place(BaseModel):
 
 
 @pytest.fixture
-async def model(ollama, stack, monkeypatch):
-    monkeypatch.setattr(decide, "_FIRST_WAIT", 0.01)
+async def model(ollama, stack):
+    stack.tune(first_model_retry=0.01)
     ollama.weights["embedder:latest"] = GB
     models = {"chatty": ollama.config("a"), "vectors": ollama.config("embedder")}
     await stack.serve_models(

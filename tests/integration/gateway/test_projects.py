@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from shunter.runtime.config import Config
-from shunter.runtime.secrets import Secrets
+from shunter.config.root import Config
+from shunter.config.secrets import Secrets
 from shunter.testing import call
 from shunter_schemas import CodingCompleted, GoalObserved, TaskSubmitted, ToolCompleted
 from tests.support.access import acting, items, key, ok, submit

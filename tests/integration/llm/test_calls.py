@@ -8,11 +8,11 @@ from decimal import Decimal
 import psutil
 import pytest
 
-from shunter.llm import decide, models
+from shunter.base.errors import SetupError
+from shunter.config.root import Config
+from shunter.llm import models
 from shunter.llm.money.prices import FREE, Price
 from shunter.local.discovery import PAID_MODELS
-from shunter.runtime.config import Config
-from shunter.runtime.errors import SetupError
 from shunter.testing import REFERENCE_TASK, Gate, Reply, ScriptedModel, ToolUse, call, error, triage
 from shunter.testing import reference_model as reference
 from shunter.testing.server import serve
@@ -35,7 +35,7 @@ KEY = "sk-test-0123456789abcdef"
 @pytest.fixture
 def over_http(stack, monkeypatch):
     """Runs the workers against a server that gives this stream of chunks."""
-    monkeypatch.setattr(decide, "_FIRST_WAIT", 0.01)
+    stack.tune(first_model_retry=0.01)
     monkeypatch.setenv("TEST_KEY", KEY)
     with ExitStack() as servers:
 

@@ -10,13 +10,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from shunter.llm import rate_limits
+from shunter.base.cancellation import stop
+from shunter.base.errors import SetupError
+from shunter.bus.subjects import LaneId
 from shunter.llm.money.ledger import Ledger, Reservation, this_month
 from shunter.llm.money.table import LEDGER, MIGRATIONS
-from shunter.runtime.database import Database
-from shunter.runtime.errors import SetupError
-from shunter.runtime.stopping import stop
-from shunter.runtime.subjects import LaneId
+from shunter.stores.database import Database
 from shunter.testing import REFERENCE_TASK, Gate, Reply, ScriptedModel, reference_model
 from shunter_schemas import LlmFailed, LlmQueued, LlmRetrying, LlmStarted
 from tests.support.scripts import simple
@@ -89,7 +88,7 @@ async def test_a_new_month_has_a_new_budget(paid, postgres_url):
 
 
 @pytest.mark.parametrize(
-    ("settings", "priority", "kind", "mend"),
+    ("settings", "priority", "kind", "fix"),
     [
         (
             {"monthly_budget_usd": 0.2, "require_approval": []},
@@ -101,12 +100,12 @@ async def test_a_new_month_has_a_new_budget(paid, postgres_url):
     ],
 )
 async def test_a_task_that_may_not_spend_fails_clearly_before_any_request(
-    paid, settings, priority, kind, mend
+    paid, settings, priority, kind, fix
 ):
     stack = await paid(model := simple("Hi."), **settings)
     failure = (await stack.task(priority=priority)).closing.failure
     assert (failure.kind, len(model.prompts)) == (kind, 0)
-    assert f"Raise settings.{mend}_usd" in failure.message
+    assert f"Raise settings.{fix}_usd" in failure.message
 
 
 async def test_a_cloud_model_of_unknown_price_is_not_called(stack):
@@ -139,10 +138,8 @@ async def test_a_cancel_settles_the_reservation(paid):
     assert (month["estimated_usd"], month["reserved_usd"]) == (0.3, 0)
 
 
-async def test_a_reservation_whose_attempt_never_began_is_swept_away(
-    paid, postgres_url, monkeypatch
-):
-    monkeypatch.setattr("shunter.llm.money.ledger.SWEEP_SECONDS", 0.1)
+async def test_a_reservation_whose_attempt_never_began_is_swept_away(stack, paid, postgres_url):
+    stack.tune(ledger_sweep=0.1)
     stack = await paid(simple("Hi."))
     await stack.stop("llm")
     id = await stack.submit()
@@ -201,19 +198,17 @@ async def test_money_spent_before_days_were_recorded_still_counts(paid, postgres
 
 
 @pytest.mark.parametrize(
-    ("options", "mend"), [(PRICED, "postgres"), ({"requests_per_minute": 1}, "redis")]
+    ("options", "fix"), [(PRICED, "postgres"), ({"requests_per_minute": 1}, "redis")]
 )
-async def test_a_worker_that_lacks_a_server_does_not_start(stack, options, mend):
+async def test_a_worker_that_lacks_a_server_does_not_start(stack, options, fix):
     stack.use(simple("Hi."), **options)
-    with pytest.raises(SetupError, match=f"Set {mend}_url"):
+    with pytest.raises(SetupError, match=f"Set {fix}_url"):
         await stack.start("llm")
 
 
 @pytest.mark.slow
-async def test_replicas_share_a_rate_limit_and_wait_while_redis_is_down(
-    stack, redis_server, monkeypatch
-):
-    monkeypatch.setattr(rate_limits, "WINDOW_SECONDS", 1)
+async def test_replicas_share_a_rate_limit_and_wait_while_redis_is_down(stack, redis_server):
+    stack.tune(rate_limit_window=1)
     stack.use(ScriptedModel().when("", "Hi."), requests_per_minute=2)
     await stack.serve_models(redis_url=redis_server.url)
     await stack.start("llm")

@@ -1,10 +1,10 @@
 """Each provider against a server that speaks its wire format."""
 
+import importlib
 import json
 
 import pytest
 
-from shunter.llm import decide
 from shunter_schemas import LlmCompleted, LlmFailed, LlmRetrying, LlmStarted
 from tests.support.servers import new_folder
 from tests.support.stack import said
@@ -32,7 +32,7 @@ WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CIT
 
 @pytest.fixture
 async def wire(request, stack, postgres_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(decide, "_FIRST_WAIT", 0.01)
+    stack.tune(first_model_retry=0.01)
     monkeypatch.setenv("TEST_KEY", KEY)
     wire = await request.param(new_folder(tmp_path / "wire")).start()
     model = {"id": wire.id, "api_base": wire.url + wire.path, "api_key_env": "TEST_KEY"}
@@ -221,3 +221,12 @@ async def test_a_compatible_servers_own_spellings_are_understood(stack, wire):
     done = (await outcome(stack, wire, chunks, tools=[WEATHER]))[1].one(LlmCompleted)
     assert (done.response.reasoning, done.response.usage.total_tokens) == ("Hm.", 5)
     assert done.tool_calls[0].arguments == {"city": "Brno"}
+
+
+@pytest.mark.parametrize(
+    ("sent", "kept"), [("network_error", "error"), ("MALFORMED_FUNCTION_CALL", "malformed_call")]
+)
+def test_litellm_still_reads_the_table_of_finish_reasons_that_is_patched(sent, kept):
+    importlib.import_module("shunter.llm.providers.lite_llm")
+    helpers = importlib.import_module("litellm.litellm_core_utils.core_helpers")
+    assert helpers.map_finish_reason(sent) == kept

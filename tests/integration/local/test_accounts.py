@@ -8,15 +8,15 @@ import nats
 import pytest
 from nats.js.errors import APIError
 
-from shunter.local import outsiders, programs, servers
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
+from shunter.bus import subjects
+from shunter.bus.log import Conflict, new_envelope
+from shunter.bus.subjects import LaneId
+from shunter.local import nats_users, programs, servers
 from shunter.local.accounts import accounts_for
 from shunter.local.folder import Process, Running, Status
 from shunter.local.supervisor import Program
-from shunter.runtime import subjects
-from shunter.runtime.errors import SetupError
-from shunter.runtime.locks import locked
-from shunter.runtime.log import Conflict, seal
-from shunter.runtime.subjects import LaneId
 from shunter_schemas import TaskRejected, TaskSubmitted
 from tests.support.access import ok
 from tests.support.scripts import simple
@@ -32,7 +32,7 @@ def nats_server(request, tmp_path):
     folder = new_folder(tmp_path / "nats-server")
     if getattr(request, "param", "private") == "private":
         server = Local(servers.nats(folder, print), folder)
-        server.url_of = lambda client: outsiders.grant(folder, client)
+        server.url_of = lambda client: nats_users.grant(folder, client)
     else:
         folder.write("accounts.conf", accounts_for(CLIENTS))
         port, config = folder.port("nats"), folder.write("nats.conf", "include accounts.conf")
@@ -108,7 +108,9 @@ async def test_an_outsider_submits_for_and_hears_its_own_client_alone(stack, nat
         await until(lambda: len(acme.errors) == 9 and (closed(acme), closed(other)) == (4, 1))
 
         # An append that loses its race is published on the log's own subjects, but never stored.
-        lost = seal(TaskSubmitted(text="Lost"), LaneId("acme", "t0", "plan"), 1, "test", None)
+        lost = new_envelope(
+            TaskSubmitted(text="Lost"), LaneId("acme", "t0", "plan"), 1, "test", None
+        )
         with pytest.raises(Conflict):
             await stack.log.append(lost, after=0)
         await acme.publish(inbox, b"{}")
@@ -126,23 +128,26 @@ async def test_an_outsider_submits_for_and_hears_its_own_client_alone(stack, nat
 
 async def test_a_user_outlives_others_changes_until_it_is_revoked(log, nats_server):
     folder, change = nats_server.folder, asyncio.to_thread
-    url = await change(outsiders.grant, folder, "default")
+    url = await change(nats_users.grant, folder, "default")
     async with outsider(url, "default") as nc:
-        await change(outsiders.grant, folder, "acme")
-        assert await change(outsiders.revoke, folder, "acme")
-        assert not await change(outsiders.revoke, folder, "acme")
+        await change(nats_users.grant, folder, "acme")
+        assert await change(nats_users.revoke, folder, "acme")
+        assert not await change(nats_users.revoke, folder, "acme")
         async with outsider(nats_server.submit_url, "default") as submitter:
             for each in (nc, submitter):
                 await each.jetstream().publish("shunter.submit.default", body("t"))
             await log.append(
-                seal(TaskSubmitted(text="Hi"), LaneId("default", "t", "plan"), 1, "test", None), 0
+                new_envelope(
+                    TaskSubmitted(text="Hi"), LaneId("default", "t", "plan"), 1, "test", None
+                ),
+                0,
             )
             await until(lambda: events(nc))
             assert (len(submitter.errors), events(submitter)) == (1, [])
 
-        await change(outsiders.revoke, folder, "default")
+        await change(nats_users.revoke, folder, "default")
         await until(lambda: nc.is_closed)
-    assert await change(outsiders.grant, folder, "default") != url
+    assert await change(nats_users.grant, folder, "default") != url
 
 
 def test_two_clients_never_share_a_password():

@@ -6,10 +6,10 @@ import re
 import httpx
 import pytest
 
-from shunter.gateway import sessions
+from shunter.bus import streams
+from shunter.bus.buckets import Bucket
+from shunter.gateway.auth import sessions
 from shunter.gateway.pages.app import PAGES
-from shunter.runtime import streams
-from shunter.runtime.buckets import Bucket
 from shunter.testing import call
 from tests.support.access import acting, key, ok, submit
 from tests.support.scripts import direct, simple
@@ -69,7 +69,7 @@ async def status(web, route, client, headers=OWN, id="1", seq=1):
         return response.status_code
 
 
-async def test_a_link_signs_in_one_browser_once_on_any_replica(stack, visitor, monkeypatch):
+async def test_a_link_signs_in_one_browser_once_on_any_replica(stack, visitor):
     http, other = await stack.gateway(), await stack.gateway()
     link = (await ok(http.post("/v1/sign-in-links")))["path"]
     webs = [await visitor(gateway, False) for gateway in (other, http) * 3]
@@ -93,8 +93,8 @@ async def test_a_link_signs_in_one_browser_once_on_any_replica(stack, visitor, m
     await web.post("/ui/sign-out", headers=OWN)
     assert (await web.get("/ui/@default/chat", headers=cookie)).status_code == 401
 
-    monkeypatch.setattr(sessions, "LINK_SECONDS", -1)
-    assert not (await visitor(http)).cookies
+    stack.tune(sign_in_link=-1)
+    assert not (await visitor(await stack.gateway())).cookies
 
 
 async def test_each_page_takes_its_roles_and_no_request_of_another_site(stack, visitor):

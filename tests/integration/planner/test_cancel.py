@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 from shunter.executor.project import Project
-from shunter.planner import decide
 from shunter.testing import Gate, Reply, ScriptedModel, call
 from shunter_schemas import (
     GoalStarted,
@@ -99,8 +98,8 @@ async def test_a_cancel_does_not_wait_for_a_backoff(stack):
     assert (await cancelled(stack, id)).one(LlmFailed).attempt == 0
 
 
-async def test_a_cancelled_task_closes_at_its_deadline_when_a_worker_is_away(stack, monkeypatch):
-    monkeypatch.setattr(decide, "STOP_DEADLINE_SECONDS", 0.5)
+async def test_a_cancelled_task_closes_at_its_deadline_when_a_worker_is_away(stack):
+    stack.tune(cancel_deadline=0.5)
     await stack.run(planned(a=[]).when("", "Never."), without=["executor"])
     id = await stack.submit()
     await stack.seen(GoalStarted, id)

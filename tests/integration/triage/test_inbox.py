@@ -7,7 +7,7 @@ import nats
 import pytest
 from nats.js.errors import APIError
 
-from shunter.runtime import subjects
+from shunter.bus import subjects
 from shunter_schemas import TaskClosed, TaskRejected, TaskSubmitted
 from tests.support.scripts import simple
 from tests.support.waiting import until

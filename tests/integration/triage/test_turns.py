@@ -6,8 +6,9 @@ import json
 import nats
 import pytest
 
-from shunter.runtime import streams, subjects
-from shunter.runtime.tokens import cautious_tokens
+from shunter.bus import streams, subjects
+from shunter.bus.buckets import Bucket
+from shunter.prompting.tokens import cautious_tokens
 from shunter.testing import Gate, Reply, ScriptedModel, triage
 from shunter_schemas import LlmFailed, LlmStarted, TaskClosed
 from tests.support.scripts import echo, told
@@ -179,3 +180,26 @@ async def test_500_turns_stay_within_the_context_at_a_flat_cost(stack, own_setup
         tokens[hundred_of[call.subject]] += size
     assert tokens[4] == pytest.approx(tokens[1], rel=0.05)
     assert stored[5] - stored[4] == pytest.approx(stored[2] - stored[1], rel=0.05)
+
+
+async def test_reading_a_conversation_shows_an_unrecorded_turn_and_writes_nothing(stack):
+    await stack.run(ScriptedModel().when("", Reply("Yes.", gate=(gate := Gate()))))
+    first = await stack.submit("One", conversation="c", state={"n": 1})
+    cancelled, last = [await stack.submit(text, conversation="c", state={}) for text in "23"]
+    await until(lambda: gate.held)
+    await stack.stop("triage")
+    await stack.http.post(f"/v1/tasks/{cancelled}/cancel")
+    gate.open()
+    await stack.finished(first), await stack.finished(cancelled)
+    bucket = Bucket(stack.log.js, streams.CONVERSATIONS)
+    before = await stack.log.end(), await bucket.changes(">")
+
+    shown = (await stack.http.get("/v1/conversations/c")).json()
+    turns = (await stack.http.get("/v1/conversations/c/turns")).json()["items"]
+
+    assert (shown["turns"], shown["open_tasks"], shown["state"]) == (1, [last], {"n": 1})
+    assert [(turn["text"], turn["answer"]) for turn in turns] == [("One", "Yes.")]
+    assert (await stack.log.end(), await bucket.changes(">")) == before
+    await stack.start("triage")
+    await stack.finished(last)
+    assert (await stack.http.get("/v1/conversations/c/turns")).json()["items"][0] == turns[0]

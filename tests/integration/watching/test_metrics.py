@@ -13,16 +13,16 @@ import pytest
 import yaml
 from prometheus_client import generate_latest
 
-from shunter.gateway import overview
+from shunter.base.paths import cache_dir
+from shunter.bus import subjects
+from shunter.bus.log import Conflict, new_envelope
+from shunter.bus.subjects import LaneId
+from shunter.engine.dead_letters import DeadLetters
+from shunter.engine.handler import Delivery
+from shunter.hosting import metrics
+from shunter.hosting.metrics import CountedLog
 from shunter.local import programs
 from shunter.local.supervisor import Child, Program, answers
-from shunter.runtime import metrics, subjects
-from shunter.runtime.dead_letters import DeadLetters
-from shunter.runtime.handler import Delivery
-from shunter.runtime.log import Conflict, seal
-from shunter.runtime.metrics import CountedLog
-from shunter.runtime.paths import cache_dir
-from shunter.runtime.subjects import LaneId
 from shunter_schemas import PLAN, CodingFailed, Failure, LlmCompleted, Response, Usage
 from tests.support.ollama import GB
 from tests.support.scripts import simple
@@ -39,8 +39,8 @@ QUERIES = [target["expr"] for panel in PANELS for target in panel.get("targets",
 
 
 @pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    monkeypatch.setattr(overview, "FRESH_SECONDS", 0)
+def fresh(stack):
+    stack.tune(status_refresh=0)
 
 
 def counted():
@@ -57,7 +57,7 @@ async def test_only_an_append_that_wins_is_counted_and_no_recorded_result(log, c
     usage = Usage(prompt_tokens=7, completion_tokens=-1, total_tokens=6)
     spent = {"reply_to": PLAN, "attempt": 1, "cost_usd": Decimal("0.5")}
     done = LlmCompleted(**spent, model="m", text="", response=Response(usage=usage))
-    envelope = seal(done, LaneId("acme", "t", "call-1"), 1, "llm", None)
+    envelope = new_envelope(done, LaneId("acme", "t", "call-1"), 1, "llm", None)
     await log.append(envelope, after=0)
     with pytest.raises(Conflict):
         await log.append(envelope, after=0)

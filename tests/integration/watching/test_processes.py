@@ -9,16 +9,15 @@ from contextlib import closing
 
 import pytest
 
+from shunter.base.cancellation import stop
+from shunter.bus import subjects
+from shunter.bus.log import new_envelope
+from shunter.bus.queues import worker_of
+from shunter.bus.subjects import LaneId
 from shunter.client import Client
-from shunter.gateway import open_tasks, overview, resources
+from shunter.hosting.replicas import Presence, has_replica
+from shunter.hosting.service import Service
 from shunter.planner import worker as planner
-from shunter.runtime import subjects
-from shunter.runtime.log import seal
-from shunter.runtime.queues import worker_of
-from shunter.runtime.replicas import Presence, has_replica
-from shunter.runtime.service import Service
-from shunter.runtime.stopping import stop
-from shunter.runtime.subjects import LaneId
 from shunter.testing import Gate, Reply
 from shunter_schemas import LlmStarted, TaskCompleted, TaskSubmitted
 from tests.support.coding import FIX, heard
@@ -28,9 +27,8 @@ from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    for module in (overview, resources):
-        monkeypatch.setattr(module, "FRESH_SECONDS", 0.02)
+def fresh(stack):
+    stack.tune(status_refresh=0.02)
 
 
 async def once(stack, condition):
@@ -50,7 +48,7 @@ async def waiting_for(stack, task):
 
 async def write(log, client, task, event, after=0):
     lane = LaneId(client, task, "plan")
-    return await log.append(seal(event, lane, after, "test", None), after)
+    return await log.append(new_envelope(event, lane, after, "test", None), after)
 
 
 async def test_a_task_says_which_missing_worker_it_waits_for_and_goes_on_once_one_runs(stack):
@@ -120,9 +118,8 @@ async def test_a_silent_replica_drops_out_and_a_read_only_one_is_never_listed(lo
 
 
 @pytest.mark.parametrize("far_behind", [1, 10_000], ids=["by subjects", "by reading"])
-async def test_only_the_callers_oldest_open_tasks_are_listed(stack, monkeypatch, far_behind):
-    monkeypatch.setattr(open_tasks, "FAR_BEHIND", far_behind)
-    monkeypatch.setattr(open_tasks, "MOST", 2)
+async def test_only_the_callers_oldest_open_tasks_are_listed(stack, far_behind):
+    stack.tune(open_tasks_far_behind=far_behind, open_tasks_listed=2)
     log, asked = stack.log, TaskSubmitted(text="Do it")
     await write(log, "acme", "secret", asked)
     seqs = {id: await write(log, "default", id, asked) for id in ("done", "z", "a", "m")}

@@ -3,14 +3,13 @@
 import json
 import re
 from collections import Counter
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from shunter.ailog.watching import ENDINGS, export
-from shunter.runtime import subjects
+from shunter.ailog.watching import ENDINGS
+from shunter.bus import subjects
 from shunter.testing import ScriptedModel, call, error
 from shunter.testing.reference import REFERENCE_TASK, reference_model
 from shunter_schemas import LlmCompleted, LlmStarted
@@ -35,7 +34,7 @@ CONVENTIONS = set(
 @pytest.fixture
 async def collector(stack, postgres_url, tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(export, "_REST_SECONDS", 0)
+    stack.tune(trace_rest=0)
     collector = await Collector(new_folder(tmp_path / "collector")).start()
     stack.configure(postgres_url=postgres_url, otlp_endpoint=collector.url, takeover_seconds=5)
     yield collector
@@ -143,10 +142,8 @@ async def drained(stack):
 
 
 @pytest.mark.slow
-async def test_a_call_through_a_model_endpoint_has_a_span_for_each_attempt(
-    stack, collector, monkeypatch
-):
-    monkeypatch.setattr("shunter.llm.decide._FIRST_WAIT", 0.01)
+async def test_a_call_through_a_model_endpoint_has_a_span_for_each_attempt(stack, collector):
+    stack.tune(first_model_retry=0.01)
     stack.use(ScriptedModel().when("", error(503, "Private words"), "Hi."))
     await stack.start("ailog")
     await stack.serve_models()
@@ -178,7 +175,7 @@ async def test_a_coding_agents_calls_are_under_its_job(stack, collector, coding,
 
 
 @pytest.mark.slow
-async def test_no_task_waits_for_the_collector_and_no_trace_is_lost(stack, collector, monkeypatch):
+async def test_no_task_waits_for_the_collector_and_no_trace_is_lost(stack, collector):
     await stack.run(simple("Hi."))
     await stack.task()  # Before tracing began.
     collector.status = 500
@@ -204,7 +201,9 @@ async def test_no_task_waits_for_the_collector_and_no_trace_is_lost(stack, colle
     assert named(spans, task)[0].attributes["gen_ai.conversation.id"] == "c"
 
     # What a collector never takes is given up in the end.
-    monkeypatch.setattr(export, "GIVE_UP_AFTER", timedelta(0))
+    await stack.stop("ailog")
+    stack.tune(trace_expiry=0)
+    await stack.start("ailog")
     collector.status, collector.refused = 400, []
     await stack.task()
     await until(lambda: collector.refused)

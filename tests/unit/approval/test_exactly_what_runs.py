@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack
 import pytest
 
 from shunter.cli.approval import merged
-from shunter.executor.outside.declared import Declared, as_tool, believed
+from shunter.config.root import Config
+from shunter.config.secrets import Secrets
+from shunter.config.tools import Source, ToolRule
+from shunter.executor.outside.declared import DeclaredTool, as_tool, trusted_read_only
 from shunter.executor.outside.sources import Sources
 from shunter.executor.tools import Caller
-from shunter.runtime.config import Config
-from shunter.runtime.config_tools import Source, ToolRule
-from shunter.runtime.secrets import Secrets
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested, ToolSpec, Traits
 from tests.support.fake_tools import TEXT, FakeTools
@@ -26,7 +26,7 @@ CALLER = Caller(PLAN._replace(client="acme"), None, None)
     "get_or_create_user move_file".split(),
 )
 def test_a_name_that_writes_outranks_the_hint_that_it_reads(name):
-    assert believed(name, read_only=True) is False
+    assert trusted_read_only(name, read_only=True) is False
 
 
 @pytest.mark.parametrize(
@@ -35,13 +35,13 @@ def test_a_name_that_writes_outranks_the_hint_that_it_reads(name):
     "get_merge_request validate_move".split(),
 )
 def test_the_hint_counts_where_nothing_contradicts_it(name):
-    assert believed(name, read_only=True) is True
-    assert believed(name, read_only=True, destructive=True) is False
+    assert trusted_read_only(name, read_only=True) is True
+    assert trusted_read_only(name, read_only=True, destructive=True) is False
 
 
 def tool_of(schema, **source):
     spec = ToolSpec(name="s__look", description="", parameters=schema)
-    declared = Declared(spec, Traits(), "", None, ToolRule(), 9, False, None)
+    declared = DeclaredTool(spec, Traits(), "", None, ToolRule(), 9, False, None)
     return as_tool(declared, "s", Source(**source), CALLER, None)
 
 

@@ -1,5 +1,5 @@
+from shunter.bus.log import new_envelope
 from shunter.cli.progress import Progress
-from shunter.runtime.log import seal
 from shunter_schemas import GoalSkipped, LlmDelta, TaskCompleted
 from tests.support.world import PLAN
 
@@ -7,7 +7,7 @@ from tests.support.world import PLAN
 def printed(capsys, *events):
     progress = Progress(show_answer=True)
     for event in events:
-        progress.on(seal(event, PLAN, 1, "test", None))
+        progress.on(new_envelope(event, PLAN, 1, "test", None))
     return capsys.readouterr()
 
 

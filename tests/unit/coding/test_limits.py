@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shunter.coding.deadline import Queueing
-from shunter.runtime.job_line import Limit, Place, obstacle
+from shunter.stores.job_queue import Limit, QueuedJob, wait_reason
 from shunter_schemas import LlmCompleted, LlmRequested, LlmRetrying, LlmStarted
 
 MOST = {"all": 3, "aider": 1, "openhands": 2, "claude": 3}
@@ -14,24 +14,24 @@ MOST = {"all": 3, "aider": 1, "openhands": 2, "claude": 3}
 
 def place(seq, agent, priority="foreground", running=False):
     limits = [Limit(of=name, most=MOST[name], reason=name) for name in ("all", agent)]
-    return Place(job=str(seq), priority=priority, seq=seq, limits=limits, running=running)
+    return QueuedJob(job=str(seq), priority=priority, seq=seq, limits=limits, running=running)
 
 
 def test_an_earlier_job_goes_first_and_the_foreground_before_the_background():
-    assert obstacle([place(1, "aider")], place(2, "aider")) == "aider"
-    assert obstacle([place(1, "aider", "background")], place(2, "aider")) is None
+    assert wait_reason([place(1, "aider")], place(2, "aider")) == "aider"
+    assert wait_reason([place(1, "aider", "background")], place(2, "aider")) is None
 
 
 def test_a_job_that_cant_start_holds_up_nobody():
     line = [place(1, "aider", running=True), place(2, "aider"), place(3, "aider")]
-    assert obstacle(line, place(4, "openhands")) is None
+    assert wait_reason(line, place(4, "openhands")) is None
 
 
 @given(st.lists(st.sampled_from(["aider", "openhands", "claude"]), min_size=1), st.randoms())
 def test_in_whatever_order_jobs_ask_no_limit_is_passed_and_some_job_runs(agents, random):
     line = {seq: place(seq, agent) for seq, agent in enumerate(agents)}
     for seq in random.sample(list(line), len(line)):
-        if obstacle([other for at, other in line.items() if at != seq], line[seq]) is None:
+        if wait_reason([other for at, other in line.items() if at != seq], line[seq]) is None:
             line[seq] = line[seq].model_copy(update={"running": True})
     taken = Counter(limit.of for each in line.values() if each.running for limit in each.limits)
     assert all(count <= MOST[name] for name, count in taken.items())

@@ -3,9 +3,9 @@ from decimal import Decimal
 import pytest
 
 from shunter.coding.selection import NoAgent, choose
-from shunter.runtime.agents import enabled_agents, offers
-from shunter.runtime.config import Config
-from shunter.runtime.settings import Scope, in_force
+from shunter.config.agents import enabled_agents, offers
+from shunter.config.root import Config
+from shunter.config.settings import Scope, effective_settings
 from shunter_schemas import PLAN, CodingRequested
 
 OWN_KEY = {"api_key_env": "KEY", "network": True}
@@ -30,7 +30,7 @@ def tried(agents=FOUR, budget="50", settings=(), tiers=None, **asked):
     asked = {"project": "app", "instructions": "Fix it.", "leave": "policy", **asked}
     request = CodingRequested(job="j", reply_to=PLAN, **asked)
     config = configured(agents, tiers)
-    settings = in_force(config, {"/": dict(settings)}, Scope())
+    settings = effective_settings(config, {"/": dict(settings)}, Scope())
     enabled, choices = enabled_agents(config, settings, request.project), []
     while True:
         failed = [choice.agent.name for choice in choices]
@@ -121,7 +121,8 @@ def test_the_paid_model_is_for_work_that_is_worth_it(given, model):
 def test_the_planner_is_offered_what_a_job_could_use():
     config = configured(JULES)
     usual, thrifty = (
-        in_force(config, {"/": {"coding_preference": each}}, Scope()) for each in (None, "economy")
+        effective_settings(config, {"/": {"coding_preference": each}}, Scope())
+        for each in (None, "economy")
     )
     assert offers(config, usual, "app")[-1].summary == (
         "jules (paid; can write code, run tests, open pull request)"
@@ -132,5 +133,5 @@ def test_the_planner_is_offered_what_a_job_could_use():
 
 def test_each_agent_has_its_deadline():
     config = configured(JULES)
-    agents = enabled_agents(config, in_force(config, {}, Scope()), "app")
+    agents = enabled_agents(config, effective_settings(config, {}, Scope()), "app")
     assert [agent.deadline / 60 for agent in agents] == [10, 30, 30, 20, 30]

@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 
-from shunter.executor.tools import NotSent, Result, Tool, ToolError, spec
-from shunter.runtime.errors import Refused
+from shunter.base.errors import Refused
+from shunter.executor.tools import NotSent, Result, Tool, ToolError
 from shunter.testing import Reply, ScriptedModel, ToolUse, call, error
 from shunter_schemas import (
     HistoryCompacted,
@@ -20,7 +20,7 @@ from shunter_schemas import (
     TaskView,
     Traits,
 )
-from tests.support.fake_tools import TEXT, office
+from tests.support.fake_tools import TEXT, office, spec
 from tests.support.scripts import assert_calls_have_results, extends, summarises
 from tests.support.stirring import RANDOM, assert_all_work_ended, stir
 from tests.support.world import World

@@ -3,11 +3,11 @@ import subprocess
 
 import pytest
 
+from shunter.base.git import GitError
+from shunter.config.root import Config
 from shunter.executor.project import Project
 from shunter.executor.toolbox import Toolbox
 from shunter.executor.tools import ToolError
-from shunter.runtime.config import Config
-from shunter.runtime.git import GitError
 from tests.support.scripts import doing
 from tests.support.world import PLAN, MemoryLog, World
 

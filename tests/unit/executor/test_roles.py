@@ -1,9 +1,9 @@
 import pytest
 
+from shunter.base.errors import SetupError
 from shunter.executor.builtin.tickets import order_tickets
 from shunter.executor.tools import ToolError
-from shunter.runtime.errors import SetupError
-from shunter.runtime.prompts import Prompts
+from shunter.prompting.prompt_files import load_prompts
 from shunter.testing import call
 from shunter_schemas import LlmRequested, LlmRetrying
 from tests.support.fake_tools import office
@@ -20,14 +20,14 @@ def ticket(key, state="Backlog", *depends_on):
 def with_role(folder, text):
     (folder / "roles").mkdir()
     (folder / "roles" / "postman.md").write_bytes(text.encode())
-    return Prompts(folder)
+    return load_prompts(folder)
 
 
 async def test_the_planner_is_told_of_the_roles_and_a_goal_without_one_is_general():
     await World(model := one_goal().when("", "Done.")).run()
     for name in ("general", "researcher", "code_mapper", "architect", "program_manager"):
         assert f"\n- {name}: " in model.prompts[1].text
-    assert Prompts().roles["general"].prompt in model.prompts[3].text
+    assert load_prompts().roles["general"].prompt in model.prompts[3].text
 
 
 async def test_a_role_that_does_not_exist_is_sent_back():

@@ -2,13 +2,13 @@
 
 import pytest
 
+from shunter.config.root import Config
+from shunter.config.settings import Scope, effective_settings
 from shunter.executor.selection import MOST_OFFERED, after_search, room_for_tools, size
-from shunter.executor.tools import READS, spec
-from shunter.runtime.config import Config
-from shunter.runtime.settings import Scope, in_force
+from shunter.executor.tools import READS
 from shunter.testing import call
 from shunter_schemas import GoalPrepared
-from tests.support.fake_tools import FakeTools
+from tests.support.fake_tools import FakeTools, spec
 from tests.support.scripts import doing, results
 from tests.support.world import World
 
@@ -68,7 +68,7 @@ def test_what_a_search_finds_pushes_out_the_last_of_the_earlier_offer():
 def test_the_room_follows_the_roles_tier_or_else_the_smallest_context():
     models = {"s": {"id": "ollama_chat/s"}, "l": {"id": "ollama_chat/l", "context": 16384}}
     config = Config(models=models, tiers={"local_fast": "s", "local_large": "l"})
-    settings = in_force(config, {}, Scope())
+    settings = effective_settings(config, {}, Scope())
     assert [room_for_tools(config, settings, t) for t in (None, "local_large")] == [4096, 16384]
-    overridden = in_force(config, {"/": {"tiers.local_fast": "l"}}, Scope())
+    overridden = effective_settings(config, {"/": {"tiers.local_fast": "l"}}, Scope())
     assert room_for_tools(config, overridden, None) == 16384

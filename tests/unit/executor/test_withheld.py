@@ -7,7 +7,7 @@ import pytest
 
 from shunter.executor.project import Project
 from shunter.executor.tools import ToolError
-from shunter.runtime.secret_files import SecretFiles
+from shunter.rules.secret_files import SecretFiles
 from shunter.testing import call
 from shunter_schemas import Traits
 from tests.support.coding import commit, git

@@ -3,10 +3,10 @@ from html.parser import HTMLParser
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shunter.config.root import Config
+from shunter.config.settings import Scope, explain
 from shunter.gateway.pages.controls import groups
 from shunter.gateway.pages.markup import code, markdown
-from shunter.runtime.config import Config
-from shunter.runtime.settings import Scope, explain
 
 TAGS = """p a em strong s code pre span ul ol li blockquote hr br h3 h4 h5 h6
     table thead tbody tr th td"""

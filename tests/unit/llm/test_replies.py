@@ -1,8 +1,9 @@
 import pytest
 
-from shunter.llm.faults import Fault, fault_of
+from shunter.config.models import ModelConfig
+from shunter.llm.faults import Fault
+from shunter.llm.providers.errors import fault_of
 from shunter.llm.replies import check
-from shunter.runtime.config_models import ModelConfig
 from shunter.testing.model import ScriptedError
 from shunter_schemas import Chat, RawToolCall, Response, ToolSpec
 

@@ -1,9 +1,9 @@
 import pytest
 
+from shunter.config.root import Config
+from shunter.config.tiers import tiers_of, timeout_of
 from shunter.llm.faults import Fault
-from shunter.llm.routing import Choices, Need, route
-from shunter.runtime.config import Config
-from shunter.runtime.tiers import tiers_of, timeout_of
+from shunter.llm.routing import RoutingNeeds, RoutingOptions, route
 
 LOCAL = {"local_fast": "8k", "local_standard": "32k", "local_large": "48k"}
 CLOUD = {"cloud_reasoning": "thinker", "cloud_coding": "coder", "cloud_premium": "best"}
@@ -18,7 +18,10 @@ MODELS = {
 
 def routed(tiers=LOCAL | CLOUD, preference="balanced", tokens=100, **need):
     config = Config(models=MODELS, tiers=tiers, settings={"model_preference": preference})
-    return route(Need(tokens, **need), Choices(config.models, tiers_of(config), config.settings))
+    return route(
+        RoutingNeeds(tokens, **need),
+        RoutingOptions(config.models, tiers_of(config), config.settings),
+    )
 
 
 HARD = {"complexity": "critical", "topic": "code_change"}

@@ -1,12 +1,12 @@
 import pytest
 
+from shunter.base.errors import SetupError
+from shunter.config.root import Config
 from shunter.local import agents
-from shunter.runtime.config import Config
-from shunter.runtime.errors import SetupError
 
 
 @pytest.mark.parametrize(
-    ("name", "table", "runner", "mend"),
+    ("name", "table", "runner", "fix"),
     [
         ("openhands", {}, "bubblewrap", "Run `shunter agent install openhands`"),
         ("aider", {"toolchains": ["/no/such"]}, "bubblewrap", "There is no folder /no/such"),
@@ -17,11 +17,11 @@ from shunter.runtime.errors import SetupError
         ("junie", {"network": True, "image": "i"}, "kubernetes", "Set coding.agents.junie.secret"),
     ],
 )
-def test_an_agent_that_is_not_ready_says_the_mend(name, table, runner, mend, monkeypatch, tmp_path):
+def test_an_agent_that_is_not_ready_says_the_mend(name, table, runner, fix, monkeypatch, tmp_path):
     monkeypatch.setenv("SHUNTER_CACHE_DIR", str(tmp_path))
     (found,) = agents.readiness(Config(coding={"runner": runner, "agents": {name: table}}))
     assert not found.ready
-    assert mend in found.detail
+    assert fix in found.detail
 
 
 def test_what_cant_be_installed_is_refused_with_the_way_to_get_it():

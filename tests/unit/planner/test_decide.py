@@ -4,6 +4,7 @@ from functools import reduce
 
 import pytest
 
+from shunter.config.tuning import Tuning
 from shunter.planner import decide
 from shunter.planner.graph import problems_with
 from shunter.planner.state import Plan
@@ -33,7 +34,7 @@ def goal(id, *needs):
 def settled(plan):
     """The plan once it has appended all that it owes, and those events."""
     events = []
-    while not plan.closed and (event := decide.next_event(PROMPTS, plan)):
+    while not plan.closed and (event := decide.next_event(PROMPTS, Tuning(), plan)):
         events.append(event)
         plan = plan.after(event)
     return plan, events

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
+from shunter.base.errors import Refused
 from shunter.executor.tools import NoResult
-from shunter.runtime import recording
-from shunter.runtime.errors import Refused
+from shunter.rules import recording
 from shunter.testing import call
 from shunter_schemas import (
     ApprovalDecided,

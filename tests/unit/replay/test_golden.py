@@ -2,9 +2,9 @@ import re
 
 import pytest
 
+from shunter.base.errors import SetupError
 from shunter.local import evaluation
 from shunter.replay.golden import Golden, read_goldens
-from shunter.runtime.errors import SetupError
 from shunter_schemas import TaskView
 
 TASK = '[[tasks]]\nname = "a"\ntext = "Hi"\n'

@@ -5,9 +5,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from shunter.base.errors import SetupError
 from shunter.cli import app
 from shunter.planner import decide
-from shunter.runtime.errors import SetupError
 from shunter.testing import call
 from tests.support.fake_tools import office
 from tests.support.scripts import in_goal, planned

@@ -7,8 +7,7 @@ import jsonschema
 import pytest
 from pydantic import ValidationError
 
-from shunter.runtime.envelopes import read_envelope
-from shunter.runtime.specs import documents
+from shunter.bus.specs import documents
 from shunter_schemas import EVENTS, Envelope, Event, UnknownEvent
 from tests.support.system import ROOT
 
@@ -36,9 +35,9 @@ def test_a_stored_event_loads_for_ever(fixture):
     stored = json.loads(fixture.read_bytes())
     envelope = Envelope.model_validate(stored)
     assert type(envelope.data) is EVENTS[stored["type"]]
-    assert read_envelope(fixture.read_bytes(), stored["type"]) == envelope
+    assert Envelope.model_validate_json(fixture.read_bytes()) == envelope
     newer = json.dumps(stored | {"dataversion": 99})
-    assert type(read_envelope(newer, stored["type"]).data) is UnknownEvent
+    assert type(Envelope.model_validate_json(newer).data) is UnknownEvent
 
     again = json.loads(envelope.model_dump_json())
     schema = GENERATED / "events" / f"{envelope.type}.v{envelope.dataversion}.json"

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 
-from shunter.runtime.errors import Refused
+from shunter.base.errors import Refused
 from shunter.testing import Reply, ScriptedModel, call, error, triage
 from shunter_schemas import (
     HistoryCompacted,

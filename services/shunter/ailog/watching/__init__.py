@@ -1,9 +1,9 @@
 """Traces, derived from the log. Nothing of this runs, or is imported, unless they are wanted."""
 
-from shunter.runtime import subjects
-from shunter.runtime.consumer import Consumer, Queue
-from shunter.runtime.milestones import CLOSING
-from shunter.runtime.service import Service
+from shunter.bus import subjects
+from shunter.bus.milestones import CLOSING
+from shunter.engine.consumer import Consumer, Queue
+from shunter.hosting.service import Service
 from shunter_schemas import PLAN, LlmCompleted, LlmFailed
 
 _SLOTS = 8

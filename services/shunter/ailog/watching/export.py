@@ -16,18 +16,16 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from prometheus_client import Counter
 
-from shunter.runtime import subjects
-from shunter.runtime.handler import Delivery, Handler, Later
-from shunter.runtime.log import Log
-from shunter.runtime.milestones import CLOSING
-from shunter.runtime.telemetry import TraceContext
+from shunter.base.trace_context import TraceContext
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.milestones import CLOSING
+from shunter.engine.handler import Delivery, Handler, RetryLater
 from shunter_schemas import CodingOutput, Envelope, Failure, LlmDelta
 
 from .spans import Span, spans_of
 
-GIVE_UP_AFTER = timedelta(hours=24)
 _PATH = "/v1/traces"
-_REST_SECONDS = 1
 _LONGEST_WAIT = 60
 _BATCH, _BATCH_WITH_CONTENT = 512, 16
 _SCOPE = InstrumentationScope("shunter", version("shunter"))
@@ -62,14 +60,16 @@ class Export(Handler):
             return
         if await asyncio.to_thread(self._send, history):
             _SENT.inc()
-        elif datetime.now(UTC) - delivery.stored_at > GIVE_UP_AFTER:
+        elif datetime.now(UTC) - delivery.stored_at > timedelta(
+            seconds=self._log.tuning.trace_expiry
+        ):
             # The exporter doesn't tell an outage from a refusal, which would never end.
             logger.warning("trace.dropped")
             _DROPPED.inc()
         else:
             _FAILED.inc()
-            self._rest_until = time.monotonic() + _REST_SECONDS
-            raise Later(min(delivery.count**2, _LONGEST_WAIT))
+            self._rest_until = time.monotonic() + self._log.tuning.trace_rest
+            raise RetryLater(min(delivery.count**2, _LONGEST_WAIT))
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Nobody waits for a trace."""

@@ -7,12 +7,13 @@ from datetime import datetime
 from types import UnionType
 from typing import NamedTuple
 
-from shunter.runtime.queues import worker_of
+from shunter.bus.queues import worker_of
 from shunter_schemas import (
     APPROVALS,
     PLAN,
     ApprovalDecided,
     ApprovalRequested,
+    AttemptFailed,
     Claim,
     CodingAdopted,
     Envelope,
@@ -24,7 +25,6 @@ from shunter_schemas import (
     LlmStarted,
     Outcome,
     Request,
-    Setback,
     TaskClosed,
     TaskSubmitted,
     TurnStarted,
@@ -109,7 +109,7 @@ class _Scope:
         events = self._lanes[lane]
         for index, start in enumerate(events):
             if isinstance(claim := start.data, Claim) and not isinstance(claim, CodingAdopted):
-                end = _first_of(events[index:], Setback | Outcome) or self._last
+                end = _first_of(events[index:], AttemptFailed | Outcome) or self._last
                 about = attributes.of_attempt(request, claim, end.data)
                 worker = start.source.removeprefix("shunter/")
                 span = self._span(f"{lane}/{index}", lane, worker, about, start, end)

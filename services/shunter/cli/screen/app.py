@@ -16,12 +16,12 @@ from textual.message import Message
 from textual.widgets import Footer, Static
 
 from shunter.client import Client, ShunterError, StreamedEvent
-from shunter.view.story import Story
 from shunter.view.text import exactly
+from shunter.view.tracker import TaskTracker
 from shunter_schemas import ApprovalView, TurnView
 
 from ..approval import approver, described, parse_arguments
-from . import looks
+from . import styles
 from .threads import follow, in_thread
 from .widgets import Entry, Form, Turn
 
@@ -61,7 +61,7 @@ class ChatApp(App[None]):
         """The request that is shown, once the keys answer it."""
         self._shown: str | None = None
         self._client, self._conversation, self._project = client, conversation, project
-        self._followed: dict[str, tuple[Story, Turn]] = {}
+        self._followed: dict[str, tuple[TaskTracker, Turn]] = {}
         self._changed: set[str] = set()
         self._quiet = True
         self._in_order = asyncio.Lock()
@@ -82,7 +82,7 @@ class ChatApp(App[None]):
         yield Footer()
 
     def on_mount(self) -> None:
-        self._talk.border_title = looks.plain(self._conversation)
+        self._talk.border_title = styles.plain(self._conversation)
         self._talk.anchor()
         for id in ("goals", "reasoning", "approval"):
             self.query_one(f"#{id}").border_title = id.capitalize()
@@ -92,10 +92,12 @@ class ChatApp(App[None]):
         self._load()
 
     @property
-    def _story(self) -> Story | None:
+    def _story(self) -> TaskTracker | None:
         """That of the task whose turn it is, or else of the last one."""
-        stories = [story for story, _ in self._followed.values()]
-        return next((story for story in stories if story.open), stories[-1] if stories else None)
+        trackers = [tracker for tracker, _ in self._followed.values()]
+        return next(
+            (tracker for tracker in trackers if tracker.open), trackers[-1] if trackers else None
+        )
 
     @work
     async def _load(self) -> None:
@@ -108,7 +110,7 @@ class ChatApp(App[None]):
                 open_tasks, past = await in_thread(read)
             except ShunterError as error:
                 if error.status != 404:
-                    self.exit(return_code=1, message=looks.plain(f"Error: {error}"))
+                    self.exit(return_code=1, message=styles.plain(f"Error: {error}"))
                 return
             for turn in past:
                 if turn.task not in open_tasks:
@@ -132,7 +134,7 @@ class ChatApp(App[None]):
                 task = await in_thread(partial(self._client.submit, text, **where))
         except ShunterError as error:
             self._entry.insert(text, (0, 0))
-            self._status.update(looks.error(str(error)))
+            self._status.update(styles.error(str(error)))
         else:
             self._follow(task, self._add_turn(text))
             self._talk.anchor()
@@ -146,29 +148,29 @@ class ChatApp(App[None]):
         def tell(news: StreamedEvent | ShunterError) -> bool:
             return self.is_running and self.post_message(Heard(task, news))
 
-        self._followed[task] = Story(task), turn
+        self._followed[task] = TaskTracker(task), turn
         self.run_worker(in_thread(partial(follow, self._client, task, tell)))
 
     def on_heard(self, heard: Heard) -> None:
         if isinstance(heard.news, ShunterError):
-            self._status.update(looks.error(str(heard.news)))
+            self._status.update(styles.error(str(heard.news)))
         else:
             self._followed[heard.task][0].add(*heard.news)
             self._changed.add(heard.task)
             self._quiet = False
 
     def _redraw(self) -> None:
-        if not (self._changed and (story := self._story)):
+        if not (self._changed and (tracker := self._story)):
             return
         while self._changed:
             changed, turn = self._followed[self._changed.pop()]
             turn.show(changed)
-        self._tree.update(looks.tree(story))
-        self._thoughts.update(looks.thoughts(story))
-        self._show_request(next(iter(story.pending), None))
-        wait = next(iter(story.waits), None)
-        doing = "Stopping." if story.stopping else f"{story.task.state.capitalize()}."
-        self._status.update(looks.plain(wait.told, looks.WAIT) if wait else looks.plain(doing))
+        self._tree.update(styles.tree(tracker))
+        self._thoughts.update(styles.thoughts(tracker))
+        self._show_request(next(iter(tracker.pending), None))
+        wait = next(iter(tracker.waits), None)
+        doing = "Stopping." if tracker.stopping else f"{tracker.task.state.capitalize()}."
+        self._status.update(styles.plain(wait.told, styles.WAIT) if wait else styles.plain(doing))
         self.refresh_bindings()
 
     def _show_request(self, request: ApprovalView | None) -> None:
@@ -182,18 +184,18 @@ class ChatApp(App[None]):
             self.screen_stack[0].set_class(request is not None, "asking")
             if request:
                 hint = ["  Type your answer below."] if request.action_type == "question" else []
-                self._request.update(looks.plain("\n".join([*described(request), *hint])))
+                self._request.update(styles.plain("\n".join([*described(request), *hint])))
                 self.set_timer(_READING_SECONDS, take_answers)
 
     @work
     async def _ask_why_it_waits(self) -> None:
         """Only the gateway knows that a worker is missing."""
         quiet, self._quiet = self._quiet, True
-        if quiet and (story := self._story) and story.open and not story.waits:
+        if quiet and (tracker := self._story) and tracker.open and not tracker.waits:
             with suppress(ShunterError):
-                task = await in_thread(partial(self._client.task, story.task.id))
+                task = await in_thread(partial(self._client.task, tracker.task.id))
                 if task.waiting_for and self._quiet:
-                    self._status.update(looks.plain(task.waiting_for, looks.WAIT))
+                    self._status.update(styles.plain(task.waiting_for, styles.WAIT))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         free = len(self.screen_stack) == 1
@@ -245,4 +247,4 @@ class ChatApp(App[None]):
         try:
             await request
         except ShunterError as error:
-            self._status.update(looks.error(str(error)))
+            self._status.update(styles.error(str(error)))

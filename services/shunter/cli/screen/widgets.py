@@ -13,12 +13,12 @@ from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Footer, Static, TextArea
 
+from shunter.base.errors import SetupError
 from shunter.client import ShunterError
-from shunter.runtime.errors import SetupError
-from shunter.view.story import Story
+from shunter.view.tracker import TaskTracker
 from shunter_schemas import TurnView
 
-from . import looks
+from . import styles
 
 
 class Entry(TextArea):
@@ -43,18 +43,18 @@ class Turn(Vertical):
     """A message, and what came of it."""
 
     def __init__(self, text: str = "") -> None:
-        self._asked = Static(looks.plain(text), classes="asked")
+        self._asked = Static(styles.plain(text), classes="asked")
         self._reply = Static(classes="reply")
         super().__init__(self._asked, self._reply)
 
-    def show(self, story: Story) -> None:
-        self._asked.update(looks.plain(story.task.text))
-        parts = looks.results(story), looks.answer(story.answer), looks.ending(story)
+    def show(self, tracker: TaskTracker) -> None:
+        self._asked.update(styles.plain(tracker.task.text))
+        parts = styles.results(tracker), styles.answer(tracker.answer), styles.ending(tracker)
         self._reply.update(Group(*parts))
 
     def show_past(self, turn: TurnView) -> None:
-        errors = [looks.error(turn.error)] if turn.error else []
-        self._reply.update(Group(looks.answer(turn.answer or ""), *errors))
+        errors = [styles.error(turn.error)] if turn.error else []
+        self._reply.update(Group(styles.answer(turn.answer or ""), *errors))
 
 
 class Form(ModalScreen[None]):
@@ -68,7 +68,7 @@ class Form(ModalScreen[None]):
 
     def compose(self) -> ComposeResult:
         with Vertical():
-            yield Static(looks.plain(f"{self._title} Enter sends it, and Ctrl+J starts a line."))
+            yield Static(styles.plain(f"{self._title} Enter sends it, and Ctrl+J starts a line."))
             yield Entry(self._text)
             yield Static(id="problem")
         yield Footer()
@@ -82,7 +82,7 @@ class Form(ModalScreen[None]):
         try:
             await self._send(text)
         except (ShunterError, SetupError) as refusal:
-            self.query_one("#problem", Static).update(looks.error(str(refusal)))
+            self.query_one("#problem", Static).update(styles.error(str(refusal)))
         else:
             if self.is_current:
                 self.dismiss()

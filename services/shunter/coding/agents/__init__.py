@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from shunter.runtime.config_coding import Kind
+from shunter.config.coding import Kind
 
 from . import aider, claude_code, driven, jules
 from .assignment import Assignment

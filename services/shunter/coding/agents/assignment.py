@@ -1,13 +1,13 @@
-"""What an adapter is given, and what it reports."""
+"""An agent adapter's assignment and report."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from shunter.runtime.config_coding import AgentConfig
-from shunter.runtime.config_projects import ProjectConfig
-from shunter.runtime.text import parse_json
+from shunter.base.text import parse_json
+from shunter.config.coding import AgentConfig
+from shunter.config.projects import ProjectConfig
 from shunter_schemas import Json, OutputKind
 
 from ..deadline import Deadline
@@ -59,6 +59,8 @@ class Assignment:
     deadline: Deadline
     say: Callable[[OutputKind, str], None]
     execute: Callable[[Command, OnLine], Awaitable[None]]
+    poll_seconds: float
+    """How often a remote agent is asked for news."""
     report: Report = field(default_factory=Report)
 
     async def run(

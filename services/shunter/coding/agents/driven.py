@@ -3,7 +3,7 @@
 from functools import partial
 from typing import get_args
 
-from shunter.runtime.text import dollars
+from shunter.base.text import dollars
 from shunter_schemas import OutputKind
 
 from ..decide import agent_failed

@@ -8,15 +8,14 @@ import time
 from decimal import Decimal
 from typing import Any
 
-import httpx
+import httpx2
 
-from shunter.runtime.text import parse_json, shortened
+from shunter.base.text import parse_json, shortened
 from shunter_schemas import Json
 
 from ..decide import agent_failed
 from .assignment import Assignment
 
-POLL_SECONDS = 5.0
 _OUTAGE_POLLS = 60
 _MOST_PAGES = 10
 _GO_ON = "Nobody can answer. Decide for yourself, and finish the task."
@@ -28,12 +27,12 @@ class _Unanswered(Exception):
 
 async def work(job: Assignment) -> None:
     headers = {"X-Goog-Api-Key": job.agent.api_key or ""}
-    async with httpx.AsyncClient(base_url=job.agent.url, headers=headers, timeout=60) as http:
+    async with httpx2.AsyncClient(base_url=job.agent.url, headers=headers, timeout=60) as http:
         await _Session(job, http).follow()
 
 
 class _Session:
-    def __init__(self, job: Assignment, http: httpx.AsyncClient) -> None:
+    def __init__(self, job: Assignment, http: httpx2.AsyncClient) -> None:
         self._job = job
         self._http = http
         self._name: str | None = None
@@ -52,7 +51,7 @@ class _Session:
                     raise agent_failed("error", f"Jules does not answer: {error}") from None
             if state in ("COMPLETED", "FAILED"):
                 return
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self._job.poll_seconds)
             used += 0 if state == "QUEUED" else time.monotonic() - began
         raise TimeoutError
 
@@ -130,7 +129,7 @@ class _Session:
     async def _call(self, method: str, path: str, **options: Any) -> Json:
         try:
             response = await self._http.request(method, path, **options)
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             raise _Unanswered(repr(error)) from None
         status = response.status_code
         problem = f"HTTP {status}: {shortened(response.text, 500)}"

@@ -1,1 +1,1 @@
-"""Where the steps of an attempt run."""
+"""The runners, which run the steps of an attempt."""

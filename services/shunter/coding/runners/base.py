@@ -1,4 +1,4 @@
-"""What a runner is. The steps of an attempt run in turn, each in a clone of its own."""
+"""The interface of a runner. An attempt's steps run in turn, each in a clone of its own."""
 
 import shlex
 from abc import ABC, abstractmethod
@@ -10,8 +10,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
-from shunter.runtime.config_coding import AgentConfig
-from shunter.runtime.config_projects import ProjectConfig
+from shunter.config.coding import AgentConfig
+from shunter.config.projects import ProjectConfig
 from shunter_schemas import Step
 
 from ..decide import agent_failed
@@ -51,7 +51,7 @@ class Places:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that is known of an attempt before its first step."""
+    """An attempt's steps and settings, fixed before its first step."""
 
     workspace: Workspace
     project_name: str

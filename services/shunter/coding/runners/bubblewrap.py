@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from shunter.runtime import paths
-from shunter.runtime.config import Config
-from shunter.runtime.mirror import repositories_dir
+from shunter.base import paths
+from shunter.config.root import Config
+from shunter.stores.mirror import repositories_dir
 from shunter_schemas import Step
 
 from ..decide import broken
@@ -151,7 +151,7 @@ def _system() -> list[Path]:
 
 
 def _installation_of(program: Path) -> list[Path]:
-    """What a program needs beside itself."""
+    """The folders that a program needs beside itself."""
     if is_environment(root := program.parent.parent):
         return _with_interpreter(root)
     if "node_modules" in program.parts:

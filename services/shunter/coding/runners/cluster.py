@@ -9,8 +9,8 @@ from typing import Any
 import aiohttp
 from kubernetes.aio import client, config
 
-from shunter.runtime.config_coding import KubernetesConfig
-from shunter.runtime.text import shortened
+from shunter.base.text import shortened
+from shunter.config.coding import KubernetesConfig
 from shunter_schemas import Json
 
 from ..decide import broken
@@ -91,8 +91,8 @@ class Cluster:
                 else:
                     config.load_incluster_config(configuration)
             except (config.ConfigException, OSError) as error:
-                mend = "Outside a cluster, set coding.kubernetes.kubeconfig."
-                raise broken("cluster", f"Kubernetes is not set up: {error} {mend}") from None
+                fix = "Outside a cluster, set coding.kubernetes.kubeconfig."
+                raise broken("cluster", f"Kubernetes is not set up: {error} {fix}") from None
             self._api = self._api or client.ApiClient(configuration)
         return self._api
 

@@ -11,9 +11,9 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from shunter.runtime.config import Config
-from shunter.runtime.config_coding import AgentConfig
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
+from shunter.config.coding import AgentConfig
+from shunter.config.root import Config
 from shunter_schemas import Step
 from shunter_schemas.settings import seconds_in
 
@@ -35,7 +35,6 @@ from .base import (
 from .cluster import Cluster
 from .pods import Ended, Running, Waiting, state_of
 
-POLL_SECONDS = 1.0
 _LAST_READS = 5
 _NOT_ROOT = 1000
 
@@ -51,8 +50,8 @@ class Kubernetes(Runner):
         if agent.image is None:
             raise agent_failed("not_ready", f"It has no image. Set coding.agents.{name}.image.")
         if agent.bills_elsewhere and agent.secret is None:
-            mend = f"Set coding.agents.{name}.secret."
-            raise agent_failed("not_ready", f"On Kubernetes its key comes from a Secret. {mend}")
+            fix = f"Set coding.agents.{name}.secret."
+            raise agent_failed("not_ready", f"On Kubernetes its key comes from a Secret. {fix}")
         return agent.command or agent.preset.program or ""
 
     async def check(self) -> str:
@@ -85,6 +84,7 @@ class _JobRun(Run):
         self._settings = config.coding.kubernetes
         self._cluster = cluster
         self._plan = plan
+        self._poll = config.tuning.kubernetes_poll
         self._waiting = waiting
         self._places = Places(config.endpoint or "", manifests.HOME, "python3")
         self._user = os.geteuid() or _NOT_ROOT  # The worker must be able to remove what it writes.
@@ -127,7 +127,7 @@ class _JobRun(Run):
             with suppress(ConnectionError):
                 await self._read(step, on_line, follow=False)
                 break
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self._poll)
         return state.exit_code
 
     async def skip(self, step: Step) -> None:
@@ -140,7 +140,7 @@ class _JobRun(Run):
             outcome = Command(["true" if succeeded else "false"])
             write_script(self._script("verify").parent, "verify", self._places, outcome)
             with suppress(Fault, TimeoutError):
-                async with asyncio.timeout(_LAST_READS * POLL_SECONDS):
+                async with asyncio.timeout(_LAST_READS * self._poll):
                     await self._ended("verify")
 
     async def _begun(self, step: Step) -> Running | Ended:
@@ -150,7 +150,7 @@ class _JobRun(Run):
                 raise state.fault
             if state.fault.failure.code == "unschedulable":  # The cluster may yet grow.
                 self._waiting(state.fault.failure.message)
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self._poll)
         return state
 
     async def _follow(self, step: Step, on_line: OnLine) -> Ended:
@@ -160,7 +160,7 @@ class _JobRun(Run):
             while True:
                 with suppress(ConnectionError):
                     await self._read(step, on_line, follow=True)
-                await asyncio.sleep(POLL_SECONDS)
+                await asyncio.sleep(self._poll)
 
         tasks = reading, ending = (
             asyncio.create_task(keep_reading()),
@@ -176,7 +176,7 @@ class _JobRun(Run):
 
     async def _ended(self, step: Step) -> Ended:
         while not isinstance(state := await self._state(step), Ended):  # noqa: ASYNC110
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self._poll)
         return state
 
     async def _read(self, step: Step, on_line: OnLine, *, follow: bool) -> None:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from shunter.runtime.config import Config
-from shunter.runtime.config_coding import AgentConfig, Grants
-from shunter.runtime.paths import agent_dir
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
+from shunter.base.paths import agent_dir
+from shunter.config.coding import AgentConfig, Grants
+from shunter.config.root import Config
 from shunter_schemas import Step
 
 from ..decide import agent_failed, broken
@@ -46,8 +46,8 @@ class Unsandboxed(Runner):
         if agent.bills_elsewhere:
             check_key(name, agent)
         if missing := agent.missing_folder:
-            mend = f"Correct coding.agents.{name}."
-            raise agent_failed("not_ready", f"There is no folder {missing}. {mend}")
+            fix = f"Correct coding.agents.{name}."
+            raise agent_failed("not_ready", f"There is no folder {missing}. {fix}")
         wanted = agent.command or agent.preset.program or ""
         # OpenHands is a library, and only its own environment's Python has it.
         elsewhere = [] if wanted == "python" else [*_bins(agent), *os.get_exec_path()]
@@ -56,8 +56,8 @@ class Unsandboxed(Runner):
             path = Path(found).absolute()
             return str(path if is_environment(path.parent.parent) else path.resolve())
         install = "Install it" if agent.command else f"Run `shunter agent install {name}`"
-        mend = f"{install}, or set coding.agents.{name}.command."
-        raise agent_failed("not_ready", f"Its program is not installed. {mend}")
+        fix = f"{install}, or set coding.agents.{name}.command."
+        raise agent_failed("not_ready", f"Its program is not installed. {fix}")
 
     async def check(self) -> str:
         return "No sandbox: agents can read and change all that this user can."
@@ -66,8 +66,8 @@ class Unsandboxed(Runner):
         if plan.steps:
             await self.check()
         if missing := plan.project.missing_folder:
-            mend = f"Correct projects.{plan.project_name}."
-            raise broken("sandbox", f"There is no folder {missing}. {mend}")
+            fix = f"Correct projects.{plan.project_name}."
+            raise broken("sandbox", f"There is no folder {missing}. {fix}")
         (given := plan.workspace.path / "given").mkdir(exist_ok=True)
         for name, text in plan.given.items():
             (given / name).write_text(text, "utf-8")
@@ -100,7 +100,7 @@ class LocalRun(Run):
         return (self.plan.project, self.plan.agent) if step == "agent" else (self.plan.project,)
 
     async def wrapper(self, step: Step, held: AsyncExitStack) -> Sequence[str]:
-        """What stands before the step's command line."""
+        """The arguments that go before the step's command line."""
         return ()
 
     async def step(

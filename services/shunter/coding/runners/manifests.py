@@ -7,7 +7,7 @@ folder or its secret.
 
 import math
 
-from shunter.runtime.config_coding import KubernetesConfig
+from shunter.config.coding import KubernetesConfig
 from shunter_schemas import Json, Step
 from shunter_schemas.settings import seconds_in
 

@@ -1,4 +1,4 @@
-"""What a Job and its Pod say about one step."""
+"""Reads a step's state from its Job and its Pod."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,29 +1,51 @@
 """The tools that change a project's code, and that publish the result."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Annotated, TypeAlias
 
-from shunter.runtime.config_projects import ProjectConfig
-from shunter.runtime.mirror import Mirror
-from shunter_schemas import AgentOffer, Artifact, Json, ToolSpec, Traits
+from pydantic import Field
+
+from shunter.config.projects import ProjectConfig
+from shunter.stores.mirror import Mirror
+from shunter_schemas import AgentOffer, Artifact, Json, Traits
 from shunter_schemas.agents import ANY_AGENT
 
-from ..tools import Result, Tool, ToolError, builtin, spec
-from .goal_tools import CHANGE_CODE, TEXT
+from ..function_tools import Text, Tools
+from ..tools import Result, ToolError
+
+_NO_VERIFY = "The project has none."
+_Instructions: TypeAlias = Annotated[Text, Field(description="The whole change, and its purpose.")]
+_Files: TypeAlias = Annotated[list[Text] | None, Field(description="The paths that it concerns.")]
 
 
-def change_tool(agents: Sequence[AgentOffer], project: ProjectConfig) -> Tool:
-    async def run(_: Json) -> NoReturn:
+def change_tools(agents: Sequence[AgentOffer], project: ProjectConfig) -> Tools:
+    tools, summaries = Tools(), ", ".join(agent.summary for agent in agents)
+    own = f"The project's own, `{project.verify}`, runs anyway." if project.verify else _NO_VERIFY
+
+    @tools.add(
+        traits=Traits(
+            read_only=False,
+            action_type="code_change",
+            reversible=True,
+            target=_terms_of_a_change(project),
+            binding=project.binding,
+        ),
+        details={
+            "agent": {
+                "enum": [ANY_AGENT, *(agent.name for agent in agents)],
+                "description": f"{ANY_AGENT}, unless the user names one of: {summaries}",
+            },
+            "verify": {"description": f"A further shell command that must pass. {own}"},
+        },
+    )
+    def change_code(
+        instructions: _Instructions, files: _Files = None, agent: str = ANY_AGENT, verify: str = ""
+    ) -> str:
+        """Have a coding agent change the project's code, on a new branch. The project's own
+        checkout stays as it is. The agent knows only what you write here."""
         raise ToolError("A goal passes this call on to the coding worker.")
 
-    traits = Traits(
-        read_only=False,
-        action_type="code_change",
-        reversible=True,
-        target=_terms_of_a_change(project),
-        binding=project.binding,
-    )
-    return Tool(_change_spec(agents, project.verify), run, traits)
+    return tools
 
 
 def _terms_of_a_change(project: ProjectConfig) -> str:
@@ -35,46 +57,14 @@ def _terms_of_a_change(project: ProjectConfig) -> str:
     return " ".join([*terms, check])
 
 
-def _change_spec(agents: Sequence[AgentOffer], verify: str | None) -> ToolSpec:
-    usual = f"The project's own, `{verify}`, runs anyway." if verify else "The project has none."
-    return spec(
-        CHANGE_CODE,
-        "Have a coding agent change the project's code, on a new branch. The project's own "
-        "checkout stays as it is. The agent knows only what you write here.",
-        required={"instructions": TEXT | {"description": "The whole change, and its purpose."}},
-        optional={
-            "files": {"type": "array", "items": TEXT, "description": "The paths that it concerns."},
-            "agent": {
-                "type": "string",
-                "enum": [ANY_AGENT, *(agent.name for agent in agents)],
-                "description": f"{ANY_AGENT}, unless the user names one of: "
-                + ", ".join(agent.summary for agent in agents),
-            },
-            "verify": {
-                "type": "string",
-                "description": f"A further shell command that must pass. {usual}",
-            },
-        },
-    )
+def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
+    tools = Tools()
 
-
-def push_tool(mirror: Mirror, project: ProjectConfig) -> Tool:
     async def check(arguments: Json) -> None:
         if (branch := arguments["branch"]) not in await mirror.branches("shunter/"):
             raise ToolError(f'There is no branch "{branch}". Only change_code makes them.')
 
-    async def push_branch(branch: str) -> Result:
-        await check({"branch": branch})
-        await mirror.push(branch)
-        pushed = Artifact(
-            kind="branch", name=branch, title="Pushed", changed=True, tool="push_branch"
-        )
-        return Result(text=f"The branch {branch} is pushed.", artifacts=(pushed,))
-
-    return builtin(
-        push_branch,
-        "Push a branch that change_code has made to the project's repository.",
-        required={"branch": TEXT},
+    @tools.add(
         traits=Traits(
             read_only=False,
             action_type="git_push",
@@ -83,3 +73,13 @@ def push_tool(mirror: Mirror, project: ProjectConfig) -> Tool:
         ),
         check=check,
     )
+    async def push_branch(branch: Text) -> Result:
+        """Push a branch that change_code has made to the project's repository."""
+        await check({"branch": branch})
+        await mirror.push(branch)
+        pushed = Artifact(
+            kind="branch", name=branch, title="Pushed", changed=True, tool="push_branch"
+        )
+        return Result(text=f"The branch {branch} is pushed.", artifacts=(pushed,))
+
+    return tools

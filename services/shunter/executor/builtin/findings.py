@@ -1,20 +1,27 @@
-"""How the goals of one task tell each other what they have found."""
+"""The tools with which the goals of one task share their findings."""
 
-from shunter.runtime import subjects
-from shunter.runtime.log import Log
-from shunter.runtime.prompts import describe_artifact
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.prompting.prompts import describe_artifact
 from shunter_schemas import Artifact, GoalCompleted, GoalObserved
 from shunter_schemas.artifacts import merged
 
-from ..tools import Caller, Result, Tool, builtin
+from ..function_tools import ShortText, Tools
+from ..tools import Caller, Result
 
 
-def finding_tools(log: Log, caller: Caller) -> list[Tool]:
-    def share_finding(text: str) -> Result:
+def finding_tools(log: Log, caller: Caller) -> Tools:
+    tools = Tools()
+
+    @tools.add()
+    def share_finding(text: ShortText) -> Result:
+        """Tell the task's other goals a fact."""
         finding = Artifact(kind="finding", name=text, tool="share_finding")
         return Result(text="Shared.", artifacts=(finding,))
 
+    @tools.add()
     async def read_findings() -> str:
+        """Read what all goals of this task have found and changed so far."""
         artifacts: list[Artifact] = []
         results = []
         async for entry in log.read(subjects.events(caller.client, caller.task, type="goal.*")):
@@ -26,8 +33,4 @@ def finding_tools(log: Log, caller: Caller) -> list[Tool]:
                         results.append(f"### Goal {event.goal}\n{event.result}")
         return "\n".join([*map(describe_artifact, merged(artifacts)), *results]) or "Nothing yet."
 
-    text = {"type": "string", "minLength": 1, "maxLength": 1000}
-    return [
-        builtin(share_finding, "Tell the task's other goals a fact.", required={"text": text}),
-        builtin(read_findings, "Read what all goals of this task have found and changed so far."),
-    ]
+    return tools

@@ -3,19 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, TypeAlias
 
-from shunter.runtime.arguments import digest
-from shunter.runtime.errors import Refused
-from shunter.runtime.parsing import parse_as
-from shunter.runtime.schedules import Schedules, first, id_for_call, local_timezone
+from pydantic import Field
+
+from shunter.base.digests import digest
+from shunter.base.errors import Refused
+from shunter.base.parsing import parse_as
+from shunter.stores.schedules import Schedules, first, id_for_call, local_timezone
 from shunter_schemas import Json, NewSchedule, Traits
 
-from ..tools import Caller, Tool, ToolError, builtin
+from ..function_tools import Tools
+from ..tools import Caller, ToolError
+
+_Request: TypeAlias = Annotated[str, Field(description="The whole request.")]
+_Time: TypeAlias = Annotated[str | None, Field(description="As in 2026-01-31T09:00")]
 
 
-def schedule_tool(schedules: Schedules, caller: Caller) -> Tool:
-    zone = local_timezone()
+def schedule_tools(schedules: Schedules, caller: Caller) -> Tools:
+    tools, zone = Tools(), local_timezone()
 
     def parsed(arguments: Json) -> NewSchedule:
         return parse_as(NewSchedule, {"timezone": zone} | arguments | {"project": caller.project})
@@ -24,23 +30,7 @@ def schedule_tool(schedules: Schedules, caller: Caller) -> Tool:
         with _as_tool_error():
             first(parsed(arguments), datetime.now(UTC))
 
-    async def schedule_task(**arguments: Any) -> str:
-        with _as_tool_error():
-            id = id_for_call(caller.lane)
-            schedule = await schedules.add(caller.client, parsed(arguments), id)
-        return f"Schedule {schedule.id} is stored. It next runs at {schedule.next_at}."
-
-    # To the hour, as a prompt that keeps changing would defeat a server's prefix cache.
-    now = f"{datetime.now().astimezone():%A %Y-%m-%d, past %H:00} in {zone}"
-    return builtin(
-        schedule_task,
-        f"Have a new task run later: once `at` a time, or by `cron`. It is now {now}.",
-        required={"text": {"type": "string", "description": "The whole request."}},
-        optional={
-            "at": {"type": "string", "description": "As in 2026-01-31T09:00"},
-            "cron": {"type": "string"},
-            "timezone": {"type": "string", "description": f"An IANA name; by default {zone}."},
-        },
+    @tools.add(
         traits=Traits(
             read_only=False,
             action_type="schedule_create",
@@ -49,7 +39,20 @@ def schedule_tool(schedules: Schedules, caller: Caller) -> Tool:
             binding=digest(zone),
         ),
         check=check,
+        details={"timezone": {"description": f"An IANA name; by default {zone}."}},
+        # To the hour, as a prompt that keeps changing would defeat a server's prefix cache.
+        now=f"{datetime.now().astimezone():%A %Y-%m-%d, past %H:00} in {zone}",
     )
+    async def schedule_task(
+        text: _Request, at: _Time = None, cron: str | None = None, timezone: str = zone
+    ) -> str:
+        """Have a new task run later: once `at` a time, or by `cron`. It is now {now}."""
+        with _as_tool_error():
+            new = parsed({"text": text, "at": at, "cron": cron, "timezone": timezone})
+            schedule = await schedules.add(caller.client, new, id_for_call(caller.lane))
+        return f"Schedule {schedule.id} is stored. It next runs at {schedule.next_at}."
+
+    return tools
 
 
 @contextmanager

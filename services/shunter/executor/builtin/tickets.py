@@ -2,14 +2,36 @@
 
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, NotRequired, cast
 
-from shunter_schemas import Json
+from pydantic import Field
+from typing_extensions import TypedDict
 
-from ..tools import ToolError, builtin
+from ..function_tools import Tools
+from ..tools import ToolError
+
+TICKET_TOOLS = Tools()
 
 
-def order_tickets(tickets: list[Json], states: dict[str, list[str]]) -> str:
-    meaning = {state.casefold(): means for means, listed in states.items() for state in listed}
+class Ticket(TypedDict):
+    key: str
+    state: Annotated[str, Field(description="As the tracker names it.")]
+    depends_on: NotRequired[list[str]]
+
+
+class States(TypedDict, total=False):
+    """The tracker's states, sorted by what they mean."""
+
+    open: list[str]
+    in_progress: list[str]
+    done: list[str]
+
+
+@TICKET_TOOLS.add()
+def order_tickets(tickets: list[Ticket], states: States) -> str:
+    """Put the open tickets in an order that respects their dependencies. List the done ones too."""
+    by_meaning = cast(dict[str, list[str]], states)
+    meaning = {state.casefold(): means for means, listed in by_meaning.items() for state in listed}
     if repeated := [key for key, n in Counter(t["key"] for t in tickets).items() if n > 1]:
         raise ToolError(f"List each ticket once: {', '.join(repeated)}.")
     if unmapped := {t["state"] for t in tickets if t["state"].casefold() not in meaning}:
@@ -36,28 +58,3 @@ def order_tickets(tickets: list[Json], states: dict[str, list[str]]) -> str:
         return f"{number}. {key} ({state_of[key]}): {after}"
 
     return "\n".join(line(*each) for each in enumerate(order, start=1)) or "No ticket is open."
-
-
-_NAMES = {"type": "array", "items": {"type": "string"}}
-_TICKET = {
-    "type": "object",
-    "properties": {
-        "key": {"type": "string"},
-        "state": {"type": "string", "description": "As the tracker names it."},
-        "depends_on": _NAMES,
-    },
-    "required": ["key", "state"],
-    "additionalProperties": False,
-}
-_STATES = {
-    "type": "object",
-    "description": "The tracker's states, sorted by what they mean.",
-    "properties": dict.fromkeys(("open", "in_progress", "done"), _NAMES),
-    "additionalProperties": False,
-}
-
-ORDER_TICKETS = builtin(
-    order_tickets,
-    "Put the open tickets in an order that respects their dependencies. List the done ones too.",
-    required={"tickets": {"type": "array", "items": _TICKET}, "states": _STATES},
-)

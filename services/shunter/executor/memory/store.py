@@ -27,8 +27,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import TSQUERY, TSVECTOR, insert
 
-from shunter.runtime.database import Database
-from shunter.runtime.text import storable
+from shunter.base.text import storable
+from shunter.stores.database import Database
 from shunter_schemas import DeleteMemoriesOf, DeleteMemory, ListMemories, Memory, MemoryKind, Page
 
 from ..tools import Caller

@@ -1,46 +1,43 @@
-"""How a goal uses memories: it is reminded of some, and has tools for the rest."""
+"""The tools for memories, and the memories that a goal starts with."""
 
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Annotated, TypeAlias
 
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.secrets import Secrets
+from pydantic import Field
+
+from shunter.bus.queries import Unavailable
+from shunter.config.secrets import Secrets
 from shunter_schemas import Memory, MemoryKind, Traits
 
-from ..tools import Caller, Tool, builtin
+from ..function_tools import ShortText, Text, Tools
+from ..tools import Caller
 from .store import Memories
 
 _MOST_RECALLED = 10
 _PATIENCE = 2
+_Everywhere: TypeAlias = Annotated[bool, Field(description="Not just for this project.")]
 
 
-def memory_tools(memories: Memories, secrets: Secrets, caller: Caller) -> list[Tool]:
-    async def remember(text: str, kind: MemoryKind = "lesson", everywhere: bool = False) -> str:
+def memory_tools(memories: Memories, secrets: Secrets, caller: Caller) -> Tools:
+    tools = Tools()
+
+    @tools.add(traits=Traits(read_only=False, risk="safe"))
+    async def remember(
+        text: ShortText, kind: MemoryKind = "lesson", everywhere: _Everywhere = False
+    ) -> str:
+        """Keep a lesson, or a preference of the user's, for later tasks."""
         project = None if everywhere else caller.project
         memory = await memories.add(caller, project, kind, secrets.redact(text))
         return f"Remembered, as number {memory.id}."
 
-    async def recall(query: str) -> str:
+    @tools.add()
+    async def recall(query: Text) -> str:
+        """Search the lessons and preferences that earlier tasks kept."""
         return _listed(await memories.recall(caller, query, _MOST_RECALLED)) or "Nothing matches."
 
-    return [
-        builtin(
-            remember,
-            "Keep a lesson, or a preference of the user's, for later tasks.",
-            required={"text": {"type": "string", "minLength": 1, "maxLength": 1000}},
-            optional={
-                "kind": {"type": "string", "enum": ["lesson", "preference"]},
-                "everywhere": {"type": "boolean", "description": "Not just for this project."},
-            },
-            traits=Traits(read_only=False, risk="safe"),
-        ),
-        builtin(
-            recall,
-            "Search the lessons and preferences that earlier tasks kept.",
-            required={"query": {"type": "string", "minLength": 1}},
-        ),
-    ]
+    return tools
 
 
 async def reminder(memories: Memories, caller: Caller, about: str) -> str:

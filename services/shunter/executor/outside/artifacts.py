@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from shunter.runtime.arguments import files_in
-from shunter.runtime.text import parse_json, shortened
+from shunter.base.text import parse_json, shortened
+from shunter.rules.arguments import files_in
 from shunter_schemas import Artifact, Json
 from shunter_schemas.artifacts import merged
 

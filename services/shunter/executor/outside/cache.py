@@ -10,7 +10,7 @@ from contextlib import suppress
 from redis import RedisError
 from redis.asyncio import Redis
 
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
 
 from ..tools import Result
 

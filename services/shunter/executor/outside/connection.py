@@ -14,11 +14,11 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from shunter.runtime.config_tools import Credentials, McpServer
-from shunter.runtime.errors import suggest
-from shunter.runtime.json_schema import flaw_in
-from shunter.runtime.secrets import hide_passwords
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
+from shunter.base.errors import suggest
+from shunter.base.json_schema import schema_error
+from shunter.config.secrets import hide_passwords
+from shunter.config.tools import Credentials, McpServer
 from shunter_schemas import Json
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
@@ -124,7 +124,7 @@ class Connection:
         return self._vetted[1]
 
     def _usable(self, listed: list[types.Tool]) -> list[types.Tool]:
-        flaws = {tool.name: flaw_in(tool.input_schema) for tool in listed}
+        flaws = {tool.name: schema_error(tool.input_schema) for tool in listed}
         self.warnings = [
             f"mcp.{self._name}.tools.{name}: the server has no such tool. {suggest(name, flaws)}"
             for name in self._config.tools

@@ -6,10 +6,10 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from shunter.runtime.arguments import digest
-from shunter.runtime.config_tools import Source, ToolRule
-from shunter.runtime.secrets import HIDDEN, secret_of
-from shunter.runtime.tool_names import says_it_writes
+from shunter.base.digests import digest
+from shunter.config.secrets import HIDDEN, secret_of
+from shunter.config.tools import Source, ToolRule
+from shunter.rules.tool_names import says_it_writes
 from shunter_schemas import Json, ToolSpec, Traits
 
 from ..tools import Caller, Check, Result, Tool
@@ -21,7 +21,7 @@ _LONGEST_NAME = 64  # OpenAI's and Gemini's limit. Their alphabet is the one bel
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredTool:
     spec: ToolSpec
     hints: Traits
     target: str
@@ -44,18 +44,20 @@ def qualified(source: str, tool: str) -> str:
     return f"{plain[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def believed(name: str, read_only: bool | None, destructive: bool | None = None) -> bool | None:
+def trusted_read_only(
+    name: str, read_only: bool | None, destructive: bool | None = None
+) -> bool | None:
     """A tool's own word that it only reads counts only where nothing contradicts it."""
     return False if read_only and (destructive or says_it_writes(name)) else read_only
 
 
-def overruled(hints: Traits, rule: ToolRule) -> Traits:
+def with_rule(hints: Traits, rule: ToolRule) -> Traits:
     said = rule.model_dump(include=set(Traits.model_fields), exclude_none=True)
     return hints.model_copy(update=said)
 
 
 def as_tool(
-    declared: Declared, name: str, source: Source, caller: Caller, cache: Cache | None
+    declared: DeclaredTool, name: str, source: Source, caller: Caller, cache: Cache | None
 ) -> Tool | None:
     """None if the tool needs a project, and the task has none."""
     schema, rule = declared.spec.parameters, declared.rule
@@ -63,7 +65,7 @@ def as_tool(
     lacking = {name for name, value in values.items() if value is None}
     if lacking and not lacking.isdisjoint(fill.names_in(schema, "required")):
         return None
-    traits = overruled(declared.hints, rule).model_copy(update=fill.as_traits(schema, values))
+    traits = with_rule(declared.hints, rule).model_copy(update=fill.as_traits(schema, values))
     spec = declared.spec.model_copy(update={"parameters": fill.hidden(schema, values)})
     if not traits.safe:
         definition = declared.spec.model_dump(), traits.model_dump(), declared.address
@@ -96,7 +98,7 @@ def _settings(source: Source, client: str) -> str:
     return text
 
 
-def is_unclaimed(declared: Declared, source: Source) -> bool:
+def is_unclaimed(declared: DeclaredTool, source: Source) -> bool:
     """Whether a model could name another client, as the config doesn't say who sets `client`."""
     unsaid = len(source.clients) > 1 and "client" not in {*source.fill, *source.filled}
     return unsaid and "client" in fill.names_in(declared.spec.parameters)

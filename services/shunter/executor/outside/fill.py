@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from copy import deepcopy
 from typing import Any
 
-from shunter.runtime.config_tools import PLACEHOLDER, Source
-from shunter.runtime.json_schema import parts_of, without
+from shunter.base.json_schema import parts_of, without
+from shunter.config.tools import PLACEHOLDER, Source
 from shunter_schemas import Json, NestedArgument
 
 from ..tools import Caller

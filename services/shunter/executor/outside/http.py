@@ -5,24 +5,29 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
-from shunter.runtime.config_tools import PLACEHOLDER, HttpTool
-from shunter.runtime.secrets import hide_passwords
+from shunter.config.secrets import hide_passwords
+from shunter.config.tools import PLACEHOLDER, HttpTool
 from shunter_schemas import Json, ToolSpec, Traits
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from ..tools import TIMEOUT, NoResult, NotSent, Result, ToolError
-from .declared import Declared, believed, qualified
+from .declared import DeclaredTool, qualified, trusted_read_only
 from .fill import names_in
 
 HTTP = "http"
-_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.LocalProtocolError)
+_NOT_SENT = (
+    httpx2.ConnectError,
+    httpx2.ConnectTimeout,
+    httpx2.PoolTimeout,
+    httpx2.LocalProtocolError,
+)
 # A proxy says these when it has had no answer itself.
 _NO_ANSWER = (502, 504)
 
 
-def declare(http: httpx.AsyncClient, name: str, config: HttpTool, client: str) -> Declared:
+def declare(http: httpx2.AsyncClient, name: str, config: HttpTool, client: str) -> DeclaredTool:
     # What the config doesn't list must not reach the API.
     schema: Json = {"additionalProperties": False} | config.parameters
     in_url = PLACEHOLDER.findall(config.url)
@@ -30,10 +35,10 @@ def declare(http: httpx.AsyncClient, name: str, config: HttpTool, client: str) -
     needed = [*in_url, *(name for name in config.filled if name not in within)]
     schema["properties"] = {name: {} for name in needed} | schema.get("properties", {})
     schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *needed]))
-    return Declared(
+    return DeclaredTool(
         ToolSpec(name=qualified(HTTP, name), description=config.description, parameters=schema),
         hints=Traits(
-            read_only=believed(name, config.method == "GET"),
+            read_only=trusted_read_only(name, config.method == "GET"),
             action_type="delete" if config.method == "DELETE" else None,
         ),
         target=f"It is sent as {config.method} {hide_passwords(config.url.partition('?')[0])}.",
@@ -50,7 +55,7 @@ async def _check(config: HttpTool, client: str, arguments: Json) -> None:
     _request(config, client, arguments)
 
 
-async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, arguments: Json) -> Result:
+async def _send(http: httpx2.AsyncClient, config: HttpTool, client: str, arguments: Json) -> Result:
     try:
         request = _request(config, client, arguments)
         response = await http.send(request, stream=True)
@@ -60,7 +65,7 @@ async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, argument
             await response.aclose()
     except _NOT_SENT as error:
         raise NotSent(f"The API can't be reached ({type(error).__name__}).") from None
-    except httpx.HTTPError as error:
+    except httpx2.HTTPError as error:
         raise NoResult(f"The connection to the API broke ({type(error).__name__}).") from None
     status = f"HTTP {response.status_code} {response.reason_phrase}"
     if response.status_code in _NO_ANSWER:
@@ -71,23 +76,23 @@ async def _send(http: httpx.AsyncClient, config: HttpTool, client: str, argument
     raise ToolError(f"The API answered {status}. {text}".strip())
 
 
-def _request(config: HttpTool, client: str, arguments: Json) -> httpx.Request:
+def _request(config: HttpTool, client: str, arguments: Json) -> httpx2.Request:
     """Not built by the shared client, which would send one caller's cookies for the next."""
     try:
-        url = httpx.URL(PLACEHOLDER.sub(lambda found: _encoded(found[1], arguments), config.url))
-    except httpx.InvalidURL as error:
+        url = httpx2.URL(PLACEHOLDER.sub(lambda found: _encoded(found[1], arguments), config.url))
+    except httpx2.InvalidURL as error:
         raise ToolError(f"These values make no URL: {error}") from None
     rest = {k: v for k, v in arguments.items() if k not in PLACEHOLDER.findall(config.url)}
-    headers = httpx.Headers(config.credentials(client).headers)
+    headers = httpx2.Headers(config.credentials(client).headers)
     headers.setdefault("User-Agent", "shunter")
     if config.method not in ("GET", "DELETE"):
-        return httpx.Request(config.method, url, headers=headers, json=rest)
+        return httpx2.Request(config.method, url, headers=headers, json=rest)
     for name, value in rest.items():
         if name in url.params:
             raise ToolError(f'"{name}" is fixed by the config. Leave it out.')
         for item in value if isinstance(value, list) else [value]:
             url = url.copy_add_param(name, _as_text(item))
-    return httpx.Request(config.method, url, headers=headers)
+    return httpx2.Request(config.method, url, headers=headers)
 
 
 def _encoded(name: str, arguments: Json) -> str:
@@ -101,7 +106,7 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-async def _text(response: httpx.Response) -> str:
+async def _text(response: httpx2.Response) -> str:
     """Reads no further than it takes to see that the result is over the limit."""
     pieces, length = [], 0
     async for piece in response.aiter_text():

@@ -7,14 +7,14 @@ from urllib.parse import urlsplit
 
 from mcp import types
 
-from shunter.runtime.config_tools import McpServer, ToolRule
-from shunter.runtime.json_schema import inlined
-from shunter.runtime.text import mend
+from shunter.base.json_schema import inlined
+from shunter.base.text import sanitise
+from shunter.config.tools import McpServer, ToolRule
 from shunter_schemas import Artifact, Json, ToolSpec, Traits
 
 from ..tools import Result, ToolError
 from .connection import Connection
-from .declared import Declared, believed, overruled, qualified
+from .declared import DeclaredTool, qualified, trusted_read_only, with_rule
 
 _PATIENCE_AFTER_FAILURE = 3
 
@@ -25,7 +25,7 @@ class Server:
         self._config = config
         self._connections: dict[str | None, Connection] = {}
 
-    async def declared(self, client: str, *, patient: bool, fresh: bool) -> list[Declared]:
+    async def declared(self, client: str, *, patient: bool, fresh: bool) -> list[DeclaredTool]:
         """Raises ToolError. Unless `patient`, a server that is known to fail gets little time."""
         key = client if client in self._config.per_client else None
         if key not in self._connections:
@@ -45,14 +45,14 @@ class Server:
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
-    def _declare(self, connection: Connection, tool: types.Tool) -> Declared:
+    def _declare(self, connection: Connection, tool: types.Tool) -> DeclaredTool:
         hints = tool.annotations or types.ToolAnnotations()
         rule = self._config.tools.get(tool.name, ToolRule())
-        reads = believed(tool.name, hints.read_only_hint, hints.destructive_hint)
+        reads = trusted_read_only(tool.name, hints.read_only_hint, hints.destructive_hint)
         traits = Traits(read_only=reads, destructive=hints.destructive_hint)
         where = f" at {urlsplit(self._config.url).hostname}" if self._config.url else ""
-        repeatable = overruled(traits, rule).reads and rule.idempotent is not False
-        return Declared(
+        repeatable = with_rule(traits, rule).reads and rule.idempotent is not False
+        return DeclaredTool(
             ToolSpec(
                 name=qualified(self._name, tool.name),
                 description=(tool.description or tool.title or "").strip(),
@@ -80,7 +80,7 @@ async def _send(connection: Connection, tool: str, repeatable: bool, arguments: 
         for link in reply.content
         if isinstance(link, types.ResourceLink)
     )
-    return Result(text=mend(text) or "Done, with no output.", artifacts=tuple(documents))
+    return Result(text=sanitise(text) or "Done, with no output.", artifacts=tuple(documents))
 
 
 def _as_text(block: types.ContentBlock) -> str:

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
-import httpx
+import httpx2
 import structlog
 
-from shunter.runtime.config import Config
-from shunter.runtime.config_tools import Source
-from shunter.runtime.errors import SetupError
-from shunter.runtime.redis import redis_client
+from shunter.base.errors import SetupError
+from shunter.config.root import Config
+from shunter.config.tools import Source
+from shunter.stores.redis import redis_client
 
 from ..tools import Caller, Tool, ToolError
 from . import http
 from .cache import Cache
-from .declared import Declared, as_tool, is_unclaimed
+from .declared import DeclaredTool, as_tool, is_unclaimed
 
 if TYPE_CHECKING:
     from .mcp_server import Server
@@ -41,7 +41,7 @@ class Sources:
             }
             resources.push_async_callback(self._close_servers)
         if config.http_tools:
-            self._http = httpx.AsyncClient()
+            self._http = httpx2.AsyncClient()
             resources.push_async_callback(self._http.aclose)
 
     async def all(self, caller: Caller) -> tuple[list[Tool], list[str]]:
@@ -90,7 +90,7 @@ class Sources:
         return self._tools(declared, http.HTTP, caller)
 
     def _tools(
-        self, declared: Iterable[tuple[Declared, Source]], name: str, caller: Caller
+        self, declared: Iterable[tuple[DeclaredTool, Source]], name: str, caller: Caller
     ) -> list[Tool]:
         tools = []
         for each, source in declared:

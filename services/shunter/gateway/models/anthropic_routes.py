@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
-from shunter.runtime.tokens import likely_tokens
+from shunter.prompting.tokens import likely_tokens
 from shunter_schemas import Chat, Json, Message, Sampling, ToolCall
 from shunter_schemas.chat import Temperature
 
 from ..problems import anthropic_error
-from . import asking
-from .asking import Calling, Function, Positive, Tool
+from . import calls
+from .calls import Calling, Function, Positive, Tool
 from .relay import Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(tags=["Anthropic's protocol"])
@@ -120,7 +120,7 @@ class _Request(_Prompt):
 @router.post("/messages")
 async def create_message(caller: Calling, request: Request) -> Response:
     """`model` is a configured model, a tier or `auto`. Over the budget, the status is 402."""
-    body = await asking.parse(request, _Request)
+    body = await calls.parse(request, _Request)
     chat = body.chat(Sampling(**body.model_dump(include=set(Sampling.model_fields))))
     relay = StreamingRelay if body.stream else Relay
     return relay(caller, caller.request(body.model, chat), _Reply(body.model))
@@ -129,7 +129,7 @@ async def create_message(caller: Calling, request: Request) -> Response:
 @router.post("/messages/count_tokens")
 async def count_tokens(caller: Calling, request: Request) -> Json:
     """An estimate, from the prompt's size."""
-    return {"input_tokens": likely_tokens((await asking.parse(request, _Prompt)).chat())}
+    return {"input_tokens": likely_tokens((await calls.parse(request, _Prompt)).chat())}
 
 
 @dataclass

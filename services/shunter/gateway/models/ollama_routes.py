@@ -16,10 +16,11 @@ from pydantic import AfterValidator, BaseModel, Field
 from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
 from shunter_schemas.chat import Temperature
 
-from ..context import Bus, Client
+from ..auth.identity import Client
+from ..context import Bus
 from ..problems import ollama_error
-from . import asking
-from .asking import Caller, Calling, Int32, Positive, Tool, unsupported
+from . import calls
+from .calls import Caller, Calling, Int32, Positive, Tool, unsupported
 from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(prefix="/api", tags=["Ollama's protocol"])
@@ -62,7 +63,7 @@ class _Request(BaseModel):
         return Chat(
             messages=tuple(messages),
             tools=tuple(tool.spec for tool in tools or ()),
-            reply_schema=asking.reply_schema("reply", schema) if schema else None,
+            reply_schema=calls.reply_schema("reply", schema) if schema else None,
             sampling=Sampling(**dict(options) | {"max_tokens": limit, "think": self.think}),
         )
 
@@ -97,14 +98,14 @@ class _OldEmbedRequest(BaseModel):
 @router.post("/chat")
 async def chat(caller: Calling, request: Request) -> Response:
     """Streams unless `stream` is false."""
-    body = await asking.parse(request, _ChatRequest)
+    body = await calls.parse(request, _ChatRequest)
     return _reply(caller, body, body.chat(_messages(body.messages or []), body.tools))
 
 
 @router.post("/generate")
 async def generate(caller: Calling, request: Request) -> Response:
     """A chat of one turn."""
-    body = await asking.parse(request, _GenerateRequest)
+    body = await calls.parse(request, _GenerateRequest)
     system = [Message(role="system", content=body.system)] if body.system else []
     messages = [*system, Message(role="user", content=body.prompt)] if body.prompt else []
     return _reply(caller, body, body.chat(messages))
@@ -113,7 +114,7 @@ async def generate(caller: Calling, request: Request) -> Response:
 @router.post("/embed")
 async def embed(caller: Calling, request: Request) -> Response:
     """A text that is too long is refused, unless `truncate` is true."""
-    body = await asking.parse(request, _EmbedRequest)
+    body = await calls.parse(request, _EmbedRequest)
     how = Embedding(dimensions=body.dimensions, truncate=bool(body.truncate))
     call, dialect = caller.embedding(body.model, body.input, how), _Embeddings(body.model)
     return Relay(caller, call, dialect) if body.input else JSONResponse(dialect.whole("", Result()))
@@ -122,7 +123,7 @@ async def embed(caller: Calling, request: Request) -> Response:
 @router.post("/embeddings")
 async def embed_one(caller: Calling, request: Request) -> Response:
     """Ollama's older route, for one text."""
-    body = await asking.parse(request, _OldEmbedRequest)
+    body = await calls.parse(request, _OldEmbedRequest)
     call = caller.embedding(body.model, body.prompt, Embedding())
     return Relay(caller, call, _Embeddings(body.model, single=True))
 
@@ -131,7 +132,7 @@ async def embed_one(caller: Calling, request: Request) -> Response:
 async def list_models(client: Client, bus: Bus) -> Json:
     """The configured models, also by their names in Ollama; the tiers that are set; and `auto`."""
     served = (model.served_name for model in bus.config.models.values() if model.ollama_base)
-    names = dict.fromkeys([*await asking.names(bus, client), *served])
+    names = dict.fromkeys([*await calls.names(bus, client), *served])
     unknown = {"modified_at": _now(), "size": 0, "digest": "", "details": {}}
     return {"models": [{"name": name, "model": name, **unknown} for name in names]}
 

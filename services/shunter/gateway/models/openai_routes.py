@@ -10,14 +10,15 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from shunter.runtime.text import parse_json
+from shunter.base.text import parse_json
 from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
 from shunter_schemas.chat import Temperature
 
-from ..context import Bus, Client
+from ..auth.identity import Client
+from ..context import Bus
 from ..problems import openai_error
-from . import asking
-from .asking import Calling, Positive, Tool, unsupported
+from . import calls
+from .calls import Calling, Positive, Tool, unsupported
 from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
 
 router = APIRouter(tags=["OpenAI's protocol"])
@@ -114,7 +115,7 @@ class _ChatRequest(BaseModel):
             messages=tuple(each.message for each in self.messages),
             tools=tuple(tool.spec for tool in self.tools or ()),
             tool_choice="required" if isinstance(choice, Tool) else choice,
-            reply_schema=asking.reply_schema(schema.name, schema.json_schema) if schema else None,
+            reply_schema=calls.reply_schema(schema.name, schema.json_schema) if schema else None,
             sampling=Sampling(**wishes),
         )
 
@@ -129,7 +130,7 @@ class _EmbeddingRequest(BaseModel):
 @router.post("/chat/completions")
 async def complete_chat(caller: Calling, request: Request) -> Response:
     """`model` is a configured model, a tier or `auto`. Over the budget, the status is 402."""
-    body = await asking.parse(request, _ChatRequest)
+    body = await calls.parse(request, _ChatRequest)
     with_usage = bool((body.stream_options or {}).get("include_usage"))
     call, dialect = caller.request(body.model, body.chat), _Completion(body.model, with_usage)
     return (StreamingRelay if body.stream else Relay)(caller, call, dialect)
@@ -138,7 +139,7 @@ async def complete_chat(caller: Calling, request: Request) -> Response:
 @router.post("/embeddings")
 async def embed(caller: Calling, request: Request) -> Response:
     """The AI log gets the texts, and not the vectors."""
-    body = await asking.parse(request, _EmbeddingRequest)
+    body = await calls.parse(request, _EmbeddingRequest)
     call = caller.embedding(body.model, body.input, Embedding(dimensions=body.dimensions))
     return Relay(caller, call, _Embeddings(body.model, body.encoding_format == "base64"))
 
@@ -146,13 +147,13 @@ async def embed(caller: Calling, request: Request) -> Response:
 @router.get("/models")
 async def list_models(client: Client, bus: Bus) -> Json:
     """The configured models, the tiers that are set, and `auto`."""
-    return {"object": "list", "data": [_model(name) for name in await asking.names(bus, client)]}
+    return {"object": "list", "data": [_model(name) for name in await calls.names(bus, client)]}
 
 
 @router.get("/models/{name:path}")
 async def get_model(client: Client, bus: Bus, name: str) -> Json:
     """One item of the list."""
-    return _model(asking.resolve(bus.config, name) or asking.AUTO)
+    return _model(calls.resolve(bus.config, name) or calls.AUTO)
 
 
 def _model(name: str) -> Json:

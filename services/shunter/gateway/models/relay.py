@@ -12,11 +12,11 @@ from typing import ClassVar, Self
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from shunter.runtime import streams, subjects
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.bodies import Bodies
-from shunter.runtime.journal import Lane
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
+from shunter.bus import streams, subjects
+from shunter.bus.bodies import Bodies
+from shunter.bus.queries import Unavailable
+from shunter.engine.journal import Lane
 from shunter_schemas import (
     CancelRequested,
     Event,
@@ -30,8 +30,8 @@ from shunter_schemas import (
     Usage,
 )
 
-from ..context import hang_up, promptly
-from .asking import Caller
+from ..context import request_timeout, wait_for_disconnect
+from .calls import Caller
 
 _HEARD = {kind.type for kind in (LlmDelta, LlmCompleted, LlmFailed)}
 # With tools on offer, text that starts like this may turn out to be a tool call.
@@ -59,7 +59,7 @@ class Result:
 
 
 class Dialect(ABC):
-    """How one protocol words a reply."""
+    """One protocol's format of a reply."""
 
     error: Callable[[int, str, str | None], Json]
 
@@ -75,7 +75,7 @@ class StreamingDialect(Dialect):
 
     @abstractmethod
     def ending(self, id: str, result: Result) -> list[Json]:
-        """What follows the last piece."""
+        """The text that follows the last chunk."""
 
     @abstractmethod
     def frame(self, documents: list[Json], *, last: bool) -> str: ...
@@ -106,7 +106,7 @@ class Relay(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         answering = asyncio.create_task(self._answer())
-        listening = asyncio.create_task(hang_up(receive))
+        listening = asyncio.create_task(wait_for_disconnect(receive))
         try:
             with self._caller.link.callers.waiting_for(self._lane.id.sibling(self._request.call)):
                 await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
@@ -127,7 +127,7 @@ class Relay(Response):
         await self._reply(status, error)
 
     async def _answer(self) -> None:
-        async with promptly():
+        async with request_timeout():
             await self._caller.link.admission.check_storage(len(self._request.model_dump_json()))
             self._open = True
             await self._lane.append(self._request, self._caller.traceparent)
@@ -182,7 +182,7 @@ class Relay(Response):
     async def _cancel(self) -> None:
         cancel = CancelRequested(child=self._request.cancel_route, reply_to=self._request.reply_to)
         with suppress(Unavailable):
-            async with promptly():
+            async with request_timeout():
                 while self._open and not self._lane.state.closed:
                     await self._lane.append(cancel)
 

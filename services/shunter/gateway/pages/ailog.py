@@ -7,38 +7,38 @@ from fastapi import APIRouter, HTTPException, Path, Response
 
 from shunter_schemas import AiLogFilter, CostFilter
 
-from ..resources import get_costs
-from ..tasks import list_ai_log
+from ..routes.resources import get_costs
+from ..routes.tasks import list_ai_log
 from . import charts
-from .visit import Visit, like
+from .page_context import PageContext, requires
 
 router = APIRouter()
 
 _A_PAGE = 50
 
-Reader = Annotated[Visit, like("GET /v1/ai-log")]
+Reader = Annotated[PageContext, requires("GET /v1/ai-log")]
 
 
 @router.get("/log")
-async def log(visit: Reader) -> Response:
-    which = visit.filters(AiLogFilter, limit=_A_PAGE)
-    items = await list_ai_log(visit.client, visit.bus, which)
-    return visit.page("log.html", log=items, which=which, models=sorted(visit.bus.config.models))
+async def log(ctx: Reader) -> Response:
+    which = ctx.filters(AiLogFilter, limit=_A_PAGE)
+    items = await list_ai_log(ctx.client, ctx.bus, which)
+    return ctx.page("log.html", log=items, which=which, models=sorted(ctx.bus.config.models))
 
 
 @router.get("/log/{id}")
-async def attempt(visit: Reader, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Response:
-    for item in (await list_ai_log(visit.client, visit.bus, AiLogFilter(id=id))).items:
-        return visit.page("attempt.html", item=item)
+async def attempt(ctx: Reader, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Response:
+    for item in (await list_ai_log(ctx.client, ctx.bus, AiLogFilter(id=id))).items:
+        return ctx.page("attempt.html", item=item)
     raise HTTPException(404, f"The AI log has no item {id}.")
 
 
 @router.get("/costs")
-async def costs(visit: Annotated[Visit, like("GET /v1/costs")]) -> Response:
-    found = await get_costs(visit.client, visit.bus, visit.filters(CostFilter))
+async def costs(ctx: Annotated[PageContext, requires("GET /v1/costs")]) -> Response:
+    found = await get_costs(ctx.client, ctx.bus, ctx.filters(CostFilter))
     latest = f"{datetime.now(UTC):%Y-%m}"
     later = _month(found.month, 1) if found.month < latest else None
-    return visit.page(
+    return ctx.page(
         "costs.html", costs=found, charts=charts, earlier=_month(found.month, -1), later=later
     )
 

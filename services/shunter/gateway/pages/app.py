@@ -9,7 +9,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shunter.runtime.errors import Refused
+from shunter.base.errors import Invalid
 
 from .. import problems
 from . import ailog, approvals, changes, chat, history, running, settings, sign_in
@@ -65,9 +65,9 @@ async def _respond(request: Request, error: Exception) -> Response:
     """A page for a person, and the same in JSON for the page's script."""
     status, detail, headers = problems.explain(error)
     if "text/html" not in request.headers.get("accept", ""):
-        fields = dict(error.fields) if isinstance(error, Refused) else {}
+        fields = dict(error.fields) if isinstance(error, Invalid) else {}
         return JSONResponse({"detail": detail, "fields": fields}, status, headers)
     if status == HTTPStatus.UNAUTHORIZED:
         return render("sign_in.html", status, detail=detail)
-    visit = getattr(request.state, "visit", None)
-    return render("error.html", status, visit=visit, title=HTTPStatus(status).phrase, detail=detail)
+    ctx = getattr(request.state, "ctx", None)
+    return render("error.html", status, ctx=ctx, title=HTTPStatus(status).phrase, detail=detail)

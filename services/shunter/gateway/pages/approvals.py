@@ -5,50 +5,52 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Response
 
-from shunter.runtime.arguments import digest
-from shunter.runtime.errors import Refused
-from shunter.runtime.parsing import parse_as
-from shunter.runtime.text import parse_json
+from shunter.base.digests import digest
+from shunter.base.errors import Invalid
+from shunter.base.parsing import parse_as
+from shunter.base.text import parse_json
 from shunter_schemas import Answer, ApprovalFilter, ApprovalView, Json
 
-from ..approvals import ApprovalId, answer_with, get_approval, list_approvals
-from .visit import Visit, like
+from ..routes.approvals import ApprovalId, answer_with, get_approval, list_approvals
+from .page_context import PageContext, requires
 
 router = APIRouter()
 
 _A_PAGE = 50
 _MOST_COUNTED = 99
 
-Reader = Annotated[Visit, like("GET /v1/approvals")]
+Reader = Annotated[PageContext, requires("GET /v1/approvals")]
 
 
 @router.get("/approvals")
-async def inbox(visit: Reader) -> Response:
-    waiting = visit.filters(ApprovalFilter, limit=_A_PAGE, state="pending")
+async def inbox(ctx: Reader) -> Response:
+    waiting = ctx.filters(ApprovalFilter, limit=_A_PAGE, state="pending")
     latest = ApprovalFilter(limit=_A_PAGE)
     pending, recent = await asyncio.gather(
-        *(list_approvals(visit.client, visit.bus, which) for which in (waiting, latest))
+        *(list_approvals(ctx.client, ctx.bus, which) for which in (waiting, latest))
     )
     decided = [approval for approval in recent.items if approval.state != "pending"]
-    return visit.page("approvals.html", pending=pending, decided=decided)
+    return ctx.page("approvals.html", pending=pending, decided=decided)
 
 
 @router.get("/badge")
-async def badge(visit: Reader) -> Response:
+async def badge(ctx: Reader) -> Response:
     which = ApprovalFilter(state="pending", limit=_MOST_COUNTED)
-    pending = await list_approvals(visit.client, visit.bus, which)
-    return visit.page("badge.html", count=len(pending.items), more=pending.next is not None)
+    pending = await list_approvals(ctx.client, ctx.bus, which)
+    return ctx.page("badge.html", count=len(pending.items), more=pending.next is not None)
 
 
 @router.post("/approvals/{id}")
-async def decide(visit: Annotated[Visit, like("POST /v1/approvals/{id}")], id: ApprovalId) -> Json:
-    form = await visit.form()
-    fields = _answer_in(form, await get_approval(visit.client, visit.bus, id))
+async def decide(
+    ctx: Annotated[PageContext, requires("POST /v1/approvals/{id}")], id: ApprovalId
+) -> Json:
+    form = await ctx.form()
+    fields = _answer_in(form, await get_approval(ctx.client, ctx.bus, id))
     try:
-        approval = await answer_with(visit.who, visit.bus, id, parse_as(Answer, fields))
+        approval = await answer_with(ctx.who, ctx.bus, id, parse_as(Answer, fields))
     except HTTPException as refusal:
         if refusal.status_code == 422 and "arguments" in fields:
-            raise Refused.at_fields({"arguments": refusal.detail}) from None
+            raise Invalid.at_fields({"arguments": refusal.detail}) from None
         raise
     return {"said": f"It is {approval.state}."}
 
@@ -65,9 +67,9 @@ def _answer_in(form: dict[str, str], request: ApprovalView) -> Json:
     if decision == "send_back" and instruction:
         return {"decision": "edit", **instruction}
     if decision == "send_back":
-        raise Refused.at_fields({"instruction": "say what to change."})
+        raise Invalid.at_fields({"instruction": "say what to change."})
     if instruction:
-        raise Refused.at_fields({"instruction": "send this back, or clear it before you approve."})
+        raise Invalid.at_fields({"instruction": "send this back, or clear it before you approve."})
     answer = {"decision": decision, **filled_in("answer", "for_task", "always")}
     if "arguments" in form:
         edited = _arguments(form["arguments"])
@@ -80,7 +82,7 @@ def _arguments(text: str) -> Json:
     try:
         arguments = parse_json(text)
     except ValueError as error:
-        raise Refused.at_fields({"arguments": f"this is not usable JSON: {error}."}) from None
+        raise Invalid.at_fields({"arguments": f"this is not usable JSON: {error}."}) from None
     if not isinstance(arguments, dict):
-        raise Refused.at_fields({"arguments": "they must be a JSON object."})
+        raise Invalid.at_fields({"arguments": "they must be a JSON object."})
     return arguments

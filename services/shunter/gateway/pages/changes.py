@@ -13,12 +13,11 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from sse_starlette import EventSourceResponse
 
-from shunter.runtime import subjects
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
+from shunter.bus import subjects
 
-from ..context import promptly
-from ..events import PING_SECONDS
-from .visit import Visit, like
+from ..context import request_timeout
+from .page_context import PageContext, requires
 
 router = APIRouter()
 
@@ -26,14 +25,14 @@ _PAUSE = 0.05
 
 
 @router.get("/changes")
-async def changes(visit: Annotated[Visit, like("GET /v1/approvals")]) -> Response:
-    async with promptly():
-        end = await visit.bus.log.end()
+async def changes(ctx: Annotated[PageContext, requires("GET /v1/approvals")]) -> Response:
+    async with request_timeout():
+        end = await ctx.bus.log.end()
     topics: set[str] = set()
-    news, names_tasks = asyncio.Event(), visit.may("GET /v1/events")
+    news, names_tasks = asyncio.Event(), ctx.may("GET /v1/events")
 
     async def gather() -> None:
-        async with aclosing(visit.bus.feed.follow(visit.client, "*", end)) as entries:
+        async with aclosing(ctx.bus.feed.follow(ctx.client, "*", end)) as entries:
             async for entry in entries:
                 topics.update(t for t in _topics(entry.subject) if names_tasks or t == "approval")
                 news.set()
@@ -49,7 +48,7 @@ async def changes(visit: Annotated[Visit, like("GET /v1/approvals")]) -> Respons
                 yield frame
                 await asyncio.sleep(_PAUSE)
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(PING_SECONDS):
+                    async with asyncio.timeout(ctx.bus.log.tuning.sse_ping):
                         await news.wait()
         finally:
             await stop(gathering)

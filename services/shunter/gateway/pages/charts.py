@@ -1,4 +1,4 @@
-"""Where the bars of the GPUs' and the costs' pictures go. All lengths are in percent."""
+"""Lays out the charts of GPUs and costs. All lengths are in percent."""
 
 import calendar
 from collections.abc import Iterable, Iterator
@@ -55,7 +55,7 @@ def budget(costs: Costs) -> list[Bar[str]]:
 
 
 class Month(NamedTuple):
-    dearest: Decimal
+    highest_cost: Decimal
     """The day's sum that fills the picture's height."""
     days: dict[int, list[Bar[DaySpending]]]
 
@@ -64,11 +64,13 @@ def month(costs: Costs) -> Month:
     first = date.fromisoformat(f"{max(costs.month, '0001-01')}-01")
     numbers = range(1, calendar.monthrange(first.year, first.month)[1] + 1)
     days = {n: [each for each in costs.by_day if each.day == first.replace(day=n)] for n in numbers}
-    dearest = max(sum((each.cost_usd for each in day), Decimal(0)) for day in days.values())
+    highest_cost = max(sum((each.cost_usd for each in day), Decimal(0)) for day in days.values())
     return Month(
-        dearest,
+        highest_cost,
         {
-            number: list(_stacked(((each, float(each.cost_usd)) for each in day), float(dearest)))
+            number: list(
+                _stacked(((each, float(each.cost_usd)) for each in day), float(highest_cost))
+            )
             for number, day in days.items()
         },
     )

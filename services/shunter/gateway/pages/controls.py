@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from shunter.runtime.config import CloudPolicy, Preference
-from shunter.runtime.config_models import TIERS
+from shunter.config.models import TIERS
+from shunter.config.root import CloudPolicy, Preference
 from shunter_schemas import ActionType
 from shunter_schemas.settings import Consent
 

@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from shunter.runtime.text import dollars, shortened
+from shunter.base.text import dollars, shortened
 from shunter.view import text
 from shunter.view.summaries import summary_of
 
@@ -64,4 +64,4 @@ _TEMPLATES.tests["web_address"] = markup.is_web_address
 
 
 def render(template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    return HTMLResponse(_TEMPLATES.get_template(template).render({"visit": None} | values), status)
+    return HTMLResponse(_TEMPLATES.get_template(template).render({"ctx": None} | values), status)

@@ -1,4 +1,4 @@
-"""What runs now: tasks, coding jobs, workers, the budget, and each GPU."""
+"""The page of running tasks, coding jobs, workers, the budget and each GPU."""
 
 import asyncio
 from contextlib import suppress
@@ -9,11 +9,11 @@ from fastapi import APIRouter, HTTPException, Response
 
 from shunter_schemas import CostFilter, OpenJob
 
-from ..context import promptly
-from ..overview import Overview
-from ..resources import get_costs, list_gpus
+from ..context import request_timeout
+from ..routes.resources import get_costs, list_gpus
+from ..status.overview import Overview
 from . import charts
-from .visit import Visit, like, or_why_not
+from .page_context import PageContext, or_error_text, requires
 
 router = APIRouter()
 
@@ -21,23 +21,23 @@ _MOST_JOBS = 50
 
 
 @router.get("/running")
-async def running(visit: Annotated[Visit, like("GET /v1/processes")]) -> Response:
-    overview: Overview = visit.request.app.state.overview
-    async with promptly():
-        processes = await overview.processes(visit.client)
+async def running(ctx: Annotated[PageContext, requires("GET /v1/processes")]) -> Response:
+    overview: Overview = ctx.request.app.state.overview
+    async with request_timeout():
+        processes = await overview.processes(ctx.client)
     gpus, costs = await asyncio.gather(
-        or_why_not(list_gpus(visit.client, visit.bus)),
-        or_why_not(get_costs(visit.client, visit.bus, CostFilter())),
+        or_error_text(list_gpus(ctx.client, ctx.bus)),
+        or_error_text(get_costs(ctx.client, ctx.bus, CostFilter())),
     )
-    jobs = [(job, await _since(visit, job)) for job in processes.jobs[:_MOST_JOBS]]
-    return visit.page(
+    jobs = [(job, await _since(ctx, job)) for job in processes.jobs[:_MOST_JOBS]]
+    return ctx.page(
         "running.html", processes=processes, jobs=jobs, gpus=gpus, costs=costs, charts=charts
     )
 
 
-async def _since(visit: Visit, job: OpenJob) -> datetime | None:
+async def _since(ctx: PageContext, job: OpenJob) -> datetime | None:
     """When it began to run, or to wait."""
     with suppress(HTTPException):
-        if work := (await visit.stories.of(visit.client, job.task)).works.get(job.job):
+        if work := (await ctx.trackers.of(ctx.client, job.task)).works.get(job.job):
             return work.phases[-1].began
     return None

@@ -5,14 +5,24 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from shunter.runtime.config import DEFAULT_CLIENT
-from shunter.runtime.errors import Refused
-from shunter.runtime.streams import SESSION_SECONDS
+from shunter.base.errors import Invalid, Unauthenticated
+from shunter.bus.streams import SESSION_SECONDS
+from shunter.config.root import DEFAULT_CLIENT
 
-from ..access import list_clients
-from ..context import Bus, Link, is_admin_token, promptly, valid_key
-from ..sessions import Holder
-from .visit import Visit, check_origin, cookie_name, form_of, home_of, like, signed_in, signed_out
+from ..auth.identity import is_admin_token, valid_key
+from ..auth.sessions import SessionOwner
+from ..context import Bus, GatewayContext, request_timeout
+from ..routes.access import list_clients
+from .page_context import (
+    PageContext,
+    check_origin,
+    cookie_name,
+    form_of,
+    home_of,
+    requires,
+    signed_in,
+    signed_out,
+)
 
 router = APIRouter()
 
@@ -21,7 +31,7 @@ _SPENT = "That link has been used, or is more than an hour old."
 
 @router.get("/")
 async def home(request: Request, bus: Bus) -> Response:
-    async with promptly():
+    async with request_timeout():
         if (session := await signed_in(request, bus)) is None:
             raise signed_out()
     who, holder = session
@@ -33,11 +43,11 @@ async def home(request: Request, bus: Bus) -> Response:
 @router.get("/sign-in")
 async def with_link(request: Request, bus: Bus, code: str = "") -> Response:
     response = RedirectResponse("/ui/", 303)
-    async with promptly():
+    async with request_timeout():
         if holder := await bus.sessions.redeem(code):
             await _begin(request, bus, holder, response)
         elif code and not await signed_in(request, bus):
-            raise Refused(401, _SPENT)
+            raise Unauthenticated(_SPENT)
     return response
 
 
@@ -46,13 +56,13 @@ async def with_token(request: Request, bus: Bus) -> Response:
     check_origin(request)
     token = (await form_of(request)).get("token", "").strip()
     response = JSONResponse({"reload": True})
-    async with promptly():
+    async with request_timeout():
         if is_admin_token(request, token):
-            holder = Holder(key=None, client=DEFAULT_CLIENT)
+            holder = SessionOwner(key=None, client=DEFAULT_CLIENT)
         elif key := await valid_key(bus, token):
-            holder = Holder(key=key.id, client=key.client or DEFAULT_CLIENT)
+            holder = SessionOwner(key=key.id, client=key.client or DEFAULT_CLIENT)
         else:
-            raise Refused.at_fields({"token": "this is neither a valid key nor the admin token."})
+            raise Invalid.at_fields({"token": "this is neither a valid key nor the admin token."})
         await _begin(request, bus, holder, response)
     return response
 
@@ -60,7 +70,7 @@ async def with_token(request: Request, bus: Bus) -> Response:
 @router.post("/sign-out")
 async def sign_out(request: Request, bus: Bus) -> Response:
     check_origin(request)
-    async with promptly():
+    async with request_timeout():
         await bus.sessions.end(request.cookies.get(cookie_name(request), ""))
     response = JSONResponse({"go": "/ui/", "signed_out": True})
     response.delete_cookie(cookie_name(request), path="/ui")
@@ -68,11 +78,13 @@ async def sign_out(request: Request, bus: Bus) -> Response:
 
 
 @router.get("/@{client}/clients")
-async def clients(visit: Annotated[Visit, like("GET /v1/clients")]) -> Response:
-    return visit.page("clients.html", clients=(await list_clients(visit.who, visit.bus)).items)
+async def clients(ctx: Annotated[PageContext, requires("GET /v1/clients")]) -> Response:
+    return ctx.page("clients.html", clients=(await list_clients(ctx.who, ctx.bus)).items)
 
 
-async def _begin(request: Request, bus: Link, holder: Holder, response: Response) -> None:
+async def _begin(
+    request: Request, bus: GatewayContext, holder: SessionOwner, response: Response
+) -> None:
     response.set_cookie(
         cookie_name(request),
         await bus.sessions.begin(holder),

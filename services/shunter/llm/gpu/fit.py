@@ -1,17 +1,17 @@
-"""Whether a model fits a GPU, for `shunter gpu fit`."""
+"""Checks that a model fits a GPU, for `shunter gpu fit`."""
 
 from contextlib import aclosing
 
 from pydantic import BaseModel
 
-from shunter.runtime.config import Config
-from shunter.runtime.config_models import OLLAMA, ModelConfig
-from shunter.runtime.errors import SetupError, suggest
+from shunter.base.errors import SetupError, suggest
+from shunter.config.models import OLLAMA, ModelConfig
+from shunter.config.root import Config
 
 from ..faults import Fault
 from .memory import GB, Estimate
 from .ollama_server import OllamaServer
-from .places import devices
+from .placement import devices
 
 
 class Fit(BaseModel):

@@ -7,10 +7,11 @@ from prometheus_client import REGISTRY, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from shunter.runtime.metrics import PRIORITIES, SECONDS
+from shunter.engine.metrics import SECONDS
+from shunter.hosting.metrics import PRIORITIES
 
-from .places import Device
-from .state import Gpu, Tenant
+from .placement import Device
+from .state import Gpu, ResidentModel
 
 WAIT = Histogram(
     "shunter_gpu_wait_seconds",
@@ -42,9 +43,9 @@ class _Gauges(Collector):
             calls.add_metric([name, "waiting"], len(gpu.waiting))
             if device.vram_gb:
                 capacity.add_metric([name], gpu.capacity)
-                sizes = dict.fromkeys(map(_label, gpu.tenants), 0)
-                for tenant in gpu.present:
-                    sizes[_label(tenant)] += tenant.size
+                sizes = dict.fromkeys(map(_label, gpu.residents), 0)
+                for resident in gpu.present:
+                    sizes[_label(resident)] += resident.size
                 for model, size in sizes.items():
                     memory.add_metric([name, model], size)
         yield from (capacity, memory, calls)
@@ -70,13 +71,13 @@ def reported(device: Device, gpu: Gpu) -> Iterator[None]:
         _GAUGES.owned.pop(device.name, None)
 
 
-def count_swap(device: Device, tenant: Tenant) -> None:
+def count_swap(device: Device, resident: ResidentModel) -> None:
     """The server has just confirmed a load or an unload."""
-    loaded = tenant.phase == "loaded"
-    _SWAPS.labels(device.name, _label(tenant), "load" if loaded else "unload").inc()
-    took = tenant.load_time if loaded else tenant.unload_time
+    loaded = resident.phase == "loaded"
+    _SWAPS.labels(device.name, _label(resident), "load" if loaded else "unload").inc()
+    took = resident.load_time if loaded else resident.unload_time
     _SWAP_TIME.labels(device.name).inc(took.recent[-1])
 
 
-def _label(tenant: Tenant) -> str:
-    return "(other)" if tenant.foreign else tenant.name
+def _label(resident: ResidentModel) -> str:
+    return "(other)" if resident.foreign else resident.name

@@ -1,9 +1,9 @@
-"""What a GPU has done lately. It is in its owner's memory, so a new owner begins afresh."""
+"""A GPU's recent loads and calls. They are in the leader's memory, so a new one starts anew."""
 
 from collections import deque
 from dataclasses import dataclass
 
-from shunter.runtime.subjects import LaneId
+from shunter.bus.subjects import LaneId
 from shunter_schemas import GpuActivity, GpuSpan, Priority
 
 SECONDS = 600

@@ -1,10 +1,10 @@
-"""What a model takes on a GPU, from what Ollama says of it."""
+"""Estimates a model's memory on a GPU from Ollama's metadata."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from shunter.runtime.config_models import KvCacheType, ModelConfig
+from shunter.config.models import KvCacheType, ModelConfig
 
 GB = 1024**3
 # A block of 32 quantised values also stores a scale of two bytes.
@@ -14,7 +14,7 @@ _CONTEXT_STEP = 1024
 
 @dataclass(frozen=True)
 class Shape:
-    """What a model's memory depends on."""
+    """The properties of a model that its memory depends on."""
 
     weights_id: str
     """The same for two names of one file, which Ollama serves from one load."""
@@ -89,19 +89,19 @@ class Estimate:
         return shape.context_for(int(left / self.cache_a_token) // _CONTEXT_STEP * _CONTEXT_STEP)
 
     def refusal(self, name: str, gpu: str, room: float, shape: Shape) -> str:
-        """Why the model can never fit in `room`, with the arithmetic and the mend."""
+        """Why the model can never fit in `room`, with the arithmetic and the fix."""
         if self.stated:
-            sum, mend = f"models.{name}.vram_gb says so", "Correct that"
+            sum, fix = f"models.{name}.vram_gb says so", "Correct that"
         else:
             sum = (
                 f"{gb(self.weights)} of weights, {gb(self.cache)} of KV cache and "
                 f"{gb(self.overhead)} of overhead"
             )
             most = self.largest_context(room, shape)
-            mend = f"Lower models.{name}.context to {most}" if most else "Choose a smaller model"
+            fix = f"Lower models.{name}.context to {most}" if most else "Choose a smaller model"
         return (
             f'Model "{name}" needs {gb(self.total)} at context {self.context} ({sum}), but GPU '
-            f'"{gpu}" has {gb(room)} for it. {mend}, or set allow_spill to overflow into RAM.'
+            f'"{gpu}" has {gb(room)} for it. {fix}, or set allow_spill to overflow into RAM.'
         )
 
 

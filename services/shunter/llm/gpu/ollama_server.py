@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import httpx
 import ollama
 
-from shunter.runtime.config_models import ModelConfig, ollama_name
-from shunter.runtime.secrets import hide_passwords
+from shunter.config.models import ModelConfig, ollama_name
+from shunter.config.secrets import hide_passwords
 
 from ..faults import Fault, server_down
 from .memory import Shape
@@ -20,7 +20,7 @@ _UNLOAD_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
-class Resident:
+class LoadedModel:
     name: str
     size: int
     context: int | None
@@ -41,11 +41,11 @@ class OllamaServer:
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def residents(self) -> list[Resident]:
+    async def loaded_models(self) -> list[LoadedModel]:
         async with self._asking("list its loaded models"):
             return [
                 # On a CPU, size_vram is 0.
-                Resident(
+                LoadedModel(
                     ollama_name(m.model or m.name or ""), m.size or 0, m.context_length,
                     m.size_vram or m.size or 0,
                 )
@@ -70,7 +70,7 @@ class OllamaServer:
         async with self._asking(f"unload {name}", seconds):
             await self._client.generate(name, keep_alive=0)
             # That returns before the memory is free.
-            while any(resident.name == name for resident in await self.residents()):  # noqa: ASYNC110
+            while any(loaded_model.name == name for loaded_model in await self.loaded_models()):  # noqa: ASYNC110
                 await asyncio.sleep(_UNLOAD_POLL_SECONDS)
 
     async def _shape(self, name: str, size: int) -> Shape:

@@ -6,13 +6,10 @@ from enum import IntEnum
 
 from shunter_schemas import Priority
 
-from .state import NEVER, Call, Gpu, Tenant
+from .state import NEVER, Call, Gpu, ResidentModel
 
 TURN_SHARE = 0.7
 """A model may work through the calls that it was loaded for, for this share of a longest wait."""
-PATIENCE_IN_SWAPS = 10
-"""Making a foreground call wait longer than this would save under a tenth of the GPU's time."""
-LEAST_PATIENCE = 20
 TICK = 1
 """The scheduler looks again at least this often, in seconds."""
 
@@ -30,7 +27,7 @@ class Rank(IntEnum):
 class Line:
     """The calls of one priority for one model, with clients taking turns."""
 
-    tenant: Tenant
+    resident: ResidentModel
     priority: Priority
     calls: list[Call]
     due_at: float
@@ -43,22 +40,22 @@ class Line:
 
 
 def lines(gpu: Gpu, now: float) -> list[Line]:
-    grouped: dict[tuple[Tenant, Priority], list[Call]] = defaultdict(list)
+    grouped: dict[tuple[ResidentModel, Priority], list[Call]] = defaultdict(list)
     for call in sorted(gpu.waiting, key=lambda call: call.since):
-        grouped[call.tenant, call.priority].append(call)
+        grouped[call.resident, call.priority].append(call)
 
     def precedence(line: Line) -> tuple[Rank, float, float]:
         # Under overload every line is due. They then go round, so that none starves.
-        served = line.tenant.last_served.get(line.priority, NEVER) if line.urgent else 0
+        served = line.resident.last_served.get(line.priority, NEVER) if line.urgent else 0
         return line.rank, served, line.due_at
 
-    busy = {tenant for tenant, _ in grouped} | {call.tenant for call in gpu.running}
+    busy = {resident for resident, _ in grouped} | {call.resident for call in gpu.running}
     return sorted((_line(gpu, calls, busy, now) for calls in grouped.values()), key=precedence)
 
 
-def _line(gpu: Gpu, calls: list[Call], busy: set[Tenant], now: float) -> Line:
-    tenant, priority = calls[0].tenant, calls[0].priority
-    here = tenant.phase in ("loading", "loaded")
+def _line(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -> Line:
+    resident, priority = calls[0].resident, calls[0].priority
+    here = resident.phase in ("loading", "loaded")
     due_at = _due_at(gpu, calls, busy)
     if here and _has_its_turn(gpu, calls[0], now):
         rank = Rank.TURN
@@ -68,37 +65,37 @@ def _line(gpu: Gpu, calls: list[Call], busy: set[Tenant], now: float) -> Line:
         rank = Rank.FOREGROUND_LOADED if here else Rank.FOREGROUND
     else:
         rank = Rank.BACKGROUND_LOADED if here else Rank.BACKGROUND
-    return Line(tenant, priority, _taking_turns(gpu, calls), due_at, rank)
+    return Line(resident, priority, _taking_turns(gpu, calls), due_at, rank)
 
 
 def _has_its_turn(gpu: Gpu, oldest: Call, now: float) -> bool:
     """A load buys its model some time, or two lines that are both due would swap at every call."""
-    tenant = oldest.tenant
-    if tenant.loaded_for != oldest.priority or tenant.phase == "loading":
-        return tenant.loaded_for == oldest.priority
+    resident = oldest.resident
+    if resident.loaded_for != oldest.priority or resident.phase == "loading":
+        return resident.loaded_for == oldest.priority
     if oldest.priority == "background":
-        return now < tenant.since + tenant.swap_seconds
-    longest = min(_patience(tenant), gpu.max_wait["foreground"] * TURN_SHARE)
-    return oldest.since <= tenant.since and now < tenant.since + longest
+        return now < resident.since + resident.swap_seconds
+    longest = min(_longest_swap_wait(gpu, resident), gpu.max_wait["foreground"] * TURN_SHARE)
+    return oldest.since <= resident.since and now < resident.since + longest
 
 
-def _due_at(gpu: Gpu, calls: list[Call], busy: set[Tenant]) -> float:
+def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel]) -> float:
     oldest = calls[0]
-    tenant, bound = oldest.tenant, gpu.max_wait[oldest.priority]
+    resident, bound = oldest.resident, gpu.max_wait[oldest.priority]
     # Before it starts, a call may have to end on each busy model, and its own model to load:
     # also one that is loaded now, as a line that is due sooner can evict it.
-    lead = TICK + sum(model.call_time.longest for model in busy) + tenant.swap_seconds
+    lead = TICK + sum(model.call_time.longest for model in busy) + resident.swap_seconds
     # Each call must also let those before it run.
-    each = tenant.call_time.longest / tenant.slots
+    each = resident.call_time.longest / resident.slots
     asked = min(call.since - before * each for before, call in enumerate(calls))
     if oldest.priority == "foreground":
-        return min(asked + bound - lead, oldest.since + _patience(tenant))
+        return min(asked + bound - lead, oldest.since + _longest_swap_wait(gpu, resident))
     # A backlog is always overdue. It gets one turn in each longest wait, and hides nobody.
-    return max(asked, tenant.last_served.get("background", NEVER)) + bound - lead
+    return max(asked, resident.last_served.get("background", NEVER)) + bound - lead
 
 
-def _patience(tenant: Tenant) -> float:
-    return max(PATIENCE_IN_SWAPS * tenant.swap_seconds, LEAST_PATIENCE)
+def _longest_swap_wait(gpu: Gpu, resident: ResidentModel) -> float:
+    return max(gpu.tuning.swap_wait_factor * resident.swap_seconds, gpu.tuning.least_swap_wait)
 
 
 def _taking_turns(gpu: Gpu, calls: list[Call]) -> list[Call]:

@@ -1,4 +1,4 @@
-"""What a GPU does next: a pure function of its state and the time.
+"""A GPU's scheduler: a pure function of its state and the time.
 
 It goes through the lines of waiting calls in their order. Each takes a slot, or makes room for its
 model, as far as the lines before it have left any.
@@ -10,7 +10,7 @@ from shunter_schemas import WaitCause
 
 from .eviction import cheapest_room
 from .order import TICK, Line, lines
-from .state import Action, Call, Drain, Gpu, Load, Preempt, Run, Start, Tenant, Unload
+from .state import Action, Call, Drain, Gpu, Load, Preempt, ResidentModel, Run, Start, Unload
 
 SLOT_HOLD_SECONDS = 1
 """A background call doesn't take the slot that a foreground caller has only just left."""
@@ -18,12 +18,12 @@ SLOT_HOLD_SECONDS = 1
 
 @dataclass(frozen=True)
 class Blocked:
-    """What is left of a line, and what it waits for."""
+    """The calls of a line that can't start, and the reason."""
 
     line: Line
     calls: list[Call]
     cause: WaitCause
-    by: tuple[Tenant, ...] = ()
+    by: tuple[ResidentModel, ...] = ()
 
 
 @dataclass
@@ -38,7 +38,7 @@ def schedule(gpu: Gpu, now: float) -> Plan:
     round = _Round(gpu, now)
     for line in lines(gpu, now):
         round.serve(line)
-    if round.draining != {tenant for tenant in gpu.tenants if tenant.draining}:
+    if round.draining != {resident for resident in gpu.residents if resident.draining}:
         round.plan.actions.append(Drain(frozenset(round.draining)))
     ends = (end for hold in gpu.holds for end in (hold.until, hold.began + SLOT_HOLD_SECONDS))
     round.plan.again_at = min([now + TICK, *(end for end in ends if end > now)])
@@ -48,51 +48,51 @@ def schedule(gpu: Gpu, now: float) -> Plan:
 class _Round:
     def __init__(self, gpu: Gpu, now: float) -> None:
         self.plan = Plan()
-        self.draining: set[Tenant] = set()
+        self.draining: set[ResidentModel] = set()
         self._gpu = gpu
         self._now = now
-        self._free_slots = {t: t.slots - len(gpu.runs_on(t)) for t in gpu.tenants}
-        self._wanted: set[Tenant] = set()
+        self._free_slots = {t: t.slots - len(gpu.runs_on(t)) for t in gpu.residents}
+        self._wanted: set[ResidentModel] = set()
         """Models that an earlier line uses, and a later one must leave alone."""
-        self._moving = tuple(t for t in gpu.tenants if t.phase in ("loading", "unloading"))
+        self._moving = tuple(t for t in gpu.residents if t.phase in ("loading", "unloading"))
         """One load or unload at a time, each confirmed before the next."""
-        self._next: Tenant | None = None
+        self._next: ResidentModel | None = None
         """The model for which room is being made."""
         self._passed_over = False
 
     def serve(self, line: Line) -> None:
-        tenant = line.tenant
-        if tenant in self.draining or tenant.phase == "unloading":
+        resident = line.resident
+        if resident in self.draining or resident.phase == "unloading":
             self._block(line, "swap", (self._next,) if self._next else ())
-        elif tenant.phase == "unloaded":
+        elif resident.phase == "unloaded":
             self._make_room(line)
-        elif tenant.phase == "loading":
-            self._wanted.add(tenant)
+        elif resident.phase == "loading":
+            self._wanted.add(resident)
             self._block(line, "loading")
         else:
-            self._wanted.add(tenant)
+            self._wanted.add(resident)
             self._take_slots(line)
 
     def _take_slots(self, line: Line) -> None:
-        tenant, free = line.tenant, self._free_slots[line.tenant]
+        resident, free = line.resident, self._free_slots[line.resident]
         if line.priority == "background" and not line.urgent:
             free -= sum(
                 hold.call.priority == "foreground" and self._now < hold.began + SLOT_HOLD_SECONDS
-                for hold in self._gpu.holds_on(tenant, self._now)
+                for hold in self._gpu.holds_on(resident, self._now)
             )
         starting, rest = line.calls[: max(free, 0)], line.calls[max(free, 0) :]
         self.plan.actions += (Start(call, line.urgent) for call in starting)
-        self._free_slots[tenant] -= len(starting)
+        self._free_slots[resident] -= len(starting)
         if rest:
             self.plan.blocked.append(Blocked(line, rest, "slot"))
             if line.priority == "foreground":
-                self._preempt(self._gpu.runs_on(tenant), len(rest))
+                self._preempt(self._gpu.runs_on(resident), len(rest))
 
     def _make_room(self, line: Line) -> None:
-        gpu, tenant = self._gpu, line.tenant
+        gpu, resident = self._gpu, line.resident
         if self._next:
             return self._block(line, "swap", (self._next,))
-        needed = gpu.used + tenant.size - gpu.capacity
+        needed = gpu.used + resident.size - gpu.capacity
         needed -= sum(other.size for other in self._moving if other.phase == "unloading")
         # Past a line that found no room, a model is loaded only into memory that is free.
         willing = [] if self._passed_over else [t for t in gpu.present if self._yields(t, line)]
@@ -101,7 +101,7 @@ class _Round:
             self._passed_over = True
             return self._block_for_memory(line)
 
-        self._next = tenant
+        self._next = resident
         self.draining.update(victims)
         runs = {call: run for victim in victims for call, run in gpu.runs_on(victim).items()}
         if line.priority == "foreground":
@@ -109,19 +109,19 @@ class _Round:
         if runs or self._moving:
             return self._block(line, "memory", victims or self._moving)
         turn = line.priority if line.urgent or line.priority == "foreground" else None
-        self.plan.actions.append(Unload(victims[0], tenant) if victims else Load(tenant, turn))
+        self.plan.actions.append(Unload(victims[0], resident) if victims else Load(resident, turn))
         return self._block(line, "loading", victims)
 
-    def _yields(self, tenant: Tenant, line: Line) -> bool:
+    def _yields(self, resident: ResidentModel, line: Line) -> bool:
         """Whether the model may be unloaded for this line."""
-        if tenant.fixed or tenant.phase != "loaded" or tenant in self._wanted:
+        if resident.fixed or resident.phase != "loaded" or resident in self._wanted:
             return False
         if line.urgent:
             return True
-        holders = (hold.call for hold in self._gpu.holds_on(tenant, self._now))
+        holders = (hold.call for hold in self._gpu.holds_on(resident, self._now))
         return all(
             (line.priority, user.priority) == ("foreground", "background")
-            for user in (*self._gpu.runs_on(tenant), *holders)
+            for user in (*self._gpu.runs_on(resident), *holders)
         )
 
     def _preempt(self, runs: dict[Call, Run], count: int) -> None:
@@ -134,8 +134,8 @@ class _Round:
     def _block_for_memory(self, line: Line) -> None:
         gpu = self._gpu
         staying = tuple(t for t in gpu.present if not (t.fixed or self._yields(t, line)))
-        working = any(tenant in self._wanted or gpu.runs_on(tenant) for tenant in staying)
+        working = any(resident in self._wanted or gpu.runs_on(resident) for resident in staying)
         self._block(line, "held" if staying and not working else "memory", staying)
 
-    def _block(self, line: Line, cause: WaitCause, by: tuple[Tenant, ...] = ()) -> None:
+    def _block(self, line: Line, cause: WaitCause, by: tuple[ResidentModel, ...] = ()) -> None:
         self.plan.blocked.append(Blocked(line, line.calls, cause, by))

@@ -3,17 +3,17 @@
 import time
 from contextlib import suppress
 
-import httpx
+import httpx2
 
-from shunter.runtime.config import Config
-from shunter.runtime.tiers import timeout_of
+from shunter.config.root import Config
+from shunter.config.tiers import timeout_of
 
 from ..faults import Fault, server_down
 from .gauges import count_swap
 from .memory import GB, Shape
-from .ollama_server import OllamaServer, Resident
-from .places import Device, Place, fixed_places, new_tenant, swapped_places
-from .state import Gpu, Tenant
+from .ollama_server import LoadedModel, OllamaServer
+from .placement import Device, Place, fixed_places, new_resident, swapped_places
+from .state import Gpu, ResidentModel
 
 _PROBE_SECONDS = 5
 
@@ -23,7 +23,7 @@ class Servers:
         self.places: dict[str, Place | Fault] = dict(fixed_places(device))
         """Each model's place, or why it has none. It is missing until its server has answered."""
         self.down: dict[str | None, Fault] = {}
-        self.place_of: dict[Tenant, Place] = {}
+        self.place_of: dict[ResidentModel, Place] = {}
         self._config = config
         self._device = device
         self._gpu = gpu
@@ -56,32 +56,32 @@ class Servers:
         else:
             self.down.pop(url, None)
 
-    async def load(self, tenant: Tenant) -> None:
-        place = self.place_of[tenant]
+    async def load(self, resident: ResidentModel) -> None:
+        place = self.place_of[resident]
         assert place.server
         assert place.model
         assert place.context
         try:
             await self._count(place.server)
             if self._gpu.used <= self._gpu.capacity:  # Else another program has just taken room.
-                seconds = timeout_of(self._config, tenant.name)
+                seconds = timeout_of(self._config, resident.name)
                 await self._ollamas[place.server].load(place.model, place.context, seconds)
-                self._gpu.moved(tenant, time.monotonic())
-                count_swap(self._device, tenant)
+                self._gpu.moved(resident, time.monotonic())
+                count_swap(self._device, resident)
         finally:
-            if tenant.phase == "loading":
-                self._gpu.found(tenant, time.monotonic(), loaded=False)
+            if resident.phase == "loading":
+                self._gpu.found(resident, time.monotonic(), loaded=False)
 
-    async def unload(self, tenant: Tenant, for_tenant: Tenant) -> None:
-        place = self.place_of[tenant]
+    async def unload(self, resident: ResidentModel, for_tenant: ResidentModel) -> None:
+        place = self.place_of[resident]
         assert place.server
         try:
             seconds = timeout_of(self._config, for_tenant.name)
             await self._ollamas[place.server].unload(place.served_name, seconds)
-            self._gpu.moved(tenant, time.monotonic())
-            count_swap(self._device, tenant)
+            self._gpu.moved(resident, time.monotonic())
+            count_swap(self._device, resident)
         except Fault as fault:
-            self._gpu.found(tenant, time.monotonic(), loaded=not fault.server_is_down)
+            self._gpu.found(resident, time.monotonic(), loaded=not fault.server_is_down)
             raise
 
     async def _describe(self, url: str) -> None:
@@ -109,55 +109,57 @@ class Servers:
 
     async def _count(self, url: str) -> None:
         asked = time.monotonic()
-        residents = await self._ollamas[url].residents()
-        found = {place: each for each in residents if (place := self._identify(url, each))}
-        for tenant, place in self.place_of.items():
+        loaded_models = await self._ollamas[url].loaded_models()
+        found = {place: each for each in loaded_models if (place := self._identify(url, each))}
+        for resident, place in self.place_of.items():
             # The answer is out of date for a model that has moved since it was asked for.
-            settled = tenant.phase in ("loaded", "unloaded") and tenant.since <= asked
-            if place.server != url or tenant.fixed or not settled:
+            settled = resident.phase in ("loaded", "unloaded") and resident.since <= asked
+            if place.server != url or resident.fixed or not settled:
                 continue
-            if resident := found.get(place):
-                self._measure(place, resident)
-            loaded = bool(resident or self._gpu.runs_on(tenant))
-            if loaded != (tenant.phase == "loaded"):
-                self._gpu.found(tenant, time.monotonic(), loaded=loaded)
+            if loaded_model := found.get(place):
+                self._measure(place, loaded_model)
+            loaded = bool(loaded_model or self._gpu.runs_on(resident))
+            if loaded != (resident.phase == "loaded"):
+                self._gpu.found(resident, time.monotonic(), loaded=loaded)
 
-    def _identify(self, url: str, resident: Resident) -> Place | None:
+    def _identify(self, url: str, loaded_model: LoadedModel) -> Place | None:
         """None for a model that the config has on another GPU of this server, or on the CPU."""
-        name = resident.name
+        name = loaded_model.name
         if shape := self._shapes[url].get(name):
-            if own := self._own(url, shape.weights_id, resident.context):
+            if own := self._own(url, shape.weights_id, loaded_model.context):
                 return own
         elif any(m.gpu and m.served_as == (url, name) for m in self._config.models.values()):
             return None
         for place in self.place_of.values():
-            if place.tenant.foreign and (place.server, place.served_name) == (url, name):
+            if place.resident.foreign and (place.server, place.served_name) == (url, name):
                 return place
-        self._adopt(foreign := Place(new_tenant(name, resident.in_vram, foreign=True), url, name))
+        self._adopt(
+            foreign := Place(new_resident(name, loaded_model.in_vram, foreign=True), url, name)
+        )
         return foreign
 
-    def _measure(self, place: Place, resident: Resident) -> None:
+    def _measure(self, place: Place, loaded_model: LoadedModel) -> None:
         if place.model is None:
-            size, place.context = resident.in_vram, resident.context
+            size, place.context = loaded_model.in_vram, loaded_model.context
         else:
             # All of it counts: what has spilled into RAM should have the GPU next time.
-            size = max(resident.size, round((place.model.vram_gb or 0) * GB))
+            size = max(loaded_model.size, round((place.model.vram_gb or 0) * GB))
         if size:
-            place.tenant.size = int(min(size, self._device.room))
-            place.measured = size in (resident.size, resident.in_vram)
-        place.served_name = resident.name
+            place.resident.size = int(min(size, self._device.room))
+            place.measured = size in (loaded_model.size, loaded_model.in_vram)
+        place.served_name = loaded_model.name
 
     def _adopt(self, *places: Place | Fault) -> None:
         for place in places:
-            if isinstance(place, Place) and place.tenant not in self.place_of:
-                self.place_of[place.tenant] = place
-                self._gpu.tenants.append(place.tenant)
+            if isinstance(place, Place) and place.resident not in self.place_of:
+                self.place_of[place.resident] = place
+                self._gpu.residents.append(place.resident)
 
 
 async def _probe(url: str) -> None:
     """Any answer will do, except llama.cpp's 503 while it loads its model."""
-    with suppress(httpx.HTTPError):
-        async with httpx.AsyncClient(timeout=_PROBE_SECONDS) as http:
+    with suppress(httpx2.HTTPError):
+        async with httpx2.AsyncClient(timeout=_PROBE_SECONDS) as http:
             if (await http.get(f"{url.rstrip('/')}/models")).status_code != 503:
                 return
     raise server_down(url)

@@ -1,4 +1,4 @@
-"""What the queue of one GPU knows, and how each thing that happens changes it."""
+"""The state of one GPU's queue, and its changes."""
 
 import math
 from collections import deque
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from shunter.config.tuning import Tuning
 from shunter_schemas import Priority
 
 NEVER = -math.inf
@@ -13,7 +14,7 @@ NEVER = -math.inf
 
 @dataclass
 class Typical:
-    """How long something has taken lately. It starts as a guess."""
+    """A running estimate of a duration. It starts as a guess."""
 
     guess: float
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=16))
@@ -28,7 +29,7 @@ class Typical:
 
 
 @dataclass(eq=False)
-class Tenant:
+class ResidentModel:
     """One set of weights at one context size: what takes room on a GPU."""
 
     name: str
@@ -63,7 +64,7 @@ class Tenant:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    tenant: Tenant
+    resident: ResidentModel
     priority: Priority
     client: str
     since: float
@@ -102,21 +103,21 @@ class Preempt:
 
 @dataclass(frozen=True)
 class Load:
-    tenant: Tenant
+    resident: ResidentModel
     turn: Priority | None
 
 
 @dataclass(frozen=True)
 class Unload:
-    tenant: Tenant
-    for_tenant: Tenant
+    resident: ResidentModel
+    for_tenant: ResidentModel
 
 
 @dataclass(frozen=True)
 class Drain:
     """These models start no more calls, as they are about to be unloaded."""
 
-    tenants: frozenset[Tenant]
+    residents: frozenset[ResidentModel]
 
 
 Action: TypeAlias = Start | Preempt | Load | Unload | Drain
@@ -127,36 +128,37 @@ class Gpu:
     capacity: float
     """Bytes."""
     max_wait: Mapping[Priority, float]
-    tenants: list[Tenant] = field(default_factory=list)
+    residents: list[ResidentModel] = field(default_factory=list)
     waiting: dict[Call, None] = field(default_factory=dict)
     running: dict[Call, Run] = field(default_factory=dict)
     holds: list[Hold] = field(default_factory=list)
     clients_served: dict[str, float] = field(default_factory=dict)
+    tuning: Tuning = field(default_factory=Tuning)
 
     @property
-    def present(self) -> list[Tenant]:
-        return [tenant for tenant in self.tenants if tenant.phase != "unloaded"]
+    def present(self) -> list[ResidentModel]:
+        return [resident for resident in self.residents if resident.phase != "unloaded"]
 
     @property
     def used(self) -> int:
-        return sum(tenant.size for tenant in self.present)
+        return sum(resident.size for resident in self.present)
 
-    def runs_on(self, tenant: Tenant) -> dict[Call, Run]:
-        return {call: run for call, run in self.running.items() if call.tenant is tenant}
+    def runs_on(self, resident: ResidentModel) -> dict[Call, Run]:
+        return {call: run for call, run in self.running.items() if call.resident is resident}
 
-    def holds_on(self, tenant: Tenant, now: float) -> list[Hold]:
-        return [hold for hold in self.holds if hold.call.tenant is tenant and hold.until > now]
+    def holds_on(self, resident: ResidentModel, now: float) -> list[Hold]:
+        return [hold for hold in self.holds if hold.call.resident is resident and hold.until > now]
 
     def arrived(self, call: Call, now: float) -> None:
         self.waiting[call] = None
-        if (left_at := call.tenant.left_at) is not None:
-            call.tenant.pauses.append(now - left_at)
-            call.tenant.left_at = None
+        if (left_at := call.resident.left_at) is not None:
+            call.resident.pauses.append(now - left_at)
+            call.resident.left_at = None
         self.holds = [hold for hold in self.holds if hold.until > now]
         own = [hold for hold in self.holds if hold.call.caller == call.caller]
         if call.caller is None:  # Nameless callers can't be told apart: one of them is back.
-            asked = call.tenant, call.priority, call.client
-            own = [h for h in own if (h.call.tenant, h.call.priority, h.call.client) == asked][:1]
+            asked = call.resident, call.priority, call.client
+            own = [h for h in own if (h.call.resident, h.call.priority, h.call.client) == asked][:1]
         self.holds = [hold for hold in self.holds if hold not in own]
 
     def left(self, call: Call) -> None:
@@ -166,17 +168,17 @@ class Gpu:
 
     def finished(self, call: Call, now: float, *, back: bool | None) -> None:
         """The call ran to its end. `back` is whether its caller will call again, if known."""
-        tenant = call.tenant
-        tenant.call_time.recent.append(now - self.running.pop(call).started)
-        tenant.last_used = now
-        for other in self.tenants:
+        resident = call.resident
+        resident.call_time.recent.append(now - self.running.pop(call).started)
+        resident.last_used = now
+        for other in self.residents:
             # A call that only comes after this one has ended may have been waiting for it.
             if other.phase == "unloaded" and other.left_at is not None:
                 other.pauses.append(math.inf)
                 other.left_at = None
         if back is None:
-            tenant.left_at = now
-        if back is not False and (seconds := _hold_seconds(tenant, certain=bool(back))):
+            resident.left_at = now
+        if back is not False and (seconds := _hold_seconds(resident, certain=bool(back))):
             self.holds.append(Hold(call, now, now + seconds))
 
     def apply(self, action: Action, now: float) -> None:
@@ -184,40 +186,40 @@ class Gpu:
             case Start(call, urgent):
                 del self.waiting[call]
                 self.running[call] = Run(now, call.preemptible and not urgent)
-                call.tenant.last_served[call.priority] = self.clients_served[call.client] = now
+                call.resident.last_served[call.priority] = self.clients_served[call.client] = now
             case Preempt(call):
                 self.running[call].stopping = True
-            case Load(tenant, turn):
-                tenant.phase, tenant.since, tenant.loaded_for = "loading", now, turn
-            case Unload(tenant):
-                tenant.phase, tenant.since = "unloading", now
-            case Drain(tenants):
-                for tenant in self.tenants:
-                    tenant.draining = tenant in tenants
+            case Load(resident, turn):
+                resident.phase, resident.since, resident.loaded_for = "loading", now, turn
+            case Unload(resident):
+                resident.phase, resident.since = "unloading", now
+            case Drain(residents):
+                for resident in self.residents:
+                    resident.draining = resident in residents
 
-    def moved(self, tenant: Tenant, now: float) -> None:
+    def moved(self, resident: ResidentModel, now: float) -> None:
         """The server has confirmed the load or the unload."""
-        if tenant.phase == "loading":
-            tenant.load_time.recent.append(now - tenant.since)
-            tenant.phase, tenant.since, tenant.loads = "loaded", now, tenant.loads + 1
+        if resident.phase == "loading":
+            resident.load_time.recent.append(now - resident.since)
+            resident.phase, resident.since, resident.loads = "loaded", now, resident.loads + 1
         else:
-            tenant.unload_time.recent.append(now - tenant.since)
-            self.found(tenant, now, loaded=False)
+            resident.unload_time.recent.append(now - resident.since)
+            self.found(resident, now, loaded=False)
 
-    def found(self, tenant: Tenant, now: float, *, loaded: bool) -> None:
+    def found(self, resident: ResidentModel, now: float, *, loaded: bool) -> None:
         """The model turns out to be loaded or not, whatever was planned."""
-        tenant.phase = "loaded" if loaded else "unloaded"
-        tenant.since, tenant.loaded_for = now, None
+        resident.phase = "loaded" if loaded else "unloaded"
+        resident.since, resident.loaded_for = now, None
         if not loaded:
-            self.holds = [hold for hold in self.holds if hold.call.tenant is not tenant]
+            self.holds = [hold for hold in self.holds if hold.call.resident is not resident]
 
 
-def _hold_seconds(tenant: Tenant, *, certain: bool) -> float:
+def _hold_seconds(resident: ResidentModel, *, certain: bool) -> float:
     """Waiting pays for as long as swapping the model out and in again would take."""
-    bound = 2 * tenant.swap_seconds
-    if certain or not tenant.pauses:
+    bound = 2 * resident.swap_seconds
+    if certain or not resident.pauses:
         return bound
-    short = [pause for pause in tenant.pauses if pause <= bound]
-    if len(short) * 2 < len(tenant.pauses):
+    short = [pause for pause in resident.pauses if pause <= bound]
+    if len(short) * 2 < len(resident.pauses):
         return 0
     return min(bound, 1.25 * max(short) + 0.1)

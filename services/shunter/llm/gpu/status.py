@@ -7,14 +7,14 @@ from nats import errors
 from nats.aio.client import Client
 from nats.js.errors import NotFoundError
 
-from shunter.runtime import subjects
-from shunter.runtime.effects import REPLICA
+from shunter.bus import subjects
+from shunter.bus.leases import REPLICA
 from shunter_schemas import GpuCall, GpuModel, GpuSpan, GpuView, ListGpus, Page
 
 from ..faults import Fault
+from .gpu_queue import GpuQueue
 from .memory import GB
-from .owner import Owner
-from .places import Device, Place
+from .placement import Device, Place
 from .tickets import Ticket
 
 _ANSWER_SECONDS = 1
@@ -24,7 +24,7 @@ def subject(device: Device) -> str:
     return f"shunter.query.gpu.{device.key}"
 
 
-def view(owner: Owner, *, with_calls: bool) -> GpuView:
+def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
     now, servers = time.monotonic(), owner.servers
     tickets = list(owner.tickets.values()) if with_calls else []
     waiting = [ticket for ticket in tickets if ticket.wait]
@@ -37,8 +37,8 @@ def view(owner: Owner, *, with_calls: bool) -> GpuView:
         used_gb=round(owner.gpu.used / GB, 3),
         models=tuple(
             _model(owner, place, now)
-            for tenant, place in servers.place_of.items()
-            if not (tenant.foreign and tenant.phase == "unloaded")
+            for resident, place in servers.place_of.items()
+            if not (resident.foreign and resident.phase == "unloaded")
         ),
         running=tuple(_call(ticket, now) for ticket in tickets if ticket.admitted),
         queue=tuple(_call(ticket, now) for ticket in waiting),
@@ -47,21 +47,21 @@ def view(owner: Owner, *, with_calls: bool) -> GpuView:
     )
 
 
-def _model(owner: Owner, place: Place, now: float) -> GpuModel:
-    tenant = place.tenant
-    held_until = max((hold.until for hold in owner.gpu.holds_on(tenant, now)), default=now)
+def _model(owner: GpuQueue, place: Place, now: float) -> GpuModel:
+    resident = place.resident
+    held_until = max((hold.until for hold in owner.gpu.holds_on(resident, now)), default=now)
     return GpuModel(
-        name=tenant.name,
+        name=resident.name,
         models=tuple(name for name, other in owner.servers.places.items() if other is place),
-        state=tenant.phase,
-        vram_gb=round(tenant.size / GB, 3),
+        state=resident.phase,
+        vram_gb=round(resident.size / GB, 3),
         measured=place.measured,
         context=place.context,
-        slots=tenant.slots,
-        running=len(owner.gpu.runs_on(tenant)),
-        held_seconds=0 if tenant.fixed else round(held_until - now, 1),
-        swap_seconds=None if tenant.fixed else round(tenant.swap_seconds, 2),
-        loads=tenant.loads,
+        slots=resident.slots,
+        running=len(owner.gpu.runs_on(resident)),
+        held_seconds=0 if resident.fixed else round(held_until - now, 1),
+        swap_seconds=None if resident.fixed else round(resident.swap_seconds, 2),
+        loads=resident.loads,
     )
 
 

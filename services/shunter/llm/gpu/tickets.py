@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from shunter.runtime.subjects import LaneId
+from shunter.bus.subjects import LaneId
 from shunter_schemas import Priority, Wait
 
 from ..faults import Fault

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shunter_schemas import Wait
 
 from .scheduler import Blocked, Plan
-from .state import Call, Gpu, Tenant
+from .state import Call, Gpu, ResidentModel
 
 
 def explain(gpu: Gpu, plan: Plan, now: float) -> Iterator[tuple[Call, Wait]]:
@@ -14,8 +14,8 @@ def explain(gpu: Gpu, plan: Plan, now: float) -> Iterator[tuple[Call, Wait]]:
     free_in = defaultdict(float, {t: _until_a_slot(gpu, t, now) for t in gpu.present})
     position = 0
     for blocked in plan.blocked:
-        tenant, reason = blocked.line.tenant, _reason(blocked)
-        seconds = max(free_in[tenant], _until_loaded(gpu, blocked, free_in, now))
+        resident, reason = blocked.line.resident, _reason(blocked)
+        seconds = max(free_in[resident], _until_loaded(gpu, blocked, free_in, now))
         for call in blocked.calls:
             position += 1
             wait = Wait(
@@ -25,18 +25,18 @@ def explain(gpu: Gpu, plan: Plan, now: float) -> Iterator[tuple[Call, Wait]]:
                 expected_wait_seconds=round(seconds, 1),
             )
             yield call, wait
-            seconds += tenant.call_time.mean / tenant.slots
-        free_in[tenant] = seconds
+            seconds += resident.call_time.mean / resident.slots
+        free_in[resident] = seconds
 
 
 def _reason(blocked: Blocked) -> str:
-    tenant = blocked.line.tenant
-    name, others = f'"{tenant.name}"', " and ".join(f'"{other.name}"' for other in blocked.by)
+    resident = blocked.line.resident
+    name, others = f'"{resident.name}"', " and ".join(f'"{other.name}"' for other in blocked.by)
     match blocked.cause:
-        case "slot" if tenant.slots == 1:
+        case "slot" if resident.slots == 1:
             return f"The slot of model {name} is taken."
         case "slot":
-            return f"All {tenant.slots} slots of model {name} are taken."
+            return f"All {resident.slots} slots of model {name} are taken."
         case "loading":
             return f"Model {name} is being loaded."
         case "held":
@@ -46,19 +46,21 @@ def _reason(blocked: Blocked) -> str:
     return f"Model {name} waits until {others or 'another model'} has had its turn."
 
 
-def _until_a_slot(gpu: Gpu, tenant: Tenant, now: float) -> float:
-    if tenant.phase == "loading":
-        return max(tenant.since + tenant.load_time.mean - now, 0)
-    runs = gpu.runs_on(tenant).values()
-    ends = (now if run.stopping else run.started + tenant.call_time.mean for run in runs)
+def _until_a_slot(gpu: Gpu, resident: ResidentModel, now: float) -> float:
+    if resident.phase == "loading":
+        return max(resident.since + resident.load_time.mean - now, 0)
+    runs = gpu.runs_on(resident).values()
+    ends = (now if run.stopping else run.started + resident.call_time.mean for run in runs)
     return max(min(ends, default=now) - now, 0)
 
 
-def _until_loaded(gpu: Gpu, blocked: Blocked, free_in: dict[Tenant, float], now: float) -> float:
-    if blocked.cause == "slot" or blocked.line.tenant.phase == "loading":
+def _until_loaded(
+    gpu: Gpu, blocked: Blocked, free_in: dict[ResidentModel, float], now: float
+) -> float:
+    if blocked.cause == "slot" or blocked.line.resident.phase == "loading":
         return 0
     holds = (hold.until - now for other in blocked.by for hold in gpu.holds_on(other, now))
     in_the_way = max([0, *holds, *(free_in[other] for other in blocked.by)])
     one_call = max((other.call_time.mean for other in blocked.by), default=0)
     at_the_latest = max(blocked.line.due_at - now, 0) + one_call
-    return min(in_the_way, at_the_latest) + blocked.line.tenant.swap_seconds
+    return min(in_the_way, at_the_latest) + blocked.line.resident.swap_seconds

@@ -1,10 +1,10 @@
-"""Whether a call may spend, and what it is charged in the end."""
+"""Decides whether a call may spend, and its final charge."""
 
 from collections.abc import Iterable
 from decimal import Decimal
 
-from shunter.runtime.config import Settings
-from shunter.runtime.text import dollars, may_cost
+from shunter.base.text import dollars, may_cost
+from shunter.config.root import Settings
 from shunter_schemas import (
     ApprovalDecided,
     Charge,
@@ -46,13 +46,13 @@ def rejected(spend: SpendAction, refusal: ApprovalDecided) -> Fault:
     kind: FailureKind = "over_budget" if spend.over_budget else "needs_approval"
     message = (
         f"{may_cost(spend.spender, spend.model, spend.cost_usd)}, and the task was "
-        f"refused leave to spend. {refusal.reason or ''}"
+        f"refused approval to spend. {refusal.reason or ''}"
     )
     return Fault(kind, "rejected", message.strip(), retry=False)
 
 
 def charge(attempt: int, lane: Iterable[Event]) -> Charge | None:
-    """What the effect's lane says that the attempt cost. None while it may still run."""
+    """The attempt's cost, by the effect's lane. None while it may still run."""
     for event in lane:
         if isinstance(event, Charge) and event.attempt == attempt:
             return event

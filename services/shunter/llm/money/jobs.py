@@ -1,12 +1,12 @@
 """Reserves money for a coding agent that bills elsewhere. The job's lane then says the cost."""
 
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.settings_store import SettingsStore
-from shunter.runtime.subjects import LaneId
+from shunter.bus.queries import Unavailable
+from shunter.bus.subjects import LaneId
+from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import MoneyVerdict, ReserveMoney
 
 from ..faults import Fault
-from . import decide, purse
+from . import budget, decide
 from .ledger import Ledger, Reservation
 
 
@@ -19,8 +19,8 @@ async def reserve_for_job(
     reservation = Reservation(lane, job.attempt, job.agent, job.agent, job.project, job.usd, "job")
     try:
         decide.check_price(reservation.model, job.usd, job.priority, settings, "job")
-        await purse.reserve(ledger, reservation, job.usd, settings, in_task=True)
-    except purse.NeedsLeave as need:
+        await budget.reserve(ledger, reservation, job.usd, settings, in_task=True)
+    except budget.NeedsApproval as need:
         return MoneyVerdict(needs_leave=need.spend)
     except Fault as fault:
         return MoneyVerdict(failure=fault.failure)

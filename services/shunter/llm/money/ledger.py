@@ -10,18 +10,17 @@ from typing import NamedTuple, TypeAlias
 from sqlalchemy import ColumnElement, and_, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from shunter.runtime.asking import Unavailable
-from shunter.runtime.database import Database
-from shunter.runtime.log import Log
-from shunter.runtime.stopping import stopping
-from shunter.runtime.subjects import LaneId
-from shunter.runtime.text import may_cost
+from shunter.base.cancellation import stopping
+from shunter.base.text import may_cost
+from shunter.bus.log import Log
+from shunter.bus.queries import Unavailable
+from shunter.bus.subjects import LaneId
+from shunter.stores.database import Database
 from shunter_schemas.actions import Spender
 
 from . import decide
 from .table import LEDGER
 
-SWEEP_SECONDS = 5.0
 _ROW = LEDGER.c
 
 
@@ -108,7 +107,7 @@ class Ledger:
         while not stopping():
             with suppress(Unavailable):
                 await self.settle_all()
-            await asyncio.sleep(SWEEP_SECONDS)
+            await asyncio.sleep(self.log.tuning.ledger_sweep)
 
     async def _reserve(
         self, reservation: Reservation, funds: list[_Fund], *, allowed: bool

@@ -1,4 +1,4 @@
-"""What a model costs."""
+"""The price of a model."""
 
 from dataclasses import dataclass, field
 from decimal import Decimal

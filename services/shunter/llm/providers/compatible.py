@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from shunter.runtime.config_models import ModelConfig
+from shunter.config.models import ModelConfig
 from shunter_schemas import Embedding, Json
 
 from . import ONLY_FOR_OLLAMA, Embedded

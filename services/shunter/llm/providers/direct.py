@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 
 import aiohttp
-import httpx
+import httpx2
 from yarl import URL
 
-from shunter.runtime.config_models import ModelConfig
-from shunter.runtime.text import as_text
+from shunter.base.text import as_text
+from shunter.config.models import ModelConfig
 from shunter_schemas import Json
 
 _IDLE_SECONDS = 2  # Servers close an idle connection after 5 s, and a request must not race that.
@@ -35,7 +35,7 @@ class Direct:
         # With `trust_env`, aiohttp would look the proxy up in a thread for every request.
         direct = urllib.request.proxy_bypass(f"{url.host}:{url.port}")
         proxy = None if direct else urllib.request.getproxies().get(url.scheme)
-        trusted = httpx.create_ssl_context() if url.scheme == "https" else True
+        trusted = httpx2.create_ssl_context() if url.scheme == "https" else True
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=trusted),
             headers={"Authorization": f"Bearer {key}"} if key and not url.user else {},

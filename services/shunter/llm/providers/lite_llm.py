@@ -16,8 +16,8 @@ os.environ["LITELLM_MODE"] = "PRODUCTION"
 import litellm
 from litellm.litellm_core_utils.core_helpers import _FINISH_REASON_MAP
 
-from shunter.runtime.config_models import ModelConfig
-from shunter.runtime.errors import SetupError
+from shunter.base.errors import SetupError
+from shunter.config.models import ModelConfig
 from shunter_schemas import Embedding, Json, Usage
 
 from ..money.prices import Price
@@ -135,8 +135,8 @@ def _price(row: Json, suffix: str = "") -> Price | None:
     )
     for key in () if suffix else row:
         step = re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key)
-        if step and (dearer := _price(row, step[1])):
-            return replace(price, above=(int(step[2]) * 1000, dearer))
+        if step and (above_threshold := _price(row, step[1])):
+            return replace(price, above=(int(step[2]) * 1000, above_threshold))
     return price
 
 

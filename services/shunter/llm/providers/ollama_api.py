@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
-from shunter.runtime.config_models import CPU, OLLAMA
+from shunter.config.models import CPU, OLLAMA
 from shunter_schemas import Embedding, Json
 
 from . import Embedded

@@ -5,9 +5,7 @@ import tomllib
 
 import pytest
 
-from shunter.llm import decide
-from shunter.llm.gpu import order, owner
-from shunter.runtime.stopping import stop
+from shunter.base.cancellation import stop
 from shunter.testing import Gate, Reply, ScriptedModel, error, triage
 from shunter_schemas import LlmCompleted, LlmFailed, LlmQueued, LlmRetrying, LlmRouted, LlmStarted
 from tests.support.access import key
@@ -26,10 +24,9 @@ def gate():
 
 
 @pytest.fixture
-def queue(ollama, stack, gate, monkeypatch):
+def queue(ollama, stack, gate):
     """Serves two models of which one fits, and a small one. A prompt with "hold" waits."""
-    monkeypatch.setattr(decide, "_FIRST_WAIT", 0.01)
-    monkeypatch.setattr(owner, "LOOK_SECONDS", 0.2)
+    stack.tune(first_model_retry=0.01, model_server_poll=0.2)
     ollama.model.when("", triage("simple_query"), schema="triage")
     ollama.model.when("hold", Reply("Held.", gate=gate))
     ollama.model.when("", lambda prompt: f"{prompt.request['model']} replies.")
@@ -78,9 +75,8 @@ async def test_the_p40_config_loads_once_for_all_tiers_and_embeds_six_at_a_time(
     assert [m["name"] for m in (await stack.gpu("p40"))["models"]] == ["qwen-48k"]
 
 
-async def test_a_swap_drains_confirms_the_unload_and_only_then_loads(queue, ollama, monkeypatch):
-    monkeypatch.setattr(order, "LEAST_PATIENCE", 0.5)
-    monkeypatch.setattr(order, "PATIENCE_IN_SWAPS", 0)
+async def test_a_swap_drains_confirms_the_unload_and_only_then_loads(stack, queue, ollama):
+    stack.tune(least_swap_wait=0.5, swap_wait_factor=0)
     stack = await queue(slots=2)
 
     async def endless():

@@ -1,10 +1,10 @@
 import pytest
 from pydantic import ValidationError
 
+from shunter.config.models import ModelConfig
+from shunter.config.root import Config
 from shunter.llm.gpu.memory import GB, Estimate, Shape
-from shunter.llm.gpu.places import devices, fixed_places, swapped_places
-from shunter.runtime.config import Config
-from shunter.runtime.config_models import ModelConfig
+from shunter.llm.gpu.placement import devices, fixed_places, swapped_places
 from tests.support.ollama import QWEN_30B
 
 QWEN = Shape.of("blob", round(18.6 * GB), QWEN_30B)
@@ -58,13 +58,13 @@ def test_a_model_that_can_never_fit_is_refused_with_the_arithmetic_and_a_mend_th
         'Model "qwen" needs 25.4 GB at context 65536 (18.6 GB of weights, 6 GB of KV cache and '
         '0.84 GB of overhead), but GPU "main" has 24 GB for it. Lower models.qwen.context to 49152'
     )
-    assert places(qwen=entry(context=49152))["qwen"].tenant.size <= 24 * GB
+    assert places(qwen=entry(context=49152))["qwen"].resident.size <= 24 * GB
     assert places(qwen=entry(context=49152 + 1024))["qwen"].failure.code == "does_not_fit"
 
 
 def test_a_model_that_may_spill_takes_the_whole_gpu_and_drags_no_smaller_tier_with_it():
     found = places(big=entry(context=131072, allow_spill=True), small=entry(context=8192))
-    assert (found["big"].tenant.size, found["small"].context) == (24 * GB, 8192)
+    assert (found["big"].resident.size, found["small"].context) == (24 * GB, 8192)
 
 
 def test_names_of_the_same_weights_share_one_load_at_the_largest_context():

@@ -10,7 +10,7 @@ from benchmarks import day
 from benchmarks.simulator import Request, Simulator
 from shunter.llm.decide import MAX_PREEMPTIONS
 from shunter.llm.gpu.scheduler import schedule
-from shunter.llm.gpu.state import Gpu, Load, Preempt, Start, Tenant, Typical, Unload
+from shunter.llm.gpu.state import Gpu, Load, Preempt, ResidentModel, Start, Typical, Unload
 from shunter.llm.gpu.waits import explain
 
 FOREGROUND, BACKGROUND = "foreground", "background"
@@ -18,28 +18,28 @@ BOUNDS = {FOREGROUND: 120, BACKGROUND: 600}
 
 
 def model(name, size=20, load=10, **options):
-    return Tenant(name, size, load_time=Typical(load), **options)
+    return ResidentModel(name, size, load_time=Typical(load), **options)
 
 
-def gpu_with(*tenants, capacity=24):
-    gpu = Gpu(capacity, BOUNDS, list(tenants))
-    return Simulator(gpu, {tenant: tenant.load_time.guess for tenant in tenants})
+def gpu_with(*residents, capacity=24):
+    gpu = Gpu(capacity, BOUNDS, list(residents))
+    return Simulator(gpu, {resident: resident.load_time.guess for resident in residents})
 
 
-def ask(sim, tenant, at=0, seconds=5, priority=FOREGROUND, **options):
-    request = Request(tenant, priority, seconds, **options)
+def ask(sim, resident, at=0, seconds=5, priority=FOREGROUND, **options):
+    request = Request(resident, priority, seconds, **options)
     sim.after(at, partial(sim.ask, request))
     return request
 
 
-def agent(sim, tenant, calls, *, known=True, pause=1, seconds=2, priority=FOREGROUND, at=0):
+def agent(sim, resident, calls, *, known=True, pause=1, seconds=2, priority=FOREGROUND, at=0):
     if calls:
         rest = partial(
-            agent, sim, tenant, calls - 1, known=known, pause=pause, seconds=seconds,
+            agent, sim, resident, calls - 1, known=known, pause=pause, seconds=seconds,
             priority=priority, at=pause,
         )  # fmt: skip
-        who = {"caller": tenant.name, "back": calls > 1} if known else {"back": None}
-        ask(sim, tenant, at, seconds, priority, then=rest, **who)
+        who = {"caller": resident.name, "back": calls > 1} if known else {"back": None}
+        ask(sim, resident, at, seconds, priority, then=rest, **who)
 
 
 def waits_at(sim, time):
@@ -101,8 +101,8 @@ def test_models_that_fit_together_stay_together():
 def test_the_model_that_is_cheapest_to_bring_back_is_evicted():
     slow, quick, new = model("slow", 10, load=30), model("quick", 10, load=3), model("new", 10)
     sim = gpu_with(slow, quick, new)
-    for at, tenant in ((0, slow), (50, quick), (60, new)):
-        ask(sim, tenant, at)
+    for at, resident in ((0, slow), (50, quick), (60, new)):
+        ask(sim, resident, at)
     sim.run()
     assert sim.gpu.present == [slow, new]
 
@@ -217,29 +217,32 @@ CALLS = st.lists(
 @given(TENANTS, CALLS)
 @settings(max_examples=150)
 def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, calls):
-    tenants = [model(str(n), size, load, slots=s) for n, (size, s, load) in enumerate(shapes)]
-    sim = gpu_with(*tenants, model("fixed", 4, fixed=True, phase="loaded"))
+    residents = [model(str(n), size, load, slots=s) for n, (size, s, load) in enumerate(shapes)]
+    sim = gpu_with(*residents, model("fixed", 4, fixed=True, phase="loaded"))
     gpu, kept = sim.gpu, []
 
     def check(action):
-        moving = [t for t in gpu.tenants if t.phase in ("loading", "unloading")]
+        moving = [t for t in gpu.residents if t.phase in ("loading", "unloading")]
         match action:
             case Start(call):
-                assert call.tenant.phase == "loaded"
-                assert len(gpu.runs_on(call.tenant)) < call.tenant.slots
-            case Load(tenant):
-                assert (tenant.phase, moving) == ("unloaded", [])
-                assert gpu.used + tenant.size <= gpu.capacity
-            case Unload(tenant):
-                assert (tenant.phase, tenant.fixed, moving) == ("loaded", False, [])
-                assert not gpu.runs_on(tenant)
+                assert call.resident.phase == "loaded"
+                assert len(gpu.runs_on(call.resident)) < call.resident.slots
+            case Load(resident):
+                assert (resident.phase, moving) == ("unloaded", [])
+                assert gpu.used + resident.size <= gpu.capacity
+            case Unload(resident):
+                assert (resident.phase, resident.fixed, moving) == ("loaded", False, [])
+                assert not gpu.runs_on(resident)
             case Preempt(call):
                 assert (call.priority, call.preemptible) == (BACKGROUND, True)
 
     sim.on_action = check
     for call in map(dict, calls):
-        cancel, tenant = call.pop("cancel"), gpu.tenants[call.pop("tenant") % len(gpu.tenants)]
-        request = ask(sim, tenant, **call)
+        cancel, resident = (
+            call.pop("cancel"),
+            gpu.residents[call.pop("tenant") % len(gpu.residents)],
+        )
+        request = ask(sim, resident, **call)
         if cancel is None:
             kept.append(request)
         else:

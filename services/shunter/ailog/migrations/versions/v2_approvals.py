@@ -1,4 +1,4 @@
-"""Which tasks wait for an approval, and each task's artifacts."""
+"""Adds the tasks' pending approvals and artifacts."""
 
 from alembic import op
 from sqlalchemy import JSON, Boolean, Column, Text

@@ -1,0 +1,1 @@
+"""Utilities that know nothing of NATS, models or the config."""

@@ -1,0 +1,1 @@
+"""NATS: the connection, the event log, KV buckets, leases, timers and queries."""

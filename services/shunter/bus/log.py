@@ -1,0 +1,208 @@
+"""The one stream that holds every event: conditional appends, and reads without a consumer."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.errors import NoRespondersError
+from nats.js.errors import APIError, NotFoundError
+
+from shunter.base.trace_context import first_span, next_span
+from shunter.config.root import Config
+from shunter.config.secrets import Secrets
+from shunter_schemas import Envelope, Event, TaskSubmitted
+
+from . import streams, subjects
+from .bodies import REFERENCE, Bodies
+from .connection import CONFLICTS, REQUEST_TIMEOUT, retry_on_outage
+from .retired import RetiredScopes
+from .subjects import LaneId
+
+_BATCH = {"batch": 256, "max_bytes": 1024 * 1024}
+_DELTA_TTL = "10m"
+
+
+class Conflict(Exception):
+    """The lane has an event that the writer hadn't seen."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A stored message. `Log.body` gives the event that it carries."""
+
+    seq: int
+    subject: str
+    payload: bytes
+    headers: Mapping[str, str] | None
+
+
+def new_envelope(
+    event: Event, lane: LaneId, key: object, source: str, cause: Envelope | str | None
+) -> Envelope:
+    """Wrap an event. `key` is unique within the lane; a `cause` in text is a traceparent."""
+    return Envelope(
+        id=f"{lane.client}/{lane.scope}/{lane.name}/{key}",
+        source=f"shunter/{source}",
+        type=event.type,
+        dataversion=event.version,
+        time=datetime.now(UTC),
+        subject=lane.scope,
+        client=lane.client,
+        lane=lane.name,
+        to=route.lane if (route := event.route) else None,
+        causedby=cause.id if isinstance(cause, Envelope) else None,
+        traceparent=next_span(cause.traceparent)
+        if isinstance(cause, Envelope)
+        else first_span(cause),
+        data=event,
+    )
+
+
+class Log:
+    """Every method waits out an outage of NATS."""
+
+    def __init__(self, nc: Client, config: Config, source: str) -> None:
+        self.nc = nc
+        self.js = nc.jetstream(timeout=REQUEST_TIMEOUT)
+        self.source = source
+        self.tuning = config.tuning
+        self._bodies = Bodies(nc, streams.BODIES)
+        self._retired = RetiredScopes(self.js)
+        self._secrets = Secrets.of(config)
+        self._replicated = config.nats_replicas > 1
+
+    async def append(self, envelope: Envelope, after: int) -> int:
+        """Store the event if its lane still ends at sequence `after`, and return its sequence."""
+        lane = LaneId(envelope.client, envelope.subject, envelope.lane)
+        if isinstance(envelope.data, TaskSubmitted) and await self.retired(*lane[:2]):
+            raise Conflict
+        subject, payload, headers = await self._pack(lane, envelope)
+        # Every write to a lane carries this very filter: a cluster misses writes that use another.
+        headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
+        headers["Nats-Expected-Last-Subject-Sequence-Subject"] = lane.filter
+        tries = 0
+
+        async def publish() -> int:
+            nonlocal tries
+            tries += 1
+            try:
+                return (await self.js.publish(subject, payload, headers=headers)).seq
+            except APIError as error:
+                if error.err_code not in CONFLICTS:
+                    raise
+            # A try that timed out may have been stored, and then we conflict with ourselves.
+            if tries > 1:
+                winner = await self._ask_leader(lane.filter, after)
+                if winner is None:
+                    raise TimeoutError("an earlier try is still in flight")
+                if winner.payload == payload:
+                    return winner.seq
+            raise Conflict
+
+        try:
+            return await retry_on_outage(publish)
+        except Conflict:
+            if body := headers.get(REFERENCE):  # No event will ever refer to it.
+                await self._bodies.delete(body)
+            raise
+
+    async def show(self, envelope: Envelope) -> None:
+        """Publish a delta: outside every lane, short-lived, and unconfirmed."""
+        if self.nc.is_connected:
+            lane = LaneId(envelope.client, envelope.subject, subjects.LIVE)
+            subject, payload, headers = await self._pack(lane, envelope)
+            await self.nc.publish(subject, payload, headers=headers | {"Nats-TTL": _DELTA_TTL})
+
+    async def read(self, filter: str, after: int = 0) -> AsyncIterator[Entry]:
+        """Every matching entry past sequence `after` that was stored when the read began."""
+        async for page in self.pages(filter, after):
+            for entry in page:
+                yield entry
+
+    async def pages(self, filter: str, after: int) -> AsyncIterator[list[Entry]]:
+        """The same, as the server sends them. None is empty."""
+        while True:
+            entries, pending = await retry_on_outage(partial(self._get, filter, after, _BATCH))
+            # Any replica may answer a direct get, also one that lags. The leader knows the end.
+            if self._replicated and not pending:
+                end = entries[-1].seq if entries else after
+                if missed := await retry_on_outage(partial(self._ask_leader, filter, end)):
+                    entries, pending = [*entries, missed], 1
+            if entries:
+                yield entries
+            if not pending:
+                return
+            after = entries[-1].seq
+
+    async def retired(self, client: str, scope: str) -> bool:
+        """Whether the scope has left the log, or is about to."""
+        return await self._retired.has(client, scope)
+
+    async def first(self, filter: str) -> Entry | None:
+        return await retry_on_outage(partial(self._ask_leader, filter, 0))
+
+    async def at(self, seq: int) -> Entry:
+        entry = await retry_on_outage(partial(self._ask_leader, subjects.events(), seq - 1))
+        if entry is None or entry.seq != seq:
+            raise LookupError(f"the log has no entry {seq}")
+        return entry
+
+    async def end(self) -> int:
+        """The sequence of the latest entry."""
+        return (await retry_on_outage(partial(self.js.stream_info, subjects.LOG))).state.last_seq
+
+    async def count(self, filter: str) -> int:
+        entries, pending = await retry_on_outage(partial(self._get, filter, 0, {"batch": 1}))
+        return len(entries) + pending
+
+    async def body(self, entry: Entry) -> bytes:
+        return await self._bodies.unpack(entry.payload, entry.headers)
+
+    async def envelope(self, entry: Entry) -> Envelope:
+        return Envelope.model_validate_json(await self.body(entry))
+
+    async def _pack(self, lane: LaneId, envelope: Envelope) -> tuple[str, bytes, dict[str, str]]:
+        body = self._secrets.redact(envelope.model_dump_json()).encode()
+        payload, headers = await self._bodies.pack(body, f"{lane.client}/{lane.scope}")
+        queue = route.queue if (route := envelope.data.route) else subjects.NOBODY
+        return lane.subject(envelope.type, queue), payload, headers
+
+    async def _get(self, filter: str, after: int, size: dict[str, int]) -> tuple[list[Entry], int]:
+        """One batched direct get, which nats-py has no call for: entries, and how many remain."""
+        entries: list[Entry] = []
+        end: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
+
+        async def collect(message: Msg) -> None:
+            headers = message.headers or {}
+            if "Status" not in headers:
+                seq, subject = int(headers["Nats-Sequence"]), headers["Nats-Subject"]
+                entries.append(Entry(seq, subject, message.data, headers))
+            elif not end.done():
+                end.set_result(headers)
+
+        inbox = await self.nc.subscribe(self.nc.new_inbox(), cb=collect)
+        try:
+            request = json.dumps({"seq": after + 1, "next_by_subj": filter, **size}).encode()
+            await self.nc.publish(f"$JS.API.DIRECT.GET.{subjects.LOG}", request, inbox.subject)
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                status = await end
+        finally:
+            if not self.nc.is_closed:
+                await inbox.unsubscribe()
+        if status["Status"] not in ("204", "404"):
+            raise NoRespondersError
+        return entries, int(status.get("Nats-Num-Pending", 0))
+
+    async def _ask_leader(self, filter: str, after: int) -> Entry | None:
+        try:
+            found = await self.js.get_msg(subjects.LOG, after + 1, filter, next=True)
+        except NotFoundError:
+            return None
+        assert found.seq
+        assert found.subject
+        return Entry(found.seq, found.subject, found.data or b"", found.headers)

@@ -1,0 +1,24 @@
+"""The queues of each worker, which must be known even if the worker has never run."""
+
+QUEUES = {
+    "triage": ("triage", "turns", "inbox"),
+    "planner": ("planner",),
+    "executor": ("executor", "context", "tools"),
+    "approval": ("approval", "webhook"),
+    "llm": ("llm", "calls", "direct", "gpu"),
+    "coding": ("coding", "jobs"),
+    "ailog": ("ailog", "erasure"),
+    "gateway": (),
+}
+"""For each worker, the first word in the names of its queues: `gpu` for `gpu-main-foreground`."""
+
+_WORKER_OF = {word: worker for worker, words in QUEUES.items() for word in words}
+
+
+def worker_of(queue: str) -> str | None:
+    """None for a consumer that is not one of Shunter's queues."""
+    return _WORKER_OF.get(queue.partition("-")[0])
+
+
+def queue_of(subject: str) -> str:
+    return subject.rpartition(".")[2]

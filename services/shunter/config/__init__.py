@@ -1,0 +1,1 @@
+"""The config file, the run-time settings, and what follows from them."""

@@ -1,0 +1,196 @@
+"""Every key of the config file."""
+
+import os
+from decimal import Decimal
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from shunter.base.errors import suggest
+from shunter_schemas import Id, TaskSettings
+from shunter_schemas.limits import MAX_UNFINISHED_TASKS
+from shunter_schemas.settings import Duration
+
+from .coding import CodingConfig
+from .models import CPU, TIERS, GpuConfig, ModelConfig, Tiers
+from .observability import Observability
+from .projects import ProjectConfig
+from .section import DEFAULT_CLIENT as DEFAULT_CLIENT
+from .section import Dollars, FolderPath, HttpUrl, Section
+from .servers import Servers
+from .tools import HttpTool, McpServer, Source, Webhook
+from .tuning import Tuning
+
+Preference: TypeAlias = Literal["economy", "balanced", "quality"]
+
+
+CloudPolicy: TypeAlias = Literal["ask", "allow", "never"]
+
+
+class Settings(Section, TaskSettings):
+    model_config = Section.model_config
+
+    model_preference: Preference = "balanced"
+    coding_preference: Preference | None = None
+    cloud: CloudPolicy = "ask"
+    escalate_after_failures: PositiveInt = 2
+    max_local_context: PositiveInt = 32768
+    monthly_budget_usd: Dollars = Decimal(50)
+    approval_threshold_usd: Dollars = Decimal(1)
+    auto_reject_threshold_usd: Dollars = Decimal(5)
+    max_coding_jobs: PositiveInt = 3
+
+    @property
+    def for_coding(self) -> Preference:
+        return self.coding_preference or self.model_preference
+
+    def for_task(self) -> TaskSettings:
+        return TaskSettings(**self.model_dump(include=set(TaskSettings.model_fields)))
+
+
+class Config(Servers, Observability):
+    admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    gateway_url: HttpUrl | None = None
+    prompts_dir: FolderPath | None = None
+    actions_dir: FolderPath | None = None
+    repositories_dir: FolderPath | None = None
+
+    log_max_gb: PositiveFloat = 8
+    log_retention: Duration = "30d"
+    max_unfinished_tasks: PositiveInt = MAX_UNFINISHED_TASKS
+    concurrency: PositiveInt = 64
+    takeover_seconds: Annotated[float, Field(ge=0.5)] = 10
+    stop_seconds: NonNegativeFloat = 3
+    stop_write_seconds: NonNegativeFloat = 120
+
+    models: dict[str, ModelConfig] = {}
+    gpus: dict[Id, GpuConfig] = {}
+    tiers: Tiers = Tiers()
+    projects: dict[Id, ProjectConfig] = {}
+    settings: Settings = Settings()
+    mcp: dict[Id, McpServer] = {}
+    http_tools: dict[Id, HttpTool] = {}
+    webhook: Webhook | None = None
+    coding: CodingConfig = CodingConfig()
+    tuning: Tuning = Tuning()
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for tier, name in self.tiers:
+            if name is not None and name not in self.models:
+                raise ValueError(
+                    f'tiers.{tier}: there is no model "{name}". {suggest(name, self.models)}'
+                )
+        for name, model in self.models.items():
+            if model.gpu not in (None, CPU, *self.gpus):
+                raise ValueError(
+                    f'models.{name}.gpu: there is no GPU "{model.gpu}". Add [gpus.{model.gpu}].'
+                )
+        for key, source in self.tool_sources.items():
+            for name in source.projects or ():
+                if name not in self.projects:
+                    fix = suggest(name, self.projects)
+                    raise ValueError(f'{key}.projects: there is no project "{name}". {fix}')
+        return self
+
+    @model_validator(mode="after")
+    def _check_agents(self) -> Self:
+        for name, agent in self.coding.agents.items():
+            for key in ("model", "paid_model"):
+                if problem := self.problem_with_model(name, getattr(agent, key)):
+                    raise ValueError(f"coding.agents.{name}.{key}: {problem}")
+        return self
+
+    def problem_with_model(self, agent: str, model: str | None) -> str | None:
+        """An agent that bills elsewhere has its provider's names for models."""
+        known, config = [*self.models, *TIERS], self.coding.agents.get(agent)
+        if config is None or config.bills_elsewhere or model in (None, *known):
+            return None
+        return f'there is no model "{model}". {suggest(str(model), known)}'
+
+    @model_validator(mode="after")
+    def _check_gpus(self) -> Self:
+        if CPU in self.gpus:
+            raise ValueError(f"gpus.{CPU}: this name pins a model to the CPU. Choose another.")
+        for gpu, card in self.gpus.items():
+            models = {name: model for name, model in self.models.items() if model.gpu == gpu}
+            fixed = {name: model for name, model in models.items() if not model.swappable}
+            for name, model in fixed.items():
+                if model.vram_gb is None and fixed != models:
+                    raise ValueError(
+                        f'models.{name}: it shares GPU "{gpu}" with models that come and go, so '
+                        "they must know what it takes. Set its vram_gb."
+                    )
+            taken = sum({m.served_as: m.vram_gb or 0 for m in fixed.values()}.values())
+            if taken > card.vram_gb:
+                raise ValueError(
+                    f"gpus.{gpu}: its fixed residents ({', '.join(fixed)}) need {taken:g} GB, but "
+                    f"it has {card.vram_gb:g} GB. Move one, or correct a vram_gb."
+                )
+        return self
+
+    @property
+    def endpoint(self) -> str | None:
+        """Where coding agents find the gateway."""
+        if self.gateway_url:
+            return self.gateway_url.rstrip("/")
+        return self.url_at(self.port) if self.port else None
+
+    def url_at(self, port: int) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    @property
+    def tool_sources(self) -> dict[str, Source]:
+        """By their place in the file."""
+        return {
+            **{f"mcp.{name}": server for name, server in self.mcp.items()},
+            **{f"http_tools.{name}": tool for name, tool in self.http_tools.items()},
+        }
+
+    def missing_tool_secrets(self) -> list[str]:
+        """Matters only where tools run."""
+        wanted = [
+            *(
+                (key, name)
+                for key, each in self.tool_sources.items()
+                for _, name in each.variables()
+            ),
+            *((f"projects.{name}", each.credential_env) for name, each in self.projects.items()),
+        ]
+        return [
+            f"{key} takes a value from {variable}, which is not set. Set it, or change {key}."
+            for key, variable in wanted
+            if variable and not os.environ.get(variable)
+        ]
+
+    def missing_webhook_secret(self) -> list[str]:
+        """Matters only to the approval worker."""
+        if self.webhook is None or self.webhook.secret:
+            return []
+        return [f"The webhook is signed with {self.webhook.secret_env}, which is not set. Set it."]
+
+    def missing_keys(self) -> list[str]:
+        """Matters only where models are called."""
+        return [
+            f'Model "{name}" takes its key from {model.api_key_env}, which is not set. '
+            f"Set it, or change models.{name}.api_key_env."
+            for name, model in self.models.items()
+            if model.api_key_env and not model.api_key
+        ]
+
+    def missing_folders(self) -> list[str]:
+        """Matters only where tools run."""
+        return [
+            f'Project "{name}" has no folder at {project.path}. Correct projects.{name}.path.'
+            for name, project in self.projects.items()
+            if project.path and not project.path.is_dir()
+        ]

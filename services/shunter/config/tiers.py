@@ -1,0 +1,75 @@
+"""Each model's tier, and whether it runs locally."""
+
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from shunter.base.errors import SetupError
+
+from .models import TIERS
+from .root import Config
+from .settings import EffectiveSettings
+
+IN_PROCESS = "python/"
+LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 30
+
+
+def tiers_of(config: Config) -> dict[str, str]:
+    """The model of each tier that is set. With none set, the first model has the only one."""
+    if chosen := {tier: name for tier, name in config.tiers if name}:
+        return chosen
+    if not config.models:
+        raise SetupError("No model is configured. Add a [models.NAME] table, or use `shunter up`.")
+    first = next(iter(config.models))
+    return {"local_standard" if runs_locally(config, first) else "cloud_reasoning": first}
+
+
+def runs_locally(config: Config, name: str) -> bool:
+    """Whether the model is on the user's own machines."""
+    model = config.models[name]
+    own_server = model.id.startswith(IN_PROCESS) or bool(model.ollama_base)
+    if model.gpu:
+        return True
+    if tiers := [tier for tier, other in config.tiers if other == name]:
+        return any(map(is_local, tiers)) and (own_server or bool(model.api_base))
+    if own_server or model.api_base is None:
+        return own_server
+    if model.usd_per_million_output is not None:
+        return model.usd_per_million_output == 0
+    loopback = urlsplit(model.api_base).hostname in ("127.0.0.1", "localhost", "::1")
+    return loopback and not model.id.startswith(("anthropic/", "gemini/", "openrouter/"))
+
+
+def is_local(tier: str | None) -> bool:
+    return tier is not None and tier.startswith("local")
+
+
+def nearest(tier: str, among: Iterable[str]) -> str:
+    """A tier that isn't set falls back to the nearest one, on its own side if it can."""
+
+    def distance(other: str) -> tuple[bool, int]:
+        return is_local(other) != is_local(tier), abs(TIERS.index(other) - TIERS.index(tier))
+
+    return min(among, key=distance)
+
+
+def context_for(config: Config, settings: EffectiveSettings, named: str | None) -> int:
+    """The size that a prompt may reach before routing would need a more expensive model."""
+    usual = settings.max_local_context
+    if not config.models:
+        return usual
+    tiers = tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
+    if named in TIERS:
+        named = tiers[nearest(named, tiers)]
+    if named in config.models:
+        return config.models[named].fixed_context or usual
+    local = [name for tier, name in tiers.items() if is_local(tier)]
+    if local and settings.model_preference != "quality":
+        return min(max(config.models[name].fixed_context or usual for name in local), usual)
+    cloud = [name for name in tiers.values() if name not in local] or local
+    return min(config.models[name].fixed_context or usual for name in cloud)
+
+
+def timeout_of(config: Config, name: str) -> float:
+    """A local server may have to load its model, and reads a long prompt slowly."""
+    usual = LOCAL_TIMEOUT if runs_locally(config, name) else CLOUD_TIMEOUT
+    return config.models[name].timeout or usual

@@ -1,0 +1,46 @@
+"""Internal timings and batch sizes. Tests pass shorter ones; users have no need to."""
+
+from .section import Section
+
+
+class Tuning(Section):
+    """Every time is in seconds."""
+
+    effect_watch: float = 0.5
+    """How often a running effect looks for a cancel or a takeover."""
+    handler_retry: float = 0.5
+    too_new_retry: float = 5
+    """How long an event from a newer release waits before it is delivered again."""
+    cancel_deadline: float = 15
+    """How long a stopping task waits for its children."""
+
+    first_model_retry: float = 1
+    rate_limit_window: float = 60
+    ledger_sweep: float = 5
+    model_server_poll: float = 2
+    least_swap_wait: float = 20
+    swap_wait_factor: float = 10
+    """A foreground call waits for another model's turn for at most so many swap times, but for at
+    least `least_swap_wait`. Longer would save under a tenth of the GPU's time."""
+
+    job_queue_poll: float = 1
+    kubernetes_poll: float = 1
+    jules_poll: float = 5
+
+    retire_grace: float = 4
+    """How long a scope stays in the log once it is retired. An event that is less than half as old
+    can't be of a purged scope, which spares nearly every append the question."""
+    retention_sweep: float = 30
+    crowded_share: float = 0.5
+    crowded_retention: float = 60
+    """Replaces `log_retention` while the log is fuller than `crowded_share`."""
+    trace_rest: float = 1
+    trace_expiry: float = 24 * 3600
+
+    sse_ping: float = 10
+    revocation_check: float = 1
+    status_refresh: float = 1
+    sign_in_link: float = 3600
+    open_tasks_listed: int = 100
+    open_tasks_far_behind: int = 10_000
+    """From this many events on, asking which subjects the log has is quicker than reading them."""

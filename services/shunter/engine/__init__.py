@@ -1,0 +1,1 @@
+"""Runs lanes: consumes messages, makes decisions, and runs effects."""

@@ -1,0 +1,1 @@
+"""Authentication and authorisation: tokens, sessions and rights."""

@@ -1,0 +1,153 @@
+"""The rights that each route needs. A route that is not listed is for the admin token alone."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal, TypeAlias
+
+from shunter.base.errors import Forbidden, Malformed
+from shunter.config.root import DEFAULT_CLIENT
+from shunter_schemas import KeyRole, KeyView, NewKey, Priority, TaskSettings
+
+Right: TypeAlias = KeyRole | Literal["clients", "system"]
+"""A role; or to manage all clients, as a service key's admin does; or the admin token's own."""
+
+_ANY: tuple[Right, ...] = ("submit", "read", "approve")
+ROUTES: dict[str, tuple[Right, ...]] = {
+    "POST /v1/tasks": ("submit",),
+    "GET /v1/tasks": ("read",),
+    "GET /v1/tasks/{id}": ("read",),
+    "DELETE /v1/tasks/{id}": ("admin",),
+    "GET /v1/tasks/{id}/events": ("read",),
+    "POST /v1/tasks/{id}/cancel": ("submit",),
+    "POST /v1/tasks/{id}/fork": ("submit",),
+    "GET /v1/events": ("read",),
+    "GET /v1/ai-log": ("read",),
+    "GET /v1/conversations": ("read",),
+    "GET /v1/conversations/{id}": ("read",),
+    "PUT /v1/conversations/{id}": ("submit",),
+    "DELETE /v1/conversations/{id}": ("submit",),
+    "GET /v1/conversations/{id}/turns": ("read",),
+    "GET /v1/actions": _ANY,
+    "POST /v1/actions/{name}": ("submit",),
+    "GET /v1/approvals": ("read", "approve"),
+    "GET /v1/approvals/{id}": ("read", "approve"),
+    "POST /v1/approvals/{id}": ("approve",),
+    "GET /v1/schedules": ("read",),
+    "POST /v1/schedules": ("submit",),
+    "DELETE /v1/schedules/{id}": ("submit",),
+    "GET /v1/memories": ("read",),
+    "DELETE /v1/memories/{id}": ("admin",),
+    "GET /v1/settings": ("read",),
+    "PATCH /v1/settings": ("admin",),
+    "GET /v1/gpus": ("read",),
+    "GET /v1/costs": ("read",),
+    "GET /v1/processes": ("read",),
+    "GET /v1/dead-letters": ("admin",),
+    "GET /v1/dead-letters/{id}": ("admin",),
+    "POST /v1/dead-letters/{id}/redrive": ("admin",),
+    "GET /v1/clients": _ANY,
+    "POST /v1/clients": ("clients",),
+    "PATCH /v1/clients/{name}": ("clients",),
+    "GET /v1/projects": _ANY,
+    "PUT /v1/projects/{name}": ("system",),
+    "DELETE /v1/projects/{name}": ("system",),
+    "GET /v1/keys": ("admin",),
+    "POST /v1/keys": ("admin",),
+    "DELETE /v1/keys/{id}": ("admin",),
+    "POST /v1/sign-in-links": ("read", "approve"),
+    "POST /v1/chat/completions": ("submit",),
+    "POST /v1/embeddings": ("submit",),
+    "GET /v1/models": _ANY,
+    "GET /v1/models/{name}": _ANY,
+    "POST /v1/messages": ("submit",),
+    "POST /v1/messages/count_tokens": ("submit",),
+    "POST /ollama/api/chat": ("submit",),
+    "POST /ollama/api/generate": ("submit",),
+    "POST /ollama/api/embed": ("submit",),
+    "POST /ollama/api/embeddings": ("submit",),
+    "GET /ollama/api/tags": _ANY,
+}
+
+# Not the sums of money; nor the agents, one of which may bill where the ledger doesn't see it.
+_OWN_SETTINGS = (
+    *TaskSettings.model_fields,
+    "*_preference",
+    "cloud",
+    "cloud_consent",
+    "escalate_after_failures",
+    "tiers.*",
+)
+_WHO = {"system": "the admin token", "clients": "the admin token, or a service key with `admin`"}
+_LONGEST_APPROVER = 200
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The caller of a request."""
+
+    key: KeyView | None
+    """None for the admin token."""
+    named: str | None = None
+    """The client that the request says it is for."""
+
+    @property
+    def confined_to(self) -> str | None:
+        return self.key.client if self.key else None
+
+    @property
+    def client(self) -> str:
+        if client := self.confined_to or self.named:
+            return client
+        if self.key:  # With a default, a forgotten header would file a task under a stranger.
+            raise Malformed("A service key must name a client, as `X-Shunter-Client: NAME`.")
+        return DEFAULT_CLIENT
+
+    def at_most(self, wanted: Priority) -> Priority:
+        """A key's priority is a ceiling."""
+        return "background" if self.key and self.key.priority == "background" else wanted
+
+    @property
+    def label(self) -> str:
+        return f"key {self.key.id} ({self.key.name})" if self.key else "admin"
+
+    @property
+    def may_allow_spending(self) -> bool:
+        return self.key is None or self.key.service or self.key.allow_spending
+
+    def has(self, right: Right) -> bool:
+        if self.key is None or right == "system":
+            return self.key is None
+        if right == "clients":
+            return self.key.service and "admin" in self.key.roles
+        return right in self.key.roles or "admin" in self.key.roles
+
+    def require(self, what: str, *rights: Right) -> None:
+        """Any one of the rights will do."""
+        if not any(map(self.has, rights)):
+            who = _WHO.get(rights[0]) or f"a key with the role {' or '.join(rights)}"
+            raise Forbidden(f"{what} needs {who}.")
+
+    def check_route(self, route: str) -> None:
+        self.require(route, *ROUTES.get(route, ("system",)))
+
+    def check_reach(self, client: str | None) -> None:
+        """The refusal is the same whether or not there is such a client."""
+        if self.confined_to and client not in (None, self.confined_to):
+            raise Forbidden(f'This key is for client "{self.confined_to}" alone.')
+
+    def check_setting(self, key: str) -> None:
+        if not any(fnmatchcase(key, pattern) for pattern in _OWN_SETTINGS):
+            self.require(f"Changing {key[:100]}", "clients")
+
+    def check_new_key(self, new: NewKey) -> None:
+        self.check_reach(new.client)
+        if new.service:
+            self.require("Making a service key", "system")
+        if new.allow_spending:
+            self.require("allow_spending", "clients")
+
+    def approver(self, named: str | None) -> str:
+        """The name on record. A client's key comes first, where no text after it can hide it."""
+        if named and self.confined_to:
+            return f"{self.label}, for {named}"[:_LONGEST_APPROVER]
+        return named or self.label

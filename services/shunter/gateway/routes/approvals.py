@@ -1,0 +1,76 @@
+"""Routes for approvals."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request
+
+from shunter.base.parsing import parse_as
+from shunter.bus.queries import ask
+from shunter.config.settings import CLOUD_CONSENT, Scope
+from shunter.stores.settings_store import SettingsStore
+from shunter_schemas import (
+    Answer,
+    ApprovalFilter,
+    ApprovalView,
+    DecideApproval,
+    ListApprovals,
+    Page,
+)
+
+from ..auth.identity import Client, Who
+from ..auth.rights import Identity
+from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+
+router = APIRouter()
+
+ApprovalId = Annotated[str, Path(max_length=100)]
+
+
+@router.get("/approvals")
+async def list_approvals(
+    client: Client, bus: Bus, which: Annotated[ApprovalFilter, Query()]
+) -> Page[ApprovalView]:
+    """Requests and notes: the pending ones oldest first, and otherwise newest first."""
+    return await ask(bus.log.nc, ListApprovals(client=client, **dict(which)))
+
+
+@router.get("/approvals/{id}")
+async def get_approval(client: Client, bus: Bus, id: ApprovalId) -> ApprovalView:
+    """A request, and who decided it."""
+    for approval in (await ask(bus.log.nc, ListApprovals(client=client, id=id))).items:
+        return approval
+    raise _no_such_approval(id)
+
+
+@router.post("/approvals/{id}", openapi_extra=body_of(Answer))
+async def decide(who: Who, bus: Bus, id: ApprovalId, request: Request) -> ApprovalView:
+    """Answer a request. The first valid answer gets 200, and any later one 409."""
+    answer = parse_as(Answer, await json_body(request), '{"decision": "approve"}')
+    return await answer_with(who, bus, id, answer)
+
+
+async def answer_with(who: Identity, bus: GatewayContext, id: str, answer: Answer) -> ApprovalView:
+    answer = answer.model_copy(update={"approver": who.approver(answer.approver)})
+    spending_barred = answer.decision != "reject" and not who.may_allow_spending
+    if spending_barred and (await get_approval(who.client, bus, id)).action_type == "cloud_spend":
+        fix = "Reject it, or have it approved with a key that has allow_spending."
+        raise HTTPException(403, f"This key may not add to its client's budget. {fix}")
+    reply = await ask(bus.log.nc, DecideApproval(client=who.client, id=id, answer=answer))
+    if (approval := reply.approval) is None:
+        raise _no_such_approval(id)
+    if reply.verdict == "invalid":
+        raise HTTPException(422, reply.problem)
+    if reply.verdict == "too_late" and approval.state == "noted":
+        raise HTTPException(409, f'"{id}" is a note, and needs no answer.')
+    if reply.verdict == "too_late":
+        raise HTTPException(409, f'"{id}" was already {approval.state}, by {approval.decided_by}.')
+    if answer.always:
+        scope = Scope(who.client, approval.details["project"])
+        consent = {CLOUD_CONSENT: "given" if answer.decision == "approve" else "refused"}
+        async with request_timeout():
+            await SettingsStore(bus.log.js, bus.config).change(scope, consent)
+    return approval
+
+
+def _no_such_approval(id: str) -> HTTPException:
+    return HTTPException(404, f'There is no approval "{id}".')

@@ -1,0 +1,52 @@
+"""The routes that need no token."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from shunter.bus.specs import asyncapi
+from shunter_schemas import Json
+
+from ..status.gauges import gauges_of
+
+router = APIRouter()
+
+
+@router.get("/", response_model=Json)
+async def index(accept: Annotated[str, Header()] = "") -> Json | Response:
+    """Shunter's name, and links to its API documents. A browser is sent to the pages."""
+    if "text/html" in accept:
+        return RedirectResponse("/ui/")
+    links = {"openapi": "/openapi.json", "asyncapi": "/asyncapi.json"}
+    return {"name": "shunter", "version": version("shunter"), **links}
+
+
+@router.get("/healthz", response_class=PlainTextResponse)
+async def health() -> str:
+    """The process is alive."""
+    return "ok\n"
+
+
+@router.get("/readyz", response_class=PlainTextResponse)
+async def readiness(request: Request) -> Response:
+    """200 while the gateway can reach the log, and 503 otherwise."""
+    link = request.app.state.link
+    ready = link is not None and link.log.nc.is_connected and link.feed.ready
+    return PlainTextResponse("ok\n" if ready else "not ready\n", 200 if ready else 503)
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """For Prometheus: this process's own figures, and the backlog and replicas of every worker."""
+    link, body = request.app.state.link, generate_latest()
+    gauges = await gauges_of(link and request.app.state.overview)
+    return Response(body + generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/asyncapi.json")
+def describe_bus() -> Json:
+    """The bus, as an AsyncAPI document."""
+    return asyncapi()

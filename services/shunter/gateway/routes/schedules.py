@@ -1,0 +1,48 @@
+"""Routes for schedules."""
+
+import uuid
+from typing import Annotated
+
+from fastapi import APIRouter, Header, HTTPException, Request
+
+from shunter.base.digests import id_from_key
+from shunter.base.parsing import parse_as
+from shunter.stores.schedules import Schedules
+from shunter_schemas import Id, NewSchedule, Page, Schedule
+
+from ..auth.identity import Client, Who, with_priority
+from ..context import Bus, body_of, json_body, request_timeout
+
+router = APIRouter()
+_PAST = {"last_task", "last_error"}
+
+
+@router.post("/schedules", status_code=201, openapi_extra=body_of(NewSchedule))
+async def add_schedule(
+    who: Who,
+    bus: Bus,
+    request: Request,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Schedule:
+    """Have a task submitted at a time, or by cron. The same `id` or key makes one schedule."""
+    new = parse_as(NewSchedule, await json_body(request), '{"text": "Hi", "cron": "0 9 * * *"}')
+    id = new.id or id_from_key(idempotency_key or uuid.uuid4().hex)
+    async with request_timeout():
+        await bus.admission.check_names(who.client, new.project)
+        added = await Schedules(bus.log.js).add(who.client, with_priority(request, new), id)
+    return added if who.has("read") else Schedule(**added.model_dump(exclude=_PAST))
+
+
+@router.get("/schedules")
+async def list_schedules(client: Client, bus: Bus) -> Page[Schedule]:
+    """Every schedule, with its next occurrence and its latest task."""
+    async with request_timeout():
+        return Page[Schedule](items=tuple(await Schedules(bus.log.js).of(client)))
+
+
+@router.delete("/schedules/{id}", status_code=204)
+async def delete_schedule(client: Client, bus: Bus, id: Id) -> None:
+    """Tasks that it has already submitted go on."""
+    async with request_timeout():
+        if not await Schedules(bus.log.js).delete(client, id):
+            raise HTTPException(404, f'There is no schedule "{id}".')

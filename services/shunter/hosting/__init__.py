@@ -1,0 +1,1 @@
+"""A worker's process: its lifecycle, health routes, metrics and logs."""

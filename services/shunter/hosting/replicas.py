@@ -1,0 +1,59 @@
+"""The list of live replicas. Each renews a key that expires on the server, as a lease does."""
+
+import asyncio
+import math
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from nats import errors
+from nats.js import JetStreamContext
+
+from shunter.base.cancellation import stopping
+from shunter.bus.leases import REPLICA, ExpiringKeys
+from shunter.bus.log import Log
+from shunter_schemas import Replica
+
+_FAREWELL_SECONDS = 1
+
+
+class Presence:
+    """Lists this process as a replica of the worker that writes to `log`."""
+
+    def __init__(self, log: Log, seconds: float) -> None:
+        self._log = log
+        self._seconds = math.ceil(seconds)  # NATS counts a message's life in whole seconds.
+        self._key = _key(log.source, uuid.uuid4().hex)
+        me = Replica(id=REPLICA, version=version("shunter"), started_at=datetime.now(UTC))
+        self._value = me.model_dump_json().encode()
+
+    async def announce(self) -> None:
+        if self._log.nc.is_connected:
+            await ExpiringKeys(self._log.js).put(self._key, self._value, self._seconds)
+
+    async def keep_up(self) -> None:
+        """Stay listed until cancelled, and then leave at once."""
+        try:
+            while not stopping():
+                await asyncio.sleep(self._seconds / 3)
+                await self.announce()
+        finally:
+            if self._log.nc.is_connected:
+                with suppress(errors.Error, TimeoutError):
+                    async with asyncio.timeout(_FAREWELL_SECONDS):
+                        await ExpiringKeys(self._log.js).remove(self._key)
+
+
+async def replicas_of(js: JetStreamContext, worker: str) -> list[Replica]:
+    """The oldest first."""
+    found = await ExpiringKeys(js).values(_key(worker))
+    return sorted(map(Replica.model_validate_json, found), key=lambda replica: replica.started_at)
+
+
+async def has_replica(js: JetStreamContext, worker: str) -> bool:
+    return await ExpiringKeys(js).has(_key(worker))
+
+
+def _key(worker: str, replica: str = "*") -> str:
+    return f"replica.{worker}.{replica}"

@@ -1,0 +1,1 @@
+"""Turns submissions into tasks, and starts each conversation's turns in order."""

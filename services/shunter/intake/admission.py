@@ -1,0 +1,183 @@
+"""Turns a submission into a task. The gateway and triage share it."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from shunter.base.digests import id_from_key
+from shunter.base.errors import BacklogFull, Invalid, Refused, StateConflict, StorageFull, suggest
+from shunter.bus import streams, subjects
+from shunter.bus.connection import retry_on_outage
+from shunter.bus.log import Conflict, Log, new_envelope
+from shunter.bus.records import in_archive
+from shunter.bus.subjects import LaneId
+from shunter.config.agents import offers
+from shunter.config.root import Config
+from shunter.config.tiers import context_for
+from shunter.stores.access.clients import Clients
+from shunter.stores.access.projects import Projects
+from shunter.stores.conversations import Conversations
+from shunter.stores.settings_store import SettingsStore
+from shunter_schemas import (
+    PLAN,
+    ActionSubmission,
+    Submission,
+    TaskCancelled,
+    TaskCompleted,
+    TaskFailed,
+    TaskSubmitted,
+)
+
+from .turn_taking import TurnTaking
+from .validation import Requests
+
+
+@dataclass(frozen=True)
+class Resubmission:
+    """An earlier task's request, to be admitted anew under today's settings."""
+
+    task_id: str
+    project: str | None
+    asked: TaskSubmitted
+
+
+Submitted: TypeAlias = Submission | ActionSubmission | Resubmission
+
+_FULL = 0.8
+_RECHECK_SECONDS = 1
+_COPIES = 32  # About how often a task's events repeat its text.
+
+
+@dataclass
+class _Checked:
+    """A count that is trusted for a while, as taking it is too expensive to do for every task."""
+
+    at: float = float("-inf")
+    room: int = 0
+
+    @property
+    def stale(self) -> bool:
+        return time.monotonic() - self.at > _RECHECK_SECONDS
+
+
+class Admission:
+    def __init__(self, log: Log, config: Config) -> None:
+        self._log = log
+        self._config = config
+        self._settings = SettingsStore(log.js, config)
+        self.conversations = Conversations(log)
+        self.clients = Clients(log.js)
+        self.projects = Projects(log.js, config)
+        self.requests = Requests(config, self.conversations, self.projects)
+        self.turn_taking = TurnTaking(log, self.conversations, self.requests.prompts)
+        self._storage = _Checked()
+        self._credit: dict[str, int] = {}
+
+    async def admit(
+        self, client: str, submission: Submitted, key: str, traceparent: str | None
+    ) -> str:
+        """Open the task's plan lane, unless it is open already, and return the task's id."""
+        lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
+        event = None
+        try:
+            await self.clients.check(client)
+            event = await self._event(client, submission)
+            await self._check_project(client, event.project)
+            await self.check_storage(len(event.model_dump_json()))
+            await self._check_backlog(client)
+            await self._log.append(
+                new_envelope(event, lane, 1, self._log.source, traceparent), after=0
+            )
+        except (Conflict, Refused) as refusal:
+            # A repeat gets the answer that the original got, whatever has changed since.
+            earlier = await self._submitted(lane)
+            if isinstance(refusal, Refused) and not (earlier and event):
+                raise
+            if earlier and event and _asked(earlier, submission) != _asked(event, submission):
+                raise StateConflict(
+                    f'Task "{lane.scope}" exists, with another request. Use a new id or key.'
+                ) from None
+        if event and event.conversation:
+            # Triage would do this too, but not in the order in which the tasks were accepted.
+            await self.conversations.join(client, event.conversation, lane.scope, event)
+        return lane.scope
+
+    async def _event(self, client: str, submission: Submitted) -> TaskSubmitted:
+        if isinstance(submission, Resubmission):
+            asked = submission.asked
+        else:
+            asked = TaskSubmitted(**await self.requests.fields(client, submission))
+        settings = await self._settings.of(client, asked.project)
+        named = asked.setup.model if asked.setup else None
+        config = await self.projects.config_with(asked.project)
+        return asked.model_copy(
+            update={
+                "settings": settings.for_task(),
+                "agents": offers(config, settings, asked.project),
+                "context_tokens": context_for(self._config, settings, named),
+            }
+        )
+
+    async def _submitted(self, lane: LaneId) -> TaskSubmitted | None:
+        entry = await self._log.first(lane.subject(TaskSubmitted.type, "*"))
+        if entry is None and await self._log.retired(lane.client, lane.scope):
+            if not (record := await in_archive(self._log, lane.client, lane.scope)):
+                raise StateConflict(f'Task "{lane.scope}" was deleted. Use a new id or key.')
+            entry = record[0]
+        event = entry and (await self._log.envelope(entry)).data
+        return event if isinstance(event, TaskSubmitted) else None
+
+    async def check_names(self, client: str, project: str | None) -> None:
+        await self.clients.check(client)
+        await self._check_project(client, project)
+
+    async def _check_project(self, client: str, project: str | None) -> None:
+        """Another client's project gets the same refusal as one that doesn't exist."""
+        if project is not None and not await self.projects.find(client, project):
+            own = await self.projects.of(client)
+            fix = suggest(project, own) if own else "An admin adds one with `shunter project add`."
+            raise Invalid(f'project: client "{client}" has no project "{project}". {fix}')
+
+    async def check_storage(self, size: int) -> None:
+        """Refuse a request of `size` bytes unless what was admitted has room to finish."""
+        self._storage.room -= size * _COPIES
+        if self._storage.stale or self._storage.room <= 0:
+            log = await retry_on_outage(lambda: self._log.js.stream_info(subjects.LOG))
+            bodies = await retry_on_outage(
+                lambda: self._log.js.stream_info(f"OBJ_{streams.BODIES}")
+            )
+            room = self._config.log_max_gb * streams.GB * _FULL
+            self._storage = _Checked(
+                time.monotonic(), int(room) - log.state.bytes - bodies.state.bytes
+            )
+        if self._storage.room <= 0:
+            raise StorageFull(
+                f"The log is {_FULL:.0%} full, of its limit of {self._config.log_max_gb:g} GB. "
+                "Raise log_max_gb.",
+            )
+
+    async def _check_backlog(self, client: str) -> None:
+        # Counting scans the client's subjects, so each count is good for a share of the room that
+        # it found. Other replicas take their shares too; near the limit, every task is counted.
+        if self._credit.get(client, 0) <= 0:
+            limit = self._config.max_unfinished_tasks
+            room = limit - await self._count(client, TaskSubmitted.type)
+            for closing in (TaskCompleted, TaskFailed, TaskCancelled):
+                room += await self._count(client, closing.type)
+            if room <= 0:
+                raise BacklogFull(
+                    f'Client "{client}" is at the limit of {limit:,} unfinished tasks. '
+                    "Try again when some have finished.",
+                )
+            self._credit[client] = room // 16
+        self._credit[client] -= 1
+
+    async def _count(self, client: str, type: str) -> int:
+        return await self._log.count(subjects.events(client, lane=PLAN.lane, type=type))
+
+
+def _asked(event: TaskSubmitted, submission: Submitted) -> Any:
+    """The event, less what may have changed since through no doing of the caller's."""
+    inherited = {"project"} if event.conversation and not submission.project else set()
+    changing = dict.fromkeys({"settings", "agents", "context_tokens", "setup", *inherited}, True)
+    return event.model_dump(exclude={**changing, "fork": {"later_writes"}})

@@ -1,0 +1,76 @@
+"""The replica that holds a GPU's lease, and alone takes calls from that GPU's queues."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from nats import errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from shunter.bus import subjects
+from shunter.bus.leases import Lease
+from shunter.bus.log import Log
+from shunter.config.root import Config
+from shunter.engine.consumer import Consumer, Queue
+from shunter.engine.handler import Handler
+from shunter_schemas import LlmFailed
+
+from . import gauges, status
+from .gpu_queue import GpuQueue
+from .placement import Device
+
+WINDOW = 256
+"""How many calls of each priority the scheduler sees. The rest wait in the log."""
+_FRESH_LOOK_SECONDS = 0.5
+
+
+class GpuLeader:
+    def __init__(
+        self, log: Log, config: Config, device: Device, handler: Callable[[str, GpuQueue], Handler]
+    ) -> None:
+        self._log = log
+        self._config = config
+        self._device = device
+        self._handler = handler
+        self._lease = Lease(log.js, f"gpu.{device.key}", config.takeover_seconds)
+
+    async def run(self) -> None:
+        await self._lease.run(self._own)
+
+    async def _own(self) -> None:
+        owner = GpuQueue(self._config, self._device, lambda: self._lease.held)
+
+        async def tell_status(message: Msg) -> None:
+            if message.data:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_FRESH_LOOK_SECONDS):
+                        await asyncio.gather(*map(owner.servers.look, owner.servers.urls))
+            view = status.view(owner, with_calls=bool(message.data))
+            await message.respond(view.model_dump_json().encode())
+
+        async def notice_cancel(message: Msg) -> None:
+            # Only a hint, to leave the queue early: a claim on a closed lane fails anyway.
+            if ticket := owner.tickets.get(subjects.LaneId.of(message.subject)):
+                ticket.make_void()
+
+        async with AsyncExitStack() as listening, asyncio.TaskGroup() as tasks:
+            listening.enter_context(gauges.reported(self._device, owner.gpu))
+            for subject, callback in (
+                (status.subject(self._device), tell_status),
+                (subjects.events(type=LlmFailed.type), notice_cancel),
+            ):
+                subscription = await self._log.nc.subscribe(subject, cb=callback)
+                listening.push_async_callback(_unsubscribe, subscription)
+            tasks.create_task(owner.run())
+            for queue in map(self._device.queue, self._device.max_wait):
+                handler = self._handler(queue, owner)
+                consumer = Consumer(
+                    self._log, self._config, Queue.of_events(queue), handler, WINDOW
+                )
+                tasks.create_task(consumer.run())
+
+
+async def _unsubscribe(subscription: Subscription) -> None:
+    with suppress(errors.Error):
+        await subscription.unsubscribe()

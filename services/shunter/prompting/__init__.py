@@ -1,0 +1,1 @@
+"""Prompts, roles, named actions, and the messages that a model is sent."""

@@ -1,0 +1,1 @@
+"""Pure rules about tool calls, approvals and forks, which several workers apply."""

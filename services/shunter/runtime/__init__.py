@@ -1,1 +1,0 @@
-"""What workers share: the log and its lanes, the consumer loop, config, prompts, telemetry."""

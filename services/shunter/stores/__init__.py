@@ -1,0 +1,1 @@
+"""State outside the event log: KV records, PostgreSQL, Redis and git mirrors."""

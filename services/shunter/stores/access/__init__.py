@@ -1,0 +1,1 @@
+"""Clients, API keys and added projects, which share one KV bucket."""

@@ -1,0 +1,81 @@
+"""API keys. A token is 192 random bits, so a plain hash of it can't be searched."""
+
+import hashlib
+import hmac
+import secrets
+from datetime import UTC, datetime
+
+from nats.js import JetStreamContext
+
+from shunter.base.digests import id_from_key
+from shunter.base.errors import StateConflict
+from shunter.config.secrets import API_KEY
+from shunter_schemas import IssuedKey, KeyView, NewKey
+
+from .bucket import AccessBucket
+
+_NO_CLIENT = "_service"
+
+
+class _KeyRecord(KeyView):
+    digest: str
+
+    @property
+    def view(self) -> KeyView:
+        return KeyView(**dict(self))
+
+
+class Keys:
+    """Each is kept under `key.CLIENT.ID`. As a client's name, `*` stands for all and for none."""
+
+    def __init__(self, js: JetStreamContext) -> None:
+        self._bucket = AccessBucket(js)
+
+    async def issue(self, new: NewKey, by: str, idempotency_key: str) -> IssuedKey:
+        owner = new.client or _NO_CLIENT
+        id = id_from_key(f"{owner}/{idempotency_key}")[:16]
+        token = f"shk_{id}_{secrets.token_hex(24)}"
+        made = {"id": id, "created_at": datetime.now(UTC), "created_by": by}
+        record = _KeyRecord(**dict(new), **made, digest=_digest(token))
+        document = record.model_dump_json().encode()
+        if await self._bucket.update(f"key.{owner}.{id}", lambda old: old or document) != document:
+            fix = "Its token can't be shown again: revoke it, and make another."
+            raise StateConflict(f'This request has already made the key "{id}". {fix}')
+        return IssuedKey(**dict(record), token=token)
+
+    async def holder_of(self, token: str) -> KeyView | None:
+        found = API_KEY.fullmatch(token)
+        record = await self._find(f"key.*.{found[1]}") if found else None
+        return (
+            record.view if record and hmac.compare_digest(record.digest, _digest(token)) else None
+        )
+
+    async def find(self, id: str) -> KeyView | None:
+        return record.view if (record := await self._find(f"key.*.{id}")) else None
+
+    async def of(self, client: str) -> list[KeyView]:
+        """Oldest first."""
+        stored = await self._bucket.values(f"key.{client}.*")
+        keys = (_KeyRecord.model_validate_json(value).view for value in stored)
+        return sorted(keys, key=lambda key: key.created_at)
+
+    async def revoke(self, client: str, id: str) -> KeyView | None:
+        """It stays on the list, as the record of approvals names it."""
+        if (found := await self._find(f"key.{client}.{id}")) is None:
+            return None
+        key = f"key.{found.client or _NO_CLIENT}.{id}"
+        return _KeyRecord.model_validate_json(await self._bucket.update(key, _revoked)).view
+
+    async def _find(self, pattern: str) -> _KeyRecord | None:
+        stored = await self._bucket.get(pattern)
+        return _KeyRecord.model_validate_json(stored) if stored else None
+
+
+def _revoked(stored: bytes) -> bytes:
+    if (record := _KeyRecord.model_validate_json(stored)).revoked_at:
+        return stored
+    return record.model_copy(update={"revoked_at": datetime.now(UTC)}).model_dump_json().encode()
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,213 @@
+"""A project's durable mirror: what was fetched, the branches of its jobs, and trees to read."""
+
+import asyncio
+import base64
+import os
+import shlex
+import shutil
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from shunter.base.git import ISOLATED, GitError, git, read_only
+from shunter.base.locks import locked
+from shunter.base.paths import data_dir, make_private_in
+from shunter.base.text import storable
+from shunter.bus.subjects import LaneId
+from shunter.config.root import DEFAULT_CLIENT, Config
+from shunter.config.secrets import for_downloads
+
+_TRANSFER_SECONDS = 900
+_DAY = 86400
+_TREE_DAYS, _PIN_DAYS = 1, 30
+_FETCHED = "refs/fetched/base"
+_TAGS = "+refs/tags/*:refs/tags/*"
+_NO_REF = "Make a first commit, or correct base_branch."
+_FIXES = {
+    "couldn't find remote ref": _NO_REF,
+    "repository corruption": "A partial clone lacks some files: set url in place of path.",
+    "mismatched algorithms": "Only repositories with SHA-1 names are supported.",
+    "could not read Username": "Check credential_env and username.",
+}
+# A fixed date makes the merge of the same branches the same commit, in every process.
+_MERGING = ISOLATED | dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@946684800 +0000")
+
+
+class MergeConflict(GitError):
+    pass
+
+
+def branches_of(job: LaneId) -> str:
+    """The prefix of a job's branches. The attempt's number follows."""
+    task = job.scope if job.client == DEFAULT_CLIENT else f"{job.client}.{job.scope}"
+    return f"shunter/{task}/{job.name}-"
+
+
+def repositories_dir(config: Config) -> Path:
+    return config.repositories_dir or data_dir() / "repositories"
+
+
+def close_mirrors(config: Config) -> None:
+    """Take other users' access to the mirrors away, also to those that no task will use."""
+    for mirror in repositories_dir(config).glob("*/mirror.git"):
+        make_private_in(repositories_dir(config), mirror.parent)
+
+
+class Mirror:
+    """Every method raises GitError. Any number of processes may share the folder."""
+
+    def __init__(self, config: Config, project: str, client: str = DEFAULT_CLIENT) -> None:
+        self._name = project
+        self._project = config.projects[project]
+        # One for each client, as a goal can read and push any branch of its mirror.
+        folder = project if client == DEFAULT_CLIENT else f"{project}.{client}"
+        self._folder = repositories_dir(config) / folder
+        self.path = self._folder / "mirror.git"
+
+    async def start_of(self, lane: LaneId, branches: Sequence[str] = ()) -> str:
+        """The commit that work in this lane starts from: its branches merged, or the project."""
+        if branches:
+            return await self._merged(branches)
+        # A user may commit in the middle of a task, and so their checkout is fetched for each job.
+        pin = self._folder / "pins" / ".".join(lane if self._project.follows_checkout else lane[:2])
+        if not pin.exists():
+            async with self._lock():
+                if not pin.exists():
+                    (draft := self._folder / "pin").write_text(await self._fetch())
+                    draft.rename(pin)
+        return pin.read_text()
+
+    async def tree(self, commit: str) -> Path:
+        """A checkout of the commit, for reading."""
+        tree = self._folder / "trees" / commit
+        if not tree.exists():
+            async with self._lock():
+                if not tree.exists():
+                    await self._forget_unused()
+                    await asyncio.to_thread(shutil.rmtree, self._folder / "tree", True)
+                    await self._git("worktree", "add", "-f", "-f", "--detach", "../tree", commit)
+                    await self._git("worktree", "move", "-f", "-f", "../tree", tree)
+        os.utime(tree)
+        return tree
+
+    async def lend(self, target: Path) -> None:
+        """Make a repository that borrows the objects. `clone --shared` won't if it is shallow."""
+        await git(target.parent, "init", "--bare", "--template=", target)
+        (target / "objects" / "info" / "alternates").write_text(
+            f"{self.path / 'objects'}\n", "utf-8"
+        )
+        if (shallow := self.path / "shallow").exists():
+            shutil.copy(shallow, target)
+        await git(target, "fetch", "--update-shallow", self.path, _TAGS)
+
+    async def check(self) -> str:
+        """That the project can be fetched. Nothing is written."""
+        if not await self._transfer("ls-remote", "--", self._project.origin, self._source):
+            raise GitError(f"{self._project.origin} has no {self._source}. {_NO_REF}")
+        return f"{self._project.origin} has {self._source}."
+
+    async def keep(self, source: Path, branch: str) -> None:
+        """Take the branch over from another repository."""
+        async with self._lock():
+            await self._git("fetch", "--no-tags", source, f"+{branch}:refs/heads/{branch}")
+
+    async def branches(self, prefix: str) -> list[str]:
+        if not self.path.exists():
+            return []
+        listed = await self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/")
+        return [branch for branch in listed.split() if branch.startswith(prefix)]
+
+    async def drop(self, branch: str) -> None:
+        await self._git("update-ref", "-d", f"refs/heads/{branch}")
+
+    async def push(self, branch: str) -> None:
+        """Never by force, so pushing twice is pushing once."""
+        ref = f"refs/heads/{branch}"
+        await self._transfer("push", "--", self._project.origin, f"{ref}:{ref}")
+
+    async def has_uncommitted_changes(self) -> bool:
+        project = self._project
+        return project.follows_checkout and bool(
+            await read_only(Path(project.origin), "status", "--porcelain")
+        )
+
+    @property
+    def _source(self) -> str:
+        return f"refs/heads/{branch}" if (branch := self._project.base_branch) else "HEAD"
+
+    async def _fetch(self) -> str:
+        await git(self._folder, "init", "--bare", "--template=", self.path)
+        depth = "--unshallow" if (self.path / "shallow").exists() else "--update-shallow"
+        refs = (f"+{self._source}:{_FETCHED}", _TAGS)
+        await self._transfer("fetch", "--prune", depth, "--", self._project.origin, *refs)
+        return (await self._git("rev-parse", _FETCHED)).strip()
+
+    async def _merged(self, branches: Sequence[str]) -> str:
+        refs = (f"refs/heads/{branch}" for branch in branches)
+        merged, *others = sorted((await self._git("merge-base", "--independent", *refs)).split())
+        for other in others:
+            try:
+                options = ("--write-tree", "--name-only", "--no-messages")
+                tree = (await self._git("merge-tree", *options, merged, other)).strip()
+            except GitError as error:
+                if not (files := error.output.split("\n")[1:-1]):
+                    raise
+                names = f"The branches {', '.join(branches)} conflict in {', '.join(files)}."
+                raise MergeConflict(f"{names} Make one goal depend on the other.") from None
+            parents = ("-p", merged, "-p", other, "-m", "Merge the results of earlier goals")
+            merged = (await git(self.path, "commit-tree", tree, *parents, env=_MERGING)).strip()
+        return merged
+
+    async def _forget_unused(self) -> None:
+        def older(folder: str, days: int) -> list[Path]:
+            entries = (self._folder / folder).iterdir()
+            return [path for path in entries if time.time() - path.stat().st_mtime > days * _DAY]
+
+        for tree in older("trees", _TREE_DAYS):
+            await asyncio.to_thread(shutil.rmtree, tree)
+        for pin in older("pins", _PIN_DAYS):
+            pin.unlink()
+        await self._git("worktree", "prune")
+
+    async def _transfer(self, verb: str, *arguments: str) -> str:
+        folder = self.path if self.path.exists() else Path("/")
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS):
+                return await git(folder, verb, *arguments, env=self._transfer_environment())
+        except (GitError, TimeoutError) as error:
+            cause = storable(str(error)) or f"It took over {_TRANSFER_SECONDS // 60} minutes."
+            what = f'Can\'t {"push to" if verb == "push" else "fetch"} project "{self._name}".'
+            fixes = (fix for sign, fix in _FIXES.items() if sign in cause)
+            raise GitError(" ".join([what, *fixes, cause])) from None
+
+    def _transfer_environment(self) -> dict[str, str]:
+        """The credential lives only here: not in a file, an argument or an error."""
+        project = self._project
+        env = for_downloads("SSH_AUTH_SOCK", "GIT_SSL_", "XDG_CONFIG_HOME")
+        if project.credential_env:
+            if not project.credential:
+                raise GitError(f"{project.credential_env} is not set.")
+            basic = base64.b64encode(f"{project.username}:{project.credential}".encode()).decode()
+            env["GIT_CONFIG_COUNT"] = "1"
+            env["GIT_CONFIG_KEY_0"] = f"http.{project.url}.extraHeader"
+            env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {basic}"
+        if project.ssh_key:
+            ssh = ["ssh", "-o", "IdentitiesOnly=yes", "-i", str(project.ssh_key)]
+            env["GIT_SSH_COMMAND"] = shlex.join(ssh)
+        return env | {"GIT_TERMINAL_PROMPT": "0"}
+
+    async def _git(self, *arguments: str | Path) -> str:
+        return await git(self.path, *arguments)
+
+    @asynccontextmanager
+    async def _lock(self) -> AsyncIterator[None]:
+        make_private_in(self._folder.parent, self._folder)
+        for name in ("pins", "trees"):
+            (self._folder / name).mkdir(exist_ok=True)
+        while True:
+            with locked(self._folder / "lock", wait=False) as held:
+                if held:
+                    yield
+                    return
+            await asyncio.sleep(0.05)

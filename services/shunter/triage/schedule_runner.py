@@ -1,0 +1,73 @@
+"""Submits each schedule's occurrences.
+
+Every replica does. An occurrence names its task, and the same task id never runs twice, so racing
+replicas and a crash between submitting and moving on are both harmless.
+"""
+
+import asyncio
+from datetime import UTC, datetime
+
+import structlog
+
+from shunter.base.cancellation import stopping
+from shunter.base.errors import BacklogFull, Refused, StorageFull
+from shunter.bus.buckets import KvEntry
+from shunter.intake.admission import Admission
+from shunter.stores import schedules
+from shunter.stores.schedules import Schedules
+from shunter_schemas import Schedule, Submission
+
+TICK_SECONDS = 1.0
+
+logger = structlog.get_logger()
+
+
+class ScheduleRunner:
+    def __init__(self, store: Schedules, admission: Admission) -> None:
+        self._store = store
+        self._admission = admission
+        self._revision = 0
+        self._next: dict[str, datetime] = {}
+
+    async def run(self) -> None:
+        while not stopping():
+            try:
+                busy = await self.tick(datetime.now(UTC))
+            except Exception:
+                logger.exception("timetable.failed")
+                busy = False
+            await asyncio.sleep(0 if busy else TICK_SECONDS)
+
+    async def tick(self, now: datetime) -> bool:
+        """Submit one occurrence of each schedule that is due. Says whether any has moved on."""
+        for stored in await self._store.changes(after=self._revision):
+            self._revision = stored.revision
+            self._next.pop(stored.key, None)
+            if stored.value and (time := schedules.parsed(stored).next_at):
+                self._next[stored.key] = time
+        due = [key for key, time in self._next.items() if time <= now]
+        return any([await self._fire(await self._store.entry(key), now) for key in due])
+
+    async def _fire(self, stored: KvEntry, now: datetime) -> bool:
+        if not stored.value or not (
+            time := schedules.due(schedule := schedules.parsed(stored), now)
+        ):
+            return False
+        client, submission = stored.key.partition(".")[0], _submission(schedule, time)
+        moved: dict[str, object] = {"next_at": schedules.after(schedule, time), "last_error": None}
+        try:
+            moved["last_task"] = await self._admission.admit(client, submission, "", None)
+        except Refused as refusal:
+            logger.warning("schedule.refused", schedule=stored.key, error=str(refusal))
+            if isinstance(refusal, BacklogFull | StorageFull):
+                return False
+            moved["last_error"] = str(refusal)
+        await self._store.replace(stored, schedule.model_copy(update=moved))
+        return True
+
+
+def _submission(schedule: Schedule, time: datetime) -> Submission:
+    return Submission(
+        **schedule.model_dump(include={"text", "project", "priority", "metadata"}),
+        task_id=f"{schedule.id}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}",
+    )

@@ -1,0 +1,104 @@
+"""A backup of servers that people run themselves."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import asyncpg
+import pytest
+
+from shunter import backup
+from shunter.backup import snapshots
+from shunter.base.errors import SetupError
+from shunter.bus.queues import QUEUES
+from shunter.engine.consumer import Queue
+from shunter.hosting.replicas import has_replica
+from shunter.testing import call
+from shunter_schemas import ApprovalResolved, ToolRequested
+from tests.support.access import key, ok
+from tests.support.fake_tools import office
+from tests.support.scripts import doing
+from tests.support.stack import TASK_WORKERS
+from tests.support.waiting import until
+
+MAIL = call("mail__send", to="ann")
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def tools(stack, postgres_url, monkeypatch):
+    stack.configure(postgres_url=postgres_url)
+    monkeypatch.setattr("shunter.executor.worker.Sources", lambda *_: tools)
+    return (tools := office())
+
+
+@pytest.fixture
+def restore(stack, postgres_url, tmp_path):
+    async def idle():
+        return not any([await has_replica(stack.log.js, name) for name in QUEUES])
+
+    async def restore():
+        """Stop the system, and make it anew from a backup."""
+        running = [name for name in TASK_WORKERS if stack.services[name]]
+        await asyncio.gather(*map(stack.stop, [*running, "gateway"]))
+        await until(idle)
+        await backup.save(stack.config, tmp_path / "saved")
+        for name in await snapshots.names(stack.log.js):
+            await stack.log.js.delete_stream(name)
+        database = await asyncpg.connect(postgres_url)
+        await database.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        await database.close()
+        restored = await backup.load(stack.config, tmp_path / "saved")
+        await stack.run()
+        return restored
+
+    return restore
+
+
+@pytest.mark.parametrize("stalled", ["tools", "executor"])
+async def test_a_write_that_was_approved_at_the_backup_is_put_to_a_person_after_a_restore(
+    stack, tools, restore, tmp_path, monkeypatch, stalled
+):
+    with monkeypatch.context() as patch:
+        of_events = Queue.of_events
+        patch.setattr(Queue, "of_events", lambda q: of_events("tools-x" if q == "tools" else q))
+        await stack.run(doing(MAIL))
+    id = await stack.submit()
+    (asked,) = await stack.pending()
+    if stalled == "executor":
+        await stack.stop("executor")
+    await stack.answer(asked)
+    await stack.seen(ToolRequested if stalled == "tools" else ApprovalResolved)
+    with pytest.raises(SetupError, match="triage worker is running"):
+        await backup.save(stack.config, tmp_path / "saved")
+
+    await restore()
+
+    (doubt,) = await stack.pending()
+    assert (doubt["task"], doubt["action_type"], tools.ran) == (id, "unknown_outcome", [])
+
+
+async def test_any_write_that_may_have_run_since_the_backup_asks_with_a_warning(
+    stack, tools, restore
+):
+    await stack.run(doing(MAIL))
+    waiting = await stack.submit()
+    (asked,) = await stack.pending()
+    await stack.stop("triage")
+    await ok(stack.http.patch("/v1/settings", json={"require_approval": []}))
+    await stack.submit("It has not come to its write.")
+    await stack.log.nc.request("shunter.submit.default", b'{"text": "It is in the inbox."}')
+    due = {"text": "It falls due.", "at": datetime.now(UTC).isoformat()}
+    await ok(stack.http.post("/v1/schedules", json=due))
+    kept, revoked = await key(stack.http, "acme"), await key(stack.http, "acme")
+    await ok(stack.http.delete(f"/v1/keys/{revoked.id}"))
+
+    restored = await restore()
+
+    assert (restored.open_tasks, [each.id for each in restored.keys]) == (4, [kept.id])
+    requests = await stack.pending(4)
+    assert all("may have run since" in request["impact"] for request in requests)
+    assert tools.ran == []
+    await ok(stack.answer(asked))
+    assert (await stack.finished(waiting)).closing.type == "task.completed"
+    assert (await stack.task("A new one needs no warning.")).closing.type == "task.completed"
+    assert len(tools.ran) == 2

@@ -1,0 +1,36 @@
+import asyncio
+
+from shunter.base.cancellation import stop
+from shunter.bus.leases import Lease
+from tests.support.waiting import losing_a_cancel, until
+
+
+async def test_one_replica_holds_a_lease_and_stops_when_it_cannot_renew(open_log, config):
+    working, overlaps = [], []
+
+    async def replica(log):
+        async def job():
+            overlaps.append(len(working))
+            working.append(log)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                working.remove(log)
+
+        await Lease(log.js, "job", seconds=2).run(job)
+
+    replicas = [asyncio.create_task(replica(await open_log(config))) for _ in range(3)]
+    (first,) = await until(lambda: list(working))
+    await first.nc.close()
+    await until(lambda: working and working != [first])
+    await stop(*replicas)
+    assert set(overlaps) == {0}
+
+
+async def test_a_replica_that_is_stopped_as_it_takes_the_lease_ends(open_log, config):
+    js = (await open_log(config)).js
+    js.publish = losing_a_cancel(js.publish)
+    lease = Lease(js, "job", seconds=2)
+    replica = asyncio.create_task(lease.run(asyncio.Event().wait))
+    await until(lambda: replica.done())
+    assert not lease.held

@@ -1,0 +1,156 @@
+import pytest
+
+from shunter.base.errors import SetupError
+from shunter.config.loading import load_config
+from shunter.config.secrets import Secrets
+
+GOOD = """\
+[gpus.main]
+vram_gb = 24
+
+[models.qwen]
+id = "ollama_chat/qwen3-coder:30b"
+gpu = "main"
+context = 32768
+
+[tiers]
+local_standard = "qwen"
+
+[projects.app]
+path = "app"
+
+[settings]
+max_goals = 3
+monthly_budget_usd = 50
+"""
+HTTP_TOOL = '[http_tools.t]\ndescription = "x"\nurl = '
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    def load(content, defaults=None):
+        path = tmp_path / "shunter.toml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        monkeypatch.setenv("SHUNTER_CONFIG", str(path))
+        return load_config(defaults)
+
+    return load
+
+
+def test_no_file_is_needed():
+    assert load_config().settings.max_goals == 5
+
+
+def test_a_file_that_was_named_must_exist(monkeypatch):
+    monkeypatch.setenv("SHUNTER_CONFIG", "/nowhere/shunter.toml")
+    with pytest.raises(SetupError, match=r"/nowhere/shunter.toml: No such file"):
+        load_config()
+
+
+def test_a_file_saved_on_windows_gives_the_same_config(load):
+    saved = b"\xef\xbb\xbf" + GOOD.replace("\n", "\r\n").encode()
+    assert load(saved).model_dump() == load(GOOD).model_dump()
+
+
+def test_a_relative_path_is_relative_to_the_file(load, tmp_path):
+    assert load(GOOD).projects["app"].path == tmp_path / "app"
+
+
+def test_the_environment_outranks_the_file_and_the_file_the_defaults(load, monkeypatch):
+    monkeypatch.setenv("SHUNTER_MODELS__QWEN__CONTEXT", "8192")
+    monkeypatch.setenv("SHUNTER_NATS_URL", "nats://from-environment")
+    config = load('redis_url = "redis://from-file"\n' + GOOD, {"redis_url": "redis://x", "port": 9})
+    assert (config.nats_url, config.redis_url) == ("nats://from-environment", "redis://from-file")
+    assert (config.models["qwen"].context, config.models["qwen"].gpu, config.port) == (
+        8192,
+        "main",
+        9,
+    )
+
+
+def test_an_agents_name_gives_its_kind_and_its_paths_are_relative_to_the_file(load, tmp_path):
+    toml = '[coding.agents.claude_code]\ncommand = "bin/claude"\ntoolchains = ["tools"]'
+    agent = load(toml).coding.agents["claude_code"]
+    assert (agent.kind, agent.command) == ("claude-code", str(tmp_path / "bin" / "claude"))
+    assert agent.toolchains == (tmp_path / "tools",)
+
+
+def test_of_a_tools_variables_only_secrets_are_redacted(load, monkeypatch):
+    monkeypatch.setenv("A", "a-long-and-secret-value"), monkeypatch.setenv("B", "/home/of/somebody")
+    config = load('[mcp.m]\ncommand = "m"\nenv = { API_TOKEN = "${A}", ROOT = "${B}/src" }')
+    assert config.mcp["m"].credentials("default").env["ROOT"] == "/home/of/somebody/src"
+    redacted = Secrets.of(config).redact("a-long-and-secret-value /home/of/somebody")
+    assert redacted == "[redacted] /home/of/somebody"
+
+
+def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
+    assert load(GOOD.replace("ollama_chat/", "ollama/")).models == load(GOOD).models
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('nats_ulr = "x"', 'nats_ulr: unknown key. Did you mean "nats_url"?'),
+        ('[projects.app]\npath = ""', "projects.app.path: it is empty"),
+        ("[projects.app]", "projects.app: set either path or url"),
+        ('[projects.app]\nurl = "https://me:secret@h/r"', "take the credential out of the url"),
+        (
+            "[coding.agents.aidr]",
+            'agents.aidr is no agent that Shunter knows. Did you mean "aider"',
+        ),
+        ('[coding.agents.aider]\nmodle = "x"', 'aider.modle: unknown key. Did you mean "model"'),
+        (f'{GOOD}[coding.agents.aider]\nmodel = "qwn"', 'aider.model: there is no model "qwn"'),
+        ('[coding.agents.mine]\nkind = "acp"', "an ACP agent needs a command"),
+        ('_env_file = "x"', "_env_file: unknown key"),
+        (
+            GOOD.replace("context", "contxt"),
+            'models.qwen.contxt: unknown key. Did you mean "context"',
+        ),
+        (
+            GOOD.replace("max_goals", "max_goal"),
+            'settings.max_goal: unknown key. Did you mean "max_',
+        ),
+        (GOOD.replace("32768", '"big"'), "models.qwen.context: Input should be a valid integer"),
+        (GOOD.replace("goals = 3", "goals = 0"), "settings.max_goals: Input should be greater"),
+        (GOOD.replace('= "qwen"', '= "qwn"'), 'local_standard: there is no model "qwn". Did you'),
+        (GOOD.replace("gpus.main", "gpus.big"), "Add [gpus.main]"),
+        (GOOD.replace("projects.app", 'projects."my.app"'), "'my.app' is not a valid id"),
+        ("[models.m]\ncontext = 1", "models.m.id: this key is required"),
+        ('postgres_url = "mysql://u:secret@h"', "postgres_url: it must start with postgresql://"),
+        (
+            '[models.m]\nid = "x/y"\napi_key_env = "sk-secret-1"',
+            "the name of an environment variable",
+        ),
+        ("[mcp.git]\nargs = []", "mcp.git: set either command or url"),
+        ('[mcp.git]\ncommand = "g"\nheaders.a = "secret"', "env goes with a command"),
+        ('[mcp.git]\ncommand = "g"\nprojects = ["ap"]', 'there is no project "ap"'),
+        ('[mcp.git]\ncommand = "g"\nfill.a = "{projet}"', 'Did you mean "project"'),
+        (
+            '[mcp.git]\ncommand = "g"\ntools.t.rsk = "safe"',
+            'tools.t.rsk: unknown key. Did you mean "risk"',
+        ),
+        (f'{HTTP_TOOL}"https://{{host}}/a"', "host is fixed"),
+        (f'{HTTP_TOOL}"https://h{{more}}"', "host is fixed"),
+        (f'{HTTP_TOOL}"https://h/{{id}}"', "{id} is not among parameters.properties"),
+        (f'{HTTP_TOOL}"https://h/"\nparameters.type = "thing"', "parameters is no JSON schema"),
+        ('[webhook]\nurl = "https://h/"\nsecret_env = "S"\nulr = ""', 'Did you mean "url"'),
+        (
+            '[settings]\nrequire_approval = ["deleet"]',
+            "settings.require_approval.0: Input should be",
+        ),
+        ("a = ", "is not valid TOML"),
+        (GOOD.encode("utf-16"), "is not UTF-8 text"),
+    ],
+)
+def test_a_mistake_names_the_file_the_key_and_the_mend(load, tmp_path, content, words):
+    with pytest.raises(SetupError) as raised:
+        load(content)
+    assert str(raised.value).startswith(str(tmp_path / "shunter.toml"))
+    assert words in str(raised.value)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_mistake_in_the_environment_names_the_variable(monkeypatch):
+    monkeypatch.setenv("SHUNTER_SETTINGS__MAX_GOALS", "many")
+    with pytest.raises(SetupError, match=r"^SHUNTER_SETTINGS__MAX_GOALS: Input should be"):
+        load_config()
