@@ -1,5 +1,6 @@
 // Makes an element like its newer rendering, and leaves alone all that is the reader's own:
-// what they type, select, focus and unfold.
+// what they type, select, focus and unfold. idiomorph 0.8 and morphdom 2.7 replace a text that has
+// grown, and so drop the selection in an answer that is still streaming.
 
 import { holdsTyping, isEdited, restore } from "./drafts.js";
 import { holdAnswers, holdsRequest, keepsRoom, remove } from "./requests.js";
