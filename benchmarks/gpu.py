@@ -68,7 +68,7 @@ async def _compare(direct: Way, queued: Way) -> None:
         await asyncio.sleep(3)  # Shunter sees it too.
         return await _timed(workload)
 
-    async def locked_transaction() -> None:
+    async def in_turn() -> None:
         await _agent(direct, LARGE)
         await _agent(direct, MEDIUM)
 
@@ -79,7 +79,7 @@ async def _compare(direct: Way, queued: Way) -> None:
         ROUNDS,
         lambda: from_cold(at_once(direct)),
         lambda: from_cold(at_once(queued)),
-        lambda: from_cold(locked_transaction()),
+        lambda: from_cold(in_turn()),
     )
     tokens = await _tokens_in(direct, CALL_SECONDS / 2)
     behind = await _rounds(

@@ -55,7 +55,7 @@ def list_files(use: Json) -> Json:
 async def serve(run_task: Callable[[int], Awaitable[str]]) -> None:
     """For each line "COUNT AT_ONCE", run that many tasks, and print the seconds that they took."""
 
-    async def locked_transaction(slot: int, left: list[None]) -> None:
+    async def in_turn(slot: int, left: list[None]) -> None:
         while left:
             left.pop()
             assert await run_task(slot) == "The survey is complete."
@@ -63,5 +63,5 @@ async def serve(run_task: Callable[[int], Awaitable[str]]) -> None:
     while line := await asyncio.to_thread(sys.stdin.readline):
         count, at_once = map(int, line.split())
         left, began = [None] * count, time.perf_counter()
-        await asyncio.gather(*(locked_transaction(slot, left) for slot in range(at_once)))
+        await asyncio.gather(*(in_turn(slot, left) for slot in range(at_once)))
         print(time.perf_counter() - began, flush=True)

@@ -58,7 +58,7 @@ class ModelAttempt:
         self._request = job.request
         self._client = job.message.client
         self._model = model
-        self._seat = slot
+        self._slot = slot
         self._after_fault = after_fault
         self._context = slot.ticket.context if slot.ticket else None
         self._deltas = Deltas(log, job.message, job.request.call, claim.attempt)
@@ -69,7 +69,7 @@ class ModelAttempt:
 
     async def run(self) -> Outcome | AttemptFailed:
         self._began = time.monotonic()
-        owner, ticket = self._seat.owner, self._seat.ticket
+        owner, ticket = self._slot.owner, self._slot.ticket
         result: Outcome | AttemptFailed
         try:
             async with self._until_preempted():
@@ -91,7 +91,7 @@ class ModelAttempt:
     @asynccontextmanager
     async def _until_preempted(self) -> AsyncIterator[None]:
         """Raises TimeoutError if a foreground call takes the slot."""
-        if (ticket := self._seat.ticket) is None:
+        if (ticket := self._slot.ticket) is None:
             yield
             return
         if ticket.preempted:

@@ -45,7 +45,7 @@ def installed():
         agents.install(name, print)
 
 
-def locked_transaction(turns):
+def in_turn(turns):
     return lambda prompt: turns[min(len(prompt.tool_results), len(turns) - 1)]
 
 
@@ -61,7 +61,7 @@ async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repos
         }
         commit(repository, **own)
     *first, last = TURNS[name]
-    model = for_agents(locked_transaction([*first, replace(last, gate=(gate := Gate()))]))
+    model = for_agents(in_turn([*first, replace(last, gate=(gate := Gate()))]))
     stack = await coding({name: {}}, model, project={"env": {"PYTHONPATH": "/shunter/clone"}})
     id = await stack.submit("Fix this failing test", project="app")
     async with sse(stack.http, f"/v1/tasks/{id}/events") as frames:
@@ -106,7 +106,7 @@ async def test_with_a_key_of_its_own_what_it_reports_is_charged(
     stack, coding, postgres_url, monkeypatch, name
 ):
     """A second gateway stands in for the provider."""
-    model, priced = for_agents(locked_transaction(TURNS[name])), "claude-sonnet-4-5"
+    model, priced = for_agents(in_turn(TURNS[name])), "claude-sonnet-4-5"
     stack.use(model)
     models = dict.fromkeys((priced, "gpt-4o"), stack.config.models["scripted"])
     stack.configure(postgres_url=postgres_url, models=models)

@@ -142,7 +142,7 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
         (GOOD.encode("utf-16"), "is not UTF-8 text"),
     ],
 )
-def test_a_mistake_names_the_file_the_key_and_the_mend(load, tmp_path, content, words):
+def test_a_mistake_names_the_file_the_key_and_the_fix(load, tmp_path, content, words):
     with pytest.raises(SetupError) as raised:
         load(content)
     assert str(raised.value).startswith(str(tmp_path / "shunter.toml"))

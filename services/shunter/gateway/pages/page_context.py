@@ -135,9 +135,9 @@ def signed_out() -> Refused:
 
 
 def requires(route: str) -> Any:
-    """A visit that needs the rights of this route."""
+    """A dependency that gives the context of a request that has the rights of this route."""
 
-    async def ctx(request: Request, bus: Bus, client: Id) -> PageContext:
+    async def page_context(request: Request, bus: Bus, client: Id) -> PageContext:
         check_origin(request)
         async with request_timeout():
             if (session := await signed_in(request, bus)) is None:
@@ -152,4 +152,4 @@ def requires(route: str) -> Any:
         who.require("This", *ROUTES[route])
         return found
 
-    return Depends(ctx)
+    return Depends(page_context)
