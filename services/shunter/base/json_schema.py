@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from fractions import Fraction
 from functools import cache
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
@@ -57,6 +57,40 @@ def inlined(schema: Json) -> Json:
         case ["#", table, name] if isinstance(found := schema.get(table, {}).get(name), dict):
             return {key: value for key, value in schema.items() if key != "$ref"} | found
     return schema
+
+
+def self_contained(schema: Json, most_references: int = 200) -> Json:
+    """The schema with each `$ref` replaced by its definition, and `true` by `{}`.
+
+    A definition inside itself, or past the limit, keeps only its type and its description.
+    """
+    followed = count()
+
+    def expand(part: Any, inside: tuple[str, ...]) -> Any:
+        if not isinstance(part, dict):
+            return [expand(item, inside) for item in part] if isinstance(part, list) else {}
+        own = {key: value for key, value in part.items() if key not in ("$defs", "definitions")}
+        if isinstance(ref := own.pop("$ref", None), str):
+            target = referred(schema, ref)
+            target = target if isinstance(target, dict) else {}
+            if ref in inside or next(followed) >= most_references:
+                target = {key: target[key] for key in ("type", "description") if key in target}
+            return expand(target | own, (*inside, ref))
+        for key in own.keys() & {"items", "anyOf", "oneOf", "allOf"}:
+            own[key] = expand(own[key], inside)
+        if isinstance(named := own.get("properties"), dict):
+            allowed = (name for name in named if named[name] is not False)
+            own["properties"] = {name: expand(named[name], inside) for name in allowed}
+        return own
+
+    return dict(expand(schema, ()))
+
+
+def referred(schema: Any, ref: str) -> Any:
+    """The part of the schema that a local `$ref` points to, if there is one."""
+    for step in ref.split("/")[1:]:
+        schema = schema.get(step) if isinstance(schema, dict) else None
+    return schema if ref.startswith("#") else None
 
 
 def without(schema: Json, names: Collection[str]) -> Json:

@@ -27,6 +27,15 @@ def _as_chat(id: str) -> str:
     return re.sub(r"^ollama/", OLLAMA, id)
 
 
+def _as_keep_alive(value: str | int) -> str | int:
+    """Ollama takes a number of seconds, or a duration with units; not a number in quotes."""
+    if isinstance(value, int) or re.fullmatch(r"-?\d+", value):
+        return int(value)
+    if not re.fullmatch(r"-?((\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h))+", value):
+        raise ValueError('write seconds, a duration such as "30m" or "1h30m", or -1 for ever')
+    return value
+
+
 class GpuConfig(Section):
     vram_gb: PositiveFloat
     max_wait_foreground: PositiveFloat = 300
@@ -43,7 +52,7 @@ class ModelConfig(Section):
     api_base: HttpUrl | None = None
     api_key_env: str | None = None
     context: PositiveInt | None = None
-    keep_alive: str | int | None = None
+    keep_alive: Annotated[str | int, AfterValidator(_as_keep_alive)] | None = None
     temperature: NonNegativeFloat = 0.6
     max_output_tokens: PositiveInt = 8192
     timeout: PositiveFloat | None = None
@@ -71,6 +80,11 @@ class ModelConfig(Section):
         if not self.id.startswith(OLLAMA):
             return None
         return (self.api_base or "http://127.0.0.1:11434").rstrip("/")
+
+    @property
+    def in_ollamas_cloud(self) -> bool:
+        """Whether its Ollama only passes its calls on, as a tag such as `120b-cloud` says."""
+        return bool(self.ollama_base) and self.served_name.endswith((":cloud", "-cloud"))
 
     @property
     def server(self) -> str | None:
@@ -108,6 +122,8 @@ class ModelConfig(Section):
     def _check(self) -> Self:
         if self.api_key_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.api_key_env):
             raise ValueError("api_key_env is the name of an environment variable, not the key")
+        if self.in_ollamas_cloud and self.gpu:
+            raise ValueError("this model runs in Ollama's cloud, so remove its gpu")
         if (self.usd_per_million_input is None) != (self.usd_per_million_output is None):
             raise ValueError("set both usd_per_million_input and usd_per_million_output, or none")
         return self

@@ -89,6 +89,10 @@ class Config(Servers, Observability):
                 raise ValueError(
                     f'tiers.{tier}: there is no model "{name}". {suggest(name, self.models)}'
                 )
+            if name and tier.startswith("local") and self.models[name].in_ollamas_cloud:
+                raise ValueError(
+                    f'tiers.{tier}: model "{name}" runs in Ollama\'s cloud. Give it a cloud tier.'
+                )
         for name, model in self.models.items():
             if model.gpu not in (None, CPU, *self.gpus):
                 raise ValueError(

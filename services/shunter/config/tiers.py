@@ -27,8 +27,8 @@ def runs_locally(config: Config, name: str) -> bool:
     """Whether the model is on the user's own machines."""
     model = config.models[name]
     own_server = model.id.startswith(IN_PROCESS) or bool(model.ollama_base)
-    if model.gpu:
-        return True
+    if model.gpu or model.in_ollamas_cloud:
+        return bool(model.gpu)
     if tiers := [tier for tier, other in config.tiers if other == name]:
         return any(map(is_local, tiers)) and (own_server or bool(model.api_base))
     if own_server or model.api_base is None:

@@ -94,7 +94,7 @@ class Source(Credentials):
 
 class McpServer(Source):
     command: Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)] | None = None
-    args: tuple[str, ...] = ()
+    args: tuple[Annotated[str, AfterValidator(os.path.expanduser)], ...] = ()
     cwd: FolderPath | None = None
     url: HttpUrl | None = None
     timeout: PositiveFloat = 120

@@ -1,5 +1,6 @@
 """Puts a response together from its chunks, as they come."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from shunter.base.text import as_text, sanitise
 from shunter_schemas import Json, RawToolCall, Response, Usage
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_UNOPENED = re.compile(rf"(.*?)\n{_CLOSE}\n\s*(.*)", re.DOTALL)
 
 
 class _Text:
@@ -90,8 +92,10 @@ class Assembly:
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
             for part in delta.get("tool_calls") or ():
                 self._add_to_call(part)
-            reasoning, text = self._tags.split(delta.get("content") or "")
+            content = delta.get("content")
+            reasoning, text = self._tags.split(_text_in(content, "text"))
             apart = delta.get("reasoning_content") or delta.get("reasoning") or ""
+            apart += _text_in(content, "thinking")
             yield from self._gather(apart + reasoning, text)
 
     def end(self) -> Iterator[tuple[bool, str]]:
@@ -123,11 +127,27 @@ class Assembly:
         function = part.get("function") or {}
         index, id, name = part.get("index") or 0, part.get("id") or "", function.get("name") or ""
         call = next((call for call in reversed(self._calls) if call.index == index), None)
-        # Some servers give every parallel call index 0. A new id or a new name starts a new call.
-        if call is None or (id != call.id if id and call.id else name and call.name):
+        # Some servers give every parallel call index 0, and some give each chunk another id.
+        # So only a name starts a new call, unless it comes with the same id again.
+        if call is None or (name and call.name and not (id and id == call.id)):
             self._calls.append(call := _Call(index))
         call.id, call.name = call.id or id, call.name or name
         call.arguments += as_text(function.get("arguments") or "")
+
+
+def _text_in(content: str | list[Json] | None, kind: str) -> str:
+    """The text of this kind in a chunk's content, which may come as a list of parts."""
+    if not isinstance(content, list):
+        return content or "" if kind == "text" else ""
+    return "".join(_text_in(part.get(kind), "text") for part in content if part.get("type") == kind)
+
+
+def with_unopened_reasoning(response: Response) -> Response:
+    """Takes the text before a lone closing tag for reasoning: the prompt's template opened it."""
+    found = _UNOPENED.fullmatch(response.text)
+    if response.reasoning or not found or any(mark in found[1] for mark in (_OPEN, "```")):
+        return response
+    return response.model_copy(update={"reasoning": found[1], "text": found[2]})
 
 
 def _usage(reported: Json) -> Usage | None:

@@ -11,6 +11,7 @@ from typing import Any
 from shunter.bus import streams
 from shunter.bus.bodies import Bodies
 from shunter.bus.log import Log
+from shunter.bus.subjects import NOBODY
 from shunter.engine.effects import Job
 from shunter_schemas import (
     CANCELLED,
@@ -29,7 +30,7 @@ from shunter_schemas import (
 )
 
 from . import decide, replies, schema_tools
-from .assembly import Assembly
+from .assembly import Assembly, with_unopened_reasoning
 from .deltas import Deltas
 from .faults import BROKEN, Fault, refused
 from .gates import GpuSlot
@@ -111,7 +112,7 @@ class ModelAttempt:
         finally:
             self._show(self._assembly.end())
             await self._deltas.close()
-        reply = replies.check(self.claim.chat, self._assembly.response, self._request.call)
+        reply = replies.check(self.claim.chat, self._response, self._request.call)
         if self._tools_as_schema:
             reply = schema_tools.restore(reply, self._request.call)
         return LlmCompleted(**self._report(), **vars(reply), reply_to=self._request.reply_to)
@@ -164,6 +165,12 @@ class ModelAttempt:
             raise fault from None
 
     @property
+    def _response(self) -> Response:
+        """An outside caller has had the text as it came, and that can't be taken back."""
+        response, outside = self._assembly.response, self._request.reply_to.queue == NOBODY
+        return response if outside else with_unopened_reasoning(response)
+
+    @property
     def _tools_as_schema(self) -> bool:
         asked = self._request.chat
         adapted = bool(asked.tools) and not self.claim.chat.tools
@@ -175,7 +182,7 @@ class ModelAttempt:
             self._deltas.add("reasoning" if is_reasoning else channel, text)
 
     def _report(self) -> dict[str, Any]:
-        response, price = self._assembly.response, self._model.price
+        response, price = self._response, self._model.price
         usage = _believable_usage(response)
         cost, estimated = self.claim.reserved_usd, False
         if self.claim.free or not self._billable:

@@ -78,7 +78,7 @@ def load(config: Config, name: str) -> Model:
     if own.id.startswith(IN_PROCESS):
         provider = _import(name, own.id.removeprefix(IN_PROCESS))
     elif own.ollama_base:
-        provider = Ollama(own)
+        provider, price = Ollama(own), None if own.in_ollamas_cloud else FREE
     elif is_compatible(own):
         provider, price = Compatible(own), FREE if own.gpu else None
     else:

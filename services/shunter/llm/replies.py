@@ -1,6 +1,5 @@
 """Checks a whole response against what was asked, and makes it a reply or a fault."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,7 @@ from shunter.base.text import parse_json
 from shunter_schemas import Chat, Json, Response, ToolCall
 
 from .faults import Fault, refused, unparsable
-
-_FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
-_CALL_MARKERS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
+from .written_calls import unfenced, written_calls
 
 
 @dataclass(frozen=True)
@@ -30,13 +26,13 @@ def check(chat: Chat, response: Response, call: str) -> Reply:
     cut = _check_ending(chat, response)
     if chat.reply_schema and not (chat.tools and response.tool_calls):
         value = _structured(chat.reply_schema.json_schema, response.text)
-        return Reply(_unfenced(response.text), parsed=value if isinstance(value, dict) else None)
+        return Reply(unfenced(response.text), parsed=value if isinstance(value, dict) else None)
     if response.tool_calls and not (chat.tools or response.text.strip()):
         raise unparsable("malformed_call", "There are no tools to call. Give your answer.")
     if response.tool_calls:
         wanted = [(c.id, c.name, c.arguments) for c in response.tool_calls]
         return Reply(response.text, tool_calls(wanted, call))
-    if chat.tools and (written := _calls_written_as_text(chat, response.text)):
+    if chat.tools and (written := written_calls(chat.tools, response.text)):
         if cut:
             raise _cut_off()
         return Reply(tool_calls=tool_calls(written, call))
@@ -67,7 +63,7 @@ def _check_ending(chat: Chat, response: Response) -> bool:
             raise Fault("safety_blocked", "reply", "The reply was blocked for safety.", retry=False)
         case "malformed_call":
             raise unparsable("malformed_call", "A tool call is malformed.")
-        case None | "error":
+        case None | "error" | "abort" | "schema_enforcement_failed":
             code = "incomplete" if has_content or response.finish_reason else "no_candidate"
             raise Fault("request_failed", code, "The server sent no whole reply.", retry=True)
         case "length" if chat.reply_schema or response.tool_calls or not has_content:
@@ -84,7 +80,7 @@ def _cut_off() -> Fault:
 
 def _structured(schema: Json, text: str) -> Any:
     try:
-        value = parse_json(_unfenced(text))
+        value = parse_json(unfenced(text))
     except ValueError as error:
         raise unparsable("invalid_json", f"The reply is not valid JSON: {error}.") from None
     try:
@@ -96,36 +92,3 @@ def _structured(schema: Json, text: str) -> Any:
     if problems:
         raise unparsable("invalid_reply", f"The reply does not fit the schema: {problems}")
     return value
-
-
-def _calls_written_as_text(chat: Chat, text: str) -> list[tuple[str, str, Any]]:
-    """Recover calls that the server failed to parse. What only looks like one is no answer."""
-    names = "|".join(re.escape(tool.name) for tool in chat.tools)
-    try:
-        values = [parse_json(part) for part in _TAGGED_CALL.findall(text) or [_unfenced(text)]]
-    except ValueError:
-        values = []
-    calls = [_as_call(item) for v in values for item in (v if isinstance(v, list) else [v])]
-    if calls and all(calls) and text.count("<tool_call>") == text.count("</tool_call>"):
-        return [call for call in calls if call]
-    if (
-        any(marker in text for marker in _CALL_MARKERS)
-        or re.search(rf'"(name|tool)"\s*:\s*"({names})"\s*,\s*"(arguments|parameters)"', text)
-        or re.fullmatch(rf"({names})\(.*\)", _unfenced(text).strip(), re.DOTALL)
-    ):
-        message = "A tool call was written as text. Make a real call, or give your answer."
-        raise unparsable("malformed_call", message)
-    return []
-
-
-def _as_call(value: Any) -> tuple[str, str, Any] | None:
-    match value:
-        case {"function": dict(function)}:
-            return _as_call(function)
-        case {"name": str(name), "arguments": given} | {"name": str(name), "parameters": given}:
-            return "", name, given
-    return None
-
-
-def _unfenced(text: str) -> str:
-    return found[1] if (found := _FENCED.fullmatch(text)) else text

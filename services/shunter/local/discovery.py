@@ -12,8 +12,8 @@ from shunter_schemas import Json
 
 # litellm lists a price for each, without which no budget could cover it.
 PAID_MODELS = {
-    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-4-5",
-    "OPENAI_API_KEY": "openai/gpt-5-mini",
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-4-6",
+    "OPENAI_API_KEY": "openai/gpt-5.4-mini",
     "GEMINI_API_KEY": "gemini/gemini-flash-latest",
     "OPENROUTER_API_KEY": "openrouter/deepseek/deepseek-v4-pro",
 }

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import asyncpg
@@ -19,6 +20,7 @@ from shunter.config.loading import load_config
 from shunter.config.models import ModelConfig
 from shunter.config.root import Config
 from shunter.config.secrets import hide_passwords
+from shunter.config.tiers import IN_PROCESS
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
 from shunter.stores.mirror import Mirror
@@ -74,6 +76,8 @@ async def checks() -> AsyncIterator[Check]:
     yield await _try("redis", _redis(config.redis_url))
     for name, model in config.models.items():
         yield await _try(f"model {name}", _model(model))
+        if retirement := _retirement(name, model):
+            yield retirement
     if not config.models:
         have = starter.installed()
         last = f"the starter, {have.repository}" if have else "a starter that it will download"
@@ -216,6 +220,18 @@ async def _model(model: ModelConfig) -> str:
         except httpx2.TransportError as error:
             raise SetupError(f"Can't reach {base}: {error}. Is the server running?") from None
     return f"{base} answers."
+
+
+def _retirement(name: str, model: ModelConfig) -> Check | None:
+    if model.server or model.id.startswith(IN_PROCESS):
+        return None
+    from shunter.llm.providers.lite_llm import retirement_of  # The import takes seconds.
+
+    if (day := retirement_of(model.id)) is None:
+        return None
+    tense = "ended" if day <= datetime.now(UTC).date() else "will end"
+    detail = f"The provider {tense} {model.id} on {day}. Choose another in models.{name}.id."
+    return Check(name=f"model {name}", result="note", detail=detail)
 
 
 async def _workers(folder: Folder, running: Running | None) -> AsyncIterator[Check]:

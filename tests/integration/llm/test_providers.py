@@ -5,6 +5,9 @@ import json
 
 import pytest
 
+from shunter.config.models import ModelConfig
+from shunter.local import doctor
+from shunter.local.discovery import PAID_MODELS
 from shunter_schemas import LlmCompleted, LlmFailed, LlmRetrying, LlmStarted
 from tests.support.servers import new_folder
 from tests.support.stack import said
@@ -230,3 +233,11 @@ def test_litellm_still_reads_the_table_of_finish_reasons_that_is_patched(sent, k
     importlib.import_module("shunter.llm.providers.lite_llm")
     helpers = importlib.import_module("litellm.litellm_core_utils.core_helpers")
     assert helpers.map_finish_reason(sent) == kept
+
+
+def test_no_default_model_is_being_retired_and_doctor_warns_of_one_that_is():
+    def warning(id):
+        return doctor._retirement("m", ModelConfig(id=id))
+
+    assert [warning(id) for id in PAID_MODELS.values()] == [None] * len(PAID_MODELS)
+    assert "ended openai/gpt-5-mini on 2026-12-11" in warning("openai/gpt-5-mini").detail

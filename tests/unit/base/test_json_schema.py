@@ -1,4 +1,4 @@
-from shunter.base.json_schema import argument_error, inlined, schema_error
+from shunter.base.json_schema import argument_error, inlined, schema_error, self_contained
 from shunter_schemas import ToolSpec
 
 
@@ -19,3 +19,19 @@ def test_a_reference_that_leads_nowhere_is_the_tools_fault_and_no_crash():
 def test_a_schema_that_is_only_a_reference_shows_its_arguments():
     schema = {"$ref": "#/$defs/A", "$defs": {"A": {"properties": {"client": {}}}}}
     assert inlined(schema)["properties"] == {"client": {}}
+
+
+def test_a_self_contained_schema_has_its_definitions_in_place():
+    node = {"type": "object", "properties": {"children": {"items": {"$ref": "#/$defs/Node"}}}}
+    properties = {"root": {"$ref": "#/$defs/Node", "description": "Top"}, "any": True, "no": False}
+
+    assert self_contained({"$defs": {"Node": node}, "properties": properties}) == {
+        "properties": {
+            "root": {
+                "type": "object",
+                "description": "Top",
+                "properties": {"children": {"items": {"type": "object"}}},
+            },
+            "any": {},
+        }
+    }

@@ -3,6 +3,7 @@ import pytest
 from shunter.base.errors import SetupError
 from shunter.config.loading import load_config
 from shunter.config.secrets import Secrets
+from shunter.llm import models
 
 GOOD = """\
 [gpus.main]
@@ -154,3 +155,36 @@ def test_a_mistake_in_the_environment_names_the_variable(monkeypatch):
     monkeypatch.setenv("SHUNTER_SETTINGS__MAX_GOALS", "many")
     with pytest.raises(SetupError, match=r"^SHUNTER_SETTINGS__MAX_GOALS: Input should be"):
         load_config()
+
+
+OLLAMA = '[models.m]\nid = "ollama_chat/{}"\n'
+
+
+@pytest.mark.parametrize(("written", "sent"), [('"-1"', -1), ("300", 300), ('"1h30m"', "1h30m")])
+def test_keep_alive_is_what_ollama_takes(load, written, sent):
+    assert load(f"{OLLAMA.format('a')}keep_alive = {written}").models["m"].keep_alive == sent
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (OLLAMA.format("a") + 'keep_alive = "2d"', "keep_alive.*30m"),
+        (OLLAMA.format("a:120b-cloud") + 'gpu = "cpu"', "remove its gpu"),
+        (OLLAMA.format("a:cloud") + '[tiers]\nlocal_large = "m"', "Give it a cloud tier"),
+    ],
+)
+def test_what_ollama_would_refuse_or_send_away_stops_the_start(load, content, words):
+    with pytest.raises(SetupError, match=words):
+        load(content)
+
+
+@pytest.mark.parametrize(("name", "local"), [("gpt-oss:120b-cloud", False), ("word-cloud", True)])
+def test_a_model_in_ollamas_cloud_is_neither_local_nor_free(load, name, local):
+    model = models.load(load(OLLAMA.format(name)), "m")
+    assert (model.local, model.price is not None) == (local, local)
+
+
+def test_a_tilde_in_an_mcp_servers_arguments_is_the_home(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/bee")
+    config = load('[mcp.files]\ncommand = "files"\nargs = ["~/notes", "HEAD~1"]')
+    assert config.mcp["files"].args == ("/home/bee/notes", "HEAD~1")

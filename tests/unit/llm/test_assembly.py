@@ -1,9 +1,10 @@
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shunter.llm.assembly import Assembly
+from shunter.llm.assembly import Assembly, with_unopened_reasoning
 
 
 def assembled(*deltas):
@@ -65,3 +66,28 @@ def test_calls_that_share_an_index_stay_separate_with_or_without_ids():
 
 def test_a_call_that_repeats_its_id_and_name_in_each_chunk_is_one_call():
     assert calls(part(0, "a", "f", "{"), part(0, "a", "f", "}")) == [("f", "{}")]
+
+
+def test_a_call_whose_id_changes_between_chunks_is_one_call():
+    parts = part(0, "a", "f"), part(0, "b", arguments="{"), part(0, "c", arguments="}")
+    assert calls(*parts) == [("f", "{}")]
+
+
+def test_content_may_come_as_parts():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Easy."}]}
+    parts = [thinking, {"type": "text", "text": "It is "}]
+    response = assembled({"content": parts}, {"content": "seven."})[1]
+    assert (response.reasoning, response.text) == ("Easy.", "It is seven.")
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("A sum.\n</think>\n\nNine.", "Nine."),
+        ("It ends with </think> as usual.", None),
+        ("Like this:\n```\nHmm\n</think>\nNine.\n```", None),
+        ("Write <think>, then\n</think>\nand the answer.", None),
+    ],
+)
+def test_reasoning_may_lack_its_opening_tag(text, answer):
+    assert with_unopened_reasoning(assembled({"content": text})[1]).text == (answer or text)

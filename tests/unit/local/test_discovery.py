@@ -60,4 +60,4 @@ def test_a_paid_model_is_used_only_after_a_yes(monkeypatch):
     assert "needs consent" in said[0]
     assert discovery.provider_key(said.append, confirm=lambda _: False) is None
     found = discovery.provider_key(said.append, confirm=lambda question: "bill you" in question)
-    assert found.config == {"id": "anthropic/claude-sonnet-4-5", "api_key_env": "ANTHROPIC_API_KEY"}
+    assert found.config == {"id": "anthropic/claude-sonnet-4-6", "api_key_env": "ANTHROPIC_API_KEY"}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from copy import deepcopy
 from typing import Any
 
-from shunter.base.json_schema import parts_of, without
+from shunter.base.json_schema import parts_of, referred, without
 from shunter.config.tools import PLACEHOLDER, Source
 from shunter_schemas import Json, NestedArgument
 
@@ -81,11 +81,5 @@ def _places(schema: Json, names: Collection[str]) -> Iterator[NestedArgument]:
             ahead += ((inner, path, bare, followed) for inner in part.get(keyword, ()))
         if isinstance(ref := part.get("$ref"), str) and followed.count(ref) < 2:
             ahead.append(
-                (_referred(schema, ref), path, bare and ref not in followed, (*followed, ref))
+                (referred(schema, ref), path, bare and ref not in followed, (*followed, ref))
             )
-
-
-def _referred(schema: Any, ref: str) -> Any:
-    for step in ref.split("/")[1:]:
-        schema = schema.get(step) if isinstance(schema, dict) else None
-    return schema if ref.startswith("#") else None

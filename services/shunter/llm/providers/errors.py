@@ -15,13 +15,16 @@ from shunter.config.secrets import HIDDEN, hide_passwords
 from shunter.prompting.tokens import TOO_LONG
 from shunter_schemas import ToolSpec
 
-from ..faults import BROKEN, NO_NATIVE_TOOLS, Fault, server_down
+from ..faults import BROKEN, NO_NATIVE_TOOLS, Fault, server_down, unparsable
 
 _LONGEST_MESSAGE = 1000
 _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, ClientConnectorError)
 _BLOCKED = re.compile(r"ContentPolicyViolation|content_policy_violation|content_filter")
 # Ollama's words, llama.cpp's and vLLM's.
 _REFUSES_TOOLS = re.compile(r"does not support tools|requires --jinja|--enable-auto-tool-choice")
+_UNPARSED_CALL = re.compile(r"error parsing tool call|XML syntax error")  # Ollama's words.
+# llama.cpp's words for a cache that its slots share and have filled for the moment.
+_CACHE_FULL = "Context size has been exceeded"
 _TOO_LONG = re.compile(
     r"ContextWindowExceeded|context[ _](length|size|window)|prompt is too long|input token count",
     re.IGNORECASE,
@@ -48,6 +51,10 @@ def fault_of(error: Exception, model: ModelConfig, tools: Sequence[ToolSpec]) ->
         return Fault("rate_limited", "http_429", f"Rate limited: {detail}", retry=True, wait=wait)
     if _REFUSES_TOOLS.search(detail):
         return Fault("request_failed", NO_NATIVE_TOOLS, detail, retry=True, wait=0)
+    if tools and _UNPARSED_CALL.search(detail):  # The same prompt would fail the same way.
+        return unparsable("malformed_call", f"A tool call is malformed: {detail}")
+    if _CACHE_FULL in detail:
+        return Fault("request_failed", "busy", f"The server's cache is full: {detail}", retry=True)
     if status != 503 and _TOO_LONG.search(detail):
         return Fault("request_failed", TOO_LONG, f"The prompt is too long: {detail}", retry=False)
     found = _BAD_TOOL.search(detail) if status in (400, 422) else None

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import AsyncGenerator
 from dataclasses import replace
+from datetime import date
 from decimal import Decimal
 from typing import Any, cast
 
@@ -106,6 +107,12 @@ class LiteLlm:
         return Embedded(
             [row["embedding"] for row in rows], reply.usage and reply.usage.prompt_tokens
         )
+
+
+def retirement_of(id: str) -> date | None:
+    """The day on which the provider ends this model, if litellm's table has one."""
+    row = litellm.model_cost.get(id) or litellm.model_cost.get(id.partition("/")[2]) or {}
+    return date.fromisoformat(day) if (day := row.get("deprecation_date")) else None
 
 
 async def warm_up() -> None:

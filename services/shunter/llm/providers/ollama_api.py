@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from itertools import count
 
+from shunter.base.json_schema import self_contained
 from shunter.config.models import CPU, OLLAMA
 from shunter_schemas import Embedding, Json
 
@@ -38,10 +39,11 @@ class Ollama(Direct):
 
     def _chat(self, request: Json) -> Json:
         shape = request.get("response_format")
+        tools = [_tool(tool) for tool in request.get("tools") or ()] or None
         asked = {
             "messages": [_message(message) for message in request["messages"]],
             # Ollama has no tool_choice.
-            "tools": None if request.get("tool_choice") == "none" else request.get("tools"),
+            "tools": None if request.get("tool_choice") == "none" else tools,
             "format": shape and shape.get("json_schema", {}).get("schema", "json"),
             "think": request.get("think"),
             "stream": True,
@@ -58,6 +60,12 @@ class Ollama(Direct):
         load = {"num_ctx": context or config.context, "num_gpu": 0 if config.gpu == CPU else None}
         own = {"model": config.id.removeprefix(OLLAMA), "keep_alive": config.keep_alive}
         return _given(asked | own | {"options": _given(options | load)})
+
+
+def _tool(tool: Json) -> Json:
+    """Ollama would drop a `$ref`, and refuses a property whose schema is `true`."""
+    function = tool["function"]
+    return tool | {"function": function | {"parameters": self_contained(function["parameters"])}}
 
 
 def _message(message: Json) -> Json:
