@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import httpx
@@ -157,13 +158,16 @@ def _first_offered(say: Callable[[str], None]) -> Starter:
 
 
 def download(starter: Starter, say: Callable[[str], None]) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, list_repo_files
 
     say(f"Downloading {starter.repository} ({starter.gigabytes} GB) into {cache_dir()} (once).")
     target = starter.store.with_name(f"{starter.name}.download")
-    files = [starter.weights, *starter.other_files]
+    patterns = [starter.weights, *starter.other_files]
     try:
-        snapshot_download(starter.repository, allow_patterns=files, local_dir=target, token=False)
+        # `snapshot_download` lists the files of a commit, which some mirrors of the hub can't do.
+        for name in list_repo_files(starter.repository, token=False):
+            if any(fnmatchcase(name, pattern) for pattern in patterns):
+                hf_hub_download(starter.repository, name, local_dir=target, token=False)
     except Exception as error:
         raise _no_download(starter, error) from None
     say("Importing it into Ollama (once).")
