@@ -59,7 +59,8 @@ async def git_bytes(
     assert process.stdout
     assert process.stderr
     assert process.stdin
-    process.stdin.write(stdin)
+    if not process.stdin.is_closing():  # A quick git has ended by now, and uvloop would raise.
+        process.stdin.write(stdin)
     process.stdin.close()
     complaint = asyncio.create_task(process.stderr.read())
     try:
