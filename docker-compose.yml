@@ -51,7 +51,7 @@ services:
     pull_policy: build
     command: worker gateway --port 8700
     environment:
-      <<: *environment
+      <<: [*environment, *valkey]
       SHUNTER_ADMIN_TOKEN: ${SHUNTER_ADMIN_TOKEN:?Run deploy/new-secrets}
     ports: ["127.0.0.1:${GATEWAY_PORT:-8700}:8700"]
 

@@ -49,8 +49,8 @@ def scratch(config: str, **tables: Json) -> Iterator[None]:
 
 @contextmanager
 def shunter(config: str, **tables: Json) -> Iterator[Running]:
-    with scratch(config, **tables), system(Folder(), Terminal(say)) as running:
-        yield running
+    with scratch(config, **tables), system(Folder(), Terminal(say)) as local:
+        yield local.running
 
 
 class Replicas(Supervisor):

@@ -12,6 +12,7 @@ import uvloop
 
 from shunter.config.models import ModelConfig
 from shunter.llm.providers.compatible import Compatible
+from shunter.llm.providers.server import HttpServer
 from shunter.testing import Reply, ScriptedModel
 
 CHUNKS, CALLS, AT_ONCE, ROUNDS = 50, 8, 16, 5
@@ -27,11 +28,11 @@ def run() -> None:
 
 
 async def _compare(url: str) -> tuple[float, float]:
-    provider = Compatible(ModelConfig(id="openai/m", api_base=url))
-    async with aclosing(provider), httpx2.AsyncClient(base_url=url, trust_env=False) as http:
+    provider = Compatible(ModelConfig(id="openai/m", api_base=url), server := HttpServer(url, None))
+    async with aclosing(server), httpx2.AsyncClient(base_url=url, trust_env=False) as http:
 
         async def with_aiohttp() -> int:
-            return len([chunk async for chunk in provider.stream(_REQUEST)])
+            return len([chunk async for chunk in provider.stream(_REQUEST) if chunk])
 
         async def with_httpx2() -> int:
             async with http.stream("POST", "chat/completions", json=_REQUEST) as response:

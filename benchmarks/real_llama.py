@@ -32,8 +32,8 @@ class Llama:
 
 
 @contextmanager
-def real_llama(words: Callable[[Prompt], str]) -> Iterator[Llama]:
-    """It has one slot, and starts with an empty cache. A grammar makes it write `words`."""
+def llama_server() -> Iterator[str]:
+    """Gives the server's URL. It has one slot, and starts with an empty cache."""
     binary = programs.installed(cache_dir(), "llama.cpp=9222", say) / "llama-server"
     with real_ollama(SMALL):  # Its import of the model is a GGUF file.
         weights = max((SMALL.store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
@@ -43,6 +43,16 @@ def real_llama(words: Callable[[Prompt], str]) -> Iterator[Llama]:
         argv: list[str | Path] = [binary, "--offline", "--model", weights, "--host", "127.0.0.1"]
         argv += ["--port", str(port), "--ctx-size", str(CONTEXT), "--parallel", "1"]
         argv += ["--cache-ram", "0", "--chat-template", "chatml"]
+        with Supervisor(folder.logs, say) as supervisor:
+            program = Program("llama", argv, lambda: answers(f"{base}/health"))
+            supervisor.start([program])[0].wait_until_ready(120)
+            yield base
+
+
+@contextmanager
+def real_llama(words: Callable[[Prompt], str]) -> Iterator[Llama]:
+    """A grammar makes it write `words`."""
+    with llama_server() as base:
         llama = Llama()
 
         async def relay(request: Json) -> AsyncGenerator[Json, None]:
@@ -56,7 +66,5 @@ def real_llama(words: Callable[[Prompt], str]) -> Iterator[Llama]:
                         llama.counts.append((timings["cache_n"], timings["prompt_n"]))
                     yield chunk
 
-        with Supervisor(folder.logs, say) as supervisor, serve(relay, 0) as llama.url:
-            program = Program("llama", argv, lambda: answers(f"{base}/health"))
-            supervisor.start([program])[0].wait_until_ready(120)
+        with serve(relay, 0) as llama.url:
             yield llama

@@ -10,7 +10,17 @@ from shunter.local import folder
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("servers", "mcp", "ollama", "stack", "system", "coding", "kubernetes", "browser")
+    for name in (
+        "servers",
+        "mcp",
+        "ollama",
+        "stack",
+        "system",
+        "coding",
+        "kubernetes",
+        "browser",
+        "wires",
+    )
 ]
 
 settings.register_profile(

@@ -75,4 +75,4 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: shunter}
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [executor, llm]}
+              - {key: app.kubernetes.io/component, operator: In, values: [executor, gateway, llm]}

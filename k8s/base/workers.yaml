@@ -19,6 +19,9 @@ spec:
           env:
             - name: SHUNTER_ADMIN_TOKEN
               valueFrom: {secretKeyRef: {name: shunter, key: SHUNTER_ADMIN_TOKEN}}
+            - name: VALKEY_PASSWORD
+              valueFrom: {secretKeyRef: {name: shunter, key: VALKEY_PASSWORD}}
+            - {name: SHUNTER_REDIS_URL, value: "redis://:$(VALKEY_PASSWORD)@valkey:6379/0"}
           # It serves on until the Service has stopped sending it requests.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
 ---

@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
-from .base import Json, Model, Priority
+from .base import Json, Model, Priority, Usd
 from .ids import Id
 
 KeyRole: TypeAlias = Literal["submit", "read", "approve", "admin"]
+_Pattern: TypeAlias = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class NewClient(Model):
@@ -54,6 +55,18 @@ class NewKey(Model):
     """It belongs to no client, and acts for any."""
     allow_spending: bool = False
     """It may approve spending on top of its client's budget. A service key always may."""
+    models: Annotated[tuple[_Pattern, ...], Field(min_length=1, max_length=100)] | None = None
+    """Patterns for the only models that its calls and its tasks may use."""
+    monthly_budget_usd: Annotated[Usd, Field(ge=0, le=1e300)] | None = None
+    """Its share of its client's budget."""
+    requests_per_minute: Annotated[int, Field(ge=1, le=10**6)] | None = None
+    """It counts the requests that start work: calls, tasks, actions, forks and schedules."""
+    expires_at: AwareDatetime | None = None
+
+    @property
+    def limited(self) -> bool:
+        limits = (self.models, self.monthly_budget_usd, self.requests_per_minute, self.expires_at)
+        return any(limit is not None for limit in limits)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -4,13 +4,18 @@ import builtins
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 Json: TypeAlias = dict[str, Any]
 Priority: TypeAlias = Literal["foreground", "background"]
 Complexity: TypeAlias = Literal["simple", "medium", "complex", "critical"]
 Topic: TypeAlias = Literal["code_change", "design_review", "other"]
 Usd: TypeAlias = Annotated[Decimal, PlainSerializer(float, when_used="json")]
+
+
+def sparse(default: Any) -> Any:
+    """A field that is not written while it has its default, as most events would only repeat it."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Model(BaseModel):

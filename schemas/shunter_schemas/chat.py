@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .base import Json, Model, Usd
+from .base import Json, Model, Usd, sparse
 
 Temperature: TypeAlias = Annotated[float, Field(ge=0, le=100)]
 
@@ -31,6 +31,28 @@ class ToolCall(Model):
     arguments: Json
 
 
+class Image(Model):
+    """An image in a message."""
+
+    url: str
+    """A `data:` URL, or an address. An event has only its beginning, without the data."""
+    at: int = 0
+    """How many characters of the message's text stand before it."""
+    detail: str | None = None
+
+
+class Thought(Model):
+    """A block of reasoning, which a model wants back with the tool calls that followed it."""
+
+    text: str = ""
+    signature: str | None = sparse(None)
+    redacted: bool = sparse(False)
+    """The provider has encrypted the text, and the signature is all that there is."""
+    format: str | None = sparse(None)
+    id: str | None = sparse(None)
+    """With `format`, this is how OpenRouter labels a block."""
+
+
 class Message(Model):
     """One turn of a chat."""
 
@@ -39,6 +61,10 @@ class Message(Model):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     """On a `tool` message: the call that it answers."""
+    images: tuple[Image, ...] = sparse(())
+    reasoning: tuple[Thought, ...] = sparse(())
+    cache_control: Json | None = sparse(None)
+    """A caller's mark, up to which Claude caches the prompt."""
 
 
 class ReplySchema(Model):
@@ -55,7 +81,6 @@ class Sampling(Model):
 
     temperature: float | None = None
     max_tokens: int | None = None
-    """The model's `max_output_tokens` still caps it."""
     top_p: float | None = None
     top_k: int | None = None
     seed: int | None = None
@@ -63,7 +88,17 @@ class Sampling(Model):
     frequency_penalty: float | None = None
     presence_penalty: float | None = None
     think: bool | str | None = None
-    """Whether or how hard to reason. Only Ollama is told."""
+    """Whether to reason, or a level of effort."""
+    thinking_budget: int | None = sparse(None)
+    options: Json = sparse({})
+    """Options that only some servers know, such as `min_p`."""
+
+
+class Completion(Model):
+    """Asks to continue the text of the only message, in place of a reply."""
+
+    suffix: str | None = None
+    """The text that will follow."""
 
 
 class Embedding(Model):
@@ -83,6 +118,7 @@ class Chat(Model):
     reply_schema: ReplySchema | None = None
     sampling: Sampling | None = None
     embedding: Embedding | None = None
+    completion: Completion | None = sparse(None)
     grows: bool = False
     """Other calls begin with the same messages, so they are worth caching."""
 
@@ -97,6 +133,9 @@ class Usage(Model):
     """How many of the prompt's came from the server's cache. None if it doesn't say."""
     cache_write_tokens: int | None = None
     """How many of the rest it stored there, at a price of their own."""
+    hour_cache_write_tokens: int | None = sparse(None)
+    """How many of those it stored for an hour, which costs more."""
+    reasoning_tokens: int | None = sparse(None)
     cost: Usd | None = None
     """What the provider says that it charged. OpenRouter does."""
 
@@ -118,3 +157,10 @@ class Response(Model):
     finish_reason: str | None = None
     model_version: str | None = None
     usage: Usage | None = None
+    signed: tuple[Thought, ...] = sparse(())
+    """The reasoning in the provider's own blocks, if it signs them."""
+
+    @property
+    def thoughts(self) -> tuple[Thought, ...]:
+        """The reasoning, as it goes back to the model."""
+        return self.signed or ((Thought(text=self.reasoning),) if self.reasoning else ())

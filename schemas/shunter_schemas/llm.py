@@ -3,7 +3,8 @@
 from typing import Literal, TypeAlias
 
 from .approvals import Pause
-from .base import Complexity, Event, Json, Model, Priority, Route, Topic, Usd
+from .base import Complexity, Event, Json, Model, Priority, Route, Topic, Usd, sparse
+from .callers import Attribution, Principal
 from .chat import Chat, Response, ToolCall
 from .failures import Failure
 from .lanes import AttemptFailed, Charge, Claim, Outcome, Request, Requeued
@@ -12,6 +13,23 @@ Channel: TypeAlias = Literal["answer", "reasoning", "internal"]
 WaitCause: TypeAlias = Literal[
     "slot", "memory", "held", "swap", "loading", "server_down", "rate_limit", "ledger_down"
 ]
+
+
+class OutsideCall(Model):
+    """A call from the model endpoints. Its body and its reply travel outside the log."""
+
+    id: str
+    """What the ids in a translated reply are made of."""
+    api: str
+    """Its route, as the model's server would name it: `chat/completions`, `api/chat`."""
+    gateway: str
+    """The subject on which its gateway gives the body, takes the reply and renews its lease."""
+    caller: Principal | None = None
+    """None for a coding agent, whose caller is its task's."""
+    headers: dict[str, str] = sparse({})
+    """Those that go on to a server of the same protocol."""
+    untranslatable: str | None = sparse(None)
+    """Why only a server of the same protocol can take it."""
 
 
 class LlmRequested(Request):
@@ -40,8 +58,7 @@ class LlmRequested(Request):
     """The lane of the coding job whose agent makes the call."""
     unattended: bool = False
     """Although it is in a task, nobody is asked for an approval."""
-    gateway: str | None = None
-    """For an outside call: the subject on which its gateway says whether the caller still waits."""
+    outside: OutsideCall | None = sparse(None)
 
     @property
     def route(self) -> Route:
@@ -104,21 +121,30 @@ class LlmQueued(Wait, Event):
     gpu: str | None = None
 
 
-class LlmStarted(Claim, Routing):
+class LlmStarted(Claim, Routing, Attribution):
     """An attempt began."""
 
     type = "llm.started"
+    version = 2
 
     action: str
     model_id: str
-    temperature: float
-    max_output_tokens: int
+    temperature: float | None
+    max_output_tokens: int | None
+    """None, here and for the temperature, leaves it to the model."""
     free: bool
     """Whether the model costs nothing, so that even a lost attempt has a known cost."""
     reserved_usd: Usd | None = None
     """The worst case, which the ledger holds back until the attempt ends."""
     chat: Chat
     """What was sent: with repair turns, and with tools as a schema where the model needs that."""
+    outside: bool = sparse(False)
+    ignored: tuple[str, ...] = sparse(())
+    """The fields of an outside call that the model's server was not given."""
+
+    @classmethod
+    def upgrade(cls, version: int, data: Json) -> Json:
+        return data  # Version 1 always has a temperature and a limit.
 
 
 class LlmDelta(Event):
@@ -159,8 +185,6 @@ class LlmCompleted(Outcome, AttemptReport):
     """The structured reply, valid against the request's schema."""
     cut: bool = False
     """The text was cut off by the output limit."""
-    vectors: str | None = None
-    """For embeddings: the name under which the object store keeps them for a minute."""
 
     @property
     def marked_text(self) -> str:

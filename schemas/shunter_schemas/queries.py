@@ -8,10 +8,11 @@ from .actions import SpendAction
 from .approvals import Answer, ApprovalState, ApprovalView
 from .archive import ArchivedEvent, Copy, DeadLetterView
 from .base import GENERIC, Json, Model, Priority, Usd
+from .callers import Principal
 from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
-from .resources import Costs, GpuView
+from .resources import CallerUsage, Costs, GpuView, ModelView
 from .views import AiLogItem, Page, TaskState, TaskView
 
 Reply = TypeVar("Reply", bound=Model)
@@ -79,16 +80,51 @@ class AiLogFilter(Paged):
     status: Literal["pending", "success", "error"] | None = None
     action: str | None = None
     model: str | None = None
+    caller: str | None = None
+    agent: str | None = None
+    project: str | None = None
 
 
-class ListAiLog(AiLogFilter, Ask[Page[AiLogItem]]):
+class AcrossClients(Model):
+    """A query that an admin may put for all clients at once."""
+
+    all_clients: bool = False
+
+
+class ListAiLog(AiLogFilter, AcrossClients, Ask[Page[AiLogItem]]):
     """A client's attempts: a task's in the order that they began, and otherwise newest first."""
 
     subject = "shunter.query.ai-log"
     reply = Page[AiLogItem]
 
 
-class ListGpus(Ask[Page[GpuView]]):
+class ListModels(Ask[Page[ModelView]]):
+    """The configured models, those that the servers have now, and the client's tiers."""
+
+    subject = "shunter.query.models"
+    reply = Page[ModelView]
+
+
+class OllamaReply(Model):
+    """An answer in Ollama's protocol."""
+
+    status: int = 200
+    body: Json
+
+
+class QueryOllama(Ask[OllamaReply]):
+    """Puts a question that loads nothing to the Ollama servers."""
+
+    subject = "shunter.query.ollama"
+    reply = OllamaReply
+
+    route: Literal["version", "ps", "show"]
+    model: str = ""
+    verbose: bool = False
+    caller: Principal | None = None
+
+
+class ListGpus(AcrossClients, Ask[Page[GpuView]]):
     """Every GPU, with its models and its queue."""
 
     subject = "shunter.query.gpus"
@@ -109,6 +145,13 @@ class GetCosts(CostFilter, Ask[Costs]):
 
     subject = "shunter.query.costs"
     reply = Costs
+
+
+class GetUsage(CostFilter, AcrossClients, Ask[Page[CallerUsage]]):
+    """A month's calls, tokens and GPU time, by caller."""
+
+    subject = "shunter.query.usage"
+    reply = Page[CallerUsage]
 
 
 class MoneyVerdict(Model):
@@ -247,8 +290,11 @@ ASKS = (
     CancelTask,
     ListTasks,
     ListAiLog,
+    ListModels,
+    QueryOllama,
     ListGpus,
     GetCosts,
+    GetUsage,
     ReserveMoney,
     ListApprovals,
     DecideApproval,

@@ -1,13 +1,27 @@
-"""Views of the GPUs and of spending."""
+"""Views of the models, the GPUs and spending."""
 
 from datetime import date
 from decimal import Decimal
 from typing import Literal, TypeAlias
 
-from .base import Model, Priority, Usd
+from .base import Json, Model, Priority, Usd
+from .callers import Attribution
 from .llm import Wait
 
 GpuActivity: TypeAlias = Literal["load", "unload", "call"]
+
+
+class ModelView(Model):
+    """A name that a call may give as its model."""
+
+    name: str
+    model: str
+    """The model that it stands for, if it is a tier; else the name itself."""
+    served_name: str
+    free: bool
+    context: int | None = None
+    ollama: Json | None = None
+    """Its entry in the list of its Ollama."""
 
 
 class GpuModel(Model):
@@ -30,7 +44,7 @@ class GpuModel(Model):
     loads: int
 
 
-class GpuCall(Model):
+class GpuCall(Attribution):
     """A call that runs on a GPU, or waits for it."""
 
     client: str
@@ -43,7 +57,7 @@ class GpuCall(Model):
     """None once it runs."""
 
 
-class GpuSpan(Model):
+class GpuSpan(Attribution):
     """Something that a GPU has done lately, or is still doing."""
 
     activity: GpuActivity
@@ -92,6 +106,19 @@ class DaySpending(Spending):
     """In UTC. None for what was booked by a release that recorded only the month."""
 
 
+class CallerUsage(Model):
+    """One caller's month, by the AI log."""
+
+    client: str
+    caller: str | None
+    calls: int
+    prompt_tokens: int
+    completion_tokens: int
+    gpu_seconds: float
+    """How long its calls ran on local models."""
+    cost_usd: Usd
+
+
 class Costs(Model):
     """A client's month. Each list but `by_day` has at most 100 items, the most expensive first."""
 
@@ -112,3 +139,5 @@ class Costs(Model):
     by_task: tuple[Spending, ...]
     by_day: tuple[DaySpending, ...] = ()
     """By day and model, the earliest first."""
+    by_caller: tuple[CallerUsage, ...] | None = None
+    """All calls, the free ones too; the most GPU time first. None while the AI log is down."""

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
 from .base import Json, Model, Priority
+from .callers import Principal
 from .ids import Id
 
 MAX_SCHEDULED_TEXT = 32_000
@@ -48,3 +49,5 @@ class Schedule(NewSchedule):
     last_task: str | None = None
     last_error: str | None = None
     """Why the latest occurrence was refused, if it was."""
+    caller: Principal | None = None
+    """Whoever made it. Its tasks are theirs."""

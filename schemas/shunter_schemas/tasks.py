@@ -4,7 +4,8 @@ from typing import Any, Literal, TypeAlias
 
 from .agents import AgentOffer
 from .artifacts import Artifact
-from .base import PLAN, TRIAGE, TURN, Complexity, Event, Json, Model, Priority, Route, Topic
+from .base import PLAN, TRIAGE, TURN, Complexity, Event, Json, Model, Priority, Route, Topic, sparse
+from .callers import Principal
 from .conversations import ChatHistory, Setup, StructuredReply
 from .failures import Failure
 from .forks import Fork
@@ -78,6 +79,8 @@ class TaskSubmitted(Task, Event):
 
     metadata: Json | None = None
     fork: Fork | None = None
+    caller: Principal | None = sparse(None)
+    """None if it came over NATS."""
 
     @property
     def route(self) -> Route:

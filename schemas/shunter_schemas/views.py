@@ -8,6 +8,7 @@ from pydantic import Field
 
 from .approvals import ApprovalDecided, ApprovalRequested, ApprovalState, ApprovalView, Assessment
 from .base import EVENTS, GENERIC, Json, Model, Priority, Usd
+from .callers import Attribution
 from .chat import Chat, Response
 from .coding import CodingQueued, CodingStarted
 from .envelope import Envelope
@@ -178,7 +179,7 @@ def state_after(decision: ApprovalDecided) -> ApprovalState:
     return _DECIDED[decision.decision]
 
 
-class AiLogItem(Model):
+class AiLogItem(Attribution):
     """One attempt at one model call."""
 
     id: int
@@ -209,8 +210,10 @@ class AiLogItem(Model):
     """The rest, which it had to evaluate."""
     completion_tokens: int | None = None
     total_tokens: int | None = None
-    temperature: float
-    max_output_tokens: int
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    ignored: tuple[str, ...] | None = None
+    """The fields of an outside call that the model's server was not given."""
     duration_ms: int | None = None
     finish_reason: str | None = None
     error: str | None = None

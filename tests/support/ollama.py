@@ -9,7 +9,7 @@ import json
 from contextlib import aclosing
 
 import pytest
-from starlette.responses import JSONResponse, StreamingResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from shunter.testing import Gate, ScriptedModel
 from shunter.testing.model import ScriptedError
@@ -38,6 +38,8 @@ class Ollama(Loopback):
         self.weights = {"a:latest": 14 * GB, "b:latest": 14 * GB, "small:latest": 2 * GB}
         self.actual = {}
         """What a model takes once it is loaded, where that is not its weights alone."""
+        self.remote = set()
+        """The models that it passes on to Ollama's cloud."""
         self.load_seconds = 0
         self.loaded = {}
         self.moves = []
@@ -51,24 +53,36 @@ class Ollama(Loopback):
 
     async def _handle(self, request):
         route = request.path_params["path"].removeprefix("api/")
+        if route == "version":
+            return JSONResponse({"version": "0.24.1"})
         if request.method == "GET":
             return JSONResponse({"models": self._ps() if route == "ps" else self._tags()})
         body = await request.json()
         name = body["model"] if ":" in body["model"] else f"{body['model']}:latest"
+        if route == "pull":
+            self.weights[name] = GB
+            lines = '{"status": "pulling manifest"}\n{"status": "success"}\n'
+            return Response(lines, media_type="application/x-ndjson")
         if name not in self.weights:
             return JSONResponse({"error": f"model '{name}' not found"}, 404)
         embeds = "embed" in name
+        if route == "delete":
+            del self.weights[name]
+            return Response()
         if route == "show":
             abilities = ["embedding"] if embeds else ["completion", "tools"]
-            return JSONResponse({"model_info": QWEN_30B, "capabilities": abilities})
+            abilities += [each for each in ("vision", "thinking") if each in name]
+            shown = {"model_info": QWEN_30B, "capabilities": abilities}
+            return JSONResponse(shown | self._remote(name))
         if body.get("keep_alive") == 0:
             self._unloads.append(asyncio.create_task(self._unload(name)))
             return JSONResponse({"model": name, "response": "", "done": True})
-        if embeds != (route == "embed"):
+        if embeds != route.startswith("embed"):
             return JSONResponse({"error": f'"{name}" does not support {route}'}, 400)
         await self._load(name, (body.get("options") or {}).get("num_ctx", 4096))
-        if route == "generate" or body.get("input") == []:
-            return JSONResponse({"model": name, "response": "", "embeddings": [], "done": True})
+        if not (body.get("messages") or body.get("prompt") or body.get("input")):
+            done = {"done": True, "done_reason": "load"}
+            return JSONResponse({"model": name, "response": "", "embeddings": [], **done})
         self.requests.append(body)
         return await (self._embed(body) if embeds else self._chat(body))
 
@@ -76,11 +90,18 @@ class Ollama(Loopback):
         sizes = {name: self.actual.get(name, self.weights[name]) for name in self.loaded}
         return [
             {"model": name, "size": size, "size_vram": size, "context_length": self.loaded[name]}
+            | {"name": name, "digest": "ab" * 32}
             for name, size in sizes.items()
         ]
 
     def _tags(self):
-        return [{"model": name, "size": size} for name, size in self.weights.items()]
+        return [
+            {"name": name, "model": name, "size": size, "digest": "ab" * 32} | self._remote(name)
+            for name, size in self.weights.items()
+        ]
+
+    def _remote(self, name):
+        return {"remote_host": "https://ollama.com:443"} if name in self.remote else {}
 
     async def _load(self, name, context):
         if self.loaded.get(name) != context:
@@ -104,7 +125,10 @@ class Ollama(Loopback):
         self._enter()
         await until(lambda: self.embed_gate.is_open)
         self.active -= 1
-        vectors = [[len(text), 0.125] for text in body["input"]]
+        if "prompt" in body:
+            return JSONResponse({"embedding": [len(body["prompt"]), 0.125]})
+        texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
+        vectors = [[len(text), 0.125] for text in texts]
         return JSONResponse({"model": body["model"], "embeddings": vectors, "prompt_eval_count": 7})
 
     async def _chat(self, body):
@@ -113,7 +137,10 @@ class Ollama(Loopback):
         )
         names = {"kind": "triage", "goals": "decompose", "steps": "plan"}
         schema = next((name for key, name in names.items() if key in properties), None)
-        chunks = self.model.stream(body | {"response_format": {"json_schema": {"name": schema}}})
+        messages = body.get("messages") or [{"role": "user", "content": body["prompt"]}]
+        chunks = self.model.stream(
+            body | {"messages": messages, "response_format": {"json_schema": {"name": schema}}}
+        )
         try:
             first = await anext(chunks)
         except ScriptedError as error:
@@ -129,19 +156,25 @@ class Ollama(Loopback):
             finally:
                 self.active -= 1
 
-        return StreamingResponse(lines(), media_type="application/x-ndjson")
+        if body.get("stream") is not False:
+            return StreamingResponse(lines(), media_type="application/x-ndjson")
+        every = [json.loads(line) async for line in lines()]
+        text = "".join(line["response"] for line in every)
+        calls = [call for line in every for call in line["message"].get("tool_calls", ())]
+        message = {"role": "assistant", "content": text, "tool_calls": calls or None}
+        return JSONResponse(every[-1] | {"message": message, "response": text})
 
 
 def _line(model, chunk):
     (choice,) = chunk["choices"]
     line = {"model": model, "message": {"role": "assistant", "content": ""}, "done": False}
-    line["message"]["content"] = choice["delta"].get("content", "")
+    line["message"]["content"] = line["response"] = choice["delta"].get("content", "")
     for call in choice["delta"].get("tool_calls", ()):
         function = call["function"] | {"arguments": json.loads(call["function"]["arguments"])}
         line["message"]["tool_calls"] = [{"function": function}]
     if usage := chunk.get("usage"):
         line |= {"done": True, "done_reason": choice["finish_reason"].replace("tool_calls", "stop")}
-        line |= {"prompt_eval_count": usage["prompt_tokens"], "eval_count": 3}
+        line |= {"prompt_eval_count": usage["prompt_tokens"], "eval_count": 3, "eval_duration": 123}
     return json.dumps(line) + "\n"
 
 

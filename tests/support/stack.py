@@ -5,6 +5,7 @@ import importlib
 import json
 import socket
 import sys
+import uuid
 from collections import defaultdict
 from contextlib import asynccontextmanager
 
@@ -14,11 +15,15 @@ import uvicorn
 
 from shunter.base.cancellation import stop
 from shunter.bus import subjects
+from shunter.bus.log import new_envelope
 from shunter.config.root import Config
 from shunter.gateway import worker as gateway
 from shunter.gateway.app import create_app
+from shunter.gateway.listeners import ListenerApp
 from shunter.hosting.service import Service
-from shunter_schemas import LlmDelta, TaskClosed
+from shunter.protocols import APIS
+from shunter.protocols.reading import read
+from shunter_schemas import LlmCompleted, LlmDelta, LlmFailed, LlmRequested, Route, TaskClosed
 
 from .history import History
 from .loopback import halt
@@ -80,7 +85,7 @@ class Stack:
 
     async def gateway(self):
         """Start a gateway replica, and give a client of it."""
-        app = create_app(TOKEN)
+        app = create_app(TOKEN, self.config.cors_origins)
         listener = socket.create_server(("127.0.0.1", 0))
         server = uvicorn.Server(
             uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
@@ -98,6 +103,16 @@ class Stack:
         self._tasks["gateway"].append(asyncio.create_task(gateway.run(app, self.config)))
         self._gateways.append((server, asyncio.create_task(server._serve([listener])), http))
         await until(lambda: app.state.link and app.state.link.feed.ready)
+        return http
+
+    async def listener(self, name):
+        """Open a listener of the latest gateway, on a free port. Gives a client with no token."""
+        port = socket.create_server(("127.0.0.1", 0))
+        app = ListenerApp(self.http.app, self.config, name)
+        server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
+        url = f"http://127.0.0.1:{port.getsockname()[1]}"
+        http = httpx.AsyncClient(base_url=url, timeout=60, trust_env=False, verify=False)
+        self._gateways.append((server, asyncio.create_task(server._serve([port])), http))
         return http
 
     async def submit(self, text="Do it", **fields):
@@ -121,6 +136,26 @@ class Stack:
         )
         self._tasks["callers"].append(call)
         return call
+
+    async def ask(self, model, text="Hi", **fields):
+        """A call as a task makes it, written as OpenAI's body. Gives its events."""
+        body = {"messages": [{"role": "user", "content": text}], **fields}
+        request = LlmRequested(
+            call="call",
+            reply_to=Route(lane="asker", queue="nobody-listens"),
+            action="ask",
+            chat=read(APIS["chat/completions"].request, body).chat,
+            model=model,
+            unattended=True,
+        )
+        lane = subjects.LaneId("default", f"_ask-{uuid.uuid4().hex}", "asker")
+        await self.log.append(new_envelope(request, lane, 1, "test", None), after=0)
+
+        async def ended():
+            history = await self.history(lane.scope)
+            return history if history.of(LlmCompleted) or history.of(LlmFailed) else None
+
+        return await until(ended, limit=60)
 
     async def gpu(self, name="main"):
         gpus = (await self.http.get("/v1/gpus")).json()["items"]

@@ -4,9 +4,11 @@ import asyncio
 import json
 from dataclasses import dataclass, field
 
+import pytest
 from starlette.responses import JSONResponse, StreamingResponse
 
 from .loopback import Loopback
+from .servers import new_folder
 
 STALL, BREAK = object(), object()
 
@@ -19,11 +21,15 @@ class Http:
 
 
 class Wire(Loopback):
-    """Gives its `replies` in turn, and the last from then on. A list is a stream of documents."""
+    """Gives its `replies` in turn, and the last from then on. A list is a stream of documents.
+
+    In a stream, text is sent as it is, and a float is a pause.
+    """
 
     path = ""
     media_type = "text/event-stream"
     last_frame = ""
+    capabilities = ()
 
     def __init__(self, folder):
         super().__init__(folder, self._handle)
@@ -34,8 +40,11 @@ class Wire(Loopback):
 
     async def _handle(self, request):
         if request.url.path.endswith("/api/show"):
-            return JSONResponse({"capabilities": ["completion", "tools"]})
-        self.requests.append(await request.json())
+            return JSONResponse({"capabilities": ["completion", "tools", *self.capabilities]})
+        if request.method == "GET":
+            return JSONResponse({"models": []})
+        is_form = request.headers["content-type"].startswith("multipart/")
+        self.requests.append(await (_form(request) if is_form else request.json()))
         self.headers, self.asked_path = request.headers, request.url.path
         reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
         if isinstance(reply, Http):
@@ -47,10 +56,20 @@ class Wire(Loopback):
                     await asyncio.Event().wait()
                 if document is BREAK:
                     return
-                yield self.frame(document)
+                if isinstance(document, float):
+                    await asyncio.sleep(document)
+                    continue
+                yield document if isinstance(document, str) else self.frame(document)
             yield self.last_frame
 
         return StreamingResponse(frames(), media_type=self.media_type)
+
+
+async def _form(request):
+    async with request.form() as form:
+        return {
+            k: v if isinstance(v, str) else (v.filename, await v.read()) for k, v in form.items()
+        }
 
 
 class OpenAi(Wire):
@@ -134,6 +153,13 @@ class Anthropic(Wire):
         ]
         use = {"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}
         return [*self._block(use, deltas), *self._end("tool_use")]
+
+    def thought_and_call(self, thought, signature, name, arguments=None):
+        deltas = [{"type": "thinking_delta", "thinking": thought}]
+        deltas.append({"type": "signature_delta", "signature": signature})
+        thinking = self._block({"type": "thinking", "thinking": ""}, deltas)
+        call = [each | {"index": 1} for each in self.tool_call(name, arguments or {})[1:]]
+        return [*thinking, {"type": "content_block_stop", "index": 0}, *call]
 
     def error(self, status, message):
         kind = self.kinds.get(status, "overloaded_error")
@@ -237,3 +263,26 @@ class OllamaWire(Wire):
             "message": message,
             "done": False,
         }
+
+
+KEY = "sk-test-0123456789abcdef"
+PRICES = {"usd_per_million_input": 1000, "usd_per_million_output": 2000}
+
+
+@pytest.fixture
+async def serve(stack, tmp_path, monkeypatch, request):
+    """Starts a server of this kind, and a system in which it has the free model `m`."""
+    monkeypatch.setenv("TEST_KEY", KEY)
+    started = []
+
+    async def serve(kind, *replies, config=None, **options):
+        started.append(wire := await kind(new_folder(tmp_path / "wire")).start())
+        wire.replies = list(replies)
+        model = {"id": wire.id, "api_base": wire.url + wire.path, "api_key_env": "TEST_KEY"}
+        model |= dict.fromkeys(PRICES, 0) | options
+        await stack.serve_models(models={"m": model}, **config or {})
+        return wire
+
+    yield serve
+    for wire in started:
+        await wire.stop()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from itertools import count
@@ -27,12 +28,12 @@ from shunter.gateway.auth.rights import Identity
 from shunter.intake.admission import Admission
 from shunter.llm import worker as llm
 from shunter.llm.calls import Services
+from shunter.llm.catalog import Catalog
 from shunter.llm.gates import Gates
-from shunter.llm.models import Model
-from shunter.llm.money.prices import FREE
 from shunter.llm.router import Router
 from shunter.planner import worker as planner
 from shunter.stores.settings_store import SettingsStore
+from shunter.stores.task_callers import TaskCallers
 from shunter.triage import worker as triage
 from shunter.triage.turns import Turns
 from shunter_schemas import (
@@ -162,13 +163,16 @@ class World:
         self._project = project
         self._prompts = prompts
         projects = {"app": {"path": project}} if project else {}
-        own = {"id": "python/test", "context": context}
+        own = {"id": "python/shunter.testing:ScriptedModel", "context": context}
         config = Config(models={"m": own}, projects=projects, **config)
         self.admission = Admission(self.log, config)
         self._toolbox = Toolbox(self.log, config, tools or FakeTools())
-        models = {"m": Model("m", config.models["m"], model, FREE, 300, True, False, native_tools)}
-        router, settings = Router(self.log, config), SettingsStore(self.log.js, config)
-        self._llm = Services(self.log, prompts, models, router, Gates(), settings)
+        catalog, settings = Catalog(config), SettingsStore(self.log.js, config)
+        catalog.models["m"] = replace(
+            catalog.models["m"], provider=model, native_tools=native_tools
+        )
+        router, callers = Router(self.log, catalog), TaskCallers(self.log)
+        self._llm = Services(self.log, prompts, catalog, router, Gates(), settings, callers)
         self.replicas = [self.new_replica(), self.new_replica()]
 
     def new_replica(self):

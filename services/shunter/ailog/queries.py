@@ -1,6 +1,7 @@
 """Answers queries on the task index, the AI log and the archive."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import JSON, RowMapping, Select, case, func, select, text
@@ -12,10 +13,13 @@ from shunter.stores.database import Database
 from shunter_schemas import (
     AiLogItem,
     ArchivedEvent,
+    Attribution,
+    CallerUsage,
     Copy,
     DeadLetter,
     DeadLetterView,
     Envelope,
+    GetUsage,
     ListAiLog,
     ListCopies,
     ListDeadLetters,
@@ -28,6 +32,8 @@ from shunter_schemas import (
 )
 
 from .tables import IS_DEAD_LETTER, ApprovalRow, AttemptRow, EventRow, TaskRow
+
+_MOST_CALLERS = 100
 
 
 async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
@@ -66,12 +72,37 @@ def _view(row: RowMapping) -> TaskView:
 
 
 async def list_ai_log(database: Database, query: ListAiLog) -> Page[AiLogItem]:
-    filters = {"client", "id", "task", "status", "action", "model"}
+    filters = {"id", "task", "status", "action", "model", *Attribution.model_fields}
+    filters |= set() if query.all_clients else {"client"}
     statement = select(AttemptRow).filter_by(**query.model_dump(include=filters, exclude_none=True))
     rows, cursor = await _page(
         database, statement, col(AttemptRow.id), query, newest_first=query.task is None
     )
     return Page[AiLogItem](items=tuple(AiLogItem(**row) for row in rows), next=cursor)
+
+
+async def get_usage(database: Database, query: GetUsage) -> Page[CallerUsage]:
+    year, month = map(int, (query.month or f"{datetime.now(UTC):%Y-%m}").split("-"))
+    start = func.make_timestamptz(max(year, 1), month, 1, 0, 0, 0, "UTC")
+    end = func.make_timestamptz(max(year, 1) + month // 12, month % 12 + 1, 1, 0, 0, 0, "UTC")
+    row = AttemptRow
+    seconds = func.coalesce(func.sum(row.duration_ms).filter(col(row.local).is_(True)), 0) / 1000
+    sums = (
+        func.coalesce(func.sum(getattr(row, name)), 0).label(name)
+        for name in ("prompt_tokens", "completion_tokens", "cost_usd")
+    )
+    who = (col(row.client), col(row.caller))
+    statement = (
+        select(*who, func.count().label("calls"), seconds.label("gpu_seconds"), *sums)
+        .where(col(row.time) >= start, col(row.time) < end)
+        .filter_by(**{} if query.all_clients else {"client": query.client})
+        .group_by(*who)
+        .order_by(seconds.desc(), *who)
+        .limit(_MOST_CALLERS)
+    )
+    async with database.transaction() as connection:
+        rows = (await connection.execute(statement)).mappings()
+    return Page[CallerUsage](items=tuple(CallerUsage(**each) for each in rows))
 
 
 async def read_archive(database: Database, query: ReadArchive) -> Page[ArchivedEvent]:

@@ -10,6 +10,7 @@ from shunter_schemas import (
     ApprovalDecided,
     ApprovalRequested,
     AttemptReport,
+    Attribution,
     CodingReport,
     Envelope,
     Json,
@@ -86,7 +87,9 @@ def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
 def _start(event: LlmStarted) -> Json:
     copied = {"attempt", "action", "model", "model_id", "tier", "temperature", "max_output_tokens"}
     messages = event.chat.messages
-    return event.model_dump(include=copied) | {
+    return event.model_dump(include={*copied, *Attribution.model_fields}) | {
+        "local": not event.cloud if event.agent else None,  # Version 1 has neither field.
+        "ignored": list(event.ignored) or None,
         "routing_reason": event.reason,
         "system_prompt": "\n\n".join(m.content for m in messages if m.role == "system"),
         "user_prompt": next((m.content for m in reversed(messages) if m.role == "user"), ""),

@@ -93,7 +93,11 @@ class AttemptRow(SQLModel, table=True):
     """The AI log. An attempt's start fills one half of its row, and its end the other."""
 
     __tablename__ = "ai_log"
-    __table_args__ = (Index("ai_log_newest", "client", "id"),)
+    __table_args__ = (
+        Index("ai_log_newest", "client", "id"),
+        Index("ai_log_all", "id"),
+        Index("ai_log_time", "time"),
+    )
 
     client: str = _column(AnyText, primary_key=True)
     task: str = _column(AnyText, primary_key=True)
@@ -104,6 +108,11 @@ class AttemptRow(SQLModel, table=True):
     id: int | None = _column(BigInteger)
     """The sequence of `llm.started`."""
     time: datetime | None = _column(_TIME)
+    caller: str | None = _column(AnyText)
+    agent: str | None = _column(AnyText)
+    project: str | None = _column(AnyText)
+    local: bool | None
+    """Whether the model is on the user's own machines. None if the event doesn't tell."""
     action: str | None = _column(AnyText)
     model: str | None = _column(AnyText)
     model_id: str | None = _column(AnyText)
@@ -114,6 +123,7 @@ class AttemptRow(SQLModel, table=True):
     request: Json | None = _column(_JSON)
     temperature: float | None
     max_output_tokens: int | None = _column(BigInteger)
+    ignored: list[str] | None = _column(_JSON)
 
     model_version: str | None = _column(AnyText)
     response: Json | None = _column(_JSON)

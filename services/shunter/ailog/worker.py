@@ -8,7 +8,15 @@ from shunter.bus.leases import Lease
 from shunter.engine.consumer import Queue
 from shunter.hosting.service import Service
 from shunter.stores.database import Database
-from shunter_schemas import ERASURE, ListAiLog, ListCopies, ListDeadLetters, ListTasks, ReadArchive
+from shunter_schemas import (
+    ERASURE,
+    GetUsage,
+    ListAiLog,
+    ListCopies,
+    ListDeadLetters,
+    ListTasks,
+    ReadArchive,
+)
 
 from . import queries, watching
 from .archive import Archive
@@ -29,6 +37,7 @@ async def wire(service: Service) -> None:
     service.consume(QUEUE, Writer(log, database), slots=_BATCH)
     service.answer(ListTasks, partial(queries.list_tasks, database))
     service.answer(ListAiLog, partial(queries.list_ai_log, database))
+    service.answer(GetUsage, partial(queries.get_usage, database))
     service.answer(ReadArchive, partial(queries.read_archive, database))
     service.answer(ListCopies, partial(queries.list_copies, database))
     service.answer(ListDeadLetters, partial(queries.list_dead_letters, database))

@@ -13,7 +13,12 @@ from shunter_schemas import Json
 
 _CHUNK = 128 * 1024
 _PATIENCE = 600  # The server checks a whole stream before it answers.
-_PASSING = (f"KV_{streams.LEASES}", f"KV_{streams.SESSIONS}", f"OBJ_{streams.REPLIES}")
+_PASSING = (
+    f"KV_{streams.LEASES}",
+    f"KV_{streams.SESSIONS}",
+    f"OBJ_{streams.REPLIES}",
+    f"OBJ_{streams.RESPONSES}",
+)
 
 
 async def names(js: JetStreamContext) -> list[str]:

@@ -4,8 +4,13 @@ Before Python 3.12 `wait_for`, which our libraries use, can swallow a cancellati
 """
 
 import asyncio
+import os
 import signal
 from typing import Any
+
+RETIRE = signal.SIGUSR1
+"""Has a process take no new work, and stop once its callers have their replies."""
+_HAD_TERMINAL = os.isatty(2)
 
 
 async def stop(*tasks: asyncio.Task[Any]) -> None:
@@ -22,13 +27,6 @@ def stopping() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def cancel_on_signals(task: asyncio.Task[Any]) -> None:
-    """Have the first signal to stop cancel the task. Later ones leave its clean-up alone."""
-
-    def cancel_once() -> None:
-        if not task.cancelling():
-            task.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            task.get_loop().add_signal_handler(number, cancel_once)
+def terminal_is_gone() -> bool:
+    """Tells the SIGHUP of a terminal that was closed from one that asks for a reload."""
+    return _HAD_TERMINAL and not os.isatty(2)

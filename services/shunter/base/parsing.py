@@ -4,19 +4,21 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from shunter_schemas.limits import MAX_BODY_BYTES
+from shunter_schemas.limits import MAX_BODY_BYTES, MB
 
 from .errors import Invalid, Malformed, TooLarge, suggest
 from .text import parse_json
 
 M = TypeVar("M", bound=BaseModel)
 
-TOO_LARGE = "The message is larger than the limit of 8 MB."
+
+def too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The message is larger than the limit of {limit // MB} MB.")
 
 
-def parse_body(body: bytes) -> Any:
-    if len(body) > MAX_BODY_BYTES:
-        raise TooLarge(TOO_LARGE)
+def parse_body(body: bytes, limit: int = MAX_BODY_BYTES) -> Any:
+    if len(body) > limit:
+        raise too_large(limit)
     try:
         return parse_json(body)
     except ValueError as error:

@@ -44,9 +44,11 @@ class Bodies:
 
     async def put(self, body: bytes, folder: str) -> str:
         """Store the body, and give its name."""
-        name = f"{folder}/{uuid.uuid4().hex}"
-        await retry_on_outage(lambda: self._store.put(name, body))
+        await self.put_as(name := f"{folder}/{uuid.uuid4().hex}", body)
         return name
+
+    async def put_as(self, name: str, body: bytes) -> None:
+        await retry_on_outage(lambda: self._store.put(name, body))
 
     async def get(self, name: str) -> bytes:
         async def read() -> bytes:

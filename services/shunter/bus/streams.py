@@ -18,6 +18,7 @@ from .connection import is_outage, retry_on_outage
 
 BODIES = "shunter-bodies"
 REPLIES = "shunter-replies"
+RESPONSES = "shunter-responses"
 FAILURES = "shunter-failures"
 LEASES = "shunter-leases"
 SETTINGS = "shunter-settings"
@@ -42,6 +43,9 @@ async def set_up(nc: Client, config: Config) -> None:
     buckets: dict[str, Callable[[], Awaitable[object]]] = {
         f"OBJ_{BODIES}": partial(js.create_object_store, BODIES, replicas=replicas),
         f"OBJ_{REPLIES}": partial(js.create_object_store, REPLIES, replicas=replicas, ttl=60),
+        f"OBJ_{RESPONSES}": partial(
+            js.create_object_store, RESPONSES, replicas=replicas, ttl=86400
+        ),
         f"KV_{FAILURES}": partial(
             js.create_key_value, bucket=FAILURES, replicas=replicas, ttl=86400
         ),

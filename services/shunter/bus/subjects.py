@@ -53,7 +53,7 @@ def stored(client: str | None = None) -> str:
 
 
 def callers(gateway: str) -> str:
-    """Where one gateway process says whether an outside call's caller still waits."""
+    """Where one gateway process serves its outside calls to the llm worker."""
     return f"shunter.callers.{gateway}"
 
 

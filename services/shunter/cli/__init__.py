@@ -36,6 +36,7 @@ app = group("Shunter, a self-hosted, event-driven orchestrator for AI agents.")
 for command in (
     run.run,
     system.up,
+    system.reload,
     system.web,
     chat.chat,
     system.worker,

@@ -79,7 +79,7 @@ def _servers_alone() -> Iterator["Config"]:
         yield config
         return
     try:
-        with system(Folder(), session.terminal(), without=WORKERS, read_only=True) as running:
-            yield load_config(running.defaults)
+        with system(Folder(), session.terminal(), without=WORKERS, read_only=True) as local:
+            yield local.running.config.load()
     except AlreadyRunning:
         raise SetupError(f"A system is running in {Folder().path}. Stop it first.") from None

@@ -14,7 +14,7 @@ def cost(
     month: Annotated[str | None, typer.Option(help="As in 2026-01. [default: this one]")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a month's budget and spending, by model, agent, project and task."""
+    """Show a month's budget and spending, by model, agent, project, task and caller."""
     with session.client(read_only=True) as client:
         costs = client.costs(month)
     if as_json:
@@ -33,3 +33,13 @@ def cost(
             show("")
             rows = ((item.name, item.calls, dollars(item.cost_usd)) for item in items[:20])
             show_table([name.upper(), "CALLS", "COST"], rows)
+    if costs.by_caller:
+        show("")
+        use = (
+            (
+                *(u.client, u.caller, u.calls, u.prompt_tokens, u.completion_tokens),
+                *(round(u.gpu_seconds, 1), dollars(u.cost_usd)),
+            )
+            for u in costs.by_caller[:20]
+        )
+        show_table(["CLIENT", "CALLER", "CALLS", "IN", "OUT", "GPU S", "COST"], use)

@@ -92,10 +92,10 @@ def _show_gpu(gpu: "GpuView") -> None:
     if calls := (*gpu.running, *gpu.queue)[:_MOST_CALLS]:
         waits = (
             (
-                *(c.task, c.model, c.priority, c.age_seconds),
+                *(c.task, c.caller, c.model, c.priority, c.age_seconds),
                 *((c.wait.expected_wait_seconds, c.wait.reason) if c.wait else (None, "Running.")),
             )
             for c in calls
         )
         show("")
-        show_table(["TASK", "MODEL", "PRIORITY", "AGE S", "WAIT S", ""], waits)
+        show_table(["TASK", "CALLER", "MODEL", "PRIORITY", "AGE S", "WAIT S", ""], waits)

@@ -1,5 +1,6 @@
 """`shunter key …`"""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -21,16 +22,33 @@ def add(
         list[str] | None,
         typer.Option(help="submit, read, approve or admin; or a,b. [default: submit,read]"),
     ] = None,
-    priority: Annotated[str, typer.Option(help="Its default; or background.")] = "foreground",
+    priority: Annotated[str, typer.Option(help="Its highest; or background.")] = "foreground",
     service: Annotated[bool, typer.Option("--service", help="It acts for any client.")] = False,
     allow_spending: Annotated[
         bool, typer.Option("--allow-spending", help="It may approve spending beyond the budget.")
     ] = False,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A pattern for its models. May be repeated. [default: all]"),
+    ] = None,
+    monthly_budget_usd: Annotated[
+        float | None, typer.Option(help="Its share of the budget.")
+    ] = None,
+    requests_per_minute: Annotated[int | None, typer.Option(help="Calls and tasks.")] = None,
+    expires_at: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=datetime.fromisoformat, metavar="TIME", help="As in 2027-01-31, in local time."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key, and print its token. That is never shown again."""
     roles = [each.strip() for listed in role or ["submit,read"] for each in listed.split(",")]
     options: dict[str, Any] = {"roles": roles, "priority": priority, "service": service}
+    options |= {"models": model, "monthly_budget_usd": monthly_budget_usd}
+    options |= {"requests_per_minute": requests_per_minute}
+    options["expires_at"] = expires_at and expires_at.astimezone()
     with session.client(read_only=True, create=True) as shunter:
         key = shunter.add_key(name, client=client, allow_spending=allow_spending, **options)
     if not as_json:
@@ -50,9 +68,10 @@ def list_keys(
         show_items(key.model_dump_json() for key in keys)
         return
     rows = (
-        (k.id, k.name, _whose(k), _rights(k), k.priority, local_time(k.revoked_at)) for k in keys
+        (k.id, k.name, _whose(k), _rights(k), k.priority, _limits(k), local_time(k.revoked_at))
+        for k in keys
     )
-    show_table(["ID", "NAME", "FOR", "ROLES", "PRIORITY", "REVOKED"], rows)
+    show_table(["ID", "NAME", "FOR", "ROLES", "PRIORITY", "LIMITS", "REVOKED"], rows)
 
 
 @app.command()
@@ -69,3 +88,14 @@ def _whose(key: "KeyView") -> str:
 
 def _rights(key: "KeyView") -> str:
     return ",".join(key.roles) + (" (allows spending)" if key.allow_spending else "")
+
+
+def _limits(key: "KeyView") -> str:
+    budget = key.monthly_budget_usd
+    limits = (
+        ",".join(key.models or ()),
+        budget is not None and f"${budget} a month",
+        key.requests_per_minute and f"{key.requests_per_minute} a minute",
+        key.expires_at and f"until {local_time(key.expires_at)}",
+    )
+    return "; ".join(str(limit) for limit in limits if limit)

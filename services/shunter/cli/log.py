@@ -21,20 +21,24 @@ app = group("Read the AI log, which has a row for every attempt at a model call.
 def list_attempts(
     task: Annotated[str | None, typer.Option(help="Only this task's attempts.")] = None,
     status: Annotated[str | None, typer.Option(help="pending, success or error.")] = None,
+    caller: Annotated[str | None, typer.Option(help="The name of a key or a listener.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's attempts.")] = None,
+    project: Annotated[str | None, typer.Option(help="Only this project's attempts.")] = None,
     limit: Limit = 100,
     as_json: AsJson = False,
 ) -> None:
     """List attempts: a task's in order, and otherwise newest first."""
     with session.client(read_only=True) as client:
-        items = list(islice(client.ai_log(task, status=status), limit))
+        found = client.ai_log(task, status=status, caller=caller, agent=agent, project=project)
+        items = list(islice(found, limit))
     if as_json:
         show_items(item.model_dump_json() for item in items)
         return
-    header = ["ID", "TIME", "TASK", "ACTION", "MODEL", "STATUS", "IN", "CACHED", "NEW"]
+    header = ["ID", "TIME", "TASK", "CALLER", "ACTION", "MODEL", "STATUS", "IN", "CACHED", "NEW"]
     header += ["OUT", "MS", "COST"]
     rows = (
         (
-            *(i.id, local_time(i.time), i.task, i.action, i.model, i.status),
+            *(i.id, local_time(i.time), i.task, i.caller, i.action, i.model, i.status),
             *(i.prompt_tokens, i.cached_prompt_tokens, i.new_prompt_tokens),
             *(i.completion_tokens, i.duration_ms, dollars(i.cost_usd)),
         )
@@ -59,6 +63,8 @@ def show_attempt(id: int, as_json: AsJson = False) -> None:
         time=local_time(item.time),
         **item.model_dump(include={"task", "call", "attempt", "action", "status", "error"}),
         model=f"{item.model} ({item.model_version or item.model_id})",
+        **item.model_dump(include={"caller", "agent", "project"}),
+        ignored=item.ignored and ", ".join(item.ignored),
         routing=item.routing_reason,
         tokens=item.total_tokens
         and f"{item.prompt_tokens} in{parts}, {item.completion_tokens} out",
@@ -67,7 +73,7 @@ def show_attempt(id: int, as_json: AsJson = False) -> None:
     )
     for message in item.request.messages:
         calls = "".join(f"\n{call.name}({call.arguments})" for call in message.tool_calls)
-        show(f"\n--- {message.role}\n{message.content}{calls}")
+        show(f"\n--- {message.role}\n{message.content}{'[image]' * len(message.images)}{calls}")
     if reply := item.response:
         if reply.reasoning:
             show(f"\n--- reasoning\n{reply.reasoning}")

@@ -1,9 +1,10 @@
-"""`shunter up`, `web`, `worker`, `status` and `doctor`"""
+"""`shunter up`, `reload`, `web`, `worker`, `status` and `doctor`"""
 
 import json
 import signal
 from contextlib import suppress
 from enum import StrEnum
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -30,16 +31,24 @@ def up(
     ] = None,
 ) -> None:
     """Run a whole system: private servers, every worker and the gateway."""
+    from shunter.base.cancellation import terminal_is_gone
     from shunter.local.folder import Folder
     from shunter.local.system import system
 
     session.interrupt_on_signals()
-    folder = Folder()
+    folder, hangups = Folder(), SimpleQueue[int]()
+
+    def hang_up(number: int, _: object) -> None:
+        if terminal_is_gone():
+            raise KeyboardInterrupt
+        hangups.put(number)
+
+    signal.signal(signal.SIGHUP, hang_up)
     with (
         suppress(KeyboardInterrupt),
-        system(folder, session.terminal(), port=port, without=without or ()) as running,
+        system(folder, session.terminal(), port=port, without=without or (), lasting=True) as local,
     ):
-        token = folder.path / "admin-token"
+        token, running = folder.path / "admin-token", local.running
         say(f"Shunter is up{f' at {url}' if (url := running.status.url) else ''}. Ctrl-C stops it.")
         if token.exists() and token.read_text() == running.defaults["admin_token"]:
             say(f"The token for HTTP is in {token}.")
@@ -47,10 +56,18 @@ def up(
         if url:
             _offer_link(url, running.defaults["admin_token"])
         try:
-            while True:
-                signal.pause()
+            while hangups.get():
+                local.reload()
         finally:
             say("Stopping.")
+
+
+def reload() -> None:
+    """Apply a changed config file to every worker. A wrong one changes nothing."""
+    from shunter.local.access import request_reload
+
+    request_reload()
+    say("Every worker has the new config.")
 
 
 def _offer_link(url: str, token: str) -> None:
@@ -71,21 +88,13 @@ def web(as_json: AsJson = False) -> None:
 def worker(
     name: Worker,
     port: Annotated[int | None, _port("For HTTP and health routes. [default: a free one]")] = None,
+    generation: Annotated[int | None, typer.Option(hidden=True)] = None,
+    health_port: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Run one replica of a worker, or the gateway."""
-    from shunter.config.loading import load_config
-    from shunter.local.folder import Folder
-    from shunter.local.workers import run_worker
+    """Run one replica of a worker, or the gateway. SIGHUP has it load its config again."""
+    from shunter.local.workers import Launch, run_worker
 
-    running = (folder := Folder()).running()
-    config = load_config(running.defaults if running else None)
-    if running and not running.ready and name == "gateway":
-        import shunter.gateway.app  # noqa: F401
-
-        with folder.starting(shared=True):  # So once its URL answers, all else does.
-            pass
-    read_only, since = (running.read_only, running.since) if running else (False, None)
-    run_worker(str(name), config, port, read_only=read_only, since=since)
+    run_worker(Launch(str(name), port, generation, health_port))
 
 
 def status(as_json: AsJson = False) -> None:

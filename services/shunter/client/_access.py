@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from datetime import datetime
 from typing import Any
 
 import httpx2
@@ -81,12 +82,19 @@ class Access(Transport):
         priority: Priority = "foreground",
         service: bool = False,
         allow_spending: bool = False,
+        models: Sequence[str] | None = None,
+        monthly_budget_usd: float | None = None,
+        requests_per_minute: int | None = None,
+        expires_at: datetime | None = None,
     ) -> IssuedKey:
         """Make a key. Its `token` is never shown again."""
         body = {"name": name, "client": client, "roles": roles, "priority": priority}
         rights = {"service": service, "allow_spending": allow_spending}
+        limits: dict[str, Any] = {"models": models, "monthly_budget_usd": monthly_budget_usd}
+        limits |= {"requests_per_minute": requests_per_minute, "expires_at": expires_at}
         once = {"Idempotency-Key": uuid.uuid4().hex}
-        reply = self._request("POST", "/v1/keys", json=body | rights, headers=once)
+        body = to_jsonable_python(body | rights | given(limits))
+        reply = self._request("POST", "/v1/keys", json=body, headers=once)
         return IssuedKey.model_validate_json(reply.content)
 
     def revoke_key(self, id: str) -> KeyView:

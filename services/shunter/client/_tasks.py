@@ -139,9 +139,13 @@ class Tasks(Transport):
         status: str | None = None,
         action: str | None = None,
         model: str | None = None,
+        caller: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
     ) -> Iterator[AiLogItem]:
         """Attempts at model calls: a task's in order, and otherwise newest first."""
         filters = {"task": task, "id": id, "status": status, "action": action, "model": model}
+        filters |= {"caller": caller, "agent": agent, "project": project}
         return self._pages("/v1/ai-log", Page[AiLogItem], filters)
 
     def events(

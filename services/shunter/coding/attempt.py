@@ -250,7 +250,7 @@ class CodingAttempt:
     def _endpoint(self, url: str) -> Endpoint | None:
         if (model := self._services.config.models.get(self.claim.model or "")) is None:
             return None
-        return Endpoint(url, self._token, model.fixed_context, model.max_output_tokens)
+        return Endpoint(url, self._token, model.fixed_context, model.output_cap)
 
     def _say(self, clone: str, kind: OutputKind, text: str) -> None:
         if kind in ("file_read", "file_written") and PurePath(text).is_relative_to(clone):

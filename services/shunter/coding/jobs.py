@@ -13,6 +13,7 @@ from shunter.base.git import GitError
 from shunter.bus.queries import Unavailable, ask
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import Agent, configured_agent, enabled_agents, only_local
+from shunter.config.models import ModelConfig
 from shunter.config.root import Config
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effect_state import EffectState
@@ -55,7 +56,7 @@ from .workspace import Workspace
 logger = structlog.get_logger()
 
 
-def check_ready(runner: Runner, agent: Agent) -> str:
+def check_ready(runner: Runner, agent: Agent, model: ModelConfig | None) -> str:
     """The agent's program. Raises a Fault if the agent can't be used."""
     name, config = agent.name, agent.config
     if config.remote:
@@ -64,6 +65,10 @@ def check_ready(runner: Runner, agent: Agent) -> str:
     if config.bills_elsewhere and not config.network:
         fix = f"Set coding.agents.{name}.network = true."
         raise agent_failed("not_ready", f"It bills elsewhere, so it must reach its provider. {fix}")
+    context = None if config.bills_elsewhere else model and model.fixed_context
+    if context and context < (least := config.preset.least_context):
+        cause = f"It needs a context of {least}, and its model has {context}."
+        raise agent_failed("not_ready", f"{cause} Raise the model's context, or choose another.")
     return runner.program_of(name, config)
 
 
@@ -98,7 +103,9 @@ class RunJob(Effect[CodingRequested]):
         except NoAgent as why:
             return self.failed(job.state, request.reply_to, decide.all_failed(job.state, str(why)))
         try:
-            check_ready(self._services.runner, choice.agent)
+            check_ready(
+                self._services.runner, choice.agent, self._config.models.get(choice.model or "")
+            )
             if must_ask:
                 await self._slots.release(job.lane.id.filter)
                 wish = CloudAction(

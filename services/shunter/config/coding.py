@@ -29,13 +29,19 @@ class Preset:
     """Where the agent looks for a key of its own."""
     bills_elsewhere: bool = False
     """It can't use Shunter's endpoint."""
+    least_context: int = 0
+    """With less, its own prompt and tools leave it no room to work."""
 
 
 PRESETS: dict[Kind, Preset] = {
     "aider": Preset("free", "10m", program="aider"),
     "openhands": Preset("free", program="python", key_variable="LLM_API_KEY"),
-    "claude-code": Preset("paid", program="claude", key_variable="ANTHROPIC_API_KEY"),
-    "claude-acp": Preset("paid", program="claude-agent-acp", key_variable="ANTHROPIC_API_KEY"),
+    "claude-code": Preset(
+        "paid", program="claude", key_variable="ANTHROPIC_API_KEY", least_context=32768
+    ),
+    "claude-acp": Preset(
+        "paid", program="claude-agent-acp", key_variable="ANTHROPIC_API_KEY", least_context=32768
+    ),
     "junie": Preset(
         "paid", "20m", program="junie", key_variable="JUNIE_API_KEY", bills_elsewhere=True
     ),

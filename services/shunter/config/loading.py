@@ -4,7 +4,7 @@ import os
 import tomllib
 from pathlib import Path
 from types import UnionType
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -18,10 +18,26 @@ from .root import Config
 from .servers import NATS_FILES
 
 
-def load_config(defaults: Json | None = None) -> Config:
+class ConfigFile(BaseModel):
+    """The config file, as it was when it was read."""
+
+    path: Path
+    text: str
+
+    @classmethod
+    def read(cls) -> Self:
+        optional = not (path := config_file()).exists() and not os.environ.get("SHUNTER_CONFIG")
+        return cls(path=path, text="" if optional else _text_of(path, "the config file"))
+
+    @property
+    def values(self) -> Json:
+        return _parsed(self.path, self.text)
+
+
+def load_config(defaults: Json | None = None, file: ConfigFile | None = None) -> Config:
     """The environment outranks the file, and the file outranks `defaults`."""
-    path = config_file()
-    values = {**(defaults or {}), **_read(path)}
+    path = (file := file or ConfigFile.read()).path
+    values = {**(defaults or {}), **_with_paths_anchored(file.values, path)}
 
     class Loaded(BaseSettings, Config):
         model_config = SettingsConfigDict(
@@ -41,22 +57,27 @@ def load_config(defaults: Json | None = None) -> Config:
 
 
 def read_toml(path: Path, what: str) -> Json:
+    return _parsed(path, _text_of(path, what))
+
+
+def _text_of(path: Path, what: str) -> str:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SetupError(f"Can't read {what} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SetupError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _parsed(path: Path, text: str) -> Json:
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _read(path: Path) -> Json:
-    if not path.exists() and not os.environ.get("SHUNTER_CONFIG"):
-        return {}
-    values = read_toml(path, "the config file")
-
-    # A relative path means the same to every worker, wherever it was started.
+def _with_paths_anchored(values: Json, path: Path) -> Json:
+    """A relative path means the same to every worker, wherever it was started."""
     for server in _tables(values, "mcp"):
         server.setdefault("cwd", ".")
     coding = _table(values, "coding")

@@ -1,4 +1,4 @@
-"""The tables of the config file for models, the GPUs that they run on, and their tiers."""
+"""The tables of the config file for models, their servers, their GPUs and their tiers."""
 
 import re
 from typing import Annotated, Literal, Self, TypeAlias
@@ -6,20 +6,31 @@ from typing import Annotated, Literal, Self, TypeAlias
 from pydantic import (
     AfterValidator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
-from shunter_schemas import Chat, Priority
+from shunter_schemas import Chat, Json, Priority
 
 from .section import Dollars, HttpUrl, Section, secret_in
 
 CPU = "cpu"
 OLLAMA = "ollama_chat/"
+OLLAMA_URL = "http://127.0.0.1:11434"
+LOAD_OPTIONS = frozenset(
+    {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict"}
+)
+"""Ollama loads a model again when one of these changes."""
 
 KvCacheType: TypeAlias = Literal["f16", "q8_0", "q4_0"]
+Protocol: TypeAlias = Literal["openai", "responses", "anthropic"]
+
+
+def _has_cloud_tag(id: str) -> bool:
+    return ollama_name(id).endswith((":cloud", "-cloud"))
 
 
 def _as_chat(id: str) -> str:
@@ -47,14 +58,51 @@ class GpuConfig(Section):
         return {"foreground": self.max_wait_foreground, "background": self.max_wait_background}
 
 
-class ModelConfig(Section):
-    id: Annotated[str, Field(min_length=1), AfterValidator(_as_chat)]
-    api_base: HttpUrl | None = None
+class _Served(Section):
+    """The keys that a server passes on to its models."""
+
     api_key_env: str | None = None
     context: PositiveInt | None = None
     keep_alive: Annotated[str | int, AfterValidator(_as_keep_alive)] | None = None
-    temperature: NonNegativeFloat = 0.6
-    max_output_tokens: PositiveInt = 8192
+    gpu: str | None = None
+    slots: PositiveInt | None = None
+    kv_cache_type: KvCacheType = "f16"
+
+    @property
+    def api_key(self) -> str | None:
+        return secret_in(self.api_key_env)
+
+    @model_validator(mode="after")
+    def _check_key(self) -> Self:
+        if self.api_key_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.api_key_env):
+            raise ValueError("api_key_env is the name of an environment variable, not the key")
+        return self
+
+
+class ServerConfig(_Served):
+    kind: Literal["ollama"]
+    url: Annotated[HttpUrl, AfterValidator(lambda url: url.rstrip("/"))] = OLLAMA_URL
+
+    def table_for(self, name: str, own: Json) -> Json:
+        """The table of one of its models, in which the model's `own` keys stand."""
+        id = _as_chat(str(own.get("id", OLLAMA + name)))
+        elsewhere = {"gpu", "slots"} if own.get("remote") or _has_cloud_tag(id) else set()
+        shared = self.model_dump(include=set(_Served.model_fields) - elsewhere, exclude_unset=True)
+        return {**shared, "id": id, "api_base": self.url, **own}
+
+    def model(self, name: str, *, remote: bool = False) -> "ModelConfig":
+        return ModelConfig(**self.table_for(name, {"remote": remote}))
+
+
+class ModelConfig(_Served):
+    id: Annotated[str, Field(min_length=1), AfterValidator(_as_chat)]
+    api_base: HttpUrl | None = None
+    protocols: tuple[Protocol, ...] | None = None
+    remote: bool = False
+    temperature: NonNegativeFloat | None = None
+    max_output_tokens: PositiveInt | None = None
+    think: bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)
     timeout: PositiveFloat | None = None
     attempts: PositiveInt = 3
     native_tools: bool | None = None
@@ -64,27 +112,25 @@ class ModelConfig(Section):
     usd_per_million_output: Dollars | None = None
     usd_per_million_cached_input: Dollars | None = None
 
-    gpu: str | None = None
-    slots: PositiveInt | None = None
     vram_gb: PositiveFloat | None = None
-    kv_cache_type: KvCacheType = "f16"
     allow_spill: bool = False
 
     @property
-    def api_key(self) -> str | None:
-        return secret_in(self.api_key_env)
+    def output_cap(self) -> int:
+        """The output limit of a task's call, and of a paid call that has none."""
+        return self.max_output_tokens or 8192
 
     @property
     def ollama_base(self) -> str | None:
         """The server's URL, if the model is Ollama's."""
         if not self.id.startswith(OLLAMA):
             return None
-        return (self.api_base or "http://127.0.0.1:11434").rstrip("/")
+        return (self.api_base or OLLAMA_URL).rstrip("/")
 
     @property
     def in_ollamas_cloud(self) -> bool:
         """Whether its Ollama only passes its calls on, as a tag such as `120b-cloud` says."""
-        return bool(self.ollama_base) and self.served_name.endswith((":cloud", "-cloud"))
+        return bool(self.ollama_base) and (self.remote or _has_cloud_tag(self.id))
 
     @property
     def server(self) -> str | None:
@@ -112,16 +158,27 @@ class ModelConfig(Section):
         """A model's memory can only be told for a known context."""
         return self.context or (8192 if self.swappable else None)
 
-    def marks_cache(self, chat: Chat) -> bool:
+    @property
+    def is_claude(self) -> bool:
+        return self.id.startswith("anthropic/") or "claude" in self.id.lower()
+
+    @property
+    def takes_cache_marks(self) -> bool:
         """Claude caches only what is marked, whoever serves it. Other models need no marks."""
-        claude = self.id.startswith("anthropic/") or "claude" in self.id.lower()
-        passes_marks = not self.id.startswith((OLLAMA, "openai/"))
-        return chat.grows and self.cache_points and claude and passes_marks
+        return self.is_claude and not self.id.startswith((OLLAMA, "openai/"))
+
+    def marks_cache(self, chat: Chat) -> bool:
+        return chat.grows and self.cache_points and self.takes_cache_marks
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.api_key_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.api_key_env):
-            raise ValueError("api_key_env is the name of an environment variable, not the key")
+        if self.ollama_base and (loading := sorted(LOAD_OPTIONS & set(self.options))):
+            raise ValueError(
+                f"options.{loading[0]} would make Ollama load the model again. Set it in the "
+                "model's Modelfile; for num_ctx, set context"
+            )
+        if self.ollama_base and self.protocols is not None:
+            raise ValueError("Ollama is always called in its own protocol, so remove protocols")
         if self.in_ollamas_cloud and self.gpu:
             raise ValueError("this model runs in Ollama's cloud, so remove its gpu")
         if (self.usd_per_million_input is None) != (self.usd_per_million_output is None):

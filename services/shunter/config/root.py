@@ -2,23 +2,25 @@
 
 import os
 from decimal import Decimal
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     model_validator,
 )
 
 from shunter.base.errors import suggest
-from shunter_schemas import Id, TaskSettings
+from shunter_schemas import Id, Json, TaskSettings
 from shunter_schemas.limits import MAX_UNFINISHED_TASKS
 from shunter_schemas.settings import Duration
 
 from .coding import CodingConfig
-from .models import CPU, TIERS, GpuConfig, ModelConfig, Tiers
+from .listeners import ListenerConfig, Origin, Port
+from .models import CPU, OLLAMA, TIERS, GpuConfig, ModelConfig, ServerConfig, Tiers
 from .observability import Observability
 from .projects import ProjectConfig
 from .section import DEFAULT_CLIENT as DEFAULT_CLIENT
@@ -57,7 +59,10 @@ class Settings(Section, TaskSettings):
 class Config(Servers, Observability):
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
     host: str = "127.0.0.1"
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    port: Port | None = None
+    cors_origins: tuple[Origin, ...] = ()
+    listeners: dict[Id, ListenerConfig] = {}
+    system_budget_usd: Dollars | None = None
     gateway_url: HttpUrl | None = None
     prompts_dir: FolderPath | None = None
     actions_dir: FolderPath | None = None
@@ -71,6 +76,7 @@ class Config(Servers, Observability):
     stop_seconds: NonNegativeFloat = 3
     stop_write_seconds: NonNegativeFloat = 120
 
+    servers: dict[Id, ServerConfig] = {}
     models: dict[str, ModelConfig] = {}
     gpus: dict[Id, GpuConfig] = {}
     tiers: Tiers = Tiers()
@@ -81,6 +87,34 @@ class Config(Servers, Observability):
     webhook: Webhook | None = None
     coding: CodingConfig = CodingConfig()
     tuning: Tuning = Tuning()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit_from_servers(cls, values: Any) -> Any:
+        try:
+            servers = list(map(ServerConfig.model_validate, values["servers"].values()))
+            tables = {name: _inherited(name, own, servers) for name, own in _tables(values).items()}
+        except (KeyError, AttributeError, TypeError, ValidationError):
+            return values  # Each field reports its own fault.
+        return {**values, "models": tables} if servers else values
+
+    @model_validator(mode="after")
+    def _check_servers(self) -> Self:
+        for name, server in self.servers.items():
+            if server.gpu not in (None, *self.gpus):
+                fix = suggest(str(server.gpu), self.gpus) if self.gpus else "Add [gpus.NAME]."
+                raise ValueError(f'servers.{name}.gpu: there is no GPU "{server.gpu}". {fix}')
+            if server.slots and not server.gpu:
+                raise ValueError(f"servers.{name}.slots: they are for a queue. Set its gpu.")
+        taken = {self.port: "the gateway"}
+        for name, listener in self.listeners.items():
+            if (other := taken.setdefault(listener.port, own := f'listener "{name}"')) != own:
+                raise ValueError(f"listeners.{name}.port: {other} has this port. Choose another.")
+            for url in (server.url for server in self.servers.values()):
+                if url in (f"http://{host}:{listener.port}" for host in ("127.0.0.1", "localhost")):
+                    fix = "Move Ollama to another one with OLLAMA_HOST, and set its url."
+                    raise ValueError(f"listeners.{name}.port: a server has this port. {fix}")
+        return self
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -127,8 +161,9 @@ class Config(Servers, Observability):
         for gpu, card in self.gpus.items():
             models = {name: model for name, model in self.models.items() if model.gpu == gpu}
             fixed = {name: model for name, model in models.items() if not model.swappable}
+            swaps = fixed != models or any(each.gpu == gpu for each in self.servers.values())
             for name, model in fixed.items():
-                if model.vram_gb is None and fixed != models:
+                if model.vram_gb is None and swaps:
                     raise ValueError(
                         f'models.{name}: it shares GPU "{gpu}" with models that come and go, so '
                         "they must know what it takes. Set its vram_gb."
@@ -185,10 +220,11 @@ class Config(Servers, Observability):
     def missing_keys(self) -> list[str]:
         """Matters only where models are called."""
         return [
-            f'Model "{name}" takes its key from {model.api_key_env}, which is not set. '
-            f"Set it, or change models.{name}.api_key_env."
-            for name, model in self.models.items()
-            if model.api_key_env and not model.api_key
+            f'{kind.title()} "{name}" takes its key from {each.api_key_env}, which is not set. '
+            f"Set it, or change {kind}s.{name}.api_key_env."
+            for kind, tables in (("server", self.servers), ("model", self.models))
+            for name, each in tables.items()
+            if each.api_key_env and not each.api_key
         ]
 
     def missing_folders(self) -> list[str]:
@@ -198,3 +234,19 @@ class Config(Servers, Observability):
             for name, project in self.projects.items()
             if project.path and not project.path.is_dir()
         ]
+
+
+def _tables(values: Json) -> Json:
+    """The models' tables, with an empty one for each name that only a tier gives."""
+    named = (name for name in dict(values.get("tiers", {})).values() if isinstance(name, str))
+    tables: Json = values.get("models", {})
+    return tables | {name: {} for name in named if name not in tables}
+
+
+def _inherited(name: str, own: Any, servers: list[ServerConfig]) -> Any:
+    """An Ollama model is on the server that its `api_base` names, or else on the first."""
+    if isinstance(own, dict) and str(own.get("id", OLLAMA)).startswith((OLLAMA, "ollama/")):
+        for server in servers:
+            if str(own.get("api_base") or server.url).rstrip("/") == server.url:
+                return server.table_for(name, own)
+    return own

@@ -98,6 +98,7 @@ class Secrets:
             *(project.credential for project in config.projects.values()),
             *(each.api_key for each in config.coding.agents.values()),
             *(each.api_key for each in config.models.values()),
+            *(each.api_key for each in config.servers.values()),
         ]
         return cls([config.admin_token, *found, *keys])
 

@@ -10,7 +10,7 @@ from .root import Config
 from .settings import EffectiveSettings
 
 IN_PROCESS = "python/"
-LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 30
+LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 120
 
 
 def tiers_of(config: Config) -> dict[str, str]:
@@ -18,7 +18,9 @@ def tiers_of(config: Config) -> dict[str, str]:
     if chosen := {tier: name for tier, name in config.tiers if name}:
         return chosen
     if not config.models:
-        raise SetupError("No model is configured. Add a [models.NAME] table, or use `shunter up`.")
+        raise SetupError(
+            "No model is configured. Add [servers.NAME] or [models.NAME], or use `shunter up`."
+        )
     first = next(iter(config.models))
     return {"local_standard" if runs_locally(config, first) else "cloud_reasoning": first}
 
@@ -56,7 +58,8 @@ def context_for(config: Config, settings: EffectiveSettings, named: str | None) 
     """The size that a prompt may reach before routing would need a more expensive model."""
     usual = settings.max_local_context
     if not config.models:
-        return usual
+        first = next(iter(config.servers.values()), None)
+        return min((first and first.model(named or "any").fixed_context) or usual, usual)
     tiers = tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
     if named in TIERS:
         named = tiers[nearest(named, tiers)]

@@ -18,6 +18,8 @@ class Tuning(Section):
     rate_limit_window: float = 60
     ledger_sweep: float = 5
     model_server_poll: float = 2
+    first_token_factor: float = 5
+    """A model has so many times its `timeout` for its first token, or for a reply sent whole."""
     least_swap_wait: float = 20
     swap_wait_factor: float = 10
     """A foreground call waits for another model's turn for at most so many swap times, but for at

@@ -187,7 +187,12 @@ def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
         step=min(goal.loop.iterations + 1, steps),
         of=steps,
         action=", ".join(describe_call(c.name, c.arguments) for c in calls)[:_LONGEST_ACTION],
-        message=Message(role="assistant", content=reply.text, tool_calls=calls),
+        message=Message(
+            role="assistant",
+            content=reply.text,
+            tool_calls=calls,
+            reasoning=reply.response.thoughts,
+        ),
     )
 
 

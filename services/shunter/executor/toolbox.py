@@ -13,7 +13,6 @@ from shunter.config.secrets import Secrets
 from shunter.rules.arguments import files_in
 from shunter.stores.access.projects import Projects
 from shunter.stores.mirror import MergeConflict, Mirror
-from shunter.stores.schedules import Schedules
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
 
@@ -84,7 +83,7 @@ class Toolbox:
 
     async def checking(self, caller: ConfiguredCaller, name: str) -> Tool | None:
         """The tool, if it is one that can check a call. No server is asked, and nothing fetched."""
-        tools = [*schedule_tools(Schedules(self.log.js), caller), *self.sources.http_tools(caller)]
+        tools = [*schedule_tools(self.log, caller), *self.sources.http_tools(caller)]
         tools += caller.push_tools(caller.project) if caller.project else []
         return next((tool for tool in tools if tool.name == name), None)
 
@@ -183,7 +182,7 @@ class Toolbox:
         tools: list[Tool] = file_tools(project) if (project := await self._project(caller)) else []
         if self.memories:
             tools += memory_tools(self.memories, self._secrets, caller)
-        return [*tools, *schedule_tools(Schedules(self.log.js), caller)]
+        return [*tools, *schedule_tools(self.log, caller)]
 
 
 def _withholding(caller: ConfiguredCaller, tool: Tool) -> Tool:

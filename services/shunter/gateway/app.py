@@ -1,5 +1,6 @@
 """The gateway's HTTP application."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from weakref import WeakValueDictionary
@@ -11,7 +12,8 @@ from shunter_schemas import Json
 from . import problems
 from .auth.revocation import EndRevokedStreams
 from .context import OWN_BODIES
-from .models import anthropic_routes, ollama_routes, openai_routes
+from .cors import Cors
+from .models import anthropic_routes, ollama_routes, openai_routes, response_routes
 from .pages.app import create_pages
 from .routes import (
     access,
@@ -29,7 +31,13 @@ from .routes import (
 )
 
 
-def create_app(admin_token: str) -> FastAPI:
+def add_model_endpoints(app: FastAPI) -> None:
+    for routes in (openai_routes, response_routes, anthropic_routes):
+        app.include_router(routes.router, prefix="/v1")
+    app.include_router(ollama_routes.router, prefix="/ollama")
+
+
+def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
     """The application. It serves /v1 once `state.link` is set."""
     # FastAPI's own docs pages load scripts from a CDN.
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
@@ -50,12 +58,12 @@ def create_app(admin_token: str) -> FastAPI:
         access,
     ):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
-    app.include_router(openai_routes.router, prefix="/v1")
-    app.include_router(anthropic_routes.router, prefix="/v1")
-    app.include_router(ollama_routes.router, prefix="/ollama")
+    add_model_endpoints(app)
     app.mount("/ui", create_pages(app))
     problems.install(app)
     app.add_middleware(EndRevokedStreams)
+    if cors_origins:
+        app.add_middleware(Cors, origins=cors_origins)
     generate = app.openapi
 
     @cache

@@ -10,18 +10,18 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 from starlette.types import Receive
 
-from shunter.base.errors import TooLarge
-from shunter.base.parsing import TOO_LARGE, parse_body
+from shunter.base.parsing import parse_body, too_large
+from shunter.bus.callers import Callers
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.config.root import Config
 from shunter.intake.admission import Admission
+from shunter.stores.rate_limits import RateLimits
 from shunter_schemas import Json
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .auth.sessions import Sessions
 from .feed import Feed
-from .models.callers import Callers
 
 OWN_BODIES: set[type[BaseModel]] = set()
 
@@ -38,6 +38,7 @@ class GatewayContext:
     config: Config
     sessions: Sessions
     callers: Callers
+    rate_limits: RateLimits | None
 
 
 async def context_of(request: Request) -> GatewayContext:
@@ -73,14 +74,18 @@ def body_of(shape: type[BaseModel]) -> Json:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-async def json_body(request: Request) -> Any:
+async def json_body(request: Request, limit: int = MAX_BODY_BYTES) -> Any:
     """The body, held to the limits, whatever its content type says."""
+    return parse_body(await raw_body(request, limit), limit)
+
+
+async def raw_body(request: Request, limit: int) -> bytes:
     body = bytearray()
-    if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
+    if int(request.headers.get("content-length", 0)) <= limit:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > MAX_BODY_BYTES:
+            if len(body) > limit:
                 break
         else:
-            return parse_body(bytes(body))
-    raise TooLarge(TOO_LARGE)
+            return bytes(body)
+    raise too_large(limit)

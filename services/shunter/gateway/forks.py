@@ -53,7 +53,7 @@ async def admit(
     own = {"fork": fork, "text": new.text or asked.text, "priority": who.at_most(asked.priority)}
     asked = asked.model_copy(update=changes | own)
     again = Resubmission(PREFIX + id_from_key(f"{id}/{key}"), asked.project, asked)
-    return await bus.admission.admit(client, again, key, traceparent)
+    return await bus.admission.admit(client, again, key, traceparent, who.principal)
 
 
 def _writes_after(events: Mapping[int, Envelope], at: int) -> Iterator[str]:

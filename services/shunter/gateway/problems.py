@@ -15,7 +15,9 @@ from starlette.types import ExceptionHandler
 from shunter.base import errors
 from shunter.base.errors import Refused
 from shunter.bus.queries import Unavailable
-from shunter_schemas import Json
+from shunter.protocols.anthropic import Anthropic
+from shunter.protocols.ollama import Ollama
+from shunter.protocols.openai_chat import openai_error
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: Mapping[type[Refused], int] = {
@@ -29,9 +31,20 @@ _STATUSES: Mapping[type[Refused], int] = {
     errors.BacklogFull: 429,
     errors.StorageFull: 507,
 }
-_OPENAI_ROUTES = ("/v1/chat/", "/v1/embeddings", "/v1/models")
-_OPENAI_TYPES = {401: "authentication_error", 402: "insufficient_quota", 429: "rate_limit_error"}
-_ANTHROPIC_TYPES = _OPENAI_TYPES | {402: "billing_error", 404: "not_found_error"}
+_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+_OPENAI_ROUTES = tuple(
+    f"/v1/{name}"
+    for name in (
+        "chat/",
+        "completions",
+        "embeddings",
+        "models",
+        "responses",
+        "rerank",
+        "infill",
+        "audio/",
+    )
+)
 
 
 class Problem(BaseModel):
@@ -62,11 +75,11 @@ async def _respond(request: Request, error: Exception) -> JSONResponse:
     status, detail, headers = explain(error)
     path = request.url.path
     if path.startswith("/ollama/"):
-        return JSONResponse(ollama_error(status, detail), status, headers)
+        return JSONResponse(Ollama().error(status, detail), status, headers)
     if path.startswith("/v1/messages"):
-        return JSONResponse(anthropic_error(status, detail), status, headers)
+        return JSONResponse(Anthropic().error(status, detail), status, headers)
     if path.startswith(_OPENAI_ROUTES):
-        return JSONResponse(openai_error(status, detail), status, headers)
+        return JSONResponse(openai_error(status, detail, _CODES.get(status)), status, headers)
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
 
@@ -88,18 +101,3 @@ def explain(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
         case ClientDisconnect():
             return 400, "The request ended before its body did.", None
     return 500, "The gateway failed. Its log has the cause.", None
-
-
-def openai_error(status: int, message: str, code: str | None = None) -> Json:
-    usual = "invalid_request_error" if status < 500 else "server_error"
-    kind = _OPENAI_TYPES.get(status, usual)
-    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
-
-
-def anthropic_error(status: int, message: str, code: str | None = None) -> Json:
-    kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
-    return {"type": "error", "error": {"type": kind, "message": message}}
-
-
-def ollama_error(status: int, message: str, code: str | None = None) -> Json:
-    return {"error": message}

@@ -1,27 +1,37 @@
 """Wires the gateway."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 import nats
 from fastapi import FastAPI
 
 from shunter.bus import connection, streams
+from shunter.bus.callers import Callers
 from shunter.config.root import Config
 from shunter.hosting import metrics
 from shunter.hosting.replicas import Presence
 from shunter.intake.admission import Admission
+from shunter.stores.rate_limits import RateLimits
 
 from .auth.sessions import Sessions
 from .context import GatewayContext
 from .feed import Feed
-from .models.callers import Callers
 from .pages.trackers import TrackerCache
 from .status.overview import Overview
 
 
-async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
+async def run(
+    app: FastAPI,
+    config: Config,
+    *,
+    read_only: bool = False,
+    on_link: Callable[[], Awaitable[None]] | None = None,
+) -> None:
     """Link the application to the bus, until cancelled."""
     nc = await nats.connect(**connection.options(config, "gateway"))
+    window = config.tuning.rate_limit_window
+    limits = RateLimits(config.redis_url, window) if config.redis_url else None
     try:
         await streams.set_up(nc, config)
         log = metrics.CountedLog(nc, config, "gateway")
@@ -31,7 +41,9 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
         await app.state.trackers.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
         await (callers := Callers()).serve(nc)
-        link = GatewayContext(log, Feed(log), Admission(log, config), config, sessions, callers)
+        link = GatewayContext(
+            log, Feed(log), Admission(log, config), config, sessions, callers, limits
+        )
         app.state.link = link
         async with asyncio.TaskGroup() as jobs:
             if not read_only:
@@ -39,6 +51,10 @@ async def run(app: FastAPI, config: Config, *, read_only: bool = False) -> None:
                 await presence.announce()
                 jobs.create_task(presence.keep_up())
             jobs.create_task(link.feed.run())
+            if on_link:
+                await on_link()
             await connection.watch(nc)
     finally:
         await connection.close(nc)
+        if limits:
+            await limits.close()

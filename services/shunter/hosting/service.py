@@ -23,7 +23,7 @@ from . import metrics
 from .broker import new_broker
 from .new_tasks_only import OnlyNewTasks
 from .replicas import Presence
-from .serving import serve
+from .serving import Lifetime, listening
 
 logger = structlog.get_logger()
 
@@ -121,9 +121,10 @@ class Service:
                 await self._app.stop()
             await connection.close(nc)
 
-    async def serve(self, port: int) -> None:
-        """Work, and answer health checks, until SIGINT or SIGTERM."""
-        await serve(self._app, self.config.host, port, self.run)
+    async def serve(self, port: int, lifetime: Lifetime) -> None:
+        """Work, and answer health checks, until a signal."""
+        async with listening(self._app, self.config.host, port):
+            await lifetime.run(self.run())
 
     async def _health(self, scope: Any) -> AsgiResponse:
         return AsgiResponse(b"ok\n", 200)

@@ -21,6 +21,7 @@ from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
     PLAN,
     ActionSubmission,
+    Principal,
     Submission,
     TaskCancelled,
     TaskCompleted,
@@ -74,14 +75,19 @@ class Admission:
         self._credit: dict[str, int] = {}
 
     async def admit(
-        self, client: str, submission: Submitted, key: str, traceparent: str | None
+        self,
+        client: str,
+        submission: Submitted,
+        key: str,
+        traceparent: str | None,
+        caller: Principal | None = None,
     ) -> str:
         """Open the task's plan lane, unless it is open already, and return the task's id."""
         lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
         event = None
         try:
             await self.clients.check(client)
-            event = await self._event(client, submission)
+            event = await self._event(client, submission, caller)
             await self._check_project(client, event.project)
             await self.check_storage(len(event.model_dump_json()))
             await self._check_backlog(client)
@@ -102,7 +108,9 @@ class Admission:
             await self.conversations.join(client, event.conversation, lane.scope, event)
         return lane.scope
 
-    async def _event(self, client: str, submission: Submitted) -> TaskSubmitted:
+    async def _event(
+        self, client: str, submission: Submitted, caller: Principal | None
+    ) -> TaskSubmitted:
         if isinstance(submission, Resubmission):
             asked = submission.asked
         else:
@@ -112,6 +120,7 @@ class Admission:
         config = await self.projects.config_with(asked.project)
         return asked.model_copy(
             update={
+                "caller": caller,
                 "settings": settings.for_task(),
                 "agents": offers(config, settings, asked.project),
                 "context_tokens": context_for(self._config, settings, named),
@@ -179,5 +188,7 @@ class Admission:
 def _asked(event: TaskSubmitted, submission: Submitted) -> Any:
     """The event, less what may have changed since through no doing of the caller's."""
     inherited = {"project"} if event.conversation and not submission.project else set()
-    changing = dict.fromkeys({"settings", "agents", "context_tokens", "setup", *inherited}, True)
+    changing = dict.fromkeys(
+        {"settings", "agents", "context_tokens", "setup", "caller", *inherited}, True
+    )
     return event.model_dump(exclude={**changing, "fork": {"later_writes"}})

@@ -44,7 +44,7 @@ class Requests:
 
     def check_setup(self, setup: Setup) -> None:
         known = [*self._config.models, *TIERS]
-        if setup.model not in (None, *known):
+        if setup.model not in (None, *known) and not self._config.servers:
             fix = suggest(str(setup.model), known)
             raise Invalid(f'model: there is no model "{setup.model}". {fix}')
         if setup.reply:

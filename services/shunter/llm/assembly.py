@@ -1,11 +1,12 @@
 """Puts a response together from its chunks, as they come."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pydantic import ValidationError
+
 from shunter.base.text import as_text, sanitise
-from shunter_schemas import Json, RawToolCall, Response, Usage
+from shunter_schemas import Json, RawToolCall, Response, Thought, Usage
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _UNOPENED = re.compile(rf"(.*?)\n{_CLOSE}\n\s*(.*)", re.DOTALL)
@@ -32,8 +33,8 @@ class _Text:
 class _ThinkTags:
     """Splits off reasoning that a model writes in tags before its answer, wherever chunks end."""
 
-    def __init__(self) -> None:
-        self._place = "start"
+    def __init__(self, *, verbatim: bool) -> None:
+        self._place = "answer" if verbatim else "start"
         self._held = ""
 
     def split(self, text: str) -> tuple[str, str]:
@@ -74,32 +75,42 @@ class _Call:
 
 
 class Assembly:
-    def __init__(self) -> None:
-        self._text, self._reasoning = _Text(), _Text()
-        self._tags = _ThinkTags()
-        self._calls: list[_Call] = []
-        self._finish_reason: str | None = None
-        self._model: str | None = None
-        self._usage: Usage | None = None
+    """If it is `verbatim`, reasoning that a model writes in tags stays in the text."""
 
-    def add(self, chunk: Json) -> Iterator[tuple[bool, str]]:
+    def __init__(self, *, verbatim: bool = False) -> None:
+        self.begun = False
+        """Whether the model has written anything."""
+        self.signed: list[Thought] = []
+        self.finish_reason: str | None = None
+        self._unsigned: list[str] = []
+        self._text, self._reasoning = _Text(), _Text()
+        self._tags = _ThinkTags(verbatim=verbatim)
+        self._calls: list[_Call] = []
+        self._model: str | None = None
+        self._usage: Json = {}
+
+    def add(self, chunk: Json) -> list[tuple[bool, str]]:
         """Take a chunk, and give its new text, each piece with whether it is reasoning."""
         self._model = self._model or chunk.get("model")
         if usage := chunk.get("usage"):
-            self._usage = _usage(usage) or self._usage
+            self._usage |= {name: count for name, count in usage.items() if count is not None}
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or {}
-            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
             for part in delta.get("tool_calls") or ():
                 self._add_to_call(part)
+            for block in delta.get("thinking_blocks") or delta.get("reasoning_details") or ():
+                self._add_block(block)
             content = delta.get("content")
             reasoning, text = self._tags.split(_text_in(content, "text"))
             apart = delta.get("reasoning_content") or delta.get("reasoning") or ""
             apart += _text_in(content, "thinking")
-            yield from self._gather(apart + reasoning, text)
+            self.begun |= bool(content or apart or self._calls)
+            return self._gather(apart + reasoning, text)
+        return []
 
-    def end(self) -> Iterator[tuple[bool, str]]:
-        yield from self._gather(*self._tags.end())
+    def end(self) -> list[tuple[bool, str]]:
+        return self._gather(*self._tags.end())
 
     @property
     def response(self) -> Response:
@@ -112,16 +123,24 @@ class Assembly:
                 )
                 for c in self._calls
             ),
-            finish_reason=self._finish_reason,
+            finish_reason=self.finish_reason,
             model_version=self._model and sanitise(self._model),
-            usage=self._usage,
+            usage=_usage(self._usage),
+            signed=tuple(self.signed),
         )
 
-    def _gather(self, reasoning: str, text: str) -> Iterator[tuple[bool, str]]:
-        if reasoning:
-            yield True, self._reasoning.add(reasoning)
-        if text:
-            yield False, self._text.add(text)
+    def _gather(self, reasoning: str, text: str) -> list[tuple[bool, str]]:
+        pieces = [(True, self._reasoning.add(reasoning))] if reasoning else []
+        return pieces + ([(False, self._text.add(text))] if text else [])
+
+    def _add_block(self, block: Json) -> None:
+        """A block of litellm's or OpenRouter's. Its text comes in pieces, then its signature."""
+        self._unsigned.append(block.get("thinking") or block.get("text") or "")
+        if signature := block.get("signature") or block.get("data"):
+            redacted, labels = "data" in block, {key: block.get(key) for key in ("format", "id")}
+            text = "" if redacted else sanitise("".join(self._unsigned))
+            self.signed.append(Thought(text=text, signature=signature, redacted=redacted, **labels))
+            self._unsigned.clear()
 
     def _add_to_call(self, part: Json) -> None:
         function = part.get("function") or {}
@@ -153,9 +172,18 @@ def with_unopened_reasoning(response: Response) -> Response:
 def _usage(reported: Json) -> Usage | None:
     """Some servers leave the total out, or send the counts as null until the end."""
     asked, said = reported.get("prompt_tokens"), reported.get("completion_tokens")
-    if asked is None or said is None:
+    if not (isinstance(asked, int) and isinstance(said, int)):
         return None
     parts = reported.get("prompt_tokens_details") or {}
     cache = {name: parts.get(name) for name in ("cached_tokens", "cache_write_tokens")}
-    total = {"total_tokens": reported.get("total_tokens") or asked + said}
-    return Usage.model_validate(reported | cache | total)
+    lives = parts.get("cache_creation_token_details") or {}
+    cache["hour_cache_write_tokens"] = lives.get("ephemeral_1h_input_tokens") or None
+    thought = (reported.get("completion_tokens_details") or {}).get("reasoning_tokens") or None
+    more = {
+        "total_tokens": reported.get("total_tokens") or asked + said,
+        "reasoning_tokens": thought,
+    }
+    try:
+        return Usage.model_validate(reported | cache | more)
+    except ValidationError:
+        return None

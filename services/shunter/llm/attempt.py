@@ -1,24 +1,20 @@
 """One attempt: one request to one model."""
 
 import asyncio
-import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
-from shunter.bus import streams
-from shunter.bus.bodies import Bodies
-from shunter.bus.log import Log
-from shunter.bus.subjects import NOBODY
-from shunter.engine.effects import Job
+from shunter.bus.callers import CallerGone
+from shunter.prompting.tokens import likely_tokens, most_tokens
 from shunter_schemas import (
     CANCELLED,
     AttemptFailed,
-    Embedding,
+    Chat,
     Failure,
-    Json,
     LlmCompleted,
     LlmFailed,
     LlmRequested,
@@ -26,58 +22,122 @@ from shunter_schemas import (
     LlmStarted,
     Outcome,
     Response,
+    Sampling,
     Usage,
 )
 
-from . import decide, replies, schema_tools
-from .assembly import Assembly, with_unopened_reasoning
-from .deltas import Deltas
-from .faults import BROKEN, Fault, refused
-from .gates import GpuSlot
+from . import decide
+from .assembly import Assembly
+from .faults import BROKEN, CALLER_GONE, Fault, stalled
+from .gates import Demand, GpuSlot
 from .models import Model
-from .openai_format import request_for
-from .providers import Embedder
 from .providers.errors import fault_of
+from .replies import Reply
 
 PREEMPTED = Failure(kind="preempted", message="A foreground call needed the GPU.")
 
 AfterFault = Callable[[Fault, dict[str, Any]], Outcome | AttemptFailed]
+T = TypeVar("T")
+
+
+class Exchange(ABC):
+    """What is said to the model in one attempt, and what is done with its reply."""
+
+    def __init__(
+        self, model: Model, slot: GpuSlot, chat: Chat, assembly: Assembly, patience: float
+    ) -> None:
+        self.model = model
+        self.slot = slot
+        self.chat = chat
+        self.sampling = chat.sampling or Sampling()
+        """As it is sent, with what the config adds."""
+        self.ignored: list[str] = []
+        self.billable = False
+        """The request may have reached the model."""
+        self.assembly = assembly
+        self._first_token_seconds = model.timeout * patience
+        self._accepted = False
+
+    @abstractmethod
+    async def run(self) -> Reply:
+        """Raises a Fault, or CallerGone."""
+
+    @property
+    def response(self) -> Response:
+        return self.assembly.response
+
+    @property
+    def demand(self) -> Demand:
+        chat, marks = self.chat, [message.cache_control for message in self.chat.messages]
+        stores = self.model.config.marks_cache(chat) or any(marks)
+        hour = any(mark.get("ttl") for mark in marks if mark)
+        output = self.sampling.max_tokens or 0
+        return Demand(likely_tokens(chat), most_tokens(chat), output, stores, hour)
+
+    async def heard(self, stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        """The items of a server's stream. One that is empty only shows life."""
+        async with aclosing(stream):
+            while True:
+                async with self.listening():
+                    item = await anext(stream, None)
+                if item is None:
+                    return
+                self._accepted |= bool(item)
+                yield item
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        """Bounds the server's silence, and turns whatever goes wrong into a Fault."""
+        self.billable = True
+        seconds = self._silence()
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                yield
+        except Exception as error:
+            raise stalled(seconds) if limit.expired() else self.fault_of(error) from None
+
+    def fault_of(self, error: Exception) -> Fault:
+        fault = fault_of(error, self.model.config, self.chat.tools)
+        self.billable = self._accepted or fault.failure.code in (BROKEN, "stalled")
+        # The request was accepted, so whatever status the error has, the fault isn't in it.
+        fault.retry |= self._accepted and fault.failure.kind == "request_failed"
+        return fault
+
+    def _silence(self) -> float | None:
+        return self.model.timeout if self.assembly.begun else self._first_token_seconds
+
+
+class ProviderExchange(Exchange):
+    """An exchange in OpenAI's format, through the model's provider."""
+
+    def _silence(self) -> float | None:
+        return None if getattr(self.model.provider, "times_itself", False) else super()._silence()
 
 
 class ModelAttempt:
     def __init__(
-        self,
-        log: Log,
-        job: Job[LlmRequested],
-        claim: LlmStarted,
-        model: Model,
-        slot: GpuSlot,
-        after_fault: AfterFault,
+        self, request: LlmRequested, claim: LlmStarted, exchange: Exchange, after_fault: AfterFault
     ) -> None:
         self.claim = claim
-        self._log = log
-        self._request = job.request
-        self._client = job.message.client
-        self._model = model
-        self._slot = slot
+        self._request = request
+        self._exchange = exchange
+        self._model = exchange.model
+        self._slot = exchange.slot
         self._after_fault = after_fault
-        self._context = slot.ticket.context if slot.ticket else None
-        self._deltas = Deltas(log, job.message, job.request.call, claim.attempt)
-        self._assembly = Assembly()
         self._began = time.monotonic()
-        self._billable = False
-        """The request may have reached the model."""
 
     async def run(self) -> Outcome | AttemptFailed:
         self._began = time.monotonic()
-        owner, ticket = self._slot.owner, self._slot.ticket
+        owner, ticket, reply_to = self._slot.owner, self._slot.ticket, self._request.reply_to
         result: Outcome | AttemptFailed
         try:
             async with self._until_preempted():
-                how = self.claim.chat.embedding
-                result = await (self._embed(how) if how else self._chat())
+                reply = await self._exchange.run()
+            result = LlmCompleted(**self._report(), **vars(reply), reply_to=reply_to)
         except TimeoutError:
             return LlmRetrying(**self._report(), failure=PREEMPTED)
+        except CallerGone:
+            return LlmFailed(**self._report(), reply_to=reply_to, failure=CALLER_GONE)
         except Fault as fault:
             if owner and fault.server_is_down and (server := self._model.config.server):
                 owner.found_down(server)
@@ -104,88 +164,11 @@ class ModelAttempt:
             finally:
                 ticket.on_preempt = lambda: None
 
-    async def _chat(self) -> LlmCompleted:
-        try:
-            async with aclosing(self._chunks()) as chunks:
-                async for chunk in chunks:
-                    self._show(self._assembly.add(chunk))
-        finally:
-            self._show(self._assembly.end())
-            await self._deltas.close()
-        reply = replies.check(self.claim.chat, self._response, self._request.call)
-        if self._tools_as_schema:
-            reply = schema_tools.restore(reply, self._request.call)
-        return LlmCompleted(**self._report(), **vars(reply), reply_to=self._request.reply_to)
-
-    async def _chunks(self) -> AsyncGenerator[Json, None]:
-        marked = self._model.config.marks_cache(self.claim.chat)
-        request = request_for(self.claim, cache_points=marked)
-        request |= {"context": self._context} if self._context else {}
-        async with aclosing(self._model.provider.stream(request)) as stream:
-            first = True
-            while True:
-                async with self._listening(first=first):
-                    chunk, first = await anext(stream, None), False
-                if chunk is None:
-                    return
-                yield chunk
-
-    async def _embed(self, how: Embedding) -> LlmCompleted:
-        if not isinstance(provider := self._model.provider, Embedder):
-            raise refused("no_embeddings", f'Model "{self._model.name}" gives no embeddings.')
-        texts = [message.content for message in self.claim.chat.messages]
-        async with self._listening(first=True):
-            vectors, tokens = await provider.embed(texts, how, self._context)
-        usage = tokens and {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
-        self._show(self._assembly.add({"usage": usage, "choices": [{"finish_reason": "stop"}]}))
-        if len(vectors) != len(texts):
-            message = f"The server sent {len(vectors)} vectors for {len(texts)} texts."
-            raise Fault("request_failed", "incomplete", message, retry=True)
-        store = Bodies(self._log.nc, streams.REPLIES)
-        name = await store.put(json.dumps(vectors).encode(), self._client)
-        return LlmCompleted(
-            **self._report(), text="", vectors=name, reply_to=self._request.reply_to
-        )
-
-    @asynccontextmanager
-    async def _listening(self, *, first: bool) -> AsyncIterator[None]:
-        """Bounds the server's silence, and turns whatever goes wrong into a Fault."""
-        self._billable = True
-        try:
-            async with asyncio.timeout(self._model.timeout):
-                yield
-        except TimeoutError:
-            message = f"The request timed out: the server was silent for {self._model.timeout:g} s."
-            raise Fault("request_failed", "stalled", message, retry=True) from None
-        except Exception as error:
-            fault = fault_of(error, self._model.config, self.claim.chat.tools)
-            self._billable = not first or fault.failure.code == BROKEN
-            # The request was accepted, so whatever status the error has, the fault isn't in it.
-            fault.retry |= not first and fault.failure.kind == "request_failed"
-            raise fault from None
-
-    @property
-    def _response(self) -> Response:
-        """An outside caller has had the text as it came, and that can't be taken back."""
-        response, outside = self._assembly.response, self._request.reply_to.queue == NOBODY
-        return response if outside else with_unopened_reasoning(response)
-
-    @property
-    def _tools_as_schema(self) -> bool:
-        asked = self._request.chat
-        adapted = bool(asked.tools) and not self.claim.chat.tools
-        return adapted and schema_tools.replies_by_choice(asked)
-
-    def _show(self, pieces: Iterable[tuple[bool, str]]) -> None:
-        channel = "internal" if self._tools_as_schema else self._request.channel
-        for is_reasoning, text in pieces:
-            self._deltas.add("reasoning" if is_reasoning else channel, text)
-
     def _report(self) -> dict[str, Any]:
-        response, price = self._response, self._model.price
+        response, price = self._exchange.response, self._model.price
         usage = _believable_usage(response)
         cost, estimated = self.claim.reserved_usd, False
-        if self.claim.free or not self._billable:
+        if self.claim.free or not self._exchange.billable:
             cost = Decimal(0)
         elif price and usage:
             cost = price.of_usage(usage) if usage.cost is None else usage.cost

@@ -1,23 +1,30 @@
 """The model call as an effect: route it, get it a slot and its money, and begin an attempt."""
 
+import asyncio
+import json
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from shunter.base.cancellation import stop
+from shunter.bus.callers import CallerGone, CallerLink
 from shunter.bus.log import Log
+from shunter.bus.subjects import NOBODY
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job, Unclaimed
 from shunter.prompting.prompts import Prompts
+from shunter.prompting.tokens import TOO_LONG
+from shunter.protocols import APIS
 from shunter.rules.allowance import pause
 from shunter.stores.settings_store import SettingsStore
+from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import (
     AttemptFailed,
-    Chat,
+    Attribution,
+    Claim,
     CloudAction,
     Failure,
     Fork,
@@ -27,23 +34,29 @@ from shunter_schemas import (
     LlmRouted,
     LlmStarted,
     Outcome,
+    Principal,
     Priority,
     Route,
     Routing,
-    Sampling,
 )
 
 from . import decide
-from .attempt import ModelAttempt
-from .caller_lease import CALLER_GONE, CallerLease
-from .faults import Fault
-from .gates import Gates, GpuSlot, take_slot
+from .attempt import Exchange, ModelAttempt
+from .catalog import Catalog
+from .decide import failed_with
+from .faults import CALLER_GONE, Fault, not_allowed, refused
+from .gates import Gates, GpuSlot, agent_of, take_slot
 from .gpu.gpu_queue import GpuQueue
 from .models import Model
 from .money.budget import NeedsApproval
 from .money.prices import FREE
+from .outside import exchanges
+from .outside.lease import cancel_when_lost
+from .outside.outlet import Call, Outlet
+from .providers.errors import is_about_the_limit
 from .router import Router
 from .routing import RoutingOptions
+from .task_exchange import for_task
 
 
 def direct_queue(priority: Priority) -> str:
@@ -57,11 +70,24 @@ class Services:
 
     log: Log
     prompts: Prompts
-    models: Mapping[str, Model]
+    catalog: Catalog
     router: Router
     gates: Gates
     settings: SettingsStore
+    callers: TaskCallers
     lease_seconds: float = 10
+
+
+@dataclass(frozen=True)
+class _Routed:
+    """A call, and all that is known once it has its model."""
+
+    job: Job[LlmRequested]
+    model: Model
+    routing: Routing
+    settings: EffectiveSettings
+    choices: RoutingOptions
+    caller: Principal | None
 
 
 class CallModel(Effect[LlmRequested]):
@@ -80,30 +106,31 @@ class CallModel(Effect[LlmRequested]):
         self._room_in_place = in_place
 
     async def begin(self, job: Job[LlmRequested]) -> Attempt | Unclaimed:
-        settings = await self._services.settings.of(job.message.client, job.request.project)
-        choices = await self._services.router.choices(job, settings)
         try:
-            routing = await self._routing(job, choices)
+            call = await self._route(job)
         except Fault as fault:
             return self.failed(job.state, job.request.reply_to, fault.failure)
-        if choices.must_ask(job.request.model, routing):
-            wish = CloudAction(
-                model=routing.model, reason=routing.reason, project=job.request.project
-            )
-            return pause(job.request, job.seq, wish, settings)
-        if not self._belongs_here(job, requeued := self._requeue(job, routing)):
+        except CallerGone:
+            return self.failed(job.state, job.request.reply_to, CALLER_GONE)
+        request, routing = call.job.request, call.routing
+        if call.choices.must_ask(request.model, routing):
+            wish = CloudAction(model=routing.model, reason=routing.reason, project=request.project)
+            return pause(request, job.seq, wish, call.settings)
+        if not self._belongs_here(job, requeued := self._requeue(call)):
             return requeued
         try:
-            return await self._attempt(job, routing, settings, choices)
+            return await self._attempt(call)
+        except CallerGone:
+            return self.failed(job.state, request.reply_to, CALLER_GONE)
         except NeedsApproval as need:
-            return pause(job.request, job.seq, need.spend, settings)
+            return pause(request, job.seq, need.spend, call.settings)
         except Fault as fault:
-            report = {
-                "attempt": 0,
-                "cost_usd": Decimal(0),
-                **routing.model_dump(include={"model", "tier"}),
-            }
-            return self._after(job, choices, fault, report)
+            report = {"attempt": 0, "cost_usd": Decimal(0)}
+            return self._after(call, fault, report | routing.model_dump(include={"model", "tier"}))
+
+    def must_finish(self, claim: Claim) -> bool:
+        """An outside caller may have had half of the reply, so no other replica can give it."""
+        return isinstance(claim, LlmStarted) and claim.outside
 
     def lost(self, request: LlmRequested, state: EffectState) -> AttemptFailed:
         return LlmRetrying(**_unreported(state), failure=INTERRUPTED)
@@ -116,10 +143,39 @@ class CallModel(Effect[LlmRequested]):
     def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
         return LlmFailed(**_unreported(state), reply_to=reply_to, failure=failure)
 
+    async def _route(self, job: Job[LlmRequested]) -> _Routed:
+        """Raises a Fault if no model may serve the call."""
+        services, catalog, request = self._services, self._services.catalog, job.request
+        if request.reply_to.queue == NOBODY and not request.outside:
+            raise CallerGone  # A stored outside call, from before they had this field.
+        settings = await services.settings.of(job.message.client, request.project)
+        caller = (request.outside and request.outside.caller) or await services.callers.of(
+            job.lane.id
+        )
+        if _manages(request):
+            model = await catalog.to_manage(str(request.model))
+            if caller and not model.open_to(caller):
+                raise not_allowed(caller, model.name)
+            choices = RoutingOptions({}, {}, settings)
+            return _Routed(job, model, Routing(model=model.name), settings, choices, caller)
+        if request.model and (name := await catalog.resolve(request.model)) != request.model:
+            job = replace(job, request=request.model_copy(update={"model": name}))
+        choices = await services.router.choices(job, settings, caller)
+        routing = await self._routing(job, choices)
+        model = catalog.models[routing.model]
+        if caller and not model.open_to(caller):
+            raise not_allowed(caller, model.name)
+        if model.local and (await model.details()).get("remote_host"):
+            fix = f"Set models.{model.name}.remote = true, and give it a price."
+            raise refused("no_cloud", f'Model "{model.name}" runs in Ollama\'s cloud. {fix}')
+        if request.outside:
+            await exchanges.check(request, model)
+        return _Routed(job, model, routing, settings, choices, caller)
+
     async def _routing(self, job: Job[LlmRequested], choices: RoutingOptions) -> Routing:
         """The choice that brought the call here, if it still stands; or else a new one."""
         routed = job.state.requeued
-        if isinstance(routed, LlmRouted) and routed.model in self._services.models:
+        if isinstance(routed, LlmRouted) and routed.model in self._services.catalog.models:
             cloud = routed.model in choices.in_cloud
             if not (cloud and (choices.cloud_barred or choices.settings.cloud == "never")):
                 return Routing(
@@ -127,10 +183,13 @@ class CallModel(Effect[LlmRequested]):
                 )
         return await self._services.router.route(job, choices)
 
-    def _requeue(self, job: Job[LlmRequested], routing: Routing) -> LlmRouted:
-        device, priority = self._services.router.device_of(routing.model), job.request.priority
+    def _requeue(self, call: _Routed) -> LlmRouted:
+        job, priority = call.job, call.job.request.priority
+        device = (
+            None if _manages(job.request) else self._services.catalog.device_of(call.model.name)
+        )
         return LlmRouted(
-            **dict(routing),
+            **dict(call.routing),
             call=job.request.call,
             queue=device.queue(priority) if device else direct_queue(priority),
             request=job.seq,
@@ -147,53 +206,70 @@ class CallModel(Effect[LlmRequested]):
     def _free_place(self) -> None:
         self._room_in_place += 1
 
-    async def _attempt(
-        self,
-        job: Job[LlmRequested],
-        routing: Routing,
-        settings: EffectiveSettings,
-        choices: RoutingOptions,
-    ) -> Attempt | Outcome:
-        services, request = self._services, job.request
-        model = services.models[routing.model]
-        lease = CallerLease(services.log, job, services.lease_seconds)
-        job.held.push_async_callback(stop, *lease.watch())
-        slot = await take_slot(job, self._owner, model.name) if self._owner else GpuSlot()
-        if not await lease.holds():
-            return self.failed(job.state, request.reply_to, CALLER_GONE)
-        chat = await self._chat(job, model)
-        wishes, config = chat.sampling or Sampling(), model.config
-        cap = min(wishes.max_tokens or config.max_output_tokens, config.max_output_tokens)
-        cap = 0 if chat.embedding else cap
+    async def _attempt(self, call: _Routed) -> Attempt:
+        job, model, request = call.job, call.model, call.job.request
+        booked_to = Attribution(
+            caller=call.caller and call.caller.name, agent=agent_of(job), project=request.project
+        )
+        exchange = await self._exchange(job, model, booked_to)
+        reserved, runs = None, request.action not in ("load", "unload") or not request.outside
+        if runs and not _manages(request):
+            demand = exchange.demand if model.paid else None
+            gates = self._services.gates
+            reserved = await gates.pass_through(job, model, demand, call.settings, call.caller)
         claim = LlmStarted(
             **job.claimant,
-            **dict(routing),
+            **dict(call.routing),
+            **dict(booked_to),
             action=request.action,
-            model_id=config.id,
-            temperature=config.temperature if wishes.temperature is None else wishes.temperature,
-            max_output_tokens=cap,
-            free=model.price == FREE,
-            reserved_usd=await services.gates.pass_through(job, model, chat, cap, settings),
-            chat=chat,
+            model_id=model.config.id,
+            temperature=exchange.sampling.temperature,
+            max_output_tokens=exchange.sampling.max_tokens,
+            free=model.price == FREE or not runs or _manages(request),
+            reserved_usd=reserved,
+            chat=exchange.chat,
+            ignored=tuple(exchange.ignored),
+            outside=bool(request.outside),
         )
-        return ModelAttempt(
-            services.log, job, claim, model, slot, partial(self._after, job, choices)
-        )
+        return ModelAttempt(request, claim, exchange, partial(self._after, call))
 
-    async def _chat(self, job: Job[LlmRequested], model: Model) -> Chat:
-        if decide.refused_tools(job.state, model.name):
-            model.native_tools = False
-        asked = job.request.chat
-        native = bool(asked.tools) and await model.has_native_tools()
-        return decide.chat_to_send(self._services.prompts, asked, job.state, native_tools=native)
+    async def _exchange(
+        self, job: Job[LlmRequested], model: Model, booked_to: Attribution
+    ) -> Exchange:
+        """Waits for the call's slot, if it needs one."""
+        services, log, request = self._services, self._services.log, job.request
+        link, slot, seconds = None, GpuSlot(self._owner), services.lease_seconds
+        if outside := request.outside:
+            link = CallerLink(
+                log.nc, outside.gateway, job.lane.id, job.claimant["attempt"], seconds
+            )
+            lease = asyncio.create_task(cancel_when_lost(log, job, link, seconds))
+            job.held.push_async_callback(stop, lease)
+        if self._owner and not (outside and request.action == "unload"):
+            slot = await take_slot(job, self._owner, model.name, booked_to)
+        if not (outside and link):
+            return await for_task(log, services.prompts, job, model, slot)
+        api, body, outlet = APIS[outside.api], json.loads(await link.body()), Outlet(link, slot)
+        patience = log.tuning.first_token_factor
+        call = Call(request, api, body, outside.id, model, slot, outlet, patience)
+        return await exchanges.exchange_for(call, services.prompts)
 
     def _after(
-        self, job: Job[LlmRequested], choices: RoutingOptions, fault: Fault, report: dict[str, Any]
+        self, call: _Routed, fault: Fault, report: dict[str, Any]
     ) -> Outcome | AttemptFailed:
         """The event that follows a fault: another model, another try, or the end."""
-        request, model = job.request, self._services.models[report["model"]]
+        job, request, model = call.job, call.job.request, call.model
         retrying = LlmRetrying(**report, failure=fault.failure)
-        if self._services.router.has_another(request, job.state, retrying, choices):
+        if self._services.router.has_another(request, job.state, retrying, call.choices):
+            return retrying
+        if request.outside and report["attempt"] and not fault.server_is_down:
+            # The server has had the request, so it is for the caller to ask again.
+            return LlmFailed(**report, reply_to=request.reply_to, failure=fault.failure)
+        if (
+            model.free
+            and is_about_the_limit(fault.failure)
+            and not failed_with(job.state, TOO_LONG)
+        ):
             return retrying
         outwaits = fault.server_is_down and model.local and request.priority == "background"
         attempts = sys.maxsize if outwaits else model.config.attempts
@@ -211,6 +287,10 @@ class CallModel(Effect[LlmRequested]):
             message = f'Model "{model.name}" gave no usable reply{tries}. {failure.message}'
             failure = failure.model_copy(update={"message": message})
         return LlmFailed(**report, reply_to=request.reply_to, failure=failure)
+
+
+def _manages(request: LlmRequested) -> bool:
+    return request.outside is not None and APIS[request.outside.api].manages
 
 
 def _unreported(state: EffectState) -> dict[str, Any]:

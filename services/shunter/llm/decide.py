@@ -1,6 +1,5 @@
 """A call's decisions: the next attempt's prompt, retries, and resuming after a pause."""
 
-from shunter.bus.subjects import NOBODY
 from shunter.engine.effect_state import EffectState
 from shunter.prompting.prompts import Prompts
 from shunter_schemas import (
@@ -87,12 +86,12 @@ def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
         return isinstance(result, LlmRetrying) and not result.wait
     if result.tool_calls:
         return True
-    return None if request.reply_to.queue == NOBODY else request.channel != "answer"
+    return None if request.outside else request.channel != "answer"
 
 
 def in_task(request: LlmRequested) -> bool:
     """Whether a person can be asked for approval to spend."""
-    in_one = request.reply_to.queue != NOBODY or request.job is not None
+    in_one = request.outside is None or request.job is not None
     return in_one and not request.unattended
 
 

@@ -1,11 +1,12 @@
 """Sorts what can go wrong with a model call into four kinds, each saying what to do next."""
 
 from shunter.config.secrets import hide_passwords
-from shunter_schemas import Failure, FailureKind
+from shunter_schemas import Failure, FailureKind, Principal
 
 NO_NATIVE_TOOLS = "no_native_tools"
 SERVER_DOWN = "connection"
 BROKEN = "broken"
+CALLER_GONE = Failure(kind="cancelled", message="Nobody waits for the reply any more.")
 
 
 class Fault(Exception):
@@ -39,3 +40,14 @@ def server_down(url: str | None) -> Fault:
 def unparsable(code: str, message: str) -> Fault:
     """A reply that the model may be able to repair. It is shown the message."""
     return Fault("unparsable", code, message, retry=True)
+
+
+def stalled(seconds: float | None) -> Fault:
+    length = f"for {seconds:g} s" if seconds else "for too long"
+    message = f"The request timed out: the server was silent {length}."
+    return Fault("request_failed", "stalled", message, retry=True)
+
+
+def not_allowed(caller: Principal, model: str) -> Fault:
+    own = "free models" if caller.free_only else ", ".join(caller.models or ())
+    return refused("model_not_allowed", f'"{caller.name}" may use {own} alone, and not "{model}".')

@@ -7,13 +7,15 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NoReturn
 
+from redis import RedisError
+
 from shunter.base.cancellation import stopping
 from shunter.bus.queries import Unavailable
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effects import Job, LaneChanged
 from shunter.engine.handler import RetryLater
-from shunter.prompting.tokens import likely_tokens, most_tokens
-from shunter_schemas import Chat, LlmQueued, LlmRequested, Wait
+from shunter.stores.rate_limits import RateLimits
+from shunter_schemas import Attribution, Json, LlmQueued, LlmRequested, Principal, Wait
 
 from . import decide
 from .faults import refused
@@ -23,7 +25,7 @@ from .models import Model
 from .money import budget
 from .money.decide import check_price
 from .money.ledger import Ledger, Reservation
-from .rate_limits import RateLimits
+from .money.prices import Price
 
 _OUTAGE_PAUSE = 1
 # Each notice is a synced write, and a swap changes the cause for a whole backlog at once.
@@ -37,13 +39,39 @@ class GpuSlot:
     owner: GpuQueue | None = None
     ticket: Ticket | None = None
 
+    @property
+    def context(self) -> Json:
+        """The context that its model is loaded with, as a field of a request."""
+        return {"context": self.ticket.context} if self.ticket and self.ticket.context else {}
 
-async def take_slot(job: Job[LlmRequested], owner: GpuQueue, model: str) -> GpuSlot:
+
+@dataclass(frozen=True)
+class Demand:
+    """The tokens that an attempt may be charged for."""
+
+    likely: int
+    most: int
+    """Both of the prompt."""
+    output: int
+    stores: bool = False
+    for_an_hour: bool = False
+    """Whether the prompt is written to the provider's cache, and for the longer time."""
+
+    def cost(self, price: Price, prompt: int) -> Decimal:
+        usual = price.of(prompt, self.output, written=prompt * self.stores)
+        return usual + price.for_an_hour(prompt * self.for_an_hour)
+
+
+async def take_slot(
+    job: Job[LlmRequested], owner: GpuQueue, model: str, booked_to: Attribution
+) -> GpuSlot:
     """Wait in the GPU's queue. Raises a Fault if the call will not be admitted."""
     request, notices = job.request, 0
     age = max((datetime.now(UTC) - job.message.time).total_seconds(), 0)
     preemptible = decide.may_be_preempted(request, job.state)
-    ticket = Ticket(job.lane.id, model, request.priority, time.monotonic() - age, preemptible)
+    ticket = Ticket(
+        job.lane.id, model, request.priority, time.monotonic() - age, preemptible, booked_to
+    )
     job.held.enter_context(owner.queued(ticket))
     while not stopping():
         await ticket.news.wait()
@@ -74,9 +102,9 @@ class Gates:
         self,
         job: Job[LlmRequested],
         model: Model,
-        chat: Chat,
-        output_cap: int,
+        demand: Demand | None,
         settings: EffectiveSettings,
+        caller: Principal | None,
     ) -> Decimal | None:
         """The sum reserved for the attempt. Raises a Fault, NeedsApproval or RetryLater."""
         if model.price is None and model.needs_price:
@@ -86,19 +114,31 @@ class Gates:
                 f"models.{model.name}.usd_per_million_input and _output; 0 means free.",
             )
         highest_cost = worst = None
-        if model.price and model.paid:
-            likely, most = likely_tokens(chat), most_tokens(chat)
-            stores = model.config.marks_cache(chat)
-            highest_cost = model.price.of(likely, output_cap, written=likely * stores)
+        if model.price and demand:
+            highest_cost = demand.cost(model.price, demand.likely)
             check_price(model.name, highest_cost, job.request.priority, settings)
-            worst = model.price.of(most, output_cap, written=most * stores)
-        if limit := model.config.requests_per_minute:
-            assert self.rate_limits, "a worker with a rate limit has Redis"
-            if wait := await self.rate_limits.take(model.name, limit):
-                await _come_back_later(job, model.name, wait)
+            worst = demand.cost(model.price, demand.most)
+        if (limit := model.config.requests_per_minute) and (
+            wait := await self._turn(model.name, limit)
+        ):
+            await _come_back_later(job, model.name, wait)
         if highest_cost is not None and worst is not None:
-            await self._reserve(job, model.name, highest_cost, worst, settings)
+            await self._reserve(job, model.name, highest_cost, worst, settings, caller)
         return worst
+
+    async def _turn(self, model: str, per_minute: int) -> Wait | None:
+        assert self.rate_limits, "a worker with a rate limit has Redis"
+        try:
+            seconds = await self.rate_limits.take(model, per_minute)
+        except RedisError:
+            reason = f'Redis is down, so the requests of model "{model}" can\'t be counted.'
+            return Wait(cause="rate_limit", reason=reason)
+        reason = f'Model "{model}" is at its limit of {per_minute} requests a minute.'
+        return (
+            Wait(cause="rate_limit", reason=reason, expected_wait_seconds=seconds)
+            if seconds
+            else None
+        )
 
     async def _reserve(
         self,
@@ -107,12 +147,14 @@ class Gates:
         cost: Decimal,
         worst: Decimal,
         settings: EffectiveSettings,
+        caller: Principal | None,
     ) -> None:
         ledger = self.ledger
         assert ledger, "a worker with a paid model has a ledger"
         request, lane, attempt = job.request, job.lane.id, job.claimant["attempt"]
-        agent = request.agent or job.message.source.removeprefix("shunter/")
-        reservation = Reservation(lane, attempt, model, agent, request.project, worst)
+        reservation = Reservation(
+            lane, attempt, model, agent_of(job), request.project, worst, caller
+        )
         try:
             await budget.reserve(
                 ledger, reservation, cost, settings, in_task=decide.in_task(request)
@@ -127,6 +169,10 @@ class Gates:
                     await ledger.settle(lane, attempt)
 
         job.held.push_async_callback(settle)
+
+
+def agent_of(job: Job[LlmRequested]) -> str:
+    return job.request.agent or job.message.source.removeprefix("shunter/")
 
 
 async def _come_back_later(job: Job[LlmRequested], model: str, wait: Wait) -> NoReturn:

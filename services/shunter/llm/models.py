@@ -1,26 +1,29 @@
-"""The configured models, each with its source of chunks and its price."""
+"""A model, with its source of chunks and its price."""
 
 import asyncio
 import pkgutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import cast
 
-import httpx
-import ollama
+from aiohttp import ClientError
 
 from shunter.base.errors import SetupError
 from shunter.config.models import ModelConfig
 from shunter.config.root import Config
 from shunter.config.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
+from shunter_schemas import Json, Principal
 
-from .gpu.ollama_server import ollama_client
 from .money.prices import FREE, Price
 from .providers import Provider
 from .providers.compatible import Compatible, is_compatible
-from .providers.direct import Direct
 from .providers.ollama_api import Ollama
+from .providers.server import HttpServer, ServerError
+
+UNANSWERED = (ClientError, ServerError, TimeoutError, ValueError)
+QUESTION_SECONDS = 5
+_DETAILS_SECONDS = 60
 
 
 @dataclass
@@ -35,64 +38,91 @@ class Model:
     needs_price: bool
     """It may send a bill, so it is not called at an unknown price."""
     native_tools: bool | None
+    server: HttpServer | None = None
+    protocols: frozenset[str] = frozenset()
+    """Those in which `server` takes an outside call as it is."""
+    _details: tuple[float, Json] = field(default=(0, {}), init=False)
 
     @property
     def paid(self) -> bool:
         return self.price not in (None, FREE)
 
+    @property
+    def free(self) -> bool:
+        return self.price == FREE or (self.price is None and not self.needs_price)
+
+    def open_to(self, caller: Principal | None) -> bool:
+        return not caller or caller.may_use(self.name, self.config.served_name, free=self.free)
+
+    async def details(self) -> Json:
+        """What its Ollama says of it. Nothing if that is down, which the call itself will say."""
+        if self.config.ollama_base and self.server and self._details[0] <= time.monotonic():
+            with suppress(*UNANSWERED):
+                async with asyncio.timeout(QUESTION_SECONDS):
+                    shown = await self.server.ask("api/show", {"model": self.config.served_name})
+                kept = {name: shown.get(name) for name in ("capabilities", "remote_host")}
+                self._details = time.monotonic() + _DETAILS_SECONDS, kept
+        return self._details[1]
+
+    async def lacks(self, capability: str) -> bool:
+        """Only Ollama says. Others have every capability until they refuse a request."""
+        known = (await self.details()).get("capabilities")
+        return known is not None and capability not in known
+
     async def has_native_tools(self) -> bool:
-        """Unless the config says, Ollama is asked. Others have them until they refuse one."""
-        if self.native_tools is None and (base := self.config.ollama_base):
-            # If the server is down, the call itself will say so.
-            with suppress(httpx.HTTPError, ollama.ResponseError, OSError, ValueError):
-                async with asyncio.timeout(10), ollama_client(base, self.config.api_key) as client:
-                    abilities = (await client.show(self.config.served_name)).capabilities
-                self.native_tools = None if abilities is None else "tools" in abilities
-        return self.native_tools is not False
+        return not await self.lacks("tools") if self.native_tools is None else self.native_tools
 
 
-@asynccontextmanager
-async def loaded(config: Config) -> AsyncIterator[dict[str, Model]]:
+async def prepare_litellm(config: Config) -> None:
     if any(map(_needs_litellm, config.models.values())):
         # The import takes seconds, and health checks must be answered meanwhile.
         await asyncio.to_thread(pkgutil.resolve_name, "shunter.llm.providers.lite_llm")
         from .providers.lite_llm import warm_up
 
         await warm_up()
-    models = {name: load(config, name) for name in config.models}
-    try:
-        yield models
-    finally:
-        for model in models.values():
-            if isinstance(model.provider, Direct):
-                await model.provider.aclose()
 
 
 def _needs_litellm(model: ModelConfig) -> bool:
     return not (model.id.startswith(IN_PROCESS) or model.ollama_base or is_compatible(model))
 
 
-def load(config: Config, name: str) -> Model:
+def load(config: Config, name: str, ollama: HttpServer | None = None) -> Model:
     own, timeout = config.models[name], timeout_of(config, name)
     price: Price | None = FREE
+    server, protocols = None, set()
     if own.id.startswith(IN_PROCESS):
         provider = _import(name, own.id.removeprefix(IN_PROCESS))
     elif own.ollama_base:
-        provider, price = Ollama(own), None if own.in_ollamas_cloud else FREE
+        server, protocols = ollama or HttpServer(own.ollama_base, own.api_key), {"ollama"}
+        provider, price = Ollama(own, server), None if own.in_ollamas_cloud else FREE
     elif is_compatible(own):
-        provider, price = Compatible(own), FREE if own.gpu else None
+        server, protocols = HttpServer(str(own.api_base), own.api_key), {"openai"}
+        provider, price = Compatible(own, server), FREE if own.gpu else None
     else:
         from .providers.lite_llm import LiteLlm
 
-        provider = remote = LiteLlm(name, own, timeout)
+        provider = remote = LiteLlm(name, own, timeout * config.tuning.first_token_factor)
         price = FREE if own.gpu and own.api_base else remote.listed_price()
+        server, protocols = remote.own_api() or (None, set())
     if own.usd_per_million_input is not None and own.usd_per_million_output is not None:
         price = Price(own.usd_per_million_input, own.usd_per_million_output)
     if price and own.usd_per_million_cached_input is not None:
         price = replace(price, cached=own.usd_per_million_cached_input)
     local = runs_locally(config, name)
     declared_own = local and (bool(own.slots) or name in tiers_of(config).values())
-    return Model(name, own, provider, price, timeout, local, not declared_own, own.native_tools)
+    spoken = frozenset(protocols if own.protocols is None or not server else own.protocols)
+    return Model(
+        name,
+        own,
+        provider,
+        price,
+        timeout,
+        local,
+        not declared_own,
+        own.native_tools,
+        server,
+        spoken,
+    )
 
 
 def _import(name: str, target: str) -> Provider:

@@ -1,5 +1,6 @@
 """Checks a whole response against what was asked, and makes it a reply or a fault."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,14 @@ def check(chat: Chat, response: Response, call: str) -> Reply:
             raise _cut_off()
         return Reply(tool_calls=tool_calls(written, call))
     return Reply(response.text, cut=cut)
+
+
+def as_it_came(response: Response) -> Reply:
+    """An outside call's reply, for the log. A malformed call stands only in the response."""
+    calls: tuple[ToolCall, ...] = ()
+    with suppress(Fault):
+        calls = tool_calls([(c.id, c.name, c.arguments) for c in response.tool_calls], "call")
+    return Reply(response.text, calls, cut=response.finish_reason == "length")
 
 
 def tool_calls(wanted: list[tuple[str, str, Any]], call: str) -> tuple[ToolCall, ...]:

@@ -5,42 +5,44 @@ from dataclasses import replace
 
 from shunter.bus import subjects
 from shunter.bus.log import Log
-from shunter.config.root import Config
 from shunter.config.settings import EffectiveSettings
-from shunter.config.tiers import is_local, runs_locally, tiers_of
+from shunter.config.tiers import is_local
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import Job
 from shunter.prompting.tokens import TOO_LONG, likely_tokens
 from shunter.stores.approved import allowance_of
-from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Routing
+from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Principal, Routing
 
+from .catalog import Catalog
 from .decide import failed_with, in_task, retries
 from .faults import SERVER_DOWN, Fault
 from .gpu import status
-from .gpu.placement import Device, devices
 from .routing import RoutingNeeds, RoutingOptions, route
 
 
 class Router:
-    def __init__(self, log: Log, config: Config) -> None:
-        self.devices = devices(config)
+    def __init__(self, log: Log, catalog: Catalog) -> None:
         self._log = log
-        self._models = config.models
-        self._tiers = tiers_of(config)
-        self._in_cloud = frozenset(name for name in config.models if not runs_locally(config, name))
+        self._catalog = catalog
+        self._models = catalog.config.models
 
-    def device_of(self, model: str) -> Device | None:
-        return next((device for device in self.devices if model in device.models), None)
-
-    async def choices(self, job: Job[LlmRequested], settings: EffectiveSettings) -> RoutingOptions:
-        tiers = self._tiers | settings.tiers.model_dump(exclude_none=True)
+    async def choices(
+        self, job: Job[LlmRequested], settings: EffectiveSettings, caller: Principal | None
+    ) -> RoutingOptions:
+        models = self._catalog.models
+        tiers = {} if job.request.model in models else await self._catalog.tiers()
+        tiers = tiers | settings.tiers.model_dump(exclude_none=True)
+        allowed = {tier: name for tier, name in tiers.items() if models[name].open_to(caller)}
+        # To have no local tier counts as consent to the cloud, and a key's limit gives none.
+        if any(map(is_local, allowed)) or (allowed and not any(map(is_local, tiers))):
+            tiers = allowed
         choices = RoutingOptions(
             self._models,
             tiers,
             settings,
             consent=settings.cloud_consent,
             may_ask=in_task(job.request),
-            in_cloud=self._in_cloud,
+            in_cloud=frozenset(name for name, model in models.items() if not model.local),
         )
         if choices.may_ask and choices.local and len(tiers) > len(choices.local):
             said = await allowance_of(self._log, job.lane.id)
@@ -103,7 +105,7 @@ class Router:
 
     async def _loaded(self, choices: RoutingOptions) -> frozenset[str]:
         local = {choices.tiers[tier] for tier in choices.local}
-        holding = (device for device in self.devices if local & set(device.models))
+        holding = (device for device in self._catalog.devices if local & set(device.models))
         views = await asyncio.gather(
             *(status.ask_owner(self._log.nc, device, in_full=False) for device in holding)
         )

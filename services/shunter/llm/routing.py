@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from shunter.base.errors import suggest
 from shunter.config.models import TIERS, ModelConfig
 from shunter.config.root import Settings
 from shunter.config.tiers import is_local, nearest
@@ -96,9 +95,8 @@ def route(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
 def _route(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
     if need.named in choices.models:
         return Routing(model=need.named, reason="The caller named this model.")
-    if need.named is not None and need.named not in TIERS:
-        known = suggest(need.named, ["auto", *choices.models, *TIERS])
-        raise refused("unknown_model", f'There is no model "{need.named}". {known}')
+    if not choices.tiers:
+        raise refused("no_local_model", "No server has a model that can chat. Pull one.")
     if not choices.local and choices.settings.model_preference == "economy":
         fix = "Set a local tier, or change settings.model_preference."
         raise refused("no_local_model", f'The preference is "economy", with no local model. {fix}')
@@ -166,7 +164,7 @@ def _holding(need: RoutingNeeds, choices: RoutingOptions) -> list[str]:
 
     def holds(name: str) -> bool:
         model = choices.models[name]
-        reply = min(model.max_output_tokens, _context(model) // 8, 1024)
+        reply = min(model.output_cap, _context(model) // 8, 1024)
         return name not in need.too_small and need.tokens + reply <= _context(model)
 
     return [tier for tier in choices.local if holds(choices.tiers[tier])]

@@ -100,7 +100,9 @@ def _rebased(schema: Any, root: str) -> Any:
 
 def _flattened(message: Message) -> Message:
     if message.role == "tool":
-        return Message(role="user", content=f"The tool returned:\n{message.content}")
+        return Message(
+            role="user", content=f"The tool returned:\n{message.content}", images=message.images
+        )
     if message.tool_calls:
         thought = {"thought": message.content} if message.content else {}
         calls = (thought | {"tool": c.name, "arguments": c.arguments} for c in message.tool_calls)

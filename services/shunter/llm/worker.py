@@ -14,22 +14,33 @@ from shunter.engine.handler import Handler
 from shunter.hosting.service import Service
 from shunter.prompting.prompt_files import load_prompts
 from shunter.stores.database import Database
+from shunter.stores.rate_limits import RateLimits
 from shunter.stores.settings_store import SettingsStore
-from shunter_schemas import Costs, GetCosts, ListGpus, LlmRequested, Priority, ReserveMoney
+from shunter.stores.task_callers import TaskCallers
+from shunter_schemas import (
+    Costs,
+    GetCosts,
+    ListGpus,
+    ListModels,
+    LlmRequested,
+    Priority,
+    QueryOllama,
+    ReserveMoney,
+)
 
 from .calls import CallModel, Services, direct_queue
+from .catalog import open_catalog
 from .decide import ENTRANCE, resume
 from .gates import Gates
 from .gpu import status
 from .gpu.gpu_queue import GpuQueue
 from .gpu.leader import GpuLeader
 from .gpu.placement import QUEUE_PREFIX
-from .models import loaded
+from .listing import Listing
 from .money.costs import get_costs
 from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
 from .money.table import MIGRATIONS
-from .rate_limits import RateLimits
 from .router import Router
 
 
@@ -49,20 +60,25 @@ async def wire(service: Service) -> None:
     config, log = service.config, service.log
     if missing := config.missing_keys():
         raise SetupError("\n".join(missing))
-    router, prompts, models = (
-        Router(log, config),
-        load_prompts(config.prompts_dir),
-        await service.resources.enter_async_context(loaded(config)),
-    )
+    prompts = load_prompts(config.prompts_dir)
+    catalog = await service.resources.enter_async_context(open_catalog(config))
     ledger = await wire_for_reading(service)
-    if (paid := [name for name, model in models.items() if model.paid]) and ledger is None:
+    if (paid := [name for name, model in catalog.models.items() if model.paid]) and ledger is None:
         raise SetupError(f'Model "{paid[0]}" is paid, so it needs a ledger. Set postgres_url.')
     if ledger and (paid or any(agent.bills_elsewhere for agent in config.coding.agents.values())):
         service.keep_running(ledger.sweep)
     gates = Gates(ledger, _rate_limits(service))
-    settings = SettingsStore(log.js, config)
-    services = Services(log, prompts, models, router, gates, settings, config.takeover_seconds)
-    service.answer(ReserveMoney, partial(reserve_for_job, ledger, services.settings))
+    settings, callers, router = (
+        SettingsStore(log.js, config),
+        TaskCallers(log),
+        Router(log, catalog),
+    )
+    seconds = config.takeover_seconds
+    services = Services(log, prompts, catalog, router, gates, settings, callers, seconds)
+    service.answer(ReserveMoney, partial(reserve_for_job, ledger, settings, callers))
+    listing = Listing(catalog, settings)
+    service.answer(ListModels, listing.models)
+    service.answer(QueryOllama, listing.ollama)
 
     for queue, handler in handlers(services, config.concurrency).items():
         service.consume(
@@ -75,14 +91,16 @@ async def wire_for_reading(service: Service) -> Ledger | None:
     """Only what `shunter cost` needs: no model is loaded, and no call is taken."""
     config, ledger = service.config, None
     if config.postgres_url:
-        ledger = Ledger(service.log, Database(config.postgres_url, MIGRATIONS))
+        ledger = Ledger(
+            service.log, Database(config.postgres_url, MIGRATIONS), config.system_budget_usd
+        )
         service.resources.push_async_callback(ledger.database.close)
     service.answer(GetCosts, partial(_costs, ledger, SettingsStore(service.log.js, config)))
     return ledger
 
 
 async def _wire_gpus(service: Service, services: Services) -> None:
-    config, log, devices = service.config, service.log, services.router.devices
+    config, log, devices = services.catalog.config, service.log, services.catalog.devices
     service.answer(ListGpus, partial(status.list_gpus, log.nc, devices))
     queues = {device.queue(priority) for device in devices for priority in device.max_wait}
     for queue in queues:

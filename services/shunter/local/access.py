@@ -1,6 +1,7 @@
 """Connects a command to a system: a remote one, the one running here, or one started for it."""
 
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,6 +28,27 @@ def wait_until_started(folder: Folder) -> Running | None:
             return running
         time.sleep(0.1)
     return None
+
+
+def request_reload() -> None:
+    """Returns once the running system has the config file as it is now."""
+    if os.environ.get("SHUNTER_URL"):
+        raise SetupError("This is for a local system. Elsewhere, send each worker SIGHUP.")
+    folder = Folder()
+    if (running := wait_until_started(folder)) is None or running.supervisor is None:
+        raise not_running(folder)
+    with locked(folder.path / "reload.lock"):
+        while (running := folder.running()) and running.next_config:  # That has an older file.
+            time.sleep(0.1)
+        if running and running.supervisor:
+            os.kill(running.supervisor, signal.SIGHUP)
+            while (now := folder.running()) and now.reloads == running.reloads:
+                time.sleep(0.1)
+            running = now
+    if running is None:
+        raise not_running(folder)
+    if running.reload_error:
+        raise SetupError(f"{running.reload_error}\nThe system goes on with the config that it had.")
 
 
 @contextmanager
@@ -86,7 +108,7 @@ def _joined_or_started(
                 since = datetime.now(UTC) if only_new else None
                 running = started.enter_context(
                     system(folder, terminal, without=without, read_only=read_only, since=since)
-                )
+                ).running
             if running:
                 try:
                     yield running

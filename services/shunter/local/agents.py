@@ -87,7 +87,7 @@ def readiness(config: Config) -> list[Readiness]:
     for name in config.coding.agents:
         agent = configured_agent(config, settings, name)
         try:
-            ready, detail = True, check_ready(runner, agent)
+            ready, detail = True, check_ready(runner, agent, config.models.get(agent.model or ""))
         except Fault as fault:
             ready, detail = False, fault.failure.message
         own = {"enabled": agent.settings.enabled, "model": agent.model}

@@ -18,6 +18,7 @@ PAID_MODELS = {
     "OPENROUTER_API_KEY": "openrouter/deepseek/deepseek-v4-pro",
 }
 _CONTEXT = 16384
+_UNANSWERED = (ConnectionError, httpx.HTTPError, ollama.ResponseError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,24 @@ class Found:
     description: str
 
 
+def _ollama() -> tuple[ollama.Client, str]:
+    client = ollama.Client(timeout=3)
+    return client, str(client._client.base_url).rstrip("/")  # It knows OLLAMA_HOST's many forms.
+
+
+def ollama_server() -> Json:
+    """The table of `servers` for the Ollama at OLLAMA_HOST, if it runs."""
+    client, base = _ollama()
+    with suppress(*_UNANSWERED):
+        client.list()
+        return {"ollama": {"kind": "ollama", "url": base}}
+    return {}
+
+
 def running_ollama() -> Found | None:
     """A chat model of the Ollama at OLLAMA_HOST: a loaded one, or else the newest."""
-    client = ollama.Client(timeout=3)
-    base = str(client._client.base_url).rstrip("/")  # The library knows OLLAMA_HOST's many forms.
-    with suppress(ConnectionError, httpx.HTTPError, ollama.ResponseError, ValueError):
+    client, base = _ollama()
+    with suppress(*_UNANSWERED):
         loaded = {model.model for model in client.ps().models}
         names = [model.model for model in client.list().models if model.model]
         for name in sorted(names, key=lambda name: name not in loaded):

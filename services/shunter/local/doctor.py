@@ -16,8 +16,8 @@ from redis.asyncio import Redis
 from shunter.base.errors import SetupError
 from shunter.base.paths import config_file
 from shunter.bus import connection, credentials, streams
-from shunter.config.loading import load_config
-from shunter.config.models import ModelConfig
+from shunter.config.loading import ConfigFile, load_config
+from shunter.config.models import ModelConfig, ServerConfig
 from shunter.config.root import Config
 from shunter.config.secrets import hide_passwords
 from shunter.config.tiers import IN_PROCESS
@@ -50,6 +50,9 @@ async def checks() -> AsyncIterator[Check]:
         return
     file = config_file()
     yield _ok("config", str(file) if file.exists() else f"Defaults; there is no {file}.")
+    if running and running.config.file.values != ConfigFile.read().values:
+        detail = f"{file} differs from the config that runs. `shunter reload` applies it."
+        yield Check(name="config", result="problem", detail=detail)
     yield await _try("prompts", _prompts(config))
     yield await _try("actions", _actions(config))
     for problem in config.missing_folders():
@@ -78,7 +81,9 @@ async def checks() -> AsyncIterator[Check]:
         yield await _try(f"model {name}", _model(model))
         if retirement := _retirement(name, model):
             yield retirement
-    if not config.models:
+    for name, server in config.servers.items():
+        yield await _try(f"server {name}", _server(server))
+    if not (config.models or config.servers):
         have = starter.installed()
         last = f"the starter, {have.repository}" if have else "a starter that it will download"
         detail = f"None is configured. Shunter will use a running Ollama, or else {last}."
@@ -220,6 +225,16 @@ async def _model(model: ModelConfig) -> str:
         except httpx2.TransportError as error:
             raise SetupError(f"Can't reach {base}: {error}. Is the server running?") from None
     return f"{base} answers."
+
+
+async def _server(server: ServerConfig) -> str:
+    headers = {"Authorization": f"Bearer {server.api_key}"} if server.api_key else {}
+    async with httpx2.AsyncClient(headers=headers) as http:
+        try:
+            listed = (await http.get(f"{server.url}/api/tags")).raise_for_status().json()
+        except httpx2.TransportError as error:
+            raise SetupError(f"Can't reach {server.url}: {error}. Is it running?") from None
+    return f"{server.url} answers. Its models: {len(listed['models'])}."
 
 
 def _retirement(name: str, model: ModelConfig) -> Check | None:

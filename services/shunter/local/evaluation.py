@@ -47,7 +47,7 @@ def evaluate(
         tempfile.TemporaryDirectory(prefix="shunter-eval-") as data,
         _environment(SHUNTER_CONFIG=config, SHUNTER_DATA_DIR=data),
         system(folder := Folder(), terminal, port=folder.port("eval"), without=["coding"]) as up,
-        Client(str(up.status.url), up.defaults["admin_token"]) as client,
+        Client(str(up.running.status.url), up.running.defaults["admin_token"]) as client,
     ):
         everything = list(get_args(ActionType))
         client.change_settings({"require_approval": everything, "monthly_budget_usd": str(budget)})

@@ -14,6 +14,8 @@ from pydantic import BaseModel
 from shunter.base.errors import SetupError
 from shunter.base.locks import locked
 from shunter.base.paths import data_dir, make_private
+from shunter.config.loading import ConfigFile, load_config
+from shunter.config.root import Config
 from shunter_schemas import Json
 
 # Below the ports that the system gives to outgoing connections, so that none of those takes the
@@ -37,12 +39,30 @@ class Status(BaseModel):
     processes: list[Process] = []
 
 
+class Generation(BaseModel):
+    """A config that the system runs on, or is about to."""
+
+    number: int
+    file: ConfigFile
+    defaults: Json
+    """What local mode supplied: its servers, the token, and a model that it chose."""
+
+    def load(self) -> Config:
+        return load_config(self.defaults, self.file)
+
+
 class Running(BaseModel):
     """The supervisor's record of the running system, for the other commands."""
 
     status: Status
-    defaults: Json
-    """Config that local mode supplied: its servers, the token, and a model that it chose."""
+    config: Generation
+    next_config: Generation | None = None
+    """Set during a reload."""
+    supervisor: int | None = None
+    """The process that reloads on SIGHUP. None if one command has started the system."""
+    reloads: int = 0
+    reload_error: str | None = None
+    """How many reloads have ended, and why the latest was refused."""
     health: dict[str, str] = {}
     """The URL of each worker's health routes."""
     ready: bool = False
@@ -50,6 +70,10 @@ class Running(BaseModel):
     """It was started for a moment, for one command, and runs no task."""
     since: datetime | None = None
     """Set if it was started for one command's task, and leaves older tasks alone: when it was."""
+
+    @property
+    def defaults(self) -> Json:
+        return self.config.defaults
 
 
 class Folder:
@@ -92,14 +116,14 @@ class Folder:
             self.write(name, secrets.token_hex(24))
         return path.read_text(encoding="utf-8").strip()
 
-    def port(self, name: str) -> int:
+    def port(self, name: str | None) -> int:
         """A free port: the one that `name` had last time, if it can be."""
-        path = self.path / "ports" / name
-        wanted = [int(path.read_text())] if path.exists() else []
+        path = self.path / "ports" / str(name)
+        wanted = [int(path.read_text())] if name and path.exists() else []
         for port in (*wanted, *random.sample(_PORTS, 200)):
             if port not in self._given_out and is_free("127.0.0.1", port):
                 self._given_out.add(port)
-                if port not in wanted:
+                if name and port not in wanted:
                     self.write(f"ports/{name}", str(port))
                 return port
         raise SetupError(f"No port from {_PORTS.start} to {_PORTS.stop} is free.")

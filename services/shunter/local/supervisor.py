@@ -15,6 +15,7 @@ from typing import Any, Self
 
 import httpx2
 
+from shunter.base.cancellation import RETIRE
 from shunter.base.errors import SetupError
 
 _POLL = 0.05
@@ -113,6 +114,7 @@ class Supervisor:
         self._logs = logs
         self._say = say
         self._stages: list[list[Child]] = []
+        self._retiring: list[Child] = []
         self._stopping = threading.Event()
         self._stopped = threading.Event()
         self._restarting = threading.Lock()
@@ -123,7 +125,10 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         with self._restarting:
-            for stage in reversed(self._stages):
+            for child in self._retiring:
+                child.ask_to_stop()
+            # The retiring ones end before the first stage, which has the servers that they use.
+            for stage in reversed([*self._stages[:1], self._retiring, *self._stages[1:]]):
                 for child in stage:
                     child.ask_to_stop()
                 for child in stage:
@@ -140,6 +145,30 @@ class Supervisor:
             stage.append(Child(program, self._logs))
         return stage
 
+    def replace(
+        self, stages: Sequence[Sequence[Program]], wait: Callable[[list[Child]], None]
+    ) -> None:
+        """Start these, and then retire the programs of the same names.
+
+        If `wait` raises for a stage, the new ones are stopped, and the old ones go on.
+        """
+        new: dict[str, Child] = {}
+        try:
+            for stage in stages:
+                new |= (started := {program.name: Child(program, self._logs) for program in stage})
+                wait(list(started.values()))
+        except BaseException:
+            for child in new.values():
+                child.ask_to_stop()
+            for child in new.values():
+                child.finish()
+            raise
+        with self._restarting:
+            for old in (child for child in self.children if child.program.name in new):
+                old.process.send_signal(RETIRE)
+                self._retiring.append(old)
+            self._stages = [[new.get(c.program.name, c) for c in stage] for stage in self._stages]
+
     def keep_alive(self, on_restart: Callable[[], None]) -> None:
         """From now on, restart any program that dies."""
         threading.Thread(target=self._watch, args=(on_restart,), daemon=True).start()
@@ -150,6 +179,9 @@ class Supervisor:
                 for child in self.children:
                     if not self._stopping.is_set() and self._revive(child):
                         on_restart()
+                for child in [each for each in self._retiring if each.process.poll() is not None]:
+                    child.finish()
+                    self._retiring.remove(child)
         # To Linux, a child's parent is the thread that started it: ending now would signal them.
         self._stopped.wait()
 

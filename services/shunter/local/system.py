@@ -4,25 +4,30 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from shunter.base.errors import SetupError
 from shunter.base.locks import locked
 from shunter.base.paths import config_file
-from shunter.config.loading import load_config
+from shunter.config.listeners import ListenerConfig
+from shunter.config.loading import ConfigFile, load_config
 from shunter.config.root import Config
+from shunter.config.servers import Servers
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
 from shunter_schemas import Json
 
 from . import WORKERS
-from .folder import Folder, Process, Running, Status, is_free
+from .folder import Folder, Generation, Process, Running, Status, is_free
 from .servers import SERVERS
 from .supervisor import Child, Program, Supervisor, answers
 
 _START_SECONDS = 180
 _AILOG_SECONDS = 20
+_FIXED = (*Servers.model_fields, "host", "port", "admin_token")
+"""The keys that a reload can't change."""
 
 
 class AlreadyRunning(SetupError):
@@ -47,9 +52,13 @@ def system(
     without: Collection[str] = (),
     read_only: bool = False,
     since: datetime | None = None,
-) -> Iterator[Running]:
-    """Start everything, keep it alive during the block, and stop it afterwards."""
-    config = load_config()
+    lasting: bool = False,
+) -> Iterator["System"]:
+    """Start everything, keep it alive during the block, and stop it afterwards.
+
+    One that is `lasting` opens the listeners, and its process takes SIGHUP for a reload.
+    """
+    config = load_config(None, file := ConfigFile.read())
     folder.create()
     with ExitStack() as stack:
         if not stack.enter_context(locked(folder.path / "owner.lock", wait=False)):
@@ -57,7 +66,10 @@ def system(
                 f"A system is already running in {folder.path}. See `shunter status`, or set "
                 "SHUNTER_DATA_DIR for a second one."
             )
-        _check(config, port or config.port)
+        _check(config)
+        if (wanted := port or config.port) and not is_free(config.host, wanted):
+            raise SetupError(f"Port {wanted} is taken. Choose another with --port.")
+        _check_listeners(config.listeners if lasting else {})
         folder.publish(None)
         stack.enter_context(locked(folder.path / "running.lock"))
         supervisor = stack.enter_context(Supervisor(folder.logs, terminal.say))
@@ -69,11 +81,11 @@ def system(
             provide_sandbox(terminal.say)
         defaults, submit_url, programs = _private_servers(folder, config, terminal)
         # Workers may be started by hand, so the model is chosen even without the llm worker.
-        if not config.models and not read_only:
-            defaults["models"] = _choose_model(folder, terminal, programs)
+        if not (config.models or config.servers or read_only):
+            defaults |= _choose_model(folder, terminal, programs)
         _wait_for(supervisor.start(programs), terminal)
 
-        config = load_config(defaults)
+        config = load_config(defaults, file)
         defaults["admin_token"] = config.admin_token or folder.secret("admin-token")
         chosen = {"gateway": port or config.port}
         ports = {n: chosen.get(n) or folder.port(n) for n in WORKERS if n not in without}
@@ -82,41 +94,118 @@ def system(
         status = Status(url=health.get("gateway"), submit_url=submit_url, **urls)
         if status.url:
             defaults["gateway_url"] = status.url
+        first = Generation(number=1, file=file, defaults=defaults | urls)
         running = Running(
-            status=status, defaults=defaults | urls, health=health, read_only=read_only, since=since
+            status=status, config=first, health=health, read_only=read_only, since=since
         )
+        running.supervisor = os.getpid() if lasting else None
+        local = System(folder, terminal, supervisor, running, ports)
+        local.start(config)
+        yield local
 
-        def publish() -> None:
-            children = supervisor.children
-            status.processes = [Process(name=c.program.name, pid=c.process.pid) for c in children]
-            folder.publish(running)
 
-        publish()
+@dataclass
+class System:
+    """The workers of a system whose servers are up."""
+
+    folder: Folder
+    terminal: Terminal
+    supervisor: Supervisor
+    running: Running
+    ports: dict[str, int]
+
+    def start(self, config: Config) -> None:
+        self._publish()
         # The gateway loads beside the others, and listens once they are ready.
-        with folder.starting():
-            workers, gateway = (
-                supervisor.start(
-                    [worker_program(n, ports[n], config, folder) for n in stage if n in ports]
-                )
-                for stage in (WORKERS[:-1], WORKERS[-1:])
+        with self.folder.starting():
+            stages = self._programs(config, self.ports, self.running.config.number)
+            workers, gateway = map(self.supervisor.start, stages)
+            _wait_for(workers, self.terminal)
+        _wait_for(gateway, self.terminal)
+        self.running.ready = True
+        self._publish()
+        self.supervisor.keep_alive(on_restart=self._publish)
+
+    def reload(self) -> None:
+        """New workers start beside the old ones, which retire only once all of those are ready."""
+        running = self.running
+        try:
+            running.next_config, config = self._next_config()
+            self._publish()
+            ports = {name: self.folder.port(None) for name in self.ports}
+            stages = self._programs(config, ports, running.next_config.number)
+            self.supervisor.replace(stages, partial(_wait_for, terminal=self.terminal))
+        except SetupError as error:
+            running.reload_error = str(error)
+            self.terminal.say(f"The config is not reloaded. {error}")
+        else:
+            running.config, running.reload_error = running.next_config, None
+            running.health |= {n: config.url_at(p) for n, p in ports.items() if n != "gateway"}
+            self.terminal.say("The config is reloaded.")
+        running.next_config, running.reloads = None, running.reloads + 1
+        self._publish()
+
+    def _next_config(self) -> tuple[Generation, Config]:
+        current, file = self.running.config, ConfigFile.read()
+        old, own = current.load(), load_config(None, file)
+        # The models that local mode has chosen were for a config without any.
+        chosen = ("models", "servers") if own.models or own.servers else ()
+        defaults = {key: value for key, value in current.defaults.items() if key not in chosen}
+        was = load_config(None, current.file)
+        if fixed := [key for key in _FIXED if getattr(own, key) != getattr(was, key)]:
+            raise SetupError(f"{fixed[0]} can't change in a running system. Restart `shunter up`.")
+        generation = Generation(number=current.number + 1, file=file, defaults=defaults)
+        _check(config := generation.load())
+        taken = {listener.port for listener in old.listeners.values()}
+        _check_listeners(
+            {n: each for n, each in config.listeners.items() if each.port not in taken}
+        )
+        if config.coding.agents and config.coding.runner == "bubblewrap":
+            from .agents import provide_sandbox
+
+            provide_sandbox(self.terminal.say)
+        return generation, config
+
+    def _programs(
+        self, config: Config, ports: dict[str, int], generation: int
+    ) -> list[list[Program]]:
+        def program(name: str) -> Program:
+            # The gateway keeps its port, so its successor says on another one when it is ready.
+            follows = name == "gateway" and generation > 1
+            own = worker_program(
+                name, self.ports[name] if follows else ports[name], config, self.folder
             )
-            _wait_for(workers, terminal)
-        _wait_for(gateway, terminal)
-        running.ready = True
-        publish()
-        supervisor.keep_alive(on_restart=publish)
-        yield running
+            argv = [*own.argv, "--generation", str(generation)]
+            if not follows:
+                return replace(own, argv=argv)
+            ready = partial(answers, f"http://127.0.0.1:{ports[name]}/readyz")
+            return replace(own, argv=[*argv, "--health-port", str(ports[name])], is_ready=ready)
+
+        return [[program(n) for n in stage if n in ports] for stage in (WORKERS[:-1], WORKERS[-1:])]
+
+    def _publish(self) -> None:
+        children = self.supervisor.children
+        processes = [Process(name=c.program.name, pid=c.process.pid) for c in children]
+        self.running.status.processes = processes
+        self.folder.publish(self.running)
 
 
-def _check(config: Config, port: int | None) -> None:
+def _check(config: Config) -> None:
     """Find the user's mistakes before anything is started."""
     load_prompts(config.prompts_dir)
     load_actions(config)
     secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secret()]
     if problems := [*config.missing_folders(), *config.missing_keys(), *secrets]:
         raise SetupError("\n".join(problems))
-    if port and not is_free(config.host, port):
-        raise SetupError(f"Port {port} is taken. Choose another with --port.")
+
+
+def _check_listeners(listeners: dict[str, ListenerConfig]) -> None:
+    for name, listener in listeners.items():
+        if not is_free(listener.host, listener.port):
+            fix = "If Ollama has it, move Ollama with OLLAMA_HOST."
+            raise SetupError(
+                f"listeners.{name}: {listener.host}:{listener.port} is not free. {fix}"
+            )
 
 
 def _private_servers(
@@ -149,14 +238,14 @@ def _choose_model(folder: Folder, terminal: Terminal, programs: list[Program]) -
         f"To choose a better one, name it in {config_file()}. For one in your own Ollama:\n"
         '    [models.main]\n    id = "ollama_chat/qwen3:14b"\n    context = 16384'
     )
-    return {found.name: found.config}
+    return {"models": {found.name: found.config}, "servers": discovery.ollama_server()}
 
 
 def worker_program(name: str, port: int, config: Config, folder: Folder) -> Program:
     # -P keeps the current folder, which may be anybody's project, off the import path.
     argv = [sys.executable, "-P", "-m", "shunter", "worker", name, "--port", str(port)]
     env = {**os.environ, "SHUNTER_DATA_DIR": str(folder.path)}
-    grace = config.stop_write_seconds if name == "executor" else 0
+    grace = config.stop_write_seconds if name in ("executor", "llm") else 0
     return Program(name, argv, lambda: answers(f"{config.url_at(port)}/readyz"), env, grace=grace)
 
 

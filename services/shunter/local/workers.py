@@ -1,53 +1,101 @@
 """Runs one replica of a worker in this process."""
 
+import asyncio
 import gc
 import importlib
-from datetime import datetime
-from functools import partial
+import os
+import sys
+from dataclasses import dataclass
 
+import structlog
 import uvloop
 
 from shunter.base.errors import SetupError
+from shunter.config.loading import load_config
 from shunter.config.root import Config
 from shunter.hosting.logs import set_up_logging
+from shunter.hosting.serving import Lifetime
+
+from .folder import Folder, Running
+
+_LOOK_SECONDS = 1
+
+logger = structlog.get_logger()
 
 
-def run_worker(
-    name: str,
-    config: Config,
-    port: int | None,
-    *,
-    read_only: bool = False,
-    since: datetime | None = None,
-) -> None:
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    port: int | None
+    generation: int | None
+    """Set if a supervisor has started it: the config that it is for."""
+    health_port: int | None
+
+
+def run_worker(launch: Launch) -> None:
     """Returns after SIGINT or SIGTERM. Only this worker's own dependencies are imported."""
-    set_up_logging(config, name)
+    running = (folder := Folder()).running()
+    if running is None:
+        config = load_config()
+    elif running.next_config and running.next_config.number == launch.generation:
+        config = running.next_config.load()
+    else:
+        config = running.config.load()
+    if running and not running.ready and launch.name == "gateway":
+        importlib.import_module("shunter.gateway.serving")
+
+        with folder.starting(shared=True):  # So once its URL answers, all else does.
+            pass
+    set_up_logging(config, launch.name)
     # Events make many objects and few cycles. By default the collector would run every 700.
     gc.set_threshold(50_000)
-    run = _gateway if name == "gateway" else partial(_worker, name, since)
+    lifetime = Lifetime(lambda: running is not None or _has_good_config())
     try:
-        uvloop.run(run(config, port, read_only))
+        uvloop.run(_run(launch, config, running, lifetime))
     except* SetupError as errors:  # One of the worker's jobs may have raised it.
         raise errors.exceptions[0] from None
+    if lifetime.reloads:
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "shunter", *sys.argv[1:]])
 
 
-async def _worker(
-    name: str, since: datetime | None, config: Config, port: int | None, read_only: bool
-) -> None:
-    from shunter.hosting.service import Service
+def _has_good_config() -> bool:
+    try:
+        load_config()
+    except SetupError as error:
+        logger.error("reload.refused", error=str(error))
+        return False
+    return True
 
-    module = importlib.import_module(f"shunter.{name}.worker")
-    wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
-    await Service(name, config, wire, read_only=read_only, since=since).serve(port or 0)
+
+async def _run(launch: Launch, config: Config, running: Running | None, lifetime: Lifetime) -> None:
+    read_only, since = (running.read_only, running.since) if running else (False, None)
+    by_hand = running and launch.generation is None
+    following = [asyncio.create_task(_follow(running, lifetime))] if running and by_hand else []
+    if launch.name == "gateway":
+        from shunter.gateway.serving import serve
+
+        await serve(
+            config,
+            launch.port or config.port or 0,
+            lifetime,
+            read_only=read_only,
+            with_listeners=running is None or running.supervisor is not None,
+            supervised=launch.generation is not None,
+            health_port=launch.health_port,
+        )
+    else:
+        from shunter.hosting.service import Service
+
+        module = importlib.import_module(f"shunter.{launch.name}.worker")
+        wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
+        service = Service(launch.name, config, wire, read_only=read_only, since=since)
+        await service.serve(launch.port or 0, lifetime)
+    for task in following:
+        task.cancel()
 
 
-async def _gateway(config: Config, port: int | None, read_only: bool) -> None:
-    from shunter.gateway import worker
-    from shunter.gateway.app import create_app
-    from shunter.hosting.serving import serve
-
-    if config.admin_token is None:
-        raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
-    app = create_app(config.admin_token)
-    work = partial(worker.run, app, config, read_only=read_only)
-    await serve(app, config.host, port or config.port or 0, work)
+async def _follow(started_in: Running, lifetime: Lifetime) -> None:
+    """A replica that was started by hand reloads when its system has."""
+    while not ((now := Folder().running()) and now.config.number > started_in.config.number):  # noqa: ASYNC110
+        await asyncio.sleep(_LOOK_SECONDS)
+    lifetime.reload()

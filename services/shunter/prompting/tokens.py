@@ -13,10 +13,12 @@ _PIECE = re.compile(r"[A-Za-z]{1,6}|\w|[^\w\s]{1,2}|\n")
 _FOR_A_MESSAGE = 4
 # Providers add instructions of their own to a request that has tools. Anthropic's are the longest.
 _FOR_TOOLS = 800
+_LIKELY_FOR_AN_IMAGE, _MOST_FOR_AN_IMAGE = 1000, 8000
 
 
 def likely_tokens(chat: Chat) -> int:
-    return _bytes(chat) // 4 + _FOR_A_MESSAGE * len(chat.messages)
+    text = _bytes(chat) // 4 + _FOR_A_MESSAGE * len(chat.messages)
+    return text + _LIKELY_FOR_AN_IMAGE * _images(chat)
 
 
 def cautious_tokens(chat: Chat, above: int = 0) -> int:
@@ -30,7 +32,12 @@ def cautious_tokens(chat: Chat, above: int = 0) -> int:
 def most_tokens(chat: Chat) -> int:
     """No tokenizer makes more than one token of a byte."""
     extra = _FOR_TOOLS if chat.tools or chat.reply_schema else 0
+    extra += _MOST_FOR_AN_IMAGE * _images(chat)
     return _bytes(chat) + 2 * _FOR_A_MESSAGE * (len(chat.messages) + 1) + extra
+
+
+def _images(chat: Chat) -> int:
+    return sum(len(message.images) for message in chat.messages)
 
 
 def _bytes(chat: Chat) -> int:
@@ -39,6 +46,7 @@ def _bytes(chat: Chat) -> int:
 
 def _texts(chat: Chat) -> Iterator[str]:
     yield from (message.content for message in chat.messages)
+    yield from (thought.text for message in chat.messages for thought in message.reasoning)
     calls = (call for message in chat.messages for call in message.tool_calls)
-    parts = filter(None, (*calls, *chat.tools, chat.reply_schema))
+    parts = filter(None, (*calls, *chat.tools, chat.reply_schema, chat.completion))
     yield from (part.model_dump_json() for part in parts)

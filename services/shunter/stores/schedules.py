@@ -15,7 +15,7 @@ from shunter.base.errors import Invalid, StateConflict, TooLarge, suggest
 from shunter.bus import streams
 from shunter.bus.buckets import Bucket, KvEntry
 from shunter.bus.subjects import LaneId
-from shunter_schemas import NewSchedule, Schedule
+from shunter_schemas import NewSchedule, Principal, Schedule
 
 _GRACE = timedelta(minutes=1)
 _LARGEST = 256_000
@@ -90,10 +90,14 @@ class Schedules:
     def __init__(self, js: JetStreamContext) -> None:
         self._bucket = Bucket(js, streams.SCHEDULES)
 
-    async def add(self, client: str, new: NewSchedule, id: str) -> Schedule:
+    async def add(
+        self, client: str, new: NewSchedule, id: str, caller: Principal | None = None
+    ) -> Schedule:
         """Repeating this gives the schedule that the first time stored."""
         while not (stored := await self._bucket.get(f"{client}.{id}")).value:
-            schedule = Schedule(**dict(new) | {"id": id}, next_at=first(new, datetime.now(UTC)))
+            schedule = Schedule(
+                **dict(new) | {"id": id}, caller=caller, next_at=first(new, datetime.now(UTC))
+            )
             if len(document := schedule.model_dump_json().encode()) > _LARGEST:
                 raise TooLarge("The schedule is larger than the limit of 256 KB.")
             await self._bucket.replace(stored, document)

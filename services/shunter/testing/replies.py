@@ -23,12 +23,12 @@ class Prompt:
     @property
     def text(self) -> str:
         """All messages, joined."""
-        return "\n".join(message.get("content") or "" for message in self.messages)
+        return "\n".join(map(_text_of, self.messages))
 
     @property
     def last(self) -> str:
         """The last message: the user's, or a tool's result."""
-        return self.messages[-1].get("content") or ""
+        return _text_of(self.messages[-1])
 
     @property
     def schema(self) -> str | None:
@@ -45,7 +45,13 @@ class Prompt:
 
     @property
     def tool_results(self) -> list[str]:
-        return [message["content"] for message in self.messages if message["role"] == "tool"]
+        return [_text_of(message) for message in self.messages if message["role"] == "tool"]
+
+
+def _text_of(message: Json) -> str:
+    if isinstance(content := message.get("content") or "", str):
+        return content
+    return "\n".join(part["text"] for part in content if "text" in part)
 
 
 class Gate:

@@ -19,6 +19,7 @@ from shunter_schemas import (
     LlmCompleted,
     LlmFailed,
     LlmRequested,
+    Sampling,
     Task,
     TaskSubmitted,
     TaskTriaged,
@@ -105,6 +106,7 @@ def _classify(prompts: Prompts, triage: Triage, task: Task) -> LlmRequested:
     chat = Chat(
         messages=(*system, *user_turns(task, task.text)),
         reply_schema=reply_schema("triage", TriageReply),
+        sampling=Sampling(think=False),
         grows=task.history is not None,
     )
     return _call(triage, task, "triage", chat)

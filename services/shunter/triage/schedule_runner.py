@@ -56,7 +56,9 @@ class ScheduleRunner:
         client, submission = stored.key.partition(".")[0], _submission(schedule, time)
         moved: dict[str, object] = {"next_at": schedules.after(schedule, time), "last_error": None}
         try:
-            moved["last_task"] = await self._admission.admit(client, submission, "", None)
+            moved["last_task"] = await self._admission.admit(
+                client, submission, "", None, schedule.caller
+            )
         except Refused as refusal:
             logger.warning("schedule.refused", schedule=stored.key, error=str(refusal))
             if isinstance(refusal, BacklogFull | StorageFull):

@@ -51,9 +51,9 @@ async def test_a_tool_loop_keeps_its_order_and_its_ids_apart(client, model):
 
 
 async def test_errors_have_anthropics_shape(client):
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
-    with pytest.raises(anthropic.BadRequestError, match="image"):
-        await client.messages.create(**ASK | {"messages": [{"role": "user", "content": [image]}]})
+    pdf = {"type": "document", "source": {"type": "file", "file_id": "f"}}
+    with pytest.raises(anthropic.BadRequestError, match="document"):
+        await client.messages.create(**ASK | {"messages": [{"role": "user", "content": [pdf]}]})
     with pytest.raises(anthropic.NotFoundError) as missing:
         await client.messages.create(**ASK | {"model": "nobody"})
     assert missing.value.body["error"]["type"] == "not_found_error"

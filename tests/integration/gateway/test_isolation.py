@@ -76,6 +76,21 @@ WALK = {
     "GET /v1/models/{name}": (ANY, None),
     "POST /v1/chat/completions": ("submit", CHAT),
     "POST /v1/embeddings": ("submit", EMBED),
+    **{
+        f"POST /v1/{path}": ("submit", EMBED)
+        for path in ("completions", "responses", "rerank", "infill")
+    },
+    **{
+        f"POST /v1/audio/{path}": ("submit", EMBED)
+        for path in ("speech", "transcriptions", "translations")
+    },
+    "GET /v1/responses/{id}": ("submit", None),
+    "DELETE /v1/responses/{id}": ("submit", None),
+    "GET /ollama/api/ps": (ANY, None),
+    "GET /ollama/api/version": (ANY, None),
+    "POST /ollama/api/show": (ANY, EMBED),
+    "POST /ollama/api/pull": ("", EMBED),
+    "DELETE /ollama/api/delete": ("", EMBED),
     "POST /v1/messages": ("submit", CHAT | {"max_tokens": 9}),
     "POST /v1/messages/count_tokens": ("submit", CHAT),
     "GET /ollama/api/tags": (ANY, None),
@@ -88,6 +103,7 @@ WALK = {
 THEIRS = re.compile("acme|marmalade")
 MAKE_ANEW = {"PUT /v1/conversations/{id}", "POST /v1/sign-in-links"}
 SHARED = {"GET /v1/actions", "GET /v1/models", "GET /v1/models/{name}", "GET /ollama/api/tags"}
+SHARED |= {"GET /ollama/api/ps", "GET /ollama/api/version", "POST /ollama/api/show"}
 
 
 async def routes(http):
@@ -190,7 +206,7 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
 
     async def owned():
         """What the owner is shown, by the routes that can be read to their end."""
-        skipped = {*SHARED, "GET /v1/events", "GET /v1/tasks/{id}/events"}
+        skipped = {*SHARED, "GET /v1/responses/{id}", "GET /v1/events", "GET /v1/tasks/{id}/events"}
         reads = [r for r in walk if r.startswith("GET") and r not in skipped]
         return {route: await probe(http, route, acme, names) for route in reads}
 

@@ -1,6 +1,8 @@
 """The model endpoints, through the official `openai` and `ollama` clients."""
 
+import asyncio
 import json
+import re
 
 import ollama as official
 import openai
@@ -62,7 +64,7 @@ async def test_a_chat_carries_its_options_and_is_logged(with_ailog, client, mode
     assert (reply.choices[0].message.content, reply.usage.completion_tokens) == ("Hello.", 3)
     assert model.prompts[0].request["options"] == {
         "temperature": 0, "num_predict": 50, "stop": ["END"], "seed": 7, "top_p": 0.5,
-        "num_ctx": 8192,
+        "frequency_penalty": 0, "num_ctx": 8192,
     }  # fmt: skip
     (row,) = await stack.rows(raw.headers["x-shunter-call"], 1)
     assert (row["system_prompt"], row["content"], row["tier"]) == (
@@ -85,16 +87,8 @@ async def test_a_stream_gives_text_while_the_model_still_writes(client, model):
     assert (end.choices[0].finish_reason, usage.usage.completion_tokens) == ("stop", 3)
 
 
-@pytest.mark.parametrize(
-    "asks",
-    [
-        call("weather", city="Brno"),
-        '<tool_call>{"name": "weather", "arguments": {"city": "Brno"}}</tool_call>',
-    ],
-    ids=["native", "as text"],
-)
-async def test_a_tool_loop(client, model, asks):
-    model.when("Sleet", "Take a coat.").when("", asks)
+async def test_a_tool_loop(client, model):
+    model.when("Sleet", "Take a coat.").when("", call("weather", city="Brno"))
     async with client.chat.completions.stream(
         model="local_fast", messages=HI, tools=[WEATHER]
     ) as stream:
@@ -111,36 +105,65 @@ async def test_a_tool_loop(client, model, asks):
     assert reply.choices[0].message.content == "Take a coat."
 
 
-async def test_a_reply_to_a_schema_is_repaired_before_the_caller_sees_any_of_it(client, model):
-    model.when("", {"town": "Brno"}, '```json\n{"city": "Brno"}\n```')
-    async with client.chat.completions.stream(
-        model="auto", messages=HI, response_format=Place
-    ) as stream:
-        reply = await stream.get_final_completion()
+async def test_a_schema_goes_to_the_server(client, model):
+    model.when("", {"city": "Brno"})
+    reply = await client.chat.completions.parse(model="auto", messages=HI, response_format=Place)
     assert reply.choices[0].message.parsed == Place(city="Brno")
+    assert model.prompts[0].request["format"]["required"] == ["city"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", '<tool_call>{"name": "weather", "arguments": {}}</tool_call>', "<think>Hm.</think>{bad"],
+)
+async def test_a_translated_reply_is_neither_repaired_nor_asked_for_again(stack, model, text):
+    model.when("", text)
+    response = await stack.chat("chatty", tools=[WEATHER], response_format={"type": "json_object"})
+    assert response.json()["choices"][0]["message"] == {"role": "assistant", "content": text}
+    assert [prompt.request["options"] for prompt in model.prompts] == [{"num_ctx": 8192}]
+
+
+async def test_what_a_translation_leaves_out_is_named(with_ailog, stack, model):
+    model.when("", "Hi.")
+    fields = {"user": "u", "tool_choice": "required", "reasoning_effort": "high", "ü\nx": 1}
+    response = await stack.chat("chatty", tools=[WEATHER], min_p=0.1, **fields)
+    assert response.headers["x-shunter-ignored"] == "user, ??x, reasoning_effort, tool_choice"
+    (row,) = await stack.rows(response.headers["x-shunter-call"], 1)
+    assert row["ignored"] == ["user", "ü\nx", "reasoning_effort", "tool_choice"]
+    assert model.prompts[0].request["options"]["min_p"] == 0.1
+
+
+async def test_a_completion_with_a_suffix_goes_to_ollamas_generate(client, model):
+    model.when("", Reply(["a + ", "b"]))
+    asked = {"model": "chatty", "prompt": "return ", "suffix": "\n", "max_tokens": 9}
+    chunks = await client.completions.create(**asked, stream=True)
+    assert "".join([chunk.choices[0].text async for chunk in chunks]) == "a + b"
+    assert (await client.completions.create(**asked)).choices[0].text == "a + b"
+    assert [model.prompts[0].request[name] for name in ("prompt", "suffix")] == ["return ", "\n"]
 
 
 async def test_a_stream_that_breaks_ends_with_an_error_and_never_repeats_text(client, model):
     model.when("", Reply(["Half"], finish_reason=None), "Another reply.")
     stream = await client.chat.completions.create(model="auto", messages=HI, stream=True)
     assert (await anext(stream)).choices[0].delta.content == "Half"
-    with pytest.raises(openai.APIError, match="broke off"):
+    with pytest.raises(openai.APIError, match="no whole reply"):
         await anext(stream)
 
 
-async def test_a_background_stream_that_was_preempted_gives_its_text_once(client, model, stack):
+async def test_a_stream_that_is_preempted_is_kept_alive_and_gives_its_text_once(model, stack):
+    stack.tune(sse_ping=0.05)
+    stack.http = await stack.gateway()
     model.when("now", "At once.").when(
         "", Reply("First try.", gate=(gate := Gate())), "Second try."
     )
     background = stack.chat("auto", priority="background", stream=True)
     await until(lambda: gate.held)
+    await asyncio.sleep(3 * stack.config.tuning.sse_ping)
     await stack.chat("auto", "now")
+    await until(lambda: len(model.prompts) == 3)
     text = (await background).text
-    assert ("Second try." in text, "Fir" in text, text.endswith("[DONE]\n\n")) == (
-        True,
-        False,
-        True,
-    )
+    assert "".join(re.findall(r'"content": "(.*?)"', text)) == "Second try."
+    assert (text.startswith(": ping\n\n"), text.endswith("[DONE]\n\n")) == (True, True)
 
 
 async def test_embeddings_are_logged_without_their_vectors(with_ailog, client, stack):
@@ -156,9 +179,9 @@ async def test_both_clients_list_the_models(client, llama):
     assert [each.id async for each in client.models.list()] == names
     assert (await client.models.retrieve("chatty")).id == "chatty"
     assert [each.model for each in (await llama.list()).models] == [
-        *names,
         "a:latest",
         "embedder:latest",
+        *names,
     ]
 
 
@@ -167,10 +190,11 @@ async def test_a_tier_that_is_set_at_run_time_is_listed(stack, client):
     assert "local_large" in [each.id async for each in client.models.list()]
 
 
-async def test_failures_come_as_each_clients_own_errors_and_are_not_retried_twice(
+async def test_failures_come_as_each_clients_own_errors_and_nothing_is_asked_again(
     client, llama, model
 ):
     model.when("busy", error(429, retry_after=0)).when("", error(500))
+    client = client.with_options(max_retries=0)
     with pytest.raises(openai.NotFoundError, match='Did you mean "chatty"'):
         await client.chat.completions.create(model="chaty", messages=HI)
     with pytest.raises(openai.AuthenticationError, match="valid token"):
@@ -179,12 +203,12 @@ async def test_failures_come_as_each_clients_own_errors_and_are_not_retried_twic
         await client.chat.completions.create(
             model="auto", messages=[{"role": "user", "content": "busy"}]
         )
-    with pytest.raises(openai.InternalServerError, match="after 3 attempts"):
+    with pytest.raises(openai.InternalServerError, match="Scripted error"):
         await client.chat.completions.create(model="auto", messages=HI, stream=True)
-    assert len(model.prompts) == 6
+    assert len(model.prompts) == 2
     with pytest.raises(official.ResponseError, match=r"no model.*404"):
         await llama.chat("chaty", HI)
-    with pytest.raises(official.ResponseError, match="takes no images"):
+    with pytest.raises(official.ResponseError, match="can't see images"):
         await llama.generate("a", "Hi", images=[b"picture"])
 
 
@@ -193,19 +217,20 @@ async def test_bad_input_is_refused_naming_the_cause(stack, model):
     called = {"id": "1", "function": {"name": "f", "arguments": "{"}}
     for fields, words in [
         ({"messages": []}, "messages: List should have at least 1"),
-        ({"messages": [{"role": "user", "content": picture}]}, "only parts that are text"),
-        ({"messages": [{"role": "assistant", "tool_calls": [called]}]}, "function.arguments"),
+        ({"messages": [{"role": "user", "content": picture}]}, "can't see images"),
+        ({"messages": [{"role": "assistant", "tool_calls": [called]}]}, "not a JSON object"),
         ({"n": 2}, "n: "),
         ({"max_tokens": -1}, "max_tokens: "),
         ({"tool_choice": WEATHER}, "not among the tools"),
-        ({"tools": [{"function": {"name": "f", "parameters": {"type": "thing"}}}]}, 'tool "f"'),
+        ({"logprobs": True}, "logprobs: "),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, '"input_audio"'),
     ]:
         status, message = refusal(await stack.chat("auto", **fields))
         assert (status, words in message) == (400, True), message
     for body in ({"model": "auto", "input": "x"}, {"model": "vectors", "input": [[1, 2]]}, []):
         assert refusal(await stack.http.post("/v1/embeddings", json=body))[0] == 400
     assert "X-Shunter-Priority".lower() in refusal(await stack.chat("auto", priority="urgent"))[1]
-    assert await stack.history() == []
+    assert (await stack.history()).of(LlmStarted) == []
 
 
 async def test_ollamas_chat_and_generate(llama, model):
@@ -216,7 +241,11 @@ async def test_ollamas_chat_and_generate(llama, model):
         part async for part in await llama.chat("a", HI, stream=True, options={"num_ctx": 512})
     ]
     assert "".join(part.message.content for part in parts) == "Hello."
-    assert (parts[-1].done, parts[-1].done_reason, parts[-1].eval_count) == (True, "stop", 3)
+    assert (parts[-1].done_reason, parts[-1].eval_count, parts[-1].eval_duration) == (
+        "stop",
+        3,
+        123,
+    )
     assert model.prompts[0].request["options"]["num_ctx"] == 8192
 
     asked = (await llama.chat("chatty", HI, tools=[WEATHER])).message
@@ -227,11 +256,10 @@ async def test_ollamas_chat_and_generate(llama, model):
     assert (await llama.generate("a:latest", "Hi", system="Be brief.")).response == "Hello."
     for format in ("json", CITY):
         assert (await llama.generate("a", "Hi", format=format)).response == '{"city": "Brno"}'
-    assert (await llama.generate("a", keep_alive=0)).done
 
 
 async def test_an_indexer_joins_the_queue_under_ollamas_own_model_name(llama, ollama, stack):
     assert (await llama.embed("embedder", ["a", "bcd"])).embeddings == [[1, 0.125], [3, 0.125]]
     assert (await llama.embeddings("embedder", "ab")).embedding == [2, 0.125]
-    assert (ollama.moves, ollama.requests[0]["truncate"]) == (["load embedder"], False)
+    assert ollama.moves == ["load embedder"]
     assert [started.model for started in (await stack.history()).of(LlmStarted)] == ["vectors"] * 2

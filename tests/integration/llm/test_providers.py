@@ -10,7 +10,6 @@ from shunter.local import doctor
 from shunter.local.discovery import PAID_MODELS
 from shunter_schemas import LlmCompleted, LlmFailed, LlmRetrying, LlmStarted
 from tests.support.servers import new_folder
-from tests.support.stack import said
 from tests.support.wires import (
     BREAK,
     STALL,
@@ -35,52 +34,54 @@ WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CIT
 
 @pytest.fixture
 async def wire(request, stack, postgres_url, tmp_path, monkeypatch):
-    stack.tune(first_model_retry=0.01)
+    stack.tune(first_model_retry=0.01, first_token_factor=2)
     monkeypatch.setenv("TEST_KEY", KEY)
     wire = await request.param(new_folder(tmp_path / "wire")).start()
     model = {"id": wire.id, "api_base": wire.url + wire.path, "api_key_env": "TEST_KEY"}
     model |= {"usd_per_million_input": 1000, "usd_per_million_output": 2000}
-    model |= {"max_output_tokens": 100, "attempts": 2, "timeout": 2}
+    model |= {"max_output_tokens": 100, "attempts": 2, "timeout": 1}
     await stack.serve_models(models={"m": model}, postgres_url=postgres_url)
     yield wire
     await wire.stop()
 
 
 async def outcome(stack, wire, *replies, **fields):
-    """The events of one call, to which the server gives these replies."""
+    """The events of a task's call, to which the server gives these replies."""
     wire.replies, wire.requests = list(replies), []
-    response = await stack.chat("m", **fields)
-    return response, await stack.history(response.headers["x-shunter-call"])
+    return await stack.ask("m", **fields)
 
 
 @EVERY_PROVIDER
 async def test_text_tool_calls_and_schemas(stack, wire):
-    response, history = await outcome(stack, wire, wire.text("Hel", "lo 🐝"))
+    history = await outcome(stack, wire, wire.text("Hel", "lo 🐝"))
     done = history.one(LlmCompleted)
-    assert (said(response), done.response.usage.total_tokens) == ("Hello 🐝", 18)
+    assert (done.text, done.response.usage.total_tokens) == ("Hello 🐝", 18)
     assert float(done.cost_usd) == (0.0042 if isinstance(wire, OpenRouter) else 0.025)
     assert (done.response.model_version, done.cost_estimated) == ("m-2026", False)
     assert (wire.asked_path, wire.output_cap(wire.requests[0])) == (wire.route, 100)
     assert KEY in wire.headers[wire.key_header]
 
-    response, _ = await outcome(stack, wire, wire.text("Once upon", ending="length"))
-    assert response.json()["choices"][0]["finish_reason"] == "length"
+    history = await outcome(stack, wire, wire.text("Once upon", ending="length"))
+    assert history.one(LlmCompleted).cut
 
     call = wire.tool_call("weather", {"city": "Brno"})
-    response, history = await outcome(stack, wire, call, tools=[WEATHER])
+    history = await outcome(stack, wire, call, tools=[WEATHER])
     (made,) = history.one(LlmCompleted).tool_calls
     assert (made.name, made.arguments) == ("weather", {"city": "Brno"})
 
     result = {"role": "tool", "tool_call_id": made.id, "content": "Sleet"}
-    messages = [{"role": "user", "content": "Hi"}, response.json()["choices"][0]["message"], result]
-    response, _ = await outcome(stack, wire, wire.text("Wet."), tools=[WEATHER], messages=messages)
+    use = {"id": made.id, "function": {"name": made.name, "arguments": made.arguments}}
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [use]},
+        result,
+    ]
+    history = await outcome(stack, wire, wire.text("Wet."), tools=[WEATHER], messages=messages)
     sent = json.dumps(wire.requests[0])
-    assert (said(response), "Brno" in sent, "Sleet" in sent) == ("Wet.", True, True)
+    assert (history.one(LlmCompleted).text, "Brno" in sent, "Sleet" in sent) == ("Wet.", True, True)
 
     format = {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}
-    _, history = await outcome(
-        stack, wire, wire.text('{"city":', '"Brno"}'), response_format=format
-    )
+    history = await outcome(stack, wire, wire.text('{"city":', '"Brno"}'), response_format=format)
     assert history.one(LlmCompleted).parsed == {"city": "Brno"}
     assert '"required": ["city"]' in json.dumps(wire.requests[0])
 
@@ -94,7 +95,7 @@ async def test_an_error_status_is_typed_retried_only_if_that_helps_and_free(stac
         (529 if isinstance(wire, Anthropic) else 503, "request_failed", 2),
     ]:
         error = Http(status, wire.error(status, "Their own words."), {"Retry-After": "0.05"})
-        _, history = await outcome(stack, wire, error)
+        history = await outcome(stack, wire, error)
         failed = history.one(LlmFailed)
         assert (failed.failure.kind, len(wire.requests), failed.cost_usd) == (kind, requests, 0)
         assert "Their own words." in failed.failure.message
@@ -107,18 +108,19 @@ async def test_a_stream_that_fails_breaks_or_stalls_is_retried_and_charged_as_es
     stack, wire
 ):
     for end in (wire.error_in_stream(), BREAK, STALL):
-        response, history = await outcome(
-            stack, wire, [*wire.start_of("Half"), end], wire.text("Whole")
-        )
+        history = await outcome(stack, wire, [*wire.start_of("Half"), end], wire.text("Whole"))
         retrying, first = history.one(LlmRetrying), history.of(LlmStarted)[0]
-        assert (said(response), retrying.failure.kind) == ("Whole", "request_failed")
+        assert (history.one(LlmCompleted).text, retrying.failure.kind) == (
+            "Whole",
+            "request_failed",
+        )
         assert (retrying.cost_usd, retrying.cost_estimated) == (first.reserved_usd, True)
     assert retrying.failure.code == "stalled"
 
 
 @pytest.mark.parametrize("wire", [Compatible, OpenAi, Anthropic, Gemini, OpenRouter], indirect=True)
 async def test_a_safety_block_is_final(stack, wire):
-    _, history = await outcome(stack, wire, wire.text("Well", ending="blocked"))
+    history = await outcome(stack, wire, wire.text("Well", ending="blocked"))
     assert (history.one(LlmFailed).failure.kind, len(wire.requests)) == ("safety_blocked", 1)
 
 
@@ -133,7 +135,7 @@ async def test_geminis_ways_to_say_nothing_are_distinct(stack, wire):
         wire.candidate({"text": "Let me call"}, "MALFORMED_FUNCTION_CALL"),
         wire.candidate({"text": ""}, "STOP"),
     ):
-        failure = (await outcome(stack, wire, [document]))[1].one(LlmFailed).failure
+        failure = (await outcome(stack, wire, [document])).one(LlmFailed).failure
         failures.append(failure.code if failure.kind != "safety_blocked" else failure.kind)
     assert failures == ["safety_blocked", "no_candidate", *["malformed_call"] * 2, "empty"]
 
@@ -174,8 +176,8 @@ async def test_a_thought_signature_goes_back_after_an_approval_and_a_restart(sta
 )
 async def test_a_tool_schema_that_the_provider_rejects_is_refused_by_name(stack, wire, words):
     tools = [{"type": "function", "function": {"name": "fine"}}, WEATHER]
-    response, _ = await outcome(stack, wire, Http(400, wire.error(400, words)), tools=tools)
-    assert 'rejects the schema of tool "weather"' in response.json()["error"]["message"]
+    history = await outcome(stack, wire, Http(400, wire.error(400, words)), tools=tools)
+    assert 'rejects the schema of tool "weather"' in history.one(LlmFailed).failure.message
 
 
 @pytest.mark.parametrize("wire", [Gemini], indirect=True)
@@ -196,7 +198,7 @@ async def test_a_tool_schema_is_adapted_to_what_gemini_takes(stack, wire):
 
 @pytest.mark.parametrize("wire", [Compatible, OpenAi], indirect=True)
 async def test_embeddings_are_paid_for_by_their_tokens(stack, wire):
-    data = [{"object": "embedding", "index": n, "embedding": [n, 0.5]} for n in (1, 0)]
+    data = [{"object": "embedding", "index": n, "embedding": [n, 0.5]} for n in (0, 1)]
     usage = {"prompt_tokens": 4, "total_tokens": 4}
     wire.replies = [Http(200, {"object": "list", "model": "m", "data": data, "usage": usage})]
     body = {"model": "m", "input": ["a", "b"], "dimensions": 2}
@@ -208,7 +210,7 @@ async def test_embeddings_are_paid_for_by_their_tokens(stack, wire):
 
 @pytest.mark.parametrize("wire", [OllamaWire, Compatible], indirect=True)
 async def test_reasoning_in_tags_stays_apart_from_the_answer_over_many_chunks(stack, wire):
-    _, history = await outcome(stack, wire, wire.text("<think>One, ", "two", ".</think>", "Three"))
+    history = await outcome(stack, wire, wire.text("<think>One, ", "two", ".</think>", "Three"))
     response = history.one(LlmCompleted).response
     assert (response.reasoning, response.text) == ("One, two.", "Three")
 
@@ -221,7 +223,7 @@ async def test_a_compatible_servers_own_spellings_are_understood(stack, wire):
         {"choices": [{"delta": {"tool_calls": [use]}, "finish_reason": "stop"}]},
         {"usage": {"prompt_tokens": 2, "completion_tokens": 3}},
     ]
-    done = (await outcome(stack, wire, chunks, tools=[WEATHER]))[1].one(LlmCompleted)
+    done = (await outcome(stack, wire, chunks, tools=[WEATHER])).one(LlmCompleted)
     assert (done.response.reasoning, done.response.usage.total_tokens) == ("Hm.", 5)
     assert done.tool_calls[0].arguments == {"city": "Brno"}
 

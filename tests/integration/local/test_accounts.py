@@ -13,9 +13,10 @@ from shunter.base.locks import locked
 from shunter.bus import subjects
 from shunter.bus.log import Conflict, new_envelope
 from shunter.bus.subjects import LaneId
+from shunter.config.loading import ConfigFile
 from shunter.local import nats_users, programs, servers
 from shunter.local.accounts import accounts_for
-from shunter.local.folder import Process, Running, Status
+from shunter.local.folder import Generation, Process, Running, Status
 from shunter.local.supervisor import Program
 from shunter_schemas import TaskRejected, TaskSubmitted
 from tests.support.access import ok
@@ -45,7 +46,12 @@ def nats_server(request, tmp_path):
     urls = dict.fromkeys(("url", "nats_url", "postgres_url", "redis_url"))
     process = Process(name="nats", pid=server._child.process.pid)
     status = Status(**urls, submit_url=server.submit_url, processes=[process])
-    folder.publish(Running(status=status, defaults={}))
+    folder.publish(
+        Running(
+            status=status,
+            config=Generation(number=1, file=ConfigFile(path="", text=""), defaults={}),
+        )
+    )
     server.folder = folder
     with locked(folder.path / "running.lock"):
         yield server

@@ -11,6 +11,7 @@ OWNERS = {
     "FAILURES": "engine/dead_letters.py",
     "JOBS": "stores/job_queue.py",
     "LEASES": "bus/leases.py",
+    "RESPONSES": "gateway/models/response_routes.py",
     "RETIRED": "bus/retired.py",
     "SCHEDULES": "stores/schedules.py",
     "SESSIONS": "gateway/auth/sessions.py",

@@ -81,7 +81,6 @@ def test_the_first_rule_that_matches_wins_and_gives_its_reason(case, model, word
     [
         ({"tiers": CLOUD, "preference": "economy"}, "no_local_model"),
         ({"tiers": LOCAL, "tokens": 200_000}, "too_long"),
-        ({"named": "thinkr"}, "unknown_model"),
     ],
 )
 def test_a_call_that_no_model_may_serve_is_refused(case, code):
@@ -94,4 +93,4 @@ def test_a_cloud_call_stalls_sooner_than_a_local_one():
     config = Config(
         models=MODELS | {"own": {"id": "anthropic/x", "timeout": 5}}, tiers=LOCAL | CLOUD
     )
-    assert [timeout_of(config, name) for name in ("thinker", "8k", "own")] == [30, 300, 5]
+    assert [timeout_of(config, name) for name in ("thinker", "8k", "own")] == [120, 300, 5]

@@ -17,7 +17,7 @@ from shunter.local import agents
         ("junie", {"network": True, "image": "i"}, "kubernetes", "Set coding.agents.junie.secret"),
     ],
 )
-def test_an_agent_that_is_not_ready_says_the_mend(name, table, runner, fix, monkeypatch, tmp_path):
+def test_an_agent_that_is_not_ready_says_the_fix(name, table, runner, fix, monkeypatch, tmp_path):
     monkeypatch.setenv("SHUNTER_CACHE_DIR", str(tmp_path))
     (found,) = agents.readiness(Config(coding={"runner": runner, "agents": {name: table}}))
     assert not found.ready
@@ -29,3 +29,10 @@ def test_what_cant_be_installed_is_refused_with_the_way_to_get_it():
         agents.kind_of(Config(), "aidr")
     with pytest.raises(SetupError, match="JetBrains"):
         agents.install("junie", print)
+
+
+def test_an_agent_that_cannot_work_in_its_models_context_is_not_ready():
+    models = {"m": {"id": "ollama/m", "context": 16384}}
+    config = Config(models=models, coding={"agents": {"claude-code": {"model": "m"}}})
+    (found,) = agents.readiness(config)
+    assert (found.ready, "needs a context of 32768" in found.detail) == (False, True)

@@ -36,7 +36,12 @@ def environment(job: Assignment) -> dict[str, str]:
             "ANTHROPIC_BASE_URL": endpoint.url,
             "ANTHROPIC_API_KEY": endpoint.token,
             "API_TIMEOUT_MS": str(CALL_SECONDS * 1000),
+            "API_FORCE_IDLE_TIMEOUT": "0",  # Or it hangs up after 300 s, whatever the above says.
             "CLAUDE_CODE_MAX_RETRIES": "2",
+            # It takes this much off the context, and by default would leave itself none of 32k.
+            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(
+                min(endpoint.max_output_tokens, (endpoint.context or 2**31) // 4)
+            ),
         }
         if endpoint.context:
             env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(endpoint.context)

@@ -10,7 +10,9 @@ from pydantic import Field
 from shunter.base.digests import digest
 from shunter.base.errors import Refused
 from shunter.base.parsing import parse_as
+from shunter.bus.log import Log
 from shunter.stores.schedules import Schedules, first, id_for_call, local_timezone
+from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import Json, NewSchedule, Traits
 
 from ..function_tools import Tools
@@ -20,7 +22,7 @@ _Request: TypeAlias = Annotated[str, Field(description="The whole request.")]
 _Time: TypeAlias = Annotated[str | None, Field(description="As in 2026-01-31T09:00")]
 
 
-def schedule_tools(schedules: Schedules, caller: Caller) -> Tools:
+def schedule_tools(log: Log, caller: Caller) -> Tools:
     tools, zone = Tools(), local_timezone()
 
     def parsed(arguments: Json) -> NewSchedule:
@@ -49,7 +51,8 @@ def schedule_tools(schedules: Schedules, caller: Caller) -> Tools:
         """Have a new task run later: once `at` a time, or by `cron`. It is now {now}."""
         with _as_tool_error():
             new = parsed({"text": text, "at": at, "cron": cron, "timezone": timezone})
-            schedule = await schedules.add(caller.client, new, id_for_call(caller.lane))
+            id, owner = id_for_call(caller.lane), await TaskCallers(log).of(caller.lane)
+            schedule = await Schedules(log.js).add(caller.client, new, id, owner)
         return f"Schedule {schedule.id} is stored. It next runs at {schedule.next_at}."
 
     return tools

@@ -1,19 +1,24 @@
 """Finds out who is calling, from the request's token."""
 
 import hmac
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from redis import RedisError
 
+from shunter.bus.queries import Unavailable
 from shunter.config.secrets import API_KEY
 from shunter.stores.access.keys import Keys
 from shunter_schemas import ActionInput, Id, KeyView, NewKey, NewSchedule, Submission
 
 from ..context import GatewayContext, context_of, request_timeout
 from . import revocation
-from .rights import Identity
+from .rights import ROUTES, Identity, Listener
 
 Asked = TypeVar("Asked", Submission, ActionInput, NewSchedule, NewKey)
 
@@ -41,8 +46,8 @@ ForClient = Annotated[
 
 async def identify(request: Request, token: Token, x_shunter_client: ForClient = None) -> Identity:
     """The caller, once it is clear that they may use this route for that client."""
-    key = None
-    if not is_admin_token(request, token):
+    key, listener = None, listener_of(request)
+    if not (listener or is_admin_token(request, token)):
         if not API_KEY.fullmatch(token):
             raise unauthorised()
         look = partial(valid_key, await context_of(request), token)
@@ -50,15 +55,38 @@ async def identify(request: Request, token: Token, x_shunter_client: ForClient =
             if (key := await look()) is None:
                 raise unauthorised()
         revocation.watch(request, key.id, look)
-    who = request.state.who = Identity(key, x_shunter_client)
+    named = x_shunter_client
+    who = Identity.of_listener(listener, named) if listener else Identity(key, named)
+    request.state.who = who
     # FastAPI gives the route as its router has it, without the prefix that it is served under.
     prefix, route = request.scope["path"].split("/")[1], request.scope["route"]
-    who.check_route(f"{request.method} /{prefix}{route.path_format}")
+    who.check_route(name := f"{request.method} /{prefix}{route.path_format}")
     who.check_reach(who.named)
     if who.named and not who.confined_to:
         async with request_timeout():
             await (await context_of(request)).admission.clients.get(who.named)
+    if key:
+        await count_request(await context_of(request), who, name)
     return who
+
+
+def listener_of(request: Request) -> Listener | None:
+    return request.scope.get("listener")
+
+
+async def count_request(bus: GatewayContext, who: Identity, route: str) -> None:
+    """Refuses a request that would start work, if its key has made too many this minute."""
+    key, starts_work = who.key, route.startswith("POST") and ROUTES.get(route) == ("submit",)
+    if not (key and key.requests_per_minute and starts_work) or route.endswith("/cancel"):
+        return
+    with suppress(RedisError):
+        if bus.rate_limits:
+            if wait := await bus.rate_limits.take(f"key:{key.id}", key.requests_per_minute):
+                limit = f"its limit of {key.requests_per_minute} requests a minute"
+                retry = {"Retry-After": str(math.ceil(wait))}
+                raise HTTPException(429, f'Key "{key.name}" is at {limit}.', retry)
+            return
+    raise Unavailable(f'Without Redis, the requests of key "{key.name}" can\'t be counted.')
 
 
 def is_admin_token(request: Request, token: str) -> bool:
@@ -70,8 +98,8 @@ async def valid_key(bus: GatewayContext, token: str) -> KeyView | None:
 
 
 async def usable_key(bus: GatewayContext, key: KeyView | None) -> KeyView | None:
-    """The key, unless it is revoked or its client is disabled."""
-    if key is None or key.revoked_at:
+    """The key, unless it is revoked or has expired, or its client is disabled."""
+    if key is None or key.revoked_at or (key.expires_at and key.expires_at <= datetime.now(UTC)):
         return None
     enabled = key.client is None or (await bus.admission.clients.get(key.client)).enabled
     return key if enabled else None

@@ -1,12 +1,14 @@
 """The rights that each route needs. A route that is not listed is for the admin token alone."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from shunter.base.errors import Forbidden, Malformed
+from shunter.config.listeners import ListenerConfig
 from shunter.config.root import DEFAULT_CLIENT
-from shunter_schemas import KeyRole, KeyView, NewKey, Priority, TaskSettings
+from shunter_schemas import Json, KeyRole, KeyView, NewKey, Principal, Priority, TaskSettings
 
 Right: TypeAlias = KeyRole | Literal["clients", "system"]
 """A role; or to manage all clients, as a service key's admin does; or the admin token's own."""
@@ -55,17 +57,26 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "POST /v1/keys": ("admin",),
     "DELETE /v1/keys/{id}": ("admin",),
     "POST /v1/sign-in-links": ("read", "approve"),
-    "POST /v1/chat/completions": ("submit",),
-    "POST /v1/embeddings": ("submit",),
+    **{
+        f"POST /v1/{path}": ("submit",)
+        for path in (
+            *("chat/completions", "completions", "embeddings", "responses", "rerank", "infill"),
+            *("audio/speech", "audio/transcriptions", "audio/translations"),
+            *("messages", "messages/count_tokens"),
+        )
+    },
+    "GET /v1/responses/{id}": ("submit",),
+    "DELETE /v1/responses/{id}": ("submit",),
     "GET /v1/models": _ANY,
     "GET /v1/models/{name}": _ANY,
-    "POST /v1/messages": ("submit",),
-    "POST /v1/messages/count_tokens": ("submit",),
-    "POST /ollama/api/chat": ("submit",),
-    "POST /ollama/api/generate": ("submit",),
-    "POST /ollama/api/embed": ("submit",),
-    "POST /ollama/api/embeddings": ("submit",),
-    "GET /ollama/api/tags": _ANY,
+    **{
+        f"POST /ollama/api/{path}": ("submit",)
+        for path in ("chat", "generate", "embed", "embeddings")
+    },
+    **{f"GET /ollama/api/{path}": _ANY for path in ("tags", "ps", "version")},
+    "POST /ollama/api/show": _ANY,
+    "POST /ollama/api/pull": ("admin",),
+    "DELETE /ollama/api/delete": ("admin",),
 }
 
 # Not the sums of money; nor the agents, one of which may bill where the ledger doesn't see it.
@@ -81,6 +92,11 @@ _WHO = {"system": "the admin token", "clients": "the admin token, or a service k
 _LONGEST_APPROVER = 200
 
 
+class Listener(NamedTuple):
+    name: str
+    config: ListenerConfig
+
+
 @dataclass(frozen=True)
 class Identity:
     """The caller of a request."""
@@ -89,6 +105,28 @@ class Identity:
     """None for the admin token."""
     named: str | None = None
     """The client that the request says it is for."""
+    tokenless: bool = False
+    """It came through a listener, for which `key` stands."""
+
+    @classmethod
+    def of_listener(cls, listener: Listener, named: str | None) -> "Identity":
+        made = {"id": "", "created_at": datetime.now(UTC), "created_by": "config"}
+        own = listener.config.model_dump(include={"client", "priority"})
+        return cls(KeyView(name=listener.name, roles=("submit",), **made, **own), named, True)
+
+    @property
+    def principal(self) -> Principal:
+        if self.key is None:
+            return Principal(name="admin")
+        own = self.key.model_dump(include={"name", "models", "monthly_budget_usd"})
+        return Principal(**own, key=self.key.id or None, free_only=self.tokenless)
+
+    @property
+    def reach(self) -> Json:
+        """A query's fields for whose calls it shows. An admin who names no client sees all."""
+        if self.named is None and self.has("clients"):
+            return {"client": DEFAULT_CLIENT, "all_clients": True}
+        return {"client": self.client}
 
     @property
     def confined_to(self) -> str | None:
@@ -141,6 +179,8 @@ class Identity:
 
     def check_new_key(self, new: NewKey) -> None:
         self.check_reach(new.client)
+        if self.key and self.key.limited:
+            raise Forbidden("A key with limits can't make keys, as they would be a way round them.")
         if new.service:
             self.require("Making a service key", "system")
         if new.allow_spending:

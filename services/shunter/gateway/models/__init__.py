@@ -1,1 +1,1 @@
-"""The model endpoints: other programs' calls share the queue, the budget and the log."""
+"""The model endpoints: OpenAI's, Anthropic's and Ollama's protocols."""

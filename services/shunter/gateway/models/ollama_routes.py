@@ -1,226 +1,120 @@
-"""Ollama's protocol, for programs that call Ollama today.
+"""The routes of Ollama's protocol."""
 
-Shunter decides what is loaded, and with which context, so `keep_alive` and `num_ctx` are ignored.
-"""
-
-import json
-from collections import deque
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+import hashlib
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import JSONResponse
-from pydantic import AfterValidator, BaseModel, Field
+from fastapi.responses import JSONResponse, PlainTextResponse
 
-from shunter_schemas import Chat, Embedding, Json, Message, Sampling, ToolCall
-from shunter_schemas.chat import Temperature
+from shunter.base.errors import Malformed
+from shunter.bus.queries import ask
+from shunter.protocols import APIS
+from shunter_schemas import Json, ModelView, QueryOllama
 
-from ..auth.identity import Client
-from ..context import Bus
-from ..problems import ollama_error
-from . import calls
-from .calls import Caller, Calling, Int32, Positive, Tool, unsupported
-from .relay import Dialect, Relay, Result, StreamingDialect, StreamingRelay
+from ..auth.identity import Who
+from ..auth.rights import Identity
+from ..context import Bus, GatewayContext
+from .calls import Calling, body_of_call
+from .listing import models_for
+from .relay import Relay
 
-router = APIRouter(prefix="/api", tags=["Ollama's protocol"])
-
-NoImages = Annotated[Any, AfterValidator(unsupported("images"))]
-
-
-class _Called(BaseModel):
-    name: str
-    arguments: Json = {}
+router = APIRouter(tags=["Ollama's protocol"])
 
 
-class _ToolCall(BaseModel):
-    function: _Called
+@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+async def greet() -> Response:
+    """Programs look for these very words."""
+    return PlainTextResponse("Ollama is running")
 
 
-class _Message(BaseModel):
-    role: Literal["system", "user", "assistant", "tool"]
-    content: str | None = None
-    tool_calls: list[_ToolCall] | None = None
-    images: NoImages = None
-
-
-class _Options(Sampling):
-    temperature: Temperature | None = None
-    num_predict: Int32 | None = None
-
-
-class _Request(BaseModel):
-    model: str
-    stream: bool | None = None
-    format: Literal["", "json"] | Json | None = None
-    options: _Options | None = None
-    think: bool | Literal["low", "medium", "high"] | None = None
-
-    def chat(self, messages: list[Message], tools: list[Tool] | None = None) -> Chat:
-        options = self.options or _Options()
-        limit = max(options.num_predict or 0, 0) or None  # -1 and -2 mean no limit.
-        schema = {"type": "object"} if self.format == "json" else self.format
-        return Chat(
-            messages=tuple(messages),
-            tools=tuple(tool.spec for tool in tools or ()),
-            reply_schema=calls.reply_schema("reply", schema) if schema else None,
-            sampling=Sampling(**dict(options) | {"max_tokens": limit, "think": self.think}),
-        )
-
-
-class _ChatRequest(_Request):
-    messages: list[_Message] | None = None
-    tools: list[Tool] | None = None
-
-
-class _GenerateRequest(_Request):
-    prompt: str | None = None
-    system: str | None = None
-    images: NoImages = None
-    raw: Annotated[Any, AfterValidator(unsupported("raw prompts"))] = None
-    suffix: Annotated[Any, AfterValidator(unsupported("suffix"))] = None
-    template: Annotated[Any, AfterValidator(unsupported("template"))] = None
-    context: Annotated[Any, AfterValidator(unsupported("context; use /api/chat"))] = None
-
-
-class _EmbedRequest(BaseModel):
-    model: str
-    input: str | Annotated[list[str], Field(max_length=2048)] = ""
-    truncate: bool | None = None
-    dimensions: Positive | None = None
-
-
-class _OldEmbedRequest(BaseModel):
-    model: str
-    prompt: Annotated[str, Field(min_length=1)]
-
-
-@router.post("/chat")
+@router.post("/api/chat")
 async def chat(caller: Calling, request: Request) -> Response:
-    """Streams unless `stream` is false."""
-    body = await calls.parse(request, _ChatRequest)
-    return _reply(caller, body, body.chat(_messages(body.messages or []), body.tools))
+    """Streams unless `stream` is false. Without messages, it loads or unloads the model."""
+    return Relay(caller, APIS["api/chat"], await body_of_call(request))
 
 
-@router.post("/generate")
+@router.post("/api/generate")
 async def generate(caller: Calling, request: Request) -> Response:
-    """A chat of one turn."""
-    body = await calls.parse(request, _GenerateRequest)
-    system = [Message(role="system", content=body.system)] if body.system else []
-    messages = [*system, Message(role="user", content=body.prompt)] if body.prompt else []
-    return _reply(caller, body, body.chat(messages))
+    """Streams unless `stream` is false. Without a prompt, it loads or unloads the model."""
+    return Relay(caller, APIS["api/generate"], await body_of_call(request))
 
 
-@router.post("/embed")
+@router.post("/api/embed")
 async def embed(caller: Calling, request: Request) -> Response:
-    """A text that is too long is refused, unless `truncate` is true."""
-    body = await calls.parse(request, _EmbedRequest)
-    how = Embedding(dimensions=body.dimensions, truncate=bool(body.truncate))
-    call, dialect = caller.embedding(body.model, body.input, how), _Embeddings(body.model)
-    return Relay(caller, call, dialect) if body.input else JSONResponse(dialect.whole("", Result()))
+    """The AI log gets the texts, and not the vectors."""
+    return Relay(caller, APIS["api/embed"], await body_of_call(request))
 
 
-@router.post("/embeddings")
+@router.post("/api/embeddings")
 async def embed_one(caller: Calling, request: Request) -> Response:
     """Ollama's older route, for one text."""
-    body = await calls.parse(request, _OldEmbedRequest)
-    call = caller.embedding(body.model, body.prompt, Embedding())
-    return Relay(caller, call, _Embeddings(body.model, single=True))
+    return Relay(caller, APIS["api/embeddings"], await body_of_call(request))
 
 
-@router.get("/tags")
-async def list_models(client: Client, bus: Bus) -> Json:
-    """The configured models, also by their names in Ollama; the tiers that are set; and `auto`."""
-    served = (model.served_name for model in bus.config.models.values() if model.ollama_base)
-    names = dict.fromkeys([*await calls.names(bus, client), *served])
-    unknown = {"modified_at": _now(), "size": 0, "digest": "", "details": {}}
-    return {"models": [{"name": name, "model": name, **unknown} for name in names]}
+@router.post("/api/pull")
+async def pull(caller: Calling, request: Request) -> Response:
+    """To the server that has the model, or else to the first."""
+    return Relay(caller, APIS["api/pull"], await _about_a_model(request))
 
 
-def _reply(caller: Caller, body: _Request, chat: Chat) -> Response:
-    call = caller.request(body.model, chat)
-    dialect = _Reply(body.model, as_chat=isinstance(body, _ChatRequest))
-    if not chat.messages:  # This is how a program asks Ollama to load or unload a model.
-        return JSONResponse(dialect.whole("", Result()) | {"done_reason": "load"})
-    return (Relay if body.stream is False else StreamingRelay)(caller, call, dialect)
+@router.delete("/api/delete")
+async def delete(caller: Calling, request: Request) -> Response:
+    """Removes the model from its server."""
+    return Relay(caller, APIS["api/delete"], await _about_a_model(request))
 
 
-def _messages(given: list[_Message]) -> list[Message]:
-    """Ollama's tool calls need no ids: results follow in the order of the calls."""
-    messages: list[Message] = []
-    unanswered: deque[str] = deque()
-    for each in given:
-        calls = tuple(
-            ToolCall(id=f"call_{len(messages)}_{index}", **dict(call.function))
-            for index, call in enumerate(each.tool_calls or ())
-        )
-        if calls:
-            unanswered = deque(call.id for call in calls)
-        answers = unanswered.popleft() if each.role == "tool" and unanswered else None
-        messages.append(
-            Message(
-                role=each.role, content=each.content or "", tool_calls=calls, tool_call_id=answers
-            )
-        )
-    return messages
+@router.get("/api/tags")
+async def list_models(who: Who, bus: Bus) -> Json:
+    """The models that the caller may use, also by their names in Ollama; the tiers; and `auto`."""
+    models = await models_for(who, bus)
+    served = {each.ollama["model"]: each.ollama for each in models if each.ollama}
+    others = (each for each in models if not {each.name, f"{each.name}:latest"} & set(served))
+    return {"models": [*served.values(), *map(_entry, others)]}
 
 
-@dataclass
-class _Reply(StreamingDialect):
-    model: str
-    as_chat: bool
-
-    media_type = "application/x-ndjson"
-    error = staticmethod(ollama_error)
-
-    def whole(self, id: str, result: Result) -> Json:
-        return self._said(result.text, result.reasoning, result.tool_calls) | _done(result)
-
-    def piece(self, id: str, text: str, reasoning: str) -> list[Json]:
-        return [self._said(text, reasoning)]
-
-    def ending(self, id: str, result: Result) -> list[Json]:
-        calls = [self._said("", "", result.tool_calls)] if result.tool_calls else []
-        return [*calls, self._said("", "") | _done(result)]
-
-    def frame(self, documents: list[Json], *, last: bool) -> str:
-        return "".join(f"{json.dumps(document)}\n" for document in documents)
-
-    def _said(self, text: str, reasoning: str, calls: tuple[ToolCall, ...] = ()) -> Json:
-        head: Json = {"model": self.model, "created_at": _now(), "done": False}
-        more: Json = {"thinking": reasoning} if reasoning else {}
-        if calls:
-            more["tool_calls"] = [
-                {"id": call.id, "function": call.model_dump(exclude={"id"})} for call in calls
-            ]
-        if self.as_chat:
-            return head | {"message": {"role": "assistant", "content": text, **more}}
-        return head | {"response": text, **more}
+@router.post("/api/show")
+async def show(who: Who, bus: Bus, request: Request) -> Response:
+    """What the model's Ollama says of it; for another server's model, what the config does."""
+    body = await _about_a_model(request)
+    return await _ask(who, bus, "show", body["model"], verbose=body.get("verbose") is True)
 
 
-@dataclass
-class _Embeddings(Dialect):
-    model: str
-    single: bool = False
-
-    error = staticmethod(ollama_error)
-
-    def whole(self, id: str, result: Result) -> Json:
-        if self.single:
-            return {"embedding": result.vectors[0]}
-        return {"model": self.model, "embeddings": result.vectors, **_counts(result)}
+@router.get("/api/ps")
+async def list_loaded(who: Who, bus: Bus) -> Response:
+    """The models that the Ollama servers have loaded."""
+    return await _ask(who, bus, "ps")
 
 
-def _done(result: Result) -> Json:
-    return {"done": True, "done_reason": "length" if result.cut else "stop", **_counts(result)}
+@router.get("/api/version")
+async def get_version(who: Who, bus: Bus) -> Response:
+    """The first Ollama's, as programs tell by it what they may send."""
+    return await _ask(who, bus, "version")
 
 
-def _counts(result: Result) -> Json:
-    counts = {"total_duration": result.duration_ms * 10**6}
-    if usage := result.usage:
-        counts |= {"prompt_eval_count": usage.prompt_tokens, "eval_count": usage.completion_tokens}
-    return counts
+async def _about_a_model(request: Request) -> Json:
+    body = await body_of_call(request)
+    older = body.pop("name", None)
+    if not isinstance(name := body.get("model") or older, str):
+        raise Malformed("model: name one.")
+    return body | {"model": name[:400]}
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat()
+async def _ask(
+    who: Identity,
+    bus: GatewayContext,
+    route: Literal["version", "ps", "show"],
+    model: str = "",
+    verbose: bool = False,
+) -> Response:
+    query = QueryOllama(
+        client=who.client, route=route, model=model, verbose=verbose, caller=who.principal
+    )
+    reply = await ask(bus.log.nc, query)
+    return JSONResponse(reply.body, reply.status)
+
+
+def _entry(model: ModelView) -> Json:
+    """The `ollama` command needs a digest."""
+    digest = hashlib.sha256(model.name.encode()).hexdigest()
+    unknown = {"modified_at": "0001-01-01T00:00:00Z", "size": 0, "digest": digest, "details": {}}
+    return (model.ollama or unknown) | {"name": model.name, "model": model.name}

@@ -83,7 +83,7 @@ async def _submit(ctx: PageContext, conversation: str, form: dict[str, str]) -> 
         ctx.request, parse_as(Submission, fields | {"conversation": conversation})
     )
     async with request_timeout():
-        await ctx.bus.admission.admit(ctx.client, asked, key_of(form), None)
+        await ctx.bus.admission.admit(ctx.client, asked, key_of(form), None, ctx.who.principal)
 
 
 async def _turn(ctx: PageContext, task: str, words: TurnView | None) -> Card | TurnView | None:

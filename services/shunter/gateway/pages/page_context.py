@@ -16,7 +16,7 @@ from shunter.stores.access.keys import Keys
 from shunter_schemas import Id
 
 from ..auth import revocation
-from ..auth.identity import usable_key
+from ..auth.identity import count_request, usable_key
 from ..auth.rights import ROUTES, Identity
 from ..auth.sessions import SessionOwner
 from ..context import Bus, GatewayContext, json_body, request_timeout
@@ -148,6 +148,8 @@ def requires(route: str) -> Any:
         secret = request.cookies[cookie_name(request)]
         revocation.watch(request, secret, partial(_session, bus, secret))
         request.state.who = who
+        if request.method == "POST":
+            await count_request(bus, who, route)
         request.state.ctx = found = PageContext(request, who, bus)
         who.require("This", *ROUTES[route])
         return found

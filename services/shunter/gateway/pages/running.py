@@ -26,8 +26,8 @@ async def running(ctx: Annotated[PageContext, requires("GET /v1/processes")]) ->
     async with request_timeout():
         processes = await overview.processes(ctx.client)
     gpus, costs = await asyncio.gather(
-        or_error_text(list_gpus(ctx.client, ctx.bus)),
-        or_error_text(get_costs(ctx.client, ctx.bus, CostFilter())),
+        or_error_text(list_gpus(ctx.who, ctx.bus)),
+        or_error_text(get_costs(ctx.who, ctx.bus, CostFilter())),
     )
     jobs = [(job, await _since(ctx, job)) for job in processes.jobs[:_MOST_JOBS]]
     return ctx.page(

@@ -1,6 +1,7 @@
 """Routes for clients, projects, keys and sign-in links."""
 
 import uuid
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Request, Response
@@ -114,6 +115,10 @@ async def add_key(
     """Make a key. Only this reply has its token, so a repeated `Idempotency-Key` gets 409."""
     new = parse_as(NewKey, await json_body(request), '{"name": "ci", "roles": ["submit"]}')
     who.check_new_key(new := with_priority(request, new))
+    if new.expires_at and new.expires_at <= datetime.now(UTC):
+        raise Invalid("expires_at: it is in the past.")
+    if new.requests_per_minute and not bus.rate_limits:
+        raise Invalid("requests_per_minute: the gateway needs Redis for it. Set redis_url.")
     response.headers["Cache-Control"] = "no-store"
     async with request_timeout():
         if not new.service:

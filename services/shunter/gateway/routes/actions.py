@@ -59,7 +59,9 @@ async def run_action(
         )
         async with request_timeout():
             key = idempotency_key or uuid.uuid4().hex
-            id = await bus.admission.admit(client, submission, key, traceparent)
+            id = await bus.admission.admit(
+                client, submission, key, traceparent, request.state.who.principal
+            )
     except Invalid as refusal:  # Here 422 stands for a safety block alone.
         raise Malformed(str(refusal)) from None
 

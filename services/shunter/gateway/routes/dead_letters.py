@@ -55,7 +55,9 @@ async def redrive(who: Who, bus: Bus, id: LetterId) -> Submitted:
         asked = parse_as(ActionSubmission, body) if runs_action else parse_as(Submission, body)
         asked = asked.model_copy(update={"priority": who.at_most(asked.priority)})
         async with request_timeout():
-            return Submitted(id=await bus.admission.admit(client, asked, f"redrive-{id}", None))
+            return Submitted(
+                id=await bus.admission.admit(client, asked, f"redrive-{id}", None, who.principal)
+            )
     if not (dead.task and letter.fails_task):
         raise HTTPException(409, f'No task depends on this message of the queue "{letter.queue}".')
     events = await events_of_task(bus.log, client, dead.task)

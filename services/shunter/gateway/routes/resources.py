@@ -9,9 +9,18 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
 from shunter.bus.queries import Unavailable, ask
-from shunter_schemas import CostFilter, Costs, GetCosts, GpuView, ListGpus, Page, Processes
+from shunter_schemas import (
+    CostFilter,
+    Costs,
+    GetCosts,
+    GetUsage,
+    GpuView,
+    ListGpus,
+    Page,
+    Processes,
+)
 
-from ..auth.identity import Client
+from ..auth.identity import Client, Who
 from ..context import Bus, context_of, request_timeout
 from ..status.overview import Overview
 
@@ -21,15 +30,19 @@ _SSE = "text/event-stream"
 
 
 @router.get("/gpus")
-async def list_gpus(client: Client, bus: Bus) -> Page[GpuView]:
+async def list_gpus(who: Who, bus: Bus) -> Page[GpuView]:
     """Each GPU's memory by model, its running calls, and why the others wait."""
-    return await ask(bus.log.nc, ListGpus(client=client))
+    return await ask(bus.log.nc, ListGpus(**who.reach))
 
 
 @router.get("/costs")
-async def get_costs(client: Client, bus: Bus, which: Annotated[CostFilter, Query()]) -> Costs:
-    """A month's budget and spending, by model, agent, project and task."""
-    return await ask(bus.log.nc, GetCosts(client=client, **dict(which)))
+async def get_costs(who: Who, bus: Bus, which: Annotated[CostFilter, Query()]) -> Costs:
+    """A month's budget and spending, by model, agent, project and task; and its use, by caller."""
+    costs = await ask(bus.log.nc, GetCosts(client=who.client, **dict(which)))
+    with suppress(Unavailable):
+        usage = await ask(bus.log.nc, GetUsage(**who.reach, month=costs.month))
+        return costs.model_copy(update={"by_caller": usage.items})
+    return costs
 
 
 @router.get("/processes", response_model=Processes, responses={200: {"content": {_SSE: {}}}})

@@ -14,7 +14,7 @@ from ..auth.identity import Client, Who, with_priority
 from ..context import Bus, body_of, json_body, request_timeout
 
 router = APIRouter()
-_PAST = {"last_task", "last_error"}
+_PAST = {"last_task", "last_error", "caller"}
 
 
 @router.post("/schedules", status_code=201, openapi_extra=body_of(NewSchedule))
@@ -29,7 +29,9 @@ async def add_schedule(
     id = new.id or id_from_key(idempotency_key or uuid.uuid4().hex)
     async with request_timeout():
         await bus.admission.check_names(who.client, new.project)
-        added = await Schedules(bus.log.js).add(who.client, with_priority(request, new), id)
+        added = await Schedules(bus.log.js).add(
+            who.client, with_priority(request, new), id, who.principal
+        )
     return added if who.has("read") else Schedule(**added.model_dump(exclude=_PAST))
 
 

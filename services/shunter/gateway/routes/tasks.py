@@ -52,7 +52,7 @@ def no_such_task(id: str) -> HTTPException:
 
 @router.post("/tasks", status_code=202, openapi_extra=body_of(Submission))
 async def submit_task(
-    client: Client,
+    who: Who,
     bus: Bus,
     request: Request,
     response: Response,
@@ -63,7 +63,7 @@ async def submit_task(
     submission = with_priority(request, parse_as(Submission, await json_body(request)))
     async with request_timeout():
         key = idempotency_key or uuid.uuid4().hex
-        id = await bus.admission.admit(client, submission, key, traceparent)
+        id = await bus.admission.admit(who.client, submission, key, traceparent, who.principal)
     response.headers["Location"] = f"/v1/tasks/{id}"
     return Submitted(id=id)
 
@@ -142,10 +142,12 @@ async def cancel_task(who: Who, bus: Bus, id: Id) -> TaskView:
 
 @router.get("/ai-log")
 async def list_ai_log(
-    client: Client, bus: Bus, which: Annotated[AiLogFilter, Query()]
+    who: Who, bus: Bus, which: Annotated[AiLogFilter, Query()]
 ) -> Page[AiLogItem]:
     """One item per attempt: a task's in the order that they began, and otherwise newest first."""
-    return await ask(bus.log.nc, ListAiLog(client=client, **dict(which)))
+    # A task's id is unique only within its client.
+    reach = {"client": who.client} if which.task and which.task[0] != "_" else who.reach
+    return await ask(bus.log.nc, ListAiLog(**reach, **dict(which)))
 
 
 async def events_of_task(log: Log, client: str, id: str) -> dict[int, Envelope]:

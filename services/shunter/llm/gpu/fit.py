@@ -69,6 +69,8 @@ async def fit_of(config: Config, name: str, gpu: str | None, context: int | None
 
 def _like_its_neighbours(config: Config, name: str, gpu: str | None) -> ModelConfig:
     """A model that isn't in the config is taken to be on the same server as those that are."""
+    if server := next((each for each in config.servers.values() if gpu in (None, each.gpu)), None):
+        return server.model(name)
     others = (m for m in config.models.values() if m.ollama_base and gpu in (None, m.gpu))
     shared = {"api_base", "api_key_env", "gpu", "kv_cache_type"}
     like = next((model.model_dump(include=shared) for model in others), {})

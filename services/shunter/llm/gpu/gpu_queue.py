@@ -24,6 +24,7 @@ from .tickets import Ticket
 from .waits import explain
 
 _LOOK_SECONDS_WHILE_DOWN = 0.5
+_IDLE_POLL_SECONDS = 0.05
 
 logger = structlog.get_logger()
 
@@ -38,6 +39,7 @@ class GpuQueue:
         self.stopped = False
         self._may_act = may_act
         self._news = asyncio.Event()
+        self._look_again = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
@@ -67,6 +69,10 @@ class GpuQueue:
         self.tickets[ticket.lane] = ticket
         if self.stopped:
             ticket.make_void()
+        if (
+            ticket.model not in self.servers.places
+        ):  # Its server has only just been found to have it.
+            self._look_again.set()
         self._news.set()
         try:
             yield
@@ -78,6 +84,27 @@ class GpuQueue:
         if ticket.call:
             self.gpu.finished(ticket.call, time.monotonic(), back=back)
         self._remove(ticket)
+
+    async def unload(self, model: str) -> None:
+        """Returns once the model is not loaded. The calls that it has go first. Raises a Fault."""
+        url = self.device.models[model].server
+        assert url
+        await self.servers.look(url)
+        while url not in self.servers.down and not self.stopped:
+            if (resident := self.servers.loaded_as(model)) is None:
+                return
+            calls = (*self.gpu.waiting, *self.gpu.running)
+            busy = any(call.resident is resident for call in calls)
+            moving = any(each.phase in ("loading", "unloading") for each in self.gpu.residents)
+            if not (busy or moving) and self._may_act():
+                self.gpu.apply(Unload(resident, resident), time.monotonic())
+                # A caller who hangs up must not leave the model half unloaded.
+                move = self._move(self.servers.unload(resident, resident), resident, None)
+                if fault := await asyncio.shield(self._tasks.create_task(move)):
+                    raise fault
+                return
+            await asyncio.sleep(_IDLE_POLL_SECONDS)
+        raise server_down(url)
 
     def found_down(self, url: str) -> None:
         self.servers.down[url] = server_down(url)
@@ -135,7 +162,9 @@ class GpuQueue:
             case Start(call):
                 gauges.WAIT.labels(self.device.name, call.priority).observe(now - call.since)
                 ticket = tickets[call]
-                span = Span("call", call.resident.name, now, ticket.lane, call.priority)
+                span = Span(
+                    "call", call.resident.name, now, ticket.lane, call.priority, ticket.booked_to
+                )
                 ticket.admit(self.servers.place_of[call.resident].context, self.history.begin(span))
             case Preempt(call):
                 gauges.PREEMPTIONS.labels(self.device.name).inc()
@@ -147,9 +176,9 @@ class GpuQueue:
                 self._tasks.create_task(self._move(unloading, resident, for_tenant))
 
     async def _move(
-        self, move: Coroutine[Any, Any, None], resident: ResidentModel, wanted: ResidentModel
-    ) -> None:
-        url = self.servers.place_of[resident].server
+        self, move: Coroutine[Any, Any, None], resident: ResidentModel, wanted: ResidentModel | None
+    ) -> Fault | None:
+        url, failed = self.servers.place_of[resident].server, None
         assert url
         activity: GpuActivity = "load" if resident is wanted else "unload"
         span = self.history.begin(Span(activity, resident.name, resident.since))
@@ -160,15 +189,16 @@ class GpuQueue:
             )
         except Fault as fault:
             logger.warning("gpu.stuck", gpu=self.device.name, error=fault.failure.message)
-            if fault.server_is_down:
+            if (failed := fault).server_is_down:
                 self.found_down(url)
-            else:
+            elif wanted:
                 self._refuse_calls_for(wanted, fault)
         self.history.end(span, time.monotonic())
         self._news.set()
         if resident.phase == "loaded":
             await self.servers.look(url)  # Corrects the estimate.
             self._news.set()
+        return failed
 
     def _refuse_calls_for(self, resident: ResidentModel, fault: Fault) -> None:
         for ticket in self.tickets.values():
@@ -178,10 +208,10 @@ class GpuQueue:
 
     async def _watch(self, url: str) -> None:
         while not stopping():
+            self._look_again.clear()
             await self.servers.look(url)
             self._news.set()
-            await asyncio.sleep(
-                _LOOK_SECONDS_WHILE_DOWN
-                if url in self.servers.down
-                else self.gpu.tuning.model_server_poll
-            )
+            down, usual = url in self.servers.down, self.gpu.tuning.model_server_poll
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS_WHILE_DOWN if down else usual):
+                    await self._look_again.wait()

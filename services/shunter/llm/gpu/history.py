@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from shunter.bus.subjects import LaneId
-from shunter_schemas import GpuActivity, GpuSpan, Priority
+from shunter_schemas import Attribution, GpuActivity, GpuSpan, Priority
 
 SECONDS = 600
 _MOST = 1000
@@ -17,6 +17,7 @@ class Span:
     began: float
     lane: LaneId | None = None
     priority: Priority | None = None
+    booked_to: Attribution | None = None
     ended: float | None = None
 
 
@@ -42,6 +43,7 @@ class History:
 
 def _view(span: Span, now: float) -> GpuSpan:
     return GpuSpan(
+        **dict(span.booked_to or {}),
         activity=span.activity,
         model=span.model,
         age_seconds=round(now - span.began, 3),

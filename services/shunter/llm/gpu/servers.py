@@ -31,13 +31,26 @@ class Servers:
             model.ollama_base: OllamaServer(model.ollama_base, model.api_key)
             for model in device.models.values()
             if model.swappable and model.ollama_base
+        } | {
+            server.url: OllamaServer(server.url, server.api_key)
+            for server in config.servers.values()
+            if server.gpu == device.name
         }
         self._shapes: dict[str, dict[str, Shape]] = {url: {} for url in self._ollamas}
         self._adopt(*self.places.values())
 
     @property
     def urls(self) -> set[str]:
-        return {model.server for model in self._device.models.values() if model.server}
+        return {*self._ollamas, *(m.server for m in self._device.models.values() if m.server)}
+
+    def loaded_as(self, model: str) -> ResidentModel | None:
+        """The resident that has this model in memory, whoever has loaded it."""
+        own, served_as = self.places.get(model), self._device.models[model].served_as
+        for resident, place in self.place_of.items():
+            same = place is own or (place.server, place.served_name) == served_as
+            if same and resident.phase != "unloaded":
+                return resident
+        return None
 
     async def close(self) -> None:
         for server in self._ollamas.values():

@@ -9,7 +9,7 @@ from nats.js.errors import NotFoundError
 
 from shunter.bus import subjects
 from shunter.bus.leases import REPLICA
-from shunter_schemas import GpuCall, GpuModel, GpuSpan, GpuView, ListGpus, Page
+from shunter_schemas import Attribution, GpuCall, GpuModel, GpuSpan, GpuView, ListGpus, Page
 
 from ..faults import Fault
 from .gpu_queue import GpuQueue
@@ -67,6 +67,7 @@ def _model(owner: GpuQueue, place: Place, now: float) -> GpuModel:
 
 def _call(ticket: Ticket, now: float) -> GpuCall:
     return GpuCall(
+        **dict(ticket.booked_to),
         client=ticket.lane.client,
         task=ticket.lane.scope,
         call=ticket.lane.name,
@@ -86,14 +87,15 @@ async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
 
 
 async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[GpuView]:
-    """Other clients' calls are only counted, and in the timeline have no name."""
+    """To all but an admin, other clients' calls are only counted, and have no name."""
 
     def own(calls: tuple[GpuCall, ...]) -> tuple[GpuCall, ...]:
-        return tuple(call for call in calls if call.client == query.client)
+        return tuple(call for call in calls if query.all_clients or call.client == query.client)
 
     def shown(span: GpuSpan) -> GpuSpan:
-        nameless = {"client": None, "task": None}
-        return span if span.client == query.client else span.model_copy(update=nameless)
+        if query.all_clients or span.client == query.client:
+            return span
+        return span.model_copy(update=dict.fromkeys(["client", "task", *Attribution.model_fields]))
 
     async def one(device: Device) -> GpuView:
         found, backlog = await ask_owner(nc, device, in_full=True), 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shunter.bus.subjects import LaneId
-from shunter_schemas import Priority, Wait
+from shunter_schemas import Attribution, Priority, Wait
 
 from ..faults import Fault
 from .history import Span
@@ -19,6 +19,7 @@ class Ticket:
     priority: Priority
     since: float
     preemptible: bool
+    booked_to: Attribution
 
     call: Call | None = None
     """Set while the scheduler knows of it."""

@@ -33,11 +33,10 @@ def check_price(
         )
 
 
-def over_budget(wish: str, whose: str, left: Decimal, budget: Decimal) -> Fault:
+def over_budget(wish: str, whose: str, left: Decimal, budget: Decimal, fix: str) -> Fault:
     message = (
         f"{wish}, but {whose} has "
-        f"{dollars(max(left, Decimal(0)))} left of its monthly budget of {dollars(budget)}. "
-        "Raise settings.monthly_budget_usd."
+        f"{dollars(max(left, Decimal(0)))} left of its monthly budget of {dollars(budget)}. {fix}"
     )
     return Fault("over_budget", "monthly_budget", message, retry=False)
 

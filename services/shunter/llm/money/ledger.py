@@ -16,6 +16,7 @@ from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter.stores.database import Database
+from shunter_schemas import Principal
 from shunter_schemas.actions import Spender
 
 from . import decide
@@ -32,6 +33,7 @@ class Reservation:
     agent: str
     project: str | None
     usd: Decimal
+    caller: Principal | None = None
     spender: Spender = "call"
 
 
@@ -39,7 +41,8 @@ class _Fund(NamedTuple):
     owner: str
     usd: Decimal
     rows: ColumnElement[bool]
-    """Those of the client's rows that draw on it."""
+    """Those that draw on it."""
+    fix: str = "Raise settings.monthly_budget_usd."
 
 
 _Shortage: TypeAlias = tuple[_Fund, Decimal]
@@ -53,7 +56,8 @@ def this_month() -> str:
 class Ledger:
     """Every method but `sweep` raises Unavailable while PostgreSQL is down."""
 
-    def __init__(self, log: Log, database: Database) -> None:
+    def __init__(self, log: Log, database: Database, system_budget: Decimal | None = None) -> None:
+        self._system_budget = system_budget
         self.database = database
         self.log = log
 
@@ -62,19 +66,27 @@ class Ledger:
     ) -> None:
         """Raises a Fault if a budget doesn't cover it."""
         client, project = reservation.lane.client, reservation.project
-        monthly = and_(_ROW.month == this_month(), ~_ROW.allowed)
+        all_monthly = and_(_ROW.month == this_month(), ~_ROW.allowed)
+        monthly, caller = and_(all_monthly, _ROW.client == client), reservation.caller
         funds = [_Fund(f'client "{client}"', budget, monthly)]
         if project_budget is not None:
             rows = and_(monthly, _ROW.project == project)
             funds.append(_Fund(f'project "{project}"', project_budget, rows))
+        if caller and caller.monthly_budget_usd is not None:
+            rows, fix = and_(all_monthly, _ROW.key == caller.key), "Use a key with a larger one."
+            funds.append(_Fund(f'key "{caller.name}"', caller.monthly_budget_usd, rows, fix))
+        if self._system_budget is not None:
+            fix = "Raise system_budget_usd."
+            funds.append(_Fund("the whole system", self._system_budget, all_monthly, fix))
         if shortage := await self._reserve(reservation, funds, allowed=False):
             fund, left = shortage
             wish = may_cost(reservation.spender, reservation.model, reservation.usd)
-            raise decide.over_budget(wish, fund.owner, left, fund.usd)
+            raise decide.over_budget(wish, fund.owner, left, fund.usd, fund.fix)
 
     async def reserve_allowed(self, reservation: Reservation, allowance: Decimal) -> bool:
         """Reserve from the task's allowance, and say whether that covers it."""
-        rows = and_(_ROW.task == reservation.lane.scope, _ROW.allowed)
+        client, task, _ = reservation.lane
+        rows = and_(_ROW.client == client, _ROW.task == task, _ROW.allowed)
         funds = [_Fund("the task", allowance, rows)]
         return bool(allowance) and not await self._reserve(reservation, funds, allowed=True)
 
@@ -114,7 +126,7 @@ class Ledger:
     ) -> _Shortage | None:
         if await self._try(reservation, funds, allowed) is None:
             return None
-        await self.settle_all(reservation.lane.client)  # Ended calls may have left money over.
+        await self.settle_all()  # Ended calls may have left money over.
         return await self._try(reservation, funds, allowed)
 
     async def _try(
@@ -125,13 +137,11 @@ class Ledger:
         values = {name: getattr(reservation, name) for name in ("model", "agent", "project", "usd")}
         values |= {"settled": False, "estimated": False, "allowed": allowed}
         values |= {"month": this_month(), "day": datetime.now(UTC).date()}
-        others = select(func.coalesce(func.sum(_ROW.usd), 0)).where(
-            _ROW.client == lane.client, ~_is(lane, reservation.attempt)
-        )
+        values["key"] = reservation.caller and reservation.caller.key
+        others = select(func.coalesce(func.sum(_ROW.usd), 0)).where(~_is(lane, reservation.attempt))
         async with self.database.transaction() as connection:
-            await connection.execute(
-                select(func.pg_advisory_xact_lock(1, func.hashtext(lane.client)))
-            )
+            # One lock for all clients, as the system's budget and a service key's span them.
+            await connection.execute(select(func.pg_advisory_xact_lock(1, 0)))
             for fund in funds:
                 left = fund.usd - (await connection.execute(others.where(fund.rows))).scalar_one()
                 if reservation.usd > left:

@@ -6,6 +6,7 @@ from decimal import Decimal
 from shunter_schemas import Usage
 
 _USUAL_WRITE = Decimal("1.25")  # What Anthropic asks, for a cache that lasts five minutes.
+_HOUR_WRITE = 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,12 @@ class Price:
 
     def of_usage(self, usage: Usage) -> Decimal:
         parts = usage.cached_tokens or 0, usage.cache_write_tokens or 0
-        return self.of(usage.prompt_tokens, usage.completion_tokens, *parts)
+        usual = self.of(usage.prompt_tokens, usage.completion_tokens, *parts)
+        return usual + self.for_an_hour(usage.hour_cache_write_tokens or 0)
+
+    def for_an_hour(self, written: int) -> Decimal:
+        """What it costs on top to keep these tokens cached for an hour."""
+        return written * self.input * (_HOUR_WRITE - _USUAL_WRITE) / 10**6
 
 
 FREE = Price(Decimal(0), Decimal(0))

@@ -36,6 +36,7 @@ LEDGER = Table(
     # A person allowed it, so it doesn't count against the monthly budget.
     Column("allowed", Boolean, nullable=False, server_default=false()),
     Column("day", Date),
+    Column("key", Text),
     Index("ledger_month", "client", "month"),
     Index("ledger_open", "client", postgresql_where=text("NOT settled")),
 )

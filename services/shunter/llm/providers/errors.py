@@ -7,15 +7,15 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
-from aiohttp import ClientConnectorError, ClientError
+from aiohttp import ClientConnectorError, ClientError, SocketTimeoutError
 
 from shunter.base.text import sanitise
 from shunter.config.models import ModelConfig
 from shunter.config.secrets import HIDDEN, hide_passwords
 from shunter.prompting.tokens import TOO_LONG
-from shunter_schemas import ToolSpec
+from shunter_schemas import Failure, ToolSpec
 
-from ..faults import BROKEN, NO_NATIVE_TOOLS, Fault, server_down, unparsable
+from ..faults import BROKEN, NO_NATIVE_TOOLS, Fault, server_down, stalled, unparsable
 
 _LONGEST_MESSAGE = 1000
 _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, ClientConnectorError)
@@ -25,20 +25,33 @@ _REFUSES_TOOLS = re.compile(r"does not support tools|requires --jinja|--enable-a
 _UNPARSED_CALL = re.compile(r"error parsing tool call|XML syntax error")  # Ollama's words.
 # llama.cpp's words for a cache that its slots share and have filled for the moment.
 _CACHE_FULL = "Context size has been exceeded"
+# vLLM's words for a prompt that fits, but not together with the output limit.
+_LIMIT_TOO_HIGH = re.compile(
+    r"_tokens' is too large|\d in the completion|requested [1-9]\d* output"
+)
 _TOO_LONG = re.compile(
-    r"ContextWindowExceeded|context[ _](length|size|window)|prompt is too long|input token count",
+    r"ContextWindowExceeded|context[ _](length|size|window)|prompt is too long|input token count"
+    r"|input \(\d+ tokens\) is (too large|larger)",
     re.IGNORECASE,
 )
 # How OpenAI, Anthropic and Gemini point at a tool.
 _BAD_TOOL = re.compile(r"function_declarations\[(\d+)|tools[.\[](\d+)(?!\]\.function_decl)")
 
 
+def is_about_the_limit(failure: Failure) -> bool:
+    return failure.code == TOO_LONG and bool(_LIMIT_TOO_HIGH.search(failure.message))
+
+
 def fault_of(error: Exception, model: ModelConfig, tools: Sequence[ToolSpec]) -> Fault:
     """The fault behind an error from a provider."""
+    if isinstance(error, Fault):
+        return error
     # litellm gives any error an HTTP status, so the network's own are found among its causes.
     causes = list(_causes(error))
     if any(isinstance(cause, _UNREACHABLE) for cause in causes):
         return server_down(model.server)
+    if any(isinstance(cause, httpx.ReadTimeout | SocketTimeoutError) for cause in causes):
+        return stalled(None)
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", None)
     detail = _detail(error, model.api_key)

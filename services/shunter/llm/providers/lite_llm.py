@@ -16,13 +16,17 @@ os.environ["LITELLM_MODE"] = "PRODUCTION"
 
 import litellm
 from litellm.litellm_core_utils.core_helpers import _FINISH_REASON_MAP
+from litellm.llms.anthropic.common_utils import AnthropicModelInfo
 
 from shunter.base.errors import SetupError
 from shunter.config.models import ModelConfig
+from shunter.protocols.reading import SAMPLERS
 from shunter_schemas import Embedding, Json, Usage
 
 from ..money.prices import Price
-from . import ONLY_FOR_OLLAMA, Embedded
+from ..openai_format import merged
+from . import Embedded
+from .server import HttpServer
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
@@ -36,10 +40,18 @@ cast(Json, _FINISH_REASON_MAP).update(
 )
 
 
+_SPEAK_OPENAI = ("openrouter", "deepseek", "mistral", "groq", "xai", "together_ai", "hosted_vllm")
+_ALWAYS = ("messages", "context")
+_OURS = ("think", "thinking_budget", "top_k", *SAMPLERS)
+"""Not OpenAI's, so litellm would not drop them for a provider that refuses them."""
+
+
 class LiteLlm:
+    times_itself = True
+
     def __init__(self, name: str, config: ModelConfig, timeout: float) -> None:
         try:
-            self._name, self._kind, *_ = litellm.get_llm_provider(
+            self._name, self._kind, self._key, self._base = litellm.get_llm_provider(
                 config.id, api_base=config.api_base
             )
         except litellm.exceptions.BadRequestError:
@@ -56,7 +68,7 @@ class LiteLlm:
             "model": config.id,
             "api_base": config.api_base,
             "api_key": config.api_key,
-            "timeout": timeout + 5,  # Shunter's own limit on silence comes first.
+            "timeout": timeout,  # For each read. Only that sees the pings, which litellm drops.
             "drop_params": True,
             # Shunter is the one retry layer, so that each request has its row in the AI log.
             "num_retries": 0,
@@ -71,13 +83,58 @@ class LiteLlm:
         """The price in litellm's table, unless the model is served by somebody else."""
         if self._kind == "openai" and self._config.api_base:
             return None
-        row = litellm.model_cost.get(self._config.id) or litellm.model_cost.get(self._name) or {}
-        return _price(row)
+        return _price(self._row)
+
+    @property
+    def _row(self) -> Json:
+        return litellm.model_cost.get(self._config.id) or litellm.model_cost.get(self._name) or {}
+
+    def own_api(self) -> tuple[HttpServer, set[str]] | None:
+        """The provider's server and its protocols, if callers of the model endpoints speak one."""
+        kind, base = self._kind, self._config.api_base
+        key = self._options["api_key"] or self._key or os.environ.get(f"{kind.upper()}_API_KEY")
+        if kind == "anthropic":
+            url = str(AnthropicModelInfo.get_api_base(base)).rstrip("/")
+            root = url.removesuffix("/messages").removesuffix("/v1")
+            return HttpServer(f"{root}/v1", key, "x-api-key"), {"anthropic"}
+        if kind == "openai":
+            protocols = {"openai"} if base else {"openai", "responses"}
+            return HttpServer(str(litellm.OpenAIGPTConfig.get_api_base(base)), key), protocols
+        if kind == "openrouter":
+            base = base or os.environ.get("OPENROUTER_API_BASE") or "https://openrouter.ai/api/v1"
+        if kind in _SPEAK_OPENAI and (base := base or self._base):
+            return HttpServer(base, key), {"openai"}
+        return None
+
+    def ignores(self, request: Json) -> list[str]:
+        known = {*(litellm.get_supported_openai_params(self._name, self._kind) or ()), *_ALWAYS}
+        if "reasoning_effort" in known:
+            known |= {"think", "thinking_budget"} if "thinking" in known else {"think"}
+        if self._kind in ("anthropic", "gemini", "openrouter"):
+            known.add("top_k")
+        if self._config.is_claude and "temperature" in request:
+            known.discard("top_p")  # It refuses the two together.
+        return [name for name in request if name not in known]
+
+    def _parameters(self, request: Json) -> Json:
+        ignored = set(self.ignores(request)) & {*_OURS, "top_p"}
+        given = {
+            name: value for name, value in request.items() if name not in {*ignored, "context"}
+        }
+        think, budget = given.pop("think", None), given.pop("thinking_budget", None)
+        if budget:
+            given["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        elif think:
+            given["reasoning_effort"] = "medium" if think is True else think
+        elif think is False and (
+            self._kind == "gemini" or self._row.get("supports_none_reasoning_effort")
+        ):
+            given["reasoning_effort"] = "none"  # The others either don't think unasked, or must.
+        return merged(self._config.options, given) | self._options
 
     async def stream(self, request: Json) -> AsyncGenerator[Json, None]:
-        request = {k: v for k, v in request.items() if k not in ONLY_FOR_OLLAMA}
         reply: Any = await litellm.acompletion(
-            **request, **self._options, stream=True, stream_options={"include_usage": True}
+            **self._parameters(request), stream=True, stream_options={"include_usage": True}
         )
         try:
             async for chunk in reply:
@@ -85,7 +142,11 @@ class LiteLlm:
             if usage := reply.final_usage():
                 yield {
                     "usage": usage.model_dump(
-                        include={*Usage.model_fields, "prompt_tokens_details"}
+                        include={
+                            *Usage.model_fields,
+                            "prompt_tokens_details",
+                            "completion_tokens_details",
+                        }
                     )
                 }
         except Exception as error:

@@ -3,63 +3,80 @@
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from itertools import count
 
 from shunter.base.json_schema import self_contained
-from shunter.config.models import CPU, OLLAMA
+from shunter.config.models import CPU, OLLAMA, ModelConfig
+from shunter.protocols.ollama import chunk_of, think_value
+from shunter.protocols.reading import SAMPLERS
 from shunter_schemas import Embedding, Json
 
+from ..faults import refused
 from . import Embedded
-from .direct import Direct
+from .server import HttpServer
 
-_OPTIONS = {"max_tokens": "num_predict"} | {
-    name: name for name in ("temperature", "top_p", "top_k", "seed", "stop")
-}
+_SAME_NAME = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "seed",
+    "stop",
+    "frequency_penalty",
+    "presence_penalty",
+)
+_OPTIONS = {"max_tokens": "num_predict"} | {name: name for name in (*_SAME_NAME, *SAMPLERS)}
 
 
-class Ollama(Direct):
-    async def stream(self, request: Json) -> AsyncGenerator[Json, None]:
-        calls = count()
-        async with aclosing(self.documents("api/chat", self._chat(request), b"")) as lines:
-            async for line in lines:
-                message = line.get("message") or {}
-                uses = [use | {"index": next(calls)} for use in message.get("tool_calls") or ()]
-                delta = {"content": message.get("content"), "tool_calls": uses}
-                choice = {"delta": delta | {"reasoning_content": message.get("thinking")}}
-                chunk = {"model": line.get("model"), "choices": [choice]}
-                if line.get("done"):
-                    ending = "tool_calls" if next(calls) else line.get("done_reason") or "stop"
-                    chunk |= {"choices": [choice | {"finish_reason": ending}], **_usage(line)}
-                yield chunk
+class Ollama:
+    def __init__(self, config: ModelConfig, server: HttpServer) -> None:
+        self._config = config
+        self._server = server
 
-    async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded:
-        asked = {"input": texts, "truncate": how.truncate, "dimensions": how.dimensions}
-        reply = await self.ask("api/embed", self._body(asked, {}, context))
-        return Embedded(reply["embeddings"], reply.get("prompt_eval_count"))
+    def ignores(self, request: Json) -> list[str]:
+        unknown = [name for name in ("thinking_budget", "parallel_tool_calls") if name in request]
+        return unknown + ["tool_choice"] * (request.get("tool_choice") == "required")
 
-    def _chat(self, request: Json) -> Json:
+    def stream(self, request: Json) -> AsyncGenerator[Json, None]:
         shape = request.get("response_format")
         tools = [_tool(tool) for tool in request.get("tools") or ()] or None
         asked = {
             "messages": [_message(message) for message in request["messages"]],
-            # Ollama has no tool_choice.
             "tools": None if request.get("tool_choice") == "none" else tools,
             "format": shape and shape.get("json_schema", {}).get("schema", "json"),
-            "think": request.get("think"),
-            "stream": True,
-            # By default it drops what doesn't fit the context, and answers as if nothing happened.
-            "truncate": False,
-            "shift": False,
         }
-        options = {theirs: request.get(ours) for ours, theirs in _OPTIONS.items()}
-        return self._body(asked, options, request.get("context"))
+        return self._generate("api/chat", asked, request)
+
+    def complete(self, request: Json) -> AsyncGenerator[Json, None]:
+        asked = {"prompt": request["prompt"], "suffix": request.get("suffix")}
+        return self._generate("api/generate", asked, request)
+
+    async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded:
+        asked = {"input": texts, "truncate": how.truncate, "dimensions": how.dimensions}
+        reply = await self._server.ask("api/embed", self._body(asked, {}, context))
+        return Embedded(reply["embeddings"], reply.get("prompt_eval_count"))
+
+    async def _generate(self, path: str, asked: Json, request: Json) -> AsyncGenerator[Json, None]:
+        # By default it drops what doesn't fit the context, and answers as if nothing happened.
+        asked = asked | {"stream": True, "truncate": False, "shift": False}
+        asked["think"] = think_value(request["think"]) if "think" in request else None
+        options = _given({theirs: request.get(ours) for ours, theirs in _OPTIONS.items()})
+        body = self._body(asked, self._config.options | options, request.get("context"))
+        called = False
+        async with aclosing(self._server.documents(path, body)) as lines:
+            async for line in lines:
+                called |= bool((line.get("message") or {}).get("tool_calls"))
+                yield line and chunk_of(line | {"done_reason": "tool_calls"} if called else line)
 
     def _body(self, asked: Json, options: Json, context: int | None) -> Json:
-        config = self.config
-        # Every request must carry the same two, or Ollama loads the model again.
-        load = {"num_ctx": context or config.context, "num_gpu": 0 if config.gpu == CPU else None}
+        config = self._config
         own = {"model": config.id.removeprefix(OLLAMA), "keep_alive": config.keep_alive}
-        return _given(asked | own | {"options": _given(options | load)})
+        return _given(asked | own | {"options": options | load_options(config, context)})
+
+
+def load_options(config: ModelConfig, context: int | None) -> Json:
+    """Every request must carry the same, or Ollama loads the model again."""
+    return _given(
+        {"num_ctx": context or config.context, "num_gpu": 0 if config.gpu == CPU else None}
+    )
 
 
 def _tool(tool: Json) -> Json:
@@ -69,20 +86,23 @@ def _tool(tool: Json) -> Json:
 
 
 def _message(message: Json) -> Json:
-    """A call's arguments are an object here, and not the text of one."""
-    uses = [
-        use
-        | {"function": use["function"] | {"arguments": json.loads(use["function"]["arguments"])}}
-        for use in message.get("tool_calls", ())
-    ]
-    return message | {"tool_calls": uses} if uses else message
+    own = {"role": message["role"], "tool_call_id": message.get("tool_call_id")}
+    own |= {"content": message["content"], "thinking": message.get("reasoning_content")}
+    if isinstance(parts := message["content"], list):
+        own["content"] = "\n".join(part["text"] for part in parts if "text" in part)
+        own["images"] = [_image(part["image_url"]["url"]) for part in parts if "text" not in part]
+    if uses := message.get("tool_calls"):  # Their arguments are an object, not the text of one.
+        own["tool_calls"] = [
+            use | {"function": function | {"arguments": json.loads(function["arguments"])}}
+            for use, function in ((use, use["function"]) for use in uses)
+        ]
+    return _given(own)
 
 
-def _usage(line: Json) -> Json:
-    """Ollama leaves a count of 0 out."""
-    asked, said = line.get("prompt_eval_count", 0), line.get("eval_count", 0)
-    usage = {"prompt_tokens": asked, "completion_tokens": said, "total_tokens": asked + said}
-    return {"usage": usage} if asked or said else {}
+def _image(url: str) -> str:
+    if not url.startswith("data:"):
+        raise refused("image_url", "Ollama fetches no image. Send its data in place of its URL.")
+    return url.partition(",")[2]
 
 
 def _given(values: Json) -> Json:

@@ -8,7 +8,7 @@ import pytest
 from shunter.base.cancellation import stop
 from shunter.testing import Gate, Reply, ScriptedModel, error, triage
 from shunter_schemas import LlmCompleted, LlmFailed, LlmQueued, LlmRetrying, LlmRouted, LlmStarted
-from tests.support.access import key
+from tests.support.access import acting, items, key
 from tests.support.ollama import GB
 from tests.support.stack import refusal, said
 from tests.support.system import ROOT
@@ -316,7 +316,15 @@ async def test_the_timeline_has_loads_and_calls_and_names_only_the_readers_own(s
     theirs = await key(stack.http, "acme")
     body = {"model": "b", "messages": [{"role": "user", "content": "Hi"}]}
     said(await stack.http.post("/v1/chat/completions", json=body, headers=theirs))
-    spans = (await stack.gpu())["recent"]
+    assert [s["caller"] for s in (await stack.gpu())["recent"]] == [
+        None,
+        "admin",
+        None,
+        None,
+        "bot",
+    ]
+    spans = (await items(stack.http, "/v1/gpus", acting("default")))[0]["recent"]
+    assert {s["caller"] for s in spans} == {None, "admin"}
     assert [(s["activity"], s["model"], s["client"], bool(s["task"])) for s in spans] == [
         ("load", "a", None, False),
         ("call", "a", "default", True),

@@ -2,10 +2,7 @@
 
 import uuid
 
-from redis import RedisError
-
-from shunter.stores.redis import redis_client
-from shunter_schemas import Wait
+from .redis import redis_client
 
 # A sliding window, on the server's clock. Gives 0, or the milliseconds until there is room.
 _TAKE = """
@@ -31,15 +28,7 @@ class RateLimits:
     async def close(self) -> None:
         await self._redis.aclose()
 
-    async def take(self, model: str, per_minute: int) -> Wait | None:
-        """Count one request; or say why it must wait."""
+    async def take(self, name: str, per_minute: int) -> float:
+        """Count one request; or give the seconds until there is room. Raises RedisError."""
         arguments = [per_minute, round(self._window * 1000), uuid.uuid4().hex]
-        try:
-            milliseconds = await self._take([f"shunter:requests:{model}"], map(str, arguments))
-        except RedisError:
-            reason = f'Redis is down, so the requests of model "{model}" can\'t be counted.'
-            return Wait(cause="rate_limit", reason=reason)
-        if not milliseconds:
-            return None
-        reason = f'Model "{model}" is at its limit of {per_minute} requests a minute.'
-        return Wait(cause="rate_limit", reason=reason, expected_wait_seconds=milliseconds / 1000)
+        return int(await self._take([f"shunter:requests:{name}"], map(str, arguments))) / 1000

@@ -1,0 +1,36 @@
+"""Lets the pages of the origins that the config lists use the API."""
+
+import re
+from collections.abc import Iterable
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+def pattern_of(origins: Iterable[str]) -> str:
+    """A `*` stands for any text."""
+    return "|".join(re.escape(origin).replace(r"\*", ".*") for origin in origins) or "(?!)"
+
+
+class Cors(CORSMiddleware):
+    """Only for the routes that take a token, and not for the pages, which take a cookie."""
+
+    def __init__(self, app: ASGIApp, origins: Iterable[str]) -> None:
+        super().__init__(
+            app,
+            allow_origin_regex=pattern_of(origins),
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=[
+                "X-Shunter-Call",
+                "X-Shunter-Ignored",
+                "X-Shunter-After",
+                "Retry-After",
+            ],
+            max_age=3600,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_api = scope.get("path", "").startswith(("/v1/", "/ollama/"))
+        await (super().__call__ if is_api else self.app)(scope, receive, send)

@@ -1,0 +1,57 @@
+"""The gateway's ports: its own, and those of the listeners."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+from shunter.base.errors import SetupError
+from shunter.config.root import Config
+from shunter.hosting.serving import Lifetime, Server, listening
+
+from . import worker
+from .app import create_app
+from .listeners import ListenerApp
+
+_POLL = 0.05
+_SHORT_REQUESTS = 1
+
+
+async def serve(
+    config: Config,
+    port: int,
+    lifetime: Lifetime,
+    *,
+    read_only: bool,
+    with_listeners: bool,
+    supervised: bool,
+    health_port: int | None,
+) -> None:
+    """With a `health_port`, it follows another gateway, whose ports it takes once it can serve."""
+    if config.admin_token is None:
+        raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
+    app, servers = create_app(config.admin_token, config.cors_origins), list[Server]()
+    ports = AsyncExitStack()
+
+    async def listen() -> None:
+        sites = [listening(app, config.host, port, shared=supervised)]
+        for name, own in config.listeners.items() if with_listeners else ():
+            sites.append(listening(ListenerApp(app, config, name), own.host, own.port, shared=True))
+        sites += [listening(app, "127.0.0.1", health_port)] if health_port else []
+        for site in sites:
+            servers.append(await ports.enter_async_context(site))
+
+    async def work() -> None:
+        if not health_port:
+            await listen()
+        await worker.run(app, config, read_only=read_only, on_link=listen if health_port else None)
+
+    async def drain() -> None:
+        for server in servers:
+            server.take_no_more()
+        await asyncio.sleep(_SHORT_REQUESTS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(config.stop_write_seconds):
+                while app.state.link and len(app.state.link.callers):  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL)
+
+    async with ports:
+        await lifetime.run(work(), drain)

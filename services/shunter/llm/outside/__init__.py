@@ -1,0 +1,1 @@
+"""Calls from the model endpoints. They belong to their callers: nothing is added or repaired."""

@@ -1,0 +1,124 @@
+"""A model's server, called over HTTP with nothing in between."""
+
+import json
+import re
+import urllib.request
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+from shunter.base.text import as_text
+from shunter_schemas import Json
+
+_IDLE_SECONDS = 2  # Servers close an idle connection after 5 s, and a request must not race that.
+_FRAME_ENDS = {
+    "text/event-stream": re.compile(rb"\n\r?\n"),
+    "application/x-ndjson": re.compile(rb"\n"),
+}
+DONE = b"[DONE]"
+
+
+class ServerError(Exception):
+    def __init__(
+        self, body: bytes, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        words = body.decode(errors="replace")
+        with suppress(ValueError):
+            words = _words(json.loads(words))
+        super().__init__(f"HTTP {status}: {words}" if status else words)
+        self.body, self.status_code, self.headers = body, status, headers or {}
+
+
+class HttpServer:
+    def __init__(self, url: str, key: str | None, key_header: str | None = None) -> None:
+        self.key = key
+        self._url = URL(url.rstrip("/"))
+        credential = {key_header: key} if key_header else {"Authorization": f"Bearer {key}"}
+        self._headers = credential if key and not self._url.user else {}
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        url = self._url
+        # With `trust_env`, aiohttp would look the proxy up in a thread for every request.
+        direct = urllib.request.proxy_bypass(f"{url.host}:{url.port}")
+        proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+        trusted = httpx2.create_ssl_context() if url.scheme == "https" else True
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=trusted),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={name: str(value) for name, value in self._headers.items()},
+            proxy=proxy,
+            timeout=aiohttp.ClientTimeout(),  # The attempt bounds the server's silence.
+        )
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def ask(self, path: str, body: Json | None = None) -> Json:
+        async with self.open("GET" if body is None else "POST", path, json=body) as response:
+            return _document(await response.read())
+
+    async def documents(self, path: str, body: Json) -> AsyncGenerator[Json, None]:
+        """The JSON objects of a streamed reply, with an empty one for each ping."""
+        async with self.open("POST", path, json=body) as response:
+            async for batch in frames_of(response):
+                for data in [data_of(frame, response) for frame in batch] or [b""]:
+                    yield {} if data in (b"", DONE) else _document(data)
+
+    @asynccontextmanager
+    async def open(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = (self._url / path).with_query(self._url.query)
+        async with self._session.request(method, url, **options) as response:
+            if not 200 <= response.status < 300:
+                raise ServerError(await response.read(), response.status, response.headers)
+            yield response
+
+
+def is_stream(response: aiohttp.ClientResponse) -> bool:
+    return response.content_type in _FRAME_ENDS
+
+
+async def frames_of(response: aiohttp.ClientResponse) -> AsyncGenerator[list[bytes], None]:
+    """For each read, the events or lines that it completes. Any other reply is one frame."""
+    end, rest = _FRAME_ENDS.get(response.content_type), bytearray()
+    while piece := await response.content.readany():
+        searched = max(len(rest) - 2, 0)
+        rest += piece
+        cuts = [0, *(found.end() for found in end.finditer(rest, searched))] if end else [0]
+        yield [bytes(rest[start:stop]) for start, stop in pairwise(cuts)]
+        del rest[: cuts[-1]]
+    if rest:
+        yield [bytes(rest)]
+
+
+def data_of(frame: bytes, response: aiohttp.ClientResponse) -> bytes:
+    if response.content_type != "text/event-stream":
+        return frame.strip()
+    lines = (line for line in frame.splitlines() if line.startswith(b"data:"))
+    return b"\n".join(line.removeprefix(b"data:").strip() for line in lines)
+
+
+def _document(text: bytes) -> Json:
+    document: Json = json.loads(text)
+    if document.get("error"):
+        raise ServerError(text)
+    return document
+
+
+def _words(error: object) -> str:
+    """The message, after any code or parameter, by which the kind of fault may be told."""
+    match error:
+        case {"error": inner}:
+            return _words(inner)
+        case {"message": str(message), **more}:
+            labels = (more.get(name) for name in ("code", "param"))
+            return ": ".join([*(label for label in labels if isinstance(label, str)), message])
+    return as_text(error)

@@ -1,0 +1,99 @@
+"""The same seeded requests to a real Ollama and a real llama.cpp, directly and through Shunter."""
+
+import json
+import re
+
+import httpx
+import pytest
+
+from benchmarks.real_llama import llama_server
+from benchmarks.real_ollama import EMBEDDER, SMALL, real_ollama
+from shunter.local.folder import Folder
+from tests.support.system import System
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+ASK = [{"role": "user", "content": "Name a few bees."}]
+SEEDED = {"seed": 7, "temperature": 1.2, "top_p": 0.9}
+OWN = {"seed": 7, "num_predict": 10, "min_p": 0.05, "repeat_penalty": 1.3, "num_ctx": 1024}
+OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+# Without the prompt's cache, llama.cpp computes the same logits each time.
+LLAMA = {"model": "llama", "seed": 7, "max_tokens": 8, "min_p": 0.05, "cache_prompt": False}
+CHANGING = re.compile(r"id|created(_at)?|.*_(duration|ms|second)|expires_at")
+
+
+@pytest.fixture(scope="module")
+def urls(tmp_path_factory):
+    system = System(tmp_path_factory.mktemp("servers"))
+    port = Folder(system.folder).port("listener")
+    with real_ollama(SMALL, EMBEDDER) as ollama, llama_server() as llama:
+        system.configure(
+            f"[listeners.local]\nport = {port}\n[gpus.main]\nvram_gb = 2\n"
+            f'[servers.box]\nkind = "ollama"\nurl = "{ollama}"\ngpu = "main"\ncontext = 1024\n'
+            f'[models.llama]\nid = "openai/llama"\napi_base = "{llama}/v1"\nslots = 1\n'
+        )
+        try:
+            system.up()
+            yield {"ollama": ollama, "llama": llama, "shunter": f"http://127.0.0.1:{port}"}
+        finally:
+            system.close()
+
+
+def reply(url, path, body):
+    response = httpx.post(url + path, json=body, timeout=300, trust_env=False)
+    lines = (
+        response.text.splitlines()
+        if "/json" not in response.headers["content-type"]
+        else [response.text]
+    )
+    documents = (line.removeprefix("data: ") for line in lines if "{" in line)
+
+    def lasting(fields):
+        return {name: value for name, value in fields.items() if not CHANGING.fullmatch(name)}
+
+    return response.status_code, [json.loads(each, object_hook=lasting) for each in documents]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("server", "path", "body"),
+    [
+        ("ollama", "/api/chat", {"messages": ASK, "options": OWN}),
+        ("ollama", "/api/chat", {"messages": ASK, "options": OWN, "format": OK}),
+        ("ollama", "/api/chat", {"messages": ASK, "options": OWN, "think": True}),
+        ("ollama", "/api/generate", {"prompt": "Bees are", "raw": True, "options": OWN}),
+        ("ollama", "/api/embed", {"model": EMBEDDER.name, "input": ["a bee", "bee " * 2000]}),
+        ("llama", "/v1/chat/completions", LLAMA | {"messages": ASK, "logprobs": True}),
+        ("llama", "/v1/chat/completions", LLAMA | {"messages": ASK, "grammar": 'root ::= "buzz"'}),
+        ("llama", "/v1/completions", LLAMA | {"prompt": "Bees are"}),
+    ],
+)
+def test_the_reply_is_the_same_apart_from_ids_and_times(urls, server, path, body, stream):
+    body = {"model": f"{SMALL.name}:latest", "stream": stream, **body}
+    if body["model"] == EMBEDDER.name:
+        body["model"] += ":latest"
+    reply(urls[server], path, body)  # Ollama's next two find the same in its cache.
+    direct = reply(urls[server], path, body)
+    assert direct[0] == (400 if "think" in body else 200)
+    assert reply(urls["shunter"], path, body) == direct
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "said"),
+    [
+        ("/v1/chat/completions", {"messages": ASK}, "message"),
+        ("/v1/completions", {"prompt": "Bees are"}, "text"),
+    ],
+)
+def test_a_translation_for_ollama_gives_the_text_that_ollamas_own_does(urls, path, body, said):
+    body = {"model": SMALL.name, "max_tokens": 10, **SEEDED, **body}
+    (_, (direct,)), (_, (ours,)) = (reply(urls[name], path, body) for name in ("ollama", "shunter"))
+    assert ours["choices"][0][said] == direct["choices"][0][said]
+    assert ours["usage"] == direct["usage"]
+
+
+def test_a_prompt_that_is_too_long_for_either_has_openais_code(urls):
+    for model in (SMALL.name, "llama"):
+        body = {"model": model, "messages": [{"role": "user", "content": "bee " * 9000}]}
+        status, (answer,) = reply(urls["shunter"], "/v1/chat/completions", body)
+        assert (status, answer["error"]["code"]) == (400, "context_length_exceeded")

@@ -1,0 +1,122 @@
+"""`[servers.NAME]`, and the routes with which Ollama's clients manage models."""
+
+import asyncio
+
+import ollama as official
+import pytest
+
+from shunter.testing import Gate, Reply, triage
+from shunter_schemas import LlmStarted
+from tests.support.access import key
+from tests.support.ollama import GB
+from tests.support.stack import refusal, said
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.fixture
+async def serve(stack, ollama):
+    clients = []
+
+    async def serve(**config):
+        servers = {"box": {"kind": "ollama", "url": ollama.url, "gpu": "main", "context": 4096}}
+        await stack.serve_models(gpus={"main": {"vram_gb": 24}}, servers=servers, **config)
+        url, headers = f"{stack.http.base_url}/ollama", dict(stack.http.headers)
+        clients.append(official.AsyncClient(url, headers=headers))
+        return clients[0]
+
+    yield serve
+    await clients[0].close()
+
+
+async def names(client):
+    return [model.model for model in (await client.list()).models]
+
+
+async def test_every_model_is_offered_through_the_queue_also_one_that_is_new(stack, ollama, serve):
+    ollama.model.when("", "Hi.")
+    client = await serve()
+    await stack.start("llm")
+    assert await names(client) == ["a:latest", "b:latest", "small:latest", "local_standard", "auto"]
+    assert (await client.list()).models[2].size == 2 * GB
+    ollama.weights["new:7b"] = 14 * GB
+    for name in ("a", "new:7b", "NEW:7b", "auto"):
+        assert said(await stack.chat(name)) == "Hi."
+    assert ollama.moves[:4] == ["load a", "unload a with 0 running", "gone", "load new:7b"]
+    assert {request["options"]["num_ctx"] for request in ollama.requests} == {4096}
+    response = await stack.chat("smal")
+    assert (response.status_code, response.json()["error"]["code"]) == (404, "model_not_found")
+
+
+async def test_a_table_is_an_alias_or_an_override_and_a_tier_needs_none(stack, ollama, serve):
+    ollama.model.when("", triage("simple_query"), schema="triage").when("", "Hi.")
+    models = {"short": {"id": "ollama/b"}, "a:latest": {"context": 2048}}
+    client = await serve(models=models, tiers={"local_fast": "small"})
+    await stack.start("triage", "planner")
+    for name in ("short", "a"):
+        await client.chat(name, HI)
+    assert [request["options"]["num_ctx"] for request in ollama.requests] == [4096, 2048]
+    assert {each.model for each in (await stack.task()).of(LlmStarted)} == {"small"}
+    assert (await client.show("short")).capabilities == ["completion", "tools"]
+
+
+async def test_a_model_in_ollamas_cloud_is_neither_local_nor_free(stack, ollama, serve):
+    ollama.weights = {"far:latest": 1, "alias:latest": 1, **ollama.weights}
+    ollama.remote = {"far:latest", "alias:latest"}
+    ollama.model.when("", "Hi.")
+    await serve(models={"a": {}, "mine": {"id": "ollama/alias"}})
+    assert "price" in refusal(await stack.chat("far"))[1]
+    assert "runs in Ollama's cloud" in refusal(await stack.chat("mine"))[1]
+    await stack.http.patch("/v1/settings", json={"cloud": "never"})
+    assert "is in the cloud" in refusal(await stack.chat("far"))[1]
+    assert ollama.requests == []
+
+
+async def test_a_preload_and_an_unload_wait_their_turn_and_are_true(stack, ollama, serve):
+    ollama.model.when("", Reply("Done.", gate=(gate := Gate())))
+    client = await serve()
+    assert (await client.generate("a")).done_reason == "load"
+    assert [(m.model, m.context_length) for m in (await client.ps()).models] == [("a:latest", 4096)]
+
+    running = stack.chat("a")
+    await until(lambda: gate.held)
+    unload = asyncio.create_task(client.generate("a", keep_alive=0))
+    await stack.seen(LlmStarted, count=3)
+    assert (unload.done(), ollama.moves) == (False, ["load a"])
+    gate.open()
+    assert ((await unload).done_reason, ollama.loaded, said(await running)) == (
+        "unload",
+        {},
+        "Done.",
+    )
+    assert (await client.chat("b", keep_alive="0s")).done_reason == "unload"
+    assert ollama.moves == ["load a", "unload a with 0 running", "gone"]
+
+
+async def test_a_caller_cannot_have_a_model_reloaded_or_its_prompt_cut(stack, ollama, serve):
+    ollama.model.when("", "Hi.")
+    await serve()
+    options = {"num_ctx": 9000, "num_gpu": 1, "mirostat": 2}
+    body = {"model": "a", "prompt": "Hi", "raw": True, "options": options, "keep_alive": 0}
+    response = await stack.http.post("/ollama/api/generate", json=body)
+    assert response.headers["x-shunter-ignored"] == "options.num_ctx, options.num_gpu, keep_alive"
+    fixed = {"options": {"mirostat": 2, "num_ctx": 4096}, "keep_alive": None, "truncate": False}
+    assert (ollama.requests, ollama.moves) == ([body | fixed | {"model": "a:latest"}], ["load a"])
+
+
+async def test_pull_and_delete_need_admin(stack, ollama, serve):
+    client = await serve()
+    user = await key(stack.http, "acme", "submit", "read")
+    for method, route in (("POST", "pull"), ("DELETE", "delete")):
+        response = await stack.http.request(
+            method, f"/ollama/api/{route}", json={"model": "a"}, headers=user
+        )
+        assert response.status_code == 403
+    assert [step.status async for step in await client.pull("c", stream=True)][-1] == "success"
+    assert (await client.delete("b")).status == "success"
+    assert (await names(client))[:3] == ["a:latest", "small:latest", "c:latest"]
+    assert (await stack.http.get("/ollama/api/version")).json() == {"version": "0.24.1"}
+    assert ollama.moves == []
