@@ -87,6 +87,7 @@ services:
       <<: [*environment, *postgres, *valkey]
     env_file:
       - {path: deploy/llm.env, required: false}
+    stop_grace_period: 135s # Past stop_seconds and stop_write_seconds.
 
   coding: # Its sandbox needs deploy/compose.sandbox.yml.
     <<: *worker

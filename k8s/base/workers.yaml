@@ -126,6 +126,7 @@ spec:
       labels: {app.kubernetes.io/name: shunter, app.kubernetes.io/component: llm}
     spec:
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 135 # Past stop_seconds and stop_write_seconds.
       containers:
         - name: worker
           args: [worker, llm, --port, "8700"]

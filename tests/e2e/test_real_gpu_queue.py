@@ -106,8 +106,8 @@ def test_a_schema_and_embeddings_through_both_clients(up):
     assert math.dist(bee, honey) < math.dist(bee, tax)
     again = up.openai.embeddings.create(model="embed", input="a bee").data[0].embedding
     assert again == pytest.approx(bee, abs=1e-4)
-    with pytest.raises(ollama.ResponseError, match="too long"):
-        llama.embed("minilm", "bee " * 2000)
+    with pytest.raises(ollama.ResponseError, match="context length"):
+        llama.embed("minilm", "bee " * 2000, truncate=False)
 
 
 def test_after_kill_9_of_the_owner_another_replica_finishes_every_call(up):

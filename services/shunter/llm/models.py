@@ -23,7 +23,7 @@ from .providers.server import HttpServer, ServerError
 
 UNANSWERED = (ClientError, ServerError, TimeoutError, ValueError)
 QUESTION_SECONDS = 5
-_DETAILS_SECONDS = 60
+_DETAILS_SECONDS = 300
 
 
 @dataclass

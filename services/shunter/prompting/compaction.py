@@ -71,7 +71,7 @@ class Window:
         while longest > _EXCERPT and cautious_tokens(self._with(*block)) > self._limit * 9 // 8:
             longest //= 2
             block = tuple(_clipped(message, longest) for message in block)
-        sampling = Sampling(temperature=0, max_tokens=self._longest_summary // 3, think=False)
+        sampling = Sampling(max_tokens=self._longest_summary // 3, think=False)
         wishes = {"tool_choice": "none", "reply_schema": None, "sampling": sampling}
         return self._with(*block, ask).model_copy(update=wishes)
 

@@ -61,6 +61,8 @@ def unpriced_field(body: Json) -> str | None:
     fields = ("web_search_options", "audio", "models", "plugins", "background", "conversation")
     if name := next(filter(body.get, fields), None):
         return name
+    if name := next((n for n in ("n", "best_of") if type(body.get(n) or 1) is not int), None):
+        return name
     if body.get("service_tier") not in _USUAL_TIERS:
         return "service_tier"
     return hosted_tool(body, ("function", "custom", "namespace", "local_shell", "apply_patch"))

@@ -1,21 +1,25 @@
 """The real agents, each in its sandbox, with the scripted model behind Shunter's own endpoint."""
 
+import asyncio
 import json
 from dataclasses import replace
 
 import pytest
 
 from shunter.local import agents
-from shunter.testing import Gate, Reply, call, error
+from shunter.testing import Gate, Reply, ScriptedModel, call, error
 from shunter_schemas import (
     CodingCompleted,
     CodingFailed,
     CodingRetrying,
     CodingStarted,
+    LlmFailed,
+    LlmQueued,
     LlmRequested,
 )
 from tests.support.coding import FIXED, VERIFY, commit, for_agents, git, output
 from tests.support.stack import TOKEN, sse
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -62,7 +66,8 @@ async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repos
         commit(repository, **own)
     *first, last = TURNS[name]
     model = for_agents(in_turn([*first, replace(last, gate=(gate := Gate()))]))
-    stack = await coding({name: {}}, model, project={"env": {"PYTHONPATH": "/shunter/clone"}})
+    project = {"env": {"PYTHONPATH": "/shunter/clone"}}
+    stack = await coding({name: {}}, model, project=project, options={"context": 32768})
     id = await stack.submit("Fix this failing test", project="app")
     async with sse(stack.http, f"/v1/tasks/{id}/events") as frames:
         async for _, type, event in frames:
@@ -83,6 +88,26 @@ async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repos
     assert not [line for line in heard if line[0] == "error"]
     assert {(r.agent, r.model) for r in history.of(LlmRequested) if r.job} == {(name, "scripted")}
     assert any("AssertionError: 0 != 4" in prompt.text for prompt in model.prompts)
+
+
+@pytest.mark.long
+async def test_claude_code_waits_ten_minutes_for_its_model(stack, coding):
+    model = for_agents(in_turn(CLAUDE))
+    holder = ScriptedModel().when("Hold on", Reply("Held.", gate=(gate := Gate())))
+    holder.when("", in_turn(CLAUDE))
+    with holder.serve() as url:
+        local = {"id": "openai/m", "api_base": url, "slots": 1, "context": 32768, "timeout": 900}
+        await coding({"claude-code": {"model": "local"}}, model, models={"local": local})
+        stack.http.timeout = None
+        held = stack.chat("local", "Hold on")
+        await until(lambda: gate.held)
+        id = await stack.submit("Fix this failing test", project="app")
+        await stack.seen(LlmQueued, id)
+        await asyncio.sleep(610)
+        gate.open()
+        history = await stack.finished(id)
+    assert ((await held).is_success, history.one(CodingCompleted).files) == (True, ("calc.py",))
+    assert history.of(LlmFailed) == []
 
 
 @pytest.mark.long

@@ -142,9 +142,20 @@ async def test_a_paid_call_gets_a_cap_and_is_charged_by_a_usage_that_its_caller_
 
     await post(stack, "/v1/chat/completions", max_tokens=20_000)
     assert wire.requests[1] == {"model": "gpt-4o", "messages": HI, "max_tokens": 20_000}
-    for field, value in [("service_tier", "priority"), ("web_search_options", {"a": 1})]:
+    for field, value in [("service_tier", "priority"), ("models", ["dearer"]), ("n", "9")]:
         status, message = refusal(await post(stack, "/v1/chat/completions", **{field: value}))
         assert (status, field in message, len(wire.requests)) == (400, True, 2)
+
+
+async def test_no_field_gets_a_paid_call_round_its_reservation(stack, paid_server):
+    wire = await paid_server(Compatible)
+    wire.replies = [wire.text("Hi")]
+    for limit in ({"n_predict": 1}, {"max_tokens": "99999"}, {"max_tokens": -1}):
+        await post(stack, "/v1/chat/completions", **limit, Model="dearer")
+        assert (wire.requests[-1]["max_tokens"], "Model" in wire.requests[-1]) == (8192, False)
+    by_reference = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "f"}}]}]
+    response = await post(stack, "/v1/chat/completions", messages=by_reference, max_tokens=1)
+    assert (await events(stack, response)).one(LlmStarted).reserved_usd > 1000
 
 
 async def test_anthropics_thinking_cache_marks_and_schemas_pass_and_are_priced(stack, paid_server):

@@ -101,7 +101,9 @@ async def test_a_caller_cannot_have_a_model_reloaded_or_its_prompt_cut(stack, ol
     await serve()
     options = {"num_ctx": 9000, "num_gpu": 1, "mirostat": 2}
     body = {"model": "a", "prompt": "Hi", "raw": True, "options": options, "keep_alive": 0}
-    response = await stack.http.post("/ollama/api/generate", json=body)
+    response = await stack.http.post(
+        "/ollama/api/generate", json={k.title(): v for k, v in body.items()}
+    )
     assert response.headers["x-shunter-ignored"] == "options.num_ctx, options.num_gpu, keep_alive"
     fixed = {"options": {"mirostat": 2, "num_ctx": 4096}, "keep_alive": None, "truncate": False}
     assert (ollama.requests, ollama.moves) == ([body | fixed | {"model": "a:latest"}], ["load a"])

@@ -129,4 +129,5 @@ Calling = Annotated[Caller, Depends(_caller)]
 async def body_of_call(request: Request) -> Json:
     if not isinstance(body := await json_body(request, MAX_CALL_BYTES), dict):
         raise Malformed("The body must be a JSON object.")
-    return body
+    any_case = request.scope["path"].startswith("/ollama/")  # As Ollama reads its fields.
+    return {name.casefold(): value for name, value in body.items()} if any_case else body

@@ -15,7 +15,8 @@ def body_to_send(call: Call, think: bool | str | None) -> tuple[Json, list[str]]
     """The body, and those of the caller's fields that it doesn't have as they were."""
     api, config, ignored = call.api, call.model.config, list[str]()
     name = config.id.removeprefix(OLLAMA) if config.ollama_base else config.served_name
-    body = call.body | {"model": name}
+    # A server written in Go would take "Model" for the model too.
+    body = {k: v for k, v in call.body.items() if k.casefold() != "model"} | {"model": name}
     if call.request.action in ("chat", "complete"):
         body, ignored = _with_config(call, body, think)
     if config.ollama_base and not api.manages and call.request.action != "unload":
@@ -42,28 +43,32 @@ def _with_config(call: Call, body: Json, think: bool | str | None) -> tuple[Json
         {} if config.temperature is None else {"temperature": config.temperature}
     )
     options = merged(defaults, dialect.options_of(body))
-    most = config.max_output_tokens
-    given = {name: options[name] for name in dialect.limit_fields if options.get(name) is not None}
-    limit = most or (config.output_cap if call.model.paid else None)
-    # To llama.cpp and Ollama, a limit that is not positive is none.
-    over = [
-        n
-        for n, v in given.items()
-        if isinstance(v, int | float) and not 0 < v <= (most or 2**31 - 1)
-    ]
-    if limit and not given:
-        # OpenAI's own reasoning models refuse the older name.
-        own = config.id.startswith("openai/") and not is_compatible(config)
-        options[dialect.limit_fields[0 if own and call.api.action == "chat" else -1]] = limit
-    elif limit:
-        options |= dict.fromkeys(over, limit)
+    limits = _limits(call, options)
+    changed = [name for name in limits if options.get(name) is not None]
+    options |= limits
     if dialect.protocol == "ollama":
         body = body | {"options": options} if options else body
     else:
         body = options
     if think is not None:
         body = merged(dialect.thinking(body, think, own_server=is_compatible(config)), body)
-    return body, over if limit else []
+    return body, changed
+
+
+def _limits(call: Call, options: Json) -> Json:
+    """The fields to set, so that the output keeps to the config's limit and a paid one to any."""
+    config, fields = call.model.config, call.api.dialect.limit_fields
+    if not (limit := config.output_cap if call.model.paid else config.max_output_tokens):
+        return {}
+    given = {name: options[name] for name in fields if options.get(name) is not None}
+    # To llama.cpp and Ollama, a limit that is not positive is none.
+    allowed = range(1, (config.max_output_tokens or 2**31 - 1) + 1)
+    limits = {name: limit for name, n in given.items() if type(n) is not int or n not in allowed}
+    if not given or (call.model.paid and set(given) == {"n_predict"}):  # Only llama.cpp has that.
+        # OpenAI's own reasoning models refuse the older name.
+        own = config.id.startswith("openai/") and not is_compatible(config)
+        limits[fields[0 if own and call.api.action == "chat" else -1]] = limit
+    return limits
 
 
 def _with_load_options(call: Call, body: Json) -> tuple[Json, list[str]]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -24,6 +25,9 @@ from ..replies import Reply, as_it_came
 from .bodies import body_to_send, needs_usage
 from .outlet import Call
 
+_LARGEST_CONTEXT = 1_000_000
+_FETCHED = re.compile(r'"file_(id|url)":|"type":"(item_reference|url|file)"')
+"""A part that the provider fetches, and that may be of any size."""
 _ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
@@ -37,8 +41,9 @@ class PassThrough(Exchange):
         self._response: aiohttp.ClientResponse | None = None
         self._refusal: ServerError | None = None
         self._error: bytes | None = None
-        if call.model.paid and (field := call.api.dialect.unpriced(self._body)):
-            fix = f'Model "{call.model.name}" is paid, so leave it out.'
+        may_bill = call.model.paid or not call.model.local
+        if may_bill and (field := call.api.dialect.unpriced(self._body)):
+            fix = f'Leave it out for model "{call.model.name}".'
             raise refused("unpriced", f"No budget can cover what {field} may cost. {fix}")
 
     @property
@@ -51,6 +56,8 @@ class PassThrough(Exchange):
             copies *= max(sum(isinstance(each, str | list) for each in prompts), 1)
         output = (usual.output or self.model.config.output_cap * self._call.api.generates) * copies
         most = max(usual.most, len(without_images(text).encode()))
+        if _FETCHED.search(text):
+            most = max(most, self.model.config.context or _LARGEST_CONTEXT)
         stores = '"cache_control"' in text
         return Demand(usual.likely, most, output, stores, stores and '"ttl"' in text)
 
