@@ -122,3 +122,10 @@ async def test_pull_and_delete_need_admin(stack, ollama, serve):
     assert (await names(client))[:3] == ["a:latest", "small:latest", "c:latest"]
     assert (await stack.http.get("/ollama/api/version")).json() == {"version": "0.24.1"}
     assert ollama.moves == []
+
+
+async def test_an_unload_is_true_without_a_queue_too(stack, ollama):
+    await stack.serve_models(servers={"box": {"kind": "ollama", "url": ollama.url}})
+    ollama.loaded["a:latest"] = 4096
+    response = await stack.http.post("/ollama/api/generate", json={"model": "a", "keep_alive": 0})
+    assert (response.json()["done_reason"], ollama.loaded) == ("unload", {})

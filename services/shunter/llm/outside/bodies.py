@@ -19,7 +19,7 @@ def body_to_send(call: Call, think: bool | str | None) -> tuple[Json, list[str]]
     body = {k: v for k, v in call.body.items() if k.casefold() != "model"} | {"model": name}
     if call.request.action in ("chat", "complete"):
         body, ignored = _with_config(call, body, think)
-    if config.ollama_base and not api.manages and call.request.action != "unload":
+    if config.ollama_base and not api.manages:
         body, fixed = _with_load_options(call, body)
         ignored += fixed
     if needs_usage(call):

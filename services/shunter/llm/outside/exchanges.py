@@ -30,10 +30,10 @@ async def check(request: LlmRequested, model: Model) -> None:
         raise refused("no_vision", f"{name} can't see images. Use one that can, or send text.")
     if api.action == "audio" and not model.free:
         raise refused("unpriced", f"{name} is paid, and no budget can cover audio by its tokens.")
+    if request.action == "unload" and not model.config.ollama_base:
+        raise refused("unsupported", f"{name} is not Ollama's, so it can't be unloaded.")
     if passes_through(request, api, model):
         return
-    if request.action == "unload":
-        raise refused("unsupported", f"{name} is not Ollama's, so it can't be unloaded.")
     needed = Embedder if chat.embedding else Completer if chat.completion else object
     if api.writer is None or not isinstance(model.provider, needed):
         route = api.path.removeprefix("../")
@@ -44,8 +44,7 @@ async def check(request: LlmRequested, model: Model) -> None:
 
 async def exchange_for(call: Call, prompts: Prompts) -> Exchange:
     direct = passes_through(call.request, call.api, call.model)
-    queued_unload = call.request.action == "unload" and call.model.config.swappable
-    if queued_unload or (call.request.action == "load" and not direct):
+    if call.request.action == "unload" or (call.request.action == "load" and not direct):
         return Loading(call)
     if not direct:
         return await translation_of(call, prompts)

@@ -1,17 +1,19 @@
-"""A request to load or unload a model, where its server is not the one to answer."""
+"""A request to load or unload a model that Shunter answers itself."""
 
 import json
+from contextlib import aclosing
 
 from shunter_schemas import Response
 
 from ..assembly import Assembly
 from ..attempt import Exchange
+from ..gpu.ollama_server import OllamaServer
 from ..replies import Reply
 from .outlet import Call
 
 
 class Loading(Exchange):
-    """The queue unloads a model of Ollama's. One of another server is always loaded."""
+    """Ollama answers an unload before it is done. A model of another server is always loaded."""
 
     def __init__(self, call: Call) -> None:
         super().__init__(call.model, call.slot, call.request.chat, Assembly(), call.patience)
@@ -19,8 +21,12 @@ class Loading(Exchange):
 
     async def run(self) -> Reply:
         call, action = self._call, self._call.request.action
-        if action == "unload" and (owner := self.slot.owner):
+        config, owner = self.model.config, self.slot.owner
+        if action == "unload" and owner and config.swappable:
             await owner.unload(self.model.name)
+        elif action == "unload":
+            async with aclosing(OllamaServer(str(config.server), config.api_key)) as server:
+                await server.unload(config.served_name, self.model.timeout)
         assert call.api.writer
         reply = call.api.writer(call.body, call.id).whole(Response(finish_reason=action))
         call.outlet.start(200, "application/json", [])
