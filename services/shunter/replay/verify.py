@@ -115,7 +115,7 @@ class _Replay:
         _check_follows(recorded, lane)
         if (machine := lane.machine) is None:
             request = self._requests.get(recorded.lane)
-            if request and isinstance(event, LlmStarted):
+            if request and not request.outside and isinstance(event, LlmStarted):
                 return lambda: self._attempt(request, lane.state, event)
             return None
         if recorded.causedby == lane.last and _is_command(event):

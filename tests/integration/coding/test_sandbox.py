@@ -1,5 +1,6 @@
 """What an agent can see, change and leave running. Each test looks at its own files and servers."""
 
+from shunter.protocols import APIS
 import json
 import sys
 import uuid
@@ -166,10 +167,12 @@ async def test_a_jobs_token_calls_its_model_and_does_nothing_else(coding, script
     assert await status("POST", "/v1/chat/completions", body=chat) == 200
     assert await status("POST", "/v1/embeddings", body={"model": "scripted", "input": "x"}) == 403
     routes = (await stack.http.get("/openapi.json")).json()["paths"]
-    for_models = ("/v1/chat/", "/v1/messages", "/v1/embeddings")
+    for_models = {f"/v1/{api.removeprefix('../')}" for api in (*APIS, "messages/count_tokens")}
     for path, methods in routes.items():
-        if path.startswith("/v1/") and not path.startswith(for_models):
+        if path.startswith("/v1/") and path not in for_models:
             assert {await status(method, path) for method in methods} == {401}, path
+    for method, route in (("POST", "pull"), ("DELETE", "delete"), ("POST", "generate")):
+        assert await status(method, f"/ollama/api/{route}", body={"model": "scripted"}) == 403
     for forged in (
         token[:-48] + "0" * 48,
         token.replace(id, "*"),

@@ -144,7 +144,7 @@ async def drained(stack):
 @pytest.mark.slow
 async def test_a_call_through_a_model_endpoint_has_a_span_for_each_attempt(stack, collector):
     stack.tune(first_model_retry=0.01)
-    stack.use(ScriptedModel().when("", error(503, "Private words"), "Hi."))
+    stack.use(ScriptedModel().when("", error(503, "Loading model: Private words"), "Hi."))
     await stack.start("ailog")
     await stack.serve_models()
     body = {"model": "scripted", "messages": [{"role": "user", "content": "Hi"}]}
