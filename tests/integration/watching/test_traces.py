@@ -143,11 +143,11 @@ async def drained(stack):
 
 @pytest.mark.slow
 async def test_a_call_through_a_model_endpoint_has_a_span_for_each_attempt(stack, collector):
-    stack.tune(first_model_retry=0.01)
-    stack.use(ScriptedModel().when("", error(503, "Loading model: Private words"), "Hi."))
+    stack.use(ScriptedModel().when("", error(400, "Private words pass the context length"), "Hi."))
     await stack.start("ailog")
-    await stack.serve_models()
-    body = {"model": "scripted", "messages": [{"role": "user", "content": "Hi"}]}
+    models = dict.fromkeys("ab", stack.config.models["scripted"])
+    await stack.serve_models(models=models, tiers={"local_fast": "a", "local_large": "b"})
+    body = {"model": "auto", "messages": [{"role": "user", "content": "Hi"}]}
     for flags in ("01", "00"):
         headers = {"traceparent": f"00-{TRACE}-{CALLER}-{flags}"}
         await stack.http.post("/v1/chat/completions", json=body, headers=headers)
