@@ -84,7 +84,7 @@ def _visit(kind: str, chance: random.Random) -> Iterator[Caller]:
 def simulate(callers: list[Caller], policy: Policy) -> Outcome:
     residents = {name: new_resident(name, size * GB) for name, (size, _) in MODELS.items()}
     bounds = P40.max_wait
-    gpu = Gpu(P40.vram_gb * GB, bounds, list(residents.values()))
+    gpu = Gpu((P40.vram_gb or 0) * GB, bounds, list(residents.values()))
     simulator = Simulator(
         gpu, {residents[name]: load for name, (_, load) in MODELS.items()}, policy
     )

@@ -11,9 +11,9 @@ import ollama
 
 from shunter.cli.output import show_table
 from shunter.config.root import Config
+from shunter.llm.gpu.backends.ollama import OllamaServer
 from shunter.llm.gpu.fit import fit_of
 from shunter.llm.gpu.memory import GB
-from shunter.llm.gpu.ollama_server import OllamaServer, ollama_client
 from shunter.local.starter import Starter
 
 from .harness import shunter
@@ -191,7 +191,7 @@ async def _estimate_and_truth(url: str, model: Starter, context: int) -> tuple[o
     entry = {"id": f"ollama_chat/{model.name}", "api_base": url, "gpu": "g", "context": context}
     config = Config.model_validate({"gpus": {"g": {"vram_gb": 24}}, "models": {"m": entry}})
     fit = await fit_of(config, "m", None, None)
-    async with ollama_client(url, None) as client:
+    async with Way(url).client() as client:
         await client.embed(model.name, [], options={"num_ctx": context})
         (size,) = (m.size or 0 for m in (await client.ps()).models if model.name in str(m.model))
     sizes = fit.weights_gb + fit.kv_cache_gb, fit.total_gb, size / GB

@@ -1,6 +1,7 @@
 """A real llama.cpp server on loopback, which reads every prompt and is told what to reply."""
 
 import json
+import os
 import tempfile
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
@@ -31,21 +32,39 @@ class Llama:
     """For each call, from the server's own timings: the tokens cached, and those evaluated."""
 
 
-@contextmanager
-def llama_server() -> Iterator[str]:
-    """Gives the server's URL. It has one slot, and starts with an empty cache."""
+def llama_argv() -> list[str | Path]:
+    """A server with one slot, and no second cache."""
     binary = programs.installed(cache_dir(), "llama.cpp=9222", say) / "llama-server"
+    sizes = ["--ctx-size", str(CONTEXT), "--parallel", "1", "--cache-ram", "0"]
+    return [binary, "--offline", "--host", "127.0.0.1", *sizes, "--chat-template", "chatml"]
+
+
+def llama_weights() -> Path:
     with real_ollama(SMALL):  # Its import of the model is a GGUF file.
-        weights = max((SMALL.store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
+        return max((SMALL.store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
+
+
+@contextmanager
+def llama_server(*arguments: str | Path) -> Iterator[str]:
+    """Gives the server's URL. By default it has the small model."""
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Folder(Path(scratch))).create()
         base = f"http://127.0.0.1:{(port := folder.port('llama'))}"
-        argv: list[str | Path] = [binary, "--offline", "--model", weights, "--host", "127.0.0.1"]
-        argv += ["--port", str(port), "--ctx-size", str(CONTEXT), "--parallel", "1"]
-        argv += ["--cache-ram", "0", "--chat-template", "chatml"]
+        argv = [*llama_argv(), "--port", str(port), *(arguments or ("--model", llama_weights()))]
+        env = {"PATH": os.defpath, "HOME": scratch}
         with Supervisor(folder.logs, say) as supervisor:
-            program = Program("llama", argv, lambda: answers(f"{base}/health"))
+            program = Program("llama", argv, lambda: answers(f"{base}/health"), env)
             supervisor.start([program])[0].wait_until_ready(120)
+            yield base
+
+
+@contextmanager
+def llama_router(*names: str, most: int) -> Iterator[str]:
+    """A router that has the small model under each of these names, and loads `most` of them."""
+    with tempfile.TemporaryDirectory() as models:
+        for name in names:
+            Path(models, f"{name}.gguf").symlink_to(llama_weights())
+        with llama_server("--models-dir", models, "--models-max", str(most)) as base:
             yield base
 
 

@@ -15,6 +15,7 @@ from shunter_schemas import Priority
 Policy = Callable[[Gpu, float], Plan]
 
 UNLOAD_SECONDS = 1.0
+TOKEN_SECONDS = 0.01
 
 
 @dataclass(eq=False)
@@ -26,6 +27,10 @@ class Request:
     caller: str | None = None
     back: bool | None = False
     then: Callable[[], None] = lambda: None
+    thread: str | None = None
+    tokens: int = 0
+    """Of its prompt, which takes `TOKEN_SECONDS` each unless its thread had the model last."""
+    preemptible: bool = True
 
     asked: float = math.nan
     starts: list[float] = field(default_factory=list)
@@ -46,6 +51,8 @@ class Simulator:
         self.now = 0.0
         self.requests: list[Request] = []
         self.loads = 0
+        self.prompts_read = 0
+        self._cached: dict[ResidentModel, str | None] = {}
         self.on_action: Callable[[Action], None] = lambda _: None
         """Sees each action before it is applied."""
         self._load_seconds = load_seconds
@@ -66,6 +73,7 @@ class Simulator:
         if request.call in self._open:
             del self._open[request.call]
             self.gpu.left(request.call)
+            self._end_lease(request.call)
 
     def run(self, until: float = math.inf) -> None:
         """Until that time, or until nothing is left to happen."""
@@ -87,7 +95,7 @@ class Simulator:
         preemptible = request.priority == "background" and len(request.starts) < MAX_PREEMPTIONS
         request.call = call = Call(
             request.resident, request.priority, request.client, request.asked, request.caller,
-            preemptible,
+            preemptible and request.preemptible, request.thread, request.tokens,
         )  # fmt: skip
         self._open[call] = request
         self.gpu.arrived(call, self.now)
@@ -96,20 +104,33 @@ class Simulator:
         match action:
             case Start(call):
                 self._open[call].starts.append(self.now)
-                self.after(self._open[call].seconds, partial(self._finish, call))
+                cold = not call.thread or self._cached.get(call.resident) != call.thread
+                self._cached[call.resident] = call.thread
+                self.prompts_read += cold
+                reading = call.tokens * TOKEN_SECONDS * cold
+                self.after(reading + self._open[call].seconds, partial(self._finish, call, reading))
             case Preempt(call):
                 self.after(0.1, partial(self._requeue, call))
+            case Load(resident) | Unload(resident) if resident.lease:
+                self.gpu.moved(resident, self.now)
+                self.after(0, lambda: None)
             case Load(resident):
                 self.loads += 1
                 self.after(self._load_seconds[resident], lambda: self.gpu.moved(resident, self.now))
             case Unload(resident):
+                self._cached.pop(resident, None)
                 self.after(UNLOAD_SECONDS, lambda: self.gpu.moved(resident, self.now))
 
-    def _finish(self, call: Call) -> None:
+    def _finish(self, call: Call, reading: float) -> None:
         if request := self._open.pop(call, None):
             request.ended = self.now
-            self.gpu.finished(call, self.now, back=request.back)
+            self.gpu.finished(call, self.now, back=request.back, prompt_seconds=reading)
+            self._end_lease(call)
             request.then()
+
+    def _end_lease(self, call: Call) -> None:
+        if call.resident.lease:
+            self.gpu.residents.remove(call.resident)
 
     def _requeue(self, call: Call) -> None:
         if request := self._open.pop(call, None):

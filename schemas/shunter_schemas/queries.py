@@ -12,7 +12,7 @@ from .callers import Principal
 from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
-from .resources import CallerUsage, Costs, GpuView, ModelView
+from .resources import CallerUsage, Costs, GpuLeaseView, GpuView, ModelView, NewGpuLease
 from .views import AiLogItem, Page, TaskState, TaskView
 
 Reply = TypeVar("Reply", bound=Model)
@@ -129,6 +129,25 @@ class ListGpus(AcrossClients, Ask[Page[GpuView]]):
 
     subject = "shunter.query.gpus"
     reply = Page[GpuView]
+
+
+class LeaseVerdict(Model):
+    """With neither field, the lease has ended."""
+
+    lease: GpuLeaseView | None = None
+    problem: str | None = None
+
+
+class HoldGpu(Ask[LeaseVerdict]):
+    """Ask for a lease of a GPU's memory, or renew it. Without `lease`, end it."""
+
+    subject = "shunter.command.hold-gpu"
+    reply = LeaseVerdict
+
+    gpu: Id
+    id: Id
+    lease: NewGpuLease | None = None
+    caller: str | None = None
 
 
 class CostFilter(Model):
@@ -293,6 +312,7 @@ ASKS = (
     ListModels,
     QueryOllama,
     ListGpus,
+    HoldGpu,
     GetCosts,
     GetUsage,
     ReserveMoney,

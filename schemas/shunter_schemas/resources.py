@@ -2,7 +2,9 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import ConfigDict, Field
 
 from .base import Json, Model, Priority, Usd
 from .callers import Attribution
@@ -33,7 +35,7 @@ class GpuModel(Model):
     state: Literal["unloaded", "loading", "loaded", "unloading"]
     vram_gb: float
     measured: bool
-    """Whether `vram_gb` is what the server reported, and not an estimate."""
+    """Whether `vram_gb` is what a load really took, and not an estimate."""
     context: int | None
     slots: int
     running: int
@@ -42,6 +44,10 @@ class GpuModel(Model):
     swap_seconds: float | None
     """What loading and unloading it takes. None for a fixed resident."""
     loads: int
+    expected_wait_seconds: float = 0
+    """For a call that came now."""
+    call_seconds: float = 0
+    """What a call usually takes."""
 
 
 class GpuCall(Attribution):
@@ -79,16 +85,47 @@ class GpuView(Model):
     owner: str | None = None
     """The llm replica that runs its queue. None while no replica does."""
     used_gb: float = 0
+    leased_gb: float = 0
+    """The part of `used_gb` that leases have."""
+    other_gb: float | None = None
+    """What other programs hold, such as a desktop or a game. None if the card can't be read."""
     models: tuple[GpuModel, ...] = ()
     running: tuple[GpuCall, ...] = ()
     queue: tuple[GpuCall, ...] = ()
     """The waiting calls that the scheduler sees, in its order."""
     backlog: int = 0
     """How many more wait: in the log, or for other clients."""
+    unavailable: tuple[str, ...] = ()
+    """The models that it can't serve now."""
     problems: tuple[str, ...] = ()
     """Servers that are down, and models that can't be run."""
     recent: tuple[GpuSpan, ...] = ()
     """The loads, unloads and calls of the last ten minutes, oldest first; about 1,000 at most."""
+
+
+class NewGpuLease(Model):
+    """The body of `PUT /v1/gpus/{gpu}/leases/{id}`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    gb: Annotated[float, Field(gt=0, le=10**6)]
+    name: Annotated[str, Field(min_length=1, max_length=80)] = "a program"
+    """What the calls that wait for it are told, whichever client's they are."""
+    priority: Priority = "background"
+    preemptible: bool = False
+    """Whether it is told to stop when foreground work needs its memory."""
+
+
+class GpuLeaseView(NewGpuLease):
+    """A lease of a GPU's memory."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    state: Literal["waiting", "granted", "stopping"]
+    """A lease that is `stopping` keeps its memory until it is deleted."""
+    wait: Wait | None = None
+    expires_in_seconds: float
+    """Unless it is put again."""
 
 
 class Spending(Model):

@@ -88,7 +88,7 @@ def test_gpu_fit_agrees_with_the_server_and_with_the_queue(up, server):
     assert 0.9 * reported < fit["weights_gb"] + fit["kv_cache_gb"] < 1.1 * reported
 
     done = up.shunter("gpu", "fit", "huge")
-    assert (done.returncode, "It does not fit." in done.stdout) == (1, True)
+    assert (done.returncode, "it does not fit." in done.stdout) == (1, True)
     with pytest.raises(openai.BadRequestError, match=f"context to {fit['largest_context']}"):
         ask(up, "huge")
     assert 'Model "huge" needs' in up.shunter("gpu", "status").stdout

@@ -1,15 +1,22 @@
-"""The same seeded requests to a real Ollama and a real llama.cpp, directly and through Shunter."""
+"""A real Ollama and a real llama.cpp: the same replies as directly, estimates, and swaps."""
 
+import asyncio
 import json
 import re
+import shlex
 
 import httpx
+import ollama
+import openai
 import pytest
 
-from benchmarks.real_llama import llama_server
+from benchmarks.real_llama import llama_argv, llama_router, llama_server, llama_weights
 from benchmarks.real_ollama import EMBEDDER, SMALL, real_ollama
+from shunter.config.root import Config
+from shunter.llm.gpu.fit import fit_of
 from shunter.local.folder import Folder
-from tests.support.system import System
+from tests.support.metadata import TODAYS_MODELS, gguf
+from tests.support.system import TOKEN, System, descendants
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -97,3 +104,38 @@ def test_a_prompt_that_is_too_long_for_either_has_openais_code(urls):
         body = {"model": model, "messages": [{"role": "user", "content": "bee " * 9000}]}
         status, (answer,) = reply(urls["shunter"], "/v1/chat/completions", body)
         assert (status, answer["error"]["code"]) == (400, "context_length_exceeded")
+
+
+def test_todays_models_are_estimated_from_what_a_real_ollama_tells(urls, tmp_path):
+    async def estimate(name):
+        table = {"id": f"ollama/{name}", "api_base": urls["ollama"], "gpu": "g", "context": 32768}
+        config = Config(gpus={"g": {"vram_gb": 24}}, models={"m": table})
+        return (await fit_of(config, "m", None, None)).kv_cache_gb
+
+    with ollama.Client(urls["ollama"], trust_env=False) as client:
+        for name, (info, cache_gb) in TODAYS_MODELS.items():
+            (file := tmp_path / "model.gguf").write_bytes(gguf(info))
+            client.create(name, files={file.name: client.create_blob(file)})
+            assert asyncio.run(estimate(name)) == pytest.approx(cache_gb, abs=0.01), name
+
+
+def test_llama_cpp_is_swapped_as_a_router_and_by_a_command(system):
+    def running():
+        servers = [p for p in descendants(system.supervisor) if p.name() == "llama-server"]
+        listed = httpx.get(f"{router}/models", trust_env=False).json()["data"]
+        return [m["id"] for m in listed if m["status"]["value"] != "unloaded"] + ["own"] * len(
+            servers
+        )
+
+    with llama_router("one", "two", most=2) as router:
+        command = shlex.join(
+            map(str, [*llama_argv(), "--model", llama_weights(), "--port", "{port}"])
+        )
+        system.configure(
+            f'[gpus.main]\nvram_gb = 1\n[servers.r]\nkind = "llama.cpp"\nurl = "{router}"\n'
+            f'gpu = "main"\n[models.own]\ncommand = "{command}"\ngpu = "main"\nvram_gb = 0.6\n'
+        )
+        with openai.OpenAI(base_url=f"{system.up().status['url']}/v1", api_key=TOKEN) as client:
+            for name in ("one", "two", "own", "one"):
+                answer = client.chat.completions.create(model=name, messages=ASK, max_tokens=2)
+                assert (answer.usage.completion_tokens, running()) == (2, [name])

@@ -1,6 +1,6 @@
 """Ollama's API over a scripted model: for a GPU and for faults that a test machine hasn't got.
 
-It behaves as Ollama 0.24 does: another `num_ctx` reloads, and an unload returns before it is done.
+Another `num_ctx` reloads, as does another `shift` from 0.30.9 on, and an unload returns early.
 tests/e2e/test_real_gpu_queue.py runs the same queue against the real server.
 """
 
@@ -40,13 +40,15 @@ class Ollama(Loopback):
         """What a model takes once it is loaded, where that is not its weights alone."""
         self.remote = set()
         """The models that it passes on to Ollama's cloud."""
+        self.free = None
+        """Set to have loads fail that need more memory than this, beside what is loaded."""
         self.load_seconds = 0
         self.loaded = {}
         self.moves = []
         self.requests = []
         self.active = self.most_active = 0
         self.load_gate = self.unload_gate = self.embed_gate = _open_gate()
-        self._unloads = []
+        self._unloads, self._shifts = [], {}
 
     def config(self, name, **options):
         return {"id": f"ollama_chat/{name}", "api_base": self.url, "gpu": "main", **options}
@@ -79,7 +81,11 @@ class Ollama(Loopback):
             return JSONResponse({"model": name, "response": "", "done": True})
         if embeds != route.startswith("embed"):
             return JSONResponse({"error": f'"{name}" does not support {route}'}, 400)
-        await self._load(name, (body.get("options") or {}).get("num_ctx", 4096))
+        needed = sum(self.weights[each] for each in {name, *self.loaded})
+        if self.free is not None and needed > self.free:
+            self.moves.append("out of memory")
+            return JSONResponse({"error": "cudaMalloc failed: out of memory"}, 500)
+        await self._load(name, (body.get("options") or {}).get("num_ctx", 4096), body.get("shift"))
         if not (body.get("messages") or body.get("prompt") or body.get("input")):
             done = {"done": True, "done_reason": "load"}
             return JSONResponse({"model": name, "response": "", "embeddings": [], **done})
@@ -103,8 +109,9 @@ class Ollama(Loopback):
     def _remote(self, name):
         return {"remote_host": "https://ollama.com:443"} if name in self.remote else {}
 
-    async def _load(self, name, context):
-        if self.loaded.get(name) != context:
+    async def _load(self, name, context, shift):
+        if self.loaded.get(name) != context or self._shifts.get(name) != shift:
+            self._shifts[name] = shift
             self.moves.append(f"load {name.removesuffix(':latest')}")
             await asyncio.sleep(self.load_seconds)
             await until(lambda: self.load_gate.is_open)

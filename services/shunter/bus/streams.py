@@ -26,6 +26,7 @@ SCHEDULES = "shunter-schedules"
 JOBS = "shunter-jobs"
 CONVERSATIONS = "shunter-conversations"
 ACCESS = "shunter-access"
+MEASUREMENTS = "shunter-measurements"
 RETIRED = "shunter-retired"
 SESSIONS = "shunter-sessions"
 
@@ -54,7 +55,16 @@ async def set_up(nc: Client, config: Config) -> None:
         ),
         **{
             f"KV_{name}": partial(js.create_key_value, bucket=name, replicas=replicas)
-            for name in (LEASES, SETTINGS, SCHEDULES, JOBS, CONVERSATIONS, ACCESS, RETIRED)
+            for name in (
+                LEASES,
+                SETTINGS,
+                SCHEDULES,
+                JOBS,
+                CONVERSATIONS,
+                ACCESS,
+                RETIRED,
+                MEASUREMENTS,
+            )
         },
     }
     for name, create_bucket in buckets.items():

@@ -1,5 +1,6 @@
 """`shunter gpu …`"""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +11,7 @@ from .output import AsJson, group, show, show_fields, show_items, show_table
 if TYPE_CHECKING:
     from shunter_schemas import GpuView
 
-app = group("See what the GPUs hold and why calls wait, and whether a model fits.")
+app = group("See what the GPUs hold and why calls wait, and run other programs in their turn.")
 
 _MOST_CALLS = 20
 
@@ -66,13 +67,44 @@ def fit(
             GPU=f"{found.gpu}, with {found.available_gb:g} GB for it",
         )
         largest = f"The largest context that fits is {found.largest_context}."
-        show(f"\nIt {'fits' if found.fits else 'does not fit'}. ", end="")
+        show(f"\nBy this estimate it {'fits' if found.fits else 'does not fit'}. ", end="")
         show(largest if found.largest_context else "No context is small enough.")
     raise typer.Exit(0 if found.fits else 1)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
+    gb: Annotated[float, typer.Option(min=0.001, max=10**6, help="The memory that it needs.")],
+    gpu: Annotated[str | None, typer.Option(help="[default: the only one]")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="What others are told. [default: the program's]")
+    ] = None,
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Queue as foreground work.")
+    ] = False,
+    preemptible: Annotated[
+        bool, typer.Option("--preemptible", help="Stop it for foreground work, and exit with 75.")
+    ] = False,
+) -> None:
+    """Wait for a GPU's memory, have it cleared, run a command, and exit with its status."""
+    from shunter_schemas import NewGpuLease
+
+    from .gpu_run import run_with_lease
+
+    lease = NewGpuLease(
+        gb=gb,
+        name=(name or Path(command[0]).name or "a program")[:80],
+        priority="foreground" if foreground else "background",
+        preemptible=preemptible,
+    )
+    with session.client(start=False) as client:
+        raise typer.Exit(run_with_lease(client, gpu, lease, command))
+
+
 def _show_gpu(gpu: "GpuView") -> None:
     memory = f"{gpu.used_gb:.1f} of {gpu.vram_gb:g} GB used, " if gpu.vram_gb else ""
+    memory += f"{gpu.other_gb:.1f} GB held by other programs, " if gpu.other_gb else ""
     owner = f"run by {gpu.owner}" if gpu.owner else "no llm replica runs its queue"
     show(f"{gpu.name}: {memory}{len(gpu.queue) + gpu.backlog} waiting, {owner}")
     for problem in gpu.problems:

@@ -1,6 +1,8 @@
 """The tables of the config file for models, their servers, their GPUs and their tiers."""
 
 import re
+import shlex
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import (
@@ -8,6 +10,7 @@ from pydantic import (
     Field,
     JsonValue,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -27,6 +30,11 @@ LOAD_OPTIONS = frozenset(
 
 KvCacheType: TypeAlias = Literal["f16", "q8_0", "q4_0"]
 Protocol: TypeAlias = Literal["openai", "responses", "anthropic"]
+Backend: TypeAlias = Literal["llama.cpp", "vllm"]
+
+
+def _as_root(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1")
 
 
 def _has_cloud_tag(id: str) -> bool:
@@ -48,7 +56,9 @@ def _as_keep_alive(value: str | int) -> str | int:
 
 
 class GpuConfig(Section):
-    vram_gb: PositiveFloat
+    vram_gb: PositiveFloat | None = None
+    cards: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
+    host: str | None = None
     max_wait_foreground: PositiveFloat = 300
     max_wait_background: PositiveFloat = 1800
     max_coding_jobs: PositiveInt = 1
@@ -80,15 +90,37 @@ class _Served(Section):
 
 
 class ServerConfig(_Served):
-    kind: Literal["ollama"]
-    url: Annotated[HttpUrl, AfterValidator(lambda url: url.rstrip("/"))] = OLLAMA_URL
+    kind: Literal["ollama", Backend]
+    url: Annotated[HttpUrl, AfterValidator(_as_root)] = OLLAMA_URL
+
+    @property
+    def api_base(self) -> str:
+        return self.url if self.kind == "ollama" else f"{self.url}/v1"
+
+    def serves(self, own: Json) -> bool:
+        """Whether a model's table is for this server."""
+        id, base = _as_chat(str(own.get("id", ""))), own.get("api_base")
+        if "command" in own or (base and _as_root(str(base)) != self.url):
+            return False
+        if self.kind == "ollama":
+            return not id or id.startswith(OLLAMA)
+        return not id or (id.startswith("openai/") and bool(base))
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        if self.kind != "ollama" and "url" not in self.model_fields_set:
+            raise ValueError(f"a server of the kind {self.kind} needs its url")
+        return self
 
     def table_for(self, name: str, own: Json) -> Json:
         """The table of one of its models, in which the model's `own` keys stand."""
-        id = _as_chat(str(own.get("id", OLLAMA + name)))
-        elsewhere = {"gpu", "slots"} if own.get("remote") or _has_cloud_tag(id) else set()
+        is_ollama = self.kind == "ollama"
+        id = _as_chat(str(own.get("id", (OLLAMA if is_ollama else "openai/") + name)))
+        in_cloud = is_ollama and (own.get("remote") or _has_cloud_tag(id))
+        elsewhere = {"gpu", "slots"} if in_cloud else set()
         shared = self.model_dump(include=set(_Served.model_fields) - elsewhere, exclude_unset=True)
-        return {**shared, "id": id, "api_base": self.url, **own}
+        backend = {} if is_ollama else {"backend": self.kind}
+        return {**shared, **backend, **own, "id": id, "api_base": self.api_base}
 
     def model(self, name: str, *, remote: bool = False) -> "ModelConfig":
         return ModelConfig(**self.table_for(name, {"remote": remote}))
@@ -99,6 +131,9 @@ class ModelConfig(_Served):
     api_base: HttpUrl | None = None
     protocols: tuple[Protocol, ...] | None = None
     remote: bool = False
+    backend: Backend | None = None
+    command: str | None = None
+    also: tuple[str, ...] = ()
     temperature: NonNegativeFloat | None = None
     max_output_tokens: PositiveInt | None = None
     think: bool | Literal["minimal", "low", "medium", "high", "xhigh", "max"] | None = None
@@ -151,12 +186,17 @@ class ModelConfig(_Served):
     @property
     def swappable(self) -> bool:
         """Whether Shunter loads and unloads it."""
-        return bool(self.ollama_base) and self.gpu not in (None, CPU)
+        return self.on_own_server and self.gpu not in (None, CPU)
+
+    @property
+    def on_own_server(self) -> bool:
+        """Whether it is on a server whose models Shunter can load and unload."""
+        return bool(self.ollama_base or self.backend or self.command)
 
     @property
     def fixed_context(self) -> int | None:
         """A model's memory can only be told for a known context."""
-        return self.context or (8192 if self.swappable else None)
+        return self.context or (8192 if self.swappable and self.ollama_base else None)
 
     @property
     def is_claude(self) -> bool:
@@ -177,6 +217,15 @@ class ModelConfig(_Served):
                 f"options.{loading[0]} would make Ollama load the model again. Set it in the "
                 "model's Modelfile; for num_ctx, set context"
             )
+        if self.backend and not (self.api_base and self.id.startswith("openai/")):
+            raise ValueError('with a backend, set api_base, and write the id as "openai/NAME"')
+        if self.command:
+            if "{port}" not in self.command or not shlex.split(self.command):
+                raise ValueError("command must have {port}, for the port that it is to listen on")
+            if self.gpu in (None, CPU) or self.api_base or self.backend:
+                raise ValueError("with a command, set a gpu, and neither api_base nor backend")
+            if not self.id.startswith("openai/"):
+                raise ValueError('with a command, leave the id out, or write "openai/NAME"')
         if self.ollama_base and self.protocols is not None:
             raise ValueError("Ollama is always called in its own protocol, so remove protocols")
         if self.in_ollamas_cloud and self.gpu:
@@ -184,6 +233,19 @@ class ModelConfig(_Served):
         if (self.usd_per_million_input is None) != (self.usd_per_million_output is None):
             raise ValueError("set both usd_per_million_input and usd_per_million_output, or none")
         return self
+
+
+def tables_on(servers: Mapping[str, ServerConfig], name: str, own: Json) -> dict[str, Json]:
+    """A model's table on the first server, and one named `NAME@SERVER` on each stand-in."""
+    (_, first), *rest = servers.items()
+    table = first.table_for(name, own)
+    pooled = table.get("gpu") and not {"gpu", "also"} & set(own)
+    twins = {
+        f"{name}@{key}": server.table_for(name, own)
+        for key, server in rest
+        if pooled and server.gpu and server.kind == first.kind
+    }
+    return {name: table | {"also": tuple(twins)} if twins else table, **twins}
 
 
 class Tiers(Section):

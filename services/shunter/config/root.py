@@ -9,7 +9,6 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
 
@@ -20,7 +19,7 @@ from shunter_schemas.settings import Duration
 
 from .coding import CodingConfig
 from .listeners import ListenerConfig, Origin, Port
-from .models import CPU, OLLAMA, TIERS, GpuConfig, ModelConfig, ServerConfig, Tiers
+from .models import CPU, TIERS, GpuConfig, ModelConfig, ServerConfig, Tiers, tables_on
 from .observability import Observability
 from .projects import ProjectConfig
 from .section import DEFAULT_CLIENT as DEFAULT_CLIENT
@@ -90,13 +89,16 @@ class Config(Servers, Observability):
 
     @model_validator(mode="before")
     @classmethod
-    def _inherit_from_servers(cls, values: Any) -> Any:
+    def _complete_models(cls, values: Any) -> Any:
         try:
-            servers = list(map(ServerConfig.model_validate, values["servers"].values()))
-            tables = {name: _inherited(name, own, servers) for name, own in _tables(values).items()}
-        except (KeyError, AttributeError, TypeError, ValidationError):
+            servers = {
+                k: ServerConfig.model_validate(v) for k, v in values.get("servers", {}).items()
+            }
+            tables = _tables(values) if servers else values["models"]
+            completed = [_completed(name, own, servers) for name, own in tables.items()]
+            return {**values, "models": dict(each for some in completed for each in some.items())}
+        except (KeyError, AttributeError, TypeError, ValueError):
             return values  # Each field reports its own fault.
-        return {**values, "models": tables} if servers else values
 
     @model_validator(mode="after")
     def _check_servers(self) -> Self:
@@ -128,6 +130,9 @@ class Config(Servers, Observability):
                     f'tiers.{tier}: model "{name}" runs in Ollama\'s cloud. Give it a cloud tier.'
                 )
         for name, model in self.models.items():
+            for other in (name, *model.also) if model.also else ():
+                if other not in self.models or self.models[other].gpu not in self.gpus:
+                    raise ValueError(f'models.{name}.also: "{other}" is no model with a gpu.')
             if model.gpu not in (None, CPU, *self.gpus):
                 raise ValueError(
                     f'models.{name}.gpu: there is no GPU "{model.gpu}". Add [gpus.{model.gpu}].'
@@ -159,6 +164,8 @@ class Config(Servers, Observability):
         if CPU in self.gpus:
             raise ValueError(f"gpus.{CPU}: this name pins a model to the CPU. Choose another.")
         for gpu, card in self.gpus.items():
+            if card.vram_gb is None and card.cards is None and len(self.gpus) > 1:
+                raise ValueError(f"gpus.{gpu}: set its vram_gb, or say in cards which one it is.")
             models = {name: model for name, model in self.models.items() if model.gpu == gpu}
             fixed = {name: model for name, model in models.items() if not model.swappable}
             swaps = fixed != models or any(each.gpu == gpu for each in self.servers.values())
@@ -169,7 +176,7 @@ class Config(Servers, Observability):
                         "they must know what it takes. Set its vram_gb."
                     )
             taken = sum({m.served_as: m.vram_gb or 0 for m in fixed.values()}.values())
-            if taken > card.vram_gb:
+            if card.vram_gb and taken > card.vram_gb:
                 raise ValueError(
                     f"gpus.{gpu}: its fixed residents ({', '.join(fixed)}) need {taken:g} GB, but "
                     f"it has {card.vram_gb:g} GB. Move one, or correct a vram_gb."
@@ -243,10 +250,9 @@ def _tables(values: Json) -> Json:
     return tables | {name: {} for name in named if name not in tables}
 
 
-def _inherited(name: str, own: Any, servers: list[ServerConfig]) -> Any:
-    """An Ollama model is on the server that its `api_base` names, or else on the first."""
-    if isinstance(own, dict) and str(own.get("id", OLLAMA)).startswith((OLLAMA, "ollama/")):
-        for server in servers:
-            if str(own.get("api_base") or server.url).rstrip("/") == server.url:
-                return server.table_for(name, own)
-    return own
+def _completed(name: str, own: Any, servers: dict[str, ServerConfig]) -> Json:
+    """The table, on the server that its `api_base` names, or else on each that could have it."""
+    if isinstance(own, dict) and own.get("command"):
+        return {name: {"id": f"openai/{name}", **own}}
+    fitting = {k: each for k, each in servers.items() if isinstance(own, dict) and each.serves(own)}
+    return tables_on(fitting, name, own) if fitting else {name: own}

@@ -28,7 +28,7 @@ def tiers_of(config: Config) -> dict[str, str]:
 def runs_locally(config: Config, name: str) -> bool:
     """Whether the model is on the user's own machines."""
     model = config.models[name]
-    own_server = model.id.startswith(IN_PROCESS) or bool(model.ollama_base)
+    own_server = model.id.startswith(IN_PROCESS) or model.on_own_server
     if model.gpu or model.in_ollamas_cloud:
         return bool(model.gpu)
     if tiers := [tier for tier, other in config.tiers if other == name]:

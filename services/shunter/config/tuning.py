@@ -18,6 +18,9 @@ class Tuning(Section):
     rate_limit_window: float = 60
     ledger_sweep: float = 5
     model_server_poll: float = 2
+    gpu_window: int = 256
+    """How many calls a GPU's scheduler takes from each queue. The rest wait in the log."""
+    out_of_memory_retry: float = 5
     first_token_factor: float = 5
     """A model has so many times its `timeout` for its first token, or for a reply sent whole."""
     least_swap_wait: float = 20

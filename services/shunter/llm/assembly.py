@@ -82,6 +82,8 @@ class Assembly:
         """Whether the model has written anything."""
         self.signed: list[Thought] = []
         self.finish_reason: str | None = None
+        self.prompt_seconds: float | None = None
+        """How long the server says that it took to read the prompt."""
         self._unsigned: list[str] = []
         self._text, self._reasoning = _Text(), _Text()
         self._tags = _ThinkTags(verbatim=verbatim)
@@ -92,6 +94,8 @@ class Assembly:
     def add(self, chunk: Json) -> list[tuple[bool, str]]:
         """Take a chunk, and give its new text, each piece with whether it is reasoning."""
         self._model = self._model or chunk.get("model")
+        if isinstance(milliseconds := (chunk.get("timings") or {}).get("prompt_ms"), int | float):
+            self.prompt_seconds = milliseconds / 1000
         if usage := chunk.get("usage"):
             self._usage |= {name: count for name, count in usage.items() if count is not None}
         for choice in (chunk.get("choices") or [])[:1]:

@@ -76,6 +76,7 @@ class Exchange(ABC):
 
     async def heard(self, stream: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         """The items of a server's stream. One that is empty only shows life."""
+        began = time.monotonic()
         async with aclosing(stream):
             while True:
                 async with self.listening():
@@ -84,6 +85,9 @@ class Exchange(ABC):
                     return
                 self._accepted |= bool(item)
                 yield item
+                so_far = self.assembly
+                if so_far.begun and not so_far.finish_reason and so_far.prompt_seconds is None:
+                    so_far.prompt_seconds = time.monotonic() - began  # Unless the server tells.
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -143,7 +147,8 @@ class ModelAttempt:
                 owner.found_down(server)
             result = self._after_fault(fault, self._report())
         if owner and ticket:
-            owner.finished(ticket, back=decide.caller_is_back(self._request, result))
+            back = decide.caller_is_back(self._request, result)
+            owner.finished(ticket, back, self._exchange.assembly.prompt_seconds)
         return result
 
     def cancelled(self) -> Outcome:

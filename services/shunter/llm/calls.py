@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
@@ -53,6 +54,7 @@ from .money.prices import FREE
 from .outside import exchanges
 from .outside.lease import cancel_when_lost
 from .outside.outlet import Call, Outlet
+from .overflow import Overflow, Share, own_queue
 from .providers.errors import is_about_the_limit
 from .router import Router
 from .routing import RoutingOptions
@@ -93,17 +95,23 @@ class _Routed:
 class CallModel(Effect[LlmRequested]):
     """Serves one queue, and hands over the calls that belong in another.
 
-    At the entrance, up to `in_place` foreground calls that need no GPU are run at once. That saves
-    them a hop, and leaves the entrance free slots for routing.
+    At the entrance, foreground calls that need no GPU share `in_place` slots, and are run at once.
+    That saves them a hop, and leaves the entrance free slots for routing.
     """
 
     def __init__(
-        self, services: Services, queue: str, owner: GpuQueue | None = None, in_place: int = 0
+        self,
+        services: Services,
+        queue: str,
+        owner: GpuQueue | None = None,
+        overflow: Overflow | None = None,
+        in_place: int = 0,
     ) -> None:
         self._services = services
         self._queue = queue
         self._owner = owner
-        self._room_in_place = in_place
+        self._overflow = overflow
+        self._in_place = Share(in_place)
 
     async def begin(self, job: Job[LlmRequested]) -> Attempt | Unclaimed:
         try:
@@ -116,8 +124,11 @@ class CallModel(Effect[LlmRequested]):
         if call.choices.must_ask(request.model, routing):
             wish = CloudAction(model=routing.model, reason=routing.reason, project=request.project)
             return pause(request, job.seq, wish, call.settings)
-        if not self._belongs_here(job, requeued := self._requeue(call)):
-            return requeued
+        if queue := await self._elsewhere(call):
+            number, name = job.state.requeues + 1, request.call
+            return LlmRouted(
+                **dict(routing), call=name, queue=queue, request=job.seq, number=number
+            )
         try:
             return await self._attempt(call)
         except CallerGone:
@@ -160,6 +171,9 @@ class CallModel(Effect[LlmRequested]):
             return _Routed(job, model, Routing(model=model.name), settings, choices, caller)
         if request.model and (name := await catalog.resolve(request.model)) != request.model:
             job = replace(job, request=request.model_copy(update={"model": name}))
+        if isinstance(routed := job.state.requeued, LlmRouted):
+            with suppress(Fault):  # Another replica may have found it on a server.
+                await catalog.resolve(routed.model)
         choices = await services.router.choices(job, settings, caller)
         routing = await self._routing(job, choices)
         model = catalog.models[routing.model]
@@ -183,28 +197,21 @@ class CallModel(Effect[LlmRequested]):
                 )
         return await self._services.router.route(job, choices)
 
-    def _requeue(self, call: _Routed) -> LlmRouted:
-        job, priority = call.job, call.job.request.priority
-        device = (
-            None if _manages(job.request) else self._services.catalog.device_of(call.model.name)
-        )
-        return LlmRouted(
-            **dict(call.routing),
-            call=job.request.call,
-            queue=device.queue(priority) if device else direct_queue(priority),
-            request=job.seq,
-            number=job.state.requeues + 1,
-        )
-
-    def _belongs_here(self, job: Job[LlmRequested], requeued: LlmRouted) -> bool:
-        if requeued.queue == direct_queue("foreground") and self._room_in_place > 0:
-            self._room_in_place -= 1
-            job.held.callback(self._free_place)
-            return True
-        return requeued.queue == self._queue
-
-    def _free_place(self) -> None:
-        self._room_in_place += 1
+    async def _elsewhere(self, call: _Routed) -> str | None:
+        """The queue that the call belongs in, unless it is to run in this one."""
+        job, model, priority = call.job, call.model.name, call.job.request.priority
+        device = None if _manages(job.request) else self._services.catalog.device_of(model)
+        shared = device.queue(priority) if device else direct_queue(priority)
+        if not (self._overflow and self._overflow.shared == shared):
+            at_once = shared == direct_queue("foreground") and self._in_place.take(model, job.held)
+            return None if at_once or shared == self._queue else shared
+        own = own_queue(shared, model)
+        if self._queue == own or (
+            self._queue == shared and self._overflow.share.take(model, job.held)
+        ):
+            return None
+        await self._overflow.open(own)
+        return own
 
     async def _attempt(self, call: _Routed) -> Attempt:
         job, model, request = call.job, call.model, call.job.request
@@ -246,7 +253,9 @@ class CallModel(Effect[LlmRequested]):
             lease = asyncio.create_task(cancel_when_lost(log, job, link, seconds))
             job.held.push_async_callback(stop, lease)
         if self._owner and not (outside and request.action == "unload"):
-            slot = await take_slot(job, self._owner, model.name, booked_to)
+            slot = await take_slot(
+                job, self._owner, model.name, booked_to, services.router.has_twin(model.name)
+            )
         if not (outside and link):
             return await for_task(log, services.prompts, job, model, slot)
         api, body, outlet = APIS[outside.api], json.loads(await link.body()), Outlet(link, slot)
@@ -260,9 +269,11 @@ class CallModel(Effect[LlmRequested]):
         """The event that follows a fault: another model, another try, or the end."""
         job, request, model = call.job, call.job.request, call.model
         retrying = LlmRetrying(**report, failure=fault.failure)
+        if self._services.router.has_untried_twin(job.state, retrying):
+            return retrying
         if self._services.router.has_another(request, job.state, retrying, call.choices):
             return retrying
-        if request.outside and report["attempt"] and not fault.server_is_down:
+        if request.outside and report["attempt"] and not fault.is_outage:
             # The server has had the request, so it is for the caller to ask again.
             return LlmFailed(**report, reply_to=request.reply_to, failure=fault.failure)
         if (
@@ -271,7 +282,7 @@ class CallModel(Effect[LlmRequested]):
             and not failed_with(job.state, TOO_LONG)
         ):
             return retrying
-        outwaits = fault.server_is_down and model.local and request.priority == "background"
+        outwaits = fault.is_outage and model.local and request.priority == "background"
         attempts = sys.maxsize if outwaits else model.config.attempts
         first = self._services.log.tuning.first_model_retry
         wait = decide.wait_before_retry(job.state, fault, model.name, attempts, first)

@@ -1,16 +1,18 @@
 """Every model that can be called: the config's, and those that its servers turn out to have."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 
 from shunter.base.errors import suggest
-from shunter.config.models import TIERS, ollama_name
+from shunter.config.models import TIERS, ModelConfig, ollama_name, tables_on
 from shunter.config.root import Config
 from shunter.config.tiers import tiers_of
 from shunter_schemas import Json
 
 from .faults import refused, server_down
+from .gpu.backends.program import with_port
 from .gpu.placement import Device, devices
 from .models import QUESTION_SECONDS, UNANSWERED, Model, load, prepare_litellm
 from .providers.server import HttpServer
@@ -20,19 +22,19 @@ class Catalog:
     """A server's model is entered when it is first asked for, in each replica that is asked."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config.model_copy(update={"models": dict(config.models)})
+        models = {name: with_port(model) for name, model in config.models.items()}
+        self.config = config = config.model_copy(update={"models": models})
         """A copy, whose models grow with `models`."""
         self.configured = tuple(config.models)
         self.models = {name: load(config, name) for name in config.models}
         self.devices = devices(config)
-        self.ollamas = {
-            **{
-                m.config.ollama_base: m.server
-                for m in self.models.values()
-                if m.config.ollama_base and m.server
-            },
-            **{each.url: HttpServer(each.url, each.api_key) for each in config.servers.values()},
+        own = (model for model in self.models.values() if model.config.ollama_base)
+        self.servers = {str(m.config.server): m.server for m in own if m.server} | {
+            each.api_base: HttpServer(each.api_base, each.api_key)
+            for each in config.servers.values()
         }
+        """Those that can list their models, by `api_base`."""
+        self._others = {each.api_base for each in config.servers.values() if each.kind != "ollama"}
         self._tiers = tiers_of(config) if config.models or not config.servers else {}
 
     def device_of(self, model: str) -> Device | None:
@@ -41,9 +43,9 @@ class Catalog:
     async def tiers(self) -> dict[str, str]:
         """With servers alone, the only tier is the newest local model that can chat."""
         if not self._tiers:
-            for model in self.offered(await self.tags()):
+            for model in (offered := self.offered(await self.tags())):
                 if model.local and not await model.lacks("completion"):
-                    self._tiers = {"local_standard": self.enter(model).name}
+                    self._tiers = {"local_standard": self._enter(model.name, offered)}
                     break
         return self._tiers
 
@@ -53,58 +55,72 @@ class Catalog:
             return found
         tags = await self.tags()
         offered = self.offered(tags)
-        if model := next((m for m in offered if m.config.served_name == ollama_name(name)), None):
-            return self.enter(model).name
-        if down := [each.url for each in self.config.servers.values() if each.url not in tags]:
+        if model := next(
+            (
+                m
+                for m in offered
+                if m.name == name or m.config.served_name in (name, ollama_name(name))
+            ),
+            None,
+        ):
+            return self._enter(model.name, offered)
+        if down := [each.url for each in self.config.servers.values() if each.api_base not in tags]:
             raise server_down(down[0])
         names = {*self.configured, *(model.name for model in offered), *TIERS, "auto"}
         raise refused("unknown_model", f'There is no model "{name}". {suggest(name, names)}')
 
     async def tags(self) -> dict[str, dict[str, Json]]:
-        """By its URL, the models of each Ollama that answers, as it lists them now."""
-        listed = await self.ask_all("api/tags")
+        """The models of each server that answers, by their served names, as it lists them now."""
+        others = self._ask(self._others, "models")
+        ollamas, compatible = await asyncio.gather(self.ask_ollamas("api/tags"), others)
         return {
             url: {ollama_name(entry["model"]): entry for entry in reply.get("models") or ()}
-            for url, reply in listed.items()
+            for url, reply in ollamas.items()
+        } | {
+            url: {entry["id"]: {"model": entry["id"]} for entry in reply.get("data") or ()}
+            for url, reply in compatible.items()
         }
 
-    async def ask_all(self, path: str) -> dict[str, Json]:
-        async def ask(server: HttpServer) -> Json | None:
+    async def ask_ollamas(self, path: str) -> dict[str, Json]:
+        return await self._ask([url for url in self.servers if url not in self._others], path)
+
+    async def _ask(self, urls: Collection[str], path: str) -> dict[str, Json]:
+        async def ask(url: str) -> Json | None:
             with suppress(*UNANSWERED):
                 async with asyncio.timeout(QUESTION_SECONDS):
-                    return await server.ask(path)
+                    return await self.servers[url].ask(path)
             return None
 
-        replies = await asyncio.gather(*map(ask, self.ollamas.values()))
-        return {url: r for url, r in zip(self.ollamas, replies, strict=True) if r is not None}
+        replies = await asyncio.gather(*map(ask, urls))
+        return {url: reply for url, reply in zip(urls, replies, strict=True) if reply is not None}
 
     def offered(self, tags: dict[str, dict[str, Json]]) -> list[Model]:
-        """The servers' models that the config has no table for. Of two alike, the first counts."""
+        """The servers' models that the config has no table for, and their twins."""
         taken = {self.models[name].config.served_name for name in self.configured}
-        found: dict[str, Model] = {}
+        having: dict[str, dict[str, Json]] = defaultdict(dict)
         for key, server in self.config.servers.items():
-            for name, entry in tags.get(server.url, {}).items():
-                if name not in taken and name not in found:
-                    found[name] = self.on_server(
-                        key, entry["model"], bool(entry.get("remote_host"))
-                    )
-        return list(found.values())
+            for served, entry in tags.get(server.api_base, {}).items():
+                if served not in taken:
+                    having[served][key] = entry
+        return [model for entries in having.values() for model in self._on_servers(entries)]
 
-    def on_server(self, key: str, name: str, remote: bool = False) -> Model:
-        """A model of this server, whether or not it has it."""
-        own = (server := self.config.servers[key]).model(name, remote=remote)
-        if (known := self.models.get(name)) and known.config == own:
-            return known
-        alone = self.config.model_copy(update={"models": {name: own}})
-        return load(alone, name, self.ollamas[server.url])
+    def _on_servers(self, entries: dict[str, Json]) -> list[Model]:
+        """One model, on these servers, whether or not they have it."""
+        first, servers = next(iter(entries.values())), {k: self.config.servers[k] for k in entries}
+        tables = tables_on(servers, first["model"], {"remote": bool(first.get("remote_host"))})
+        own = {name: ModelConfig(**table) for name, table in tables.items()}
+        alone = self.config.model_copy(update={"models": own})
+        return [load(alone, name, self.servers[str(each.server)]) for name, each in own.items()]
 
-    def enter(self, model: Model) -> Model:
-        if model.name not in self.models:
+    def _enter(self, name: str, offered: list[Model]) -> str:
+        """Enters the model with its twins."""
+        also = next(model.config.also for model in offered if model.name == name)
+        for model in (m for m in offered if m.name in (name, *also) and m.name not in self.models):
             self.models[model.name], self.config.models[model.name] = model, model.config
             for device in self.devices:
                 if device.name == model.config.gpu:
                     device.models[model.name] = model.config
-        return self.models[model.name]
+        return name
 
     async def to_manage(self, name: str) -> Model:
         """A model to pull or to delete. A new one goes to the first server."""
@@ -112,14 +128,14 @@ class Catalog:
             if known in TIERS or not self.models[known].config.ollama_base:
                 raise refused("unknown_model", f'"{name}" is no model of an Ollama.')
             return self.models[known]
-        if not self.config.servers:
+        if not (servers := {k: s for k, s in self.config.servers.items() if s.kind == "ollama"}):
             fix = "Add a [servers.NAME] table, or run this on Ollama's own port."
             raise refused("unknown_model", f'The config has no model "{name}". {fix}')
-        tags, servers = await self.tags(), self.config.servers
+        tags = await self.tags()
         has_it = (
             key for key, each in servers.items() if ollama_name(name) in tags.get(each.url, {})
         )
-        return self.on_server(next(has_it, next(iter(servers))), name)
+        return self._on_servers({next(has_it, next(iter(servers))): {"model": name}})[0]
 
     def _known(self, name: str) -> str | None:
         for spelling in (name, name.removesuffix(":latest")):
@@ -138,6 +154,6 @@ async def open_catalog(config: Config) -> AsyncIterator[Catalog]:
     try:
         yield catalog
     finally:
-        for server in {*catalog.ollamas.values(), *(m.server for m in catalog.models.values())}:
+        for server in {*catalog.servers.values(), *(m.server for m in catalog.models.values())}:
             if server:
                 await server.aclose()

@@ -15,7 +15,7 @@ from shunter_schemas import (
 )
 
 from . import schema_tools
-from .faults import NO_NATIVE_TOOLS, Fault
+from .faults import NO_NATIVE_TOOLS, OUTAGES, Fault
 
 ENTRANCE = "calls"
 MAX_REPAIRS = 2
@@ -63,6 +63,7 @@ def wait_before_retry(
     failed = sum(
         retry.model == model and retry.failure.kind in ("request_failed", "rate_limited")
         for retry in retries(state)
+        if (retry.failure.code in OUTAGES) == fault.is_outage
     )
     if failed + 1 >= attempts:
         return None
@@ -104,9 +105,9 @@ def retries(state: EffectState) -> list[LlmRetrying]:
     return [each for each in state.failed_attempts if isinstance(each, LlmRetrying)]
 
 
-def failed_with(state: EffectState, code: str) -> frozenset[str]:
-    """The models on which an attempt has failed in this way."""
-    return frozenset(r.model for r in retries(state) if r.model and r.failure.code == code)
+def failed_with(state: EffectState, *codes: str) -> frozenset[str]:
+    """The models on which an attempt has failed in one of these ways."""
+    return frozenset(r.model for r in retries(state) if r.model and r.failure.code in codes)
 
 
 def _as_text(response: Response) -> str:

@@ -1,11 +1,21 @@
 """Sorts what can go wrong with a model call into four kinds, each saying what to do next."""
 
+import re
+
 from shunter.config.secrets import hide_passwords
 from shunter_schemas import Failure, FailureKind, Principal
 
 NO_NATIVE_TOOLS = "no_native_tools"
 SERVER_DOWN = "connection"
 BROKEN = "broken"
+OUT_OF_MEMORY = "out_of_memory"
+OUTAGES = (SERVER_DOWN, OUT_OF_MEMORY, "loading")
+"""The codes of faults that are not the model's, and that pass by themselves."""
+_NO_MEMORY = re.compile(
+    r"out of (device )?memory|OutOf(Device)?Memory|cudaMalloc failed|(unable|failed) to allocate"
+    r"|requires more (system|gpu) memory",
+    re.IGNORECASE,
+)
 CALLER_GONE = Failure(kind="cancelled", message="Nobody waits for the reply any more.")
 
 
@@ -25,15 +35,19 @@ class Fault(Exception):
     def server_is_down(self) -> bool:
         return self.failure.code == SERVER_DOWN
 
+    @property
+    def is_outage(self) -> bool:
+        return self.failure.code in OUTAGES
+
 
 def refused(code: str, message: str) -> Fault:
     """Shunter itself won't make the call."""
     return Fault("refused", code, message, retry=False)
 
 
-def server_down(url: str | None) -> Fault:
+def server_down(url: str | None, cause: str | None = None) -> Fault:
     where = f"at {hide_passwords(url)}" if url else "of the provider"
-    message = f"The server {where} can't be reached. Is it running?"
+    message = cause or f"The server {where} can't be reached. Is it running?"
     return Fault("request_failed", SERVER_DOWN, message, retry=True)
 
 
@@ -51,3 +65,11 @@ def stalled(seconds: float | None) -> Fault:
 def not_allowed(caller: Principal, model: str) -> Fault:
     own = "free models" if caller.free_only else ", ".join(caller.models or ())
     return refused("model_not_allowed", f'"{caller.name}" may use {own} alone, and not "{model}".')
+
+
+def out_of_memory(message: str) -> Fault:
+    return Fault("request_failed", OUT_OF_MEMORY, message, retry=True)
+
+
+def says_out_of_memory(words: str) -> bool:
+    return bool(_NO_MEMORY.search(words))

@@ -10,10 +10,12 @@ from typing import NoReturn
 from redis import RedisError
 
 from shunter.base.cancellation import stopping
+from shunter.base.digests import digest
 from shunter.bus.queries import Unavailable
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effects import Job, LaneChanged
 from shunter.engine.handler import RetryLater
+from shunter.prompting.tokens import likely_tokens
 from shunter.stores.rate_limits import RateLimits
 from shunter_schemas import Attribution, Json, LlmQueued, LlmRequested, Principal, Wait
 
@@ -63,7 +65,7 @@ class Demand:
 
 
 async def take_slot(
-    job: Job[LlmRequested], owner: GpuQueue, model: str, booked_to: Attribution
+    job: Job[LlmRequested], owner: GpuQueue, model: str, booked_to: Attribution, has_twin: bool
 ) -> GpuSlot:
     """Wait in the GPU's queue. Raises a Fault if the call will not be admitted."""
     request, notices = job.request, 0
@@ -72,6 +74,8 @@ async def take_slot(
     ticket = Ticket(
         job.lane.id, model, request.priority, time.monotonic() - age, preemptible, booked_to
     )
+    ticket.thread, ticket.tokens = _thread_of(job), likely_tokens(request.chat)
+    ticket.has_twin = has_twin
     job.held.enter_context(owner.queued(ticket))
     while not stopping():
         await ticket.news.wait()
@@ -86,11 +90,20 @@ async def take_slot(
         if ticket.admitted:
             return GpuSlot(owner, ticket)
         if (wait := ticket.wait) and (
-            notices < _MOST_NOTICES[request.priority] or wait.cause == "server_down"
+            notices < _MOST_NOTICES[request.priority] or wait.position is None  # An outage.
         ):
             notices += 1
             await _announce(job, model, wait, owner.device.name)
     raise RetryLater(0)
+
+
+def _thread_of(job: Job[LlmRequested]) -> str | None:
+    """Calls that agree up to the first message of the user's are taken for one conversation."""
+    request, messages = job.request, job.request.chat.messages
+    if not (request.chat.grows or (request.outside and request.action == "chat")):
+        return None
+    end = next((n for n, message in enumerate(messages) if message.role == "user"), len(messages))
+    return digest(job.message.client, [message.content for message in messages[: end + 1]])
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,9 @@ class Listing:
             return ModelView(**named, free=model.free, context=own.fixed_context, ollama=entry)
 
         def exists(model: Model) -> bool:
-            listed = tags.get(model.config.ollama_base or "")
-            return listed is None or model.config.served_name in listed
+            listed = tags.get(model.config.server or "")
+            twins = (catalog.models[name] for name in model.config.also if name in catalog.models)
+            return listed is None or model.config.served_name in listed or any(map(exists, twins))
 
         models = [*(catalog.models[name] for name in catalog.configured), *catalog.offered(tags)]
         named = [(model.name, model) for model in models]
@@ -43,7 +44,7 @@ class Listing:
     async def ollama(self, query: QueryOllama) -> OllamaReply:
         if query.route == "show":
             return await self._show(query)
-        replies = (await self._catalog.ask_all(f"api/{query.route}")).values()
+        replies = (await self._catalog.ask_ollamas(f"api/{query.route}")).values()
         if query.route == "version":
             return OllamaReply(body=next(iter(replies), {"version": _PROTOCOL_VERSION}))
         loaded = (entry for reply in replies for entry in reply.get("models") or ())

@@ -52,7 +52,9 @@ class Model:
         return self.price == FREE or (self.price is None and not self.needs_price)
 
     def open_to(self, caller: Principal | None) -> bool:
-        return not caller or caller.may_use(self.name, self.config.served_name, free=self.free)
+        return not caller or caller.may_use(
+            self.name.partition("@")[0], self.name, self.config.served_name, free=self.free
+        )
 
     async def details(self) -> Json:
         """What its Ollama says of it. Nothing if that is down, which the call itself will say."""
@@ -86,18 +88,18 @@ def _needs_litellm(model: ModelConfig) -> bool:
     return not (model.id.startswith(IN_PROCESS) or model.ollama_base or is_compatible(model))
 
 
-def load(config: Config, name: str, ollama: HttpServer | None = None) -> Model:
+def load(config: Config, name: str, shared: HttpServer | None = None) -> Model:
     own, timeout = config.models[name], timeout_of(config, name)
     price: Price | None = FREE
     server, protocols = None, set()
     if own.id.startswith(IN_PROCESS):
         provider = _import(name, own.id.removeprefix(IN_PROCESS))
     elif own.ollama_base:
-        server, protocols = ollama or HttpServer(own.ollama_base, own.api_key), {"ollama"}
+        server, protocols = shared or HttpServer(own.ollama_base, own.api_key), {"ollama"}
         provider, price = Ollama(own, server), None if own.in_ollamas_cloud else FREE
     elif is_compatible(own):
-        server, protocols = HttpServer(str(own.api_base), own.api_key), {"openai"}
-        provider, price = Compatible(own, server), FREE if own.gpu else None
+        server, protocols = shared or HttpServer(str(own.api_base), own.api_key), {"openai"}
+        provider, price = Compatible(own, server), FREE if own.gpu or own.backend else None
     else:
         from .providers.lite_llm import LiteLlm
 

@@ -15,9 +15,13 @@ from shunter_schemas import LlmFailed, LlmRequested, LlmRetrying, Principal, Rou
 
 from .catalog import Catalog
 from .decide import failed_with, in_task, retries
-from .faults import SERVER_DOWN, Fault
+from .faults import BROKEN, OUTAGES, SERVER_DOWN, Fault
 from .gpu import status
 from .routing import RoutingNeeds, RoutingOptions, route
+from .twins import Twins
+
+_SERVERS_OWN = (*OUTAGES, BROKEN, "stalled", "not_pulled", "does_not_fit")
+"""The codes of faults that the same model may not have on another server."""
 
 
 class Router:
@@ -25,6 +29,7 @@ class Router:
         self._log = log
         self._catalog = catalog
         self._models = catalog.config.models
+        self._twins = Twins(log.nc, catalog)
 
     async def choices(
         self, job: Job[LlmRequested], settings: EffectiveSettings, caller: Principal | None
@@ -58,7 +63,25 @@ class Router:
             need = replace(need, local_failures=await self._failures_in_task(job))
         if need.named is None and len({choices.tiers[tier] for tier in choices.local}) > 1:
             need = replace(need, loaded=await self._loaded(choices))
-        return route(need, choices)
+        routing = route(need, choices)
+        if not self._models[routing.model].also:
+            return routing
+        failed = {retry.model for retry in retries(job.state) if retry.model}
+        return routing.model_copy(
+            update={"model": await self._twins.soonest(routing.model, failed)}
+        )
+
+    def has_twin(self, model: str) -> bool:
+        return any(
+            model == name or model in own.also for name, own in self._models.items() if own.also
+        )
+
+    def has_untried_twin(self, state: EffectState, failed: LlmRetrying) -> bool:
+        """Whether the same model is on a server that the call hasn't been to."""
+        tried = {failed.model, *(retry.model for retry in retries(state))}
+        groups = (self._twins.of(name) for name, own in self._models.items() if own.also)
+        untried = any(failed.model in group and set(group) - tried for group in groups)
+        return untried and failed.failure.code in _SERVERS_OWN
 
     def has_another(
         self,
@@ -68,7 +91,7 @@ class Router:
         choices: RoutingOptions,
     ) -> bool:
         """Whether an outage or a prompt's size sends the call to a model that it hasn't been to."""
-        if failed.failure.code not in (SERVER_DOWN, TOO_LONG):
+        if failed.failure.code not in (*OUTAGES, TOO_LONG):
             return False
         state = state.after(failed)
         tried = {retry.model for retry in retries(state)}
@@ -82,6 +105,8 @@ class Router:
         servers = {
             models[name].server for name in failed_with(state, SERVER_DOWN) if name in models
         }
+        down = {name for name, model in models.items() if model.server in servers}
+        down |= failed_with(state, *OUTAGES) & set(models)
         return RoutingNeeds(
             tokens=likely_tokens(request.chat),
             priority=request.priority,
@@ -90,7 +115,7 @@ class Router:
             named=request.model,
             preferred=request.tier,
             local_failures=sum(map(_is_local_failure, retries(state))),
-            down=frozenset(name for name, model in models.items() if model.server in servers),
+            down=frozenset(name for name in down if down.issuperset(models[name].also)),
             too_small=failed_with(state, TOO_LONG),
         )
 
@@ -117,4 +142,4 @@ def _is_local_failure(report: LlmRetrying | LlmFailed) -> bool:
     """An outage and a prompt's size have rules of their own."""
     failure = report.failure
     blamed = failure.kind in ("request_failed", "rate_limited", "unparsable")
-    return is_local(report.tier) and blamed and failure.code not in (SERVER_DOWN, TOO_LONG)
+    return is_local(report.tier) and blamed and failure.code not in (*OUTAGES, "busy", TOO_LONG)

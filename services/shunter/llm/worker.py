@@ -3,9 +3,11 @@
 from functools import partial
 from typing import get_args
 
+import structlog
+
 from shunter.base.errors import SetupError
 from shunter.bus import subjects
-from shunter.bus.connection import retry_on_outage
+from shunter.bus.consumers import consumers_of
 from shunter.bus.queries import Unavailable
 from shunter.engine.consumer import Consumer, Queue
 from shunter.engine.decisions import Decisions
@@ -20,6 +22,7 @@ from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import (
     Costs,
     GetCosts,
+    HoldGpu,
     ListGpus,
     ListModels,
     LlmRequested,
@@ -32,7 +35,7 @@ from .calls import CallModel, Services, direct_queue
 from .catalog import open_catalog
 from .decide import ENTRANCE, resume
 from .gates import Gates
-from .gpu import status
+from .gpu import memory_leases, status
 from .gpu.gpu_queue import GpuQueue
 from .gpu.leader import GpuLeader
 from .gpu.placement import QUEUE_PREFIX
@@ -41,12 +44,15 @@ from .money.costs import get_costs
 from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
 from .money.table import MIGRATIONS
+from .overflow import Overflow, is_within
 from .router import Router
+
+logger = structlog.get_logger()
 
 
 def handlers(services: Services, concurrency: int) -> dict[str, Decisions | Effects[LlmRequested]]:
     """The queues that every replica serves, and the handler of each."""
-    entrance = CallModel(services, ENTRANCE, in_place=concurrency)
+    entrance = CallModel(services, ENTRANCE, in_place=2 * concurrency)
     decisions, log = entrance.decisions(resume), services.log
     direct = map(direct_queue, get_args(Priority))
     return {
@@ -80,10 +86,16 @@ async def wire(service: Service) -> None:
     service.answer(ListModels, listing.models)
     service.answer(QueryOllama, listing.ollama)
 
+    def direct(queue: str, overflow: Overflow) -> Handler:
+        return service.limited(Effects(log, CallModel(services, queue, None, overflow)))
+
     for queue, handler in handlers(services, config.concurrency).items():
-        service.consume(
-            Queue.of_events(queue), handler, config.concurrency * (1 + (queue == ENTRANCE))
-        )
+        if queue in map(direct_queue, get_args(Priority)):
+            await (overflow := Overflow(log, config, queue, config.concurrency, direct)).open(queue)
+            service.keep_running(overflow.run)
+        else:
+            slots = config.concurrency * (1 + 2 * (queue == ENTRANCE))
+            service.consume(Queue.of_events(queue), handler, slots)
     await _wire_gpus(service, services)
 
 
@@ -102,25 +114,27 @@ async def wire_for_reading(service: Service) -> Ledger | None:
 async def _wire_gpus(service: Service, services: Services) -> None:
     config, log, devices = services.catalog.config, service.log, services.catalog.devices
     service.answer(ListGpus, partial(status.list_gpus, log.nc, devices))
+    service.answer(HoldGpu, partial(memory_leases.forward, log.nc, devices))
     queues = {device.queue(priority) for device in devices for priority in device.max_wait}
     for queue in queues:
         await Consumer(log, config, Queue.of_events(queue), _handler(services, queue)).declare()
 
-    def handler_for(queue: str, owner: GpuQueue) -> Handler:
-        return service.limited(_handler(services, queue, owner))
+    def handler_for(owner: GpuQueue, queue: str, overflow: Overflow) -> Handler:
+        return service.limited(Effects(log, CallModel(services, queue, owner, overflow)))
 
     for device in devices:
-        service.keep_running(GpuLeader(log, config, device, handler_for).run)
+        if device.not_here:
+            logger.warning("gpu.not_here", gpu=device.name, reason=device.not_here)
+        else:
+            service.keep_running(GpuLeader(log, config, device, handler_for).run)
     # Calls that wait for a GPU that has left the config are routed anew.
-    for consumer in await retry_on_outage(partial(log.js.consumers_info, subjects.LOG)):
-        if consumer.name.startswith(QUEUE_PREFIX) and consumer.name not in queues:
-            service.consume(Queue.of_events(consumer.name), _handler(services, consumer.name))
+    for name in (consumer.name for consumer in await consumers_of(log.js, subjects.LOG)):
+        if name.startswith(QUEUE_PREFIX) and not any(is_within(name, queue) for queue in queues):
+            service.consume(Queue.of_events(name), _handler(services, name))
 
 
-def _handler(
-    services: Services, queue: str, owner: GpuQueue | None = None
-) -> Effects[LlmRequested]:
-    return Effects(services.log, CallModel(services, queue, owner))
+def _handler(services: Services, queue: str) -> Effects[LlmRequested]:
+    return Effects(services.log, CallModel(services, queue))
 
 
 def _rate_limits(service: Service) -> RateLimits | None:

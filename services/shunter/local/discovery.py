@@ -1,13 +1,15 @@
 """Finds a model for a user who has configured none."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx
 import ollama
 
+from shunter.llm.gpu import cards
+from shunter.llm.gpu.placement import is_loopback
 from shunter_schemas import Json
 
 # litellm lists a price for each, without which no budget could cover it.
@@ -33,13 +35,18 @@ def _ollama() -> tuple[ollama.Client, str]:
     return client, str(client._client.base_url).rstrip("/")  # It knows OLLAMA_HOST's many forms.
 
 
-def ollama_server() -> Json:
-    """The table of `servers` for the Ollama at OLLAMA_HOST, if it runs."""
+def ollama_tables(gpus: Collection[str]) -> Json:
+    """The Ollama at OLLAMA_HOST as a server, if it runs; in a queue, if this machine has a card."""
     client, base = _ollama()
-    with suppress(*_UNANSWERED):
+    try:
         client.list()
-        return {"ollama": {"kind": "ollama", "url": base}}
-    return {}
+    except _UNANSWERED:
+        return {}
+    server = {"kind": "ollama", "url": base}
+    if gpus or not (is_loopback(base) and cards.all_cards()):
+        return {"servers": {"ollama": server}}
+    queued = server | {"gpu": "main", "context": _CONTEXT}
+    return {"servers": {"ollama": queued}, "gpus": {"main": {}}}
 
 
 def running_ollama() -> Found | None:

@@ -21,6 +21,8 @@ from shunter.config.models import ModelConfig, ServerConfig
 from shunter.config.root import Config
 from shunter.config.secrets import hide_passwords
 from shunter.config.tiers import IN_PROCESS
+from shunter.llm.gpu.backends.program import argv_of
+from shunter.llm.gpu.placement import devices
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
 from shunter.stores.mirror import Mirror
@@ -81,6 +83,10 @@ async def checks() -> AsyncIterator[Check]:
         yield await _try(f"model {name}", _model(model))
         if retirement := _retirement(name, model):
             yield retirement
+    for device in (each for each in devices(config) if each.name in config.gpus):
+        if device.not_here:
+            result: Result = "note" if config.gpus[device.name].host else "problem"
+            yield Check(name=f"gpu {device.name}", result=result, detail=device.not_here)
     for name, server in config.servers.items():
         yield await _try(f"server {name}", _server(server))
     if not (config.models or config.servers):
@@ -214,6 +220,10 @@ def _entering(server: str, key: str) -> Iterator[None]:
 async def _model(model: ModelConfig) -> str:
     name = model.id.partition("/")[2]
     base = model.ollama_base or model.api_base
+    if model.command:
+        if not (found := shutil.which(program := argv_of(model)[0])):
+            raise SetupError(f"There is no program {program} on this machine.")
+        return f"The queue starts {found} when it is needed."
     if base is None:
         return f"{model.id} (not called, as that may cost money)."
     async with httpx2.AsyncClient() as http:
@@ -228,13 +238,14 @@ async def _model(model: ModelConfig) -> str:
 
 
 async def _server(server: ServerConfig) -> str:
+    path, key = ("api/tags", "models") if server.kind == "ollama" else ("models", "data")
     headers = {"Authorization": f"Bearer {server.api_key}"} if server.api_key else {}
     async with httpx2.AsyncClient(headers=headers) as http:
         try:
-            listed = (await http.get(f"{server.url}/api/tags")).raise_for_status().json()
+            listed = (await http.get(f"{server.api_base}/{path}")).raise_for_status().json()
         except httpx2.TransportError as error:
             raise SetupError(f"Can't reach {server.url}: {error}. Is it running?") from None
-    return f"{server.url} answers. Its models: {len(listed['models'])}."
+    return f"{server.url} answers. Its models: {len(listed[key])}."
 
 
 def _retirement(name: str, model: ModelConfig) -> Check | None:

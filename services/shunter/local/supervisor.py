@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,6 +41,12 @@ class Program:
     """Seconds that a clean stop may take, beyond the usual."""
 
 
+def die_with_parent(by: signal.Signals) -> None:
+    """To be run in a child, before its program."""
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, int(by))
+
+
 def answers(url: str) -> bool:
     try:
         return httpx2.get(url, timeout=2, trust_env=False, verify=False).is_success
@@ -57,10 +64,6 @@ class Child:
         self.start()
 
     def start(self) -> None:
-        def die_with_parent() -> None:
-            if _prctl:
-                _prctl(_PR_SET_PDEATHSIG, int(self.program.stop_signal))
-
         if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG:
             self.log.replace(self.log.with_suffix(".log.1"))
         with self.log.open("ab") as output:
@@ -72,7 +75,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # A terminal's Ctrl-C must not stop things out of order.
-                preexec_fn=die_with_parent,
+                preexec_fn=partial(die_with_parent, self.program.stop_signal),
                 **self.program.options,
             )
         self.started = time.monotonic()

@@ -82,7 +82,7 @@ def system(
         defaults, submit_url, programs = _private_servers(folder, config, terminal)
         # Workers may be started by hand, so the model is chosen even without the llm worker.
         if not (config.models or config.servers or read_only):
-            defaults |= _choose_model(folder, terminal, programs)
+            defaults |= _choose_model(folder, terminal, programs, config)
         _wait_for(supervisor.start(programs), terminal)
 
         config = load_config(defaults, file)
@@ -149,7 +149,7 @@ class System:
         current, file = self.running.config, ConfigFile.read()
         old, own = current.load(), load_config(None, file)
         # The models that local mode has chosen were for a config without any.
-        chosen = ("models", "servers") if own.models or own.servers else ()
+        chosen = ("models", "servers", "gpus") if own.models or own.servers else ()
         defaults = {key: value for key, value in current.defaults.items() if key not in chosen}
         was = load_config(None, current.file)
         if fixed := [key for key in _FIXED if getattr(own, key) != getattr(was, key)]:
@@ -197,6 +197,11 @@ def _check(config: Config) -> None:
     secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secret()]
     if problems := [*config.missing_folders(), *config.missing_keys(), *secrets]:
         raise SetupError("\n".join(problems))
+    if any(gpu.vram_gb is None and gpu.host is None for gpu in config.gpus.values()):
+        from shunter.llm.gpu.placement import devices
+
+        if problem := next(filter(None, (device.not_here for device in devices(config))), None):
+            raise SetupError(problem)
 
 
 def _check_listeners(listeners: dict[str, ListenerConfig]) -> None:
@@ -222,7 +227,7 @@ def _private_servers(
     return urls, submit_url, [server.program for server in servers.values()]
 
 
-def _choose_model(folder: Folder, terminal: Terminal, programs: list[Program]) -> Json:
+def _choose_model(folder: Folder, terminal: Terminal, programs: list[Program], own: Config) -> Json:
     from . import discovery, starter
 
     found = discovery.running_ollama() or discovery.provider_key(terminal.say, terminal.confirm)
@@ -238,7 +243,7 @@ def _choose_model(folder: Folder, terminal: Terminal, programs: list[Program]) -
         f"To choose a better one, name it in {config_file()}. For one in your own Ollama:\n"
         '    [models.main]\n    id = "ollama_chat/qwen3:14b"\n    context = 16384'
     )
-    return {"models": {found.name: found.config}, "servers": discovery.ollama_server()}
+    return {"models": {found.name: found.config}, **discovery.ollama_tables(own.gpus)}
 
 
 def worker_program(name: str, port: int, config: Config, folder: Folder) -> Program:

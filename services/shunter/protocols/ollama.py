@@ -260,6 +260,8 @@ def chunk_of(line: Json) -> Json:
     usage = (
         {"usage": {"prompt_tokens": asked, "completion_tokens": wrote}} if asked or wrote else {}
     )
+    if nanoseconds := line.get("prompt_eval_duration"):
+        said["timings"] = {"prompt_ms": nanoseconds / 10**6}
     return said | {"model": line.get("model")} | usage
 
 

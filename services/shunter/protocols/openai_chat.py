@@ -315,7 +315,8 @@ def chunk_of(document: Json) -> Json:
         delta = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
         calls = [{"index": n, **call} for n, call in enumerate(delta.get("tool_calls") or ())]
         choices.append(choice | {"delta": delta | {"tool_calls": calls}})
-    return {"model": document.get("model"), "choices": choices, "usage": reported_usage(document)}
+    kept = {name: document.get(name) for name in ("model", "timings")}
+    return kept | {"choices": choices, "usage": reported_usage(document)}
 
 
 def reported_usage(document: Json) -> Json | None:

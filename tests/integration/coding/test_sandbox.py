@@ -1,6 +1,5 @@
 """What an agent can see, change and leave running. Each test looks at its own files and servers."""
 
-from shunter.protocols import APIS
 import json
 import sys
 import uuid
@@ -8,6 +7,7 @@ import uuid
 import psutil
 import pytest
 
+from shunter.protocols import APIS
 from shunter.testing import Gate, Reply
 from shunter_schemas import CodingCompleted, CodingFailed, CodingRetrying, LlmRequested
 from tests.support.coding import ASK_THE_MODEL, FIX, for_agents, git, heard, said

@@ -57,6 +57,8 @@ WALK = {
     "GET /v1/settings": ("read", None),
     "PATCH /v1/settings": ("", {"language": "Latin"}),
     "GET /v1/gpus": ("read", None),
+    "PUT /v1/gpus/{gpu}/leases/{id}": ("", {"gb": 1}),
+    "DELETE /v1/gpus/{gpu}/leases/{id}": ("", None),
     "GET /v1/costs": ("read", None),
     "GET /v1/processes": ("read", None),
     "GET /v1/dead-letters": ("", None),
@@ -118,7 +120,7 @@ async def test_each_route_takes_its_roles_and_no_other(stack):
     http = await stack.gateway()
     keys = {role: await key(http, "acme", role) for role in (*ANY.split(), "admin")}
     for route in await routes(http):
-        method, path = route.format(id="1", name="x").split()
+        method, path = route.format(id="1", name="x", gpu="x").split()
         allowed = set()
         for role, headers in keys.items():
             async with http.stream(method, path, headers=headers) as response:
@@ -167,11 +169,11 @@ async def probe(http, route, headers, names, client="nobody", project="nothing")
     if method == "POST" and not path.startswith("/v1/tasks"):
         headers = {**headers, "X-Shunter-Project": project}
     async with http.stream(
-        method, path.format(id=name, name=name), content=body, headers=headers
+        method, path.format(id=name, name=name, gpu="x"), content=body, headers=headers
     ) as response:
         endless = path == "/v1/events" and response.is_success
         text = "" if endless else (await response.aread()).decode()
-    sent = f"{path.format(id=name, name=name)} {body} {headers.get('X-Shunter-Project')}"
+    sent = f"{path.format(id=name, name=name, gpu='x')} {body} {headers.get('X-Shunter-Project')}"
     for given in (name, client, project):
         text = re.sub(rf"\b{given}\b", "NAME", text) if given in sent else text
     return response.status_code, text

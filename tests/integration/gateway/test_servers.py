@@ -106,6 +106,7 @@ async def test_a_caller_cannot_have_a_model_reloaded_or_its_prompt_cut(stack, ol
     )
     assert response.headers["x-shunter-ignored"] == "options.num_ctx, options.num_gpu, keep_alive"
     fixed = {"options": {"mirostat": 2, "num_ctx": 4096}, "keep_alive": None, "truncate": False}
+    fixed["shift"] = False
     assert (ollama.requests, ollama.moves) == ([body | fixed | {"model": "a:latest"}], ["load a"])
 
 

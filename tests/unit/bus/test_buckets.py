@@ -11,6 +11,7 @@ OWNERS = {
     "FAILURES": "engine/dead_letters.py",
     "JOBS": "stores/job_queue.py",
     "LEASES": "bus/leases.py",
+    "MEASUREMENTS": "llm/gpu/measurements.py",
     "RESPONSES": "gateway/models/response_routes.py",
     "RETIRED": "bus/retired.py",
     "SCHEDULES": "stores/schedules.py",

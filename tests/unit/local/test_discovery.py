@@ -40,7 +40,7 @@ def test_a_running_ollama_gives_a_local_chat_model_and_a_loaded_one_first(ollama
     capabilities, loaded = ollama
     capabilities |= {"embed": ["embedding"], "big:120b-cloud": ["completion"]}
     assert discovery.running_ollama() is None
-    assert discovery.ollama_server()["ollama"]["kind"] == "ollama"
+    assert discovery.ollama_tables({})["servers"]["ollama"]["kind"] == "ollama"
 
     capabilities |= {"new": ["completion"], "old": ["completion"]}
     assert discovery.running_ollama().config["id"] == "ollama_chat/new"

@@ -42,6 +42,8 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "GET /v1/settings": ("read",),
     "PATCH /v1/settings": ("admin",),
     "GET /v1/gpus": ("read",),
+    "PUT /v1/gpus/{gpu}/leases/{id}": ("admin",),
+    "DELETE /v1/gpus/{gpu}/leases/{id}": ("admin",),
     "GET /v1/costs": ("read",),
     "GET /v1/processes": ("read",),
     "GET /v1/dead-letters": ("admin",),

@@ -25,7 +25,13 @@ from .calls import Caller
 _OUTCOMES = (LlmCompleted.type, LlmFailed.type)
 _STATUS_BY_CODE = {"unknown_model": 404, "not_pulled": 404, "model_not_allowed": 403}
 _STATUS_BY_CODE |= {TOO_LONG: 400, "tool_schema": 400, "no_native_tools": 400, "too_dear": 402}
-_STATUS_BY_CODE |= {"connection": 503, "busy": 503, "stalled": 504}
+_STATUS_BY_CODE |= {
+    "connection": 503,
+    "busy": 503,
+    "loading": 503,
+    "out_of_memory": 503,
+    "stalled": 504,
+}
 _STATUS_BY_CODE |= {f"http_{status}": status for status in (400, 404, 413, 422, 503)}
 _STATUS_BY_CODE["http_501"] = 400  # What llama.cpp says of a model that lacks a feature.
 _STATUS_BY_KIND = {"over_budget": 402, "rate_limited": 429, "safety_blocked": 400, "refused": 400}

@@ -9,12 +9,11 @@ from nats.js.errors import NotFoundError
 
 from shunter.bus import subjects
 from shunter.bus.connection import retry_on_outage
+from shunter.bus.consumers import consumers_of
 from shunter.bus.log import Log
 from shunter.bus.queues import QUEUES, worker_of
 from shunter.hosting.replicas import replicas_of
 from shunter_schemas import QueueView, WorkerView
-
-_PAGE = 256  # How many consumers NATS lists at a time.
 
 
 class WorkerStatus:
@@ -25,7 +24,9 @@ class WorkerStatus:
 
     async def take(self) -> tuple[WorkerView, ...]:
         streams = (subjects.LOG, subjects.INBOX, subjects.TIMERS)
-        consumers = [each for stream in streams for each in await _consumers(self._log, stream)]
+        consumers = [
+            each for stream in streams for each in await consumers_of(self._log.js, stream)
+        ]
         return tuple(await asyncio.gather(*(self._worker(name, consumers) for name in QUEUES)))
 
     async def _worker(self, name: str, consumers: list[api.ConsumerInfo]) -> WorkerView:
@@ -47,14 +48,6 @@ class WorkerStatus:
             return QueueView(name=queue, waiting=waiting, in_progress=0, waiting_since=since)
         self._empty_until[queue] = end
         return None
-
-
-async def _consumers(log: Log, stream: str) -> list[api.ConsumerInfo]:
-    found: list[api.ConsumerInfo] = []
-    while True:
-        found += (page := await retry_on_outage(partial(log.js.consumers_info, stream, len(found))))
-        if len(page) < _PAGE:
-            return [consumer for consumer in found if consumer.config.durable_name]
 
 
 async def _queue(log: Log, consumer: api.ConsumerInfo) -> QueueView:

@@ -35,4 +35,4 @@ def _cost(gpu: Gpu, resident: ResidentModel, now: float) -> float:
         1 if in_use else 0.1 + 0.8 / (1 + (now - resident.last_used) / _RECENT_SECONDS)
     )
     drain = resident.call_time.mean if gpu.runs_on(resident) else 0
-    return resident.swap_seconds * chance_of_return + drain
+    return resident.swap_seconds * chance_of_return + gpu.reread_seconds(resident, now) + drain

@@ -9,8 +9,8 @@ from shunter.config.models import OLLAMA, ModelConfig
 from shunter.config.root import Config
 
 from ..faults import Fault
+from .backends.ollama import OllamaServer
 from .memory import GB, Estimate
-from .ollama_server import OllamaServer
 from .placement import devices
 
 
@@ -37,7 +37,7 @@ async def fit_of(config: Config, name: str, gpu: str | None, context: int | None
         raise SetupError(f'Model "{name}" is not Ollama\'s, so its server fixes what it takes.')
     gpu = gpu or (model.gpu if model.gpu in config.gpus else next(iter(config.gpus), None))
     if gpu is None:
-        raise SetupError("No GPU is configured. Add a [gpus.NAME] table with its vram_gb.")
+        raise SetupError("No GPU is configured. Add a [gpus.NAME] table.")
     if gpu not in config.gpus:
         raise SetupError(f'There is no GPU "{gpu}". {suggest(gpu, config.gpus)}')
     changes = {"gpu": gpu} | ({"context": context, "vram_gb": None} if context else {})
@@ -50,26 +50,36 @@ async def fit_of(config: Config, name: str, gpu: str | None, context: int | None
     if shape is None:
         raise SetupError(f'Ollama has no model "{served}". Run `ollama pull {served}`.')
 
-    room = next(device.room for device in devices(config) if device.name == gpu)
+    device = next(device for device in devices(config) if device.name == gpu)
+    if device.vram_gb is None:
+        raise SetupError(device.not_here)
+    room = device.room
     estimate = Estimate.of(shape, model)
     sizes = {"weights": estimate.weights, "kv_cache": estimate.cache, "overhead": estimate.overhead}
-    sizes |= {"total": estimate.total, "available": round(room)}
+    sizes |= {"total": round(estimate.total), "available": round(room)}
     return Fit(
         model=name,
         gpu=gpu,
-        context=estimate.context,
+        context=estimate.context or 0,
         kv_cache_type=model.kv_cache_type,
         slots=model.slots or 1,
         **{f"{part}_gb": round(size / GB, 2) for part, size in sizes.items()},
         stated=estimate.stated is not None,
         fits=estimate.total <= room,
-        largest_context=estimate.largest_context(room, shape),
+        largest_context=estimate.largest_context(room),
     )
 
 
 def _like_its_neighbours(config: Config, name: str, gpu: str | None) -> ModelConfig:
     """A model that isn't in the config is taken to be on the same server as those that are."""
-    if server := next((each for each in config.servers.values() if gpu in (None, each.gpu)), None):
+    if server := next(
+        (
+            each
+            for each in config.servers.values()
+            if gpu in (None, each.gpu) and each.kind == "ollama"
+        ),
+        None,
+    ):
         return server.model(name)
     others = (m for m in config.models.values() if m.ollama_base and gpu in (None, m.gpu))
     shared = {"api_base", "api_key_env", "gpu", "kv_cache_type"}

@@ -80,4 +80,4 @@ def count_swap(device: Device, resident: ResidentModel) -> None:
 
 
 def _label(resident: ResidentModel) -> str:
-    return "(other)" if resident.foreign else resident.name
+    return "(other)" if resident.foreign else "(lease)" if resident.lease else resident.name

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,12 +12,13 @@ import structlog
 from shunter.base.cancellation import stopping
 from shunter.bus.subjects import LaneId
 from shunter.config.root import Config
-from shunter_schemas import GpuActivity, Wait
+from shunter_schemas import GpuActivity, Wait, WaitCause
 
 from ..faults import Fault, server_down
 from . import gauges
 from .history import History, Span
-from .placement import Device
+from .measurements import Measurements
+from .placement import Device, Place
 from .scheduler import schedule
 from .servers import Servers
 from .state import Action, Call, Gpu, Load, Preempt, ResidentModel, Start, Unload
@@ -30,16 +32,22 @@ logger = structlog.get_logger()
 
 
 class GpuQueue:
-    def __init__(self, config: Config, device: Device, may_act: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        device: Device,
+        measurements: Measurements,
+        may_act: Callable[[], bool],
+    ) -> None:
         self.device = device
         self.gpu = Gpu(device.capacity, device.max_wait, tuning=config.tuning)
-        self.servers = Servers(config, device, self.gpu)
+        self.servers = Servers(config, device, self.gpu, measurements)
         self.tickets: dict[LaneId, Ticket] = {}
         self.history = History()
         self.stopped = False
         self._may_act = may_act
         self._news = asyncio.Event()
-        self._look_again = asyncio.Event()
+        self._look_again: dict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
@@ -58,7 +66,6 @@ class GpuQueue:
             self.stopped = True
             for ticket in self.tickets.values():
                 ticket.make_void()
-            await self.servers.close()
 
     @contextmanager
     def queued(self, ticket: Ticket) -> Iterator[None]:
@@ -69,20 +76,20 @@ class GpuQueue:
         self.tickets[ticket.lane] = ticket
         if self.stopped:
             ticket.make_void()
-        if (
-            ticket.model not in self.servers.places
-        ):  # Its server has only just been found to have it.
-            self._look_again.set()
+        if not (ticket.lease or ticket.model in self.servers.places):  # It is new on its server.
+            self._look_again[self.device.models[ticket.model].server].set()
         self._news.set()
         try:
             yield
         finally:
             self._remove(ticket)
 
-    def finished(self, ticket: Ticket, *, back: bool | None) -> None:
+    def finished(self, ticket: Ticket, back: bool | None, prompt_seconds: float | None) -> None:
         """The call has its whole reply. `back` is whether its caller will call again, if known."""
         if ticket.call:
-            self.gpu.finished(ticket.call, time.monotonic(), back=back)
+            self.gpu.finished(
+                ticket.call, time.monotonic(), back=back, prompt_seconds=prompt_seconds
+            )
         self._remove(ticket)
 
     async def unload(self, model: str) -> None:
@@ -99,15 +106,25 @@ class GpuQueue:
             if not (busy or moving) and self._may_act():
                 self.gpu.apply(Unload(resident, resident), time.monotonic())
                 # A caller who hangs up must not leave the model half unloaded.
-                move = self._move(self.servers.unload(resident, resident), resident, None)
+                move = self._move(self.servers.unload(resident), resident, None)
                 if fault := await asyncio.shield(self._tasks.create_task(move)):
                     raise fault
                 return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
         raise server_down(url)
 
+    def admit_at_once(self, ticket: Ticket) -> None:
+        """For a lease that an earlier leader has granted."""
+        assert ticket.lease
+        self.gpu.found(ticket.lease, now := time.monotonic(), loaded=True)
+        self._place(ticket, now)
+        if call := ticket.call:
+            self.gpu.apply(Start(call), now)
+            self._carry_out(Start(call), {call: ticket}, now)
+
     def found_down(self, url: str) -> None:
         self.servers.down[url] = server_down(url)
+        self._look_again[url].set()
 
     def _remove(self, ticket: Ticket) -> None:
         self._unplace(ticket)
@@ -124,7 +141,7 @@ class GpuQueue:
 
     def _step(self, now: float) -> float | None:
         """Do what the scheduler says. Gives the seconds until it wants to be asked again."""
-        if not self._may_act():
+        if not (self._may_act() and self.servers.known):
             return _LOOK_SECONDS_WHILE_DOWN
         for ticket in self.tickets.values():
             if not (ticket.admitted or ticket.fault or ticket.void):
@@ -140,22 +157,45 @@ class GpuQueue:
 
     def _place(self, ticket: Ticket, now: float) -> None:
         """Show the call to the scheduler, if its model can be run."""
-        place = self.servers.places.get(ticket.model)
-        if outage := self.servers.down.get(self.device.models[ticket.model].server):
+        place = None if ticket.lease else self.servers.places.get(ticket.model)
+        resident = place.resident if isinstance(place, Place) else ticket.lease
+        outage = (
+            self.servers.too_large(ticket.lease.size)
+            if ticket.lease
+            else self.servers.outage(ticket.model, now)
+        )
+        if outage:
             self._unplace(ticket)
-            if ticket.priority == "foreground":
+            if self._is_refused(ticket, outage):
                 ticket.refuse(outage)
             else:
-                ticket.waits(Wait(cause="server_down", reason=outage.failure.message))
+                cause: WaitCause = "server_down" if outage.server_is_down else "memory"
+                ticket.waits(Wait(cause=cause, reason=outage.failure.message))
         elif isinstance(place, Fault):
+            self._unplace(ticket)
             ticket.refuse(place)
-        elif place and ticket.call is None:
+        elif resident and ticket.call is None:
             client, scope, _ = ticket.lane
             caller = None if scope.startswith("_") else f"{client}/{scope}"
             ticket.call = Call(
-                place.resident, ticket.priority, client, ticket.since, caller, ticket.preemptible
+                resident,
+                ticket.priority,
+                client,
+                ticket.since,
+                caller,
+                ticket.preemptible,
+                ticket.thread,
+                ticket.tokens,
             )
             self.gpu.arrived(ticket.call, now)
+
+    def _is_refused(self, ticket: Ticket, outage: Fault) -> bool:
+        """The others wait until the outage is over."""
+        if ticket.lease:
+            return False
+        if outage.server_is_down and self.servers.restarts(self.device.models[ticket.model].server):
+            return False
+        return ticket.priority == "foreground" or ticket.has_twin
 
     def _carry_out(self, action: Action, tickets: dict[Call, Ticket], now: float) -> None:
         match action:
@@ -165,15 +205,19 @@ class GpuQueue:
                 span = Span(
                     "call", call.resident.name, now, ticket.lane, call.priority, ticket.booked_to
                 )
-                ticket.admit(self.servers.place_of[call.resident].context, self.history.begin(span))
+                place = self.servers.place_of.get(call.resident)
+                ticket.admit(place.context if place else None, self.history.begin(span))
             case Preempt(call):
                 gauges.PREEMPTIONS.labels(self.device.name).inc()
                 tickets[call].preempt()
+            case Load(resident) | Unload(resident) if resident.lease:
+                self.gpu.moved(resident, now)
+                self._news.set()
             case Load(resident):
                 self._tasks.create_task(self._move(self.servers.load(resident), resident, resident))
-            case Unload(resident, for_tenant):
-                unloading = self.servers.unload(resident, for_tenant)
-                self._tasks.create_task(self._move(unloading, resident, for_tenant))
+            case Unload(resident, for_model):
+                unloading = self.servers.unload(resident)
+                self._tasks.create_task(self._move(unloading, resident, for_model))
 
     async def _move(
         self, move: Coroutine[Any, Any, None], resident: ResidentModel, wanted: ResidentModel | None
@@ -195,9 +239,6 @@ class GpuQueue:
                 self._refuse_calls_for(wanted, fault)
         self.history.end(span, time.monotonic())
         self._news.set()
-        if resident.phase == "loaded":
-            await self.servers.look(url)  # Corrects the estimate.
-            self._news.set()
         return failed
 
     def _refuse_calls_for(self, resident: ResidentModel, fault: Fault) -> None:
@@ -208,10 +249,10 @@ class GpuQueue:
 
     async def _watch(self, url: str) -> None:
         while not stopping():
-            self._look_again.clear()
+            self._look_again[url].clear()
             await self.servers.look(url)
             self._news.set()
             down, usual = url in self.servers.down, self.gpu.tuning.model_server_poll
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS_WHILE_DOWN if down else usual):
-                    await self._look_again.wait()
+                    await self._look_again[url].wait()

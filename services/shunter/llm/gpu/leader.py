@@ -3,31 +3,36 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from nats import errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from shunter.bus import subjects
-from shunter.bus.leases import Lease
+from shunter.bus.leases import ExpiringKeys, Lease
 from shunter.bus.log import Log
 from shunter.config.root import Config
-from shunter.engine.consumer import Consumer, Queue
 from shunter.engine.handler import Handler
-from shunter_schemas import LlmFailed
+from shunter_schemas import HoldGpu, LlmFailed
 
-from . import gauges, status
+from ..overflow import Overflow
+from . import gauges, memory_leases, status
 from .gpu_queue import GpuQueue
+from .measurements import Measurements
+from .memory_leases import MemoryLeases
 from .placement import Device
 
-WINDOW = 256
-"""How many calls of each priority the scheduler sees. The rest wait in the log."""
 _FRESH_LOOK_SECONDS = 0.5
 
 
 class GpuLeader:
     def __init__(
-        self, log: Log, config: Config, device: Device, handler: Callable[[str, GpuQueue], Handler]
+        self,
+        log: Log,
+        config: Config,
+        device: Device,
+        handler: Callable[[GpuQueue, str, Overflow], Handler],
     ) -> None:
         self._log = log
         self._config = config
@@ -39,7 +44,16 @@ class GpuLeader:
         await self._lease.run(self._own)
 
     async def _own(self) -> None:
-        owner = GpuQueue(self._config, self._device, lambda: self._lease.held)
+        owner = GpuQueue(
+            self._config, self._device, Measurements(self._log.js), lambda: self._lease.held
+        )
+
+        leases = MemoryLeases(owner, ExpiringKeys(self._log.js), self._config.takeover_seconds)
+        await leases.adopt()
+
+        async def answer_holder(message: Msg) -> None:
+            verdict = await leases.answer(HoldGpu.model_validate_json(message.data))
+            await message.respond(verdict.model_dump_json().encode())
 
         async def tell_status(message: Msg) -> None:
             if message.data:
@@ -55,20 +69,24 @@ class GpuLeader:
                 ticket.make_void()
 
         async with AsyncExitStack() as listening, asyncio.TaskGroup() as tasks:
+            listening.push_async_callback(owner.servers.close)  # Only once its calls have ended.
             listening.enter_context(gauges.reported(self._device, owner.gpu))
             for subject, callback in (
                 (status.subject(self._device), tell_status),
+                (memory_leases.subject(self._device), answer_holder),
                 (subjects.events(type=LlmFailed.type), notice_cancel),
             ):
                 subscription = await self._log.nc.subscribe(subject, cb=callback)
                 listening.push_async_callback(_unsubscribe, subscription)
             tasks.create_task(owner.run())
+            tasks.create_task(leases.expire())
             for queue in map(self._device.queue, self._device.max_wait):
-                handler = self._handler(queue, owner)
-                consumer = Consumer(
-                    self._log, self._config, Queue.of_events(queue), handler, WINDOW
+                handler = partial(self._handler, owner)
+                tasks.create_task(
+                    Overflow(
+                        self._log, self._config, queue, self._config.tuning.gpu_window, handler
+                    ).run()
                 )
-                tasks.create_task(consumer.run())
 
 
 async def _unsubscribe(subscription: Subscription) -> None:

@@ -1,8 +1,10 @@
 """Estimates a model's memory on a GPU from Ollama's metadata."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from shunter.config.models import KvCacheType, ModelConfig
 
@@ -10,6 +12,11 @@ GB = 1024**3
 # A block of 32 quantised values also stores a scale of two bytes.
 _BYTES_A_VALUE: dict[KvCacheType, float] = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _CONTEXT_STEP = 1024
+_BATCH = 512  # A window also holds the tokens that are being read.
+# No key says so: in these, every so-manyth layer sees the whole context, and the rest a window.
+_FULL_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gptoss": 2, "gpt-oss": 2, "cohere2": 4}
+_FULL_EVERY |= {"olmo2": 4, "olmo3": 4, "exaone4": 4}
+_MOST_PATCHES = 4096
 
 
 @dataclass(frozen=True)
@@ -18,90 +25,175 @@ class Shape:
 
     weights_id: str
     """The same for two names of one file, which Ollama serves from one load."""
-    weights: int
-    cache_values: int
+    weights: int | None = None
+    """None if its server doesn't tell."""
+    cache_values: int = 0
     """Values that the KV cache holds for each token."""
-    trained_context: int | None
+    window_values: int = 0
+    """More that it holds for each token within `window`."""
+    window: int = 0
+    state: int = 0
+    """Bytes that its recurrent layers keep for each slot, however long the context."""
+    vision: int = 0
+    """Bytes for encoding an image. The projector's weights are part of `weights`."""
+    trained_context: int | None = None
 
     @classmethod
-    def of(cls, weights_id: str, weights: int, info: Mapping[str, Any]) -> Self:
-        """`info` is the `model_info` of /api/show."""
-
-        def value(key: str) -> Any:
-            return info.get(f"{info.get('general.architecture')}.{key}")
-
-        def per_layer(key: str) -> list[int]:
-            found = value(key) or 0
-            return list(found) if isinstance(found, list) else [found] * (value("block_count") or 0)
-
-        heads = max(per_layer("attention.head_count"), default=0) or 1
-        kv_heads = sum(per_layer("attention.head_count_kv") or ()) or sum(
-            per_layer("attention.head_count")
+    def of(
+        cls,
+        weights_id: str,
+        weights: int,
+        info: Mapping[str, Any],
+        projector: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """`info` and `projector` are the `model_info` and the `projector_info` of /api/show."""
+        keys = _Keys(info)
+        layers = list(_layers(keys))
+        state = keys.number("ssm.inner_size") * keys.number("ssm.state_size") * 4
+        return cls(
+            weights_id,
+            weights,
+            cache_values=sum(layer.values for layer in layers if not layer.slides),
+            window_values=sum(layer.values for layer in layers if layer.slides),
+            window=keys.number("attention.sliding_window"),
+            state=state * sum(not layer.values for layer in layers),
+            vision=max(_vision(keys), _vision(_Keys(projector or {}))),
+            trained_context=keys.number("context_length") or None,
         )
-        usual = (value("embedding_length") or 0) // heads
-        width = (value("attention.key_length") or usual) + (
-            value("attention.value_length") or usual
-        )
-        # An encoder reads a text in one pass, and keeps no cache.
-        values = 0 if value("attention.causal") is False else kv_heads * width
-        return cls(weights_id, weights, values, value("context_length"))
 
     def context_for(self, wanted: int) -> int:
         """Ollama loads no more than the model was trained for."""
         return min(wanted, self.trained_context or wanted)
 
 
+class _Keys:
+    """A GGUF file's keys, which stand under the name of its architecture."""
+
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        self.architecture = str(info.get("general.architecture"))
+        self._info = info
+
+    def get(self, key: str) -> Any:
+        return self._info.get(f"{self.architecture}.{key}")
+
+    def number(self, key: str, layer: int | None = None) -> int:
+        """A key may have one value for each layer. Without a `layer`, it is the largest."""
+        if isinstance(found := self.get(key) or 0, list):
+            return int(max(found) if layer is None else found[layer % len(found)])
+        return int(found)
+
+
+class _Layer(NamedTuple):
+    values: int
+    slides: bool
+
+
+def _layers(keys: _Keys) -> Iterator[_Layer]:
+    """The layers that have a cache of their own."""
+    if keys.get("attention.causal") is False:  # An encoder reads a text in one pass.
+        return
+    usual = keys.number("embedding_length") // (keys.number("attention.head_count") or 1)
+    heads_key = (
+        f"attention.head_count{'' if keys.get('attention.head_count_kv') is None else '_kv'}"
+    )
+    interval = keys.number("full_attention_interval") or 1
+    for layer in range(keys.number("block_count") - keys.number("attention.shared_kv_layers")):
+        slides = _slides(keys, layer)
+        width = sum(
+            (slides and keys.number(f"attention.{part}_length_swa"))
+            or keys.number(f"attention.{part}_length")
+            or usual
+            for part in ("key", "value")
+        )
+        values = keys.number(heads_key, layer) * width
+        if rank := keys.number("attention.kv_lora_rank"):  # All heads share one latent vector.
+            values = values and rank + keys.number("rope.dimension_count")
+        yield _Layer(0 if (layer + 1) % interval else values, slides)
+
+
+def _slides(keys: _Keys, layer: int) -> bool:
+    if not keys.number("attention.sliding_window"):
+        return False
+    pattern = keys.get("attention.sliding_window_pattern")
+    if isinstance(pattern, list) and pattern:
+        return bool(pattern[layer % len(pattern)])
+    return bool((layer + 1) % (pattern or _FULL_EVERY.get(keys.architecture, 1)))
+
+
+def _vision(keys: _Keys) -> int:
+    """An image's attention scores, in f32, are by far its largest buffer."""
+    side = keys.number("vision.image_size") // (keys.number("vision.patch_size") or 1)
+    patches = min(side**2 or _MOST_PATCHES, _MOST_PATCHES)
+    return 4 * patches**2 * keys.number("vision.attention.head_count")
+
+
 @dataclass(frozen=True)
 class Estimate:
-    weights: int
-    overhead: int
-    cache_a_token: float
-    context: int
+    shape: Shape
+    context: int | None
+    """None if it is not Shunter's to choose."""
+    slots: int
+    bytes_a_value: float
     stated: int | None
     """The config's `vram_gb`, which overrides the rest."""
 
     @classmethod
     def of(cls, shape: Shape, model: ModelConfig) -> Self:
-        assert model.fixed_context, "a model that Shunter loads has a context"
-        return cls(
-            weights=shape.weights,
-            overhead=round(shape.weights * 0.04 + 0.1 * GB),  # Buffers for computing.
-            cache_a_token=shape.cache_values
-            * _BYTES_A_VALUE[model.kv_cache_type]
-            * (model.slots or 1),
-            context=shape.context_for(model.fixed_context),
-            stated=round(model.vram_gb * GB) if model.vram_gb else None,
-        )
+        context = model.fixed_context if model.ollama_base else None
+        stated = round(model.vram_gb * GB) if model.vram_gb else None
+        sizes = model.slots or 1, _BYTES_A_VALUE[model.kv_cache_type]
+        return cls(shape, context and shape.context_for(context), *sizes, stated)
+
+    @property
+    def weights(self) -> int:
+        return self.shape.weights or 0
+
+    @property
+    def overhead(self) -> int:
+        """Buffers for computing."""
+        return round(self.weights * 0.04 + 0.1 * GB) + self.shape.vision
 
     @property
     def cache(self) -> int:
-        return round(self.cache_a_token * self.context)
+        shape, tokens = self.shape, (self.context or 0) * self.slots
+        recent = min(tokens, shape.window * self.slots + _BATCH)
+        values = shape.cache_values * tokens + shape.window_values * recent
+        return round(values * self.bytes_a_value) + shape.state * self.slots
 
     @property
-    def total(self) -> int:
-        return self.stated or self.weights + self.cache + self.overhead
+    def total(self) -> float:
+        """A model of which nothing is known is loaded alone."""
+        if self.stated or self.shape.weights is None:
+            return self.stated or math.inf
+        return self.weights + self.cache + self.overhead
 
-    def largest_context(self, room: float, shape: Shape) -> int:
+    @property
+    def least(self) -> int:
+        """It certainly doesn't fit in less."""
+        return self.stated or self.weights
+
+    def largest_context(self, room: float) -> int:
         """0 if there is none."""
-        left = room - self.weights - self.overhead
-        if left < 0 or not self.cache_a_token:
-            return 0 if left < 0 else shape.trained_context or self.context
-        return shape.context_for(int(left / self.cache_a_token) // _CONTEXT_STEP * _CONTEXT_STEP)
+        most = self.shape.trained_context or self.context or 0
+        contexts = [*range(_CONTEXT_STEP, most, _CONTEXT_STEP), most]
+        fitting = bisect_right(
+            contexts, room, key=lambda context: replace(self, context=context, stated=None).total
+        )
+        return contexts[fitting - 1] if fitting else 0
 
-    def refusal(self, name: str, gpu: str, room: float, shape: Shape) -> str:
-        """Why the model can never fit in `room`, with the arithmetic and the fix."""
-        if self.stated:
-            sum, fix = f"models.{name}.vram_gb says so", "Correct that"
+    def refusal(self, name: str, gpu: str, room: float, measured: int | None = None) -> str:
+        """Why the model doesn't fit in `room`, with the arithmetic and the fix."""
+        most = self.largest_context(room)
+        fix = f"Lower models.{name}.context to {most}" if most else "Choose a smaller model"
+        if measured:
+            needs = f"took {gb(measured)} at context {self.context}"
+        elif self.stated:
+            needs, fix = f"needs {gb(self.stated)} (models.{name}.vram_gb says so)", "Correct that"
         else:
-            sum = (
-                f"{gb(self.weights)} of weights, {gb(self.cache)} of KV cache and "
-                f"{gb(self.overhead)} of overhead"
-            )
-            most = self.largest_context(room, shape)
-            fix = f"Lower models.{name}.context to {most}" if most else "Choose a smaller model"
+            needs = f"has {gb(self.weights)} of weights"
         return (
-            f'Model "{name}" needs {gb(self.total)} at context {self.context} ({sum}), but GPU '
-            f'"{gpu}" has {gb(room)} for it. {fix}, or set allow_spill to overflow into RAM.'
+            f'Model "{name}" {needs}, but GPU "{gpu}" has {gb(room)} for it. {fix}, or set '
+            "allow_spill to overflow into RAM."
         )
 
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from shunter_schemas import Priority
 
-from .state import NEVER, Call, Gpu, ResidentModel
+from .state import NEVER, Call, Gpu, Hold, ResidentModel
 
 TURN_SHARE = 0.7
 """A model may work through the calls that it was loaded for, for this share of a longest wait."""
@@ -56,7 +56,7 @@ def lines(gpu: Gpu, now: float) -> list[Line]:
 def _line(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -> Line:
     resident, priority = calls[0].resident, calls[0].priority
     here = resident.phase in ("loading", "loaded")
-    due_at = _due_at(gpu, calls, busy)
+    due_at = _due_at(gpu, calls, busy, now)
     if here and _has_its_turn(gpu, calls[0], now):
         rank = Rank.TURN
     elif now >= due_at:
@@ -75,11 +75,13 @@ def _has_its_turn(gpu: Gpu, oldest: Call, now: float) -> bool:
         return resident.loaded_for == oldest.priority
     if oldest.priority == "background":
         return now < resident.since + resident.swap_seconds
-    longest = min(_longest_swap_wait(gpu, resident), gpu.max_wait["foreground"] * TURN_SHARE)
+    longest = min(
+        _longest_swap_wait(gpu, resident.swap_seconds), gpu.max_wait["foreground"] * TURN_SHARE
+    )
     return oldest.since <= resident.since and now < resident.since + longest
 
 
-def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel]) -> float:
+def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -> float:
     oldest = calls[0]
     resident, bound = oldest.resident, gpu.max_wait[oldest.priority]
     # Before it starts, a call may have to end on each busy model, and its own model to load:
@@ -89,13 +91,38 @@ def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel]) -> float:
     each = resident.call_time.longest / resident.slots
     asked = min(call.since - before * each for before, call in enumerate(calls))
     if oldest.priority == "foreground":
-        return min(asked + bound - lead, oldest.since + _longest_swap_wait(gpu, resident))
+        lost = sum(gpu.reread_seconds(model, now) for model in gpu.present if model is not resident)
+        patience = _longest_swap_wait(gpu, resident.swap_seconds + lost)
+        return min(asked + bound - lead, oldest.since + patience)
     # A backlog is always overdue. It gets one turn in each longest wait, and hides nobody.
     return max(asked, resident.last_served.get("background", NEVER)) + bound - lead
 
 
-def _longest_swap_wait(gpu: Gpu, resident: ResidentModel) -> float:
-    return max(gpu.tuning.swap_wait_factor * resident.swap_seconds, gpu.tuning.least_swap_wait)
+def _longest_swap_wait(gpu: Gpu, cost: float) -> float:
+    return max(gpu.tuning.swap_wait_factor * cost, gpu.tuning.least_swap_wait)
+
+
+def slot_turn_ends(gpu: Gpu, line: Line, now: float) -> float:
+    """Until then, the threads that have the model's slots keep them against the line's others."""
+    resident = line.resident
+    staying = [
+        *(hold.call for hold in slot_holds(gpu, line, now)),
+        *gpu.runs_on(resident),
+        *line.calls,
+    ]
+    others = [call.since for call in line.calls if not resident.is_warm(call)]
+    if not (others and (warm := [call for call in staying if resident.is_warm(call)])):
+        return NEVER
+    cost, began = max(map(resident.switch_seconds, warm)), min(resident.in_slots.values())
+    fair = max(began, min(others)) + gpu.tuning.swap_wait_factor * cost
+    # Under overload all are late, and a turn must still pay for its first call.
+    late = max(min(others) + gpu.max_wait[line.priority] * TURN_SHARE, began + 2 * cost)
+    return min(fair, late)
+
+
+def slot_holds(gpu: Gpu, line: Line, now: float) -> list[Hold]:
+    holds = (hold for hold in gpu.holds_on(line.resident, now) if now < hold.slot_until)
+    return [h for h in holds if (line.priority, h.call.priority) != ("foreground", "background")]
 
 
 def _taking_turns(gpu: Gpu, calls: list[Call]) -> list[Call]:

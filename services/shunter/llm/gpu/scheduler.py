@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from shunter_schemas import WaitCause
 
 from .eviction import cheapest_room
-from .order import TICK, Line, lines
+from .order import TICK, Line, lines, slot_holds, slot_turn_ends
 from .state import Action, Call, Drain, Gpu, Load, Preempt, ResidentModel, Run, Start, Unload
 
 SLOT_HOLD_SECONDS = 1
@@ -40,7 +40,11 @@ def schedule(gpu: Gpu, now: float) -> Plan:
         round.serve(line)
     if round.draining != {resident for resident in gpu.residents if resident.draining}:
         round.plan.actions.append(Drain(frozenset(round.draining)))
-    ends = (end for hold in gpu.holds for end in (hold.until, hold.began + SLOT_HOLD_SECONDS))
+    ends = (
+        end
+        for hold in gpu.holds
+        for end in (hold.until, hold.slot_until, hold.began + SLOT_HOLD_SECONDS)
+    )
     round.plan.again_at = min([now + TICK, *(end for end in ends if end > now)])
     return round.plan
 
@@ -80,11 +84,16 @@ class _Round:
                 hold.call.priority == "foreground" and self._now < hold.began + SLOT_HOLD_SECONDS
                 for hold in self._gpu.holds_on(resident, self._now)
             )
-        starting, rest = line.calls[: max(free, 0)], line.calls[max(free, 0) :]
+        calls, kept = line.calls, 0
+        if self._now < slot_turn_ends(self._gpu, line, self._now):
+            calls = sorted(calls, key=lambda call: not resident.is_warm(call))
+            kept = len(slot_holds(self._gpu, line, self._now))
+        count = max(free - kept, min(free, sum(map(resident.is_warm, calls))) if kept else 0, 0)
+        starting, rest = calls[:count], calls[count:]
         self.plan.actions += (Start(call, line.urgent) for call in starting)
         self._free_slots[resident] -= len(starting)
         if rest:
-            self.plan.blocked.append(Blocked(line, rest, "slot"))
+            self.plan.blocked.append(Blocked(line, rest, "held" if count < free else "slot"))
             if line.priority == "foreground":
                 self._preempt(self._gpu.runs_on(resident), len(rest))
 
@@ -98,7 +107,9 @@ class _Round:
         willing = [] if self._passed_over else [t for t in gpu.present if self._yields(t, line)]
         victims = cheapest_room(gpu, willing, needed, self._now)
         if victims is None:
-            self._passed_over = True
+            # A lease may last for hours, so models that fit beside it go on swapping.
+            staying = (t for t in gpu.present if t.fixed or (t.lease and not self._yields(t, line)))
+            self._passed_over |= resident.size <= gpu.capacity - sum(t.size for t in staying)
             return self._block_for_memory(line)
 
         self._next = resident
@@ -116,6 +127,8 @@ class _Round:
         """Whether the model may be unloaded for this line."""
         if resident.fixed or resident.phase != "loaded" or resident in self._wanted:
             return False
+        if resident.lease and (runs := self._gpu.runs_on(resident)):
+            return line.priority == "foreground" and all(run.preemptible for run in runs.values())
         if line.urgent:
             return True
         holders = (hold.call for hold in self._gpu.holds_on(resident, self._now))
@@ -125,10 +138,15 @@ class _Round:
         )
 
     def _preempt(self, runs: dict[Call, Run], count: int) -> None:
-        """Have `count` of these runs stop, if so many may. The youngest lose the least work."""
+        """Have `count` of these runs stop, if so many may: those that lose the least work."""
         count -= sum(run.stopping for run in runs.values())
         able = [call for call, run in runs.items() if run.preemptible and not run.stopping]
-        able.sort(key=lambda call: -runs[call].started)
+
+        def lost(call: Call) -> float:
+            cached = 0 if runs[call].rate else call.resident.switch_seconds(call)
+            return self._now - runs[call].started + cached
+
+        able.sort(key=lost)
         self.plan.actions += map(Preempt, able[: max(count, 0)])
 
     def _block_for_memory(self, line: Line) -> None:

@@ -3,13 +3,15 @@
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from shunter.config.tuning import Tuning
 from shunter_schemas import Priority
 
 NEVER = -math.inf
+_MOST_THREADS = 64
+_LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
 
 
 @dataclass
@@ -28,6 +30,17 @@ class Typical:
         return max(self.recent, default=self.guess)
 
 
+@dataclass
+class Thread:
+    """Calls that begin with the same messages, so that a server can keep them in its cache."""
+
+    load: int
+    """The load of its model in which it last ran."""
+    left_at: float | None = None
+    pause: float | None = None
+    """The longest that it has stayed away. None until it has come back."""
+
+
 @dataclass(eq=False)
 class ResidentModel:
     """One set of weights at one context size: what takes room on a GPU."""
@@ -40,6 +53,8 @@ class ResidentModel:
     """Its server never unloads it."""
     foreign: bool = False
     """Another program loaded it."""
+    lease: bool = False
+    """It is no model, but memory that a program holds for as long as its one call runs."""
     phase: Literal["unloaded", "loading", "loaded", "unloading"] = "unloaded"
     since: float = NEVER
     """When it entered this phase."""
@@ -56,6 +71,26 @@ class ResidentModel:
     """When a caller left without saying whether it would be back."""
     pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
     """How long it then took for the next call to come."""
+    threads: dict[str, Thread] = field(default_factory=dict)
+    in_slots: dict[str | None, float] = field(default_factory=dict)
+    """The threads that its slots served last, and since when each has had its slot."""
+    cold_rate: Typical = field(default_factory=lambda: Typical(0))
+    """Seconds for each token of a prompt that it has not seen since it was loaded."""
+    switch_rate: Typical = field(default_factory=lambda: Typical(0))
+    """The same for one that it has seen, when other threads have had its slots since."""
+
+    def switch_seconds(self, call: "Call") -> float:
+        """What its thread loses if another takes the slot. With a second cache, it is little."""
+        unmeasured = self.cold_rate.mean * (self.slots == 1)
+        rate = self.switch_rate.mean if self.switch_rate.recent else unmeasured
+        return call.tokens * rate if call.thread else 0
+
+    def reread_seconds(self, call: "Call") -> float:
+        """What it loses if the model is unloaded."""
+        return call.tokens * self.cold_rate.mean if call.thread else 0
+
+    def is_warm(self, call: "Call") -> bool:
+        return call.thread is not None and call.thread in self.in_slots
 
     @property
     def swap_seconds(self) -> float:
@@ -72,6 +107,9 @@ class Call:
     caller: str | None = None
     """The task that makes it. Calls from the model endpoints have none."""
     preemptible: bool = False
+    thread: str | None = None
+    """None if no other call will begin like it."""
+    tokens: int = 0
 
 
 @dataclass
@@ -79,6 +117,8 @@ class Run:
     started: float
     preemptible: bool
     stopping: bool = False
+    rate: Typical | None = None
+    """The rate that its prompt is a measure of. None if the prompt is cached."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +128,8 @@ class Hold:
     call: Call
     began: float
     until: float
+    slot_until: float = NEVER
+    """Until then its slot is kept too."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +152,7 @@ class Load:
 @dataclass(frozen=True)
 class Unload:
     resident: ResidentModel
-    for_tenant: ResidentModel
+    for_model: ResidentModel
 
 
 @dataclass(frozen=True)
@@ -154,22 +196,46 @@ class Gpu:
         if (left_at := call.resident.left_at) is not None:
             call.resident.pauses.append(now - left_at)
             call.resident.left_at = None
+        thread = call.resident.threads.get(call.thread or "")
+        if thread and thread.left_at is not None:
+            thread.pause, thread.left_at = max(thread.pause or 0, now - thread.left_at), None
         self.holds = [hold for hold in self.holds if hold.until > now]
         own = [hold for hold in self.holds if hold.call.caller == call.caller]
-        if call.caller is None:  # Nameless callers can't be told apart: one of them is back.
+        if call.caller is None:
+            same = [hold for hold in own if call.thread and hold.call.thread == call.thread]
+            # Other nameless callers can't be told apart: one of them is back.
             asked = call.resident, call.priority, call.client
-            own = [h for h in own if (h.call.resident, h.call.priority, h.call.client) == asked][:1]
+            alike = (h for h in own if (h.call.resident, h.call.priority, h.call.client) == asked)
+            own = same or [hold for hold in alike if hold.slot_until <= now][:1]
         self.holds = [hold for hold in self.holds if hold not in own]
+
+    def reread_seconds(self, resident: ResidentModel, now: float) -> float:
+        """What the callers who are at work on this model would lose by a swap."""
+        held = (hold.call for hold in self.holds_on(resident, now))
+        calls = {
+            call.thread: call
+            for call in (*held, *self.running, *self.waiting)
+            if call.resident is resident
+        }
+        return sum(
+            resident.reread_seconds(call) for call in calls.values() if resident.is_warm(call)
+        )
 
     def left(self, call: Call) -> None:
         """The call is gone, wherever it stood. Its slot is free."""
         self.waiting.pop(call, None)
         self.running.pop(call, None)
 
-    def finished(self, call: Call, now: float, *, back: bool | None) -> None:
+    def finished(
+        self, call: Call, now: float, *, back: bool | None, prompt_seconds: float | None = None
+    ) -> None:
         """The call ran to its end. `back` is whether its caller will call again, if known."""
-        resident = call.resident
-        resident.call_time.recent.append(now - self.running.pop(call).started)
+        resident, run = call.resident, self.running.pop(call)
+        resident.call_time.recent.append(now - run.started)
+        if run.rate and prompt_seconds is not None and call.tokens >= _LEAST_TOKENS:
+            run.rate.recent.append(prompt_seconds / call.tokens)
+        if thread := resident.threads.get(call.thread or ""):
+            thread.left_at = now
         resident.last_used = now
         for other in self.residents:
             # A call that only comes after this one has ended may have been waiting for it.
@@ -178,14 +244,20 @@ class Gpu:
                 other.left_at = None
         if back is None:
             resident.left_at = now
-        if back is not False and (seconds := _hold_seconds(resident, certain=bool(back))):
-            self.holds.append(Hold(call, now, now + seconds))
+        if back is not False:
+            slot = _slot_hold_seconds(call, certain=bool(back))
+            if seconds := max(_hold_seconds(call, certain=bool(back)), slot):
+                self.holds.append(Hold(call, now, now + seconds, now + slot))
 
     def apply(self, action: Action, now: float) -> None:
         match action:
             case Start(call, urgent):
                 del self.waiting[call]
-                self.running[call] = Run(now, call.preemptible and not urgent)
+                self.running[call] = Run(
+                    now,
+                    call.preemptible and (call.resident.lease or not urgent),
+                    rate=_take_slot(call, now),
+                )
                 call.resident.last_served[call.priority] = self.clients_served[call.client] = now
             case Preempt(call):
                 self.running[call].stopping = True
@@ -211,12 +283,40 @@ class Gpu:
         resident.phase = "loaded" if loaded else "unloaded"
         resident.since, resident.loaded_for = now, None
         if not loaded:
+            resident.in_slots.clear()
             self.holds = [hold for hold in self.holds if hold.call.resident is not resident]
 
 
-def _hold_seconds(resident: ResidentModel, *, certain: bool) -> float:
-    """Waiting pays for as long as swapping the model out and in again would take."""
-    bound = 2 * resident.swap_seconds
+def _take_slot(call: Call, now: float) -> Typical | None:
+    """Notes the call's thread, and gives the rate that its prompt will be read at."""
+    resident, warm = call.resident, call.resident.is_warm(call)
+    since = resident.in_slots.pop(call.thread, now)
+    resident.in_slots = dict([*resident.in_slots.items(), (call.thread, since)][-resident.slots :])
+    if call.thread is None:
+        return None
+    thread = resident.threads.pop(call.thread, None)
+    seen = thread is not None and thread.load == resident.loads
+    resident.threads[call.thread] = replace(thread or Thread(0), load=resident.loads)
+    if len(resident.threads) > _MOST_THREADS:
+        del resident.threads[next(iter(resident.threads))]
+    return None if warm else resident.switch_rate if seen else resident.cold_rate
+
+
+def _slot_hold_seconds(call: Call, *, certain: bool) -> float:
+    """Waiting pays for as long as reading the prompt again would take."""
+    resident = call.resident
+    bound, thread = resident.switch_seconds(call), resident.threads.get(call.thread or "")
+    if certain or thread is None:
+        return bound
+    if thread.pause is None:  # Most prompts have no sequel, so a tenth is all that is risked.
+        return min(bound / 10, 1)
+    return min(bound, 1.25 * thread.pause + 0.1) if thread.pause <= bound else 0
+
+
+def _hold_seconds(call: Call, *, certain: bool) -> float:
+    """Waiting pays for as long as a swap out and in, and reading the prompt again, would take."""
+    resident = call.resident
+    bound = 2 * resident.swap_seconds + resident.reread_seconds(call)
     if certain or not resident.pauses:
         return bound
     short = [pause for pause in resident.pauses if pause <= bound]

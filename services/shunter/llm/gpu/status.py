@@ -5,17 +5,19 @@ import time
 
 from nats import errors
 from nats.aio.client import Client
-from nats.js.errors import NotFoundError
 
 from shunter.bus import subjects
+from shunter.bus.consumers import consumers_of
 from shunter.bus.leases import REPLICA
 from shunter_schemas import Attribution, GpuCall, GpuModel, GpuSpan, GpuView, ListGpus, Page
 
 from ..faults import Fault
+from ..overflow import is_within
 from .gpu_queue import GpuQueue
 from .memory import GB
 from .placement import Device, Place
 from .tickets import Ticket
+from .waits import backlog_seconds
 
 _ANSWER_SECONDS = 1
 
@@ -34,14 +36,21 @@ def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
         name=owner.device.name,
         vram_gb=owner.device.vram_gb,
         owner=REPLICA,
+        other_gb=None if servers.others is None else round(servers.others / GB, 3),
         used_gb=round(owner.gpu.used / GB, 3),
         models=tuple(
             _model(owner, place, now)
             for resident, place in servers.place_of.items()
             if not (resident.foreign and resident.phase == "unloaded")
         ),
+        leased_gb=round(sum(each.size for each in owner.gpu.present if each.lease) / GB, 3),
         running=tuple(_call(ticket, now) for ticket in tickets if ticket.admitted),
         queue=tuple(_call(ticket, now) for ticket in waiting),
+        unavailable=tuple(
+            name
+            for name in owner.device.models
+            if isinstance(servers.places.get(name), Fault) or servers.outage(name, now)
+        ),
         problems=tuple(fault.failure.message for fault in faults),
         recent=owner.history.recent(now) if with_calls else (),
     )
@@ -50,18 +59,21 @@ def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
 def _model(owner: GpuQueue, place: Place, now: float) -> GpuModel:
     resident = place.resident
     held_until = max((hold.until for hold in owner.gpu.holds_on(resident, now)), default=now)
+    names = tuple(name for name, other in owner.servers.places.items() if other is place)
     return GpuModel(
         name=resident.name,
-        models=tuple(name for name, other in owner.servers.places.items() if other is place),
+        models=names,
         state=resident.phase,
         vram_gb=round(resident.size / GB, 3),
-        measured=place.measured,
+        measured=place.measured is not None,
         context=place.context,
         slots=resident.slots,
         running=len(owner.gpu.runs_on(resident)),
         held_seconds=0 if resident.fixed else round(held_until - now, 1),
         swap_seconds=None if resident.fixed else round(resident.swap_seconds, 2),
         loads=resident.loads,
+        expected_wait_seconds=round(backlog_seconds(owner.gpu, resident, now), 1),
+        call_seconds=round(resident.call_time.mean, 2),
     )
 
 
@@ -82,7 +94,8 @@ async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
     try:
         reply = await nc.request(subject(device), b"full" if in_full else b"", _ANSWER_SECONDS)
     except errors.Error:
-        return GpuView(name=device.name, vram_gb=device.vram_gb)
+        problems = tuple(filter(None, [device.not_here]))
+        return GpuView(name=device.name, vram_gb=device.vram_gb, problems=problems)
     return GpuView.model_validate_json(reply.data)
 
 
@@ -99,15 +112,15 @@ async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[
 
     async def one(device: Device) -> GpuView:
         found, backlog = await ask_owner(nc, device, in_full=True), 0
-        for priority in device.max_wait:
-            try:
-                queue = await nc.jetstream().consumer_info(subjects.LOG, device.queue(priority))
-            except NotFoundError:
-                continue
-            backlog += (queue.num_pending or 0) + (0 if found.owner else queue.num_ack_pending or 0)
+        for queue in consumers:
+            if any(is_within(queue.name, device.queue(priority)) for priority in device.max_wait):
+                backlog += (queue.num_pending or 0) + (
+                    0 if found.owner else queue.num_ack_pending or 0
+                )
         running, waiting = own(found.running), own(found.queue)
         backlog += len(found.queue) - len(waiting)
         calls = {"running": running, "queue": waiting, "recent": tuple(map(shown, found.recent))}
         return found.model_copy(update={**calls, "backlog": backlog})
 
+    consumers = await consumers_of(nc.jetstream(), subjects.LOG)
     return Page[GpuView](items=tuple(await asyncio.gather(*map(one, devices))))

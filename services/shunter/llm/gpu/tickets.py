@@ -9,7 +9,7 @@ from shunter_schemas import Attribution, Priority, Wait
 
 from ..faults import Fault
 from .history import Span
-from .state import Call
+from .state import Call, ResidentModel
 
 
 @dataclass(eq=False)
@@ -20,6 +20,12 @@ class Ticket:
     since: float
     preemptible: bool
     booked_to: Attribution
+    thread: str | None = None
+    tokens: int = 0
+    has_twin: bool = False
+    """The same model is on another server too, so it need not wait for this one."""
+    lease: ResidentModel | None = None
+    """Set if it asks for memory, and for no model."""
 
     call: Call | None = None
     """Set while the scheduler knows of it."""

@@ -1,10 +1,12 @@
 """Says why each call waits, and for about how long."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from shunter_schemas import Wait
 
+from .order import slot_turn_ends
 from .scheduler import Blocked, Plan
 from .state import Call, Gpu, ResidentModel
 
@@ -15,52 +17,92 @@ def explain(gpu: Gpu, plan: Plan, now: float) -> Iterator[tuple[Call, Wait]]:
     position = 0
     for blocked in plan.blocked:
         resident, reason = blocked.line.resident, _reason(blocked)
-        seconds = max(free_in[resident], _until_loaded(gpu, blocked, free_in, now))
+        seconds = max(free_in[resident], _until_its_turn(gpu, blocked, free_in, now))
         for call in blocked.calls:
             position += 1
-            wait = Wait(
-                cause=blocked.cause,
-                reason=reason,
-                position=position,
-                expected_wait_seconds=round(seconds, 1),
+            expected = round(seconds, 1) if math.isfinite(seconds) else None
+            yield (
+                call,
+                Wait(
+                    cause=blocked.cause,
+                    reason=reason,
+                    position=position,
+                    expected_wait_seconds=expected,
+                ),
             )
-            yield call, wait
             seconds += resident.call_time.mean / resident.slots
         free_in[resident] = seconds
 
 
+def backlog_seconds(gpu: Gpu, resident: ResidentModel, now: float) -> float:
+    """About how long a call for this model would wait if it came now."""
+    calls = [call for call in (*gpu.running, *gpu.waiting) if not call.resident.lease]
+    if resident.phase in ("loading", "loaded"):
+        ahead = sum(call.resident is resident for call in calls) - resident.slots
+        if resident.phase == "loaded" and ahead < 0:
+            return 0
+        rounds = max(ahead + (resident.phase == "loading"), 0) / resident.slots
+        return _until_a_slot(gpu, resident, now) + rounds * resident.call_time.mean
+    if resident.size > gpu.capacity - sum(t.size for t in gpu.present if t.fixed or t.lease):
+        return gpu.max_wait["background"]
+    fits = gpu.used + resident.size <= gpu.capacity
+    before = (call.resident for call in calls if not fits or call.resident is resident)
+    return resident.swap_seconds + sum(model.call_time.mean / model.slots for model in before)
+
+
 def _reason(blocked: Blocked) -> str:
     resident = blocked.line.resident
-    name, others = f'"{resident.name}"', " and ".join(f'"{other.name}"' for other in blocked.by)
+    name = f'{"Lease" if resident.lease else "Model"} "{resident.name}"'
+    others = " and ".join(f'{"the lease " * other.lease}"{other.name}"' for other in blocked.by)
     match blocked.cause:
         case "slot" if resident.slots == 1:
-            return f"The slot of model {name} is taken."
+            return f'The slot of model "{resident.name}" is taken.'
         case "slot":
-            return f"All {resident.slots} slots of model {name} are taken."
+            return f'All {resident.slots} slots of model "{resident.name}" are taken.'
         case "loading":
-            return f"Model {name} is being loaded."
+            return f"{name} is being {'given its memory' if resident.lease else 'loaded'}."
+        case "held" if not others:
+            return f"{name} keeps its slot for a caller that will be back, and whose prompt it has."
         case "held":
-            return f"Model {name} doesn't fit beside {others}, held for a caller that will be back."
+            return f"{name} doesn't fit beside {others}, held for a caller that will be back."
         case "memory" if others:
-            return f"Model {name} needs the memory that {others} is using."
-    return f"Model {name} waits until {others or 'another model'} has had its turn."
+            return f"{name} needs the memory that {others} is using."
+    return f"{name} waits until {others or 'another model'} has had its turn."
+
+
+def _left(mean: float, elapsed: float) -> float:
+    """What has run past its usual time is taken to need half as long again."""
+    return mean - elapsed if elapsed < mean else elapsed / 2
 
 
 def _until_a_slot(gpu: Gpu, resident: ResidentModel, now: float) -> float:
     if resident.phase == "loading":
-        return max(resident.since + resident.load_time.mean - now, 0)
+        return _left(resident.load_time.mean, now - resident.since)
+    usual = math.inf if resident.lease else resident.call_time.mean
     runs = gpu.runs_on(resident).values()
-    ends = (now if run.stopping else run.started + resident.call_time.mean for run in runs)
-    return max(min(ends, default=now) - now, 0)
+    return min((0 if run.stopping else _left(usual, now - run.started) for run in runs), default=0)
 
 
-def _until_loaded(
+def _until_its_turn(
     gpu: Gpu, blocked: Blocked, free_in: dict[ResidentModel, float], now: float
 ) -> float:
-    if blocked.cause == "slot" or blocked.line.resident.phase == "loading":
+    """A caller that keeps coming back is taken to go on until its turn is over."""
+    line, resident = blocked.line, blocked.line.resident
+    if resident.phase == "loading":
         return 0
+    if resident.phase == "loaded" and not blocked.by:
+        return slot_turn_ends(gpu, line, now) - now if _keeps_calling(resident) else 0
+    if any(other.lease and math.isinf(free_in[other]) for other in blocked.by):
+        return math.inf
     holds = (hold.until - now for other in blocked.by for hold in gpu.holds_on(other, now))
     in_the_way = max([0, *holds, *(free_in[other] for other in blocked.by)])
+    running = max((_until_a_slot(gpu, other, now) for other in blocked.by), default=0)
     one_call = max((other.call_time.mean for other in blocked.by), default=0)
-    at_the_latest = max(blocked.line.due_at - now, 0) + one_call
-    return min(in_the_way, at_the_latest) + blocked.line.resident.swap_seconds
+    at_the_latest = max(line.due_at - now + one_call, running)
+    goes_on = any(map(_keeps_calling, blocked.by))
+    return (at_the_latest if goes_on else min(in_the_way, at_the_latest)) + resident.swap_seconds
+
+
+def _keeps_calling(resident: ResidentModel) -> bool:
+    threads = (resident.threads.get(key or "") for key in resident.in_slots)
+    return any(thread and thread.pause is not None for thread in threads)

@@ -7,7 +7,7 @@ from shunter_schemas import Json
 
 from ..openai_format import merged
 from ..providers.compatible import is_compatible
-from ..providers.ollama_api import load_options
+from ..providers.ollama_api import SHIFT, load_options
 from .outlet import Call
 
 
@@ -79,6 +79,9 @@ def _with_load_options(call: Call, body: Json) -> tuple[Json, list[str]]:
     options |= load_options(config, call.slot.context.get("context"))
     body = body | {"options": options} if options or asked else body
     fixed = [f"options.{k}" for k, v in asked.items() if v is not None and options.get(k) != v]
+    if queued and call.api.generates:
+        fixed += ["shift"] * bool(body.get("shift"))
+        body = body | SHIFT
     wanted = asked.get("num_ctx")
     if isinstance(wanted, int) and wanted > options.get("num_ctx", 0):
         body.setdefault("truncate", False)  # Or Ollama would cut a prompt that the caller made fit.

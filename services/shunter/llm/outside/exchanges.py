@@ -30,8 +30,8 @@ async def check(request: LlmRequested, model: Model) -> None:
         raise refused("no_vision", f"{name} can't see images. Use one that can, or send text.")
     if api.action == "audio" and not model.free:
         raise refused("unpriced", f"{name} is paid, and no budget can cover audio by its tokens.")
-    if request.action == "unload" and not model.config.ollama_base:
-        raise refused("unsupported", f"{name} is not Ollama's, so it can't be unloaded.")
+    if request.action == "unload" and not (model.config.ollama_base or model.config.swappable):
+        raise refused("unsupported", f"{name} is on a server that can't unload it.")
     if passes_through(request, api, model):
         return
     needed = Embedder if chat.embedding else Completer if chat.completion else object

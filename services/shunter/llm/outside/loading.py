@@ -7,7 +7,7 @@ from shunter_schemas import Response
 
 from ..assembly import Assembly
 from ..attempt import Exchange
-from ..gpu.ollama_server import OllamaServer
+from ..gpu.backends.ollama import OllamaServer
 from ..replies import Reply
 from .outlet import Call
 

@@ -18,6 +18,8 @@ _OWN_SERVER = re.compile(r"openai/(?!gpt-\d|o\d)")
 
 
 def is_compatible(config: ModelConfig) -> bool:
+    if config.backend or config.command:
+        return True
     return bool(_OWN_SERVER.match(config.id) and (config.api_base or "").startswith("http://"))
 
 

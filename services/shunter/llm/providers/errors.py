@@ -15,7 +15,16 @@ from shunter.config.secrets import HIDDEN, hide_passwords
 from shunter.prompting.tokens import TOO_LONG
 from shunter_schemas import Failure, ToolSpec
 
-from ..faults import BROKEN, NO_NATIVE_TOOLS, Fault, server_down, stalled, unparsable
+from ..faults import (
+    BROKEN,
+    NO_NATIVE_TOOLS,
+    Fault,
+    out_of_memory,
+    says_out_of_memory,
+    server_down,
+    stalled,
+    unparsable,
+)
 
 _LONGEST_MESSAGE = 1000
 _UNREACHABLE = (httpx.ConnectError, httpx.ConnectTimeout, ClientConnectorError)
@@ -66,6 +75,10 @@ def fault_of(error: Exception, model: ModelConfig, tools: Sequence[ToolSpec]) ->
         return Fault("request_failed", NO_NATIVE_TOOLS, detail, retry=True, wait=0)
     if tools and _UNPARSED_CALL.search(detail):  # The same prompt would fail the same way.
         return unparsable("malformed_call", f"A tool call is malformed: {detail}")
+    if status not in range(400, 500) and says_out_of_memory(detail):
+        return out_of_memory(f"The server is out of memory: {detail}")
+    if status == 503 and "Loading model" in detail:  # llama.cpp's words.
+        return Fault("request_failed", "loading", f"The server is not ready: {detail}", retry=True)
     if _CACHE_FULL in detail:
         return Fault("request_failed", "busy", f"The server's cache is full: {detail}", retry=True)
     if status != 503 and _TOO_LONG.search(detail):

@@ -24,6 +24,8 @@ _SAME_NAME = (
     "presence_penalty",
 )
 _OPTIONS = {"max_tokens": "num_predict"} | {name: name for name in (*_SAME_NAME, *SAMPLERS)}
+SHIFT = {"shift": False}
+"""From 0.30.9 on, Ollama loads a model again when this differs from its last request's."""
 
 
 class Ollama:
@@ -56,7 +58,7 @@ class Ollama:
 
     async def _generate(self, path: str, asked: Json, request: Json) -> AsyncGenerator[Json, None]:
         # By default it drops what doesn't fit the context, and answers as if nothing happened.
-        asked = asked | {"stream": True, "truncate": False, "shift": False}
+        asked = asked | {"stream": True, "truncate": False, **SHIFT}
         asked["think"] = think_value(request["think"]) if "think" in request else None
         options = _given({theirs: request.get(ours) for ours, theirs in _OPTIONS.items()})
         body = self._body(asked, self._config.options | options, request.get("context"))

@@ -58,7 +58,8 @@ class HttpServer:
         )
 
     async def aclose(self) -> None:
-        await self._session.close()
+        if "_session" in vars(self):
+            await self._session.close()
 
     async def ask(self, path: str, body: Json | None = None) -> Json:
         async with self.open("GET" if body is None else "POST", path, json=body) as response:

@@ -185,7 +185,7 @@ async def test_a_model_that_is_too_large_or_missing_is_refused_until_that_change
     ollama.weights["a:latest"] = 30 * GB
     size = ollama.weights.pop("b:latest")
     stack = await queue()
-    assert 'Model "a" needs 32 GB at context 8192' in refusal(await stack.chat("a"))[1]
+    assert 'Model "a" has 30 GB of weights' in refusal(await stack.chat("a"))[1]
     assert "Run `ollama pull b:latest`" in refusal(await stack.chat("b"))[1]
     ollama.weights["b:latest"] = size
     assert len((await stack.gpu())["problems"]) == 1

@@ -5,6 +5,7 @@ from shunter.config.models import ModelConfig
 from shunter.config.root import Config
 from shunter.llm.gpu.memory import GB, Estimate, Shape
 from shunter.llm.gpu.placement import devices, fixed_places, swapped_places
+from tests.support.metadata import TODAYS_MODELS
 from tests.support.ollama import QWEN_30B
 
 QWEN = Shape.of("blob", round(18.6 * GB), QWEN_30B)
@@ -52,14 +53,23 @@ def test_metadata_may_leave_things_out_or_differ_by_layer(info, values):
     assert Shape.of("blob", 1, info | {"general.architecture": "x"}).cache_values == values
 
 
-def test_a_model_that_can_never_fit_is_refused_with_the_arithmetic_and_a_mend_that_works():
-    message = places(qwen=entry(context=65536))["qwen"].failure.message
-    assert message.startswith(
-        'Model "qwen" needs 25.4 GB at context 65536 (18.6 GB of weights, 6 GB of KV cache and '
-        '0.84 GB of overhead), but GPU "main" has 24 GB for it. Lower models.qwen.context to 49152'
-    )
-    assert places(qwen=entry(context=49152))["qwen"].resident.size <= 24 * GB
-    assert places(qwen=entry(context=49152 + 1024))["qwen"].failure.code == "does_not_fit"
+def test_an_estimate_alone_refuses_no_model_whose_weights_fit():
+    assert places(qwen=entry(context=65536))["qwen"].resident.size == 24 * GB
+    assert places(qwen=entry(vram_gb=25))["qwen"].failure.code == "does_not_fit"
+    estimate = Estimate.of(QWEN, ModelConfig(**entry(context=65536)))
+    assert estimate.largest_context(24 * GB) == 49152
+
+
+@pytest.mark.parametrize(("info", "cache_gb"), TODAYS_MODELS.values(), ids=TODAYS_MODELS)
+def test_windows_recurrent_layers_and_latent_caches_are_counted(info, cache_gb):
+    estimate = Estimate.of(Shape.of("blob", 1, info), ModelConfig(**entry(context=32768)))
+    assert estimate.cache / GB == pytest.approx(cache_gb, rel=0.01)
+
+
+def test_a_projector_needs_room_for_an_images_attention():
+    projector = {"general.architecture": "clip", "clip.vision.attention.head_count": 16}
+    projector |= {"clip.vision.image_size": 896, "clip.vision.patch_size": 14}
+    assert Shape.of("blob", 1, QWEN_30B, projector).vision == GB
 
 
 def test_a_model_that_may_spill_takes_the_whole_gpu_and_drags_no_smaller_tier_with_it():

@@ -173,6 +173,60 @@ def test_a_wait_for_a_held_model_says_so():
     assert (wait.cause, '"a", held for a caller' in wait.reason) == ("held", True)
 
 
+def talker(sim, resident, name, calls, *, at=0, back=None, pause=0.3):
+    """Its history takes 15 s to read, and each reply 1 s."""
+    if calls:
+        rest = partial(talker, sim, resident, name, calls - 1, at=pause, back=back, pause=pause)
+        ask(sim, resident, at, 1, then=rest, thread=name, tokens=1500, back=back and calls > 1)
+
+
+@pytest.mark.parametrize("models", [1, 2])
+@pytest.mark.parametrize("back", [None, True])
+def test_two_agents_with_long_histories_have_each_read_once(models, back):
+    sim = gpu_with(*(residents := [model(name, load=1) for name in "ab"[:models]]))
+    for name, resident in zip("xy", residents * 2, strict=False):
+        talker(sim, resident, name, 10, back=back)
+    sim.run()
+    in_turn = 2 * (15 + 10 + 9 * 0.3) + 2 * models - 1
+    assert (sim.prompts_read, sim.loads) == (2, models)
+    assert max(request.ended for request in sim.requests) < 1.05 * in_turn
+
+
+def test_an_endless_agent_keeps_its_slot_for_ten_readings_and_the_wait_counts_down():
+    sim = gpu_with(a := model("a", load=1))
+    sim.gpu.max_wait = {FOREGROUND: 300, BACKGROUND: 600}
+    talker(sim, a, "x", 1000)
+    other = ask(sim, a, at=20, thread="y", tokens=1500)
+    told = [(waits_at(sim, time)[-1].expected_wait_seconds, sim.now) for time in (50, 100, 150)]
+    sim.run(until=400)
+    assert 150 <= other.wait <= 152
+    assert all(abs(now + seconds - other.starts[0]) < 2 for seconds, now in told)
+
+
+def test_prompts_that_have_no_sequel_lose_at_most_a_tenth_to_holds():
+    sim = gpu_with(a := model("a", load=1))
+    calls = [ask(sim, a, seconds=1, thread=str(n), tokens=500, back=None) for n in range(10)]
+    sim.run()
+    assert max(call.ended for call in calls) <= 1 + 1.1 * 10 * (5 + 1)
+
+
+def test_a_foreground_call_takes_the_slot_that_is_kept_for_a_background_agent():
+    sim = gpu_with(a := model("a", load=1))
+    ask(sim, a, seconds=1, priority=BACKGROUND, thread="x", tokens=1500, back=True)
+    chat = ask(sim, a, at=18)
+    sim.run()
+    assert chat.wait == 0
+
+
+def test_models_that_fit_beside_a_lease_swap_while_a_larger_one_waits():
+    lease, big = model("lease", 12, load=0, lease=True), model("big")
+    sim = gpu_with(lease, big, a := model("a", 10), b := model("b", 10))
+    held = ask(sim, lease, seconds=5000, priority=BACKGROUND, preemptible=False)
+    late, small = ask(sim, big, at=1), [ask(sim, a, at=500), ask(sim, b, at=600)]
+    sim.run()
+    assert (late.starts[0] > held.ended, max(call.wait for call in small)) == (True, 11)
+
+
 @given(
     load=st.integers(1, 30),
     seconds=st.integers(1, 20),
@@ -193,13 +247,17 @@ def test_behind_endless_calls_for_one_model_another_runs_within_its_longest_wait
     assert other.wait <= BOUNDS[priority]
 
 
-TENANTS = st.lists(
+MODELS = st.lists(
     st.tuples(st.integers(1, 20), st.integers(1, 3), st.integers(1, 20)), min_size=1, max_size=5
 )
 CALLS = st.lists(
     st.fixed_dictionaries(
         {
-            "tenant": st.integers(0, 5),
+            "model": st.integers(0, 5),
+            "lease": st.none() | st.none() | st.none() | st.integers(1, 20),
+            "preemptible": st.booleans(),
+            "thread": st.sampled_from([None, "p", "q", "r"]),
+            "tokens": st.sampled_from([10, 1000]),
             "at": st.integers(0, 120),
             "seconds": st.integers(1, 40),
             "priority": st.sampled_from([FOREGROUND, BACKGROUND]),
@@ -214,12 +272,12 @@ CALLS = st.lists(
 )
 
 
-@given(TENANTS, CALLS)
+@given(MODELS, CALLS)
 @settings(max_examples=150)
 def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, calls):
     residents = [model(str(n), size, load, slots=s) for n, (size, s, load) in enumerate(shapes)]
     sim = gpu_with(*residents, model("fixed", 4, fixed=True, phase="loaded"))
-    gpu, kept = sim.gpu, []
+    gpu, kept, models = sim.gpu, [], list(sim.gpu.residents)
 
     def check(action):
         moving = [t for t in gpu.residents if t.phase in ("loading", "unloading")]
@@ -238,10 +296,9 @@ def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, call
 
     sim.on_action = check
     for call in map(dict, calls):
-        cancel, resident = (
-            call.pop("cancel"),
-            gpu.residents[call.pop("tenant") % len(gpu.residents)],
-        )
+        cancel, resident = call.pop("cancel"), models[call.pop("model") % len(models)]
+        if size := call.pop("lease"):
+            gpu.residents.append(resident := model("lease", size, 0, lease=True))
         request = ask(sim, resident, **call)
         if cancel is None:
             kept.append(request)

@@ -1,0 +1,1 @@
+"""The kinds of server whose models the queue loads and unloads."""

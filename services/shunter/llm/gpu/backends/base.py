@@ -1,0 +1,71 @@
+"""What the queue needs of a server."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import ClientError
+
+from shunter.config.models import ModelConfig
+from shunter.config.secrets import hide_passwords
+
+from ...faults import Fault, out_of_memory, says_out_of_memory, server_down
+from ...providers.server import HttpServer, ServerError
+from ..memory import Shape
+
+POLL_SECONDS = 0.02
+_QUESTION_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    name: str
+    size: int | None = None
+    """All that it takes, also in RAM. None if its server doesn't tell."""
+    in_vram: int | None = None
+    context: int | None = None
+
+
+class Backend(ABC):
+    """Every method raises a Fault. `load` and `unload` return only when they are done."""
+
+    def __init__(self, url: str, key: str | None) -> None:
+        self.url = url
+        self._server = HttpServer(url, key)
+
+    async def aclose(self) -> None:
+        await self._server.aclose()
+
+    async def recover(self) -> None:  # noqa: B027 - few have anything to do
+        """A call could not reach the server."""
+
+    @abstractmethod
+    async def loaded_models(self) -> list[LoadedModel]: ...
+
+    @abstractmethod
+    async def shapes(self, names: set[str]) -> dict[str, Shape]:
+        """The shapes of those of these models that the server has."""
+
+    @abstractmethod
+    async def load(self, model: ModelConfig, context: int | None, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def unload(self, name: str, seconds: float) -> None: ...
+
+    @asynccontextmanager
+    async def _asking(self, what: str, seconds: float = _QUESTION_SECONDS) -> AsyncIterator[None]:
+        failed = hide_passwords(f"The server at {self.url} did not {what}")
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            message = f"{failed} within {seconds:g} s."
+            raise Fault("request_failed", "stalled", message, retry=True) from None
+        except ClientError:
+            raise server_down(self.url) from None
+        except (ServerError, ValueError, KeyError) as error:
+            if says_out_of_memory(message := f"{failed}: {error}"):
+                raise out_of_memory(message) from None
+            raise Fault("request_failed", "load_failed", message, retry=True) from None
