@@ -12,11 +12,14 @@ from . import (
     load,
     page,
     reference,
+    sharing,
     start,
 )
 
 BENCHMARKS = {
     "gpu": gpu.run,
+    "agents": sharing.agents,
+    "autocomplete": sharing.autocomplete,
     "overhead": gpu.overhead,
     "day": day.run,
     "memory": gpu.memory,

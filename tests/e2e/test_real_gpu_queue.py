@@ -91,7 +91,7 @@ def test_gpu_fit_agrees_with_the_server_and_with_the_queue(up, server):
     assert (done.returncode, "it does not fit." in done.stdout) == (1, True)
     with pytest.raises(openai.BadRequestError, match=f"context to {fit['largest_context']}"):
         ask(up, "huge")
-    assert 'Model "huge" needs' in up.shunter("gpu", "status").stdout
+    assert 'Model "huge" took' in up.shunter("gpu", "status").stdout
 
 
 def test_a_schema_and_embeddings_through_both_clients(up):
