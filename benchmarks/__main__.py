@@ -19,6 +19,7 @@ from . import (
 BENCHMARKS = {
     "gpu": gpu.run,
     "agents": sharing.agents,
+    "router": sharing.router,
     "autocomplete": sharing.autocomplete,
     "overhead": gpu.overhead,
     "day": day.run,

@@ -8,7 +8,7 @@ import statistics
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import openai
@@ -26,29 +26,14 @@ from .real_ollama import EMBEDDER, MEDIUM, SMALL, real_ollama
 CONTEXT = 2048
 HISTORY_TOKENS, CALLS, REPLY_TOKENS, PAUSE = 1000, 10, 3, 0.3
 COMPLETIONS = 20
-_WORDS = [
-    "the",
-    "bee",
-    "flies",
-    "to",
-    "a",
-    "red",
-    "flower",
-    "and",
-    "takes",
-    "its",
-    "food",
-    "back",
-    "home",
-    "in",
-    "spring",
-]
+_WORDS = "the bee flies to a red flower and takes its food back home in spring"
 _TEXTS = itertools.count()
+_TWO = MEDIUM.name, SMALL.name
 
 
 def _text(tokens: int) -> str:
     """Each word is one token, and no two texts begin alike."""
-    return " ".join(random.Random(next(_TEXTS)).choices(_WORDS, k=tokens))
+    return " ".join(random.Random(next(_TEXTS)).choices(_WORDS.split(), k=tokens))
 
 
 @dataclass
@@ -57,7 +42,6 @@ class Way:
 
     url: str
     token: str = "none"
-    errors: list[str] = field(default_factory=list)
 
     def client(self, priority: str = "foreground") -> openai.AsyncOpenAI:
         return openai.AsyncOpenAI(
@@ -65,7 +49,7 @@ class Way:
             api_key=self.token,
             default_headers={"X-Shunter-Priority": priority},
             timeout=3600,
-            max_retries=0,
+            max_retries=100,  # The router fails a call whose model it unloads for another.
         )
 
     async def agent(self, model: str, calls: float = CALLS, priority: str = "foreground") -> None:
@@ -83,10 +67,9 @@ class Way:
 
 
 @contextmanager
-def _ways(url: str, kind: str, vram_gb: float, **models: float) -> Iterator[tuple[Way, Way]]:
+def _ways(url: str, kind: str, vram_gb: float) -> Iterator[tuple[Way, Way]]:
     server = f'kind = "{kind}"\nurl = "{url}"\ngpu = "main"\ncontext = {CONTEXT}\n'
-    tables = "".join(f'[models."{name}"]\nvram_gb = {gb}\n' for name, gb in models.items())
-    with shunter(f"[gpus.main]\nvram_gb = {vram_gb}\n[servers.box]\n{server}{tables}") as running:
+    with shunter(f"[gpus.main]\nvram_gb = {vram_gb}\n[servers.box]\n{server}") as running:
         yield Way(url), Way(str(running.status.url), running.defaults["admin_token"])
 
 
@@ -97,23 +80,27 @@ def _ollama(*models: Any, most: int) -> Any:
 
 
 def agents() -> None:
-    """Two agents whose histories grow, on a server with room for one model. In seconds."""
-    rows, two = [], (MEDIUM.name, SMALL.name)
+    """Two agents whose histories grow, on an Ollama with room for one model. In seconds."""
     with _ollama(MEDIUM, SMALL, most=1) as url, _ways(url, "ollama", 0.6) as ways:
-        for name, models in (("Two models", two), ("One model, one slot", (SMALL.name,) * 2)):
-            times = asyncio.run(_two_agents(lambda: OllamaServer(url, None), *ways, models))
-            rows.append((name, "Ollama", *times))
-    with llama_router(*two, most=1) as url, _ways(url, "llama.cpp", 0.6) as ways:
-        times = asyncio.run(_two_agents(lambda: LlamaRouter(f"{url}/v1", None), *ways, two))
-        rows.append(("Two models", "llama.cpp's router", *times))
-    show_table(
-        ["WORKLOAD", "SERVER", "AT ONCE", "IN TURN", "SHUNTER", "AS FAST", "SHUNTER / IN TURN"],
-        (
-            (name, server, f"{own:.1f}", f"{turn:.1f}", f"{ours:.1f}")
-            + (f"{own / ours:.2f}", f"{ours / turn:.2f}")
-            for name, server, ours, turn, own in rows
-        ),
-    )
+        workloads = {"Two models": _TWO, "One model, one slot": (SMALL.name,) * 2}
+        _compare(lambda: OllamaServer(url, None), ways, workloads)
+
+
+def router() -> None:
+    """The same on llama.cpp's router, with --models-max 1. In seconds."""
+    with llama_router(*_TWO, most=1) as url, _ways(url, "llama.cpp", 0.6) as ways:
+        _compare(lambda: LlamaRouter(f"{url}/v1", None), ways, {"Two models": _TWO})
+
+
+def _compare(
+    backend: Callable[[], Backend], ways: tuple[Way, Way], workloads: dict[str, tuple[str, ...]]
+) -> None:
+    rows = []
+    for name, models in workloads.items():
+        ours, in_turn, own = asyncio.run(_two_agents(backend, *ways, models))
+        times = (f"{seconds:.1f}" for seconds in (own, in_turn, ours))
+        rows.append((name, *times, f"{own / ours:.2f}", f"{ours / in_turn:.2f}"))
+    show_table(["WORKLOAD", "AT ONCE", "IN TURN", "SHUNTER", "AS FAST", "SHUNTER / IN TURN"], rows)
 
 
 async def _two_agents(
@@ -163,7 +150,8 @@ async def _completions(way: Way) -> list[float]:
         stream = await client.completions.create(
             model=SMALL.name, prompt=_text(20), max_tokens=REPLY_TOKENS, stream=True
         )
-        return [time.perf_counter() async for _ in stream][0] - began
+        arrivals = [time.perf_counter() async for _ in stream]
+        return arrivals[0] - began
 
     chance, waits = random.Random(1), []
     async with way.client() as editor:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -47,7 +47,16 @@ OUTPUT_LINES = 200
 
 class Wait(NamedTuple):
     on: Awaited
-    reason: str
+    cause: str
+    expected_end: datetime | None = None
+
+    @property
+    def reason(self) -> str:
+        """The cause, and the time that is left now."""
+        if self.expected_end is None:
+            return self.cause
+        left = (self.expected_end - datetime.now(UTC)).total_seconds()
+        return self.cause + (f" About {left:.0f} s." if left >= 1 else " It should end soon.")
 
     @property
     def headline(self) -> str:
@@ -175,7 +184,7 @@ class Call(Work):
             case LlmQueued():
                 self.model = event.model
                 activity: Activity = "loading" if event.cause == "loading" else "queueing"
-                self._enter(activity, envelope.time, _wait_of(event))
+                self._enter(activity, envelope.time, _wait_of(event, envelope.time))
             case LlmStarted():
                 self.model, self.text, self.reasoning = event.model, "", ""
                 self.cloud = event.cloud
@@ -193,12 +202,13 @@ class Call(Work):
             self.text, self.uses_tools = report.marked_text, bool(report.tool_calls)
 
 
-def _wait_of(queued: LlmQueued) -> Wait:
+def _wait_of(queued: LlmQueued, time: datetime) -> Wait:
     seconds = queued.expected_wait_seconds or 0
-    reason = f"{queued.reason} About {seconds:.0f} s." if seconds >= 1 else queued.reason
+    end = time + timedelta(seconds=seconds) if seconds >= 1 else None
     if queued.cause == "ledger_down":
-        return Wait("a budget", reason)
-    return Wait("a model" if queued.cause in ("rate_limit", "server_down") else "a GPU", reason)
+        return Wait("a budget", queued.reason, end)
+    for_model = queued.cause in ("rate_limit", "server_down")
+    return Wait("a model" if for_model else "a GPU", queued.reason, end)
 
 
 @dataclass(kw_only=True, eq=False)
