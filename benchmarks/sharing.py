@@ -42,6 +42,7 @@ class Way:
 
     url: str
     token: str = "none"
+    agent_calls: int = 0
 
     def client(self, priority: str = "foreground") -> openai.AsyncOpenAI:
         return openai.AsyncOpenAI(
@@ -59,6 +60,7 @@ class Way:
                 reply = await client.chat.completions.create(
                     model=model, messages=messages, max_tokens=REPLY_TOKENS, temperature=0
                 )
+                self.agent_calls += 1
                 assert reply.usage
                 assert HISTORY_TOKENS < reply.usage.prompt_tokens < CONTEXT
                 messages.append({"role": "assistant", "content": reply.choices[0].message.content})
@@ -157,10 +159,12 @@ async def _completions(way: Way) -> list[float]:
     async with way.client() as editor:
         await complete(editor)
         async with _meanwhile(index(), way.agent(SMALL.name, 50, "background")):
+            while not way.agent_calls:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
             for _ in range(COMPLETIONS):
                 await asyncio.sleep(chance.uniform(0.5, 3))
                 waits.append(await complete(editor))
-    say(" ".join(f"{wait:.2f}" for wait in waits))
+    say(f"The agent made {way.agent_calls - 1} calls meanwhile.")
     return waits
 
 

@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime, timedelta
 
 from shunter.bus.log import new_envelope
@@ -5,6 +6,7 @@ from shunter.testing import Reply, call, error
 from shunter.view.outline import outline
 from shunter.view.tracker import TaskTracker
 from shunter.view.waterfall import Waterfall
+from shunter.view.work import Wait
 from shunter_schemas import (
     PLAN,
     ApprovalDecided,
@@ -116,7 +118,9 @@ def test_a_wait_names_what_it_is_for():
     def awaited(lane, event):
         return [wait.told for wait in timed((0, "plan", ASKED), (1, lane, event)).waits]
 
-    assert awaited("c", queued("swap")) == ["Waiting for a GPU. Why. About 4 s."]
+    assert awaited("c", queued("swap")) == ["Waiting for a GPU. Why. It should end soon."]
+    soon = Wait("a GPU", "Why.", datetime.now(UTC) + timedelta(hours=1))
+    assert re.fullmatch(r"Why\. About 3[56]\d\d s\.", soon.reason)
     assert awaited("c", queued("rate_limit"))[0].startswith("Waiting for a model.")
     assert awaited("approvals", question("cloud_spend"))[0].startswith("Waiting for a budget.")
 

@@ -80,10 +80,11 @@ class _Round:
     def _take_slots(self, line: Line) -> None:
         resident, free = line.resident, self._free_slots[line.resident]
         if line.priority == "background" and not line.urgent:
-            free -= sum(
+            just_left = sum(
                 hold.call.priority == "foreground" and self._now < hold.began + SLOT_HOLD_SECONDS
                 for hold in self._gpu.holds_on(resident, self._now)
             )
+            free -= max(just_left, resident.would_be_cut_off(line.calls[0], self._now))
         calls, kept = line.calls, 0
         if self._now < slot_turn_ends(self._gpu, line, self._now):
             calls = sorted(calls, key=lambda call: not resident.is_warm(call))

@@ -11,6 +11,7 @@ from shunter_schemas import Priority
 
 NEVER = -math.inf
 _MOST_THREADS = 64
+_GUESSED_TOKEN_SECONDS = 0.005
 _LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
 
 
@@ -71,6 +72,9 @@ class ResidentModel:
     """When a caller left without saying whether it would be back."""
     pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
     """How long it then took for the next call to come."""
+    foreground_left_at: float | None = None
+    foreground_pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
+    """The same for its foreground calls alone."""
     threads: dict[str, Thread] = field(default_factory=dict)
     in_slots: dict[str | None, float] = field(default_factory=dict)
     """The threads that its slots served last, and since when each has had its slot."""
@@ -88,6 +92,19 @@ class ResidentModel:
     def reread_seconds(self, call: "Call") -> float:
         """What it loses if the model is unloaded."""
         return call.tokens * self.cold_rate.mean if call.thread else 0
+
+    def would_be_cut_off(self, call: "Call", now: float) -> bool:
+        """Whether a foreground caller is likely to be back before this call's prompt is read.
+
+        A server stops only between two batches of a prompt, so that caller would wait, for nothing.
+        """
+        if self.foreground_left_at is None or self.is_warm(call):
+            return False
+        seen = call.thread in self.threads and self.switch_rate.recent
+        rate = self.switch_rate.mean if seen else self.cold_rate.mean or _GUESSED_TOKEN_SECONDS
+        reading, pauses = call.tokens * rate, self.foreground_pauses
+        usual = 2 * sum(pause <= reading for pause in pauses) >= max(len(pauses), 1)
+        return usual and now < self.foreground_left_at + min(reading, 4 * max(pauses))
 
     def is_warm(self, call: "Call") -> bool:
         return call.thread is not None and call.thread in self.in_slots
@@ -196,6 +213,9 @@ class Gpu:
         if (left_at := call.resident.left_at) is not None:
             call.resident.pauses.append(now - left_at)
             call.resident.left_at = None
+        if call.priority == "foreground" and call.resident.foreground_left_at is not None:
+            call.resident.foreground_pauses.append(now - call.resident.foreground_left_at)
+            call.resident.foreground_left_at = None
         thread = call.resident.threads.get(call.thread or "")
         if thread and thread.left_at is not None:
             thread.pause, thread.left_at = max(thread.pause or 0, now - thread.left_at), None
@@ -245,6 +265,8 @@ class Gpu:
         if back is None:
             resident.left_at = now
         if back is not False:
+            if call.priority == "foreground":
+                resident.foreground_left_at = now
             slot = _slot_hold_seconds(call, certain=bool(back))
             if seconds := max(_hold_seconds(call, certain=bool(back)), slot):
                 self.holds.append(Hold(call, now, now + seconds, now + slot))

@@ -218,6 +218,19 @@ def test_a_foreground_call_takes_the_slot_that_is_kept_for_a_background_agent():
     assert chat.wait == 0
 
 
+def test_a_long_prompt_waits_while_someone_types_and_not_for_an_occasional_chat():
+    def background_starts(pause):
+        sim = gpu_with(a := model("a", load=1))
+        agent(sim, a, 10, known=False, pause=pause, seconds=0.2)
+        late = ask(sim, a, at=2 * pause, seconds=1, priority=BACKGROUND, thread="x", tokens=1500)
+        sim.run()
+        return late.starts, max(call.ended for call in sim.requests if call is not late)
+
+    (start,), typing_ends = background_starts(pause=2)
+    assert typing_ends < start < typing_ends + 9
+    assert background_starts(pause=60)[0][0] == 120
+
+
 def test_models_that_fit_beside_a_lease_swap_while_a_larger_one_waits():
     lease, big = model("lease", 12, load=0, lease=True), model("big")
     sim = gpu_with(lease, big, a := model("a", 10), b := model("b", 10))
