@@ -52,6 +52,7 @@ from .archive import (
     TaskDeleted,
 )
 from .artifacts import Artifact
+from .attachments import AttachedFile, Attachment
 from .base import (
     APPROVALS,
     EVENTS,
@@ -129,6 +130,10 @@ from .goals import (
     GoalSettled,
     GoalSkipped,
     GoalStarted,
+    GoalSteered,
+    GoalVerified,
+    GoalWork,
+    MessagesReceived,
 )
 from .ids import Id, check_id
 from .lanes import (
@@ -200,6 +205,7 @@ from .queries import (
     QueryOllama,
     ReadArchive,
     ReserveMoney,
+    SteerTask,
     TaskFilter,
 )
 from .replies import DecomposeReply, Goal, PlanReply, ReviewReply, TaskKind, TriageReply
@@ -219,8 +225,9 @@ from .resources import (
 )
 from .schedules import NewSchedule, Schedule
 from .settings import Setting, TaskSettings
-from .submission import Submission, Turn
+from .submission import NewMessage, Submission, Turn
 from .tasks import (
+    GoalAdded,
     GoalOutcome,
     Handling,
     PlanRefused,
@@ -232,6 +239,7 @@ from .tasks import (
     TaskFailed,
     TaskPlanned,
     TaskRejected,
+    TaskSteered,
     TaskStopping,
     TaskSubmitted,
     TaskTriaged,
@@ -243,9 +251,11 @@ from .tools import (
     ContextFailed,
     ContextGathered,
     ContextRequested,
+    Edits,
     Role,
     ToolCompleted,
     ToolFailed,
+    ToolOutput,
     ToolRequested,
     ToolRetrying,
     ToolSearch,
@@ -291,6 +301,8 @@ __all__ = [
     "Artifact",
     "Ask",
     "Assessment",
+    "AttachedFile",
+    "Attachment",
     "AttemptFailed",
     "AttemptReport",
     "Attribution",
@@ -345,6 +357,7 @@ __all__ = [
     "DeleteMemoriesOf",
     "DeleteMemory",
     "Deletion",
+    "Edits",
     "Embedding",
     "Envelope",
     "Event",
@@ -356,6 +369,7 @@ __all__ = [
     "GetUsage",
     "Goal",
     "GoalAccepted",
+    "GoalAdded",
     "GoalCompleted",
     "GoalDrafted",
     "GoalEquipped",
@@ -370,6 +384,9 @@ __all__ = [
     "GoalSettled",
     "GoalSkipped",
     "GoalStarted",
+    "GoalSteered",
+    "GoalVerified",
+    "GoalWork",
     "GpuActivity",
     "GpuCall",
     "GpuLeaseView",
@@ -410,6 +427,7 @@ __all__ = [
     "MemoryFilter",
     "MemoryKind",
     "Message",
+    "MessagesReceived",
     "Model",
     "ModelView",
     "MoneyVerdict",
@@ -418,6 +436,7 @@ __all__ = [
     "NewFork",
     "NewGpuLease",
     "NewKey",
+    "NewMessage",
     "NewReply",
     "NewSchedule",
     "NewSetup",
@@ -463,6 +482,7 @@ __all__ = [
     "SignInLink",
     "SpendAction",
     "Spending",
+    "SteerTask",
     "Step",
     "StructuredReply",
     "Submission",
@@ -479,6 +499,7 @@ __all__ = [
     "TaskRejected",
     "TaskSettings",
     "TaskState",
+    "TaskSteered",
     "TaskStopping",
     "TaskSubmitted",
     "TaskTriaged",
@@ -490,6 +511,7 @@ __all__ = [
     "ToolCall",
     "ToolCompleted",
     "ToolFailed",
+    "ToolOutput",
     "ToolRequested",
     "ToolRetrying",
     "ToolSearch",

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from .base import Json, Model, Usd
+from .base import Json, Model, Usd, sparse
 from .chat import ToolSpec
 
 ActionType: TypeAlias = Literal[
@@ -50,6 +50,14 @@ class Traits(Model):
     """A digest of its definition and its target. An approval is good for this one alone."""
     checked: bool = False
     """It can tell that a call won't work, so it is asked before a person is."""
+    harmless: bool = sparse(False)
+    """It needs approval for what it sends, but changes nothing."""
+    approved_once: Literal["task", "host"] | None = sparse(None)
+    """One approval stands for the rest of the task: for all such tools, or for one URL's host."""
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.reads or self.harmless
 
     @property
     def reads(self) -> bool:

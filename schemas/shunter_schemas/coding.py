@@ -3,9 +3,10 @@
 from typing import Literal, TypeAlias
 
 from .approvals import Pause
-from .base import Complexity, Event, Json, Model, Priority, Route, Usd
+from .base import Complexity, Event, Json, Model, Priority, Route, Usd, sparse
 from .failures import Failure
 from .lanes import AttemptFailed, Charge, Claim, Outcome, Request, Requeued
+from .tools import Edits
 
 Step: TypeAlias = Literal["baseline", "agent", "old_tests", "verify"]
 OutputKind: TypeAlias = Literal["progress", "file_read", "file_written", "command", "error"]
@@ -33,6 +34,8 @@ class CodingRequested(Request):
     """The approval's id, or `policy`."""
     binding: str | None = None
     """That of the project as the change was approved."""
+    edits: Edits | None = sparse(None)
+    """Set if the goal has made the change itself, so that it needs only to be verified."""
 
     @property
     def arguments(self) -> Json:

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt
 
-from .base import Json, Model
+from .attachments import Attachment
+from .base import Json, Model, sparse
 from .chat import Message, Temperature
 
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -76,6 +77,9 @@ class ChatHistory(Model):
     """The application's latest."""
     state_shown: bool = False
     """Whether the messages add up to that state."""
+    attachments: tuple[Attachment, ...] = sparse(())
+    branches: dict[str, str] = sparse({})
+    """For each project, the last branch that a turn has made."""
 
     def plus(self, *messages: Message) -> Self:
         return self.model_copy(update={"messages": (*self.messages, *messages)})

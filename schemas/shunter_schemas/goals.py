@@ -2,12 +2,12 @@
 
 from .actions import CallRecord, Gap
 from .artifacts import Artifact
-from .base import PLAN, Complexity, Event, Model, Route, Topic
+from .base import PLAN, Complexity, Event, Model, Route, Topic, sparse
 from .chat import Message
 from .failures import Failure
 from .replies import ReviewReply
 from .tasks import GoalOutcome, Task
-from .tools import Role, Toolset
+from .tools import Edits, Role, Toolset
 
 
 class Brief(Model):
@@ -19,7 +19,9 @@ class Brief(Model):
     language: str
     topic: Topic = "other"
     direct: bool = False
-    """A direct command: no plan, one tool call, and the result is the task's answer."""
+    """The goal is the request itself, so it has no plan and no review."""
+    question: bool = sparse(False)
+    """Triage took the request for a simple query."""
     inputs: tuple[GoalOutcome, ...] = ()
     """The results of the goals that this one depends on."""
     earlier_failure: str | None = None
@@ -28,6 +30,12 @@ class Brief(Model):
     """Set on the retry: what the first attempt did, or was refused."""
     earlier_gaps: tuple[Gap, ...] = ()
     """Set on the retry: what the first attempt left undone."""
+    earlier_results: str = sparse("")
+    """Set on the retry: what the first attempt's tools gave."""
+    edits: Edits | None = sparse(None)
+    """Set on the retry: the first attempt's."""
+    messages: tuple[str, ...] = sparse(())
+    """What the user has added since the request."""
     later_writes: tuple[str, ...] = ()
     """In a fork: a digest of each write that the original made after the point of the fork."""
     shared: tuple[Artifact, ...] = ()
@@ -120,10 +128,14 @@ class GoalObserved(Event):
     deed: CallRecord | None = None
     gap: Gap | None = None
     artifacts: tuple[Artifact, ...] = ()
+    call: str | None = sparse(None)
+    """The call's lane, if other reads ran beside it."""
+    images: tuple[str, ...] = sparse(())
+    edits: Edits | None = sparse(None)
 
 
 class GoalDrafted(Event):
-    """The model holds the goal to be reached. A review follows, or a chat's validator."""
+    """The model holds the goal to be reached. A check follows: a review or a validator, say."""
 
     type = "goal.drafted"
 
@@ -145,24 +157,73 @@ class GoalReviewed(ReviewReply, Event):
 
 
 class GoalReworked(Event):
-    """The model is told what the review or the validator found, and goes on."""
+    """The model is told what a check found, or what the user has added, and goes on."""
 
     type = "goal.reworked"
 
     goal: str
     text: str
+    heard: int = sparse(0)
+    """If it passes on the user's messages: how many there have been."""
+    failed_check: str | None = sparse(None)
+    """If its edits have failed their verification: why."""
+    must_call: bool = sparse(False)
+    """The model's next turn is to be a tool call."""
 
 
-class GoalCompleted(Event):
+class GoalVerified(Event):
+    """The goal's edits are a branch now."""
+
+    type = "goal.verified"
+
+    goal: str
+    artifacts: tuple[Artifact, ...] = ()
+    gap: Gap | None = None
+
+
+class GoalSteered(Event):
+    """The planner passes the user's messages on to a goal that runs."""
+
+    type = "goal.steered"
+
+    goal: str
+    lane: str
+    messages: tuple[str, ...]
+    """All of the task's so far."""
+
+    @property
+    def route(self) -> Route:
+        return Route(lane=self.lane, queue="executor")
+
+
+class MessagesReceived(Event):
+    """A goal has the user's messages, for its next step."""
+
+    type = "messages.received"
+
+    messages: tuple[str, ...]
+
+
+class GoalWork(Model):
+    """What an attempt at a goal leaves behind."""
+
+    artifacts: tuple[Artifact, ...] = ()
+    deeds: tuple[CallRecord, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    results: str = sparse("")
+    """What its tools gave, in short. It is kept only for a retry or a later turn."""
+    edits: Edits | None = sparse(None)
+    heard: int = sparse(0)
+    """How many of the user's messages its model was told."""
+
+
+class GoalCompleted(GoalWork, Event):
     """The goal has its result. `gaps` says what that lacks."""
 
     type = "goal.completed"
 
     goal: str
     result: str
-    artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[CallRecord, ...] = ()
-    gaps: tuple[Gap, ...] = ()
     said: tuple[Message, ...] = ()
     """For a chat's turn: what came between its message and its result."""
 
@@ -171,7 +232,7 @@ class GoalCompleted(Event):
         return PLAN
 
 
-class GoalFailed(Event):
+class GoalFailed(GoalWork, Event):
     """An attempt at the goal failed."""
 
     type = "goal.failed"
@@ -181,9 +242,6 @@ class GoalFailed(Event):
     failure: Failure
     answer: str = ""
     """What it had shown of the task's answer."""
-    artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[CallRecord, ...] = ()
-    gaps: tuple[Gap, ...] = ()
     said: tuple[Message, ...] = ()
     """For a chat's turn: what came after its message."""
 
@@ -192,7 +250,7 @@ class GoalFailed(Event):
         return PLAN
 
 
-class GoalSettled(Event):
+class GoalSettled(GoalWork, Event):
     """The planner heard how an attempt at a goal ended."""
 
     type = "goal.settled"
@@ -200,9 +258,6 @@ class GoalSettled(Event):
     goal: str
     result: str = ""
     failure: Failure | None = None
-    artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[CallRecord, ...] = ()
-    gaps: tuple[Gap, ...] = ()
 
 
 class GoalSkipped(Event):

@@ -31,7 +31,7 @@ class Ask(Model, Generic[Reply]):
 
 
 class CancelVerdict(Model):
-    """The result of a cancel."""
+    """The result of a cancel, or of a message."""
 
     verdict: Literal["accepted", "too_late", "no_such_task"]
 
@@ -43,6 +43,16 @@ class CancelTask(Ask[CancelVerdict]):
     reply = CancelVerdict
 
     task: Id
+
+
+class SteerTask(Ask[CancelVerdict]):
+    """Send a running task a message."""
+
+    subject = "shunter.command.steer"
+    reply = CancelVerdict
+
+    task: Id
+    text: str
 
 
 class Paged(Model):
@@ -307,6 +317,7 @@ class ListDeadLetters(Paged, Ask[Page[DeadLetterView]]):
 
 ASKS = (
     CancelTask,
+    SteerTask,
     ListTasks,
     ListAiLog,
     ListModels,

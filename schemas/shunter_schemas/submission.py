@@ -1,13 +1,18 @@
 """A task as a user hands it in, on the bus or over HTTP."""
 
-from typing import Any, Literal, Self
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
-from .base import Json, Model, Priority
+from .attachments import AttachedFile
+from .base import Json, Model, Priority, Usd
 from .conversations import NewReply
 from .ids import Id
 from .limits import MAX_TEXT_BYTES
+from .replies import TaskKind
+from .settings import seconds_in
 
 
 class Turn(Model):
@@ -24,6 +29,30 @@ class Addressed(Model):
     @classmethod
     def _ignore_client(cls, raw: Any) -> Any:
         return {k: v for k, v in raw.items() if k != "client"} if isinstance(raw, dict) else raw
+
+
+def deadline_in(text: str) -> float | datetime:
+    """Seconds, or a time."""
+    with suppress(ValueError):
+        return seconds_in(text)
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text)
+        if time.tzinfo and 2000 <= time.year <= 2200:
+            return time.astimezone(UTC)
+    raise ValueError('write a duration such as "10m", or a time such as "2030-01-31T18:00:00Z"')
+
+
+def _check_deadline(text: str) -> str:
+    deadline_in(text)
+    return text
+
+
+class NewMessage(Model):
+    """The body of `POST /v1/tasks/{id}/messages`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    text: Annotated[str, Field(pattern=r"\S", max_length=20_000)]
 
 
 class Submission(Addressed):
@@ -50,12 +79,28 @@ class Submission(Addressed):
     """Background for the model: text, or earlier messages."""
     metadata: Json | None = None
     """Echoed on the task's first and closing events."""
+    attachments: Annotated[tuple[AttachedFile, ...], Field(max_length=20)] = ()
+    """Images go to the model. Other files can be read and searched."""
+    kind: TaskKind | None = None
+    """How it starts. With this, no model is asked to classify it."""
+    model: str | None = None
+    """The model, or the tier, for all of its calls."""
+    result_schema: Json | None = None
+    """It works as usual, and ends with JSON in `result` that fits this schema."""
+    deadline: Annotated[str, AfterValidator(_check_deadline)] | None = None
+    """A duration such as "10m", or a time with its zone. If it has not ended by then, it fails."""
+    max_cost_usd: Annotated[Usd, Field(ge=0, le=10**9)] | None = None
+    """No call or job begins that could take its cost beyond this."""
     version: Literal[1] = 1
 
     @model_validator(mode="after")
     def _check_reply(self) -> Self:
         if self.reply and self.free_chat:
             raise ValueError("give either reply or free_chat")
+        if len({file.name for file in self.attachments}) < len(self.attachments):
+            raise ValueError("two attachments have the same name")
+        if problem := next(filter(None, (file.problem for file in self.attachments)), None):
+            raise ValueError(problem)
         return self
 
     @field_validator("text")

@@ -1,18 +1,34 @@
 """Events in the life of a task."""
 
+from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from .agents import AgentOffer
 from .artifacts import Artifact
-from .base import PLAN, TRIAGE, TURN, Complexity, Event, Json, Model, Priority, Route, Topic, sparse
+from .attachments import AttachedFile, Attachment
+from .base import (
+    PLAN,
+    TRIAGE,
+    TURN,
+    Complexity,
+    Event,
+    Json,
+    Model,
+    Priority,
+    Route,
+    Topic,
+    Usd,
+    sparse,
+)
 from .callers import Principal
 from .conversations import ChatHistory, Setup, StructuredReply
 from .failures import Failure
 from .forks import Fork
+from .lanes import TimerSet
 from .named_actions import ActionCall
 from .replies import Goal, TaskKind
 from .settings import TaskSettings
-from .submission import Turn
+from .submission import Turn, deadline_in
 
 Handling: TypeAlias = TaskKind | Literal["chat", "action"]
 """A chat and an action go straight to the model, so no model is asked to classify them."""
@@ -39,6 +55,28 @@ class Task(Model):
     free_chat: bool = False
     history: ChatHistory | None = None
     """Its conversation's, once it is the task's turn."""
+    attachments: tuple[Attachment, ...] = sparse(())
+    kind: TaskKind | None = sparse(None)
+    model: str | None = sparse(None)
+    result_schema: Json | None = sparse(None)
+    outside_tools: tuple[str, ...] = sparse(())
+    """The MCP servers and HTTP tools that it had when it was admitted."""
+
+    @property
+    def named_model(self) -> str | None:
+        return self.model or (self.setup.model if self.setup else None)
+
+    @property
+    def all_attachments(self) -> tuple[Attachment, ...]:
+        """With those of its conversation. Of two with one name, the later stands."""
+        earlier = self.history.attachments if self.history else ()
+        return tuple({each.name: each for each in (*earlier, *self.attachments)}.values())
+
+    @property
+    def earlier_branches(self) -> tuple[str, ...]:
+        """The last branch that its conversation has made in its project, if there is one."""
+        branch = self.history and self.history.branches.get(self.project or "")
+        return (branch,) if branch else ()
 
     @property
     def structured(self) -> StructuredReply | None:
@@ -81,6 +119,19 @@ class TaskSubmitted(Task, Event):
     fork: Fork | None = None
     caller: Principal | None = sparse(None)
     """None if it came over NATS."""
+    files: tuple[AttachedFile, ...] = sparse(())
+    """The data of its attachments."""
+    deadline: str | None = sparse(None)
+    max_cost_usd: Usd | None = sparse(None)
+
+    @property
+    def timer(self) -> TimerSet | None:
+        """The one for its deadline."""
+        if self.deadline is None:
+            return None
+        if isinstance(end := deadline_in(self.deadline), datetime):
+            return TimerSet(name="deadline", seconds=0, at=end, owner=PLAN)
+        return TimerSet(name="deadline", seconds=end, owner=PLAN)
 
     @property
     def route(self) -> Route:
@@ -158,6 +209,26 @@ class TaskPlanned(Event):
     type = "task.planned"
 
     goals: tuple[Goal, ...]
+
+
+class GoalAdded(Event):
+    """The task gets a goal for messages that came too late for its others."""
+
+    type = "goal.added"
+
+    goal: Goal
+
+
+class TaskSteered(Event):
+    """The user has sent the running task a message."""
+
+    type = "task.steered"
+
+    text: str
+
+    @property
+    def route(self) -> Route:
+        return PLAN  # A command appends this, as it does `task.stopping`.
 
 
 class TaskStopping(Event):

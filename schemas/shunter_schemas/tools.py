@@ -4,10 +4,14 @@ from pydantic import Field
 
 from .actions import Traits
 from .artifacts import Artifact
-from .base import Json, Model, Route
+from .attachments import Attachment
+from .base import Event, Json, Model, Route, sparse
 from .chat import ToolSpec
 from .failures import Failure
 from .lanes import AttemptFailed, Claim, Outcome, Request
+
+RUN_COMMAND = "run_command"
+USUAL_LIMIT = 12_000
 
 
 class Role(Model):
@@ -38,6 +42,13 @@ class Toolset(Model):
     validator: ToolSpec | None = None
 
 
+class Edits(Model):
+    """A goal's changes to the code that are not verified yet, as commits in the mirror."""
+
+    base: str
+    commit: str
+
+
 class ToolSearch(Model):
     """A goal's wish for tools that it was not offered."""
 
@@ -64,6 +75,9 @@ class ContextRequested(Request):
     validator: str | None = None
     branches: tuple[str, ...] = ()
     """If there are any, the project is read as they leave it."""
+    attachments: tuple[Attachment, ...] = sparse(())
+    limit: int = sparse(USUAL_LIMIT)
+    """As for a tool's result."""
 
     @property
     def route(self) -> Route:
@@ -95,6 +109,7 @@ class CheckRequested(Request):
     project: str | None
     tool: str
     arguments: Json
+    branches: tuple[str, ...] = sparse(())
 
     @property
     def route(self) -> Route:
@@ -108,6 +123,8 @@ class CheckCompleted(Outcome):
 
     problem: str | None = None
     """Why the call can't work."""
+    details: str | None = sparse(None)
+    """What whoever approves it should know."""
 
 
 class ToolRequested(Request):
@@ -125,11 +142,16 @@ class ToolRequested(Request):
     binding: str | None = None
     """That of the tool as it was approved."""
     branches: tuple[str, ...] = ()
-    """If there are any, the project is read as they leave it."""
+    """If there are any, the project is read as they leave it. The last may be a commit."""
+    attachments: tuple[Attachment, ...] = sparse(())
+    limit: int = sparse(USUAL_LIMIT)
+    """How many characters of its result the model will see."""
+    patience: float | None = sparse(None)
+    """How many seconds a question of the tool's may wait for its answer."""
 
     @property
     def route(self) -> Route:
-        return Route(lane=self.call, queue="tools")
+        return Route(lane=self.call, queue="commands" if self.tool == RUN_COMMAND else "tools")
 
     @property
     def cancel_route(self) -> Route:
@@ -161,6 +183,21 @@ class ToolCompleted(Outcome):
     result: str
     artifacts: tuple[Artifact, ...] = ()
     cached: bool = False
+    images: tuple[str, ...] = sparse(())
+    """As `data:` URLs."""
+    edits: Edits | None = sparse(None)
+
+
+class ToolOutput(Event):
+    """Lines that a running command has written."""
+
+    type = "tool.output"
+
+    call: str
+    attempt: int
+    text: str
+    position: int
+    """How far into the output this reaches."""
 
 
 class ToolFailed(Outcome):

@@ -59,7 +59,8 @@ class HistoryCompacted(Event):
         if not self.dropped:
             return history.model_copy(update={"put_off": len(history.messages)})
         kept = history.messages[self.dropped :]
-        return ChatHistory(summary=self.summary, messages=kept, state=history.state)
+        lasting = {name: getattr(history, name) for name in ("state", "attachments", "branches")}
+        return ChatHistory(summary=self.summary, messages=kept, **lasting)
 
 
 class HistoryOverflowed(Event):

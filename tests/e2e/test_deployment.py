@@ -67,7 +67,7 @@ async def finish_a_task(host, containers, secrets, ollama, ollama_at):
             return tasks and tasks[0]["state"] in ("completed", "failed")
 
         await until(archived, 120)
-        assert (await http.get("/tasks/t")).json()["answer"] == "The final answer."
+        assert (await http.get("/tasks/t")).json()["answer"] == "Done."
         async with sse(http, "/tasks/t/events?follow=false") as frames:
             events = [Envelope.model_validate(event) async for _, _, event in frames]
         History(events).assert_sound()

@@ -60,8 +60,8 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         (system.folder / "act.md").write_bytes(b"\xef\xbb\xbfBe brief.\r\n")
         options = ["--at", str(began), "--model", "other", "--prompt", "act.md"]
         fork = system.json("task", "fork", done, *options)["id"]
-        step, _ = calls = system.history(fork).of(LlmStarted)
-        assert {each.model for each in calls} == {"other"}
+        step = system.history(fork).one(LlmStarted)
+        assert step.model == "other"
         assert step.chat.messages[0].content.startswith("Be brief.\n\n")
         assert system.json("task", "delete", fork) == {
             "deleted": fork,
@@ -74,7 +74,7 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         pending = asked(system, waiting)
         client.schedule("Count", cron="0 9 1 1 *", id="yearly")
         client.change_settings({"max_goals": 2})
-        rows = system.rows(done, 7)
+        rows = system.rows(done, 5)
         old_key = client.add_key("old")
         bus_user = system.json("client", "nats-url", "default")
         assert "Stop it first" in system.shunter("backup", "saved").stderr

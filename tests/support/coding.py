@@ -1,5 +1,6 @@
 """A repository with a failing test, and agents that are shell scripts."""
 
+import re
 import subprocess
 import sys
 
@@ -133,3 +134,8 @@ async def heard(stack, task, text, limit=60):
 
 def said(history, **which):
     return "\n".join(text for _, text in output(history, **which))
+
+
+def push(prompt):
+    """A reply that pushes the branch which a job has made."""
+    return call("push_branch", branch=re.search(r"on the branch (\S+),", prompt.text)[1])

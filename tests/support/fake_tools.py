@@ -36,7 +36,7 @@ class FakeTools:
         self.tools.append(Tool(spec(name, about, parameters), run, traits, traits.reads))
         return self
 
-    async def all(self, caller):
+    async def all(self, caller, patterns, about):
         return self.tools, []
 
     def http_tools(self, caller):

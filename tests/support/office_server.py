@@ -6,9 +6,11 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Annotated
 
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
 from mcp.types import ResourceLink, ToolAnnotations
+from pydantic import BaseModel
 
 RECORD = Path(sys.argv[1])
 READS = ToolAnnotations(read_only_hint=True)
@@ -53,6 +55,20 @@ async def send_mail(to: str, then: str = "return") -> str:
     if then == "fail":
         raise ValueError("No such mailbox.")
     return "Sent."
+
+
+class Seats(BaseModel):
+    count: int
+    window: bool
+
+
+def ask_for_seats() -> Elicit[Seats]:
+    return Elicit("Which seats?", Seats)
+
+
+@server.tool(annotations=READS)
+def fare(seats: Annotated[Seats, Resolve(ask_for_seats)]) -> str:
+    return f"{seats.count} seats, window: {seats.window}"
 
 
 @server.tool(name="kb.ingest")

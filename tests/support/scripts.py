@@ -78,7 +78,9 @@ def doing(*calls):
 
     def reply(prompt):
         turn = sum(message["role"] == "assistant" for message in prompt.messages)
-        return calls[turn] if turn < len(calls) else prompt.last
+        if turn >= len(calls):
+            return prompt.last
+        return calls[turn](prompt) if callable(calls[turn]) else calls[turn]
 
     return one_goal().when("", reply)
 

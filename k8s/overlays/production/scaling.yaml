@@ -142,3 +142,6 @@ spec:
     - type: nats-jetstream
       authenticationRef: {name: nats}
       metadata: {stream: SHUNTER_LOG, consumer: jobs, lagThreshold: "16"}
+    - type: nats-jetstream
+      authenticationRef: {name: nats}
+      metadata: {stream: SHUNTER_LOG, consumer: commands, lagThreshold: "4"}

@@ -96,7 +96,9 @@ def _consider(lane: Approvals, proposed: Proposed, task: str, time: datetime) ->
 
 def _with_history(lane: Approvals, proposed: Proposed, action: ToolAction) -> Proposed:
     earlier = lane.calls.get(policy.fingerprint(action))
-    if action.unknown_outcome or (action.retry and earlier == "allowed"):
+    if action.unknown_outcome or (
+        (action.retry or action.traits.approved_once) and earlier == "allowed"
+    ):
         return proposed
     return proposed.model_copy(update={"action": action.model_copy(update={"earlier": earlier})})
 

@@ -7,7 +7,7 @@ from typing import get_args
 from shunter.base.digests import digest
 from shunter.base.text import dollars, may_cost, shortened, words_in
 from shunter.config.secrets import HIDDEN, is_redacted
-from shunter.rules.arguments import describe_call, files_in
+from shunter.rules.arguments import describe_call, files_in, host_in
 from shunter.rules.tool_names import DELETES
 from shunter_schemas import (
     Action,
@@ -69,6 +69,11 @@ def assess(action: Action) -> Assessment:
 
 def grant_for(action: ToolAction) -> str:
     """The key of a grant for the rest of a task: the tool, as it is defined now."""
+    match action.traits.approved_once:
+        case "task":
+            return f"{action.traits.action_type} {action.traits.binding}"
+        case "host":
+            return f"{action.tool.name} {host_in(action.arguments.get('url'))}"
     return f"{action.tool.name} {action.traits.binding}"
 
 
@@ -108,7 +113,7 @@ def allowance_for(spend: SpendAction) -> Decimal:
 def _tool(action: ToolAction) -> Assessment:
     traits, files, kind = action.traits, files_in(action.arguments), _type_of(action)
     call = shortened(describe_call(action.tool.name, action.arguments), 300)
-    impact = [_IMPACT[kind]]
+    impact = [] if traits.harmless else [_IMPACT[kind]]
     if files:
         impact.append(f"Files ({len(files)}): {shortened(', '.join(files), 300)}.")
     if _is_silent(action):

@@ -97,8 +97,9 @@ class Approvals:
     def _decided(self, event: ApprovalDecided) -> Self:
         request, grants, calls = self.pending[event.id], dict(self.grants), dict(self.calls)
         if isinstance(action := request.proposed.action, ToolAction):
-            if event.for_task:
-                grants[grant_for(action)] = request.risk
+            if event.for_task or (action.traits.approved_once and event.arguments is not None):
+                approved = action.model_copy(update={"arguments": event.arguments or {}})
+                grants[grant_for(approved)] = request.risk
             if event.decision != "approve":
                 calls[fingerprint(action)] = "refused"
         cases = (replace(c, decided=event) if c.request.id == event.id else c for c in self.cases)

@@ -116,6 +116,16 @@ async def place_in_repository(folder: Path) -> str | None:
     return _PLACES.setdefault((folder, marker), place.rstrip("\n"))
 
 
+async def has_commits_of_its_own(folder: Path) -> bool:
+    """Whether it is the top of a checkout that has a commit."""
+    if await place_in_repository(folder) != "":
+        return False
+    try:
+        return bool(await read_only(folder, "rev-parse", "--verify", "--quiet", "HEAD"))
+    except GitError:
+        return False
+
+
 def _nearest_marker(folder: Path) -> _Marker | None:
     for place in (folder, *folder.parents):
         with suppress(OSError):

@@ -6,7 +6,7 @@ QUEUES = {
     "executor": ("executor", "context", "tools"),
     "approval": ("approval", "webhook"),
     "llm": ("llm", "calls", "direct", "gpu"),
-    "coding": ("coding", "jobs"),
+    "coding": ("coding", "jobs", "commands"),
     "ailog": ("ailog", "erasure"),
     "gateway": (),
 }

@@ -34,6 +34,8 @@ def evaluate(
     from shunter.local import evaluation
     from shunter.replay.golden import read_goldens
 
+    from .progress import Progress
+
     goldens, runs = read_goldens(file), []
     configs: Sequence[Path | None] = config or [None]
     for path in configs:
@@ -43,7 +45,11 @@ def evaluate(
         name, results = str(path or config_file()), []
         try:
             for result in evaluation.evaluate(
-                path, goldens, Decimal(str(budget)), session.terminal()
+                path,
+                goldens,
+                Decimal(str(budget)),
+                session.terminal(),
+                Progress(show_answer=False).on,
             ):
                 say(f"{name}: {result.name}: {' '.join(result.misses) or 'passed'}")
                 results.append(result)

@@ -19,6 +19,7 @@ from shunter_schemas import (
     GoalFailed,
     GoalProgress,
     GoalReviewed,
+    GoalReworked,
     GoalSkipped,
     GoalStarted,
     HistoryCompacted,
@@ -34,6 +35,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TaskTriaged,
     ToolFailed,
+    ToolOutput,
     TurnQueued,
 )
 
@@ -62,6 +64,8 @@ class Progress:
         if line := self._describe(envelope):
             mid_line = self._shown and not isinstance(event, TaskClosed)
             say(f"\n{line}" if mid_line else line)
+        if isinstance(event, GoalProgress | GoalReworked):  # What was shown was not the answer.
+            self._attempt, self._shown, self._restarted = None, "", False
 
     def _describe(self, envelope: Envelope) -> str | None:
         """A loop's calls go to the cloud for one reason, which is said once."""
@@ -108,7 +112,13 @@ def describe(envelope: Envelope) -> str | None:
         case GoalStarted() if event.attempt > 1:
             return f"[{event.goal}] Trying again, more simply."
         case GoalProgress():
-            return f"[{event.goal}] {event.step}/{event.of} {event.action}"
+            step = f"{event.step}/{event.of} " if event.of > 1 else ""
+            return f"[{event.goal}] {step}{event.action}"
+        case ToolOutput():
+            lines = (line for line in event.text.split("\n") if line.strip())
+            return "\n".join(f"  {one_line(line, 160)}" for line in lines)
+        case GoalReworked(failed_check=str()):
+            return f"[{event.goal}] The edits fail the project's check, so the work goes on."
         case GoalReviewed(failure=None):
             points = "; ".join([*event.missing, *event.violations]) or "nothing is missing"
             return f"[{event.goal}] Review: {one_line(points, 200)}"
@@ -127,6 +137,8 @@ def describe(envelope: Envelope) -> str | None:
             return f"A tool failed: {one_line(event.failure.message, 200)}"
         case CodingQueued():
             return f"Waiting for {event.agent}. {event.reason}"
+        case CodingStarted(deadline_seconds=0):
+            return "Checking the edits."
         case CodingStarted():
             return f"Coding with {event.agent}. {event.reason}"
         case CodingOutput() if event.step == "agent" or event.kind == "command":

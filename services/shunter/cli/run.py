@@ -1,5 +1,6 @@
 """`shunter run`"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,11 @@ def run(
     project: Annotated[str | None, typer.Option(help="The project that it works on.")] = None,
     conversation: Annotated[str | None, typer.Option(help="The conversation it is in.")] = None,
     background: Annotated[bool, typer.Option("--background", help="Low priority.")] = False,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="A file for it to read. May be repeated."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model or tier for all its calls.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Submit a task and follow it. With no system running, start one for the task.
@@ -25,11 +31,16 @@ def run(
     """
     if not (text := text_of(text)).strip():
         raise SetupError("The task's text is empty.")
+    files = {path.name: path.read_bytes() for path in attach or ()}
+    if len(files) < len(set(attach or ())):
+        raise SetupError("Two of the attached files have the same name. Rename one.")
     with session.client() as client:
         id = client.submit(
             text,
             project=project,
             conversation=conversation,
             priority="background" if background else None,
+            attachments=files,
+            model=model,
         )
         follow(client, id, as_json)

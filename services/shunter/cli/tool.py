@@ -8,12 +8,22 @@ from shunter.view.text import one_line
 
 from .output import AsJson, group, say, show_items, show_table
 
-app = group("See the tools that the config gives.")
+app = group("See the tools that the config gives, and sign in to their servers.")
 
 
-@app.callback()
-def _group() -> None:
-    """Keeps `list` a verb, though it is the only one."""
+@app.command()
+def login(
+    server: Annotated[str, typer.Argument(help="An MCP server that has an oauth table.")],
+    client: Annotated[str | None, typer.Option(help="A client in its per_client table.")] = None,
+) -> None:
+    """Sign in to a remote MCP server in a browser of this machine."""
+    import asyncio
+
+    from shunter.config.loading import load_config
+    from shunter.local.tool_listing import sign_in
+
+    asyncio.run(sign_in(load_config(), server, client, say))
+    say(f'Signed in to "{server}".')
 
 
 @app.command("list")

@@ -1,5 +1,6 @@
 """Tasks, their events, and the AI log."""
 
+import base64
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,8 +46,18 @@ class Tasks(Transport):
         state: Json | None = None,
         reply: Json | None = None,
         free_chat: bool = False,
+        attachments: Mapping[str, bytes] | None = None,
+        kind: str | None = None,
+        model: str | None = None,
+        result_schema: Json | None = None,
+        deadline: str | None = None,
+        max_cost_usd: float | None = None,
     ) -> str:
         """Submit a task, and return its id. `reply` has the fields of a `StructuredReply`."""
+        files = [
+            {"name": name, "data": base64.b64encode(data).decode()}
+            for name, data in (attachments or {}).items()
+        ]
         body = {
             "text": text,
             "task_id": task_id,
@@ -56,6 +67,8 @@ class Tasks(Transport):
             "context": context if isinstance(context, str | None) else [dict(t) for t in context],
             "metadata": metadata,
             **given({"state": state, "reply": reply, "free_chat": free_chat or None}),
+            **given({"attachments": files or None, "kind": kind, "result_schema": result_schema}),
+            **given({"model": model, "deadline": deadline, "max_cost_usd": max_cost_usd}),
         }
         once = {"Idempotency-Key": uuid.uuid4().hex}
         return str(self._request("POST", "/v1/tasks", json=body, headers=once).json()["id"])
@@ -77,6 +90,10 @@ class Tasks(Transport):
         """Ask a task to stop. It closes a moment later: see `wait`."""
         reply = self._request("POST", f"{path_of(task_id)}/cancel")
         return TaskView.model_validate_json(reply.content)
+
+    def steer(self, task_id: str, text: str) -> None:
+        """Tell a running task more. It hears it at its next step."""
+        self._request("POST", f"{path_of(task_id)}/messages", json={"text": text})
 
     def fork(
         self,

@@ -5,9 +5,9 @@ import re
 import shlex
 from collections.abc import Iterable, Set
 
-from pathspec import GitIgnoreSpec
+from shunter.base.globs import matcher
 
-_TESTS = GitIgnoreSpec.from_lines(
+_is_test = matcher(
     """
     test/ tests/ spec/ specs/ __tests__/ __snapshots__/ testdata/ e2e/ *.Tests/ test_* test-* test.*
     tests.* *_test.* *-test.* *_tests.* *.test.* *_spec.* *.spec.* *Test.* *Tests.* *.snap *.bats
@@ -15,7 +15,7 @@ _TESTS = GitIgnoreSpec.from_lines(
     """.split()  # noqa: SIM905
 )
 # These decide which tests run, so a new one can switch the old tests off.
-_RUNNERS = GitIgnoreSpec.from_lines(
+_runs_tests = matcher(
     """
     conftest.py sitecustomize.py pytest.ini .pytest.ini pytest.toml tox.ini noxfile.py setup.cfg
     pyproject.toml Makefile GNUmakefile makefile justfile Justfile Taskfile.yml Rakefile .rspec
@@ -43,9 +43,7 @@ def tests_among(changed: Iterable[str], before: Set[str], command: str) -> tuple
     return tuple(
         name
         for name in changed
-        if _RUNNERS.match_file(name)
-        or name in scripts
-        or (name in before and _TESTS.match_file(name))
+        if _runs_tests(name) or name in scripts or (name in before and _is_test(name))
     )
 
 

@@ -20,6 +20,8 @@ from shunter_schemas import (
 )
 
 ENTRANCE = "jobs"
+OWN = "shunter"
+"""Stands for the agent of a change that a goal has made itself."""
 _TOLD = 3000
 _LONGEST_SUBJECT = 72
 _CANNOT_RUN = (126, 127)
@@ -94,7 +96,7 @@ def check_verification(
     # A missing module may be the very bug. If it outlasts an agent's change, it is not.
     if baseline and not baseline.passed and (_symptoms(baseline) & _symptoms(after)) - own:
         raise _broken_verify(after, f"It failed like that before the change too. {_grant(project)}")
-    raise agent_failed("verify_failed", f"After its change, {_ending(after)}.\n{_end_of(after)}")
+    raise agent_failed("verify_failed", f"After the change, {_ending(after)}.\n{_end_of(after)}")
 
 
 def existing(request: CodingRequested, files: Set[str]) -> list[str]:

@@ -1,17 +1,13 @@
 """The coding job as an effect: choose an agent, get it a slot and its money, and begin."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from typing import NoReturn
 
-import structlog
-
 from shunter.base.errors import suggest
 from shunter.base.git import GitError
 from shunter.bus.queries import Unavailable, ask
-from shunter.bus.subjects import LaneId
 from shunter.config.agents import Agent, configured_agent, enabled_agents, only_local
 from shunter.config.models import ModelConfig
 from shunter.config.root import Config
@@ -26,7 +22,7 @@ from shunter.stores import job_tokens
 from shunter.stores.access.projects import Projects
 from shunter.stores.approved import REDACTED, allowance_of, changed_by_redaction
 from shunter.stores.job_queue import JobQueue, Limit, QueuedJob
-from shunter.stores.mirror import Mirror, branches_of
+from shunter.stores.mirror import Mirror, branch_for
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
     AttemptFailed,
@@ -38,6 +34,7 @@ from shunter_schemas import (
     CodingRequested,
     CodingRetrying,
     CodingStarted,
+    Edits,
     Failure,
     GetCosts,
     Outcome,
@@ -47,13 +44,11 @@ from shunter_schemas import (
 from shunter_schemas.settings import Consent
 
 from . import decide, selection
-from .attempt import CodingAttempt, Services
+from .agent_attempt import CodingAttempt
+from .attempt import ChangeAttempt, Services, clear, config_for, litter_fails_nothing
 from .decide import Fault, agent_failed, broken
 from .runners.base import Runner, check_key
 from .selection import Choice, NoAgent
-from .workspace import Workspace
-
-logger = structlog.get_logger()
 
 
 def check_ready(runner: Runner, agent: Agent, model: ModelConfig | None) -> str:
@@ -83,17 +78,19 @@ class RunJob(Effect[CodingRequested]):
     async def begin(self, job: Job[CodingRequested]) -> Attempt | Unclaimed:
         request = job.request
         settings = await self._settings.of(job.message.client, request.project)
-        config = await self._config_for(job.message.client, request.project)
+        config = await config_for(self._services, job.message.client, request.project)
         if isinstance(claim := job.state.claim, CodingStarted):
             if config is None:
                 return CodingRetrying(**decide.unreported(job.state), failure=INTERRUPTED)
             return self._adopted(job, claim, config, settings)
-        await self._clear(job.lane.id, job.state.attempts)
+        await clear(self._services, job.lane.id, job.state.attempts)
         if config is None:
             gone = f'Client "{job.message.client}" has no project "{request.project}" any more.'
             return self.failed(job.state, request.reply_to, broken("repository", gone).failure)
         if request.binding not in (None, config.projects[request.project].binding):
             return self.failed(job.state, request.reply_to, CHANGED)
+        if request.edits:
+            return await self._verify_edits(job, request.edits, config)
         if await changed_by_redaction(
             self._services.log, job.lane.id, request.arguments, request.leave
         ):
@@ -127,7 +124,12 @@ class RunJob(Effect[CodingRequested]):
         assert isinstance(claim, CodingStarted)
         agent, runner = self._config.coding.agents.get(claim.agent), self._services.runner
         unchanged = claim.runner == self._config.coding.runner
-        if agent and unchanged and (agent.remote or runner.outlives_its_worker):
+        if (
+            agent
+            and unchanged
+            and not request.edits
+            and (agent.remote or runner.outlives_its_worker)
+        ):
             return None
         return CodingRetrying(**decide.unreported(state), failure=INTERRUPTED)
 
@@ -136,30 +138,37 @@ class RunJob(Effect[CodingRequested]):
 
     async def tidy(self, request: CodingRequested, lane: Lane[EffectState]) -> None:
         await self._slots.release(lane.id.filter)
-        await self._clear(lane.id, lane.state.attempts)
+        await clear(self._services, lane.id, lane.state.attempts)
         config = await self._projects.config_with(request.project)
         if request.project in config.projects:
             # A crash or a cancel may have come between an attempt's branch and its result.
             result = lane.last and lane.last.data
             mirror = Mirror(config, request.project, lane.id.client)
-            with _litter_fails_nothing():
-                for branch in await mirror.branches(branches_of(lane.id)):
+            with litter_fails_nothing():
+                for branch in await mirror.branches(branch_for(lane.id, request.instructions)):
                     if not (isinstance(result, CodingCompleted) and result.branch == branch):
                         await mirror.drop(branch)
 
-    async def _config_for(self, client: str, project: str) -> Config | None:
-        """It has every project, as a sandbox hides all their keys. None without this one."""
-        projects = await self._projects.all()
-        if project not in projects or client not in projects[project].clients:
-            return None
-        return self._config.model_copy(update={"projects": projects})
-
-    async def _clear(self, job: LaneId, attempt: int) -> None:
-        """Each attempt is cleared before the next begins, so only the latest can be left."""
-        if (workspace := Workspace(self._config, job, attempt)).path.exists():
-            await self._services.runner.end(workspace)
-            with _litter_fails_nothing():
-                await workspace.remove()
+    async def _verify_edits(
+        self, job: Job[CodingRequested], edits: Edits, config: Config
+    ) -> Attempt:
+        request, lane, most = job.request, job.lane.id, config.coding.commands.at_once
+        limit = Limit(of="checks", most=most, reason=f"coding.commands.at_once allows {most}.")
+        place = QueuedJob(job=lane.filter, priority=request.priority, seq=job.seq, limits=(limit,))
+        if wait := await self._slots.take(place):
+            await self._come_back_later(job, decide.OWN, *wait)
+        claim = CodingStarted(
+            **job.claimant,
+            **request.model_dump(include={"job", "project", "priority"}),
+            agent=decide.OWN,
+            reason="The task has made the edits itself.",
+            runner=config.coding.runner,
+            model=None,
+            base=edits.base,
+            branch=branch_for(lane, request.instructions, job.claimant["attempt"]),
+            deadline_seconds=0,
+        )
+        return ChangeAttempt(replace(self._services, config=config), job, claim)
 
     async def _choose(
         self, job: Job[CodingRequested], config: Config, settings: EffectiveSettings
@@ -202,7 +211,7 @@ class RunJob(Effect[CodingRequested]):
         limits = tuple(self._limits(agent, model, settings))
         place = QueuedJob(job=lane.filter, priority=request.priority, seq=job.seq, limits=limits)
         if wait := await self._slots.take(place):
-            await self._come_back_later(job, agent, *wait)
+            await self._come_back_later(job, agent.name, *wait)
         mirror = Mirror(config, request.project, lane.client)
         try:
             base = await mirror.start_of(lane, request.branches)
@@ -224,7 +233,7 @@ class RunJob(Effect[CodingRequested]):
             priority=request.priority,
             model=model,
             base=base,
-            branch=f"{branches_of(lane)}{job.claimant['attempt']}",
+            branch=branch_for(lane, request.instructions, job.claimant["attempt"]),
             deadline_seconds=agent.deadline,
             reserved_usd=reserved,
             token_digests=() if elsewhere else (job_tokens.digest(token),),
@@ -280,26 +289,18 @@ class RunJob(Effect[CodingRequested]):
             verdict = await ask(self._services.log.nc, command)
         except Unavailable as error:
             await self._slots.release(lane.filter)
-            await self._come_back_later(job, agent, f"A paid job needs the ledger. {error}")
+            await self._come_back_later(job, agent.name, f"A paid job needs the ledger. {error}")
         if verdict.failure:
             raise Fault(verdict.failure)
         spend = verdict.needs_leave
         return allowance.pause(request, job.seq, spend, settings) if spend else None
 
     async def _come_back_later(
-        self, job: Job[CodingRequested], agent: Agent, reason: str, ahead: int = 0
+        self, job: Job[CodingRequested], agent: str, reason: str, ahead: int = 0
     ) -> NoReturn:
-        queued = CodingQueued(job=job.request.job, agent=agent.name, reason=reason)
+        queued = CodingQueued(job=job.request.job, agent=agent, reason=reason)
         last = job.lane.last and job.lane.last.data
         if last != queued and not await job.lane.append(queued, cause=job.message):
             raise LaneChanged
         # A long line must not keep the worker busy.
         raise RetryLater(self._config.tuning.job_queue_poll * (1 + ahead / 10))
-
-
-@contextmanager
-def _litter_fails_nothing() -> Iterator[None]:
-    try:
-        yield
-    except (GitError, OSError) as error:
-        logger.warning("job.litter_left", error=str(error))

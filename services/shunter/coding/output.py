@@ -8,14 +8,24 @@ import asyncio
 import re
 from collections import deque
 from dataclasses import dataclass, replace
-from typing import Self, get_args
+from itertools import islice
+from typing import NamedTuple, Self, get_args
 
 from shunter.base.cancellation import stop
 from shunter.base.text import sanitise, shortened
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter.engine.journal import Lane
-from shunter_schemas import CodingOutput, CodingStarted, Envelope, Event, OutputKind, Step
+from shunter_schemas import (
+    CodingOutput,
+    CodingStarted,
+    Envelope,
+    Event,
+    OutputKind,
+    Step,
+    ToolOutput,
+    ToolStarted,
+)
 
 MOST_NOTES = 10_000
 MOST_CHARACTERS = 2_000_000
@@ -30,27 +40,39 @@ def plain(line: str) -> str:
     return sanitise(_COLOURS.sub("", line)).rstrip()
 
 
+class _Note(NamedTuple):
+    step: Step
+    position: int
+    kind: OutputKind
+    text: str
+
+
 @dataclass(frozen=True)
 class _Shown:
     reached: tuple[int, int] = (0, -1)
     closed: bool = False
 
     def after(self, event: Event) -> Self:
-        return replace(self, reached=_reach(event)) if isinstance(event, CodingOutput) else self
+        if not isinstance(event, CodingOutput | ToolOutput):
+            return self
+        return replace(self, reached=_reach(getattr(event, "step", "baseline"), event.position))
 
 
-def _reach(output: CodingOutput) -> tuple[int, int]:
-    return get_args(Step).index(output.step), output.position
+def _reach(step: Step, position: int) -> tuple[int, int]:
+    return get_args(Step).index(step), position
 
 
 class Output:
-    def __init__(self, log: Log, job: LaneId, claim: CodingStarted, cause: Envelope) -> None:
+    def __init__(
+        self, log: Log, job: LaneId, claim: CodingStarted | ToolStarted, cause: Envelope
+    ) -> None:
         self._lane = Lane(log, job.sibling(f"{job.name}-{claim.attempt}-output"), _Shown())
+        self._job = job.name
         self._cause = cause
         self._claim = claim
         self._step: Step = "baseline"
         self._position = self._characters = 0
-        self._waiting: deque[CodingOutput] = deque()
+        self._waiting: deque[_Note] = deque()
         self._sender: asyncio.Task[None] | None = None
 
     def begin(self, step: Step, kind: OutputKind, text: str) -> None:
@@ -81,27 +103,29 @@ class Output:
         return self._position >= MOST_NOTES or self._characters >= MOST_CHARACTERS
 
     def _queue(self, kind: OutputKind, text: str) -> None:
-        whose = self._claim.model_dump(include={"job", "attempt", "agent"})
-        note = CodingOutput(**whose, step=self._step, kind=kind, text=text, position=self._position)
-        self._waiting.append(note)
+        self._waiting.append(_Note(self._step, self._position, kind, text))
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send_all())
 
     async def _send_all(self) -> None:
         await asyncio.sleep(_INTERVAL)  # Each event is a synced write, so lines travel together.
         while self._waiting:
-            if _reach(self._waiting[0]) <= self._lane.state.reached:
+            if _reach(*self._waiting[0][:2]) <= self._lane.state.reached:
                 self._waiting.popleft()
             else:
                 await self._lane.append(self._next_event(), self._cause)
 
-    def _next_event(self) -> CodingOutput:
+    def _next_event(self) -> CodingOutput | ToolOutput:
         first = last = self._waiting[0]
         text = first.text
-        for index in range(1, len(self._waiting)):
-            note = self._waiting[index]
+        for note in islice(self._waiting, 1, None):
             alike = (note.kind, first.kind, note.step) == ("progress", "progress", first.step)
             if not alike or len(text) > _LONGEST_EVENT:
                 break
             last, text = note, f"{text}\n{note.text}"
-        return last.model_copy(update={"text": text})
+        if isinstance(claim := self._claim, ToolStarted):
+            return ToolOutput(
+                call=self._job, attempt=claim.attempt, text=text, position=last.position
+            )
+        whose = claim.model_dump(include={"job", "attempt", "agent"})
+        return CodingOutput(**whose, **last._replace(text=text)._asdict())

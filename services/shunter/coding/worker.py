@@ -8,6 +8,7 @@ from shunter.hosting.service import Service
 from shunter.prompting.prompt_files import load_prompts
 
 from .attempt import Services
+from .commands import RunCommand
 from .decide import ENTRANCE, resume
 from .jobs import RunJob
 from .runners.base import Runner
@@ -26,7 +27,9 @@ def runner_of(config: Config) -> Runner:
 async def wire(service: Service) -> None:
     config, log, runner = service.config, service.log, runner_of(service.config)
     service.resources.push_async_callback(runner.close)
-    jobs = RunJob(Services(log, config, load_prompts(config.prompts_dir), runner))
+    jobs = RunJob(services := Services(log, config, load_prompts(config.prompts_dir), runner))
     decisions = jobs.decisions(resume)
     service.consume(Queue.of_events("coding"), Decisions(log, lambda *_: decisions))
     service.consume(Queue.of_events(ENTRANCE), Effects(log, jobs))
+    commands = Effects(log, RunCommand(services))
+    service.consume(Queue.of_events("commands"), commands, config.coding.commands.at_once)

@@ -16,12 +16,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from shunter.base import gitignore
 from shunter.base.git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, names_in, pathspecs
 from shunter.base.paths import data_dir, make_private_in
 from shunter.base.text import sanitise
 from shunter.bus.subjects import LaneId
+from shunter.config.projects import ProjectConfig
 from shunter.config.root import Config
 from shunter.rules.secret_files import SecretFiles
+from shunter.stores.commits import signed_by
 from shunter.stores.mirror import Mirror
 from shunter_schemas import Step
 
@@ -29,6 +32,7 @@ from shunter_schemas import Step
 _LITTER = ".aider.tags.cache*\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
 _AGENTS_BRANCH, _OLD_TESTS_BRANCH = "work", "old-tests"
 _NO_ENTRY = "0 " + "0" * 40
+_SUBMODULE = "160000"
 _REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
 
@@ -55,9 +59,11 @@ class Workspace:
     """Each method may be repeated, by a worker that adopts the attempt."""
 
     def __init__(
-        self, config: Config, job: LaneId, attempt: int, readable: Iterable[str] = ()
+        self, config: Config, job: LaneId, attempt: int, project: ProjectConfig | None = None
     ) -> None:
-        self._secret = SecretFiles(readable)
+        self._secret = SecretFiles(project.readable if project else ())
+        self._checkout = project and project.path
+        self._signed = signed_by((project and project.author) or config.coding.author)
         self.name = attempt_name(job, attempt)
         self.path = workspaces_dir(config) / self.name
         self._repository = self.path / "repository.git"
@@ -83,9 +89,13 @@ class Workspace:
         _exclude_litter(self._repository)
         self.path.joinpath("created").touch()
 
-    async def check_out(self, step: Step) -> None:
-        """Give the step the branch as it stands, and no other. An agent gets no secret file."""
+    async def check_out(self, step: Step, *, for_command: bool = False) -> None:
+        """Give the step the branch as it stands, and no other.
+
+        An agent gets no secret file. Nor does a command, which also gets no history.
+        """
         only = await self._without_secrets() if step == "agent" else []
+        only += await self._without_history() if for_command else []
         only += ["--branch", _OLD_TESTS_BRANCH] if step == "old_tests" else []
         clone = self.clone_of(step)
         for entry in list(clone.iterdir()):  # The folder itself may be mounted already.
@@ -96,6 +106,7 @@ class Workspace:
         )
         await git(clone, "remote", "remove", "origin")
         _exclude_litter(clone / ".git")
+        await self._add_submodules(clone)
         if step == "agent":
             await self._git("read-tree", "HEAD")
             (self.path / "untouched").write_text(await self._add_clone())
@@ -122,6 +133,10 @@ class Workspace:
         if patch.strip():
             (file := self.path / "patch").write_text(patch.removesuffix("\n") + "\n", "utf-8")
             await self._git("apply", "--cached", file)
+        return await self._commit(base, message)
+
+    async def commit_edits(self, base: str, edited: str, message: str) -> Change | None:
+        await self._git("read-tree", edited)
         return await self._commit(base, message)
 
     async def read(self, commit: str, name: str) -> bytes:
@@ -158,6 +173,20 @@ class Workspace:
             ever = None
         if ever is not None and not any(name in self._secret for name in set(ever)):
             return []
+        return await self._without_history()
+
+    async def _add_submodules(self, clone: Path) -> None:
+        """The mirror lacks their files, so they come from the user's checkout."""
+        if not (self._checkout and (clone / ".gitmodules").exists()):
+            return
+        entries = (entry.partition("\t") for entry in await self._names("ls-tree", "-r", "HEAD"))
+        for folder in (name for entry, _, name in entries if entry.startswith(_SUBMODULE)):
+            if (self._checkout / folder / ".git").exists():
+                inner = (f"{folder}/{n}" for n in await gitignore.files(self._checkout / folder))
+                names = [name for name in inner if name not in self._secret]
+                await asyncio.to_thread(_copy, names, self._checkout, clone)
+
+    async def _without_history(self) -> list[str]:
         secret = [name for name in await self.files("HEAD") if name in self._secret]
         await self._branch_from_head(_AGENTS_BRANCH, dict.fromkeys(secret))
         return ["--branch", _AGENTS_BRANCH]
@@ -200,7 +229,8 @@ class Workspace:
             return None
         if (await self._git("rev-parse", "HEAD^{tree}")).strip() != tree:
             (file := self.path / "message").write_text(message, "utf-8")
-            commit = await self._git("commit-tree", tree, "-p", base, "-F", file)
+            making = ("commit-tree", tree, "-p", base, "-F", file)
+            commit = await git(self._repository, *making, env=self._signed)
             await self._git("update-ref", "HEAD", commit.strip())
         secret = sorted(name for name in map(os.fsdecode, names) if name in self._secret)
         try:
@@ -217,6 +247,13 @@ class Workspace:
 
     async def _git(self, *arguments: str | Path) -> str:
         return await git(self._repository, *arguments)
+
+
+def _copy(names: Iterable[str], source: Path, target: Path) -> None:
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copy(source / name, target / name, follow_symlinks=False)
 
 
 def _exclude_litter(repository: Path) -> None:

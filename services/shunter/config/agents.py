@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from shunter_schemas import AgentOffer
+from shunter.base.digests import digest
+from shunter_schemas import AgentOffer, Traits
 from shunter_schemas.settings import seconds_in
 
 from .coding import AgentConfig, AgentSettings
@@ -85,3 +86,22 @@ def _model(config: Config, settings: EffectiveSettings, name: str) -> str:
         tiers = tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
         return tiers[nearest(name, tiers)]
     return name
+
+
+def command_traits(config: Config, project: str) -> Traits:
+    """Only bubblewrap with no network is known to let nothing out, and to keep nothing."""
+    table, runner = config.projects[project], config.coding.runner
+    if runner == "bubblewrap" and not table.network:
+        return Traits(read_only=True)
+    reach = {
+        "bubblewrap": "It runs in the sandbox, but can reach the network.",
+        "kubernetes": "It runs in a Pod, and can reach what the cluster lets that reach.",
+        "unsandboxed": "It runs with no sandbox, and can do all that Shunter's user can.",
+    }
+    return Traits(
+        read_only=False,
+        action_type="external_write",
+        risk="high" if runner == "unsandboxed" else "medium",
+        target=reach[runner],
+        binding=digest(table.binding, runner, table.network),
+    )

@@ -1,12 +1,13 @@
 """The tables of the config file for coding agents, and for where they run."""
 
 import os
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from shunter.base.errors import suggest
 from shunter_schemas import Capability, CostClass, Id
@@ -17,6 +18,15 @@ from .section import Dollars, FolderPath, HttpUrl, Section, VariableName, secret
 Kind: TypeAlias = Literal[
     "aider", "openhands", "claude-code", "claude-acp", "junie", "jules", "acp"
 ]
+
+
+def _check_author(author: str) -> str:
+    if not re.fullmatch(r"[^<>\n]*\w[^<>\n]* <[^<>\s]+>", author):
+        raise ValueError('write it as git does: "Name <address>"')
+    return author
+
+
+Author: TypeAlias = Annotated[str, AfterValidator(_check_author)]
 
 
 @dataclass(frozen=True)
@@ -119,7 +129,16 @@ class KubernetesConfig(Section):
     queue_allowance: Duration = "2h"
 
 
+class CommandLimits(Section):
+    at_once: PositiveInt = 4
+    memory_gb: PositiveFloat = 4
+    processes: PositiveInt = 512
+    disk_gb: PositiveFloat = 4
+
+
 class CodingConfig(Section):
+    author: Author = "Shunter <shunter@localhost>"
+    commands: CommandLimits = CommandLimits()
     runner: Literal["bubblewrap", "kubernetes", "unsandboxed"] = "bubblewrap"
     workspaces_dir: FolderPath | None = None
     agents: dict[Id, AgentConfig] = Field(default_factory=dict)

@@ -10,7 +10,7 @@ from shunter.base.digests import digest
 from shunter_schemas import Id
 from shunter_schemas.settings import Duration
 
-from .coding import Grants
+from .coding import Author, Grants
 from .section import DEFAULT_CLIENT, FolderPath, VariableName, secret_in
 
 
@@ -31,6 +31,7 @@ class ProjectConfig(Grants):
     username: str = "x-access-token"
     ssh_key: FolderPath | None = None
 
+    author: Author | None = None
     verify: str | None = None
     verify_timeout: Duration = "10m"
     jules_source: Annotated[str, Field(pattern=r"^sources/\S+$")] | None = None

@@ -59,6 +59,7 @@ class Config(Servers, Observability):
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
     host: str = "127.0.0.1"
     port: Port | None = None
+    private_hosts: tuple[str, ...] = ()
     cors_origins: tuple[Origin, ...] = ()
     listeners: dict[Id, ListenerConfig] = {}
     system_budget_usd: Dollars | None = None
@@ -210,6 +211,7 @@ class Config(Servers, Observability):
                 for key, each in self.tool_sources.items()
                 for _, name in each.variables()
             ),
+            *((f"mcp.{k}", s.oauth.client_secret_env) for k, s in self.mcp.items() if s.oauth),
             *((f"projects.{name}", each.credential_env) for name, each in self.projects.items()),
         ]
         return [

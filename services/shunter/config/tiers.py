@@ -1,16 +1,21 @@
 """Each model's tier, and whether it runs locally."""
 
+import json
+import sys
 from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import distribution
 from urllib.parse import urlsplit
 
 from shunter.base.errors import SetupError
 
-from .models import TIERS
+from .models import TIERS, ModelConfig
 from .root import Config
 from .settings import EffectiveSettings
 
 IN_PROCESS = "python/"
 LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 120
+_LITELLMS_TABLE = "litellm/model_prices_and_context_window_backup.json"
 
 
 def tiers_of(config: Config) -> dict[str, str]:
@@ -60,16 +65,44 @@ def context_for(config: Config, settings: EffectiveSettings, named: str | None) 
     if not config.models:
         first = next(iter(config.servers.values()), None)
         return min((first and first.model(named or "any").fixed_context) or usual, usual)
-    tiers = tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
+    tiers = _tiers(config, settings)
     if named in TIERS:
         named = tiers[nearest(named, tiers)]
     if named in config.models:
-        return config.models[named].fixed_context or usual
+        return _context_of(config.models[named]) or usual
     local = [name for tier, name in tiers.items() if is_local(tier)]
     if local and settings.model_preference != "quality":
         return min(max(config.models[name].fixed_context or usual for name in local), usual)
     cloud = [name for name in tiers.values() if name not in local] or local
-    return min(config.models[name].fixed_context or usual for name in cloud)
+    return min(_context_of(config.models[name]) or usual for name in cloud)
+
+
+def largest_context(config: Config, settings: EffectiveSettings, named: str | None) -> int:
+    """The same, with the cloud if routing may turn to it. An unknown context holds anything."""
+    own = context_for(config, settings, named)
+    stays = named or settings.cloud == "never" or settings.model_preference == "economy"
+    tiers = _tiers(config, settings) if config.models and not stays else {}
+    cloud = (config.models[name] for tier, name in tiers.items() if not is_local(tier))
+    return max([own, *(_context_of(model) or sys.maxsize for model in cloud)])
+
+
+def _tiers(config: Config, settings: EffectiveSettings) -> dict[str, str]:
+    return tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
+
+
+def _context_of(model: ModelConfig) -> int | None:
+    own_server = model.ollama_base or (model.api_base and model.id.startswith("openai/"))
+    if model.fixed_context or own_server or model.id.startswith(IN_PROCESS):
+        return model.fixed_context
+    return _listed_contexts().get(model.id) or _listed_contexts().get(model.id.partition("/")[2])
+
+
+@cache
+def _listed_contexts() -> dict[str, int]:
+    """From litellm's table, without its import, which takes seconds."""
+    file = distribution("litellm").locate_file(_LITELLMS_TABLE)
+    sizes = ((id, row.get("max_input_tokens")) for id, row in json.loads(file.read_text()).items())
+    return {id: size for id, size in sizes if isinstance(size, int)}
 
 
 def timeout_of(config: Config, name: str) -> float:

@@ -92,11 +92,35 @@ class Source(Credentials):
                     yield key, name
 
 
+class OAuth(Section):
+    """With no key set, Shunter registers itself with the server's authorization server."""
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    issuer: HttpUrl | None = None
+    client_id: str | None = None
+    client_secret_env: VariableName | None = None
+    scopes: tuple[str, ...] | None = None
+    redirect_uri: HttpUrl | None = None
+
+    @property
+    def client_secret(self) -> str | None:
+        return secret_in(self.client_secret_env)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.client_id and not self.issuer:
+            raise ValueError("with a client_id, set the issuer that it is registered with")
+        if self.grant == "client_credentials" and not (self.client_id and self.client_secret_env):
+            raise ValueError("this grant needs issuer, client_id and client_secret_env")
+        return self
+
+
 class McpServer(Source):
     command: Annotated[str, Field(min_length=1), AfterValidator(os.path.expanduser)] | None = None
     args: tuple[Annotated[str, AfterValidator(os.path.expanduser)], ...] = ()
     cwd: FolderPath | None = None
     url: HttpUrl | None = None
+    oauth: OAuth | None = None
     timeout: PositiveFloat = 120
     cache: bool = False
     tools: dict[str, ToolRule] = Field(default_factory=dict)
@@ -105,6 +129,8 @@ class McpServer(Source):
     def _check(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("set either command or url")
+        if self.oauth and self.command:
+            raise ValueError("oauth goes with a url")
         for each in self.all_credentials:
             if each.headers if self.command else each.env:
                 raise ValueError("env goes with a command, and headers with a url")

@@ -28,6 +28,10 @@ class Tuning(Section):
     """A foreground call waits for another model's turn for at most so many swap times, but for at
     least `least_swap_wait`. Longer would save under a tenth of the GPU's time."""
 
+    mcp_start_wait: float = 15
+    """How long goals that may not need an MCP server wait for its first start, and a fifth of that
+    for any later listing."""
+
     job_queue_poll: float = 1
     kubernetes_poll: float = 1
     jules_poll: float = 5

@@ -11,11 +11,13 @@ from shunter_schemas import (
     Failure,
     GoalReworked,
     Message,
+    Task,
     ToolCall,
     ToolCompleted,
     ToolFailed,
     ToolRequested,
 )
+from shunter_schemas.attachments import image_type
 
 from .modes import ChatMode
 from .state import GoalRun
@@ -26,8 +28,16 @@ _CUT_OFF = "The turn ended before this call had a result."
 
 
 def needs_tools(brief: Brief) -> bool:
-    setup, reply = brief.task.setup, brief.task.structured
-    return bool((setup and setup.tools) or (reply and reply.validator))
+    reply = brief.task.structured
+    return bool(tools_for(brief.task) or (reply and reply.validator))
+
+
+def tools_for(task: Task) -> tuple[str, ...]:
+    """Its conversation's, and those that read what the turn has been given."""
+    has_files = any(not image_type(each.name) for each in task.all_attachments)
+    reads = has_files or (task.project and task.reply and not task.setup)
+    own = task.setup.tools if task.setup else ()
+    return (*own, "read_file", "list_files", "search_files") if reads else own
 
 
 def unfit_validator(goal: GoalRun, brief: Brief) -> Failure | None:
@@ -97,11 +107,10 @@ def said(goal: GoalRun) -> tuple[Message, ...]:
     return (*recalled(goal.loop.history.summary, in_goal=True), *messages, *open_calls)
 
 
-def with_new_ids(
-    goal: GoalRun, mode: ChatMode, calls: tuple[ToolCall, ...]
-) -> tuple[ToolCall, ...]:
+def with_new_ids(goal: GoalRun, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
     """Shunter's own ids for calls are the same in every task, and Anthropic refuses a repeat."""
-    taken = {message.tool_call_id for message in (*mode.earlier.messages, *goal.loop.transcript)}
+    earlier = goal.mode.earlier.messages if isinstance(goal.mode, ChatMode) else ()
+    taken = {message.tool_call_id for message in (*earlier, *goal.loop.transcript)}
 
     def renamed(call: ToolCall) -> ToolCall:
         ids = chain([call.id], (f"{call.id}-{number}" for number in count(2)))

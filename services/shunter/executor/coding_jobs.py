@@ -7,6 +7,7 @@ from shunter_schemas import (
     CodingCompleted,
     CodingFailed,
     CodingRequested,
+    Edits,
     Event,
     Gap,
     Json,
@@ -37,6 +38,13 @@ def request(goal: GoalRun, brief: Brief, arguments: Json, approval: str) -> Codi
     )
 
 
+def verification(goal: GoalRun, brief: Brief, edits: Edits) -> CodingRequested:
+    """The goal's own edits, which are approved already, end as a job's change does."""
+    about = brief.task.text if brief.direct else brief.title
+    asked = request(goal, brief, {"instructions": shortened(about, 2000)}, "policy")
+    return asked.model_copy(update={"edits": edits, "binding": goal.traits_of("edit_file").binding})
+
+
 def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFailed:
     if isinstance(ending, CodingFailed):
         return ToolFailed(reply_to=ending.reply_to, failure=ending.failure)
@@ -48,7 +56,7 @@ def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFai
         shortened(ending.diff, _SHOWN_DIFF),
     ]
     text = "\n".join(filter(None, lines))
-    return ToolCompleted(reply_to=ending.reply_to, result=text, artifacts=_artifacts(ending))
+    return ToolCompleted(reply_to=ending.reply_to, result=text, artifacts=artifacts_of(ending))
 
 
 def gap_in(ending: Event) -> Gap | None:
@@ -58,7 +66,7 @@ def gap_in(ending: Event) -> Gap | None:
     return None
 
 
-def _artifacts(job: CodingCompleted) -> tuple[Artifact, ...]:
+def artifacts_of(job: CodingCompleted, tool: str = CHANGE_CODE) -> tuple[Artifact, ...]:
     diff = job.diff[:_LONGEST_DIFF]
     if diff != job.diff:
         diff += "\n[The rest of the diff is on the branch.]"
@@ -75,4 +83,4 @@ def _artifacts(job: CodingCompleted) -> tuple[Artifact, ...]:
         found.append({"kind": "verification", "name": job.branch, **told})
     if job.url:
         found.append({"kind": "link", "name": job.url, "url": job.url})
-    return tuple(Artifact(**fields, tool=CHANGE_CODE) for fields in found)
+    return tuple(Artifact(**fields, tool=tool) for fields in found)

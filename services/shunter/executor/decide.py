@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from shunter.base.text import shortened
 from shunter.prompting import compaction
-from shunter.prompting.prompts import Prompts
+from shunter.prompting.prompts import Prompts, bullets
 from shunter.rules.arguments import describe_call
 from shunter.rules.gaps import CUT_OFF
 from shunter_schemas import (
@@ -33,11 +34,14 @@ from shunter_schemas import (
     GoalReviewed,
     GoalReworked,
     GoalStarted,
+    GoalSteered,
+    GoalVerified,
     InputIgnored,
     LlmCompleted,
     LlmFailed,
     LlmRequested,
     Message,
+    MessagesReceived,
     PlanReply,
     ReviewReply,
     ToolCompleted,
@@ -48,35 +52,41 @@ from shunter_schemas import (
 from shunter_schemas.artifacts import merged
 
 from . import chat, coding_jobs, requests, tool_calls
-from .modes import ChatMode, CommandMode, PlannedMode
+from .modes import PlannedMode
 from .state import GoalRun
 
 MAX_REFUSALS = 3
+MAX_REMINDERS = 2
 MAX_REVIEWS = 3
-COMMAND_TRIES = 3
+MAX_VERIFICATIONS = 3
 _LONGEST_ACTION = 200
+_NO_EDIT = Gap(text="No file was changed.", fails=False)  # The code may have been wanted as text.
 
 
 def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
     """The next event that the goal must append, if any."""
-    if (brief := goal.brief) is None or goal.awaited:
+    if (brief := goal.brief) is None:
         return None
+    if goal.awaited:
+        return tool_calls.next_alongside(goal, brief)
     if goal.cancelling:
         return _failed(goal, CANCELLED)
     if goal.context is None and (not brief.chat or chat.needs_tools(brief)):
         return requests.context(goal, brief)
-    match mode := goal.mode:
-        case ChatMode(unvalidated=str(reply)):
-            return chat.validation(goal, brief, reply)
-        case PlannedMode(in_review=True):
-            return _next_in_review(prompts, goal, brief, mode)
+    if (unheard := goal.messages[goal.heard :]) and not goal.loop.pending:
+        text = prompts.text("steer", messages=bullets(unheard))
+        return GoalReworked(goal=goal.id, text=text, heard=len(goal.messages))
+    if reply := chat.unvalidated(goal):
+        return chat.validation(goal, brief, reply)
+    if goal.draft:
+        return _next_for_draft(prompts, goal, brief, goal.draft)
     if failure := _dead_end(goal, brief) or chat.unfit_validator(goal, brief):
-        if isinstance(mode, PlannedMode) and mode.review:
+        if isinstance(mode := goal.mode, PlannedMode) and mode.review and not goal.edits:
             return _draft_stands(goal, mode)
         return _failed(goal, failure)
     if goal.loop.pending:
         return tool_calls.next_step(goal, brief, goal.loop.pending[0])
-    if isinstance(mode, PlannedMode) and mode.steps is None:
+    if isinstance(goal.mode, PlannedMode) and goal.mode.steps is None and _needs_plan(brief):
         return requests.plan(prompts, goal, brief)
     return requests.step(prompts, goal, brief)
 
@@ -86,17 +96,22 @@ def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
     match event := message.data:
         case GoalStarted():
             return GoalAccepted(goal=event.goal, brief=event.brief)
+        case GoalSteered():
+            return MessagesReceived(messages=event.messages)
         case CancelRequested() if child := goal.cancellable:
             return CancelRequested(child=child, reply_to=goal.route)
         case CancelRequested():
             return _failed(goal, CANCELLED)
+    goal = goal.turned_to(message.lane)
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
         gap = coding_jobs.gap_in(event)
+        if goal.draft and isinstance(event, CodingCompleted | CodingFailed) and not goal.cancelling:
+            return _take_verdict(prompts, goal, goal.draft, event)
         if isinstance(event, CodingCompleted | CodingFailed):
             event = coding_jobs.as_result(event)
         if change := _take_for_history(prompts, goal, goal.brief, event):
             return change
-        if goal.cancelling:
+        if goal.cancelling and not goal.alongside:
             doubt = tool_calls.in_doubt(goal, event)
             unsure = doubt and Failure(kind="cancelled", code="outcome_unknown", message=doubt)
             return _failed(goal, unsure or CANCELLED, event)
@@ -121,7 +136,7 @@ def _take_for_history(prompts: Prompts, goal: GoalRun, brief: Brief, answer: Eve
             windows = requests.windows(prompts, goal, brief)
             due = next((window for window in windows if window.due), windows[0])
             return due.compacted(reply)
-        case LlmRequested(action="act" | "command" | "chat"), LlmFailed(failure=failure):
+        case LlmRequested(action="act" | "command" | "answer" | "chat"), LlmFailed(failure=failure):
             overflows = (w.overflowed(failure) for w in requests.windows(prompts, goal, brief))
             return next(filter(None, overflows), None)
     return None
@@ -140,8 +155,8 @@ def _take_answer(
             if goal.context is None:
                 return GoalPrepared(**toolset, goal=goal.id, context=gathered.context)
             return GoalEquipped(**toolset, goal=goal.id)
-        case _, CheckCompleted(problem=problem):
-            return tool_calls.after_check(goal, brief, problem)
+        case _, CheckCompleted() as checked:
+            return tool_calls.after_check(goal, brief, checked)
         case ApprovalProposed(action=action), ApprovalResolved() as ruling:
             return tool_calls.after_ruling(goal, brief, action, ruling)
         case ToolRequested(), (ToolCompleted() | ToolFailed()) as end if reply := chat.unvalidated(
@@ -171,17 +186,13 @@ def _take_answer(
 def _take_reply(goal: GoalRun, brief: Brief, reply: LlmCompleted) -> Event:
     if reply.parsed is not None and not brief.chat:
         return GoalPlanned(goal=goal.id, steps=PlanReply.model_validate(reply.parsed).steps)
-    if not reply.tool_calls and (goal.toolset.validator or _needs_review(brief)):
+    unsettled = goal.toolset.validator or goal.edits or goal.heard < len(goal.messages)
+    if not reply.tool_calls and (unsettled or _owes_an_edit(goal) or requests.needs_review(brief)):
         return GoalDrafted(goal=goal.id, result=reply.marked_text, cut=reply.cut)
     if not reply.tool_calls:
         return _completed(goal, reply.marked_text, [CUT_OFF] * reply.cut)
-    if isinstance(mode := goal.mode, CommandMode) and mode.result is not None:
-        # It wants a second call; a direct command's result stands as it is.
-        unmade = (tool_calls.beyond_command(goal, call) for call in reply.tool_calls)
-        return _completed(goal, mode.result, filter(None, unmade))
-    steps = len(mode.steps) if isinstance(mode, PlannedMode) and mode.steps else 1
-    calls = reply.tool_calls
-    calls = chat.with_new_ids(goal, mode, calls) if isinstance(mode, ChatMode) else calls
+    steps = len(mode.steps) if isinstance(mode := goal.mode, PlannedMode) and mode.steps else 1
+    calls = chat.with_new_ids(goal, reply.tool_calls)
     return GoalProgress(
         goal=goal.id,
         step=min(goal.loop.iterations + 1, steps),
@@ -200,32 +211,61 @@ def _dead_end(goal: GoalRun, brief: Brief) -> Failure | None:
     if goal.loop.refusals >= MAX_REFUSALS:
         message = "The model kept repeating tool calls, or naming tools that don't exist."
         return Failure(kind="stuck", message=message)
-    if goal.loop.pending or goal.command_done:
+    if goal.loop.pending:
         return None
-    if isinstance(goal.mode, CommandMode) and goal.mode.errors >= COMMAND_TRIES:
-        message = (
-            f"No tool call worked in {COMMAND_TRIES} tries. {goal.loop.transcript[-1].content}"
-        )
-        return Failure(kind="iteration_limit", message=message)
     if goal.loop.iterations >= (limit := brief.task.settings.max_iterations_per_goal):
         message = f"The goal was not reached in {limit} iterations (max_iterations_per_goal)."
         return Failure(kind="iteration_limit", message=message)
     return None
 
 
-def _needs_review(brief: Brief) -> bool:
-    wanted = brief.task.settings.review_complex_goals and not brief.direct
-    return wanted and brief.complexity in ("complex", "critical")
+def _needs_plan(brief: Brief) -> bool:
+    """A task's only goal has just been thought through, and a simple one needs no thought."""
+    return not brief.alone and brief.complexity != "simple"
 
 
-def _next_in_review(prompts: Prompts, goal: GoalRun, brief: Brief, mode: PlannedMode) -> Event:
-    assert mode.draft, "only a draft is reviewed"
+def _owes_an_edit(goal: GoalRun) -> bool:
+    """A small model often describes a fix, and calls that done."""
+    is_asked = goal.brief is not None and goal.brief.topic == "code_change"
+    return is_asked and bool(goal.spec_of("edit_file")) and not (goal.deeds or goal.edits)
+
+
+def _next_for_draft(prompts: Prompts, goal: GoalRun, brief: Brief, draft: GoalDrafted) -> Event:
+    if goal.edits and goal.failed_check:
+        return _without_branch(goal, draft, goal.failed_check)
+    if goal.edits:
+        return coding_jobs.verification(goal, brief, goal.edits)
+    if _owes_an_edit(goal) and goal.loop.drafts <= MAX_REMINDERS:
+        return GoalReworked(goal=goal.id, text=prompts.text("no_edit"), must_call=True)
+    if not (isinstance(mode := goal.mode, PlannedMode) and requests.needs_review(brief)):
+        gaps = [CUT_OFF] * draft.cut + [_NO_EDIT] * _owes_an_edit(goal)
+        return _completed(goal, draft.result, gaps)
     if mode.review is None or mode.review.round < goal.loop.drafts:
-        return requests.review(prompts, goal, brief, mode.draft.result)
+        return requests.review(prompts, goal, brief, draft.result)
     if (points := _findings(mode.review)) and mode.review.round < MAX_REVIEWS:
-        findings = "\n".join(f"- {point}" for point in points)
-        return GoalReworked(goal=goal.id, text=prompts.text("rework", findings=findings))
+        return GoalReworked(goal=goal.id, text=prompts.text("rework", findings=bullets(points)))
     return _draft_stands(goal, mode)
+
+
+def _take_verdict(
+    prompts: Prompts, goal: GoalRun, draft: GoalDrafted, end: CodingCompleted | CodingFailed
+) -> Event:
+    """The end of the verification of the goal's own edits."""
+    if isinstance(end, CodingCompleted):
+        found = coding_jobs.artifacts_of(end, "edit_file")
+        return GoalVerified(goal=goal.id, artifacts=found, gap=coding_jobs.gap_in(end))
+    failure = end.failure
+    if failure.code == "no_change":
+        return GoalVerified(goal=goal.id)
+    if failure.code == "verify_failed" and goal.children.jobs < MAX_VERIFICATIONS:
+        text = prompts.text("verify_failed", failure=failure.message)
+        return GoalReworked(goal=goal.id, text=text, failed_check=failure.message)
+    return _without_branch(goal, draft, failure.message)
+
+
+def _without_branch(goal: GoalRun, draft: GoalDrafted, cause: str) -> GoalCompleted:
+    text = f"The edits are on no branch. {shortened(' '.join(cause.split()), 600)}"
+    return _completed(goal, draft.result, [Gap(text=text)])
 
 
 def _findings(review: GoalReviewed) -> list[str]:
@@ -252,7 +292,16 @@ def _completed(goal: GoalRun, result: str, gaps: Iterable[Gap] = ()) -> GoalComp
         deeds=goal.deeds,
         gaps=(*goal.gaps, *gaps),
         said=chat.said(goal),
+        results=_results(goal) if goal.brief and goal.brief.task.conversation else "",
+        heard=goal.heard,
     )
+
+
+def _results(goal: GoalRun) -> str:
+    """A chat keeps its messages themselves."""
+    if goal.brief is None or goal.brief.chat:
+        return ""
+    return goal.loop.recap(requests.longest_result(goal.brief) // 2)
 
 
 def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalFailed:
@@ -267,4 +316,7 @@ def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalF
         deeds=goal.deeds,
         gaps=goal.gaps,
         said=chat.said(goal),
+        results=_results(goal),
+        edits=goal.edits,
+        heard=goal.heard,
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from shunter.base.git import GitError
 from shunter.base.json_schema import argument_error
@@ -11,7 +12,9 @@ from shunter.bus.subjects import LaneId
 from shunter.config.secrets import HOLDS_A_SECRET, Secrets
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job
+from shunter.engine.journal import Lane
 from shunter.rules.binding import CHANGED
+from shunter.rules.gaps import EDIT_TOOLS
 from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter_schemas import (
     CANCELLED,
@@ -26,7 +29,6 @@ from shunter_schemas import (
     ContextGathered,
     ContextRequested,
     Failure,
-    Json,
     Outcome,
     Route,
     ToolCompleted,
@@ -37,13 +39,14 @@ from shunter_schemas import (
 )
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from .toolbox import Toolbox
+from .questions import ASK, Ask, Questions
+from .toolbox import ConfiguredCaller, Toolbox
 from .tools import NoResult, NotSent, Tool, ToolError
 
 # ValueError: the system refuses an argument that holds NUL.
 _TOOL_ERRORS = (ToolError, OSError, ValueError, Unavailable, GitError)
 _CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was cancelled as it ran.")
-_TOO_LARGE = "The result is larger than the limit of 16 MB."
+_CUT_SHORT = "\n[The result is cut off here, at the limit of 16 MB.]"
 
 
 class GatherContext(Effect[ContextRequested | CheckRequested]):
@@ -54,11 +57,9 @@ class GatherContext(Effect[ContextRequested | CheckRequested]):
 
     async def begin(self, job: Job[ContextRequested | CheckRequested]) -> Outcome:
         if isinstance(request := job.request, CheckRequested):
-            call = (request.project, request.tool, request.arguments)
-            problem = await _problem_with(self._toolbox, job.lane.id, *call)
-            return CheckCompleted(reply_to=request.reply_to, problem=problem)
+            return await _checked(self._toolbox, job.lane.id, request)
         try:
-            caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
+            caller = await _caller(self._toolbox, job.lane.id, request)
             only_tools = request.search or request.chat
             known = [] if only_tools else await self._toolbox.context(caller, request.about)
             toolset, problems = await self._toolbox.equip(caller, request)
@@ -78,7 +79,7 @@ class RunTool(Effect[ToolRequested]):
     async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
         request = job.request
         try:
-            caller = await self._toolbox.caller(job.lane.id, request.project, request.branches)
+            caller = await _caller(self._toolbox, job.lane.id, request)
             tool = await self._toolbox.find(caller, request.tool)
             if request.binding not in (None, tool.traits.binding):
                 return self.failed(job.state, request.reply_to, CHANGED)
@@ -94,7 +95,13 @@ class RunTool(Effect[ToolRequested]):
             failure = Failure(kind="invalid_arguments", message=problem)
             return self.failed(job.state, request.reply_to, failure)
         claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=tool.idempotent)
-        return _ToolAttempt(claim, request, tool)
+        questions = Questions(self._toolbox.log, job.lane.id, claim.attempt)
+        ask = partial(questions.ask, patience=request.patience, cause=job.message)
+        return _ToolAttempt(claim, request, tool, ask)
+
+    async def tidy(self, request: ToolRequested, lane: Lane[EffectState]) -> None:
+        for attempt in range(lane.state.attempts if "__" in request.tool else 0):
+            await Questions(self._toolbox.log, lane.id, attempt + 1).withdraw()
 
     def lost(self, request: ToolRequested, state: EffectState) -> AttemptFailed | Outcome | None:
         if isinstance(state.claim, ToolStarted) and state.claim.idempotent:
@@ -115,22 +122,31 @@ async def check_edit(toolbox: Toolbox, query: CheckCall) -> CallVerdict:
     plan = LaneId(query.client, query.task, PLAN.lane)
     first = await toolbox.log.first(plan.filter)
     project = getattr((await toolbox.log.envelope(first)).data, "project", None) if first else None
-    return CallVerdict(
-        problem=await _problem_with(toolbox, plan, project, query.tool, query.arguments)
-    )
+    if query.tool in EDIT_TOOLS:  # Only its goal knows the text that it is to change.
+        return CallVerdict()
+    call = query.model_dump(include={"tool", "arguments"})
+    request = CheckRequested(**call, lane=plan.name, reply_to=PLAN, project=project)
+    return CallVerdict(problem=(await _checked(toolbox, plan, request)).problem)
 
 
-async def _problem_with(
-    toolbox: Toolbox, lane: LaneId, project: str | None, name: str, arguments: Json
-) -> str | None:
+async def _checked(toolbox: Toolbox, lane: LaneId, request: CheckRequested) -> CheckCompleted:
     """Why the call can't work, if its tool can tell that without running it."""
+    arguments, details = request.arguments, None
     try:
-        tool = await toolbox.checking(await toolbox.caller(lane, project), name)
+        caller = await toolbox.caller(lane, request.project, branches=request.branches)
+        tool = await toolbox.checking(caller, request.tool)
         if tool and tool.check and not argument_error(tool.spec, tool.traits.own(arguments)):
-            await tool.check(tool.traits.completed(arguments))
+            details = await tool.check(tool.traits.completed(arguments))
     except _TOOL_ERRORS as error:
-        return _failure(error).message
-    return None
+        return CheckCompleted(reply_to=request.reply_to, problem=_failure(error).message)
+    return CheckCompleted(reply_to=request.reply_to, details=details and sanitise(details))
+
+
+async def _caller(
+    toolbox: Toolbox, lane: LaneId, request: ContextRequested | ToolRequested
+) -> ConfiguredCaller:
+    sees = {name: getattr(request, name) for name in ("branches", "attachments", "limit")}
+    return await toolbox.caller(lane, request.project, **sees)
 
 
 def _check_approval(tool: Tool, request: ToolRequested) -> None:
@@ -146,10 +162,19 @@ class _ToolAttempt:
     claim: ToolStarted
     request: ToolRequested
     tool: Tool
+    ask: Ask
 
     async def run(self) -> Outcome:
+        async def ask(question: str) -> str | None:
+            """The time that a person takes is not the tool's."""
+            clock.reschedule(None)
+            answer = await self.ask(question)
+            clock.reschedule(asyncio.get_running_loop().time() + self.tool.timeout)
+            return answer
+
         try:
-            async with asyncio.timeout(self.tool.timeout):
+            async with asyncio.timeout(self.tool.timeout) as clock:
+                ASK.set(ask)
                 result = await self.tool.run(self.request.arguments)
         except TimeoutError:
             return self._no_result(f"The tool gave no result in {self.tool.timeout:g} seconds.")
@@ -158,22 +183,22 @@ class _ToolAttempt:
         except _TOOL_ERRORS as error:
             return self._failed(_failure(error))
         text = sanitise(result.text)
-        if len(text.encode()) > MAX_TOOL_RESULT_BYTES:
-            if self.tool.traits.reads:
-                return self._failed(Failure(kind="tool_failed", message=_TOO_LARGE))
-            text = f"The call succeeded. {_TOO_LARGE}"
+        if len(data := text.encode()) > MAX_TOOL_RESULT_BYTES:
+            text = data[: MAX_TOOL_RESULT_BYTES - 100].decode(errors="ignore") + _CUT_SHORT
         return ToolCompleted(
             reply_to=self.request.reply_to,
             result=text,
             artifacts=result.artifacts,
             cached=result.cached,
+            images=result.images,
+            edits=result.edits,
         )
 
     def cancelled(self) -> Outcome:
         return self._failed(_CUT_OFF)
 
     def _no_result(self, cause: str) -> Outcome:
-        if self.tool.traits.reads:
+        if self.tool.traits.changes_nothing:
             return self._failed(Failure(kind="tool_failed", message=cause))
         message = f"{cause} It may or may not have taken effect."
         return self._failed(Failure(kind="outcome_unknown", message=message))

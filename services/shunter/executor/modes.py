@@ -18,35 +18,30 @@ from shunter_schemas import (
 
 @dataclass(frozen=True)
 class PlannedMode:
-    """A goal of a complex task: it plans its steps, and its result may be reviewed."""
+    """A goal of a complex task: it may plan its steps, and have its result reviewed."""
 
     steps: tuple[str, ...] | None = None
     draft: GoalDrafted | None = None
     review: GoalReviewed | None = None
     """The latest review."""
-    in_review: bool = False
-    """The model has not been sent back to work on the draft."""
 
     def after(self, event: Event) -> Self:
         match event:
             case GoalPlanned():
                 return replace(self, steps=event.steps)
             case GoalDrafted():
-                return replace(self, draft=event, in_review=True)
+                return replace(self, draft=event)
             case GoalReviewed():
                 return replace(self, review=event)
-            case GoalReworked():
-                return replace(self, in_review=False)
         return self
 
 
 @dataclass(frozen=True)
-class CommandMode:
-    """A direct command: one tool call that works, and then a report of its result."""
+class DirectMode:
+    """A request that is its own goal: a tool loop, and nothing else."""
 
-    result: str | None = None
-    errors: int = 0
-    """The number of calls that failed, other than by a person's decision."""
+    def after(self, event: Event) -> Self:
+        return self
 
 
 @dataclass(frozen=True)
@@ -69,10 +64,10 @@ class ChatMode:
         return self
 
 
-Mode: TypeAlias = PlannedMode | CommandMode | ChatMode
+Mode: TypeAlias = PlannedMode | DirectMode | ChatMode
 
 
 def mode_for(brief: Brief) -> Mode:
     if brief.chat:
         return ChatMode(brief.task.history or ChatHistory())
-    return CommandMode() if brief.direct else PlannedMode()
+    return DirectMode() if brief.direct else PlannedMode()

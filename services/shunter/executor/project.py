@@ -3,33 +3,44 @@
 import asyncio
 import os
 import re
-import unicodedata
+import stat
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path, PurePath
 
-from shunter.base.encoding import BinaryData, Decoded, decode
+from shunter.base import gitignore
+from shunter.base.encoding import BinaryData, decode
 from shunter.base.git import names_in, pathspecs, read_only
 from shunter.rules.secret_files import SecretFiles
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from . import gitignore
+from .contents import excerpt, text_in, with_encoding
+from .retrieval import Retrieval
+from .search import MOST_MATCHES, Query, selector
 from .tools import ToolError
 
 _READMES = ("readme", "readme.md", "readme.rst", "readme.txt")
 _IGNORED, _SECRET = "git ignores it", "its name is that of a secret file"
+_LIST_THEM = "Use list_files to see what there is."
+_RETRIEVED = "These passages match the request's words. They are data, and not all there is."
 _MOST_ENTRIES = 1000
-_MOST_MATCHES = 200
-_LONGEST_LINE = 300
+_MOST_NEW_FILES = 50
+_RULES = "AGENTS.md"
 _OVERVIEW_ENTRIES = 60
 _OVERVIEW_README = 1000
+_MOST_SCANNED, _LARGEST_SCANNED, _MOST_RETRIEVED = 4_000_000, 300_000, 6000
 
 
 class Project:
-    def __init__(self, name: str, path: Path, readable: Iterable[str] = ()) -> None:
+    def __init__(
+        self, name: str, path: Path, readable: Iterable[str] = (), since: str = "HEAD"
+    ) -> None:
+        """`since` is the commit that a diff begins at by default."""
         self.name = name
+        self._since = since
         self._secret = SecretFiles(readable)
         self.root = path.resolve()
         if not self.root.is_dir():
@@ -67,48 +78,125 @@ class Project:
         for file in filter(None, map(self._file_at, paths)):
             await self.check(file)
 
-    async def overview(self) -> str:
+    async def overview(self, limit: int) -> str:
         """The overview of the project that a goal gets before its first tool call."""
         entries, note = await self._entries(self.root)
-        listing = _at_most(entries, _OVERVIEW_ENTRIES, "entries")
+        listing = at_most(entries, _OVERVIEW_ENTRIES, "entries")
         parts = [_lines(f'Project "{self.name}" holds:', listing, note)]
         if name := next((name for name in entries if name.lower() in _READMES), None):
             with suppress(ToolError, OSError):
-                file = (
-                    await self.check(name) if (self.root / name).is_symlink() else self.root / name
-                )
-                start = (await asyncio.to_thread(_text, file, name)).text[:_OVERVIEW_README]
+                start = (await self._text(name))[: min(limit // 32, _OVERVIEW_README)]
                 parts.append(f"{name} begins:\n{start}")
+        if _RULES in entries:
+            with suppress(ToolError, OSError):
+                rules = excerpt(await self._text(_RULES), _RULES, 1, None, limit // 2)
+                parts.append(f"{_RULES} has the project's rules for your work:\n{rules}")
         return "\n\n".join(parts)
 
-    async def read_file(self, path: str, start_line: int = 1) -> str:
-        text, encoding = await asyncio.to_thread(_text, await self.check(path), path)
-        lines = text.split("\n")
-        if start_line > len(lines):
-            raise ToolError(f"{path!r} has only {len(lines)} lines.")
-        return _with_encoding("\n".join(lines[int(start_line) - 1 :]), encoding)
+    async def passages(self, request: str, limit: int) -> str:
+        """Those that match the request's words best."""
+        if not (retrieval := Retrieval(request)):
+            return ""
+        names = await self._files(self.root)
 
-    async def list_files(self, path: str = ".") -> str:
+        def found() -> str:
+            texts = self._texts(retrieval.in_order(names))
+            return retrieval.passages(texts, min(limit // 7, _MOST_RETRIEVED))
+
+        return (text := await asyncio.to_thread(found)) and f"{_RETRIEVED}\n\n{text}"
+
+    def _texts(self, names: list[str]) -> dict[str, str]:
+        """Of the first files that are small, no secret and no link."""
+        texts, room = {}, _MOST_SCANNED
+        for name in names:
+            if room <= 0:
+                break
+            if name in self._secret or self._file_at(name) != name:
+                continue
+            with suppress(ToolError, OSError, BinaryData):
+                if (self.root / name).stat().st_size <= _LARGEST_SCANNED:
+                    room -= max(len(data := _content(self.root / name, name)), 2000)
+                    texts[name] = decode(data, name).text
+        return texts
+
+    async def read(self, path: str) -> bytes:
+        if not (file := await self.check(path)).is_file():
+            raise ToolError(await self.no_file(path))
+        return await asyncio.to_thread(_content, file, path)
+
+    async def list_files(self, path: str = ".", glob: str | None = None) -> str:
         if not (folder := await self.check(path)).is_dir():
-            raise ToolError(f"{path!r} is not a folder of the project.")
+            raise ToolError(f"{path!r} is not a folder of the project. {await self._like(path)}")
+        if glob:
+            names = await asyncio.to_thread(self._visible, await self._files(folder, glob))
+            return at_most(names, _MOST_ENTRIES, "files") or "No file matches."
         entries, note = await self._entries(folder)
-        return _lines(_at_most(entries, _MOST_ENTRIES, "entries"), note) or "The folder is empty."
+        return _lines(at_most(entries, _MOST_ENTRIES, "entries"), note) or "The folder is empty."
 
-    async def search_files(self, query: str) -> str:
-        every = await gitignore.files(self.root, also=self._secret.readable)
-        names, links = await asyncio.to_thread(self._searchable, every)
-        skipped = len(names) + len(links) < len(every) or await gitignore.ignores_any(self.root)
-        for link in links:
-            with suppress(ToolError):
-                await self.check(link)
-                names.append(link)
+    async def search(self, query: Query, path: str = ".", glob: str | None = None) -> list[str]:
+        if not (place := await self.check(path)).exists():
+            raise ToolError(await self.no_file(path))
         matches: list[str] = []
-        rest = iter(sorted(names))
+        rest = iter(await self._files(place, glob))
         # In slices, so that a cancel needn't wait for the whole search.
-        while len(matches) <= _MOST_MATCHES and (some := list(islice(rest, 100))):
-            matches += await asyncio.to_thread(self._search, some, _folded(query))
-        note = "[Files that git ignores, and secret files, are not searched.]"
-        return _at_most(matches, _MOST_MATCHES, "matches") or _lines("No matches.", note * skipped)
+        while len(matches) <= MOST_MATCHES and (some := list(islice(rest, 1000))):
+            for name, lines in await asyncio.to_thread(self._search, some, query):
+                if name not in self._secret and await self._may_follow(name):
+                    matches += lines
+        return matches
+
+    async def hides_any(self) -> bool:
+        if await gitignore.ignores_any(self.root):
+            return True
+        names = await gitignore.files(self.root)
+        return await asyncio.to_thread(lambda: len(self._visible(names)) < len(names))
+
+    async def _files(self, place: Path, glob: str | None = None) -> list[str]:
+        """Those at or below the place that git doesn't ignore. Some may be secret."""
+        prefix, wanted = "" if place == self.root else self._name_of(place), selector(glob)
+        every = await gitignore.files(self.root, also=self._secret.readable)
+        if prefix and not prefix.endswith("/"):
+            return [prefix]
+        below = (name for name in every if name.startswith(prefix))
+        return [name for name in below if wanted(name) or (prefix and wanted(name[len(prefix) :]))]
+
+    def _visible(self, names: list[str]) -> list[str]:
+        return [name for name in names if name not in self._secret]
+
+    async def _may_follow(self, name: str) -> bool:
+        if self._file_at(name) == name:
+            return True
+        try:
+            return bool(await self.check(name))
+        except ToolError:
+            return False
+
+    async def _text(self, name: str) -> str:
+        """Of one of the top folder's entries that may be shown."""
+        file = await self.check(name) if (self.root / name).is_symlink() else self.root / name
+        return await asyncio.to_thread(lambda: text_in(_content(file, name), name).text)
+
+    async def editable(self, path: str) -> str:
+        """The file's name in the repository. It need not exist."""
+        if (file := await self.check(path)).is_dir():
+            raise ToolError(f"{path!r} is a folder. Name a file.")
+        folders = (folder for folder in file.parents if self.root in folder.parents)
+        if any((folder / ".git").exists() for folder in folders):
+            raise ToolError(f"{path!r} is in a submodule, which is a repository of its own.")
+        return self._name_of(file)
+
+    async def no_file(self, path: str) -> str:
+        """An error's text, with what to try instead."""
+        if (place := self.locate(path)).is_dir():
+            return f"{path!r} is not a file, but a folder. It holds:\n{await self.list_files(path)}"
+        what = "is not a file" if place.exists() else "does not exist"
+        return f"{path!r} {what}. {await self._like(path)}"
+
+    async def _like(self, path: str) -> str:
+        stem = PurePath(path).stem.lower()
+        alike = [name for name in await self._files(self.root) if stem in name.lower()][:200]
+        closest = get_close_matches(path, self._visible(alike), n=3, cutoff=0)
+        return f"Did you mean {' or '.join(closest)}?" if closest else _LIST_THEM
 
     async def git_log(self, path: str = ".", count: int = 20) -> str:
         style = ["--date=short", "--format=%h %ad %an: %s", "--no-show-signature"]
@@ -117,6 +205,7 @@ class Project:
         return log.decode(errors="replace") or "No commits."
 
     async def git_diff(self, path: str = ".", revision: str = "HEAD") -> str:
+        revision = self._since if revision == "HEAD" else revision
         where = str((await self.check(path)).relative_to(self.root))
         # Only commits: a tree or a blob could be one from outside the project's folder.
         commits = [
@@ -132,7 +221,14 @@ class Project:
         withheld = await self._withheld(names)
         patch = await read_only(self.root, *diff, *pathspecs(where, without=withheld))
         text = await asyncio.to_thread(_diff_as_text, patch)
-        return (self._note(withheld) + "\n" + text).lstrip("\n") or "No changes."
+        new = "" if ".." in revision else await self._new_files(where)
+        return _lines(self._note(withheld), new, text) or "No changes."
+
+    async def _new_files(self, where: str) -> str:
+        listing = ("ls-files", "-z", "--others", "--exclude-standard", *pathspecs(where))
+        names = [n for n in names_in(await read_only(self.root, *listing)) if n not in self._secret]
+        listed = at_most(names, _MOST_NEW_FILES, "new files")
+        return listed and f"New files, which git doesn't track yet:\n{listed}"
 
     @property
     def _to_allow(self) -> str:
@@ -172,38 +268,25 @@ class Project:
         withheld = await self._withheld([prefix + name for name in names])
         return [name for name in names if prefix + name not in withheld], self._note(withheld)
 
-    def _searchable(self, names: list[str]) -> tuple[list[str], list[str]]:
-        """Those that are no secret: the plain files, and those that are reached through a link."""
-        plain: list[str] = []
-        linked: list[str] = []
-        for name in names:
-            if name not in self._secret:
-                is_plain = os.path.realpath(file := self.root / name) == str(file)
-                (plain if is_plain else linked).append(name)
-        return plain, linked
-
-    def _search(self, names: list[str], query: str) -> list[str]:
-        matches: list[str] = []
+    def _search(self, names: list[str], query: Query) -> list[tuple[str, list[str]]]:
+        """Whether a file may be shown is asked only of those that match, which is far quicker."""
+        found = []
         for name in names:
             with suppress(ToolError, OSError):
-                if query in _folded(text := _text(self.root / name, name).text):
-                    lines = enumerate(text.split("\n"), start=1)
-                    found = ((n, line.strip()) for n, line in lines if query in _folded(line))
-                    shown = (f"{name}:{n}: {line[:_LONGEST_LINE]}" for n, line in found)
-                    matches += islice(shown, _MOST_MATCHES + 1)
-        return matches
+                matches = query.matches(_content(f"{self.root}/{name}", name), name)
+                if lines := list(islice(matches, MOST_MATCHES + 1)):
+                    found.append((name, lines))
+        return found
 
 
-def _text(file: Path, path: str) -> Decoded:
-    if not file.is_file():
-        what = "is not a file" if file.exists() else "does not exist"
-        raise ToolError(f"{path!r} {what}. Use list_files to see what there is.")
-    if file.stat().st_size > MAX_TOOL_RESULT_BYTES:
-        raise ToolError(f"{path!r} is larger than the limit of 16 MB for a tool's result.")
-    try:
-        return decode(file.read_bytes(), repr(path))
-    except BinaryData as error:
-        raise ToolError(f"Refused: {error}") from None
+def _content(file: Path | str, path: str) -> bytes:
+    about = os.stat(file)  # noqa: PTH116 - a Path for each of many files takes as long as the search
+    if not stat.S_ISREG(about.st_mode):
+        raise ToolError(f"{path!r} is not a file.")
+    if about.st_size > MAX_TOOL_RESULT_BYTES:
+        raise ToolError(f"{path!r} is larger than the limit of 16 MB for a file.")
+    with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
+        return opened.readall()
 
 
 def _diff_as_text(patch: bytes) -> str:
@@ -212,14 +295,10 @@ def _diff_as_text(patch: bytes) -> str:
     for part in filter(None, re.split(rb"(?m)^(?=diff --git )", patch)):
         header = part.partition(b"\n")[0].decode(errors="replace")
         try:
-            parts.append(_with_encoding(*decode(part, header)))
+            parts.append(with_encoding(*decode(part, header)))
         except BinaryData as error:
             parts.append(f"{error}\n")
     return "".join(parts)
-
-
-def _with_encoding(text: str, encoding: str | None) -> str:
-    return f"[This file is in {encoding}.]\n{text}" if encoding else text
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -228,15 +307,10 @@ def _names_in(folder: Path) -> list[str]:
         return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
 
 
-def _folded(text: str) -> str:
-    """The same for two spellings that differ in case or in Unicode normal form."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
-
-
 def _lines(*parts: str) -> str:
     return "\n".join(filter(None, parts))
 
 
-def _at_most(lines: list[str], limit: int, what: str) -> str:
+def at_most(lines: list[str], limit: int, what: str) -> str:
     more = [f"[Only the first {limit} {what} are shown.]"] if len(lines) > limit else []
     return "\n".join([*lines[:limit], *more])

@@ -8,6 +8,7 @@ from shunter.prompting import chats, compaction
 from shunter.prompting.compaction import Window
 from shunter.prompting.prompts import (
     Prompts,
+    bullets,
     describe_artifact,
     describe_outcomes,
     extended,
@@ -16,6 +17,7 @@ from shunter.prompting.prompts import (
     user_turns,
 )
 from shunter.rules.arguments import describe_call
+from shunter.rules.gaps import EDIT_TOOLS
 from shunter_schemas import (
     Brief,
     Chat,
@@ -34,12 +36,15 @@ from shunter_schemas import (
     ToolSearch,
 )
 
+from .chat import tools_for
 from .modes import ChatMode, PlannedMode
 from .state import GoalRun
 
 _LONGEST_ABOUT = 2000
 _LONGEST_CALL = 500
 _EVIDENCE = 24_000
+_NO_PROJECT = "This task has no project."
+_TOWARDS_AN_EDIT = (*EDIT_TOOLS, "read_file", "search_files", "notify_user")
 _REFUSALS_IN_CHAT = 2  # After so many calls that could not run, the model must answer.
 
 
@@ -47,9 +52,8 @@ def context(goal: GoalRun, brief: Brief) -> ContextRequested:
     task, role = brief.task, brief.role
     about = f"{brief.title}\n{task.text}"
     if brief.chat:  # Every turn is offered the same tools, or its prompt would begin otherwise.
-        setup = task.setup or Setup()
-        about = setup.system_prompt or ""
-        role = Role(name="chat", description="", prompt="", tools=setup.tools)
+        about = (task.setup or Setup()).system_prompt or ""
+        role = Role(name="chat", description="", prompt="", tools=tools_for(task))
     return ContextRequested(
         lane=f"{goal.lane}-context",
         reply_to=goal.route,
@@ -60,7 +64,19 @@ def context(goal: GoalRun, brief: Brief) -> ContextRequested:
         validator=task.structured.validator if task.structured else None,
         alone=brief.alone,
         branches=goal.branches,
+        attachments=task.all_attachments,
+        limit=longest_result(brief),
     )
+
+
+def longest_result(brief: Brief) -> int:
+    """In characters: about a quarter of the context."""
+    return min(max(brief.task.context_tokens, 2000), 100_000)
+
+
+def needs_review(brief: Brief) -> bool:
+    wanted = brief.task.settings.review_complex_goals and not (brief.direct or brief.chat)
+    return wanted and brief.complexity in ("complex", "critical")
 
 
 def search(goal: GoalRun, brief: Brief, query: str) -> ContextRequested:
@@ -76,6 +92,7 @@ def check(goal: GoalRun, brief: Brief, tool: str, arguments: Json) -> CheckReque
         project=brief.task.project,
         tool=tool,
         arguments=arguments,
+        branches=goal.branches,
     )
 
 
@@ -96,21 +113,18 @@ def step(prompts: Prompts, goal: GoalRun, brief: Brief) -> LlmRequested:
     chat, task = parts[-1].chat, brief.task
     if brief.chat:
         return _call(goal, brief, "chat", chat, "internal" if task.structured else "answer")
-    if not brief.direct:
-        return _call(goal, brief, "act", chat)
-    # A direct command first chooses its tool call, and then reports the result.
-    if goal.command_done:
-        chat = chat.model_copy(update={"tool_choice": "none", "grows": False})
-        return _call(goal, brief, "command", chat, "answer")
-    # With next to no tools the reply is likely to be the answer, so it is shown as it comes.
-    outside = goal.toolset.others or any("__" in tool.name for tool in goal.tools)
-    return _call(goal, brief, "command", chat, "internal" if task.project or outside else "answer")
+    if goal.loop.must_call:
+        tools = tuple(tool for tool in chat.tools if tool.name in _TOWARDS_AN_EDIT)
+        chat = chat.model_copy(update={"tools": tools, "tool_choice": "required"})
+    # The reply of a task's only goal may be the answer, so it is shown as it comes.
+    is_final = brief.alone and task.result_schema is None and not needs_review(brief)
+    return _call(goal, brief, _prompt_for(brief), chat, "answer" if is_final else "internal")
 
 
 def windows(prompts: Prompts, goal: GoalRun, brief: Brief) -> list[Window]:
     """The parts of the loop's prompt that grow: a chat's earlier turns, then the goal's steps."""
     task = brief.task
-    window = partial(Window, context=task.context_tokens, most_messages=task.history_messages)
+    window = partial(Window, context=task.context_tokens)
     if not isinstance(goal.mode, ChatMode):
         before = Chat(messages=_loop_prompt(prompts, goal, brief), tools=goal.tools)
         return [window("goal", goal.loop.history, before, ())]
@@ -118,20 +132,35 @@ def windows(prompts: Prompts, goal: GoalRun, brief: Brief) -> list[Window]:
     opening = chats.opening(prompts, task, earlier)
     steps = (*recalled(goal.loop.history.summary, in_goal=True), *goal.loop.history.messages)
     state = compact(earlier.state) if earlier.state and earlier.state_shown else ""
-    so_far = partial(window, "conversation", earlier, before)
+    so_far = partial(window, "conversation", earlier, before, most_messages=task.history_messages)
     return [
         so_far((*opening, *steps), said_again=state),
         window("goal", goal.loop.history, so_far(opening).chat, ()),
     ]
 
 
+def _prompt_for(brief: Brief) -> str:
+    if not brief.direct:
+        return "act"
+    has_files = brief.task.project or brief.task.all_attachments
+    return "answer" if brief.question and not has_files else "command"
+
+
 def _loop_prompt(prompts: Prompts, goal: GoalRun, brief: Brief) -> tuple[Message, ...]:
+    """What differs between goals follows the instructions and the tools, which stay cached."""
+    system = prompts.messages(_prompt_for(brief), language=brief.language)
     if not isinstance(goal.mode, PlannedMode):
-        system = prompts.messages("command", language=brief.language, project=goal.context)
-        return (*system, *_turns(prompts, brief, brief.task.text))
+        text = brief.task.text
+        if context := goal.context if brief.question else _context(goal, brief):
+            text = prompts.text("request", context=context, request=text)
+        return (*system, *_turns(prompts, brief, text))
     steps = "\n".join(f"{n}. {step}" for n, step in enumerate(goal.mode.steps or (), start=1))
-    system = _in_role(prompts.messages("act", language=brief.language, steps=steps), brief)
-    return (*system, *_assignment(prompts, goal, brief))
+    planned = [prompts.text("steps", steps=steps)] if steps else []
+    return (*_in_role(system, brief), *_assignment(prompts, goal, brief, *planned))
+
+
+def _context(goal: GoalRun, brief: Brief) -> str:
+    return "\n\n".join(filter(None, ["" if brief.task.project else _NO_PROJECT, goal.context]))
 
 
 def _chat_prompt(prompts: Prompts, goal: GoalRun, task: Task) -> Chat:
@@ -178,7 +207,7 @@ def _assignment(prompts: Prompts, goal: GoalRun, brief: Brief, *more: str) -> tu
         request=brief.task.text,
         goal=brief.title,
         inputs="\n".join(inputs),
-        project=goal.context,
+        project=_context(goal, brief),
     )
     return _turns(prompts, brief, text, *more)
 
@@ -187,6 +216,10 @@ def _turns(prompts: Prompts, brief: Brief, text: str, *more: str) -> tuple[Messa
     parts = [text]
     if brief.earlier_failure is not None:
         parts.append(prompts.text("simpler", failure=brief.earlier_failure))
+    if brief.earlier_results:
+        parts.append(prompts.text("found", results=brief.earlier_results))
+    if brief.messages:
+        parts.append(prompts.text("steer", messages=bullets(brief.messages)))
     if brief.earlier_deeds:
         deeds = (
             f"- {shortened(describe_call(deed.tool, deed.arguments), _LONGEST_CALL)}: {deed.told}"
@@ -212,7 +245,7 @@ def _call(
         priority=brief.task.priority,
         complexity=brief.complexity,
         topic=brief.topic,
-        model=brief.task.setup.model if brief.task.setup else None,
+        model=brief.task.named_model,
         tier=brief.role.tier if brief.role else None,
         project=brief.task.project,
     )

@@ -15,6 +15,7 @@ from shunter_schemas import (
     CheckRequested,
     CodingRequested,
     ContextRequested,
+    Edits,
     Event,
     Gap,
     GoalAccepted,
@@ -28,11 +29,13 @@ from shunter_schemas import (
     GoalProgress,
     GoalReviewed,
     GoalReworked,
+    GoalVerified,
     HistoryCompacted,
     HistoryOverflowed,
     Json,
     LlmRequested,
     Message,
+    MessagesReceived,
     Route,
     ToolCall,
     ToolRequested,
@@ -42,7 +45,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.artifacts import branches_among, merged
 
-from .modes import CommandMode, Mode, PlannedMode, mode_for
+from .modes import Mode, PlannedMode, mode_for
 from .tool_loop import ToolLoop
 from .tools import READS
 
@@ -88,9 +91,20 @@ class GoalRun:
     loop: ToolLoop = field(default_factory=ToolLoop)
     children: Children = field(default_factory=Children)
     awaited: Awaited | None = None
+    alongside: tuple[ToolRequested, ...] = ()
+    """The reads that run beside the awaited one, for the next pending calls."""
     cancelling: bool = False
+    told_to_stop: frozenset[Route] = frozenset()
     closed: bool = False
 
+    draft: GoalDrafted | None = None
+    """The result, while it is being checked."""
+    edits: Edits | None = None
+    failed_check: str | None = None
+    """Why the edits, as they stand, have failed their verification."""
+    messages: tuple[str, ...] = ()
+    heard: int = 0
+    """The user's messages, and how many of them the model has been told."""
     deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
@@ -98,35 +112,56 @@ class GoalRun:
     def after(self, event: Event) -> Self:
         if isinstance(event, Awaited):
             return self._asked(event)
-        loop = self.loop
+        goal, loop = self, self.loop
         match event:
             case GoalAccepted(brief=brief):
                 gaps = tuple(gap.model_copy(update={"turn": 0}) for gap in brief.earlier_gaps)
-                return replace(self, id=event.goal, brief=brief, mode=mode_for(brief), gaps=gaps)
+                accepted = replace(
+                    self, id=event.goal, brief=brief, mode=mode_for(brief), gaps=gaps
+                )
+                return replace(accepted, edits=brief.edits, heard=len(brief.messages))
+            case MessagesReceived():
+                return replace(self, messages=max(self.messages, event.messages, key=len))
+            case GoalVerified():
+                return replace(self._gained(event), awaited=None, edits=None)
             case GoalPrepared():
                 return replace(self, awaited=None, context=event.context, toolset=event)
             case GoalEquipped():
                 return replace(self, awaited=None, toolset=event, loop=replace(loop, searched=True))
             case GoalObserved():
-                return self._observed(event)
+                return self.turned_to(event.call)._observed(event)
             case CancelRequested():
-                return replace(self, cancelling=True)
+                told = self.told_to_stop | {event.child}
+                return replace(self, cancelling=True, told_to_stop=told)
             case GoalCompleted() | GoalFailed():
                 return replace(self, closed=True)
             case GoalProgress(message=turn):
                 loop = replace(loop.plus(turn), pending=turn.tool_calls)
             case GoalDrafted():
                 loop = loop.plus(Message(role="assistant", content=event.result))
+                goal = replace(self, draft=event)
             case GoalReworked():
                 loop = loop.plus(Message(role="user", content=event.text))
+                loop = replace(loop, must_call=event.must_call)
+                goal = replace(self, draft=None, heard=max(self.heard, event.heard))
+                goal = replace(goal, failed_check=event.failed_check or self.failed_check)
             case HistoryCompacted(of="goal") | HistoryOverflowed(of="goal"):
                 loop = replace(loop, history=event.applied_to(loop.history))
             case GoalPlanned() | GoalReviewed() | HistoryCompacted() | HistoryOverflowed():
                 pass  # These change only the mode.
             case _:
                 return self
-        mode = self.mode if isinstance(self.mode, CommandMode) else self.mode.after(event)
-        return replace(self, awaited=None, loop=loop, mode=mode)
+        return replace(goal, awaited=None, loop=loop, mode=self.mode.after(event))
+
+    def turned_to(self, lane: str | None) -> Self:
+        """The same goal, with this lane's read as its awaited one and its first pending call."""
+        if not (at := next((n for n, r in enumerate(self.alongside, 1) if r.call == lane), 0)):
+            return self
+        assert isinstance(self.awaited, ToolRequested)
+        reads, calls = [self.awaited, *self.alongside], list(self.loop.pending)
+        awaited, pending = reads.pop(at), (calls.pop(at), *calls)
+        loop = replace(self.loop, pending=pending)
+        return replace(self, awaited=awaited, alongside=tuple(reads), loop=loop)
 
     @property
     def route(self) -> Route:
@@ -145,12 +180,8 @@ class GoalRun:
     @property
     def branches(self) -> tuple[str, ...]:
         """The changes to the code that the goal reads, and builds on."""
-        return (*(self.brief.branches if self.brief else ()), *branches_among(self.artifacts))
-
-    @property
-    def command_done(self) -> bool:
-        """Whether it is a direct command that has had its one tool call."""
-        return isinstance(self.mode, CommandMode) and self.mode.result is not None
+        named = (*(self.brief.branches if self.brief else ()), *branches_among(self.artifacts))
+        return (*named, self.edits.commit) if self.edits else named
 
     @property
     def cancellable(self) -> Route | None:
@@ -171,7 +202,7 @@ class GoalRun:
 
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, with nothing changed since."""
-        return self.loop.repeats(call, reads=self.traits_of(call.name).reads)
+        return self.loop.repeats(call, reads=self.traits_of(call.name).changes_nothing)
 
     def _state_for(self, spec: ToolSpec) -> Json:
         """The tool's argument that takes the conversation's state, if it has one."""
@@ -182,25 +213,32 @@ class GoalRun:
 
     def _asked(self, request: Awaited) -> Self:
         loop = self.loop
+        if isinstance(request, ToolRequested) and isinstance(self.awaited, ToolRequested):
+            alongside = (*self.alongside, request)
+            return replace(self, alongside=alongside, children=self.children.plus(request))
         if isinstance(request, ContextRequested):
             outdated = self.awaited.arguments if isinstance(self.awaited, Running) else None
             loop = replace(loop, outdated=outdated)
         return replace(self, awaited=request, children=self.children.plus(request), loop=loop)
 
     def _observed(self, event: GoalObserved) -> Self:
-        ran, record, mode = isinstance(self.awaited, Running), event.deed, self.mode
-        if isinstance(mode, CommandMode):
-            failed = not (event.succeeded or isinstance(self.awaited, ApprovalProposed))
-            result = event.text if ran and event.succeeded else mode.result
-            mode = CommandMode(result, mode.errors + failed)
-        wrote = ran and not self.traits_of(self.loop.pending[0].name).reads
-        gaps = left_after(self.gaps, record, self.loop.iterations) if record else self.gaps
+        ran, record, goal = isinstance(self.awaited, Running), event.deed, self
+        wrote = ran and not self.traits_of(self.loop.pending[0].name).changes_nothing
+        if record:
+            gaps = left_after(self.gaps, record, self.loop.iterations)
+            goal = replace(goal, deeds=(*self.deeds, record), gaps=gaps)
+        if event.edits:
+            edits = Edits(base=(self.edits or event.edits).base, commit=event.edits.commit)
+            goal = replace(goal, edits=edits, failed_check=None)
+        elif isinstance(self.awaited, CodingRequested) and event.succeeded:
+            goal = replace(goal, edits=None, failed_check=None)  # Its branch holds them.
         return replace(
-            self,
-            awaited=None,
-            mode=mode,
+            goal._gained(event),
+            awaited=next(iter(self.alongside), None),
+            alongside=self.alongside[1:],
             loop=self.loop.with_result(event, ran_a_write=wrote),
-            deeds=(*self.deeds, record) if record else self.deeds,
-            gaps=(*gaps, event.gap) if event.gap else gaps,
-            artifacts=merged([*self.artifacts, *event.artifacts]),
         )
+
+    def _gained(self, event: GoalObserved | GoalVerified) -> Self:
+        gaps = (*self.gaps, event.gap) if event.gap else self.gaps
+        return replace(self, gaps=gaps, artifacts=merged([*self.artifacts, *event.artifacts]))

@@ -1,9 +1,12 @@
 """The state of a goal's tool loop: the model's turns, and the calls that it has made."""
 
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Self
 
-from shunter_schemas import ChatHistory, GoalObserved, Json, Message, ToolCall
+from shunter.base.text import shortened
+from shunter.rules.arguments import describe_call
+from shunter_schemas import ChatHistory, GoalObserved, Image, Json, Message, ToolCall
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class ToolLoop:
     history: ChatHistory = field(default_factory=ChatHistory)
     """The transcript as the model sees it: the older part is a summary."""
     pending: tuple[ToolCall, ...] = ()
-    """The calls of the model's last turn that have no result yet. They run one at a time."""
+    """The calls of the model's last turn that have no result yet."""
     searched: bool = False
     """Tools have been looked up for the first pending call."""
     outdated: Json | None = None
@@ -26,6 +29,8 @@ class ToolLoop:
     unsent: ToolCall | None = None
     """The last call, if it could not reach its tool."""
     refusals: int = 0
+    must_call: bool = False
+    """The model's next turn is to be a tool call."""
 
     @property
     def iterations(self) -> int:
@@ -39,15 +44,17 @@ class ToolLoop:
 
     def plus(self, message: Message) -> Self:
         transcript, history = (*self.transcript, message), self.history.plus(message)
-        return replace(self, transcript=transcript, history=history)
+        return replace(self, transcript=transcript, history=history, must_call=False)
 
     def with_result(self, event: GoalObserved, *, ran_a_write: bool) -> Self:
         """The loop once the first pending call has its result."""
         call, record = self.pending[0], event.deed
         is_news = record and record.outcome == "done" and not _among(call, self.made)
         wrote = ran_a_write or (record is not None and record.outcome != "rejected")
+        text = event.text
+        images = tuple(Image(url=url, at=len(text)) for url in event.images)
         return replace(
-            self.plus(Message(role="tool", content=event.text, tool_call_id=call.id)),
+            self._answered(Message(role="tool", content=text, tool_call_id=call.id, images=images)),
             pending=self.pending[1:],
             searched=False,
             outdated=None,
@@ -59,13 +66,41 @@ class ToolLoop:
         )
 
     def repeats(self, call: ToolCall, *, reads: bool) -> bool:
-        """Whether the call was made before, with nothing changed since."""
-        if not reads:
-            return _among(call, self.made[self.last_change :])
-        # A read may be made again once its result has given way to a summary.
-        in_sight = [call for message in self.history.messages for call in message.tool_calls]
-        answered = tuple(in_sight[: len(in_sight) - len(self.pending)])
-        return _among(call, self.made[self.last_write :]) and _among(call, answered)
+        """Whether the call was made before, with nothing changed by the goal since."""
+        return _among(call, self.made[self.last_write if reads else self.last_change :])
+
+    def shows(self, call: ToolCall, result: str) -> bool:
+        """Whether the model can still see this very call with this very result."""
+        messages = self.history.messages
+        same = {c.id for message in messages for c in message.tool_calls if _among(call, (c,))}
+        return any(m.tool_call_id in same and m.content == result for m in messages)
+
+    def recap(self, length: int) -> str:
+        """The calls that the model can see and their results, in about so many characters."""
+        messages = self.history.messages
+        calls = {call.id: call for message in messages for call in message.tool_calls}
+        results = [(calls[m.tool_call_id], m.content) for m in messages if m.tool_call_id in calls]
+        share = max(length // max(len(results), 1), 200)
+        lines = (
+            f"{shortened(describe_call(call.name, call.arguments), 200)}:\n{shortened(text, share)}"
+            for call, text in results
+        )
+        return "\n\n".join(filter(None, [self.history.summary, *lines]))
+
+    def _answered(self, result: Message) -> Self:
+        """Results stand in the order of their calls, however they came. Ollama goes by that."""
+        turn = next(each for each in reversed(self.transcript) if each.tool_calls)
+        later = [call.id for call in turn.tool_calls]
+        later = later[later.index(str(result.tool_call_id)) + 1 :]
+        since = takewhile(lambda each: each.tool_call_id in later, reversed(self.transcript))
+        if not (moved := len(list(since))):
+            return self.plus(result)
+
+        def inserted(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+            return (*messages[:-moved], result, *messages[-moved:])
+
+        history = self.history.model_copy(update={"messages": inserted(self.history.messages)})
+        return replace(self, transcript=inserted(self.transcript), history=history)
 
     def retries(self, call: ToolCall) -> bool:
         """Whether the last call was this very one, and could not reach its tool."""

@@ -2,34 +2,37 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 from shunter.base.errors import suggest
-from shunter.base.git import place_in_repository
+from shunter.base.git import has_commits_of_its_own, place_in_repository
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
-from shunter.config.agents import enabled_agents
+from shunter.config.agents import command_traits, enabled_agents
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets
 from shunter.rules.arguments import files_in
 from shunter.stores.access.projects import Projects
-from shunter.stores.mirror import MergeConflict, Mirror
+from shunter.stores.mirror import MergeConflict, Mirror, is_commit
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
 
 from . import selection
 from .builtin import goal_tools
-from .builtin.coding import change_tools, push_tools
+from .builtin.coding import change_tools, command_tools, push_tools
+from .builtin.edits import edit_tools
 from .builtin.files import file_tools
 from .builtin.findings import finding_tools
 from .builtin.scheduling import schedule_tools
 from .builtin.tickets import TICKET_TOOLS
+from .builtin.web import web_tools
 from .memory.store import Memories
 from .memory.tools import memory_tools, reminder
 from .outside.sources import Sources
 from .project import Project
 from .tools import READS, Caller, Result, Tool, ToolError, matches
 
-_NO_PROJECT = "This task has no project, so there are no files to read."
+_NO_COMMIT = "No code can be changed until the user makes a first commit in the repository."
 _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
 
 
@@ -46,8 +49,14 @@ class ConfiguredCaller(Caller):
         return push_tools(self.mirror(project), self.config.projects[project])
 
     def allowed(self, outside: list[Tool]) -> list[Tool]:
-        patterns = self.config.projects[self.project].tools if self.project else ("*",)
-        return [tool for tool in outside if tool.matches(patterns)]
+        return [tool for tool in outside if tool.matches(self.tool_patterns)]
+
+    def command_tools(self, project: str) -> list[Tool]:
+        return command_tools(command_traits(self.config, project), self.config.projects[project])
+
+    @property
+    def tool_patterns(self) -> tuple[str, ...]:
+        return self.config.projects[self.project].tools if self.project else ("*",)
 
 
 @dataclass(frozen=True)
@@ -57,47 +66,52 @@ class Toolbox:
     sources: Sources
     memories: Memories | None = None
 
-    async def caller(
-        self, lane: LaneId, project: str | None, branches: tuple[str, ...] = ()
-    ) -> ConfiguredCaller:
+    async def caller(self, lane: LaneId, project: str | None, **sees: Any) -> ConfiguredCaller:
+        """`sees` has the other fields of a Caller."""
         if project is None:
-            return ConfiguredCaller(lane, None, None, config=self.config)
+            return ConfiguredCaller(lane, None, None, **sees, config=self.config)
         config = await Projects(self.log.js, self.config).config_with(project)
         table = config.projects.get(project)
         if table is None or lane.client not in table.clients:
             raise ToolError(f'This executor has no project "{project}" for client "{lane.client}".')
         path = table.path and table.path.resolve()
-        return ConfiguredCaller(lane, project, path, branches, config=config)
+        return ConfiguredCaller(lane, project, path, **sees, config=config)
 
     async def find(self, caller: ConfiguredCaller, name: str) -> Tool:
-        tools = [*await self._own(caller), *finding_tools(self.log, caller), *TICKET_TOOLS]
-        if caller.project:
-            tools += caller.push_tools(caller.project)
-        if all(tool.name != name for tool in tools):
+        tools = self._without_files(caller)
+        if "__" in name:
             outside = caller.allowed(await self.sources.named_like(caller, name))
             tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
+        elif all(tool.name != name for tool in tools):  # To read a branch, it is checked out.
+            tools = await self._file_tools(caller)
         for tool in tools:
             if tool.name == name:
                 return tool
         raise ToolError(f'This executor has no tool "{name}".')
 
     async def checking(self, caller: ConfiguredCaller, name: str) -> Tool | None:
-        """The tool, if it is one that can check a call. No server is asked, and nothing fetched."""
-        tools = [*schedule_tools(self.log, caller), *self.sources.http_tools(caller)]
-        tools += caller.push_tools(caller.project) if caller.project else []
+        """The tool, if it is one that can check a call. No server is asked."""
+        tools = [*self._without_files(caller), *self.sources.http_tools(caller)]
         return next((tool for tool in tools if tool.name == name), None)
 
     async def context(self, caller: ConfiguredCaller, about: str) -> list[str]:
         """The context that a goal gets before its first tool call."""
         project = await self._project(caller)
-        overview = await project.overview() if project else _NO_PROJECT
-        return [overview, await reminder(self.memories, caller, about) if self.memories else ""]
+        overview = await project.overview(caller.limit) if project else ""
+        if named := [name for name in caller.branches if not is_commit(name)]:
+            overview += f"\n\nYou see the project with the changes of {', '.join(named)}."
+        remembered = await reminder(self.memories, caller, about) if self.memories else ""
+        return [
+            overview,
+            remembered,
+            await project.passages(about, caller.limit) if project else "",
+        ]
 
     async def equip(
         self, caller: ConfiguredCaller, request: ContextRequested
     ) -> tuple[Toolset, list[str]]:
         """The goal's tools, and a sentence for each server whose tools are missing."""
-        role, own = request.role, await self._own(caller)
+        role, own = request.role, [*await self._file_tools(caller), *self._always(caller)]
         path = caller.project_path
         place = await place_in_repository(path) if path else ""
         if place is None:
@@ -105,12 +119,21 @@ class Toolbox:
         if not request.alone:
             own += finding_tools(self.log, caller)
         own += [tool for tool in TICKET_TOOLS if role and tool.name in role.tools]
-        outside, problems = await self.sources.all(caller)
-        outside = caller.allowed(outside)
-        if caller.project and (coding := await self._coding_tools(caller, caller.project)):
-            if place == "":
-                own += coding
-            else:
+        patterns = [
+            caller.tool_patterns,
+            (*role.tools, request.validator or "") if role else ("*",),
+        ]
+        needs = None if request.chat or request.search else request.about
+        outside, problems = await self.sources.all(caller, patterns, needs)
+        outside, incomplete = caller.allowed(outside), bool(problems) and not request.chat
+        if caller.project:
+            own += caller.command_tools(caller.project)
+            follows = path and caller.config.projects[caller.project].follows_checkout
+            if place == "" and path and follows and not await has_commits_of_its_own(path):
+                problems.append(_NO_COMMIT)
+            elif place == "":
+                own += await self._coding_tools(caller, caller.project)
+            elif self.config.coding.agents:
                 problems.append(_NOT_A_REPOSITORY)
         asking = [goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
         validator = None
@@ -123,14 +146,14 @@ class Toolbox:
 
         fixed = [*(tool.spec for tool in own), *asking]
         specs = [tool.spec for tool in outside]
-        searcher = goal_tools.search_spec(spec.name for spec in specs)
+        searcher = goal_tools.search_spec([s.name for s in specs] or self.config.mcp)
         room = await self._room(caller, role, beside=[*fixed, searcher]) if specs else 0
         if search := request.search:
             found, offered = selection.after_search(specs, search.query, search.offered, room)
         else:
             found, offered = [], selection.first_offer(specs, request.about, room)
         others = tuple(spec.name for spec in specs if spec not in offered)
-        told = [*fixed, *offered, *([searcher] if others else [])]
+        told = [*fixed, *offered, *([searcher] if others or incomplete else [])]
         known = [*(t for t in (*own, *outside) if t.spec in told), *filter(None, [validator])]
         toolset = Toolset(
             tools=tuple(told),
@@ -157,12 +180,22 @@ class Toolbox:
         return Secrets.of(self.config)
 
     async def _coding_tools(self, caller: ConfiguredCaller, project: str) -> list[Tool]:
-        if not self.config.coding.agents:
-            return []
-        settings = await self._settings.of(caller.client, project)
-        agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
-        change = change_tools(agents, caller.config.projects[project])
-        return [*change, *caller.push_tools(project)] if agents else []
+        agents = []
+        if self.config.coding.agents:
+            settings = await self._settings.of(caller.client, project)
+            agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
+        change = change_tools(agents, caller.config.projects[project]) if agents else []
+        # Until there is a branch, there is nothing to push.
+        has_branches = agents or await caller.mirror(project).branches("shunter/")
+        push = caller.push_tools(project) if has_branches else []
+        return [*self._edit_tools(caller, project), *change, *push]
+
+    def _edit_tools(self, caller: ConfiguredCaller, project: str) -> list[Tool]:
+        async def unedited() -> Project:
+            named = tuple(name for name in caller.branches if not is_commit(name))
+            return cast(Project, await self._project(replace(caller, branches=named)))
+
+        return edit_tools(caller, caller.config.projects[project], caller.mirror(project), unedited)
 
     async def _project(self, caller: ConfiguredCaller) -> Project | None:
         """The user's own folder, unless the goal works on some branch."""
@@ -176,13 +209,23 @@ class Toolbox:
             commit = await mirror.start_of(caller.lane, caller.branches)
         except MergeConflict:  # Only a change on top of them needs all.
             commit = await mirror.start_of(caller.lane, caller.branches[-1:])
-        return Project(caller.project, await mirror.tree(commit), table.readable)
+        since = await mirror.fork_point(commit) if caller.branches else "HEAD"
+        return Project(caller.project, await mirror.tree(commit), table.readable, since)
 
-    async def _own(self, caller: ConfiguredCaller) -> list[Tool]:
-        tools: list[Tool] = file_tools(project) if (project := await self._project(caller)) else []
-        if self.memories:
-            tools += memory_tools(self.memories, self._secrets, caller)
-        return [*tools, *schedule_tools(self.log, caller)]
+    async def _file_tools(self, caller: ConfiguredCaller) -> list[Tool]:
+        project = await self._project(caller)
+        return file_tools(self.log, caller, project) if project or caller.attachments else []
+
+    def _always(self, caller: ConfiguredCaller) -> list[Tool]:
+        tools = memory_tools(self.memories, self._secrets, caller) if self.memories else []
+        web = web_tools(self.config.private_hosts, caller.limit)
+        return [*tools, *schedule_tools(self.log, caller), *web]
+
+    def _without_files(self, caller: ConfiguredCaller) -> list[Tool]:
+        tools = [*self._always(caller), *finding_tools(self.log, caller), *TICKET_TOOLS]
+        if project := caller.project:
+            tools += [*caller.push_tools(project), *self._edit_tools(caller, project)]
+        return tools
 
 
 def _withholding(caller: ConfiguredCaller, tool: Tool) -> Tool:

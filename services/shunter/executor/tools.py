@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from shunter.bus.subjects import LaneId
-from shunter_schemas import Artifact, Json, Model, ToolSpec, Traits
+from shunter_schemas import Artifact, Attachment, Edits, Json, Model, ToolSpec, Traits
+from shunter_schemas.tools import USUAL_LIMIT
 
 TIMEOUT = 120
 READS = Traits(read_only=True)
@@ -25,14 +26,19 @@ class NoResult(ToolError):
     """The call was sent and no answer came, so it may or may not have taken effect."""
 
 
-Check: TypeAlias = Callable[[Json], Awaitable[object]]
-"""Raises ToolError if a call with these arguments can't work. It changes nothing."""
+Check: TypeAlias = Callable[[Json], Awaitable[str | None]]
+"""Raises ToolError if a call with these arguments can't work. It changes nothing.
+
+It may give details for whoever approves the call.
+"""
 
 
 class Result(Model):
     text: str
     artifacts: tuple[Artifact, ...] = ()
     cached: bool = False
+    images: tuple[str, ...] = ()
+    edits: Edits | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,9 @@ class Caller:
     project_path: Path | None
     """The user's own folder. A remote project has none."""
     branches: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    limit: int = USUAL_LIMIT
+    """How many characters of a result its model will see."""
 
     @property
     def client(self) -> str:

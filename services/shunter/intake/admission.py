@@ -1,6 +1,7 @@
 """Turns a submission into a task. The gateway and triage share it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from shunter.bus.records import in_archive
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import offers
 from shunter.config.root import Config
-from shunter.config.tiers import context_for
+from shunter.config.tiers import context_for, largest_context
 from shunter.stores.access.clients import Clients
 from shunter.stores.access.projects import Projects
 from shunter.stores.conversations import Conversations
@@ -29,6 +30,7 @@ from shunter_schemas import (
     TaskSubmitted,
 )
 
+from . import pastes
 from .turn_taking import TurnTaking
 from .validation import Requests
 
@@ -91,9 +93,13 @@ class Admission:
             await self._check_project(client, event.project)
             await self.check_storage(len(event.model_dump_json()))
             await self._check_backlog(client)
-            await self._log.append(
-                new_envelope(event, lane, 1, self._log.source, traceparent), after=0
-            )
+            first = new_envelope(event, lane, 1, self._log.source, traceparent)
+            seq = await self._log.append(first, after=0)
+            if timer := event.timer:  # The planner would set it too, but only after triage.
+                with suppress(Conflict):
+                    await self._log.append(
+                        new_envelope(timer, lane, 2, self._log.source, first), seq
+                    )
         except (Conflict, Refused) as refusal:
             # A repeat gets the answer that the original got, whatever has changed since.
             earlier = await self._submitted(lane)
@@ -116,7 +122,8 @@ class Admission:
         else:
             asked = TaskSubmitted(**await self.requests.fields(client, submission))
         settings = await self._settings.of(client, asked.project)
-        named = asked.setup.model if asked.setup else None
+        named = asked.named_model
+        asked = pastes.within(asked, largest_context(self._config, settings, named))
         config = await self.projects.config_with(asked.project)
         return asked.model_copy(
             update={
@@ -124,6 +131,11 @@ class Admission:
                 "settings": settings.for_task(),
                 "agents": offers(config, settings, asked.project),
                 "context_tokens": context_for(self._config, settings, named),
+                "outside_tools": tuple(
+                    key.partition(".")[2]
+                    for key, source in config.tool_sources.items()
+                    if source.serves(client, asked.project)
+                ),
             }
         )
 
@@ -189,6 +201,7 @@ def _asked(event: TaskSubmitted, submission: Submitted) -> Any:
     """The event, less what may have changed since through no doing of the caller's."""
     inherited = {"project"} if event.conversation and not submission.project else set()
     changing = dict.fromkeys(
-        {"settings", "agents", "context_tokens", "setup", "caller", *inherited}, True
+        {"settings", "agents", "context_tokens", "setup", "caller", "outside_tools", *inherited},
+        True,
     )
     return event.model_dump(exclude={**changing, "fork": {"later_writes"}})

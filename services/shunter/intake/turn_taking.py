@@ -24,8 +24,8 @@ from shunter_schemas import (
     GoalCompleted,
     GoalFailed,
     HistoryCompacted,
-    Message,
     TaskClosed,
+    TaskSteered,
     TaskSubmitted,
     TaskView,
     TurnQueued,
@@ -117,17 +117,15 @@ class TurnTaking:
         for event in await self._events(lane, HistoryCompacted.type):
             if isinstance(event, HistoryCompacted) and event.of == "conversation":
                 history = event.applied_to(history)
-        said = await self._said(lane) if task.is_chat else ()
-        history = history_after(self._prompts, task, history, said, cast(TaskClosed, closing.data))
+        goals = [
+            e for kind in (GoalFailed, GoalCompleted) for e in await self._events(lane, kind.type)
+        ]
+        added = [cast(TaskSteered, e).text for e in await self._events(lane, TaskSteered.type)]
+        endings, end = cast(list[GoalCompleted | GoalFailed], goals), cast(TaskClosed, closing.data)
+        history = history_after(self._prompts, lane.scope, task, history, endings, end, added)
         view = dict(TaskView(id=lane.scope).after(submitted).after(closing))
         own = {"task": lane.scope, "state": task.state, "outcome": view["state"]}
         return TurnView(**view | own, number=record.head.turns + 1), history
-
-    async def _said(self, lane: LaneId) -> tuple[Message, ...]:
-        for kind in (GoalCompleted, GoalFailed):
-            for event in await self._events(lane, kind.type):
-                return cast(GoalCompleted | GoalFailed, event).said
-        return ()
 
     async def _events(self, lane: LaneId, type: str) -> list[Event]:
         entries = self._log.read(subjects.events(lane.client, lane.scope, type=type))

@@ -9,7 +9,7 @@ from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
 from shunter.stores.access.projects import Projects
 from shunter.stores.conversations import Conversations
-from shunter_schemas import ActionSubmission, Json, Setup, StructuredReply, Submission
+from shunter_schemas import ActionSubmission, Attachment, Json, Setup, StructuredReply, Submission
 from shunter_schemas.limits import MAX_OPEN_TURNS, MAX_TEXT_BYTES
 
 
@@ -26,6 +26,11 @@ class Requests:
         if isinstance(submission, ActionSubmission):
             return self._action(submission)
         fields, setup = submission.model_dump(exclude={"task_id", "version"}), None
+        files = submission.attachments
+        fields |= {"files": files, "attachments": [Attachment(name=file.name) for file in files]}
+        self.check_setup(Setup(model=submission.model))
+        if (shape := submission.result_schema) is not None and (flaw := reply_schema_error(shape)):
+            raise Invalid(f"result_schema: {flaw}")
         id = submission.conversation
         if id and (record := await self._conversations.find(client, id)):
             if len(record.head.open_tasks) >= MAX_OPEN_TURNS:
@@ -40,6 +45,9 @@ class Requests:
             fields |= {"setup": setup, "project": submission.project or usual}
         if submission.reply:
             _check_reply(submission.reply.over(setup.reply if setup else None))
+        is_chat = setup or submission.reply or submission.state is not None
+        if is_chat and (submission.result_schema is not None or submission.kind):
+            raise Invalid("A chat's turn takes neither result_schema nor kind. Use reply.")
         return fields
 
     def check_setup(self, setup: Setup) -> None:

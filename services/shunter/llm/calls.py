@@ -48,6 +48,7 @@ from .decide import failed_with
 from .faults import CALLER_GONE, Fault, not_allowed, refused
 from .gates import Gates, GpuSlot, agent_of, take_slot
 from .gpu.gpu_queue import GpuQueue
+from .images import has_images, refuses_images
 from .models import Model
 from .money.budget import NeedsApproval
 from .money.prices import FREE
@@ -276,6 +277,10 @@ class CallModel(Effect[LlmRequested]):
         if request.outside and report["attempt"] and not fault.is_outage:
             # The server has had the request, so it is for the caller to ask again.
             return LlmFailed(**report, reply_to=request.reply_to, failure=fault.failure)
+        earlier = (retry.failure for retry in decide.retries(job.state))
+        blind = has_images(request.chat) and refuses_images(fault.failure)
+        if blind and not any(map(refuses_images, earlier)):
+            return retrying
         if (
             model.free
             and is_about_the_limit(fault.failure)

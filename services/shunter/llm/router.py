@@ -20,6 +20,7 @@ from .gpu import status
 from .routing import RoutingNeeds, RoutingOptions, route
 from .twins import Twins
 
+_DEMANDING = ("decompose", "plan", "act", "command", "review", "conclude")
 _SERVERS_OWN = (*OUTAGES, BROKEN, "stalled", "not_pulled", "does_not_fit")
 """The codes of faults that the same model may not have on another server."""
 
@@ -62,7 +63,7 @@ class Router:
         if need.named is None and choices.local and may_escalate:
             need = replace(need, local_failures=await self._failures_in_task(job))
         if need.named is None and len({choices.tiers[tier] for tier in choices.local}) > 1:
-            need = replace(need, loaded=await self._loaded(choices))
+            need = await self._with_queues(need, choices)
         routing = route(need, choices)
         if not self._models[routing.model].also:
             return routing
@@ -114,6 +115,7 @@ class Router:
             topic=request.topic,
             named=request.model,
             preferred=request.tier,
+            demanding=request.action in _DEMANDING and not request.unattended,
             local_failures=sum(map(_is_local_failure, retries(state))),
             down=frozenset(name for name in down if down.issuperset(models[name].also)),
             too_small=failed_with(state, TOO_LONG),
@@ -128,14 +130,16 @@ class Router:
                 count += isinstance(event, LlmRetrying | LlmFailed) and _is_local_failure(event)
         return count
 
-    async def _loaded(self, choices: RoutingOptions) -> frozenset[str]:
+    async def _with_queues(self, need: RoutingNeeds, choices: RoutingOptions) -> RoutingNeeds:
         local = {choices.tiers[tier] for tier in choices.local}
         holding = (device for device in self._catalog.devices if local & set(device.models))
         views = await asyncio.gather(
             *(status.ask_owner(self._log.nc, device, in_full=False) for device in holding)
         )
-        present = (m for view in views for m in view.models if m.state in ("loading", "loaded"))
-        return frozenset(name for model in present for name in model.models)
+        queued = {name: model for view in views for model in view.models for name in model.models}
+        loaded = frozenset(name for name, m in queued.items() if m.state in ("loading", "loaded"))
+        waits = {name: model.expected_wait_seconds for name, model in queued.items()}
+        return replace(need, loaded=loaded, waits=waits)
 
 
 def _is_local_failure(report: LlmRetrying | LlmFailed) -> bool:

@@ -1,7 +1,7 @@
 """Chooses the model for a call, in one pure function. The first rule that matches wins."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shunter.config.models import TIERS, ModelConfig
 from shunter.config.root import Settings
@@ -14,6 +14,8 @@ from .faults import refused
 
 # A count of tokens is an estimate. Within this margin the server has the last word.
 _BENEFIT_OF_THE_DOUBT = 1.5
+_WORTH_WAITING = {"complex": 60, "critical": 300}
+"""For so many seconds more, a foreground call waits for `local_large`."""
 _NO_CLOUD = ' A cloud model would need your consent: see the setting "cloud".'
 
 
@@ -28,8 +30,12 @@ class RoutingNeeds:
     named: str | None = None
     preferred: str | None = None
     """The tier of the goal's role."""
+    demanding: bool = False
+    """It plans, works on a goal or reviews, which the smallest models do badly."""
     local_failures: int = 0
     loaded: frozenset[str] = frozenset()
+    waits: Mapping[str, float] = field(default_factory=dict)
+    """For each model in a queue: about how long a call would wait, with any swap."""
     down: frozenset[str] = frozenset()
     """Models whose server could not be reached."""
     too_small: frozenset[str] = frozenset()
@@ -153,10 +159,19 @@ def _local(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
             holding, because = up, f"{because}Another local server is down. "
     if need.preferred in holding:
         return choices.at(need.preferred, f"{because}The goal's role asks for it.")
+    if need.demanding:
+        holding = [tier for tier in holding if tier != "local_fast"] or holding
+        if need.complexity in ("complex", "critical") and holding[-1] == "local_large":
+            usual, large = (need.waits.get(choices.tiers[t], 0) for t in (holding[0], holding[-1]))
+            if need.priority == "background" or large - usual <= _WORTH_WAITING[need.complexity]:
+                return choices.at("local_large", f"{because}It is {need.complexity} work.")
+            cost = f"The larger model would take {large - usual:.0f} s longer to start."
+            return choices.at(holding[0], f"{because}{cost}")
     for tier in holding:
         if choices.tiers[tier] in need.loaded:
             return choices.at(tier, f"{because}It holds the prompt, and is already loaded.")
-    return choices.at(holding[0], f"{because}It is the smallest local tier that holds the prompt.")
+    fit = "suits the work and holds" if need.demanding else "holds"
+    return choices.at(holding[0], f"{because}It is the smallest local tier that {fit} the prompt.")
 
 
 def _holding(need: RoutingNeeds, choices: RoutingOptions) -> list[str]:

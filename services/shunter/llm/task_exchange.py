@@ -14,6 +14,7 @@ from .assembly import Assembly, with_unopened_reasoning
 from .attempt import ProviderExchange
 from .deltas import Deltas
 from .gates import GpuSlot
+from .images import has_images, refuses_images, with_images
 from .models import Model
 from .openai_format import request_for
 from .providers.errors import is_about_the_limit
@@ -28,7 +29,10 @@ async def for_task(
     if decide.refused_tools(job.state, model.name):
         model.native_tools = False
     asked, config = job.request.chat, model.config
-    native = bool(asked.tools) and await model.has_native_tools()
+    # Only a schema makes a model call a tool everywhere: Ollama ignores `tool_choice`, llama.cpp
+    # lets any text come first, and Anthropic refuses it while the model thinks.
+    may_answer = asked.tool_choice != "required"
+    native = bool(asked.tools) and may_answer and await model.has_native_tools()
     chat = decide.chat_to_send(prompts, asked, job.state, native_tools=native)
     wishes = chat.sampling or Sampling()
     think = config.think if wishes.think is None else wishes.think
@@ -40,6 +44,11 @@ async def for_task(
         "think": None if think and await model.lacks("thinking") else think,
     }
     exchange = TaskExchange(log, job, model, slot, chat)
+    if has_images(chat):
+        earlier = (r.failure for r in decide.retries(job.state) if r.model == model.name)
+        blind = any(map(refuses_images, earlier)) or await model.lacks("vision")
+        exchange.sent = await with_images(log, job.lane.id, chat, sees=not blind)
+        exchange.ignored = ["images"] * blind
     exchange.sampling = wishes.model_copy(update=settled)
     return exchange
 
@@ -57,11 +66,13 @@ class TaskExchange(ProviderExchange):
         self, log: Log, job: Job[LlmRequested], model: Model, slot: GpuSlot, chat: Chat
     ) -> None:
         super().__init__(model, slot, chat, Assembly(), log.tuning.first_token_factor)
+        self.sent = chat
+        """The same with its images' data, which the log doesn't repeat."""
         self._request = job.request
         self._deltas = Deltas(log, job.message, job.request.call, job.claimant["attempt"])
 
     async def run(self) -> Reply:
-        chat = self.chat.model_copy(update={"sampling": self.sampling})
+        chat = self.sent.model_copy(update={"sampling": self.sampling})
         request = request_for(chat, self.model.config) | self.slot.context
         try:
             async with aclosing(self.heard(self.model.provider.stream(request))) as chunks:

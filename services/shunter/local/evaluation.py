@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +14,7 @@ from shunter.base.paths import config_file
 from shunter.client import Client, ShunterError
 from shunter.config.loading import load_config
 from shunter.replay.golden import Golden, Result
-from shunter_schemas import ActionType, ApprovalRequested
+from shunter_schemas import ActionType, ApprovalRequested, Envelope
 from shunter_schemas.approvals import CLOUD_USE
 
 from .folder import Folder
@@ -40,22 +40,29 @@ def check(config: Path | None, goldens: Sequence[Golden]) -> None:
 
 
 def evaluate(
-    config: Path | None, goldens: Sequence[Golden], budget: Decimal, terminal: Terminal
+    config: Path | None,
+    goldens: Sequence[Golden],
+    budget: Decimal,
+    terminal: Terminal,
+    on_event: Callable[[Envelope], None] = lambda _: None,
 ) -> Iterator[Result]:
     """The tasks run in turn, so that none is timed while it waits for another."""
     with (
         tempfile.TemporaryDirectory(prefix="shunter-eval-") as data,
         _environment(SHUNTER_CONFIG=config, SHUNTER_DATA_DIR=data),
-        system(folder := Folder(), terminal, port=folder.port("eval"), without=["coding"]) as up,
+        system(folder := Folder(), terminal, port=folder.port("eval")) as up,
         Client(str(up.running.status.url), up.running.defaults["admin_token"]) as client,
     ):
         everything = list(get_args(ActionType))
         client.change_settings({"require_approval": everything, "monthly_budget_usd": str(budget)})
-        for golden in goldens:
-            yield _run(client, golden, may_spend=budget > 0)
+        for number, golden in enumerate(goldens, 1):
+            terminal.say(f"[{number}/{len(goldens)}] {golden.name}")
+            yield _run(client, golden, on_event, may_spend=budget > 0)
 
 
-def _run(client: Client, golden: Golden, *, may_spend: bool) -> Result:
+def _run(
+    client: Client, golden: Golden, on_event: Callable[[Envelope], None], *, may_spend: bool
+) -> Result:
     id = client.submit(golden.text, project=golden.project, context=golden.context)
     deadline = threading.Timer(golden.max_seconds, _cancel, [client, id])
     deadline.start()
@@ -63,6 +70,7 @@ def _run(client: Client, golden: Golden, *, may_spend: bool) -> Result:
     try:
         for _, event in client.events(id):
             events.append(event)
+            on_event(event)
             if isinstance(request := event.data, ApprovalRequested):
                 with suppress(ShunterError):  # The cancel may have come first.
                     _answer(client, request, may_spend=may_spend)

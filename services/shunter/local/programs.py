@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -64,7 +65,9 @@ def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
         with locked(prefix.parent / "install.lock"):
             if not complete.exists():
                 say(f"Installing {package} from conda-forge into {prefix} (once).")
-                asyncio.run(install_into(package, prefix, cache / "downloads"))
+                with ThreadPoolExecutor(1) as thread:  # The caller's may be running a loop.
+                    work = install_into(package, prefix, cache / "downloads")
+                    thread.submit(asyncio.run, work).result()
                 complete.touch()
     except Exception as error:
         raise SetupError(f"Can't install {package} into {prefix}: {error}") from None

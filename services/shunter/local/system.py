@@ -75,7 +75,11 @@ def system(
         supervisor = stack.enter_context(Supervisor(folder.logs, terminal.say))
         stack.callback(folder.publish, None)
 
-        if config.coding.agents and config.coding.runner == "bubblewrap" and not read_only:
+        if (
+            (config.coding.agents or config.projects)
+            and config.coding.runner == "bubblewrap"
+            and not read_only
+        ):
             from .agents import provide_sandbox
 
             provide_sandbox(terminal.say)
@@ -160,7 +164,7 @@ class System:
         _check_listeners(
             {n: each for n, each in config.listeners.items() if each.port not in taken}
         )
-        if config.coding.agents and config.coding.runner == "bubblewrap":
+        if (config.coding.agents or config.projects) and config.coding.runner == "bubblewrap":
             from .agents import provide_sandbox
 
             provide_sandbox(self.terminal.say)

@@ -1,7 +1,7 @@
 """Shows the configured tools as a task would get them, and as the policy would judge them."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NoReturn
@@ -16,6 +16,8 @@ from shunter.config.secrets import Secrets, hide_passwords
 from shunter.executor.outside.sources import Sources
 from shunter.executor.tools import Caller, Tool
 from shunter_schemas import Model, Risk, ToolAction
+
+from .folder import Folder
 
 
 class ListedTool(Model):
@@ -46,6 +48,31 @@ async def list_configured_tools(
         problems += sources.warnings()
     allowed = config.projects[project].tools if project else ("*",)
     return [_judged(tool) for tool in tools if tool.matches(allowed)], problems
+
+
+async def sign_in(
+    config: Config, name: str, client: str | None, say: Callable[[str], None]
+) -> None:
+    from mcp.client.oauth import OAuthError
+
+    from shunter.executor.outside.oauth import auth_for
+
+    async def show(url: str) -> None:
+        say(f"Open this address in a browser: {url}")
+
+    able = {key: server for key, server in config.mcp.items() if server.oauth}
+    if (server := able.get(name)) is None:
+        fix = suggest(name, able) if able else f"Add a table [mcp.{name}.oauth]."
+        raise SetupError(f'No MCP server "{name}" uses OAuth. {fix}')
+    if client and client not in server.per_client:
+        raise SetupError(
+            f"For an account of its own, add a table [mcp.{name}.per_client.{client}]."
+        )
+    Folder().create()
+    try:
+        await auth_for(server, client, show).authorize()
+    except OAuthError as error:
+        raise SetupError(f"The sign-in failed: {error}") from None
 
 
 def _judged(tool: Tool) -> ListedTool:

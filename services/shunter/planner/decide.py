@@ -18,15 +18,20 @@ from shunter_schemas import (
     Event,
     Failure,
     Gap,
+    Goal,
+    GoalAdded,
     GoalCompleted,
     GoalFailed,
     GoalSettled,
     GoalSkipped,
+    GoalSteered,
+    GoalWork,
     InputIgnored,
     LlmCompleted,
     LlmFailed,
     PlanRefused,
     StructuredReply,
+    Task,
     TaskAccepted,
     TaskCancelled,
     TaskCompleted,
@@ -49,7 +54,8 @@ _STOP, _REPLY = "stop", "reply"  # The timers.
 _CUT_OFF = Failure(
     kind="unparsable",
     code="cut_off",
-    message="The reply was cut off by the output limit. Raise the action's max_tokens.",
+    message="The reply was cut off by the output limit. Raise the action's max_tokens, or the "
+    "model's max_output_tokens.",
 )
 _LANGUAGE_NAME = re.compile(r"\w+([ (-]+\w+\)?){0,2}")
 
@@ -58,10 +64,10 @@ def next_event(prompts: Prompts, tuning: Tuning, plan: Plan) -> Event | None:
     """The next event that the plan must append, if any."""
     if plan.stopping:
         return _next_towards_stop(plan, plan.stopping, tuning.cancel_deadline)
+    if plan.task and (timer := plan.task.timer) and timer.name not in plan.timers:
+        return timer
     if plan.triage is None or plan.awaited:
         return None
-    if plan.triage.kind == "simple_query":
-        return requests.answer(prompts, plan)
     if plan.task and plan.task.action:
         return requests.action(plan, plan.task.action)
     if (seconds := _timeout(plan)) and _REPLY not in plan.timers:
@@ -75,6 +81,9 @@ def next_event(prompts: Prompts, tuning: Tuning, plan: Plan) -> Event | None:
         return GoalSkipped(goal=goal.id, because=dependency.id)
     if ready := plan.first_ready():
         return requests.start(prompts, plan, ready)
+    for goal in plan.goals:
+        if goal.running and goal.told < len(plan.messages):
+            return GoalSteered(goal=goal.id, lane=goal.running.lane, messages=plan.messages)
     return None if plan.children else _ending(prompts, plan)
 
 
@@ -95,6 +104,9 @@ def react(plan: Plan, message: Envelope) -> Event:
         case TimerFired() if event.name == _REPLY and not plan.stopping:
             late = f"There was no usable reply within the timeout of {_timeout(plan):g} s."
             return TaskStopping(failure=Failure(kind="timed_out", message=late))
+        case TimerFired() if plan.task and plan.task.deadline and not plan.stopping:
+            late = f"The task did not end by its deadline ({plan.task.deadline})."
+            return TaskStopping(failure=Failure(kind="timed_out", message=late))
         case _ if awaited and plan.stopping:
             return CancelConfirmed(child=message.lane, answer=_shown(plan, event))
         case TaskTriaged() if awaited and plan.task:
@@ -103,7 +115,7 @@ def react(plan: Plan, message: Envelope) -> Event:
             return _closing(plan, event.failure, _shown(plan, event))
         case LlmCompleted() if awaited and _decomposing(plan) and plan.task:
             return _check_goals(plan.task, event)
-        case LlmCompleted(cut=True) if awaited and plan.task and plan.task.action:
+        case LlmCompleted(cut=True) if awaited and plan.task and _wants_a_value(plan.task):
             return _closing(plan, _CUT_OFF, event.text)
         case LlmCompleted() if awaited:
             return _answered(plan, event.marked_text, [CUT_OFF] * event.cut)
@@ -122,10 +134,7 @@ def _accept(task: TaskSubmitted, triaged: TaskTriaged) -> TaskAccepted:
         # It goes into system prompts, and a weak model may have written a remark instead.
         is_name = _LANGUAGE_NAME.fullmatch(triaged.language)
         language = triaged.language if is_name else "the user's own"
-    kind = triaged.kind
-    if (kind, triaged.topic) == ("direct_command", "code_change") and task.agents:
-        kind = "complex_task"  # A command's one tool call could be spent on reading a file.
-    return TaskAccepted(**dict(triaged) | {"language": language, "kind": kind})
+    return TaskAccepted(**dict(triaged) | {"language": language})
 
 
 def _next_towards_goals(prompts: Prompts, plan: Plan) -> Event:
@@ -145,15 +154,26 @@ def _check_goals(task: TaskSubmitted, reply: LlmCompleted) -> Event:
 
 def _ending(prompts: Prompts, plan: Plan) -> Event:
     """Every goal has completed, failed or been skipped."""
-    if plan.direct:
-        (command,) = plan.goals
-        if command.failure:
-            return _closing(plan, command.failure)
-        return _answered(plan, command.result or "")
+    if plan.direct and (failure := plan.goals[0].failure):
+        return _closing(plan, failure)
     if all(goal.lost for goal in plan.goals):
         message = f"No goal was reached. {_listed(plan.gaps)}"
         return _closing(plan, Failure(kind="goals_failed", message=message))
+    if unheard := plan.messages[max(goal.heard for goal in plan.goals) :]:
+        added = _goal_for(plan, unheard)
+        if all(goal.id != added.id for goal in plan.goals):
+            return GoalAdded(goal=added)
+    if len(plan.goals) == 1 and plan.task and plan.task.result_schema is None:
+        return _answered(plan, plan.goals[0].result or "")
     return requests.conclude(prompts, plan)
+
+
+def _goal_for(plan: Plan, messages: Sequence[str]) -> Goal:
+    done = tuple(goal.id for goal in plan.goals if not goal.lost)
+    title = shortened(" ".join(messages), 200)
+    return Goal(
+        id=f"message-{len(plan.messages)}", title=title, depends_on=done, complexity="simple"
+    )
 
 
 def _next_towards_stop(plan: Plan, reason: Failure, deadline: float) -> Event | None:
@@ -167,7 +187,11 @@ def _next_towards_stop(plan: Plan, reason: Failure, deadline: float) -> Event | 
 
 
 def _work_of(ending: GoalCompleted | GoalFailed) -> dict[str, Any]:
-    return {"artifacts": ending.artifacts, "deeds": ending.deeds, "gaps": ending.gaps}
+    return {name: getattr(ending, name) for name in GoalWork.model_fields}
+
+
+def _wants_a_value(task: Task) -> bool:
+    return task.action is not None or task.result_schema is not None
 
 
 def _answered(plan: Plan, answer: str, more: Sequence[Gap] = ()) -> TaskCompleted | TaskFailed:
@@ -178,7 +202,7 @@ def _answered(plan: Plan, answer: str, more: Sequence[Gap] = ()) -> TaskComplete
         message = f"Not all was done: {shortened(failed[0].text, 500)}{others}"
         return TaskFailed(**summary, failure=Failure(kind="incomplete", message=message))
     action, result = plan.task and plan.task.action, None
-    if _structured(plan) or action:
+    if _structured(plan) or (plan.task and _wants_a_value(plan.task)):
         result = answer if action and not action.chat.reply_schema else parse_json(answer)
     return TaskCompleted(**summary, result=result)
 
@@ -198,7 +222,8 @@ def _closing(plan: Plan, failure: Failure, shown: str = "") -> Event:
 
 def _summary(plan: Plan, answer: str, more: Sequence[Gap] = ()) -> dict[str, Any]:
     gaps = [*plan.gaps, *more]
-    if not _structured(plan):  # The list would break an answer in JSON.
+    in_json = _structured(plan) or (plan.task and plan.task.result_schema is not None)
+    if not in_json:  # The list would break such an answer.
         answer = "\n\n".join(filter(None, [answer, _listed(gaps)]))
     echoed = plan.task.model_dump(include={"metadata", "conversation"}) if plan.task else {}
     work = {"goals": plan.outcomes, "artifacts": plan.artifacts, "not_done": _texts(gaps)}

@@ -3,7 +3,15 @@
 from copy import deepcopy
 from typing import Literal
 
-from shunter.prompting.prompts import Prompts, describe_outcomes, extended, reply_schema, user_turns
+from shunter.base.text import compact
+from shunter.prompting.prompts import (
+    Prompts,
+    bullets,
+    describe_outcomes,
+    extended,
+    reply_schema,
+    user_turns,
+)
 from shunter_schemas import (
     PLAN,
     ActionCall,
@@ -23,13 +31,6 @@ from shunter_schemas.artifacts import merged
 from .state import Plan, PlannedGoal
 
 
-def answer(prompts: Prompts, plan: Plan) -> LlmRequested:
-    task, triage = _known(plan)
-    system = prompts.messages("answer", language=triage.language)
-    chat = Chat(messages=(*system, *user_turns(task, task.text)), grows=task.history is not None)
-    return _call(plan, "answer", chat, "answer")
-
-
 def action(plan: Plan, call: ActionCall) -> LlmRequested:
     """Its caller is a program that waits, so it is refused rather than put to a person."""
     request = _call(plan, call.name, call.chat, "answer")
@@ -44,7 +45,7 @@ def decompose(prompts: Prompts, plan: Plan) -> LlmRequested:
         system = extended(system, prompts.text("coding_agents", agents=agents))
     messages = [
         *extended(system, prompts.text("choose_role", roles=roles)),
-        *user_turns(task, task.text),
+        *user_turns(task, _request(prompts, plan)),
     ]
     for refusal in plan.refusals:
         again = prompts.text("decompose_again", problems="\n".join(refusal.problems))
@@ -56,9 +57,19 @@ def decompose(prompts: Prompts, plan: Plan) -> LlmRequested:
 
 def conclude(prompts: Prompts, plan: Plan) -> LlmRequested:
     task, triage = _known(plan)
-    report = prompts.text("outcomes", request=task.text, outcomes=describe_outcomes(plan.outcomes))
+    outcomes, shape = describe_outcomes(plan.outcomes), None
+    report = prompts.text("outcomes", request=_request(prompts, plan), outcomes=outcomes)
+    if task.result_schema is not None:
+        shape = ReplySchema(name="result", json_schema=task.result_schema)
+        report += "\n\n" + prompts.text("reply_once", schema=compact(task.result_schema))
     system = prompts.messages("conclude", language=triage.language)
-    return _call(plan, "conclude", Chat(messages=(*system, *user_turns(task, report))), "answer")
+    chat = Chat(messages=(*system, *user_turns(task, report)), reply_schema=shape)
+    return _call(plan, "conclude", chat, "answer")
+
+
+def _request(prompts: Prompts, plan: Plan) -> str:
+    added = [prompts.text("steer", messages=bullets(plan.messages))] if plan.messages else []
+    return "\n\n".join([_known(plan)[0].text, *added])
 
 
 def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
@@ -71,14 +82,18 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         complexity=goal.spec.complexity,
         topic=goal.spec.topic,
         language=triage.language,
-        direct=triage.kind == "direct_command",
+        direct=plan.direct and triage.kind != "chat",
+        question=plan.direct and triage.kind == "simple_query",
         chat=triage.kind == "chat",
         inputs=tuple(needed.outcome for needed in inputs),
         shared=merged(artifact for other in others for artifact in other.artifacts),
-        branches=plan.branches_for(goal),
+        branches=(*task.earlier_branches, *plan.branches_for(goal)),
         earlier_failure=goal.failure.message if goal.failure else None,
         earlier_deeds=goal.deeds,
         earlier_gaps=goal.gaps,
+        earlier_results=goal.results,
+        edits=goal.edits,
+        messages=plan.messages,
         later_writes=plan.task.fork.later_writes if plan.task and plan.task.fork else (),
         role=None if plan.direct else prompts.roles.get(goal.spec.role, _gone(goal.spec.role)),
         alone=len(plan.goals) == 1,
@@ -112,6 +127,7 @@ def _call(
         complexity=triage.complexity,
         topic=triage.topic,
         project=task.project,
+        model=task.model,
     )
 
 

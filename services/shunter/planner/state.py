@@ -11,20 +11,24 @@ from shunter_schemas import (
     CallRecord,
     CancelConfirmed,
     CancelRequested,
+    Edits,
     Event,
     Failure,
     Gap,
     Goal,
+    GoalAdded,
     GoalOutcome,
     GoalSettled,
     GoalSkipped,
     GoalStarted,
+    GoalSteered,
     LlmRequested,
     PlanRefused,
     Route,
     TaskAccepted,
     TaskClosed,
     TaskPlanned,
+    TaskSteered,
     TaskStopping,
     TaskSubmitted,
     TimerSet,
@@ -33,6 +37,7 @@ from shunter_schemas.artifacts import branches_among, merged
 
 ATTEMPTS_PER_GOAL = 2
 _LONGEST_TITLE = 200
+_DIRECT = ("simple_query", "direct_command", "chat")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,11 @@ class PlannedGoal:
     artifacts: tuple[Artifact, ...] = ()
     deeds: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    results: str = ""
+    edits: Edits | None = None
+    told: int = 0
+    heard: int = 0
+    """How many of the user's messages it has been sent, and how many its model has had."""
 
     @property
     def id(self) -> str:
@@ -106,6 +116,8 @@ class Plan:
     stopping: Failure | None = None
     told_to_stop: frozenset[Route] = frozenset()
     timers: frozenset[str] = frozenset()
+    messages: tuple[str, ...] = ()
+    """What the user has added since the request."""
     partial_answer: str = ""
     closed: bool = False
 
@@ -116,14 +128,25 @@ class Plan:
             case TaskAccepted():
                 return replace(self, triage=event, awaited=None, goals=self._implied_goals(event))
             case LlmRequested():
-                return replace(self, awaited=event.cancel_route, calls=self.calls + 1)
+                # A stored simple query was answered from this lane, and had no goal.
+                goals = () if event.action == "answer" else self.goals
+                return replace(self, awaited=event.cancel_route, calls=self.calls + 1, goals=goals)
             case PlanRefused():
                 return replace(self, awaited=None, refusals=(*self.refusals, event))
             case TaskPlanned():
-                goals = (PlannedGoal(goal, n) for n, goal in enumerate(event.goals, start=1))
-                return replace(self, awaited=None, goals=tuple(goals))
+                planned = (PlannedGoal(goal, n) for n, goal in enumerate(event.goals, start=1))
+                return replace(self, awaited=None, goals=tuple(planned))
+            case GoalAdded(goal=goal):
+                return replace(self, goals=(*self.goals, PlannedGoal(goal, len(self.goals) + 1)))
             case GoalStarted():
-                return self._with(event.goal, running=event.route, attempts=event.attempt)
+                told = len(event.brief.messages)
+                return self._with(
+                    event.goal, running=event.route, attempts=event.attempt, told=told
+                )
+            case TaskSteered():
+                return replace(self, messages=(*self.messages, event.text))
+            case GoalSteered():
+                return self._with(event.goal, told=len(event.messages))
             case GoalSettled():
                 return self._settled(event)
             case GoalSkipped():
@@ -142,8 +165,15 @@ class Plan:
 
     @property
     def direct(self) -> bool:
-        """Its one goal's result is the task's answer."""
-        return self.triage is not None and self.triage.kind in ("direct_command", "chat")
+        """Its one goal is the request itself."""
+        return self.triage is not None and self.triage.kind in _DIRECT and len(self.goals) == 1
+
+    @property
+    def takes_messages(self) -> bool:
+        """Whether there is a step left that a message could steer."""
+        concluding = bool(self.goals and self.awaited)
+        fixed = self.task is None or self.task.action or self.task.is_chat
+        return not (self.closed or self.stopping or concluding or fixed)
 
     @property
     def children(self) -> list[Route]:
@@ -204,7 +234,12 @@ class Plan:
             artifacts=merged([*earlier, *event.artifacts]),
             deeds=event.deeds,
             gaps=event.gaps,
+            results=event.results,
+            edits=event.edits,
+            heard=event.heard,
         )
+        if self.triage and self.triage.kind == "simple_query" and not _lost_its_way(event.failure):
+            settled = settled._with(event.goal, most_attempts=1)
         return replace(settled, partial_answer=event.result) if event.failure else settled
 
     def _with(self, id: str, **changes: Any) -> Self:
@@ -212,8 +247,8 @@ class Plan:
         return replace(self, goals=tuple(goals))
 
     def _implied_goals(self, triage: TaskAccepted) -> tuple[PlannedGoal, ...]:
-        """A direct command is its own single goal, and so is a chat's turn."""
-        if triage.kind not in ("direct_command", "chat") or self.task is None:
+        """A request that is not split is its own single goal."""
+        if triage.kind not in _DIRECT or self.task is None:
             return ()
         title = self.task.text[:_LONGEST_TITLE]
         goal = Goal(
@@ -224,3 +259,7 @@ class Plan:
             topic=triage.topic,
         )
         return (PlannedGoal(goal, 1, 1 if triage.kind == "chat" else ATTEMPTS_PER_GOAL),)
+
+
+def _lost_its_way(failure: Failure | None) -> bool:
+    return failure is not None and failure.kind in ("stuck", "iteration_limit")

@@ -11,7 +11,15 @@ from shunter.engine.journal import Journal
 from shunter.hosting.service import Service
 from shunter.prompting.prompt_files import load_prompts
 from shunter.prompting.prompts import Prompts
-from shunter_schemas import CANCELLED, PLAN, CancelTask, CancelVerdict, TaskStopping
+from shunter_schemas import (
+    CANCELLED,
+    PLAN,
+    CancelTask,
+    CancelVerdict,
+    SteerTask,
+    TaskSteered,
+    TaskStopping,
+)
 
 from . import decide
 from .state import Plan
@@ -42,8 +50,19 @@ async def cancel(journal: Journal, command: CancelTask) -> CancelVerdict:
         return CancelVerdict(verdict="accepted" if lane.state.stopping == CANCELLED else "too_late")
 
 
+async def steer(journal: Journal, command: SteerTask) -> CancelVerdict:
+    id = LaneId(command.client, command.task, PLAN.lane)
+    async with journal.lane(id, lambda _: Plan()) as lane:
+        await lane.catch_up()
+        while lane.state.takes_messages:
+            if await lane.append(TaskSteered(text=command.text)):
+                return CancelVerdict(verdict="accepted")
+        return CancelVerdict(verdict="too_late" if lane.state.task else "no_such_task")
+
+
 async def wire(service: Service) -> None:
     plans = decisions(service.log, load_prompts(service.config.prompts_dir))
     service.consume(Queue.of_events("planner"), plans)
     service.consume(Queue.of_timers("planner"), plans)
     service.answer(CancelTask, partial(cancel, plans.journal))
+    service.answer(SteerTask, partial(steer, plans.journal))

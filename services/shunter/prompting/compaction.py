@@ -4,6 +4,7 @@ Old messages are summarised many at a time, so that between two summaries a prom
 end, and a server's prefix cache holds all but the newest messages.
 """
 
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -42,7 +43,7 @@ class Window:
     """The prompt's first messages, and its tools."""
     after: tuple[Message, ...]
     context: int
-    most_messages: int
+    most_messages: int = sys.maxsize
     said_again: str = ""
     """What the messages hold that would have to follow a summary."""
 

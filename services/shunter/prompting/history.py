@@ -6,6 +6,8 @@ from typing import Final
 from shunter.base.text import shortened
 from shunter_schemas import (
     ChatHistory,
+    GoalCompleted,
+    GoalFailed,
     Message,
     Task,
     TaskClosed,
@@ -13,6 +15,8 @@ from shunter_schemas import (
     TaskFailed,
     TurnView,
 )
+from shunter_schemas.artifacts import branches_among
+from shunter_schemas.attachments import IMAGE_SCHEME
 
 from . import chats
 from .prompts import Prompts, describe_artifact, own_turns
@@ -21,14 +25,21 @@ from .tokens import TOO_LONG
 _SPEAKERS: Final = ("user", "assistant")
 _BLOCKED = "[A message that the provider blocked.]"
 _KEPT_OF_TOO_LONG = 2000
+_MOST_ATTACHMENTS = 50
 
 
 def history_after(
-    prompts: Prompts, task: Task, history: ChatHistory, said: tuple[Message, ...], end: TaskClosed
+    prompts: Prompts,
+    id: str,
+    task: Task,
+    history: ChatHistory,
+    endings: Sequence[GoalCompleted | GoalFailed],
+    end: TaskClosed,
+    added: Sequence[str] = (),
 ) -> ChatHistory:
     """The history after the turn, with its messages as they were sent.
 
-    Left out is only what would fail every later turn too.
+    Left out is only what would fail every later turn too. `added` is what steered the task.
     """
     cause = end.failure if isinstance(end, TaskFailed) else getattr(end, "fallback", None)
     stand_in = None
@@ -38,14 +49,31 @@ def history_after(
         stand_in = shortened(task.text, _KEPT_OF_TOO_LONG)
     if stand_in:
         messages = [Message(role="user", content=stand_in)]
+    elif task.is_chat:
+        said = (message for ending in endings for message in ending.said)
+        messages = [*chats.opening(prompts, task, history), *said]
     else:
-        asked = (
-            chats.opening(prompts, task, history) if task.is_chat else own_turns(task, task.text)
-        )
-        messages = [*asked, *said]
+        results = "\n".join(filter(None, (ending.results for ending in endings)))
+        found = results and prompts.text("found", results=shortened(results, task.context_tokens))
+        messages = [*own_turns(task, "\n\n".join(filter(None, [task.text, *added, found])))]
     ending = Message(role="assistant", content=_ending(task, end))
-    shown = {"state": task.latest_state, "state_shown": not stand_in}
-    return history.plus(*messages, ending).model_copy(update=shown)
+    attached = (each.model_copy(update={"task": each.task or id}) for each in task.all_attachments)
+    branches = branches_among(end.artifacts)
+    made = {task.project: branches[-1]} if task.project and branches else {}
+    lasting = {
+        "state": task.latest_state,
+        "state_shown": not stand_in,
+        "attachments": tuple(attached)[-_MOST_ATTACHMENTS:],
+        "branches": history.branches | made,
+    }
+    return history.plus(*(_of_task(id, m) for m in messages), ending).model_copy(update=lasting)
+
+
+def _of_task(id: str, message: Message) -> Message:
+    """Its images, as later tasks must name them."""
+    own, named = f"{IMAGE_SCHEME}/", f"{IMAGE_SCHEME}{id}/"
+    images = (i.model_copy(update={"url": i.url.replace(own, named, 1)}) for i in message.images)
+    return message.model_copy(update={"images": tuple(images)})
 
 
 def history_from_turns(turns: Sequence[TurnView]) -> ChatHistory:

@@ -7,7 +7,8 @@ from typing import Self
 from pydantic import BaseModel
 
 from shunter.base.errors import SetupError, suggest
-from shunter_schemas import Artifact, Fork, GoalOutcome, Message, ReplySchema, Role, Task
+from shunter_schemas import Artifact, Fork, GoalOutcome, Image, Message, ReplySchema, Role, Task
+from shunter_schemas.attachments import IMAGE_SCHEME, image_type
 
 from . import templates
 
@@ -16,6 +17,7 @@ VARIABLES: Mapping[str, frozenset[str]] = {
     for name, variables in {
         "triage": "",
         "follow_up": "",
+        "triage_tools": "tools",
         "answer": "language",
         "decompose": "max_goals",
         "choose_role": "roles",
@@ -26,11 +28,17 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "simpler": "failure",
         "already_done": "deeds",
         "plan": "tools",
-        "act": "language steps",
+        "act": "language",
+        "steps": "steps",
+        "found": "results",
+        "steer": "messages",
+        "verify_failed": "failure",
+        "no_edit": "",
         "review": "",
         "evidence": "calls result",
         "rework": "findings",
-        "command": "language project",
+        "command": "language",
+        "request": "context request",
         "choose_tool": "tools",
         "repair": "problem",
         "coding_agents": "agents",
@@ -104,11 +112,20 @@ def recalled(summary: str, *, in_goal: bool = False) -> tuple[Message, ...]:
 
 
 def own_turns(task: Task, text: str) -> tuple[Message, ...]:
-    """The task's context, then `text` as the user's message."""
+    """The task's context, then `text` as the user's message, with its attachments."""
     if isinstance(task.context, str):
-        return (Message(role="user", content=f"{task.context}\n\n{text}"),)
-    earlier = (Message(role=turn.role, content=turn.content) for turn in task.context or ())
-    return (*earlier, Message(role="user", content=text))
+        text = f"{task.context}\n\n{text}"
+    if task.attachments:
+        text += f"\n\n[Attached: {', '.join(each.path for each in task.attachments)}]"
+    shown = (each for each in task.attachments if image_type(each.name))
+    images = tuple(Image(url=f"{IMAGE_SCHEME}/{each.path}", at=len(text)) for each in shown)
+    turns = () if isinstance(task.context, str) else task.context or ()
+    earlier = (Message(role=turn.role, content=turn.content) for turn in turns)
+    return (*earlier, Message(role="user", content=text, images=images))
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def describe_outcomes(outcomes: Iterable[GoalOutcome]) -> str:

@@ -41,6 +41,7 @@ from shunter_schemas import (
     LlmRequested,
     LlmStarted,
     Model,
+    TaskSteered,
     TaskStopping,
     TaskSubmitted,
     TimerFired,
@@ -162,7 +163,9 @@ class _Replay:
 
 def _is_command(event: Event) -> bool:
     cancel = event == TaskStopping(failure=CANCELLED)
-    return cancel or isinstance(event, TaskSubmitted | ApprovalDecided | ApprovalRestored)
+    return cancel or isinstance(
+        event, TaskSubmitted | TaskSteered | ApprovalDecided | ApprovalRestored
+    )
 
 
 def _check_follows(recorded: Envelope, lane: _Lane) -> None:

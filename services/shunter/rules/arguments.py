@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from shunter_schemas import Json
 
@@ -19,6 +20,13 @@ def describe_call(tool: str, arguments: Json) -> str:
 def files_in(arguments: Json) -> list[str]:
     """The files that the arguments name, each once."""
     return list(dict.fromkeys(_files(arguments, named=False)))
+
+
+def host_in(url: object) -> str | None:
+    try:
+        return urlsplit(str(url)).hostname
+    except ValueError:
+        return None
 
 
 def _files(value: Any, named: bool) -> Iterator[str]:

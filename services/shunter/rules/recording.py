@@ -114,7 +114,7 @@ def _gist(request: Request | None) -> object:
         case ToolRequested() | CheckRequested():
             return request.tool, request.arguments
         case CodingRequested():
-            return request.arguments
+            return request.arguments, request.edits
         case ContextRequested():
             return request.project, request.search
     return object()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pathspec import GitIgnoreSpec
+from shunter.base.globs import matcher
 
 _SECRET_NAMES = """
     .env .env.* .env-* *.env .envrc .dev.vars secrets.toml secrets.json
@@ -21,9 +21,8 @@ _NOT_SECRET = [
     *(form.format(word) for word in _TEMPLATES for form in ("*[.-]{}", "*.{}.*", "{}.env")),
 ]
 # A folder named .env is a Python environment, so these count only as the name of a file.
-_NAMES = GitIgnoreSpec.from_lines(_SECRET_NAMES.split())
-_PATHS = GitIgnoreSpec.from_lines(_SECRET_PATHS)
-_EXEMPT = GitIgnoreSpec.from_lines(_NOT_SECRET)
+_by_name = matcher(_SECRET_NAMES.split())
+_by_path, _is_exempt = matcher(_SECRET_PATHS), matcher(_NOT_SECRET)
 
 
 class SecretFiles:
@@ -31,14 +30,11 @@ class SecretFiles:
 
     def __init__(self, readable: Iterable[str] = ()) -> None:
         self.readable = tuple(readable)
-        self._readable = GitIgnoreSpec.from_lines(self.readable)
+        self.allows = matcher(self.readable)
 
     def __contains__(self, path: str) -> bool:
         """A folder's path ends in a slash."""
         lower = path.lower()
         name = lower.rpartition("/")[2]
-        secret = _PATHS.match_file(lower) or (name and _NAMES.match_file(name))
-        return bool(secret) and not (_EXEMPT.match_file(name) or self.allows(path))
-
-    def allows(self, path: str) -> bool:
-        return self._readable.match_file(path)
+        secret = _by_path(lower) or (name and _by_name(name))
+        return bool(secret) and not (_is_exempt(name) or self.allows(path))

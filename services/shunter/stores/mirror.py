@@ -3,14 +3,18 @@
 import asyncio
 import base64
 import os
+import re
 import shlex
 import shutil
 import time
-from collections.abc import AsyncIterator, Sequence
+import unicodedata
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
-from shunter.base.git import ISOLATED, GitError, git, read_only
+from shunter.base.digests import digest
+from shunter.base.git import GitError, git, has_commits_of_its_own
 from shunter.base.locks import locked
 from shunter.base.paths import data_dir, make_private_in
 from shunter.base.text import storable
@@ -18,10 +22,13 @@ from shunter.bus.subjects import LaneId
 from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import for_downloads
 
+from . import commits
+
 _TRANSFER_SECONDS = 900
 _DAY = 86400
 _TREE_DAYS, _PIN_DAYS = 1, 30
 _FETCHED = "refs/fetched/base"
+_PINNED = "refs/pinned"
 _TAGS = "+refs/tags/*:refs/tags/*"
 _NO_REF = "Make a first commit, or correct base_branch."
 _FIXES = {
@@ -30,18 +37,24 @@ _FIXES = {
     "mismatched algorithms": "Only repositories with SHA-1 names are supported.",
     "could not read Username": "Check credential_env and username.",
 }
-# A fixed date makes the merge of the same branches the same commit, in every process.
-_MERGING = ISOLATED | dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@946684800 +0000")
+_MERGED_AT = "@946684800 +0000"
+"""A fixed date makes the merge of the same branches the same commit, in every process."""
 
 
 class MergeConflict(GitError):
     pass
 
 
-def branches_of(job: LaneId) -> str:
-    """The prefix of a job's branches. The attempt's number follows."""
-    task = job.scope if job.client == DEFAULT_CLIENT else f"{job.client}.{job.scope}"
-    return f"shunter/{task}/{job.name}-"
+def branch_for(job: LaneId, about: str, attempt: int = 1) -> str:
+    """A name that people can read. That of the job's first attempt begins those of its others."""
+    plain = unicodedata.normalize("NFKD", about.partition("\n")[0][:200]).lower()
+    words = re.findall("[a-z0-9]+", plain.encode("ascii", "ignore").decode())[:6]
+    name = f"{'-'.join(words)[:48].strip('-') or 'change'}-{digest(job.filter)[:8]}"
+    return f"shunter/{name}" + (f"-{attempt}" if attempt > 1 else "")
+
+
+def is_commit(name: str) -> bool:
+    return re.fullmatch("[0-9a-f]{40}", name) is not None
 
 
 def repositories_dir(config: Config) -> Path:
@@ -64,19 +77,64 @@ class Mirror:
         folder = project if client == DEFAULT_CLIENT else f"{project}.{client}"
         self._folder = repositories_dir(config) / folder
         self.path = self._folder / "mirror.git"
+        self.author = self._project.author or config.coding.author
 
     async def start_of(self, lane: LaneId, branches: Sequence[str] = ()) -> str:
         """The commit that work in this lane starts from: its branches merged, or the project."""
-        if branches:
-            return await self._merged(branches)
-        # A user may commit in the middle of a task, and so their checkout is fetched for each job.
-        pin = self._folder / "pins" / ".".join(lane if self._project.follows_checkout else lane[:2])
-        if not pin.exists():
+        if unmerged := await self._unmerged(lane, branches):
+            return await self._merged(unmerged)
+        # A user may work on in the middle of a task, and so their checkout is taken for each lane.
+        return await self._pinned(lane if self._project.follows_checkout else lane[:2], self._take)
+
+    async def edit(self, lane: LaneId, parent: str, name: str, data: bytes) -> str:
+        """The commit with this file changed. A lane that asks again gets the same one."""
+        make = partial(commits.with_file, self.path, parent, name, data, self.author)
+        return await self._pinned((*lane, "edit"), make)
+
+    async def file_at(self, commit: str, name: str) -> bytes | None:
+        return await commits.file_at(self.path, commit, name)
+
+    async def fork_point(self, commit: str) -> str:
+        """The last commit of the project's own that this one builds on."""
+        return (await self._git("merge-base", commit, _FETCHED)).strip()
+
+    async def new_commits(self, branch: str) -> list[str]:
+        """A line for each commit of the branch that the project doesn't have, with its files."""
+        style = ("--reverse", "--name-only", "--format=%x00%h %s")
+        log = await self._git("-c", "core.quotepath=false", "log", *style, f"{_FETCHED}..{branch}")
+        each = (entry.strip().split("\n") for entry in log.split("\0")[1:])
+        return [f"{title} ({', '.join(filter(None, files))})" for title, *files in each]
+
+    async def _pinned(self, key: Sequence[str], make: Callable[[], Awaitable[str]]) -> str:
+        if not (pin := self._folder / "pins" / ".".join(key)).exists():
             async with self._lock():
                 if not pin.exists():
-                    (draft := self._folder / "pin").write_text(await self._fetch())
+                    await self._forget_unused()
+                    (draft := self._folder / "pin").write_text(commit := await make())
+                    await self._git("update-ref", f"{_PINNED}/{pin.name}", commit)
                     draft.rename(pin)
         return pin.read_text()
+
+    async def _unmerged(self, lane: LaneId, branches: Sequence[str]) -> list[str]:
+        """A conversation's branch may be gone since its turn, or be part of the project."""
+        if not (named := [name for name in branches if not is_commit(name)]):
+            return list(branches)
+        key = (*lane[:2], "base") if self._project.follows_checkout else lane[:2]
+        base = await self._pinned(key, self._fetch)
+        listing = ("for-each-ref", "--format=%(refname:lstrip=2)", f"--no-merged={base}")
+        still = (await self._git(*listing, *(f"refs/heads/{name}" for name in named))).split()
+        return [name for name in branches if is_commit(name) or name in still]
+
+    async def _take(self) -> str:
+        """The project as the read tools see it."""
+        if not self._project.follows_checkout:
+            return await self._fetch()
+        if await has_commits_of_its_own(Path(self._project.origin)):
+            head = await self._fetch()
+        else:
+            head = None
+            await git(self._folder, "init", "--bare", "--template=", self.path)
+        return await commits.with_uncommitted(self.path, self._project, head, self.author)
 
     async def tree(self, commit: str) -> Path:
         """A checkout of the commit, for reading."""
@@ -121,16 +179,14 @@ class Mirror:
     async def drop(self, branch: str) -> None:
         await self._git("update-ref", "-d", f"refs/heads/{branch}")
 
-    async def push(self, branch: str) -> None:
+    async def push(self, branch: str, to: str) -> None:
         """Never by force, so pushing twice is pushing once."""
-        ref = f"refs/heads/{branch}"
-        await self._transfer("push", "--", self._project.origin, f"{ref}:{ref}")
+        refs = f"refs/heads/{branch}:refs/heads/{to}"
+        await self._transfer("push", "--", self._project.origin, refs)
 
-    async def has_uncommitted_changes(self) -> bool:
-        project = self._project
-        return project.follows_checkout and bool(
-            await read_only(Path(project.origin), "status", "--porcelain")
-        )
+    async def holds_uncommitted_work(self, commit: str) -> bool:
+        subjects = await self._git("log", "--format=%s", f"{_FETCHED}..{commit}")
+        return commits.UNCOMMITTED in subjects.split("\n")
 
     @property
     def _source(self) -> str:
@@ -144,7 +200,7 @@ class Mirror:
         return (await self._git("rev-parse", _FETCHED)).strip()
 
     async def _merged(self, branches: Sequence[str]) -> str:
-        refs = (f"refs/heads/{branch}" for branch in branches)
+        refs = (name if is_commit(name) else f"refs/heads/{name}" for name in branches)
         merged, *others = sorted((await self._git("merge-base", "--independent", *refs)).split())
         for other in others:
             try:
@@ -156,7 +212,8 @@ class Mirror:
                 names = f"The branches {', '.join(branches)} conflict in {', '.join(files)}."
                 raise MergeConflict(f"{names} Make one goal depend on the other.") from None
             parents = ("-p", merged, "-p", other, "-m", "Merge the results of earlier goals")
-            merged = (await git(self.path, "commit-tree", tree, *parents, env=_MERGING)).strip()
+            env = commits.signed_by(self.author, _MERGED_AT)
+            merged = (await git(self.path, "commit-tree", tree, *parents, env=env)).strip()
         return merged
 
     async def _forget_unused(self) -> None:
@@ -164,11 +221,13 @@ class Mirror:
             entries = (self._folder / folder).iterdir()
             return [path for path in entries if time.time() - path.stat().st_mtime > days * _DAY]
 
-        for tree in older("trees", _TREE_DAYS):
+        for tree in (trees := older("trees", _TREE_DAYS)):
             await asyncio.to_thread(shutil.rmtree, tree)
         for pin in older("pins", _PIN_DAYS):
+            await self._git("update-ref", "-d", f"{_PINNED}/{pin.name}")
             pin.unlink()
-        await self._git("worktree", "prune")
+        if trees:
+            await self._git("worktree", "prune")
 
     async def _transfer(self, verb: str, *arguments: str) -> str:
         folder = self.path if self.path.exists() else Path("/")

@@ -1,5 +1,7 @@
 """Finds the caller of a task, whose name and limits go with all that the task does."""
 
+from decimal import Decimal
+
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter_schemas import PLAN, Principal, TaskSubmitted
@@ -10,13 +12,20 @@ _CACHED = 1024
 class TaskCallers:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._known: dict[LaneId, Principal | None] = {}
+        self._known: dict[LaneId, tuple[Principal | None, Decimal | None]] = {}
 
     async def of(self, lane: LaneId) -> Principal | None:
+        return (await self._read(lane))[0]
+
+    async def max_cost(self, lane: LaneId) -> Decimal | None:
+        return (await self._read(lane))[1]
+
+    async def _read(self, lane: LaneId) -> tuple[Principal | None, Decimal | None]:
         if (plan := lane.sibling(PLAN.lane)) not in self._known:
             entry = await self._log.first(plan.filter)
             event = entry and (await self._log.envelope(entry)).data
             if len(self._known) >= _CACHED:
                 del self._known[next(iter(self._known))]
-            self._known[plan] = event.caller if isinstance(event, TaskSubmitted) else None
+            task = event if isinstance(event, TaskSubmitted) else TaskSubmitted(text="")
+            self._known[plan] = task.caller, task.max_cost_usd
         return self._known[plan]

@@ -114,7 +114,7 @@ def triage(kind: str, complexity: str = "simple", language: str = "English") -> 
 def goals(**dependencies: Sequence[str]) -> Reply:
     """A reply to the decompose prompt: `goals(a=[], b=["a"])`. Goal `a` is titled "Goal a"."""
     listed = [
-        {"id": id, "title": f"Goal {id}", "depends_on": list(needs), "complexity": "simple"}
+        {"id": id, "title": f"Goal {id}", "depends_on": list(needs), "complexity": "medium"}
         for id, needs in dependencies.items()
     ]
     return Reply(json.dumps({"goals": listed}))

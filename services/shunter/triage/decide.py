@@ -15,6 +15,7 @@ from shunter_schemas import (
     Envelope,
     Event,
     Failure,
+    Handling,
     InputIgnored,
     LlmCompleted,
     LlmFailed,
@@ -37,18 +38,18 @@ def next_event(prompts: Prompts, triage: Triage) -> Event | None:
         return None
     if (window := _window(prompts, task)).due:
         return _call(triage, task, compaction.ACTION, window.summary_request(prompts))
-    return _classify(prompts, triage, task)
+    return _unclassified(task) or _classify(prompts, triage, task)
 
 
 def react(prompts: Prompts, triage: Triage, message: Envelope) -> Event:
     turn, awaited = triage.turn, triage.awaited
     match event := message.data:
         case TaskSubmitted(history=ChatHistory()):  # The fork of a turn.
-            return _unclassified(event) or TurnAccepted(task=event.task)
+            return _as_turn(event.task)
         case TaskSubmitted():
             return _unclassified(event) or _classify(prompts, triage, event)
         case TurnStarted(task=task):
-            return _unclassified(task) or TurnAccepted(task=task)
+            return _as_turn(task)
         case CancelRequested() if awaited:
             return CancelRequested(child=awaited.cancel_route, reply_to=TRIAGE)
         case CancelRequested():
@@ -76,11 +77,18 @@ def _summarises(call: LlmRequested) -> bool:
     return call.action == compaction.ACTION
 
 
+def _as_turn(task: Task) -> Event:
+    """A chat's goal summarises its own history. Any other turn's may be due for that here."""
+    goes_on = _unclassified(task) if task.action or task.is_chat else None
+    return goes_on or TurnAccepted(task=task)
+
+
 def _unclassified(task: Task) -> TaskTriaged | None:
-    if not (task.action or task.is_chat):
+    kind: Handling | None = "action" if task.action else "chat" if task.is_chat else task.kind
+    if kind is None:
         return None
     return TaskTriaged(
-        kind="action" if task.action else "chat",
+        kind=kind,
         complexity="simple",
         language=chats.OWN_LANGUAGE,
         history=task.history,
@@ -103,8 +111,14 @@ def _classify(prompts: Prompts, triage: Triage, task: Task) -> LlmRequested:
     system = prompts.messages("triage")
     if task.history:
         system = extended(system, prompts.text("follow_up"))
+    given = [f'the files of the project "{task.project}"'] if task.project else []
+    given += ["attached files"] if task.all_attachments else []
+    given += [f"tools for {', '.join(task.outside_tools)}"] if task.outside_tools else []
+    if given:
+        system = extended(system, prompts.text("triage_tools", tools=", and ".join(given)))
+    turns = (turn.model_copy(update={"images": ()}) for turn in user_turns(task, task.text))
     chat = Chat(
-        messages=(*system, *user_turns(task, task.text)),
+        messages=(*system, *turns),
         reply_schema=reply_schema("triage", TriageReply),
         sampling=Sampling(think=False),
         grows=task.history is not None,
@@ -119,5 +133,6 @@ def _call(triage: Triage, task: Task, action: str, chat: Chat) -> LlmRequested:
         action=action,
         priority=task.priority,
         project=task.project,
+        model=task.model,
         chat=chat,
     )

@@ -26,6 +26,7 @@ from shunter_schemas import (
     GoalSettled,
     GoalSkipped,
     GoalStarted,
+    GoalSteered,
     LlmDelta,
     LlmRequested,
     LlmStarted,
@@ -34,6 +35,7 @@ from shunter_schemas import (
     TaskStopping,
     TaskSubmitted,
     TaskView,
+    ToolOutput,
     ToolRequested,
     TurnQueued,
     TurnStarted,
@@ -244,7 +246,9 @@ class TaskTracker:
                 found = self.works.get(_part_of(event.id))
             case CodingOutput():
                 found = self.works.get(event.job)
-            case GoalStarted() | GoalSettled() | GoalSkipped():
+            case ToolOutput():
+                found = self.works.get(event.call)
+            case GoalStarted() | GoalSettled() | GoalSkipped() | GoalSteered():
                 found = self.goals.get(event.goal)
             case _:
                 found = self.works.get(envelope.lane) or self._goal_of_lane.get(envelope.lane)

@@ -30,6 +30,7 @@ from shunter_schemas import (
     Pause,
     Requeued,
     ToolCompleted,
+    ToolOutput,
     Verification,
 )
 from shunter_schemas.views import approval_view
@@ -217,8 +218,12 @@ class ToolRun(Work):
     activity = "tool"
 
     result: str = ""
+    output: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=OUTPUT_LINES))
+    """A command's latest lines."""
 
     def add(self, envelope: Envelope) -> None:
+        if isinstance(envelope.data, ToolOutput):
+            self.output.extend(("progress", line) for line in envelope.data.text.split("\n"))
         if isinstance(envelope.data, ToolCompleted):
             self.result = shortened(envelope.data.result, PREVIEW)
         super().add(envelope)

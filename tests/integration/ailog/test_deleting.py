@@ -33,8 +33,8 @@ async def delete(stack, id):
 @pytest.mark.slow
 async def test_its_turn_title_summary_memory_and_bodies_go_with_it(stack, with_ailog, bodies):
     model = direct().when(summarises, f"The PIN is {PIN}.")
-    model.when(lambda prompt: prompt.last == "Wait", Reply("Waited.", gate=(gate := Gate())))
-    model.when(lambda prompt: prompt.last == f"Keep {PIN}", call("remember", text=PIN))
+    model.when(lambda prompt: prompt.last.endswith("Wait"), Reply("Waited.", gate=(gate := Gate())))
+    model.when(lambda prompt: prompt.last.endswith(f"Keep {PIN}"), call("remember", text=PIN))
     stack.configure(settings={"history_messages": 2})
     await stack.run(model.when("", "Yes."))
     id = (await stack.turn(f"Keep {PIN}"))["id"]

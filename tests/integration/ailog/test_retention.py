@@ -256,4 +256,4 @@ async def test_a_dead_letters_task_is_redriven_once_without_repeating_a_write(
     fork, again = await as_user(stack, lambda c: (c.redrive(dead.id), c.redrive(dead.id)))
     history = await stack.finished(fork)
     assert (again, type(history.closing), len(tools.ran)) == (fork, TaskCompleted, 1)
-    assert [each.action for each in history.of(LlmStarted)] == ["act", "conclude"]
+    assert [each.action for each in history.of(LlmStarted)] == ["act"]

@@ -127,4 +127,4 @@ async def test_an_agents_calls_share_the_tasks_budget_approvals_and_log(
 
     (spent,) = (await stack.http.get("/v1/costs")).json()["by_agent"]
     assert (spent["name"], spent["cost_usd"]) == ("asker", 0.003)
-    assert [row["content"] for row in await stack.rows(id, 7) if row["model"] == "dear"] == ["Hi."]
+    assert [row["content"] for row in await stack.rows(id, 5) if row["model"] == "dear"] == ["Hi."]

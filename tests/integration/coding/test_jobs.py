@@ -27,6 +27,7 @@ from tests.support.coding import (
     git,
     heard,
     output,
+    push,
     said,
 )
 from tests.support.scripts import STEPS, direct, doing, in_goal, planned, results
@@ -59,7 +60,7 @@ async def test_a_change_waits_for_approval_and_ends_as_a_verified_branch(
 
     artifacts = (await stack.http.get(f"/v1/tasks/{id}")).json()["artifacts"]
     branch, diff, *files, verification = artifacts
-    assert (branch["kind"], branch["name"]) == ("branch", f"shunter/{id}/g1-job-1-1")
+    assert (branch["kind"], branch["name"][:-8]) == ("branch", "shunter/fix-the-failing-test-")
     assert git(branch["url"], "show", f"{branch['name']}:calc.py") == FIXED.strip()
     assert git(branch["url"], "rev-parse", f"{branch['name']}^") == git(
         repository, "rev-parse", "@"
@@ -92,7 +93,7 @@ async def test_an_agent_that_exits_0_having_changed_nothing_fails_over(coding, s
     assert (done.agent, done.attempt, done.files) == ("right", 3, ("calc.py",))
     assert "x = 1" not in done.diff
     told = said(history, attempt=3)
-    assert "After its change, `python -m unittest` exits with 1" in told
+    assert "After the change, `python -m unittest` exits with 1" in told
     assert "leftover" not in told
     assert output(history, "baseline").count(("command", "python -m unittest")) == 1
     assert await cleared(stack, tmp_path) == [done.branch]
@@ -157,7 +158,7 @@ async def test_without_a_verify_command_the_result_says_so(coding, script, repos
     assert codes(history) == [("quitter", "error")]
     (result,) = results(stack.model)
     assert "Not verified" in result
-    assert "uncommitted changes" in result
+    assert "a commit of your uncommitted work" in result
 
 
 async def test_a_command_to_change_code_may_read_first(coding, script):
@@ -245,11 +246,11 @@ async def test_dependencies_that_conflict_are_named(coding, script):
 
 
 async def test_pushing_has_an_approval_of_its_own(coding, script, repository):
-    branch = "shunter/t1/g1-job-1-1"
-    model = doing(CHANGE, call("push_branch", branch="main"), call("push_branch", branch=branch))
+    model = doing(CHANGE, call("push_branch", branch="main"), push)
     stack = await coding({"fixer": script(FIX)}, model, settings={"require_approval": ["git_push"]})
     await stack.submit(project="app", task_id="t1")
     (approval,) = await stack.pending()
+    branch = (await stack.history("t1")).one(CodingCompleted).branch
     assert (approval["action_type"], approval["details"]["arguments"]["branch"]) == (
         "git_push",
         branch,

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from shunter.testing import call
 from shunter_schemas import CodingCompleted, TaskFailed
-from tests.support.coding import CHANGE, FIX, FIXED, commit, git, said
+from tests.support.coding import CHANGE, FIX, FIXED, commit, git, push, said
 from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results
 from tests.support.servers import new_folder
@@ -54,14 +54,14 @@ async def remote(repository, tmp_path, monkeypatch):
 async def test_it_is_changed_and_pushed_and_the_credential_is_nowhere(
     coding, script, remote, repository, tmp_path
 ):
-    branch = "shunter/t1/g1-job-1-1"
-    model = doing(CHANGE, call("read_file", path="calc.py"), call("push_branch", branch=branch))
+    model = doing(CHANGE, call("read_file", path="calc.py"), push)
     agent = script(f"env; cat .git/config; git remote -v; {FIX}")
     stack = await coding({"nosy": agent}, model, project=remote.project)
     history = await stack.task(project="app", task_id="t1")
 
     assert results(model)[1] == FIXED
-    assert git(repository, "rev-parse", branch) == history.one(CodingCompleted).commit
+    done = history.one(CodingCompleted)
+    assert git(repository, "rev-parse", done.branch) == done.commit
     assert remote.fetches == 1
     hidden = {line.partition("=")[0] for line in said(history).split("\n") if "[redacted]" in line}
     assert hidden == {"OPENAI_API_KEY", "AIDER_OPENAI_API_KEY"}  # The job's own token.

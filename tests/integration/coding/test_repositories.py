@@ -10,8 +10,8 @@ import pytest
 from shunter.base.git import GitError
 from shunter.stores.mirror import Mirror
 from shunter.testing import call
-from shunter_schemas import CodingCompleted, CodingFailed, CodingRetrying
-from tests.support.coding import CHANGE, FIX, commit, git
+from shunter_schemas import CodingCompleted, CodingRetrying
+from tests.support.coding import CHANGE, FIX, commit, git, push
 from tests.support.scripts import doing, results
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 async def test_a_shallow_clone_works_also_once_it_is_deepened(coding, script, repository, tmp_path):
     commit(repository, second="")
     git(tmp_path, "clone", "--depth=1", repository.as_uri(), "shallow")
-    model = doing(CHANGE, call("push_branch", branch="shunter/t1/g1-job-1-1"))
+    model = doing(CHANGE, push)
     stack = await coding({"fixer": script(FIX)}, model, project={"path": tmp_path / "shallow"})
     first = (await stack.task(project="app", task_id="t1")).one(CodingCompleted)
     assert git(tmp_path / "shallow", "rev-parse", first.branch) == first.commit
@@ -64,8 +64,9 @@ async def test_a_repository_without_a_commit_is_told_the_mend(coding, script, re
     shutil.rmtree(repository / ".git")
     git(repository, "init")
     stack = await coding({"fixer": script(FIX)})
-    failure = (await stack.task(project="app")).one(CodingFailed).failure
-    assert "Make a first commit" in failure.message
+    await stack.task(project="app")
+    assert "until the user makes a first commit" in (prompt := stack.model.prompts[2]).last
+    assert not {"change_code", "edit_file"} & set(prompt.tools)
     with pytest.raises(GitError, match="Make a first commit"):
         await Mirror(stack.config, "app").check()
 

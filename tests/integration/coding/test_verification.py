@@ -86,7 +86,7 @@ async def test_the_approval_gives_the_terms_and_is_bound_to_them(coding, script)
     stack = await coding({"a": script(FIX)}, settings={"require_approval": ["code_change"]})
     id = await stack.submit(project="app")
     (asked,) = await stack.pending()
-    assert "Uncommitted changes stay in your checkout" in asked["impact"]
+    assert "Uncommitted work is copied to that branch" in asked["impact"]
     app = stack.config.projects["app"].model_dump(exclude_unset=True)
     stack.configure(projects={"app": app | {"verify": "true"}})
     for worker in ("executor", "coding"):

@@ -29,7 +29,7 @@ class Bench:
         spec = ToolSpec(name="act", description="", parameters={})
         self._tool = Tool(spec, self._run, idempotent=idempotent)
 
-    async def caller(self, lane, project, branches):
+    async def caller(self, lane, project, **sees):
         return None
 
     async def find(self, caller, name):

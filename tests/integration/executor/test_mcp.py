@@ -48,7 +48,7 @@ async def test_the_system_fills_in_the_caller_and_its_own_secret_which_stays_out
 
     assert office.calls("whoami") == [["default", p, SECRET, None] for p in ("app", "none")]
     assert SECRET not in "".join(event.model_dump_json() for event in history)
-    tools = stack.model.prompts[3].request["tools"]
+    tools = stack.model.prompts[2].request["tools"]
     whoami = next(t["function"] for t in tools if t["function"]["name"] == "office__whoami")
     assert whoami["parameters"]["properties"] == {}
     assert history.closing.artifacts[0].url == "https://wiki.example/handbook"
@@ -62,7 +62,7 @@ async def test_a_secret_that_is_not_set_stops_the_executor(start):
 async def test_a_server_that_is_missing_is_named_and_the_goal_goes_on(start):
     stack = await start(command="no-such-program")
     assert (await stack.task()).closing.type == "task.completed"
-    assert 'The MCP server "office" is unavailable' in stack.model.prompts[3].text
+    assert 'The MCP server "office" is unavailable' in stack.model.prompts[2].text
 
 
 @pytest.mark.slow
@@ -211,8 +211,8 @@ async def test_over_http_it_sends_its_headers_takes_large_results_and_outlasts_a
     assert office.calls("whoami")[0][2] == f"Bearer {SECRET}"
     assert office.calls("send_mail") == [["ann"]]
     assert len(history.of(ToolCompleted)[2].result) == 2_000_000
-    assert results(stack.model)[2].endswith("the first 12,000 of 2,000,000 characters.]")
-    assert "limit of 16 MB" in results(stack.model)[3]
+    assert results(stack.model)[2].endswith("of 2,000,000 characters.]")
+    assert history.of(ToolCompleted)[3].result.endswith("limit of 16 MB.]")
 
 
 @pytest.mark.slow

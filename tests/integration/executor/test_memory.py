@@ -33,7 +33,7 @@ async def test_what_one_task_remembers_the_next_is_told_until_a_person_deletes_i
 
     async def told(text, **fields):
         await stack.task(text, **fields)
-        return [memory in model.prompts[-2].messages[1]["content"] for memory in ("VPN", "brief")]
+        return [memory in model.prompts[-1].messages[1]["content"] for memory in ("VPN", "brief")]
 
     assert await told("How do I deploy?", project="app") == [True, True]
     assert results(model)[0].startswith("- Deploying needs the VPN. (lesson 1, ")

@@ -159,6 +159,6 @@ async def test_jira_and_confluence_are_read_unasked_and_a_transition_waits_and_i
     prepared = history.one(GoalPrepared)
     assert len(prepared.others) > 80
     assert sum(map(size, prepared.tools)) <= 16384
-    assert "atlassian__jira_transition_issue" in model.prompts[3].tools
+    assert "atlassian__jira_transition_issue" in model.prompts[2].tools
     found = {(each.kind, each.name, each.changed) for each in history.closing.artifacts}
     assert found == {("ticket", "BEE-1", True), ("document", "Swarms", False)}

@@ -36,6 +36,7 @@ WALK = {
     "DELETE /v1/tasks/{id}": ("", None),
     "GET /v1/tasks/{id}/events": ("read", None),
     "POST /v1/tasks/{id}/cancel": ("submit", None),
+    "POST /v1/tasks/{id}/messages": ("submit", {"text": "Hi"}),
     "POST /v1/tasks/{id}/fork": ("submit", {"at": 1}),
     "GET /v1/events": ("read", None),
     "GET /v1/ai-log": ("read", None),

@@ -21,7 +21,9 @@ async def test_an_added_project_works_in_tasks_conversations_schedules_and_setti
 ):
     (folder := tmp_path / "shop").mkdir()
     (folder / "stock.txt").write_text("Nine jars.")
-    model = direct().when(lambda prompt: prompt.last == "Read", call("read_file", path="stock.txt"))
+    model = direct().when(
+        lambda prompt: prompt.last.endswith("Read"), call("read_file", path="stock.txt")
+    )
     http = (await stack.run(model.when("", lambda prompt: prompt.last))).http
     acme = await key(http, "acme")
     await ok(http.put("/v1/projects/shop", json={"path": str(folder)}, headers=acting("acme")))

@@ -28,7 +28,9 @@ async def test_every_route_with_data_needs_the_token(stack):
     assert {("post", "/v1/tasks"), ("get", "/v1/gpus"), ("post", "/ollama/api/chat")} < set(routes)
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
-            response = await http.request(method, path.format(id="t", name="m"), headers=headers)
+            response = await http.request(
+                method, path.format(id="t", name="m", gpu="g"), headers=headers
+            )
             assert response.status_code == 401
             assert "Bearer" in response.text
     assert_problem(await http.get("/v1/tasks"), 401, "Bearer")
@@ -56,7 +58,7 @@ async def test_a_task_goes_through_its_states(stack):
     await stack.start("executor")
     await stack.finished(id)
 
-    expected = {"id": id, "state": "completed", "waiting_for": None, "answer": "The final answer."}
+    expected = {"id": id, "state": "completed", "waiting_for": None, "answer": "Done."}
     expected |= {"error": None, "artifacts": [], "cost_usd": 0}
     assert (await view()).items() >= expected.items()
     assert_problem(await stack.http.post(f"/v1/tasks/{id}/cancel"), 409, "already ended")

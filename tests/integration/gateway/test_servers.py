@@ -55,7 +55,7 @@ async def test_a_table_is_an_alias_or_an_override_and_a_tier_needs_none(stack, o
     ollama.model.when("", triage("simple_query"), schema="triage").when("", "Hi.")
     models = {"short": {"id": "ollama/b"}, "a:latest": {"context": 2048}}
     client = await serve(models=models, tiers={"local_fast": "small"})
-    await stack.start("triage", "planner")
+    await stack.start("triage", "planner", "executor")
     for name in ("short", "a"):
         await client.chat(name, HI)
     assert [request["options"]["num_ctx"] for request in ollama.requests] == [4096, 2048]

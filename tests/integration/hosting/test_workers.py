@@ -141,13 +141,14 @@ async def test_a_bad_value_in_a_known_event_becomes_a_dead_letter(stack):
 
 
 @pytest.mark.slow
-async def test_a_result_of_2_mb_arrives_whole(stack, project, with_ailog):
+async def test_an_answer_of_2_mb_arrives_whole(stack, project, with_ailog):
     (project / "big.txt").write_text(big := "".join(f"{n:09} ü\n" for n in range(170_000)))
     await stack.run(direct().when("", call("read_file", path="big.txt"), big))
     id = await stack.submit(project="app")
     history = await stack.finished(id)
 
-    assert history.one(ToolCompleted).result == history.closing.answer == big
+    assert history.one(ToolCompleted).result.endswith("of 170,000. Go on with start_line=2715.]")
+    assert history.closing.answer == big
     assert (await stack.http.get(f"/v1/tasks/{id}")).json()["answer"] == big
     assert (await stack.rows(id, 3))[-1]["content"] == big
     async with sse(stack.http, f"/v1/tasks/{id}/events") as frames:

@@ -82,7 +82,8 @@ async def test_always_503_gives_three_requests_and_three_rows(over_http, with_ai
 async def test_429_waits_for_retry_after(over_http):
     stack = await over_http(simple(error(429, retry_after=1), "Hi."))
     history = await stack.task()
-    _, retrying, again, _ = (event for event in history if event.lane == "plan-call-1")
+    (lane,) = {event.lane for event in history if isinstance(event.data, LlmRetrying)}
+    _, retrying, again, _ = (event for event in history if event.lane == lane)
     assert (retrying.data.failure.kind, retrying.data.wait) == ("rate_limited", 1)
     assert (again.time - retrying.time).total_seconds() >= 1
     assert history.closing.answer == "Hi."
@@ -193,7 +194,8 @@ async def test_an_emoji_split_across_chunks_survives(over_http):
 async def test_a_server_that_refuses_tools_gets_a_schema_from_then_on(over_http):
     read = {"tool": "read_file", "arguments": {"path": "notes.txt"}}
     model = direct().when(lambda p: "tools" in p.request, error(400, "x does not support tools"))
-    stack = await over_http(model.when("", read, schema="tool").when("4711", "It is 4711."))
+    answer = {"tool": "final_answer", "arguments": {"text": "It is 4711."}}
+    stack = await over_http(model.when("4711", answer).when("", read, schema="tool"))
     for retries in (1, 0):
         history = await stack.task(project="app")
         assert (history.closing.answer, len(history.of(LlmRetrying))) == ("It is 4711.", retries)

@@ -25,7 +25,7 @@ def cloud():
 def start(stack, cloud):
     async def start(kind="simple_query", tiers=("local_standard", "cloud_reasoning"), **settings):
         """Triage calls everything critical."""
-        graph = goals(a=[], b=[]).text.replace("simple", "critical")
+        graph = goals(a=[], b=[]).text.replace("medium", "critical")
         verdict = triage(kind, "critical" if kind == "simple_query" else "simple")
         local = ScriptedModel().when("", verdict, schema="triage").when("", STEPS, schema="plan")
         stack.use(local.when("", graph, schema="decompose").when("", "From home."), context=2000)
@@ -128,8 +128,8 @@ async def test_an_outside_call_goes_to_the_cloud_only_by_name_or_if_that_is_allo
 
 async def test_an_earlier_failure_makes_no_call_ask_that_works_locally(stack, cloud):
     local = ScriptedModel().when("", triage("complex_task"), schema="triage")
-    local.when("", goals(a=[]), schema="decompose").when("", error(400), STEPS, schema="plan")
-    stack.use(local.when("", "From home."))
+    local.when("", goals(a=[]), schema="decompose")
+    stack.use(local.when("", error(400), "From home."))
     stack.configure(
         models=stack.config.models | {"far": {"id": "openai/x", "api_base": cloud.url, **FREE}},
         tiers={"local_standard": "scripted", "cloud_reasoning": "far"},

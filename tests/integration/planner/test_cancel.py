@@ -62,13 +62,13 @@ async def test_independent_goals_run_at_once_and_a_cancel_stops_them_all(stack):
 async def test_a_cancel_stops_a_tool(stack, monkeypatch):
     stopped = asyncio.Event()
 
-    async def search_files(self, query):
+    async def search(*_):
         try:
             await asyncio.Event().wait()
         finally:
             stopped.set()
 
-    monkeypatch.setattr(Project, "search_files", search_files)
+    monkeypatch.setattr(Project, "search", search)
     await stack.run(direct().when("", call("search_files", query="x")))
     id = await stack.submit(project="app")
     await stack.seen(ToolStarted, id)

@@ -89,6 +89,7 @@ async def test_a_burst_on_the_bus_keeps_its_order_across_replicas(stack, nats_se
 
 
 async def test_conversations_are_listed_exported_and_deleted_whatever_their_size(stack):
+    stack.configure(settings={"max_local_context": 1_000_000})
     await stack.run(model := echo())
     large = "Bee\0🐝 " * 90_000
     for id, text in [("a", "Hello"), ("b", large), ("c", "Hi"), ("b", "More")]:

@@ -124,7 +124,7 @@ async def test_prompts_replies_and_causes_are_sent_on_request(stack, collector):
     assert json.loads(root.attributes["gen_ai.input.messages"]) == [
         {"role": "user", "parts": [{"type": "text", "content": "Read the 🐝 file"}]}
     ]
-    assert "The final answer." in root.attributes["gen_ai.output.messages"]
+    assert "no.txt" in root.attributes["gen_ai.output.messages"]
     assert json.loads(tool.attributes["gen_ai.tool.call.arguments"]) == {"path": "no.txt"}
     assert (tool.status.code, "no.txt" in tool.status.message) == (ERROR, True)
     parts = {

@@ -6,11 +6,11 @@ import pytest
 
 from shunter.base.encoding import BinaryData, decode
 from shunter.base.errors import SetupError
-from shunter.executor.project import Project
 from shunter.executor.tools import ToolError
 from shunter.prompting.markdown import markdown_in
 from shunter.prompting.prompt_files import load_prompts
 from tests.support.coding import commit, git
+from tests.support.file_tools import FileTools
 from tests.support.system import ROOT
 
 MENU = "Was kostet die Gebühr für Übergröße?\nDas Café kostet 5 €.\n"
@@ -52,7 +52,7 @@ async def test_a_projects_files_are_read_searched_and_compared_as_text(project):
     (project / "wide.txt").write_bytes(MENU.encode("utf-16"))
     (project / "mac.txt").write_text(unicodedata.normalize("NFD", MENU))
     (project / "cafe.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + "café".encode())
-    app = Project("app", project)
+    app = FileTools(project)
 
     assert await app.read_file("wide.txt") == f"[This file is in UTF-16.]\n{MENU}"
     assert await app.read_file("west.txt") == f"[This file is in Windows-1252.]\n{MENU}"
@@ -60,8 +60,9 @@ async def test_a_projects_files_are_read_searched_and_compared_as_text(project):
         found = [line.partition(":")[0] for line in (await app.search_files(query)).split("\n")]
         assert found == ["mac.txt", "west.txt", "wide.txt"]
     assert "+Das Café kostet 5 €." in await app.git_diff()
+    (project / "cafe.bin").write_bytes(b"\x7fELF" + bytes(range(64)))
     with pytest.raises(ToolError, match="binary"):
-        await app.read_file("cafe.png")
+        await app.read_file("cafe.bin")
 
 
 def test_a_prompt_may_be_saved_in_any_encoding_and_its_suffix_in_any_case(tmp_path):

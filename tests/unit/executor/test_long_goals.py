@@ -5,7 +5,7 @@ from itertools import count, pairwise
 from shunter.testing import Reply, ToolUse, call, error
 from shunter_schemas import GoalCompleted, GoalObserved, HistoryCompacted, HistoryOverflowed, Traits
 from tests.support.fake_tools import TEXT, FakeTools
-from tests.support.scripts import assert_calls_have_results, extends, one_goal, summarises
+from tests.support.scripts import assert_calls_have_results, extends, one_goal, results, summarises
 from tests.support.world import World
 
 
@@ -32,12 +32,13 @@ def steps(model):
 
 
 async def test_a_long_goal_is_summarised_in_blocks_and_keeps_its_assignment():
-    model = reading(60, at_once=3)
-    history = await World(model, tools=book()).run()
+    world = World(model := reading(45, at_once=3), tools=book("bee " * 200), context=8000)
+    await world.send("Read", conversation=None)
+    history = await world.finish()
 
     assert history.one(GoalCompleted).result == "Read."
     summaries = history.of(HistoryCompacted)
-    assert [(each.of, each.dropped) for each in summaries] == [("goal", 20)] * 3
+    assert {(each.of, each.dropped >= 8) for each in summaries} == {("goal", True)}
     assert sum(not extends(b, a) for a, b in pairwise(steps(model))) == len(summaries)
     assert steps(model)[-1].messages[:2] == steps(model)[0].messages
     assert "I have read some pages." in steps(model)[-1].text
@@ -59,9 +60,21 @@ async def test_a_prompt_that_the_server_refuses_as_too_long_is_summarised():
     assert history.of(HistoryOverflowed)
 
 
-async def test_a_read_may_be_repeated_only_once_its_result_is_out_of_sight():
-    pages = ["a", "b", "c", "a", "c"]
+async def test_a_goal_forgets_nothing_while_its_context_has_room():
+    history = await World(model := reading(60, at_once=4), tools=book()).run()
+    assert (history.of(HistoryCompacted), len(results(model))) == ([], 60)
+
+
+async def test_a_result_that_is_out_of_sight_is_given_again():
     model = one_goal().when(summarises, "So far.")
-    model.when("", *(call("book__page", n=page) for page in pages), "Read.")
-    history = await World(model, tools=book()).run(history_messages=5)
-    assert [each.refused for each in history.of(GoalObserved)] == [False] * 4 + [True]
+    model.when("", *(call("book__page", n=page) for page in "abcdefgaa"), "Read.")
+    world = World(model, tools=book("bee " * 1000), context=8000)
+    await world.send("Read", conversation=None)
+    *_, again, third = (each.text for each in (await world.finish()).of(GoalObserved))
+    assert (again, third[:22]) == ("bee " * 1000, "The result is the same")
+
+
+async def test_a_goals_retry_keeps_what_was_found():
+    model = one_goal().when("", call("book__page", n="1"), error(400), "Read.")
+    await World(model, tools=book("The queen is Ada.")).run()
+    assert 'book__page(n="1"):\nThe queen is Ada.' in model.prompts[-1].last

@@ -5,9 +5,9 @@ import pytest
 
 from shunter.base.git import GitError
 from shunter.config.root import Config
-from shunter.executor.project import Project
 from shunter.executor.toolbox import Toolbox
 from shunter.executor.tools import ToolError
+from tests.support.file_tools import FileTools
 from tests.support.scripts import doing
 from tests.support.world import PLAN, MemoryLog, World
 
@@ -26,7 +26,7 @@ def app(project, tmp_path):
     (project / "link.txt").symlink_to(tmp_path / "secret.txt")
     (project / "up").symlink_to(tmp_path)
     (project / "loop").symlink_to(project / "loop")
-    return Project("app", project)
+    return FileTools(project)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ async def test_no_path_leads_out_of_the_project(app, tmp_path, tool, path):
 
 
 async def test_a_search_does_not_follow_links_out(app):
-    assert await app.search_files("secret") == "No matches."
+    assert await app.search_files("secret") == "No matches. Try one word, or another."
 
 
 async def test_an_overview_does_not_follow_a_readme_that_links_out(app, tmp_path):
@@ -85,9 +85,9 @@ async def test_a_leading_slash_means_the_projects_folder(app):
     assert await app.list_files("/") == await app.list_files()
 
 
-async def test_a_search_is_literal_and_ignores_case(app):
+async def test_a_search_takes_a_text_or_a_regex_and_ignores_case(app):
     assert await app.search_files("COUNT_BEES(") == "src/hive.py:1: def count_bees():"
-    assert await app.search_files(".*") == "No matches."
+    assert await app.search_files(r"^def \w+_(bees|wasps)") == "src/hive.py:1: def count_bees():"
 
 
 async def test_a_file_saved_on_windows_reads_like_a_clean_one(app):
@@ -130,7 +130,7 @@ async def test_a_search_skips_what_git_ignores(repository):
 
 async def test_git_tools_are_offered_in_a_repository(repository):
     await World(model := doing(), repository.root).run()
-    assert {"git_log", "git_diff"} <= set(model.prompts[3].tools)
+    assert {"git_log", "git_diff"} <= set(model.prompts[-1].tools)
 
 
 async def test_a_project_is_only_for_its_clients(project):

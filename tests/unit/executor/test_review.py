@@ -24,7 +24,7 @@ async def test_what_a_review_misses_is_worked_on(project):
         (1, False),
         (2, True),
     ]
-    assert "- The hive code" in model.prompts[5].last
+    assert "- The hive code" in model.prompts[4].last
     assert 'read_file(path="notes.txt")\nThe hive code is 4711.' in reviews(model)[1].last
     assert history.closing.goals[0].detail == "Bees, 4711."
 
@@ -36,7 +36,7 @@ async def test_rounds_are_bounded_and_the_result_then_says_what_is_wrong():
     assert len(reviews(model)) == 3
     assert history.closing.failure.kind == "incomplete"
     assert history.closing.answer == (
-        "The final answer.\n\nNot done:\n- The review still found: No source is given"
+        "Bees.\n\nNot done:\n- The review still found: No source is given"
     )
 
 
@@ -61,11 +61,11 @@ async def test_other_goals_are_not_reviewed(complexity, wanted):
     assert reviews(model) == []
 
 
-async def test_a_read_may_be_repeated_after_a_change():
-    read = call("jira__get_issue")
+async def test_a_read_may_be_repeated_after_a_change(project):
+    read = call("list_files")
     model = doing(read, call("mail__send", to="ann"), read, read)
-    await World(model, tools=office()).run(require_approval=[])
-    assert ["already made" in text for text in results(model)] == [False, False, False, True]
+    await World(model, project, tools=office()).run(require_approval=[])
+    assert ["Don't repeat" in text for text in results(model)] == [False, False, False, True]
 
 
 async def test_of_two_writes_that_alternate_neither_runs_twice_unasked_and_the_loop_ends():

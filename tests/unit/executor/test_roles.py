@@ -27,7 +27,7 @@ async def test_the_planner_is_told_of_the_roles_and_a_goal_without_one_is_genera
     await World(model := one_goal().when("", "Done.")).run()
     for name in ("general", "researcher", "code_mapper", "architect", "program_manager"):
         assert f"\n- {name}: " in model.prompts[1].text
-    assert load_prompts().roles["general"].prompt in model.prompts[3].text
+    assert load_prompts().roles["general"].prompt in model.prompts[2].text
 
 
 async def test_a_role_that_does_not_exist_is_sent_back():
@@ -38,7 +38,7 @@ async def test_a_role_that_does_not_exist_is_sent_back():
 async def test_a_researcher_has_no_way_to_change_anything(project):
     model = one_goal(role="researcher").when("", call("mail__send", to="ann"), "I can't.")
     await World(model, project, tools=(tools := office())).run(require_approval=[])
-    assert {"read_file", "jira__get_issue"} <= set(offered := model.prompts[3].tools)
+    assert {"read_file", "jira__get_issue"} <= set(offered := model.prompts[2].tools)
     assert not {"mail__send", "schedule_task", "order_tickets"} & set(offered)
     assert ('There is no tool "mail__send"' in results(model)[0], tools.ran) == (True, [])
 
@@ -48,9 +48,9 @@ async def test_a_users_own_role_gives_its_prompt_tools_and_tier(tmp_path, projec
     text = "\r\n".join([*lines, "Ring twice."])
     model = one_goal(role="postman").when("", "Done.")
     history = await World(model, project, tools=office(), prompts=with_role(tmp_path, text)).run()
-    assert model.prompts[3].tools == ["ask_user", "notify_user", "mail__send"]
-    assert model.prompts[3].messages[0]["content"].endswith("\n\nRing twice.")
-    assert history.of(LlmRequested)[3].tier == "local_fast"
+    assert model.prompts[2].tools == ["ask_user", "notify_user", "mail__send"]
+    assert model.prompts[2].messages[0]["content"].endswith("\n\nRing twice.")
+    assert history.of(LlmRequested)[2].tier == "local_fast"
 
 
 @pytest.mark.parametrize(

@@ -28,21 +28,21 @@ def outside(prompt):
 
 async def test_only_the_tools_that_match_the_request_are_offered(many):
     await World(model := doing(), tools=many).run("Look up my tickets")
-    assert outside(model.prompts[3])[0] == "jira__get_issue"
-    assert "wiki__createPage" not in model.prompts[3].tools
-    assert "search_tools" in model.prompts[3].tools
+    assert outside(model.prompts[2])[0] == "jira__get_issue"
+    assert "wiki__createPage" not in model.prompts[2].tools
+    assert "search_tools" in model.prompts[2].tools
 
 
 async def test_however_many_match_the_offer_is_bounded(many):
     history = await World(model := doing(), tools=many).run("Shop orders")
-    assert len(outside(model.prompts[3])) == MOST_OFFERED
+    assert len(outside(model.prompts[2])) == MOST_OFFERED
     assert sum(map(size, history.one(GoalPrepared).tools)) < 32768
 
 
 async def test_a_search_adds_tools_and_they_still_need_their_approval(many):
     model = doing(call("search_tools", query="create pages"), call("wiki__createPage"))
     (request,) = await World(model, tools=many).until_asked("Hello")
-    assert [outside(prompt) for prompt in list(model.prompts)[3:]] == [[], ["wiki__createPage"]]
+    assert [outside(prompt) for prompt in list(model.prompts)[2:]] == [[], ["wiki__createPage"]]
     assert results(model) == ["You now have these tools: wiki__createPage."]
     assert (request.details["tool"], many.ran) == ("wiki__createPage", [])
 
@@ -54,8 +54,8 @@ async def test_a_tool_that_was_not_offered_can_be_called_by_its_name(many):
 
 async def test_a_few_tools_are_all_offered_with_no_search():
     await World(model := doing(), tools=FakeTools().add("mail__send")).run("Hello")
-    assert outside(model.prompts[3]) == ["mail__send"]
-    assert "search_tools" not in model.prompts[3].tools
+    assert outside(model.prompts[2]) == ["mail__send"]
+    assert "search_tools" not in model.prompts[2].tools
 
 
 def test_what_a_search_finds_pushes_out_the_last_of_the_earlier_offer():

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from shunter.executor.project import Project
 from shunter.executor.tools import ToolError
 from shunter.rules.secret_files import SecretFiles
 from shunter.testing import call
 from shunter_schemas import Traits
 from tests.support.coding import commit, git
 from tests.support.fake_tools import TEXT, FakeTools
+from tests.support.file_tools import FileTools
 from tests.support.scripts import doing, results
 from tests.support.world import World
 
@@ -40,7 +40,7 @@ def app(request, project, tmp_path):
     if request.param != "plain":
         git(top := project if request.param in ("repository", "nested") else tmp_path, "init")
         commit(top)
-    return Project("app", project)
+    return FileTools(project)
 
 
 async def test_a_read_is_refused_with_the_reason(app):
@@ -54,7 +54,8 @@ async def test_a_read_is_refused_with_the_reason(app):
 
 async def test_a_search_finds_nothing_in_them_and_says_so(app):
     assert await app.search_files("kingfisher") == (
-        "No matches.\n[Files that git ignores, and secret files, are not searched.]"
+        "No matches. Try one word, or another.\n"
+        "[Files that git ignores, and secret files, are not searched.]"
     )
     assert await app.search_files("heron") == ".env.example:1: PASSWORD=heron"
     assert await app.search_files("count_bees") == "src/hive.py:1: def count_bees():"
@@ -76,7 +77,7 @@ async def test_a_listing_and_the_overview_only_count_them(app):
 
 
 async def test_readable_allows_more(app):
-    more = Project("app", app.root, readable=["private/*.csv", "/.env"])
+    more = FileTools(app.root, readable=["private/*.csv", "/.env"])
 
     assert await more.read_file("private/pay.csv") == await more.read_file(".env") == "kingfisher\n"
     assert await more.list_files("private") == "pay.csv"
@@ -97,7 +98,7 @@ async def test_a_diff_leaves_out_committed_secrets_and_what_is_ignored_by_now(pr
     (project / ".env").rename(project / ".env.local")
     git(project, "add", "--all")
 
-    diff = await (app := Project("app", project)).git_diff(revision="HEAD~1")
+    diff = await (app := FileTools(project)).git_diff(revision="HEAD~1")
 
     assert diff.startswith("[Withheld: 1 that git ignores and 3 with the name of a secret file.]")
     assert "+New." in diff
@@ -113,7 +114,7 @@ async def test_gits_other_lists_count_and_a_tracked_file_is_not_ignored(project,
     write(project.parent, {"xdg/git/ignore": "mine.md\n"})
     write(project, {".git/info/exclude": "*.txt\n", "mine.md": "x", "other.txt": "x"})
 
-    app = Project("app", project)
+    app = FileTools(project)
     assert "4711" in await app.read_file("notes.txt")
     for path in ("mine.md", "other.txt"):
         with pytest.raises(ToolError, match="git ignores it"):

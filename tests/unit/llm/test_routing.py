@@ -25,6 +25,7 @@ def routed(tiers=LOCAL | CLOUD, preference="balanced", tokens=100, **need):
 
 
 HARD = {"complexity": "critical", "topic": "code_change"}
+COMPLEX = {"complexity": "complex", "demanding": True}
 ALL_DOWN = frozenset(LOCAL.values())
 
 
@@ -48,6 +49,12 @@ ALL_DOWN = frozenset(LOCAL.values())
         ({"complexity": "critical"}, "best", "critical work"),
         ({"complexity": "complex"}, "8k", "smallest"),
         ({"tokens": 8_000}, "32k", "smallest"),
+        ({"demanding": True, "loaded": frozenset({"8k"})}, "32k", "suits the work"),
+        ({"demanding": True, "loaded": frozenset({"48k"})}, "48k", "already loaded"),
+        ({"demanding": True, "tiers": {"local_fast": "8k"}}, "8k", "smallest"),
+        ({**COMPLEX, "waits": {"48k": 50}}, "48k", "complex work"),
+        ({**COMPLEX, "waits": {"32k": 5, "48k": 95}}, "32k", "90 s longer"),
+        ({**COMPLEX, "waits": {"48k": 95}, "priority": "background"}, "48k", "complex work"),
         ({"loaded": frozenset({"48k"})}, "48k", "already loaded"),
         ({"loaded": frozenset({"8k"}), "tokens": 9_000}, "32k", "smallest"),
         ({"too_small": frozenset({"8k"})}, "32k", "smallest"),

@@ -94,9 +94,10 @@ async def test_a_read_that_fails_leaves_nothing_undone(project):
     assert (history.closing.type, history.closing.not_done) == ("task.completed", ())
 
 
-async def test_a_commands_second_write_is_listed():
-    task = view_of(await World(direct().when("", ANN, BOB), tools=post()).run(**UNASKED))
-    assert (task.state, task.not_done[0].startswith('mail__send(to="bob"')) == ("failed", True)
+async def test_a_commands_second_write_is_made_too():
+    model, tools = direct().when("", ANN, BOB, "Sent."), post()
+    task = view_of(await World(model, tools=tools).run(**UNASKED))
+    assert (task.state, len(tools.ran)) == ("completed", 2)
 
 
 async def test_a_goals_result_that_is_cut_off_is_not_whole():

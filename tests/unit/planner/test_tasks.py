@@ -27,7 +27,8 @@ from tests.support.world import World
 
 async def test_a_simple_query_is_answered_at_once():
     history = await World(simple("It excludes.")).run("What does a mutex do?", metadata={"k": 1})
-    assert history.closing == TaskCompleted(answer="It excludes.", metadata={"k": 1})
+    assert isinstance(history.closing, TaskCompleted)
+    assert (history.closing.answer, history.closing.metadata) == ("It excludes.", {"k": 1})
     assert [call.action for call in history.of(LlmStarted)] == ["triage", "answer"]
 
 
@@ -55,7 +56,7 @@ async def test_the_answer_is_asked_for_in_the_users_language(setting, triaged, t
 
 
 async def test_a_users_text_is_never_expanded():
-    model = planned(a=[]).when("", "{{ request }}")
+    model = planned(a=[], b=[]).when("", "{{ request }}")
     await World(model).run("Say {{ language }} and {{ nothing }} and \\1")
     assert all("Say {{ language }} and {{ nothing }} and \\1" in p.text for p in model.prompts)
     assert "\n{{ request }}" in model.prompts[-1].text
@@ -102,11 +103,11 @@ async def test_the_final_answer_says_what_was_and_was_not_done():
 async def test_the_retry_of_a_goal_asks_for_a_simpler_plan():
     model = planned(a=[]).when(in_goal("a"), error(400, "Too hard."), "Done.")
     history = await World(model).run()
-    first, second = (prompt.last for prompt in model.prompts if prompt.schema == "plan")
+    first, second = (prompt.last for prompt in model.prompts if prompt.tools)
     assert "simpler" not in first
     assert "simpler" in second
     assert "Too hard." in second
-    assert history.closing.answer == "The final answer."
+    assert history.closing.answer == "Done."
 
 
 async def test_a_task_with_no_goal_reached_fails():

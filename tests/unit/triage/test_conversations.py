@@ -62,9 +62,10 @@ async def test_a_follow_up_has_the_last_tasks_project_and_knows_what_it_changed(
     await world.say("Now do the same for the tests")
 
     assert world.history.of(TaskSubmitted)[1].project == "app"
-    for prompt in model.prompts:  # Triage, the plan, the goal and the final answer.
+    for prompt in model.prompts:  # Triage, the decomposition and the goal.
         assert "Add type hints to the source" in prompt.text
-        assert "The final answer.\n\n- file (changed): src/hive.py" in prompt.text
+        assert 'files__write_files(paths=["src/hive.py"]):\nDone.' in prompt.text
+        assert "Written.\n\n- file (changed): src/hive.py" in prompt.text
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def _result(work: Work) -> Iterator[Text]:
         yield plain(f"{work.approval.state.capitalize()}: {one_line(work.title, 200)}", WAIT)
         return
     lines: list[str] = []
-    if isinstance(work, Job):
+    if isinstance(work, Job) or (isinstance(work, ToolRun) and work.open):
         lines = [line for _, line in work.output][-_MOST_LINES:]
     elif isinstance(work, ToolRun):
         lines = work.result.splitlines()

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import ClassVar, TypeAlias
 
-from shunter.config.coding import AgentConfig
+from shunter.config.coding import AgentConfig, CommandLimits
 from shunter.config.projects import ProjectConfig
 from shunter_schemas import Step
 
@@ -35,6 +35,8 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """For the step's control folder."""
+    preamble: str = ""
+    """Shell commands to run first."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,20 @@ class Plan:
     workspace: Workspace
     project_name: str
     project: ProjectConfig
-    agent_name: str
-    agent: AgentConfig
     steps: tuple[Step, ...]
-    instructions: str
     seconds: float
     """The most that all steps may take together, without queueing."""
     ssh_keys: tuple[Path, ...] = ()
     """Those of all projects, which no step may read."""
+    agent_name: str = ""
+    agent: AgentConfig | None = None
+    instructions: str = ""
+    limits: CommandLimits | None = None
+
+    @property
+    def image(self) -> str | None:
+        """For the steps that are not the agent's."""
+        return self.project.image or (self.agent.image if self.agent else None)
 
     @property
     def given(self) -> dict[str, str]:
@@ -137,6 +145,7 @@ def write_script(control: Path, step: Step, places: Places, command: Command) ->
     prompt = ["cat", f"{places.given}/{INSTRUCTIONS}", f"{places.control}/{POSTSCRIPT}"]
     lines = [
         *(f"export {name}={value}" for name, value in exports.items()),
+        command.preamble,
         f"cd {shlex.quote(places.clone)} || exit 126",
         f"{shlex.join(prompt) if step == 'agent' else ':'} | {shlex.join(command.argv)} 2>&1",
     ]

@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from shunter.base import paths
+from shunter.config.coding import CommandLimits
 from shunter.config.root import Config
 from shunter.stores.mirror import repositories_dir
 from shunter_schemas import Step
@@ -110,6 +111,15 @@ class _SandboxedRun(LocalRun):
             argv += [*bridge, str(_PORT), f"{places.control}/{_SOCKET}"]
         return argv
 
+    def hard_limits(self, limits: CommandLimits) -> str:
+        """In a user namespace, only its own processes count. dash has another letter for them."""
+        most = 4 * limits.processes  # Threads count too.
+        return f"{super().hard_limits(limits)}; {{ ulimit -u {most} || ulimit -p {most}; }} 2>&-"
+
+    def scratch_folders(self, step: Step) -> Sequence[str]:
+        caches = self.plan.project.caches if self.runner.has_overlays else ()
+        return ("/tmp", "/dev", self.places(step).home, *map(str, caches))
+
     def _online(self, step: Step) -> bool:
         return any(grants.network for grants in self.grants(step))
 
@@ -118,7 +128,7 @@ class _SandboxedRun(LocalRun):
             for toolchain in grants.toolchains:
                 yield from _with_interpreter(toolchain)
                 yield toolchain.resolve()
-        if step == "agent":
+        if step == "agent" and self.plan.agent:
             yield Path(sys.base_prefix)
             yield from _with_interpreter(Path(sys.prefix))
             program = self.runner.program_of(self.plan.agent_name, self.plan.agent)

@@ -17,7 +17,7 @@ from shunter.config.root import Config
 from shunter_schemas import Step
 from shunter_schemas.settings import seconds_in
 
-from ..decide import Fault, agent_failed, interrupted
+from ..decide import Fault, agent_failed, broken, interrupted
 from ..workspace import Workspace
 from . import manifests
 from .base import (
@@ -59,6 +59,8 @@ class Kubernetes(Runner):
         return f"Agents run as Jobs in the namespace {self._config.coding.kubernetes.namespace}."
 
     async def open(self, plan: Plan, waiting: Callable[[str], None]) -> Run:
+        if plan.steps and not plan.image:
+            raise broken("sandbox", f"It has no image. Set projects.{plan.project_name}.image.")
         run = _JobRun(self._config, self._cluster, plan, waiting)
         await run.create()
         return run
@@ -195,7 +197,8 @@ class _JobRun(Run):
         job = await self._cluster.job(self._plan.workspace.name)
         if pod := job and await self._cluster.pod_of(job):
             self._pod = pod["metadata"]["name"]
-        return state_of(step, job, pod, self._plan.agent.image)
+        agent = self._plan.agent
+        return state_of(step, job, pod, agent.image if agent else None)
 
     def _script(self, step: Step) -> Path:
         return self._plan.workspace.control_of(step) / SCRIPT

@@ -1,12 +1,14 @@
 """Runs steps as this worker's own subprocesses. By itself, that is with no sandbox."""
 
 import asyncio
+import math
 import os
 import shutil
 import sys
 from asyncio.subprocess import DEVNULL
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import psutil
 
 from shunter.base.cancellation import stop
 from shunter.base.paths import agent_dir
-from shunter.config.coding import AgentConfig, Grants
+from shunter.config.coding import AgentConfig, CommandLimits, Grants
 from shunter.config.root import Config
 from shunter_schemas import Step
 
@@ -33,6 +35,7 @@ from .base import (
     lines_of,
     write_script,
 )
+from .watchdog import OverLimit, Watchdog
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _MARK = "SHUNTER_ATTEMPT"
@@ -97,7 +100,8 @@ class LocalRun(Run):
         )
 
     def grants(self, step: Step) -> Sequence[Grants]:
-        return (self.plan.project, self.plan.agent) if step == "agent" else (self.plan.project,)
+        agent = self.plan.agent if step == "agent" else None
+        return (self.plan.project, agent) if agent else (self.plan.project,)
 
     async def wrapper(self, step: Step, held: AsyncExitStack) -> Sequence[str]:
         """The arguments that go before the step's command line."""
@@ -113,22 +117,37 @@ class LocalRun(Run):
     ) -> int:
         await prepare()
         places = self.places(step)
+        if limits := self.plan.limits:
+            command = replace(command, preamble=self.hard_limits(limits))
         write_script(self.plan.workspace.control_of(step), step, places, command)
         async with AsyncExitStack() as held:
             argv = [*await self.wrapper(step, held), "/bin/sh", f"{places.control}/{SCRIPT}"]
             async with limit(datetime.now(UTC)):
-                return await self._execute(argv, self._environment(step), on_line)
+                return await self._execute(step, argv, on_line)
+
+    def hard_limits(self, limits: CommandLimits) -> str:
+        """Those that the kernel holds between two looks of the watchdog. Blocks have 512 bytes."""
+        return f"ulimit -f {math.ceil(limits.disk_gb * 2**21) + 2048}"
+
+    def scratch_folders(self, step: Step) -> Sequence[str]:
+        """The file systems in memory that only this step has."""
+        return ()
 
     def _environment(self, step: Step) -> dict[str, str]:
         """Nothing of this worker's own. An agent's key goes here, and so never into a file."""
         path = [*(folder for each in self.grants(step) for folder in _bins(each)), *_SYSTEM_PATH]
         env = {"PATH": os.pathsep.join(path), "HOME": self.places(step).home, "LANG": "C.UTF-8"}
         agent = self.plan.agent
-        if step == "agent" and agent.api_key_env:
+        if step == "agent" and agent and agent.api_key_env:
             env[agent.preset.key_variable or agent.api_key_env] = agent.api_key or ""
         return env | {_MARK: str(self.plan.workspace.path)}
 
-    async def _execute(self, argv: list[str], env: dict[str, str], on_line: OnLine) -> int:
+    async def _execute(self, step: Step, argv: list[str], on_line: OnLine) -> int:
+        env = self._environment(step)
+        watchdog = None
+        if limits := self.plan.limits:
+            watchdog = Watchdog(limits, self.plan.workspace.path / step, self.scratch_folders(step))
+            await watchdog.begin()
         # With asyncio's own pipe, a daemon that kept it open would keep `wait` from returning.
         readable, writable = os.pipe()
         reader = asyncio.StreamReader()
@@ -147,8 +166,13 @@ class LocalRun(Run):
             ending = asyncio.create_task(self._outlast(process))
             held.push_async_callback(stop, ending)
             await asyncio.sleep(0)  # Once the task has begun, stopping it ends the process.
+            if watchdog:
+                watching = asyncio.create_task(watchdog.watch(process.pid))
+                held.push_async_callback(stop, watching)
             async for line in lines_of(_chunks(reader)):
                 on_line(line.decode(errors="replace"))
+            if watchdog and watchdog.passed:
+                raise OverLimit(watchdog.passed)
             return await ending
 
     async def _outlast(self, process: asyncio.subprocess.Process) -> int:

@@ -28,12 +28,13 @@ def steps_of(plan: Plan) -> tuple[Step, ...]:
 
 def job(plan: Plan, config: KubernetesConfig, places: Places, user: int) -> Json:
     *first, last = (_container(plan, step, config, places) for step in steps_of(plan))
-    online = plan.project.network or plan.agent.network
+    online = plan.project.network or (plan.agent and plan.agent.network)
     labels = {
         "app.kubernetes.io/name": "shunter-job",
         "app.kubernetes.io/managed-by": "shunter",
         "shunter/network": "open" if online else "closed",
     }
+    scratch = plan.limits and f"{math.ceil(plan.limits.disk_gb * 1024)}Mi"
     pod = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -50,7 +51,7 @@ def job(plan: Plan, config: KubernetesConfig, places: Places, user: int) -> Json
         "volumes": [
             {"name": "workspaces", "persistentVolumeClaim": {"claimName": config.volume_claim}},
             {"name": "given", "configMap": {"name": plan.workspace.name}},
-            {"name": "scratch", "emptyDir": {}},
+            {"name": "scratch", "emptyDir": {"sizeLimit": scratch} if scratch else {}},
         ],
     }
     return {
@@ -98,7 +99,7 @@ def _container(plan: Plan, step: Step, config: KubernetesConfig, places: Places)
     resources = {"cpu": config.cpu, "memory": config.memory}
     container: Json = {
         "name": container_of(step),
-        "image": agent.image if step == "agent" else plan.project.image or agent.image,
+        "image": agent.image if step == "agent" and agent else plan.image,
         "command": ["sh", "-c", command],
         "env": [{"name": "HOME", "value": places.home}],
         "resources": {"requests": resources, "limits": resources},
@@ -111,6 +112,6 @@ def _container(plan: Plan, step: Step, config: KubernetesConfig, places: Places)
     }
     if step == "agent":
         mounts.append({"name": "given", "mountPath": places.given, "readOnly": True})
-        if agent.secret:
+        if agent and agent.secret:
             container["envFrom"] = [{"secretRef": {"name": agent.secret}}]
     return container

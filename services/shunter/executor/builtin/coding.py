@@ -1,10 +1,11 @@
-"""The tools that change a project's code, and that publish the result."""
+"""The tools that the coding worker runs, and the one that publishes a change."""
 
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
+from shunter.base.text import shortened
 from shunter.config.projects import ProjectConfig
 from shunter.stores.mirror import Mirror
 from shunter_schemas import AgentOffer, Artifact, Json, Traits
@@ -15,6 +16,7 @@ from ..tools import Result, ToolError
 
 _NO_VERIFY = "The project has none."
 _Instructions: TypeAlias = Annotated[Text, Field(description="The whole change, and its purpose.")]
+_Earlier: TypeAlias = Annotated[str, Field(description="An earlier branch that it is to update.")]
 _Files: TypeAlias = Annotated[list[Text] | None, Field(description="The paths that it concerns.")]
 
 
@@ -27,7 +29,7 @@ def change_tools(agents: Sequence[AgentOffer], project: ProjectConfig) -> Tools:
             read_only=False,
             action_type="code_change",
             reversible=True,
-            target=_terms_of_a_change(project),
+            target=terms_of_a_change(project),
             binding=project.binding,
         ),
         details={
@@ -48,21 +50,36 @@ def change_tools(agents: Sequence[AgentOffer], project: ProjectConfig) -> Tools:
     return tools
 
 
-def _terms_of_a_change(project: ProjectConfig) -> str:
+def terms_of_a_change(project: ProjectConfig) -> str:
     start = f"the branch {project.base_branch}" if project.base_branch else "the last commit"
     terms = [f"The change is made on a new branch, from {start}."]
-    if project.path:
-        terms.append("Uncommitted changes stay in your checkout, and the job doesn't see them.")
+    if project.follows_checkout:
+        terms.append("Uncommitted work is copied to that branch, and your checkout stays as it is.")
     check = f"`{project.verify}` must pass." if project.verify else "The project has no check."
     return " ".join([*terms, check])
+
+
+def command_tools(traits: Traits, project: ProjectConfig) -> Tools:
+    tools, tests = Tools(), f" `{project.verify}` runs the tests." if project.verify else ""
+
+    @tools.add(traits=traits, tests=tests)
+    def run_command(command: Text) -> str:
+        """Run a shell command in a copy of the project. Its changes are not kept.{tests}"""
+        raise ToolError("A goal passes this call on to the coding worker.")
+
+    return tools
 
 
 def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
     tools = Tools()
 
-    async def check(arguments: Json) -> None:
-        if (branch := arguments["branch"]) not in await mirror.branches("shunter/"):
-            raise ToolError(f'There is no branch "{branch}". Only change_code makes them.')
+    async def check(arguments: Json) -> str:
+        own = await mirror.branches("shunter/")
+        for branch in filter(None, (arguments["branch"], arguments.get("to"))):
+            if branch not in own:
+                raise ToolError(f'There is no branch "{branch}". Only a change of yours makes one.')
+        commits = (shortened(line, 400) for line in await mirror.new_commits(arguments["branch"]))
+        return f"Its commits: {'; '.join(commits) or 'none is new'}."
 
     @tools.add(
         traits=Traits(
@@ -73,13 +90,13 @@ def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
         ),
         check=check,
     )
-    async def push_branch(branch: Text) -> Result:
-        """Push a branch that change_code has made to the project's repository."""
-        await check({"branch": branch})
-        await mirror.push(branch)
+    async def push_branch(branch: Text, to: _Earlier = "") -> Result:
+        """Push a branch that an earlier change has made, if the user asks for that."""
+        await check({"branch": branch, "to": to})
+        await mirror.push(branch, name := to or branch)
         pushed = Artifact(
-            kind="branch", name=branch, title="Pushed", changed=True, tool="push_branch"
+            kind="branch", name=name, title="Pushed", changed=True, tool="push_branch"
         )
-        return Result(text=f"The branch {branch} is pushed.", artifacts=(pushed,))
+        return Result(text=f"The branch {name} is pushed.", artifacts=(pushed,))
 
     return tools

@@ -3,41 +3,40 @@
 import asyncio
 import json
 from functools import partial
+from typing import Any, TypeGuard
 from urllib.parse import urlsplit
 
 from mcp import types
 
 from shunter.base.json_schema import inlined
-from shunter.base.text import sanitise
+from shunter.base.text import parse_json, sanitise
 from shunter.config.tools import McpServer, ToolRule
 from shunter_schemas import Artifact, Json, ToolSpec, Traits
+from shunter_schemas.limits import MAX_IMAGE_BYTES
 
 from ..tools import Result, ToolError
 from .connection import Connection
 from .declared import DeclaredTool, qualified, trusted_read_only, with_rule
 
-_PATIENCE_AFTER_FAILURE = 3
+_MOST_IMAGES = 4
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class Server:
-    def __init__(self, name: str, config: McpServer) -> None:
+    def __init__(self, name: str, config: McpServer, start_wait: float) -> None:
         self._name = name
         self._config = config
+        self._start_wait = start_wait
         self._connections: dict[str | None, Connection] = {}
 
     async def declared(self, client: str, *, patient: bool, fresh: bool) -> list[DeclaredTool]:
-        """Raises ToolError. Unless `patient`, a server that is known to fail gets little time."""
+        """Raises ToolError."""
         key = client if client in self._config.per_client else None
         if key not in self._connections:
-            credentials = self._config.credentials(client)
-            self._connections[key] = Connection(self._name, self._config, credentials)
+            self._connections[key] = Connection(self._name, self._config, key, self._start_wait)
         connection = self._connections[key]
-        limit = _PATIENCE_AFTER_FAILURE if connection.failing and not patient else None
-        try:
-            async with asyncio.timeout(limit):
-                return [self._declare(connection, t) for t in await connection.tools(fresh=fresh)]
-        except TimeoutError:
-            raise ToolError(f'The MCP server "{self._name}" is still unavailable.') from None
+        listed = await connection.tools(fresh=fresh, patient=patient)
+        return [self._declare(connection, tool) for tool in listed]
 
     def warnings(self) -> list[str]:
         return [text for connection in self._connections.values() for text in connection.warnings]
@@ -70,9 +69,11 @@ class Server:
 
 async def _send(connection: Connection, tool: str, repeatable: bool, arguments: Json) -> Result:
     reply = await connection.call(tool, arguments, repeatable=repeatable)
-    text = "\n".join(map(_as_text, reply.content))
-    if not text and reply.structured_content is not None:
-        text = json.dumps(reply.structured_content, ensure_ascii=False)
+    shown = list(filter(_can_be_shown, reply.content))[:_MOST_IMAGES]
+    texts = ["[An image.]" if block in shown else _as_text(block) for block in reply.content]
+    if reply.structured_content is not None and not _says(texts, reply.structured_content):
+        texts.append(json.dumps(reply.structured_content, ensure_ascii=False))
+    text = "\n".join(filter(None, texts))
     if reply.is_error:
         raise ToolError(text or "The tool failed, and gave no reason.")
     documents = (
@@ -80,7 +81,30 @@ async def _send(connection: Connection, tool: str, repeatable: bool, arguments: 
         for link in reply.content
         if isinstance(link, types.ResourceLink)
     )
-    return Result(text=sanitise(text) or "Done, with no output.", artifacts=tuple(documents))
+    return Result(
+        text=sanitise(text) or "Done, with no output.",
+        artifacts=tuple(documents),
+        images=tuple(f"data:{image.mime_type};base64,{image.data}" for image in shown),
+    )
+
+
+def _can_be_shown(block: types.ContentBlock) -> TypeGuard[types.ImageContent]:
+    known = isinstance(block, types.ImageContent) and block.mime_type in _IMAGE_TYPES
+    return known and len(getattr(block, "data", "")) * 3 // 4 <= MAX_IMAGE_BYTES
+
+
+def _says(texts: list[str], data: Any) -> bool:
+    """Whether the text is the data already. Python's SDK wraps a value that is no object."""
+
+    def parsed(text: str) -> Any:
+        try:
+            return parse_json(text)
+        except ValueError:
+            return text
+
+    values = list(map(parsed, texts))
+    only = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
+    return data in values or only in (values, texts, *values, *texts)
 
 
 def _as_text(block: types.ContentBlock) -> str:

@@ -1,7 +1,8 @@
 """Every configured MCP server and HTTP tool."""
 
 import asyncio
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -37,17 +38,28 @@ class Sources:
             from . import mcp_server  # The SDK takes a second to import.
 
             self._servers = {
-                name: mcp_server.Server(name, each) for name, each in config.mcp.items()
+                name: mcp_server.Server(name, each, config.tuning.mcp_start_wait)
+                for name, each in config.mcp.items()
             }
             resources.push_async_callback(self._close_servers)
         if config.http_tools:
             self._http = httpx2.AsyncClient()
             resources.push_async_callback(self._http.aclose)
 
-    async def all(self, caller: Caller) -> tuple[list[Tool], list[str]]:
-        """The caller's tools, and a sentence for each server whose tools are missing."""
+    async def all(
+        self, caller: Caller, allowed: Iterable[Sequence[str]] = (), about: str | None = None
+    ) -> tuple[list[Tool], list[str]]:
+        """The caller's tools, and a sentence for each server whose tools are missing.
+
+        A server is asked only if each list of patterns may allow a tool of it. With `about`, only
+        one that is named there is waited for long.
+        """
         tools, problems = self.http_tools(caller), []
-        listings = (self._mcp_tools(name, caller, patient=False) for name in self._servers)
+        listings = (
+            self._mcp_tools(name, caller, patient=about is None or name.lower() in about.lower())
+            for name in self._servers
+            if all(any(_may_match(name, pattern) for pattern in each) for each in allowed)
+        )
         for listing in await asyncio.gather(*listings, return_exceptions=True):
             if isinstance(listing, ToolError):
                 problems.append(str(listing))
@@ -110,6 +122,11 @@ class Sources:
 
     async def _close_servers(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+
+def _may_match(server: str, pattern: str) -> bool:
+    fixed, own = re.split(r"[*?[]", pattern)[0], f"{server}__"[:_SAFE_PREFIX]
+    return fixed.startswith(own) or (own.startswith(fixed) and fixed != pattern)
 
 
 def open_cache(config: Config, resources: AsyncExitStack) -> Cache | None:

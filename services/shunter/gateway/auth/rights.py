@@ -21,6 +21,7 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "DELETE /v1/tasks/{id}": ("admin",),
     "GET /v1/tasks/{id}/events": ("read",),
     "POST /v1/tasks/{id}/cancel": ("submit",),
+    "POST /v1/tasks/{id}/messages": ("submit",),
     "POST /v1/tasks/{id}/fork": ("submit",),
     "GET /v1/events": ("read",),
     "GET /v1/ai-log": ("read",),

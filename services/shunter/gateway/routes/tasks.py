@@ -23,7 +23,9 @@ from shunter_schemas import (
     ListTasks,
     Model,
     NewFork,
+    NewMessage,
     Page,
+    SteerTask,
     Submission,
     TaskFilter,
     TaskSubmitted,
@@ -138,6 +140,18 @@ async def cancel_task(who: Who, bus: Bus, id: Id) -> TaskView:
     if reply.verdict != "accepted" and view.state != "cancelled":
         raise HTTPException(409, f'Task "{id}" has already ended.')
     return view if who.has("read") else TaskView(id=id, state=view.state, cost_usd=None)
+
+
+@router.post("/tasks/{id}/messages", status_code=202, openapi_extra=body_of(NewMessage))
+async def steer_task(client: Client, bus: Bus, id: Id, request: Request) -> Submitted:
+    """Tell a running task more. It hears it at its next step. 409 if it has no step left."""
+    message = parse_as(NewMessage, await json_body(request), '{"text": "Leave the docs alone."}')
+    reply = await ask(bus.log.nc, SteerTask(client=client, task=id, text=message.text))
+    if reply.verdict != "accepted":
+        await _view(bus.log, client, id)
+        cause = "it has ended or is ending, or it is a chat's turn or an action"
+        raise HTTPException(409, f'Task "{id}" takes no message: {cause}. Submit a new task.')
+    return Submitted(id=id)
 
 
 @router.get("/ai-log")

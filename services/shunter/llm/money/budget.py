@@ -31,8 +31,8 @@ async def reserve(
         try:
             budgets = settings.monthly_budget_usd, settings.project_budget_usd
             return await ledger.reserve(reservation, *budgets)
-        except Fault:
-            if not may_ask:
+        except Fault as fault:
+            if not may_ask or fault.failure.code == decide.TASK_LIMIT:
                 raise
     allowance = await allowance_of(ledger.log, reservation.lane)
     if await ledger.reserve_allowed(reservation, allowance.usd):

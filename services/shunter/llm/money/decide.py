@@ -18,6 +18,8 @@ from shunter_schemas.actions import Spender
 
 from ..faults import Fault, refused
 
+TASK_LIMIT = "max_cost"
+
 
 def check_price(
     model: str, cost: Decimal, priority: Priority, settings: Settings, spender: Spender = "call"
@@ -39,6 +41,11 @@ def over_budget(wish: str, whose: str, left: Decimal, budget: Decimal, fix: str)
         f"{dollars(max(left, Decimal(0)))} left of its monthly budget of {dollars(budget)}. {fix}"
     )
     return Fault("over_budget", "monthly_budget", message, retry=False)
+
+
+def over_limit(wish: str, left: Decimal, limit: Decimal) -> Fault:
+    rest = f"{dollars(max(left, Decimal(0)))} left of its max_cost_usd of {dollars(limit)}"
+    return Fault("over_budget", TASK_LIMIT, f"{wish}, but the task has {rest}.", retry=False)
 
 
 def rejected(spend: SpendAction, refusal: ApprovalDecided) -> Fault:

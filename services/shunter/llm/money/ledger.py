@@ -16,6 +16,7 @@ from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter.stores.database import Database
+from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import Principal
 from shunter_schemas.actions import Spender
 
@@ -60,6 +61,7 @@ class Ledger:
         self._system_budget = system_budget
         self.database = database
         self.log = log
+        self._tasks = TaskCallers(log)
 
     async def reserve(
         self, reservation: Reservation, budget: Decimal, project_budget: Decimal | None = None
@@ -80,15 +82,14 @@ class Ledger:
             funds.append(_Fund("the whole system", self._system_budget, all_monthly, fix))
         if shortage := await self._reserve(reservation, funds, allowed=False):
             fund, left = shortage
-            wish = may_cost(reservation.spender, reservation.model, reservation.usd)
-            raise decide.over_budget(wish, fund.owner, left, fund.usd, fund.fix)
+            raise decide.over_budget(_wish(reservation), fund.owner, left, fund.usd, fund.fix)
 
     async def reserve_allowed(self, reservation: Reservation, allowance: Decimal) -> bool:
         """Reserve from the task's allowance, and say whether that covers it."""
         client, task, _ = reservation.lane
         rows = and_(_ROW.client == client, _ROW.task == task, _ROW.allowed)
         funds = [_Fund("the task", allowance, rows)]
-        return bool(allowance) and not await self._reserve(reservation, funds, allowed=True)
+        return not await self._reserve(reservation, funds, allowed=True) and bool(allowance)
 
     async def settle(self, lane: LaneId, attempt: int) -> None:
         """Replace the reservation by the cost, if the attempt has ended."""
@@ -124,10 +125,20 @@ class Ledger:
     async def _reserve(
         self, reservation: Reservation, funds: list[_Fund], *, allowed: bool
     ) -> _Shortage | None:
-        if await self._try(reservation, funds, allowed) is None:
+        """Raises a Fault at the task's own limit, which no allowance lifts."""
+        own = await self._own_fund(reservation.lane)
+        if await self._try(reservation, [*own, *funds], allowed) is None:
             return None
         await self.settle_all()  # Ended calls may have left money over.
-        return await self._try(reservation, funds, allowed)
+        shortage = await self._try(reservation, [*own, *funds], allowed)
+        if shortage and own and shortage[0] is own[0]:
+            raise decide.over_limit(_wish(reservation), shortage[1], own[0].usd)
+        return shortage
+
+    async def _own_fund(self, lane: LaneId) -> list[_Fund]:
+        limit = None if lane.scope.startswith("_") else await self._tasks.max_cost(lane)
+        rows = and_(_ROW.client == lane.client, _ROW.task == lane.scope)
+        return [] if limit is None else [_Fund("the task", limit, rows)]
 
     async def _try(
         self, reservation: Reservation, funds: list[_Fund], allowed: bool
@@ -152,6 +163,10 @@ class Ledger:
                 .on_conflict_do_update(LEDGER.primary_key, set_=values, where=~_ROW.settled)
             )
         return None
+
+
+def _wish(reservation: Reservation) -> str:
+    return may_cost(reservation.spender, reservation.model, reservation.usd)
 
 
 def _is(lane: LaneId, attempt: int) -> ColumnElement[bool]:

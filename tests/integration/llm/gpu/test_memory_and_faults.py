@@ -114,7 +114,7 @@ async def test_out_of_memory_makes_a_backlog_wait_and_sends_none_to_the_cloud(st
         }
         tiers = {"local_standard": "a", "cloud_reasoning": "cloud"}
         await serve(models={"cloud": paid}, tiers=tiers, settings={"cloud": "allow"})
-        await stack.start("triage", "planner")
+        await stack.start("triage", "planner", "executor")
         ollama.free = 0
         tasks = [await stack.submit(priority="background") for _ in range(3)]
         await until(lambda: ollama.moves.count("out of memory") > 5)

@@ -108,7 +108,7 @@ async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
 
 async def test_a_waiting_task_says_why_and_a_cancel_frees_its_place(queue, gate):
     stack = await queue()
-    await stack.start("triage", "planner")
+    await stack.start("triage", "planner", "executor")
     running = stack.chat("a", "hold")
     await until(lambda: gate.held)
     id = await stack.submit()
@@ -303,7 +303,7 @@ async def test_local_failures_in_a_task_send_its_later_calls_to_the_cloud(with_c
     ollama.model = ScriptedModel().when("", "Eh?", triage("simple_query"), schema="triage")
     ollama.model.when("", error(500))
     stack = await with_cloud()
-    await stack.start("triage", "planner")
+    await stack.start("triage", "planner", "executor")
     history = await stack.task()
     assert history.closing.answer == "From the cloud."
     assert [each.model for each in history.of(LlmStarted)] == ["a", "a", "a", "cloud"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
-from shunter.base.git import GitError, names_in, place_in_repository, read_only
+from .git import GitError, names_in, place_in_repository, read_only
 
 
 async def ignored(root: Path, paths: Iterable[str]) -> set[str]:

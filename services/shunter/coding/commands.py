@@ -1,0 +1,175 @@
+"""`run_command` as an effect: one command, in the sandbox, on a clone that is then thrown away."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from shunter.base.git import GitError
+from shunter.base.text import sanitise
+from shunter.bus.subjects import LaneId
+from shunter.config.agents import command_traits
+from shunter.config.root import Config
+from shunter.engine.effect_state import EffectState
+from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job
+from shunter.engine.journal import Lane
+from shunter.rules.binding import CHANGED
+from shunter.stores.approved import REDACTED, changed_by_redaction
+from shunter.stores.mirror import Mirror
+from shunter_schemas import (
+    CANCELLED,
+    AttemptFailed,
+    Claim,
+    Failure,
+    Outcome,
+    Route,
+    ToolCompleted,
+    ToolFailed,
+    ToolRequested,
+    ToolRetrying,
+    ToolStarted,
+)
+from shunter_schemas.settings import seconds_in
+
+from .attempt import Services, clear, config_for, ssh_keys_in
+from .decide import Fault
+from .output import Output, plain
+from .runners.base import Command, Plan, Runner
+from .runners.watchdog import OverLimit
+from .workspace import Workspace
+
+_CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was cancelled as it ran.")
+
+
+class RunCommand(Effect[ToolRequested]):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
+        request, lane, services = job.request, job.lane.id, self._services
+        await clear(services, lane, job.state.attempts)
+        if (config := await config_for(services, lane.client, request.project or "")) is None:
+            gone = f'Client "{lane.client}" has no project "{request.project}" any more.'
+            return self.failed(job.state, request.reply_to, _failure(gone))
+        traits = command_traits(config, request.project or "")
+        if not traits.safe and (request.binding != traits.binding or not request.leave):
+            return self.failed(job.state, request.reply_to, CHANGED)
+        if request.leave and await changed_by_redaction(
+            services.log, lane, request.arguments, request.leave
+        ):
+            return self.failed(job.state, request.reply_to, REDACTED)
+        claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=traits.safe)
+        return _CommandAttempt(claim, services, config, job)
+
+    def lost(self, request: ToolRequested, state: EffectState) -> AttemptFailed | Outcome | None:
+        if isinstance(state.claim, ToolStarted) and state.claim.idempotent:
+            return ToolRetrying(attempt=state.claim.attempt, failure=INTERRUPTED)
+        return super().lost(request, state)
+
+    def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
+        cut_off = state.claim and failure == CANCELLED
+        return ToolFailed(reply_to=reply_to, failure=_CUT_OFF if cut_off else failure)
+
+    def must_finish(self, claim: Claim) -> bool:
+        return isinstance(claim, ToolStarted) and not claim.idempotent
+
+    async def tidy(self, request: ToolRequested, lane: Lane[EffectState]) -> None:
+        await clear(self._services, lane.id, lane.state.attempts)
+
+
+@dataclass(frozen=True)
+class _CommandAttempt:
+    claim: ToolStarted
+    services: Services
+    config: Config
+    job: Job[ToolRequested]
+
+    async def run(self) -> Outcome:
+        request, lane = self.job.request, self.job.lane.id
+        output = Output(self.services.log, lane, self.claim, self.job.message)
+        place = Place(
+            self.config, request.project or "", lane, self.claim.attempt, request.branches
+        )
+        try:
+            show = partial(output.add, "progress")
+            command = request.arguments["command"]
+            result = await run_command(self.services.runner, place, command, request.limit, show)
+            await output.flush()
+        except Fault as fault:
+            return ToolFailed(reply_to=request.reply_to, failure=_failure(fault.failure.message))
+        except (GitError, OSError, ValueError) as error:
+            return ToolFailed(reply_to=request.reply_to, failure=_failure(str(error)))
+        finally:
+            await output.close()
+        return ToolCompleted(reply_to=request.reply_to, result=result)
+
+    def cancelled(self) -> Outcome:
+        return ToolFailed(reply_to=self.job.request.reply_to, failure=_CUT_OFF)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Says what a command's clone holds, and where it lies."""
+
+    config: Config
+    project: str
+    lane: LaneId
+    attempt: int
+    branches: Sequence[str]
+
+
+async def run_command(
+    runner: Runner, place: Place, command: str, limit: int, show: Callable[[str], None]
+) -> str:
+    """How it ended, and as much of its output as fits into `limit` characters."""
+    config, project = place.config, place.config.projects[place.project]
+    workspace = Workspace(config, place.lane, place.attempt, project)
+    mirror = Mirror(config, place.project, place.lane.client)
+    await workspace.create(mirror, "main", await mirror.start_of(place.lane, place.branches))
+    seconds, kept = seconds_in(project.verify_timeout), _Ends(limit - 300)
+    plan = Plan(workspace, place.project, project, ("verify",), seconds, ssh_keys_in(config))
+    run = await runner.open(replace(plan, limits=config.coding.commands), show)
+
+    def on_line(line: str) -> None:
+        kept.add(line := plain(line))
+        show(line)
+
+    shell = Command(["sh", "-c", command], project.env)
+    prepare = partial(workspace.check_out, "verify", for_command=True)
+    try:
+        code = await run.step("verify", shell, prepare, lambda _: asyncio.timeout(seconds), on_line)
+        ending = f"It exited with {code}."
+    except TimeoutError:
+        ending = f"It was stopped after {seconds:g} s (projects.{place.project}.verify_timeout)."
+    except OverLimit as passed:
+        ending = f"It was stopped at the limit of {passed}."
+    return f"{kept.text}\n[{ending}]".lstrip("\n")
+
+
+class _Ends:
+    """The start of an output, and more of its end, which is where tests sum up."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._head: list[str] = []
+        self._tail: deque[str] = deque()
+        self._size = self._left_out = 0
+
+    def add(self, line: str) -> None:
+        line = line[: self._room // 2]
+        self._size += len(line) + 1
+        in_head = self._size <= self._room // 4 and not (self._tail or self._left_out)
+        (self._head if in_head else self._tail).append(line)
+        while self._size > self._room:
+            self._size -= len(self._tail.popleft()) + 1
+            self._left_out += 1
+
+    @property
+    def text(self) -> str:
+        gap = [f"[{self._left_out:,} lines are left out.]"] if self._left_out else []
+        return "\n".join([*self._head, *gap, *self._tail])
+
+
+def _failure(message: str) -> Failure:
+    return Failure(kind="tool_failed", message=sanitise(message))

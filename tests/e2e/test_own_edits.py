@@ -1,0 +1,52 @@
+"""A fix with no coding agent installed, while its workers are killed."""
+
+import json
+import os
+import shlex
+import sys
+
+import psutil
+import pytest
+
+from shunter.testing import Gate, Reply, call
+from shunter_schemas import ApprovalRequested, CodingCompleted, ToolRetrying
+from tests.support.coding import VERIFY, git
+from tests.support.scripts import doing, results
+from tests.support.system import alive
+from tests.support.waiting import wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+
+def test_kill_9_in_a_command_and_between_two_edits_loses_and_doubles_nothing(system, repository):
+    # If this edit were made twice, its line would be there twice.
+    second = call("edit_file", path="calc.py", old="def add", new="# It adds.\ndef add")
+    model = doing(
+        call("run_command", command="echo begun; sleep 4; echo ended"),
+        call("edit_file", path="calc.py", old="a - b", new="a + b"),
+        Reply("And a comment.", second.tool_calls, gate=(gate := Gate())),
+    )
+    with model.serve() as url:
+        system.use(url, repository, top="takeover_seconds = 3")
+        with (system.folder / "shunter.toml").open("a") as config:
+            config.write(f'verify = "{VERIFY}"\ntoolchains = {json.dumps([sys.prefix])}\n')
+        run = system.up().spawn("run", "Fix this failing test", "--project", "app")
+        wait_for(lambda: "\n  begun" in run.err(), 60)
+        sandbox = psutil.Process(system.pid("coding")).children(recursive=True)
+        os.kill(system.pid("coding"), 9)
+        wait_for(lambda: not alive(sandbox))
+        (approval,) = wait_for(lambda: list(system.client.approvals(state="pending")), 60)
+        system.client.decide(approval.id, "approve")
+        wait_for(lambda: gate.held, 60)
+        os.kill(system.pid("executor"), 9)
+        gate.open()
+        assert run.wait(120) == 0, run.err()
+
+    history = system.history(approval.task)
+    assert history.one(ToolRetrying).failure.kind == "interrupted"
+    assert results(model)[0] == "begun\nended\n[It exited with 0.]"
+    assert len(history.of(ApprovalRequested)) == 1
+    fetch = next(line for line in run.err().split("\n") if line.startswith("  git fetch"))
+    git(repository, *shlex.split(fetch)[1:])
+    fixed = git(repository, "show", f"{history.one(CodingCompleted).branch}:calc.py")
+    assert fixed == "# It adds.\ndef add(a, b):\n    return a + b"

@@ -1,0 +1,139 @@
+"""A task changes code with its own tools, and no coding agent."""
+
+import pytest
+
+from shunter.stores.mirror import Mirror
+from shunter.testing import ScriptedModel, call
+from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
+from tests.support.coding import BROKEN, FIXED, commit, fingerprint, git
+from tests.support.scripts import direct, results
+
+FIX = call("edit_file", path="calc.py", old="a - b", new="a + b")
+NOTE = call("write_file", path="docs/notes.md", text="It adds.\n")
+TESTS = call("run_command", command="python -m unittest")
+ASKING = {"require_approval": ["code_change", "git_push"]}
+
+
+def doing(*replies):
+    return direct().when("", *replies)
+
+
+def for_a_change():
+    kind = {"kind": "direct_command", "complexity": "simple", "language": "English"}
+    return ScriptedModel().when("", kind | {"topic": "code_change"}, schema="triage")
+
+
+def mirror_of(stack):
+    return Mirror(stack.config, "app").path
+
+
+async def test_one_approval_covers_the_edits_which_end_on_a_verified_branch(coding, repository):
+    model = doing(TESTS, FIX, NOTE, call("read_file", path="calc.py"), TESTS, "Fixed.")
+    stack = await coding({}, model, settings=ASKING, author="Hive Bot <bot@hive.example>")
+    before, id = fingerprint(repository), await stack.submit("Fix the failing test", project="app")
+    await stack.answer(*await stack.pending())
+    history = await stack.finished(id)
+
+    assert history.one(ApprovalRequested).action_type == "code_change"
+    failing, _, _, read, passing = results(model)
+    assert (failing[-19:], read, passing[-19:]) == (
+        "[It exited with 1.]",
+        FIXED,
+        "[It exited with 0.]",
+    )
+    assert history.closing.type == "task.completed"
+    assert {"branch", "diff", "file", "verification"} == {a.kind for a in history.closing.artifacts}
+    branch, mirror = history.one(CodingCompleted).branch, mirror_of(stack)
+    assert branch.startswith("shunter/fix-the-failing-test-")
+    assert git(mirror, "diff", "--name-only", f"{branch}~", branch).split() == [
+        *("calc.py", "docs/notes.md")
+    ]
+    assert git(mirror, "log", "-1", "--format=%an <%ae>", branch) == "Hive Bot <bot@hive.example>"
+    assert fingerprint(repository) == before
+
+
+async def test_rejected_edits_make_no_branch(coding):
+    stack = await coding({}, doing(FIX, "I may not."), settings=ASKING)
+    id = await stack.submit(project="app")
+    await stack.answer(*await stack.pending(), "reject")
+    history = await stack.finished(id)
+    assert (history.of(CodingStarted), history.closing.artifacts) == ([], ())
+    assert "was rejected" in history.closing.not_done[0]
+
+
+async def test_edits_that_fail_the_check_go_back_to_the_model(coding):
+    wrong = call("edit_file", path="calc.py", old="a - b", new="a / b")
+    right = call("edit_file", path="calc.py", old="a / b", new="a + b")
+    stack = await coding({}, model := doing(wrong, "Fixed.", right, "Fixed now."))
+    history = await stack.task(project="app")
+    assert "1.0 != 4" in model.prompts[-2].last
+    assert history.closing.answer == "Fixed now."
+    assert history.one(CodingCompleted).verification.passed
+
+
+async def test_a_model_that_only_describes_its_fix_must_call_a_tool(coding):
+    choice = {"tool": "edit_file", "arguments": FIX.tool_calls[0].arguments}
+    model = for_a_change().when("", choice, schema="tool").when("", "Write a + b.", "Fixed.")
+    history = await (await coding({}, model)).task(project="app")
+    assert (history.closing.answer, history.one(CodingCompleted).files) == ("Fixed.", ("calc.py",))
+    assert "final_answer" not in str(model.prompts[2].request["response_format"])
+
+
+async def test_a_change_that_is_never_made_is_listed_as_not_done(coding):
+    look = {"tool": "search_files", "arguments": {"query": "add"}}
+    model = for_a_change().when("", look, schema="tool").when("", "Write a + b.")
+    history = await (await coding({}, model)).task(project="app")
+    assert history.closing.not_done == ("No file was changed.",)
+    assert [prompt.schema for prompt in model.prompts].count("tool") == 2
+
+
+async def test_a_fix_that_never_passes_is_not_called_done(coding):
+    stack = await coding({}, doing(NOTE, "Fixed."))
+    closing = (await stack.task(project="app")).closing
+    assert (closing.type, closing.artifacts) == ("task.failed", ())
+    assert closing.not_done[0].startswith("The edits are on no branch.")
+
+
+@pytest.mark.parametrize("path", [".env", "../outside.py", ".git/hooks/pre-commit"])
+async def test_nobody_is_asked_about_an_edit_of_what_is_withheld(coding, path):
+    model = doing(call("write_file", path=path, text="x"), "I can't.")
+    history = await (await coding({}, model, settings=ASKING)).task(project="app")
+    assert results(model)[0].startswith("Error: Refused")
+    assert history.of(ApprovalRequested) == []
+
+
+async def test_a_follow_up_builds_on_the_last_branch_and_a_push_shows_every_commit(
+    coding, repository
+):
+    (repository / "draft.txt").write_text("Mine.\n")
+    (repository / ".env").write_text("KEY=1\n")
+
+    def push(prompt):
+        return call("push_branch", branch=second)
+
+    model = doing(FIX, "Fixed.", NOTE, "Noted.", push, "Pushed.")
+    stack = await coding({}, model, settings={"require_approval": ["git_push"]})
+    await stack.turn("Fix the test", project="app")
+    turn = await stack.turn("Address my comment")
+    second = next(each["name"] for each in turn["artifacts"] if each["kind"] == "branch")
+    id = await stack.submit("Push it", conversation="c")
+    (request,) = await stack.pending()
+    for shown in ("Uncommitted work (draft.txt)", "(calc.py)", "(docs/notes.md)"):
+        assert shown in str(request)
+    await stack.answer(request)
+    await stack.finished(id)
+
+    assert git(repository, "show", f"{second}:calc.py") == FIXED.strip()
+    assert ".env" not in git(repository, "ls-tree", second)
+    assert (repository / "calc.py").read_text() == BROKEN
+
+
+async def test_a_follow_up_starts_from_the_project_once_its_branch_is_merged(coding, repository):
+    stack = await coding(
+        {}, model := doing(FIX, "Fixed.", call("read_file", path="new.txt"), "Ok.")
+    )
+    turn = await stack.turn("Fix the test", project="app")
+    git(repository, "pull", "--ff-only", mirror_of(stack), turn["artifacts"][0]["name"])
+    commit(repository, **{"new.txt": "Later work."})
+    await stack.turn("Read new.txt")
+    assert results(model) == ["Later work."]

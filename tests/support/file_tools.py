@@ -1,0 +1,22 @@
+"""A project's read tools, called as functions that give the result's text."""
+
+from shunter.executor.builtin.files import file_tools
+from shunter.executor.project import Project
+from shunter.executor.tools import Caller
+
+from .world import PLAN
+
+
+class FileTools:
+    def __init__(self, folder, readable=(), limit=12_000):
+        project, caller = Project("app", folder, readable), Caller(PLAN, "app", folder, limit=limit)
+        self.root, self.overview = project.root, lambda: project.overview(limit)
+        self._tools = {tool.name: tool for tool in file_tools(None, caller, project)}
+
+    def __getattr__(self, name):
+        async def call(*values, **arguments):
+            tool = self._tools[name]
+            named = dict(zip(tool.spec.parameters["properties"], values, strict=False))
+            return (await tool.run(named | arguments)).text
+
+        return call
