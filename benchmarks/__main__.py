@@ -4,6 +4,7 @@ import platform
 
 from . import (
     against_peers,
+    agent,
     approvals,
     conversation,
     day,
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "overhead": gpu.overhead,
     "day": day.run,
     "memory": gpu.memory,
+    "agent": agent.run,
     "reference": reference.run,
     "peers": against_peers.run,
     "first-token": load.first_token,

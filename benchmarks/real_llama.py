@@ -45,12 +45,17 @@ def llama_weights() -> Path:
 
 
 @contextmanager
-def llama_server(*arguments: str | Path) -> Iterator[str]:
+def llama_server(*arguments: str | Path, argv: list[str | Path] | None = None) -> Iterator[str]:
     """Gives the server's URL. By default it has the small model."""
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Folder(Path(scratch))).create()
         base = f"http://127.0.0.1:{(port := folder.port('llama'))}"
-        argv = [*llama_argv(), "--port", str(port), *(arguments or ("--model", llama_weights()))]
+        argv = [
+            *(argv or llama_argv()),
+            "--port",
+            str(port),
+            *(arguments or ("--model", llama_weights())),
+        ]
         env = {"PATH": os.defpath, "HOME": scratch}
         with Supervisor(folder.logs, say) as supervisor:
             program = Program("llama", argv, lambda: answers(f"{base}/health"), env)

@@ -6,7 +6,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +95,7 @@ def router() -> None:
 
 
 def _compare(
-    backend: Callable[[], Backend], ways: tuple[Way, Way], workloads: dict[str, tuple[str, ...]]
+    backend: Callable[[], Backend], ways: tuple[Way, Way], workloads: Mapping[str, tuple[str, ...]]
 ) -> None:
     rows = []
     for name, models in workloads.items():
