@@ -75,6 +75,8 @@ def _has_its_turn(gpu: Gpu, oldest: Call, now: float) -> bool:
         return resident.loaded_for == oldest.priority
     if oldest.priority == "background":
         return now < resident.since + resident.swap_seconds
+    if resident.loaded_late:  # The bound can't be kept, and shorter turns would only add swaps.
+        return now < resident.since + gpu.max_wait["foreground"]
     longest = min(
         _longest_swap_wait(gpu, resident.swap_seconds), gpu.max_wait["foreground"] * TURN_SHARE
     )
@@ -92,7 +94,10 @@ def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -
     asked = min(call.since - before * each for before, call in enumerate(calls))
     if oldest.priority == "foreground":
         lost = sum(gpu.reread_seconds(model, now) for model in gpu.present if model is not resident)
-        patience = _longest_swap_wait(gpu, resident.swap_seconds + lost)
+        # Someone who asks now and then costs one swap, which a card that seldom swaps can spare.
+        seldom = gpu.swap_share(now) < 1 / gpu.tuning.swap_wait_factor
+        cost = 0 if seldom and resident.is_occasional(oldest) else resident.swap_seconds
+        patience = _longest_swap_wait(gpu, cost + lost)
         return min(asked + bound - lead, oldest.since + patience)
     # A backlog is always overdue. It gets one turn in each longest wait, and hides nobody.
     return max(asked, resident.last_served.get("background", NEVER)) + bound - lead

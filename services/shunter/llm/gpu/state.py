@@ -10,6 +10,7 @@ from shunter.config.tuning import Tuning
 from shunter_schemas import Priority
 
 NEVER = -math.inf
+_HOUR = 3600
 _MOST_THREADS = 64
 _GUESSED_TOKEN_SECONDS = 0.005
 _LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
@@ -62,6 +63,8 @@ class ResidentModel:
     draining: bool = False
     loaded_for: Priority | None = None
     """The calls that are owed a turn in return for its load."""
+    loaded_late: bool = False
+    """One of those had already waited past its bound."""
     loads: int = 0
     last_used: float = NEVER
     last_served: dict[Priority, float] = field(default_factory=dict)
@@ -105,6 +108,12 @@ class ResidentModel:
         reading, pauses = call.tokens * rate, self.foreground_pauses
         usual = 2 * sum(pause <= reading for pause in pauses) >= max(len(pauses), 1)
         return usual and now < self.foreground_left_at + min(reading, 4 * max(pauses))
+
+    def is_occasional(self, call: "Call") -> bool:
+        """Whether its caller is likely to stay away afterwards for longer than a swap takes."""
+        cost = self.swap_seconds + self.reread_seconds(call)
+        long = sum(pause > cost for pause in self.pauses)
+        return call.caller is None and 2 * long >= max(len(self.pauses), 1)
 
     def is_warm(self, call: "Call") -> bool:
         return call.thread is not None and call.thread in self.in_slots
@@ -193,6 +202,12 @@ class Gpu:
     holds: list[Hold] = field(default_factory=list)
     clients_served: dict[str, float] = field(default_factory=dict)
     tuning: Tuning = field(default_factory=Tuning)
+    swaps: dict[float, float] = field(default_factory=dict)
+    """When each recent one ended, and its seconds."""
+
+    def swap_share(self, now: float) -> float:
+        """Of the last hour."""
+        return sum(seconds for end, seconds in self.swaps.items() if end > now - _HOUR) / _HOUR
 
     @property
     def present(self) -> list[ResidentModel]:
@@ -295,6 +310,12 @@ class Gpu:
         """The server has confirmed the load or the unload."""
         if resident.phase == "loading":
             resident.load_time.recent.append(now - resident.since)
+            self.swaps = {end: seconds for end, seconds in self.swaps.items() if end > now - _HOUR}
+            self.swaps[now] = resident.swap_seconds
+            resident.loaded_late = any(
+                call.resident is resident and now > call.since + self.max_wait[call.priority]
+                for call in self.waiting
+            )
             resident.phase, resident.since, resident.loads = "loaded", now, resident.loads + 1
         else:
             resident.unload_time.recent.append(now - resident.since)

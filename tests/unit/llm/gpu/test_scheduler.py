@@ -90,6 +90,24 @@ def test_holds_stop_for_a_program_that_alternates_between_two_models():
     assert [round(request.wait) for request in sim.requests[3:]] == [11] * 5
 
 
+@pytest.mark.parametrize(("pause", "waits"), [(60, range(31, 34)), (1, range(100, 120))])
+def test_someone_who_chats_interrupts_an_agent_sooner_than_another_agent_does(pause, waits):
+    sim = gpu_with(a := model("a"), b := model("b"))
+    agent(sim, b, 4, known=False, pause=pause)
+    agent(sim, a, 1000, at=300)
+    call = ask(sim, b, at=400, back=None)
+    sim.run(until=600)
+    assert int(call.wait) in waits
+
+
+def test_under_overload_a_turn_lasts_as_long_as_the_longest_wait():
+    sim = gpu_with(a := model("a"), b := model("b"))
+    for resident in (a, b) * 40:
+        agent(sim, resident, 1000, seconds=5)
+    sim.run(until=3000)
+    assert sim.loads <= 2 + 3000 / (10 + 1 + BOUNDS[FOREGROUND])
+
+
 def test_models_that_fit_together_stay_together():
     sim = gpu_with(a := model("a", 12), b := model("b", 5))
     agent(sim, a, 5)
