@@ -195,7 +195,8 @@ async def test_a_server_that_refuses_tools_gets_a_schema_from_then_on(over_http)
     read = {"tool": "read_file", "arguments": {"path": "notes.txt"}}
     model = direct().when(lambda p: "tools" in p.request, error(400, "x does not support tools"))
     answer = {"tool": "final_answer", "arguments": {"text": "It is 4711."}}
-    stack = await over_http(model.when("4711", answer).when("", read, schema="tool"))
+    model.when("4711", answer, schema="tool").when("", read, schema="tool")
+    stack = await over_http(model)
     for retries in (1, 0):
         history = await stack.task(project="app")
         assert (history.closing.answer, len(history.of(LlmRetrying))) == ("It is 4711.", retries)

@@ -104,7 +104,7 @@ async def test_conversations_are_listed_exported_and_deleted_whatever_their_size
     later = (await stack.http.get("/v1/conversations/b/turns?limit=1&cursor=1")).json()
     assert (later["items"], later["next"]) == ([second], None)
 
-    assert (await kept(stack))[1] == 1
+    assert (await kept(stack))[1] == 2  # The turn, and the history that still has it.
     for id in "abc":
         assert (await stack.http.delete(f"/v1/conversations/{id}")).status_code == 204
 
