@@ -7,7 +7,7 @@ import random
 import statistics
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ from .real_ollama import EMBEDDER, MEDIUM, SMALL, real_ollama
 CONTEXT = 2048
 HISTORY_TOKENS, CALLS, REPLY_TOKENS, PAUSE = 1000, 10, 3, 0.3
 COMPLETIONS = 20
+MOST_TIMES = 8
+"""A server alone is stopped after so many times Shunter's time."""
 _WORDS = "the bee flies to a red flower and takes its food back home in spring"
 _TEXTS = itertools.count()
 _TWO = MEDIUM.name, SMALL.name
@@ -108,22 +110,25 @@ def _compare(
 async def _two_agents(
     backend: Callable[[], Backend], direct: Way, queued: Way, models: tuple[str, ...]
 ) -> list[float]:
-    async def from_cold(way: Way, *, at_once: bool) -> float:
+    async def from_cold(way: Way, *, at_once: bool, limit: float | None = None) -> float:
         server = backend()
         for loaded_model in await server.loaded_models():
             await server.unload(loaded_model.name, 60)
         await server.aclose()
         await asyncio.sleep(3)  # Shunter sees it too.
-        began = time.perf_counter()
-        for together in [models] if at_once else zip(models):
-            await asyncio.gather(*map(way.agent, together))
-        say(f"{models}: {(seconds := time.perf_counter() - began):.1f} s")
+        began, way.agent_calls = time.perf_counter(), 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit):
+                for together in [models] if at_once else zip(models):
+                    await asyncio.gather(*map(way.agent, together))
+        seconds = time.perf_counter() - began
+        say(f"{models}: {way.agent_calls} of {2 * CALLS} calls in {seconds:.1f} s")
         return seconds
 
     return [
-        await from_cold(queued, at_once=True),
+        ours := await from_cold(queued, at_once=True),
         await from_cold(direct, at_once=False),
-        await from_cold(direct, at_once=True),
+        await from_cold(direct, at_once=True, limit=MOST_TIMES * ours),
     ]
 
 
