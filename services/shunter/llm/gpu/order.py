@@ -95,7 +95,7 @@ def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -
     if oldest.priority == "foreground":
         lost = sum(gpu.reread_seconds(model, now) for model in gpu.present if model is not resident)
         # Someone who asks now and then costs one swap, which a card that seldom swaps can spare.
-        seldom = gpu.swap_share(now) < 1 / gpu.tuning.swap_wait_factor
+        seldom = gpu.swap_share(now) * gpu.tuning.swap_wait_factor < 1
         cost = 0 if seldom and resident.is_occasional(oldest) else resident.swap_seconds
         patience = _longest_swap_wait(gpu, cost + lost)
         return min(asked + bound - lead, oldest.since + patience)
