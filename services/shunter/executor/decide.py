@@ -60,6 +60,7 @@ MAX_REMINDERS = 2
 MAX_REVIEWS = 3
 MAX_VERIFICATIONS = 3
 _LONGEST_ACTION = 200
+_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 _NO_EDIT = Gap(text="No file was changed.", fails=False)  # The code may have been wanted as text.
 
 
@@ -235,7 +236,9 @@ def _next_for_draft(prompts: Prompts, goal: GoalRun, brief: Brief, draft: GoalDr
         return _without_branch(goal, draft, goal.failed_check)
     if goal.edits:
         return coding_jobs.verification(goal, brief, goal.edits)
-    if _owes_an_edit(goal) and goal.loop.drafts <= MAX_REMINDERS:
+    # Triage may take a question for a change, and a forced edit would bury its answer.
+    is_question = brief.task.text.rstrip().endswith(_QUESTION_MARKS)
+    if _owes_an_edit(goal) and not is_question and goal.loop.drafts <= MAX_REMINDERS:
         return GoalReworked(goal=goal.id, text=prompts.text("no_edit"), must_call=True)
     if not (isinstance(mode := goal.mode, PlannedMode) and requests.needs_review(brief)):
         gaps = [CUT_OFF] * draft.cut + [_NO_EDIT] * _owes_an_edit(goal)
