@@ -227,7 +227,10 @@ def _needs_plan(brief: Brief) -> bool:
 
 def _owes_an_edit(goal: GoalRun) -> bool:
     """A small model often describes a fix, and calls that done."""
-    is_asked = goal.brief is not None and goal.brief.topic == "code_change"
+    if goal.brief is None or goal.brief.topic != "code_change":
+        return False
+    # Its triage often takes a question for a change, and a forced edit would bury the answer.
+    is_asked = not goal.brief.task.text.rstrip().endswith(_QUESTION_MARKS)
     return is_asked and bool(goal.spec_of("edit_file")) and not (goal.deeds or goal.edits)
 
 
@@ -236,9 +239,7 @@ def _next_for_draft(prompts: Prompts, goal: GoalRun, brief: Brief, draft: GoalDr
         return _without_branch(goal, draft, goal.failed_check)
     if goal.edits:
         return coding_jobs.verification(goal, brief, goal.edits)
-    # Triage may take a question for a change, and a forced edit would bury its answer.
-    is_question = brief.task.text.rstrip().endswith(_QUESTION_MARKS)
-    if _owes_an_edit(goal) and not is_question and goal.loop.drafts <= MAX_REMINDERS:
+    if _owes_an_edit(goal) and goal.loop.drafts <= MAX_REMINDERS:
         return GoalReworked(goal=goal.id, text=prompts.text("no_edit"), must_call=True)
     if not (isinstance(mode := goal.mode, PlannedMode) and requests.needs_review(brief)):
         gaps = [CUT_OFF] * draft.cut + [_NO_EDIT] * _owes_an_edit(goal)

@@ -90,8 +90,7 @@ async def test_a_change_that_is_never_made_is_listed_as_not_done(coding):
 async def test_a_question_that_triage_takes_for_a_change_keeps_its_answer(coding):
     stack = await coding({}, for_a_change().when("", "In 0.5."))
     history = await stack.task("When was add added?\n", project="app")
-    assert history.closing.type == "task.completed"
-    assert history.closing.answer == "In 0.5.\n\nNot done:\n- No file was changed."
+    assert (history.closing.type, history.closing.answer) == ("task.completed", "In 0.5.")
 
 
 async def test_a_fix_that_never_passes_is_not_called_done(coding):
