@@ -12,22 +12,18 @@ from shunter.bus.subjects import LaneId
 from shunter.config.agents import command_traits
 from shunter.config.root import Config
 from shunter.engine.effect_state import EffectState
-from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job
+from shunter.engine.effects import Attempt, Job
 from shunter.engine.journal import Lane
+from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.rules.binding import CHANGED
 from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter.stores.mirror import Mirror
 from shunter_schemas import (
-    CANCELLED,
-    AttemptFailed,
-    Claim,
     Failure,
     Outcome,
-    Route,
     ToolCompleted,
     ToolFailed,
     ToolRequested,
-    ToolRetrying,
     ToolStarted,
 )
 from shunter_schemas.settings import seconds_in
@@ -39,10 +35,8 @@ from .runners.base import Command, Plan, Runner
 from .runners.watchdog import OverLimit
 from .workspace import Workspace
 
-_CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was cancelled as it ran.")
 
-
-class RunCommand(Effect[ToolRequested]):
+class RunCommand(ToolEffect):
     def __init__(self, services: Services) -> None:
         self._services = services
 
@@ -61,18 +55,6 @@ class RunCommand(Effect[ToolRequested]):
             return self.failed(job.state, request.reply_to, REDACTED)
         claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=traits.safe)
         return _CommandAttempt(claim, services, config, job)
-
-    def lost(self, request: ToolRequested, state: EffectState) -> AttemptFailed | Outcome | None:
-        if isinstance(state.claim, ToolStarted) and state.claim.idempotent:
-            return ToolRetrying(attempt=state.claim.attempt, failure=INTERRUPTED)
-        return super().lost(request, state)
-
-    def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
-        cut_off = state.claim and failure == CANCELLED
-        return ToolFailed(reply_to=reply_to, failure=_CUT_OFF if cut_off else failure)
-
-    def must_finish(self, claim: Claim) -> bool:
-        return isinstance(claim, ToolStarted) and not claim.idempotent
 
     async def tidy(self, request: ToolRequested, lane: Lane[EffectState]) -> None:
         await clear(self._services, lane.id, lane.state.attempts)
@@ -105,7 +87,7 @@ class _CommandAttempt:
         return ToolCompleted(reply_to=request.reply_to, result=result)
 
     def cancelled(self) -> Outcome:
-        return ToolFailed(reply_to=self.job.request.reply_to, failure=_CUT_OFF)
+        return ToolFailed(reply_to=self.job.request.reply_to, failure=CUT_OFF)
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,18 @@ from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter.config.secrets import HOLDS_A_SECRET, Secrets
 from shunter.engine.effect_state import EffectState
-from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job
+from shunter.engine.effects import Attempt, Effect, Job
 from shunter.engine.journal import Lane
+from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.rules.binding import CHANGED
 from shunter.rules.gaps import EDIT_TOOLS
 from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter_schemas import (
-    CANCELLED,
     PLAN,
-    AttemptFailed,
     CallVerdict,
     CheckCall,
     CheckCompleted,
     CheckRequested,
-    Claim,
     ContextFailed,
     ContextGathered,
     ContextRequested,
@@ -34,7 +32,6 @@ from shunter_schemas import (
     ToolCompleted,
     ToolFailed,
     ToolRequested,
-    ToolRetrying,
     ToolStarted,
 )
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
@@ -45,7 +42,6 @@ from .tools import NoResult, NotSent, Tool, ToolError
 
 # ValueError: the system refuses an argument that holds NUL.
 _TOOL_ERRORS = (ToolError, OSError, ValueError, Unavailable, GitError)
-_CUT_OFF = Failure(kind="cancelled", code="outcome_unknown", message="It was cancelled as it ran.")
 _CUT_SHORT = "\n[The result is cut off here, at the limit of 16 MB.]"
 
 
@@ -72,7 +68,7 @@ class GatherContext(Effect[ContextRequested | CheckRequested]):
         return ContextFailed(reply_to=reply_to, failure=failure)
 
 
-class RunTool(Effect[ToolRequested]):
+class RunTool(ToolEffect):
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
 
@@ -102,18 +98,6 @@ class RunTool(Effect[ToolRequested]):
     async def tidy(self, request: ToolRequested, lane: Lane[EffectState]) -> None:
         for attempt in range(lane.state.attempts if "__" in request.tool else 0):
             await Questions(self._toolbox.log, lane.id, attempt + 1).withdraw()
-
-    def lost(self, request: ToolRequested, state: EffectState) -> AttemptFailed | Outcome | None:
-        if isinstance(state.claim, ToolStarted) and state.claim.idempotent:
-            return ToolRetrying(attempt=state.claim.attempt, failure=INTERRUPTED)
-        return super().lost(request, state)
-
-    def failed(self, state: EffectState, reply_to: Route, failure: Failure) -> Outcome:
-        cut_off = state.claim and failure == CANCELLED
-        return ToolFailed(reply_to=reply_to, failure=_CUT_OFF if cut_off else failure)
-
-    def must_finish(self, claim: Claim) -> bool:
-        return isinstance(claim, ToolStarted) and not claim.idempotent
 
 
 async def check_edit(toolbox: Toolbox, query: CheckCall) -> CallVerdict:
@@ -195,7 +179,7 @@ class _ToolAttempt:
         )
 
     def cancelled(self) -> Outcome:
-        return self._failed(_CUT_OFF)
+        return self._failed(CUT_OFF)
 
     def _no_result(self, cause: str) -> Outcome:
         if self.tool.traits.changes_nothing:
