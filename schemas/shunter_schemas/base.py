@@ -10,6 +10,7 @@ Json: TypeAlias = dict[str, Any]
 Priority: TypeAlias = Literal["foreground", "background"]
 Complexity: TypeAlias = Literal["simple", "medium", "complex", "critical"]
 Topic: TypeAlias = Literal["code_change", "design_review", "other"]
+Intent: TypeAlias = Literal["answer", "edit"]
 Usd: TypeAlias = Annotated[Decimal, PlainSerializer(float, when_used="json")]
 
 

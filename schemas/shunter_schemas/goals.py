@@ -22,6 +22,8 @@ class Brief(Model):
     """The goal is the request itself, so it has no plan and no review."""
     question: bool = sparse(False)
     """Triage took the request for a simple query."""
+    only_asks: bool = sparse(False)
+    """Triage found that the user wants an answer, and no edit."""
     inputs: tuple[GoalOutcome, ...] = ()
     """The results of the goals that this one depends on."""
     earlier_failure: str | None = None

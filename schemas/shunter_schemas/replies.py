@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .base import Complexity, Model, Topic
+from .base import Complexity, Intent, Model, Topic
 
 TaskKind: TypeAlias = Literal["simple_query", "direct_command", "complex_task"]
 
@@ -16,6 +16,8 @@ class TriageReply(Model):
     complexity: Complexity
     language: Annotated[str, Field(max_length=64)]
     """The language that the request is written in."""
+    wants: Intent | None = None
+    """Whether the user asks for files to be changed. A question about code does not."""
     topic: Topic = "other"
 
 

@@ -12,6 +12,7 @@ from .base import (
     TURN,
     Complexity,
     Event,
+    Intent,
     Json,
     Model,
     Priority,
@@ -162,6 +163,7 @@ class TaskTriaged(Event):
     complexity: Complexity
     language: str
     topic: Topic = "other"
+    wants: Intent | None = sparse(None)
     history: ChatHistory | None = None
 
     @property
@@ -191,6 +193,7 @@ class TaskAccepted(Event):
     language: str
     """The language to answer in."""
     topic: Topic = "other"
+    wants: Intent | None = sparse(None)
     history: ChatHistory | None = None
 
 

@@ -25,9 +25,14 @@ async def ignored(root: Path, paths: Iterable[str]) -> set[str]:
     return found
 
 
+async def own_entries(root: Path) -> set[str]:
+    """What a commit of the folder would hold. A nested repository is one entry."""
+    return set(names_in(await _git(root, "ls-files", "-z", "-co", "--exclude-standard")))
+
+
 async def files(root: Path, also: Iterable[str] = ()) -> list[str]:
     """Every file that is not ignored, or that matches a pattern in `also`."""
-    listed = names_in(await _git(root, "ls-files", "-z", "-co", "--exclude-standard"))
+    listed = [*await own_entries(root)]
     if patterns := [f"--exclude={pattern}" for pattern in _from_top(also, await _place(root))]:
         listed += names_in(await _git(root, "ls-files", "-z", "-oi", *patterns))
     found: list[str] = []

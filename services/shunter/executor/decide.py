@@ -60,7 +60,6 @@ MAX_REMINDERS = 2
 MAX_REVIEWS = 3
 MAX_VERIFICATIONS = 3
 _LONGEST_ACTION = 200
-_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 _NO_EDIT = Gap(text="No file was changed.", fails=False)  # The code may have been wanted as text.
 
 
@@ -227,11 +226,10 @@ def _needs_plan(brief: Brief) -> bool:
 
 def _owes_an_edit(goal: GoalRun) -> bool:
     """A small model often describes a fix, and calls that done."""
-    if goal.brief is None or goal.brief.topic != "code_change":
+    # Such a model also gives any question about code the topic code_change.
+    if goal.brief is None or goal.brief.topic != "code_change" or goal.brief.only_asks:
         return False
-    # Its triage often takes a question for a change, and a forced edit would bury the answer.
-    is_asked = not goal.brief.task.text.rstrip().endswith(_QUESTION_MARKS)
-    return is_asked and bool(goal.spec_of("edit_file")) and not (goal.deeds or goal.edits)
+    return bool(goal.spec_of("edit_file")) and not (goal.deeds or goal.edits)
 
 
 def _next_for_draft(prompts: Prompts, goal: GoalRun, brief: Brief, draft: GoalDrafted) -> Event:

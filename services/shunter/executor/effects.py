@@ -1,7 +1,7 @@
 """The executor's two effects: gathering a goal's context and tools, and running a tool."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from shunter.base.git import GitError
@@ -16,6 +16,7 @@ from shunter.engine.journal import Lane
 from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.rules.binding import CHANGED
 from shunter.rules.gaps import EDIT_TOOLS
+from shunter.rules.tool_names import is_outside
 from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter_schemas import (
     PLAN,
@@ -83,7 +84,7 @@ class RunTool(ToolEffect):
         except _TOOL_ERRORS as error:
             return self.failed(job.state, request.reply_to, _failure(error))
         # Shunter's own safe tools send nothing away, and may well be asked about the marker.
-        if (request.leave or tool.is_outside) and await changed_by_redaction(
+        if (request.leave or is_outside(tool.name)) and await changed_by_redaction(
             self._toolbox.log, job.lane.id, request.arguments, request.leave
         ):
             return self.failed(job.state, request.reply_to, REDACTED)
@@ -96,7 +97,7 @@ class RunTool(ToolEffect):
         return _ToolAttempt(claim, request, tool, ask)
 
     async def tidy(self, request: ToolRequested, lane: Lane[EffectState]) -> None:
-        for attempt in range(lane.state.attempts if "__" in request.tool else 0):
+        for attempt in range(lane.state.attempts if is_outside(request.tool) else 0):
             await Questions(self._toolbox.log, lane.id, attempt + 1).withdraw()
 
 
@@ -117,7 +118,7 @@ async def _checked(toolbox: Toolbox, lane: LaneId, request: CheckRequested) -> C
     """Why the call can't work, if its tool can tell that without running it."""
     arguments, details = request.arguments, None
     try:
-        caller = await toolbox.caller(lane, request.project, branches=request.branches)
+        caller = replace(await toolbox.caller(lane, request.project), branches=request.branches)
         tool = await toolbox.checking(caller, request.tool)
         if tool and tool.check and not argument_error(tool.spec, tool.traits.own(arguments)):
             details = await tool.check(tool.traits.completed(arguments))
@@ -129,8 +130,10 @@ async def _checked(toolbox: Toolbox, lane: LaneId, request: CheckRequested) -> C
 async def _caller(
     toolbox: Toolbox, lane: LaneId, request: ContextRequested | ToolRequested
 ) -> ConfiguredCaller:
-    sees = {name: getattr(request, name) for name in ("branches", "attachments", "limit")}
-    return await toolbox.caller(lane, request.project, **sees)
+    caller = await toolbox.caller(lane, request.project)
+    return replace(
+        caller, branches=request.branches, attachments=request.attachments, limit=request.limit
+    )
 
 
 def _check_approval(tool: Tool, request: ToolRequested) -> None:

@@ -11,6 +11,7 @@ from shunter.base.text import shortened
 from shunter.rules.arguments import describe_call
 from shunter.rules.binding import CHANGED
 from shunter.rules.gaps import EDIT_TOOLS
+from shunter.rules.tool_names import is_outside
 from shunter_schemas import (
     Action,
     ApprovalProposed,
@@ -190,7 +191,7 @@ def _after_run(
 
 def _unchanged(goal: GoalRun, call: ToolCall, result: str) -> GoalObserved:
     """To look again at what may have changed is no sign of being stuck. A chat doesn't wait."""
-    is_own = "__" not in call.name and goal.traits_of(call.name).reads
+    is_own = not is_outside(call.name) and goal.traits_of(call.name).reads
     if not (goal.repeats(call) and (is_own or (goal.brief and goal.brief.chat))):
         return GoalObserved(goal=goal.id, text=min(result, _UNCHANGED, key=len), succeeded=True)
     text = f"Error: {_UNCHANGED} Don't repeat it: answer, or try something else."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 from shunter.base.errors import suggest
 from shunter.base.git import has_commits_of_its_own, place_in_repository
@@ -12,6 +12,7 @@ from shunter.config.agents import command_traits, enabled_agents
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets
 from shunter.rules.arguments import files_in
+from shunter.rules.tool_names import is_outside
 from shunter.stores.access.projects import Projects
 from shunter.stores.mirror import MergeConflict, Mirror, is_commit
 from shunter.stores.settings_store import SettingsStore
@@ -26,6 +27,7 @@ from .builtin.findings import finding_tools
 from .builtin.scheduling import schedule_tools
 from .builtin.tickets import TICKET_TOOLS
 from .builtin.web import web_tools
+from .changed_project import ChangedProject
 from .memory.store import Memories
 from .memory.tools import memory_tools, reminder
 from .outside.sources import Sources
@@ -66,20 +68,19 @@ class Toolbox:
     sources: Sources
     memories: Memories | None = None
 
-    async def caller(self, lane: LaneId, project: str | None, **sees: Any) -> ConfiguredCaller:
-        """`sees` has the other fields of a Caller."""
+    async def caller(self, lane: LaneId, project: str | None) -> ConfiguredCaller:
         if project is None:
-            return ConfiguredCaller(lane, None, None, **sees, config=self.config)
+            return ConfiguredCaller(lane, None, None, config=self.config)
         config = await Projects(self.log.js, self.config).config_with(project)
         table = config.projects.get(project)
         if table is None or lane.client not in table.clients:
             raise ToolError(f'This executor has no project "{project}" for client "{lane.client}".')
         path = table.path and table.path.resolve()
-        return ConfiguredCaller(lane, project, path, **sees, config=config)
+        return ConfiguredCaller(lane, project, path, config=config)
 
     async def find(self, caller: ConfiguredCaller, name: str) -> Tool:
         tools = self._without_files(caller)
-        if "__" in name:
+        if is_outside(name):
             outside = caller.allowed(await self.sources.named_like(caller, name))
             tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
         elif all(tool.name != name for tool in tools):  # To read a branch, it is checked out.
@@ -202,15 +203,19 @@ class Toolbox:
         if caller.project is None:
             return None
         table = caller.config.projects[caller.project]
-        if caller.project_path and table.follows_checkout and not caller.branches:
-            return Project(caller.project, caller.project_path, table.readable)
+        folder = caller.project_path if table.follows_checkout else None
+        if folder and not caller.branches:
+            return Project(caller.project, folder, table.readable)
         mirror = caller.mirror(caller.project)
         try:
             commit = await mirror.start_of(caller.lane, caller.branches)
         except MergeConflict:  # Only a change on top of them needs all.
             commit = await mirror.start_of(caller.lane, caller.branches[-1:])
         since = await mirror.fork_point(commit) if caller.branches else "HEAD"
-        return Project(caller.project, await mirror.tree(commit), table.readable, since)
+        tree = await mirror.tree(commit)
+        if folder:
+            return ChangedProject(caller.project, tree, table.readable, since, folder)
+        return Project(caller.project, tree, table.readable, since)
 
     async def _file_tools(self, caller: ConfiguredCaller) -> list[Tool]:
         project = await self._project(caller)

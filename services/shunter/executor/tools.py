@@ -77,11 +77,6 @@ class Tool:
     def name(self) -> str:
         return self.spec.name
 
-    @property
-    def is_outside(self) -> bool:
-        """Whether an MCP server or an HTTP API has it."""
-        return "__" in self.name
-
     def matches(self, patterns: tuple[str, ...]) -> bool:
         return matches(self.name, patterns)
 

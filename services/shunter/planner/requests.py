@@ -84,6 +84,7 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         language=triage.language,
         direct=plan.direct and triage.kind != "chat",
         question=plan.direct and triage.kind == "simple_query",
+        only_asks=triage.wants == "answer",
         chat=triage.kind == "chat",
         inputs=tuple(needed.outcome for needed in inputs),
         shared=merged(artifact for other in others for artifact in other.artifacts),

@@ -1,4 +1,4 @@
-"""Tells from a tool's name whether it writes or deletes."""
+"""Tells from a tool's name whose it is, and whether it writes or deletes."""
 
 from itertools import pairwise
 
@@ -37,3 +37,8 @@ def says_it_writes(name: str) -> bool:
     second_verbs = (word for before, word in pairwise(words) if before in _JOINS)
     # As in set_status and find_and_replace, but not in run_query.
     return words[0] in _set("add set put edit mark") or not _MAY_WRITE.isdisjoint(second_verbs)
+
+
+def is_outside(name: str) -> bool:
+    """Whether it is `SOURCE__TOOL`, the tool of an MCP server or an HTTP API."""
+    return "__" in name

@@ -18,8 +18,8 @@ def doing(*replies):
     return direct().when("", *replies)
 
 
-def for_a_change():
-    kind = {"kind": "direct_command", "complexity": "simple", "language": "English"}
+def for_a_change(wants="edit"):
+    kind = {"kind": "direct_command", "complexity": "simple", "language": "English", "wants": wants}
     return ScriptedModel().when("", kind | {"topic": "code_change"}, schema="triage")
 
 
@@ -74,7 +74,7 @@ async def test_edits_that_fail_the_check_go_back_to_the_model(coding):
 async def test_a_model_that_only_describes_its_fix_must_call_a_tool(coding):
     choice = {"tool": "edit_file", "arguments": FIX.tool_calls[0].arguments}
     model = for_a_change().when("", choice, schema="tool").when("", "Write a + b.", "Fixed.")
-    history = await (await coding({}, model)).task(project="app")
+    history = await (await coding({}, model)).task("Could you fix add?", project="app")
     assert (history.closing.answer, history.one(CodingCompleted).files) == ("Fixed.", ("calc.py",))
     assert "final_answer" not in str(model.prompts[2].request["response_format"])
 
@@ -87,8 +87,8 @@ async def test_a_change_that_is_never_made_is_listed_as_not_done(coding):
     assert [prompt.schema for prompt in model.prompts].count("tool") == 2
 
 
-async def test_a_question_that_triage_takes_for_a_change_keeps_its_answer(coding):
-    stack = await coding({}, for_a_change().when("", "In 0.5."))
+async def test_a_question_about_code_owes_no_edit(coding):
+    stack = await coding({}, for_a_change("answer").when("", "In 0.5."))
     history = await stack.task("When was add added?\n", project="app")
     assert (history.closing.type, history.closing.answer) == ("task.completed", "In 0.5.")
 
@@ -143,3 +143,32 @@ async def test_a_follow_up_starts_from_the_project_once_its_branch_is_merged(cod
     commit(repository, **{"new.txt": "Later work."})
     await stack.turn("Read new.txt")
     assert results(model) == ["Later work."]
+
+
+async def test_after_an_edit_submodules_and_readable_files_are_still_seen(coding, repository):
+    (inner := repository / "vendor").mkdir()
+    git(inner, "init")
+    commit(inner, **{"wasp.py": "STING = 3\n", ".env": "STING = secret\n"})
+    commit(repository, **{".gitignore": "build/\n*.log\n"})
+    (repository / "build").mkdir()
+    for name in ("build/out.py", "run.log"):
+        (repository / name).write_text("STING = 4\n")
+    looks = [
+        call("search_files", query="sting ="),
+        call("search_files", query="sting =", path="vendor"),
+        call("read_file", path="vendor/wasp.py"),
+        call("read_file", path="build/out.py"),
+        call("list_files", path="vendor"),
+        call("list_files", glob="*.py"),
+        call("read_file", path="vendor/.env"),
+        call("read_file", path="run.log"),
+    ]
+    model = doing(*looks, FIX, *looks, call("list_files"), "Fixed.")
+    settings = {"max_iterations_per_goal": 30}
+    await (await coding({}, model, settings=settings, readable=["build/"])).task(project="app")
+
+    seen = results(model)
+    assert seen[0] == "build/out.py:1: STING = 4\nvendor/wasp.py:1: STING = 3"
+    assert all(refusal.startswith("Error: Refused") for refusal in seen[6:8])
+    assert seen[9:17] == seen[:8]
+    assert {"build/", "vendor/"} < set(seen[17].split())

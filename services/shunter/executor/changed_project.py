@@ -1,0 +1,61 @@
+"""A project with a task's changes: a commit's tree, and the user's files that no commit holds."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from shunter.base import gitignore
+
+from .project import Project
+from .search import Query
+from .tools import ToolError
+
+
+class _Uncommittable(Project):
+    """Of the user's folder: the files of submodules, and ignored files that `readable` allows."""
+
+    async def _files(self, place: Path, glob: str | None = None) -> list[str]:
+        own = await gitignore.own_entries(self.root)
+        return [name for name in await super()._files(place, glob) if name not in own]
+
+    async def below(self, path: str, glob: str | None = None) -> list[str]:
+        with suppress(ToolError):
+            if (place := await self.check(path)).exists():
+                return self._visible(await self._files(place, glob))
+        return []
+
+
+class ChangedProject(Project):
+    def __init__(
+        self, name: str, tree: Path, readable: Iterable[str], since: str, folder: Path
+    ) -> None:
+        super().__init__(name, tree, readable, since)
+        self._rest = _Uncommittable(name, folder, readable)
+
+    async def read(self, path: str) -> bytes:
+        return await (self._rest.read if await self._is_in_rest(path) else super().read)(path)
+
+    async def list_files(self, path: str = ".", glob: str | None = None) -> str:
+        listing = self._rest.list_files if await self._is_in_rest(path) else super().list_files
+        return await listing(path, glob)
+
+    async def search(self, query: Query, path: str = ".", glob: str | None = None) -> list[str]:
+        own = [] if await self._is_in_rest(path) else await super().search(query, path, glob)
+        rest = await self._rest.search(query, path, glob) if await self._rest.below(path) else []
+        return list(dict.fromkeys([*own, *rest]))
+
+    async def _matching(self, folder: Path, glob: str) -> list[str]:
+        rest = await self._rest.below(self._name_of(folder), glob)
+        return sorted({*await super()._matching(folder, glob), *rest})
+
+    async def _entries(self, folder: Path) -> tuple[list[str], str]:
+        entries, note = await super()._entries(folder)
+        prefix = "" if folder == self.root else self._name_of(folder)
+        rest = (name.removeprefix(prefix).partition("/") for name in await self._rest.below(prefix))
+        return sorted({*entries, *(entry + slash for entry, slash, _ in rest)}), note
+
+    async def _is_in_rest(self, path: str) -> bool:
+        """In a tree, a submodule is an empty folder."""
+        place = self.locate(path)
+        in_tree = any(place.iterdir()) if place.is_dir() else place.exists()
+        return not in_tree and bool(await self._rest.below(path))
