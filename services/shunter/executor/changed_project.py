@@ -44,6 +44,11 @@ class ChangedProject(Project):
         rest = await self._rest.search(query, path, glob) if await self._rest.below(path) else []
         return list(dict.fromkeys([*own, *rest]))
 
+    async def editable(self, path: str) -> str:
+        return await (self._rest.editable if await self._is_in_rest(path) else super().editable)(
+            path
+        )
+
     async def _matching(self, folder: Path, glob: str) -> list[str]:
         rest = await self._rest.below(self._name_of(folder), glob)
         return sorted({*await super()._matching(folder, glob), *rest})
@@ -55,7 +60,8 @@ class ChangedProject(Project):
         return sorted({*entries, *(entry + slash for entry, slash, _ in rest)}), note
 
     async def _is_in_rest(self, path: str) -> bool:
-        """In a tree, a submodule is an empty folder."""
         place = self.locate(path)
-        in_tree = any(place.iterdir()) if place.is_dir() else place.exists()
-        return not in_tree and bool(await self._rest.below(path))
+        nearest = next(each for each in (place, *place.parents) if each.exists())
+        if nearest.is_dir() and not any(nearest.iterdir()):  # So a tree has a submodule.
+            return True
+        return nearest != place and bool(await self._rest.below(path))

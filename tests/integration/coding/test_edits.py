@@ -165,7 +165,9 @@ async def test_after_an_edit_submodules_and_readable_files_are_still_seen(coding
     ]
     model = doing(*looks, FIX, *looks, call("list_files"), "Fixed.")
     settings = {"max_iterations_per_goal": 30}
-    await (await coding({}, model, settings=settings, readable=["build/"])).task(project="app")
+    await (await coding({}, model, settings=settings, project={"readable": ["build/"]})).task(
+        project="app"
+    )
 
     seen = results(model)
     assert seen[0] == "build/out.py:1: STING = 4\nvendor/wasp.py:1: STING = 3"
