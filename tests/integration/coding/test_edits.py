@@ -172,5 +172,6 @@ async def test_after_an_edit_submodules_and_readable_files_are_still_seen(coding
     seen = results(model)
     assert seen[0] == "build/out.py:1: STING = 4\nvendor/wasp.py:1: STING = 3"
     assert all(refusal.startswith("Error: Refused") for refusal in seen[6:8])
-    assert seen[9:17] == seen[:8]
+    assert seen[9:15] == seen[:6]
+    assert all(refusal.startswith("The result is the same") for refusal in seen[15:17])
     assert {"build/", "vendor/"} < set(seen[17].split())
