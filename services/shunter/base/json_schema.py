@@ -1,41 +1,25 @@
 """Checks a model's JSON against a schema, and words the faults so that the model can fix them."""
 
-import re
-from collections.abc import Collection, Iterator
-from fractions import Fraction
-from functools import cache
+from collections.abc import Collection
 from itertools import count, islice
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError
-from jsonschema.validators import extend, validator_for
-from referencing import Registry, Resource
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
 
 from shunter_schemas import Json, ToolSpec
+
+from .schema_validators import TooManyReferences, matcher_for, parts_of, validator_to_check
 
 
 def violations(schema: Json, value: Any) -> str:
     """The first few ways in which `value` breaks `schema`; empty if it is valid."""
-    errors = islice(_validator(schema).iter_errors(value), 5)
+    try:
+        errors = list(islice(validator_to_check(schema, value).iter_errors(value), 5))
+    except TooManyReferences:
+        return "$: the schema's references branch too often for this value to be checked"
     return "; ".join(f"{error.json_path}: {error.message[:300]}" for error in errors)
-
-
-def _validator(schema: Json) -> Any:
-    # With an empty registry a `$ref` to a URL is an error, and never a download.
-    return _in_decimal(validator_for(schema, Draft202012Validator))(schema, registry=Registry())
-
-
-@cache
-def _in_decimal(dialect: Any) -> Any:
-    """In floating point, 0.3 is no multiple of 0.1."""
-
-    def multiple_of(validator: Any, step: float, value: Any, _: Json) -> Iterator[ValidationError]:
-        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-            yield ValidationError(f"{value} is not a multiple of {step}")
-
-    return extend(dialect, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
 
 
 def argument_error(tool: ToolSpec, arguments: Json) -> str | None:
@@ -46,8 +30,6 @@ def argument_error(tool: ToolSpec, arguments: Json) -> str | None:
         return f"The schema of {tool.name} refers to {error.ref!r}, which is not part of it."
     except RecursionError:
         return f"The schema of {tool.name} refers to itself without end."
-    except re.error:  # A pattern in JavaScript's dialect. Then the tool's server has to check.
-        return None
     return f"The arguments don't fit the schema of {tool.name}: {problems}" if problems else None
 
 
@@ -116,29 +98,23 @@ def own_schema_error(schema: Json) -> str | None:
     """For a schema that only Shunter checks against, so that every part of it must work here."""
     if flaw := schema_error(schema):
         return f"it is no JSON schema: {flaw}"
-    validator = _validator(schema)
+    for part in parts_of(schema):
+        for pattern in (part.get("pattern", ""), *part.get("patternProperties", ())):
+            if matcher_for(pattern) is None:
+                fix = "It must be a regular expression with no look-around and no back reference."
+                return f"its pattern {pattern[:200]!r} can't be used. {fix}"
+    validator = validator_to_check(schema, {})
     try:
-        for part in parts_of(schema):
-            for pattern in (part.get("pattern", ""), *part.get("patternProperties", ())):
-                re.compile(pattern)
+        for part in parts_of(validator.schema):
             if "$ref" in part:
                 list(validator.evolve(schema=part).iter_errors({}))
-    except re.error as error:
-        return f"Python can't use its pattern {error.pattern!r}: {error.msg}."
+    except TooManyReferences:
+        return "its references branch too often."
     except RecursionError:
         return "it refers to itself without end."
     except (Unresolvable, AttributeError, TypeError, ValueError):
         return f"its $ref to {part.get('$ref')!r} leads nowhere."
     return None
-
-
-def parts_of(schema: Json) -> Iterator[Json]:
-    """A valid schema, and every schema in it."""
-    parts = [Resource.from_contents(schema, DRAFT202012)]
-    while parts:
-        if isinstance((part := parts.pop()).contents, dict):
-            yield part.contents
-            parts += part.subresources()
 
 
 def reply_schema_error(schema: Json) -> str | None:

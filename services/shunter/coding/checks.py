@@ -1,9 +1,10 @@
 """The command that a change must pass, and the files that belong to that check."""
 
 import posixpath
-import re
 import shlex
 from collections.abc import Iterable, Set
+
+import re2
 
 from shunter.base.globs import matcher
 
@@ -23,10 +24,11 @@ _runs_tests = matcher(
     build.gradle* Cargo.toml CMakeLists.txt
     """.split()  # noqa: SIM905
 )
-_RUST_TESTS = re.compile(rb"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}")
+# A model writes these texts, and Python's own engine would take quadratic time on some.
+_RUST_TESTS = re2.compile(rb"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}")
 _WORD = r"""['"]?([^\s;&|()'"]+)"""
-_PROGRAM = re.compile(rf"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*{_WORD}")
-_SCRIPT = re.compile(rf"\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl|php)\s+(?:-\S+\s+)*{_WORD}")
+_PROGRAM = re2.compile(rf"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*{_WORD}")
+_SCRIPT = re2.compile(rf"\b(?:(?:ba|z)?sh|python[\d.]*|node|ruby|perl|php)\s+(?:-\S+\s+)*{_WORD}")
 
 
 def command_for(own: str | None, added: str | None) -> str | None:

@@ -31,6 +31,7 @@ _SYMPTOM = re.compile(
     r"|Network is unreachable|Temporary failure in name resolution|Could not resolve host"
     r"|EAI_AGAIN|No matching distribution found"
 )
+_PYTHON_FILE = re.compile(r"(?<![\w/])[\w/]+\.py\b")
 _HARMLESS = re.compile("warn|skip|optional", re.IGNORECASE)
 
 
@@ -73,7 +74,7 @@ def no_result(failure: str | None, *, changed: bool, said: Iterable[str]) -> Fau
 
 def own_modules(request: CodingRequested, files: Iterable[str]) -> set[str]:
     """The names that are the project's to provide, or this job's: no environment lacks those."""
-    paths = (*files, *(request.files or ()), *re.findall(r"[\w/]+\.py\b", request.instructions))
+    paths = (*files, *(request.files or ()), *_PYTHON_FILE.findall(request.instructions))
     sources = (path.removesuffix(".py") for path in paths if path.endswith(".py"))
     return {part for path in sources for part in path.split("/")}
 

@@ -2,7 +2,9 @@
 
 import codecs
 import re
+from bisect import bisect_left
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Self
@@ -11,6 +13,7 @@ from shunter.base.encoding import BinaryData, decode
 
 from .tools import ToolError
 
+_Span = tuple[int, int]
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _BOM = "\ufeff"
 # With its byte order in its name, a codec keeps the mark as a character.
@@ -41,18 +44,21 @@ class TextFile:
                 found, new = own, changed
         if len(found) != 1:
             raise ToolError(self._ambiguous(found) if found else self._missing(old))
-        start, end = found[0].span()
+        start, end = found[0]
         return self._encoded(self.text[:start] + self._with_line_ends(new, start) + self.text[end:])
 
     def rewritten(self, text: str) -> bytes:
         mark = _BOM * self.text.startswith(_BOM)
         return self._encoded(mark + self._with_line_ends(text.removeprefix(_BOM), 0))
 
-    def _places_of(self, text: str, *, whole_lines: bool = False) -> list[re.Match[str]]:
-        pattern = f"(?:{_LINE_END.pattern})".join(map(re.escape, _LINE_END.split(text)))
+    def _places_of(self, text: str, *, whole_lines: bool = False) -> list[_Span]:
+        """Any line end matches any other."""
+        own, wanted = (_LINE_END.sub("\n", each) for each in (self.text, text))
+        spans = [(start, start + len(wanted)) for start in _occurrences(wanted, own)]
         if whole_lines:
-            pattern = rf"(?<![^\r\n]){pattern}(?![^\r\n])"
-        return list(re.finditer(pattern, self.text))
+            spans = [(a, b) for a, b in spans if not (own[a - 1 : a] + own[b : b + 1]).strip("\n")]
+        shortened = [at - n for n, at in enumerate(_occurrences("\r\n", self.text))]
+        return [(a + bisect_left(shortened, a), b + bisect_left(shortened, b)) for a, b in spans]
 
     def _with_line_ends(self, text: str, at: int) -> str:
         own = _LINE_END.search(self.text, at) or _LINE_END.search(self.text)
@@ -69,8 +75,8 @@ class TextFile:
                 f"{self.name!r} is in {self.codec}, which has no {lacking!r}."
             ) from None
 
-    def _ambiguous(self, found: list[re.Match[str]]) -> str:
-        lines = ", ".join(str(self.text.count("\n", 0, each.start()) + 1) for each in found[:10])
+    def _ambiguous(self, found: list[_Span]) -> str:
+        lines = ", ".join(str(self.text.count("\n", 0, start) + 1) for start, _ in found[:10])
         fix = "Give more of the text around it."
         return f"`old` occurs {len(found)} times in {self.name!r}, in the lines {lines}. {fix}"
 
@@ -82,6 +88,13 @@ class TextFile:
         shown = "\n".join(line[:300] for line in lines[at : at + min(old.count("\n") + 1, 20)])
         hint = f"Copy it exactly from the file. The most similar text, at line {at + 1}, is:"
         return f"`old` is not in {self.name!r}. {hint}\n{shown}"
+
+
+def _occurrences(part: str, text: str) -> Iterator[int]:
+    at = text.find(part)
+    while at >= 0:
+        yield at
+        at = text.find(part, at + (len(part) or 1))
 
 
 def _without_context(old: str, new: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Puts a response together from its chunks, as they come."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
@@ -36,18 +36,22 @@ class _ThinkTags:
     def __init__(self, *, verbatim: bool) -> None:
         self._place = "answer" if verbatim else "start"
         self._held = ""
+        self._blanks: list[str] = []
+        """The white space before the first word, which may turn out to be a tag."""
 
     def split(self, text: str) -> tuple[str, str]:
         """The reasoning and the answer that `text` makes certain."""
         reasoning, rest, self._held = "", self._held + text, ""
         if self._place == "start":
-            if rest.lstrip().startswith(_OPEN):
-                self._place, rest = "thinking", rest.lstrip().removeprefix(_OPEN)
-            elif _OPEN.startswith(rest.lstrip()):
-                self._held = rest
+            self._blanks.append(rest.removesuffix(word := rest.lstrip()))
+            if word.startswith(_OPEN):
+                self._place, rest = "thinking", word.removeprefix(_OPEN)
+            elif _OPEN.startswith(word):
+                self._held = word
                 return "", ""
             else:
-                self._place = "answer"
+                self._place, rest = "answer", "".join(self._blanks) + word
+            self._blanks.clear()
         if self._place == "thinking":
             reasoning, closed, rest = rest.partition(_CLOSE)
             if not closed:
@@ -62,16 +66,15 @@ class _ThinkTags:
 
     def end(self) -> tuple[str, str]:
         """The text that was held back in case it began a tag."""
-        held, self._held = self._held, ""
+        held, self._held, self._blanks = "".join(self._blanks) + self._held, "", []
         return (held, "") if self._place == "thinking" else ("", held)
 
 
 @dataclass
 class _Call:
-    index: int
     id: str = ""
     name: str = ""
-    arguments: str = ""
+    arguments: list[str] = field(default_factory=list)
 
 
 class Assembly:
@@ -88,6 +91,7 @@ class Assembly:
         self._text, self._reasoning = _Text(), _Text()
         self._tags = _ThinkTags(verbatim=verbatim)
         self._calls: list[_Call] = []
+        self._latest_at: dict[int, _Call] = {}
         self._model: str | None = None
         self._usage: Json = {}
 
@@ -123,7 +127,9 @@ class Assembly:
             reasoning=str(self._reasoning),
             tool_calls=tuple(
                 RawToolCall(
-                    id=sanitise(c.id), name=sanitise(c.name), arguments=sanitise(c.arguments)
+                    id=sanitise(c.id),
+                    name=sanitise(c.name),
+                    arguments=sanitise("".join(c.arguments)),
                 )
                 for c in self._calls
             ),
@@ -149,13 +155,14 @@ class Assembly:
     def _add_to_call(self, part: Json) -> None:
         function = part.get("function") or {}
         index, id, name = part.get("index") or 0, part.get("id") or "", function.get("name") or ""
-        call = next((call for call in reversed(self._calls) if call.index == index), None)
+        call = self._latest_at.get(index)
         # Some servers give every parallel call index 0, and some give each chunk another id.
         # So only a name starts a new call, unless it comes with the same id again.
         if call is None or (name and call.name and not (id and id == call.id)):
-            self._calls.append(call := _Call(index))
+            self._calls.append(call := _Call())
+            self._latest_at[index] = call
         call.id, call.name = call.id or id, call.name or name
-        call.arguments += as_text(function.get("arguments") or "")
+        call.arguments.append(as_text(function.get("arguments") or ""))
 
 
 def _text_in(content: str | list[Json] | None, kind: str) -> str:

@@ -15,17 +15,17 @@ from .faults import unparsable
 WrittenCall: TypeAlias = tuple[str, str, Any]
 """An id, which is empty, a name and the arguments."""
 
-_FENCED = re.compile(r"\s*```\w*\s*((?:(?!\n```).)*?)\s*```\s*", re.DOTALL)
-_TAGGED = r"<tool_call>\s*(?P<json>[\[{].*?)</tool_call>"
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
+_TAGGED = r"<tool_call>\s*+(?P<json>[\[{](?:(?!</?tool_call>).)*+)</tool_call>"
 # One pass from the left, so that code in a call's arguments is not taken for a quotation.
 _CALL_OR_QUOTATION = re.compile(
-    rf"(?P<call>{_TAGGED})|(?P<fence>`{{3,}}|~{{3,}}).*?(?:(?P=fence)|\Z)|`[^`\n]+`|^ *>[^\n]*",
+    rf"(?P<call>{_TAGGED})|(?P<fence>`{{3,16}}|~{{3,16}}).*?(?:(?P=fence)|\Z)|`[^`\n]+`|^ *>[^\n]*",
     re.DOTALL | re.MULTILINE,
 )
 _MARKERS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>", "to=functions.")
 _MISTRAL = re.compile(r"([\w.-]+)\[ARGS\](.*)", re.DOTALL)
 _GPT_OSS = re.compile(
-    r"(?:<\|\w+\|>\w* ?)*to=functions\.([\w.-]+).*?<\|message\|>(.*?)(?:<\|call\|>)?", re.DOTALL
+    r"(?:<\|\w+\|>\w* ?)*to=functions\.([\w.-]++).*?<\|message\|>(.*?)(?:<\|call\|>)?", re.DOTALL
 )
 
 
@@ -58,7 +58,8 @@ def written_calls(tools: Sequence[ToolSpec], text: str) -> list[WrittenCall]:
 
 def unfenced(text: str) -> str:
     """The text, less a code fence around the whole of it."""
-    return found[1] if (found := _FENCED.fullmatch(text)) else text
+    found = _FENCED.fullmatch(text.strip())
+    return found[1].strip() if found and "\n```" not in found[1] else text
 
 
 def _tagged(text: str) -> list[WrittenCall]:

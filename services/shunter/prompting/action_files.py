@@ -8,7 +8,8 @@ from jsonschema import Draft7Validator, Draft202012Validator
 from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError, field_validator
 
 from shunter.base.errors import SetupError, suggest
-from shunter.base.json_schema import own_schema_error, parts_of, reply_schema_error, violations
+from shunter.base.json_schema import own_schema_error, reply_schema_error, violations
+from shunter.base.schema_validators import parts_of
 from shunter.config.root import Config
 from shunter_schemas import ActionView, Json, Message
 from shunter_schemas.chat import Temperature

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from shunter.base.errors import SetupError, suggest
 from shunter_schemas import Message
 
-_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]*)\s*\}\}")
+_PLACEHOLDER = re.compile(r"\{\{\s*+([^{}\s]*+)\s*+\}\}")
 _TURN = re.compile(r"^[ \t]*<!--\s*(user|assistant)\s*-->[ \t]*$", re.MULTILINE)
 
 

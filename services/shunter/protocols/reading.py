@@ -24,7 +24,7 @@ SAMPLERS = ("min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 """Options that llama.cpp and Ollama have under the same name."""
 
 _MOST_IGNORED = 32
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{1000,}")
+_BASE64 = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{1000,}")
 # PNG, JPEG, GIF and WebP, where a protocol has an image's data.
 _IMAGE_DATA = re.compile(
     r'(?:url":"data:image/\w+;base64,|"data":")(?:iVBOR|/9j/|R0lG|UklG)[\w+/=]*'

@@ -6,9 +6,11 @@ def tool(**schema):
     return ToolSpec(name="t", description="", parameters=schema)
 
 
-def test_a_pattern_in_javascripts_dialect_is_left_to_the_server():
-    spec = tool(properties={"name": {"pattern": r"^\p{L}+$"}})
-    assert (schema_error(spec.parameters), argument_error(spec, {"name": "Včela"})) == (None, None)
+def test_only_a_pattern_that_would_backtrack_is_left_to_the_server():
+    spec = tool(properties={"name": {"pattern": r"^\p{L}\w+$"}, "mail": {"pattern": r"^(?!\.)"}})
+    assert schema_error(spec.parameters) is None
+    assert argument_error(spec, {"name": "Včela", "mail": ".a"}) is None
+    assert "does not match" in argument_error(spec, {"name": "7up", "mail": ".a"})
 
 
 def test_a_reference_that_leads_nowhere_is_the_tools_fault_and_no_crash():

@@ -346,7 +346,7 @@ async def test_a_state_too_large_for_the_context_fails_one_turn_and_no_other():
         ({"json_schema": {"type": "array"}}, '"type" must be "object"'),
         ({"json_schema": {"type": "object", "required": 1}}, "no JSON schema"),
         ({"json_schema": MOVE | {"properties": {"to": {"$ref": "#/to"}}}}, "leads nowhere"),
-        ({"json_schema": MOVE | {"properties": {"to": {"pattern": r"\p{L}"}}}}, "its pattern"),
+        ({"json_schema": MOVE | {"properties": {"to": {"pattern": "(?!a)"}}}}, "no look-around"),
         ({"json_schema": MOVE | {"$ref": "#"}}, "without end"),
         ({"json_schema": MOVE | {"properties": {"a": {"$ref": "#/properties/a"}}}}, "without end"),
         ({"json_schema": MOVE | {"$ref": "#/type/x"}}, "leads nowhere"),

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from copy import deepcopy
 from typing import Any
 
-from shunter.base.json_schema import parts_of, referred, without
+from shunter.base.json_schema import referred, without
+from shunter.base.schema_validators import parts_of
 from shunter.config.tools import PLACEHOLDER, Source
 from shunter_schemas import Json, NestedArgument
 

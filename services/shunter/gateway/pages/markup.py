@@ -13,16 +13,18 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
+from shunter.base.cpu_limit import OutOfTime, cpu_limit
 from shunter.view.text import printable
 
 # Longer texts are shown plain, as the gateway does nothing else while it renders one.
 _LONGEST_MARKDOWN = 100_000
 _LONGEST_CODE = 20_000
 _LONGEST_DIFF = 500_000
+_LEAST_SECONDS, _SECONDS_A_CHARACTER = 0.5, 20e-6
 _FORMATTER = HtmlFormatter(nowrap=True)
 
 
-def code(text: str, language: str) -> Markup:
+def _highlighted(text: str, language: str) -> Markup:
     text = printable(text)
     if len(text) > (_LONGEST_DIFF if language == "diff" else _LONGEST_CODE):
         return escape(text)
@@ -31,6 +33,19 @@ def code(text: str, language: str) -> Markup:
     except ClassNotFound:
         return escape(text)
     return Markup(pygments.highlight(text, lexer, _FORMATTER))
+
+
+def code(text: str, language: str) -> Markup:
+    try:
+        with cpu_limit(_seconds_for(text)):
+            return _highlighted(text, language)
+    except OutOfTime:
+        return escape(printable(text))
+
+
+def _seconds_for(text: str) -> float:
+    """A model picks the lexer, and Pygments has hundreds, all of them made of regexes."""
+    return _LEAST_SECONDS + len(text) * _SECONDS_A_CHARACTER
 
 
 class _Renderer(RendererHTML):
@@ -58,20 +73,26 @@ class _Markdown(MarkdownIt):
 
 _MARKDOWN = _Markdown(
     "js-default",
-    {"html": False, "highlight": lambda text, language, _: str(code(text, language))},
+    {"html": False, "highlight": lambda text, language, _: str(_highlighted(text, language))},
     renderer_cls=_Renderer,
 )
 
 
 @lru_cache(maxsize=64)
 def _rendered(text: str) -> Markup:
-    return Markup(_MARKDOWN.render(printable(text)))
+    try:
+        with cpu_limit(_seconds_for(text)):
+            return Markup(_MARKDOWN.render(printable(text)))
+    except OutOfTime:
+        return _verbatim(text)
+
+
+def _verbatim(text: str) -> Markup:
+    return Markup('<p class="verbatim">{}</p>').format(printable(text))
 
 
 def markdown(text: str) -> Markup:
-    if len(text) > _LONGEST_MARKDOWN:
-        return Markup('<p class="verbatim">{}</p>').format(printable(text))
-    return _rendered(text)
+    return _verbatim(text) if len(text) > _LONGEST_MARKDOWN else _rendered(text)
 
 
 def is_web_address(url: str | None) -> bool:
