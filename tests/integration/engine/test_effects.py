@@ -13,7 +13,7 @@ from shunter.config.tuning import Tuning
 from shunter.engine.effects import MAX_INTERRUPTIONS, Effects
 from shunter.engine.handler import Delivery, Superseded
 from shunter.executor.effects import RunTool
-from shunter.executor.tools import Result, Tool
+from shunter.executor.tools import Caller, Result, Tool
 from shunter_schemas import Outcome, Route, ToolRequested, ToolSpec
 from tests.support.history import History
 from tests.support.waiting import until
@@ -29,8 +29,8 @@ class Bench:
         spec = ToolSpec(name="act", description="", parameters={})
         self._tool = Tool(spec, self._run, idempotent=idempotent)
 
-    async def caller(self, lane, project, **sees):
-        return None
+    async def caller(self, lane, project):
+        return Caller(lane, project, None)
 
     async def find(self, caller, name):
         return self._tool
