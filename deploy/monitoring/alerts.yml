@@ -19,6 +19,14 @@ groups:
           summary: No gateway can reach NATS.
           description: No task moves until it is back. Check the NATS servers and their storage.
 
+      - alert: ShunterBlocked
+        expr: max(shunter_blocked) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No task can advance, as the log is full or NATS takes no writes.
+          description: "The gateway's /readyz, or `shunter doctor`, has the cause and the fix."
+
       - alert: ShunterWorkerMissing
         # A worker that is scaled to zero is in order for as long as nothing waits for it.
         expr: >
@@ -33,7 +41,7 @@ groups:
       - alert: ShunterQueueBehind
         # Background calls are meant to wait.
         expr: >
-          max by (worker, queue) (shunter_queue_oldest_seconds{queue!~".*-background"}) > 300
+          max by (worker, queue) (shunter_queue_oldest_seconds{queue!~".*-background.*"}) > 300
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -73,8 +73,10 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 90
           livenessProbe:
-            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
+            # Only the whole check sees a stream that refuses writes since its disk was full.
+            httpGet: {path: /healthz, port: monitor}
             periodSeconds: 30
+            failureThreshold: 10
             timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: "/healthz?js-server-only=true", port: monitor}

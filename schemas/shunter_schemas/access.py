@@ -62,6 +62,8 @@ class NewKey(Model):
     requests_per_minute: Annotated[int, Field(ge=1, le=10**6)] | None = None
     """It counts the requests that start work: calls, tasks, actions, forks and schedules."""
     expires_at: AwareDatetime | None = None
+    log_call_text: bool = True
+    """Otherwise its calls to the model endpoints are logged without their prompts and replies."""
 
     @property
     def limited(self) -> bool:

@@ -39,6 +39,7 @@ class Route(Model):
 PLAN = Route(lane="plan", queue="planner")
 TRIAGE = Route(lane="triage", queue="triage")
 TURN = Route(lane="turn", queue="turns")
+START_LANE = "start"
 APPROVALS = Route(lane="approvals", queue="approval")
 
 

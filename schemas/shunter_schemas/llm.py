@@ -30,6 +30,8 @@ class OutsideCall(Model):
     """Those that go on to a server of the same protocol."""
     untranslatable: str | None = sparse(None)
     """Why only a server of the same protocol can take it."""
+    textless: bool = sparse(False)
+    """No event has its prompt or its reply."""
 
 
 class LlmRequested(Request):
@@ -165,6 +167,8 @@ class AttemptReport(Charge):
     model: str | None = None
     tier: str | None = None
     response: Response = Response()
+    chose_by_schema: bool = sparse(False)
+    """The response is a choice of tool in JSON, so its text is no part of any answer."""
     duration_ms: int | None = None
 
 

@@ -50,6 +50,8 @@ class Replica(Model):
     """Its host and its process id, as in the `worker` of the attempts that it claims."""
     version: str
     started_at: datetime
+    stalled: bool = False
+    """NATS does not take its writes."""
 
 
 class QueueView(Model):

@@ -154,6 +154,24 @@ class TaskRejected(Event):
     metadata: Json | None = None
 
 
+class TaskQueued(Event):
+    """The task waits to start, until the log has room for it to end."""
+
+    type = "task.queued"
+
+    queue: str
+    request: int
+    """The sequence of the event that triage is to hear."""
+
+    @property
+    def reason(self) -> str:
+        return "The log has no room for another task to run. It starts when others have ended."
+
+    @property
+    def route(self) -> Route:
+        return Route(lane=TRIAGE.lane, queue=self.queue)
+
+
 class TaskTriaged(Event):
     """Triage classified the task."""
 

@@ -8,7 +8,7 @@ from .attachments import Attachment
 from .base import Event, Json, Model, Route, sparse
 from .chat import ToolSpec
 from .failures import Failure
-from .lanes import AttemptFailed, Claim, Outcome, Request
+from .lanes import AttemptFailed, Claim, Outcome, Request, Requeued
 
 RUN_COMMAND = "run_command"
 USUAL_LIMIT = 12_000
@@ -157,6 +157,12 @@ class ToolRequested(Request):
     def cancel_route(self) -> Route:
         """Where a cancel goes: to the decision queue, which never waits behind tools."""
         return Route(lane=self.call, queue="executor")
+
+
+class ToolQueued(Requeued):
+    """The client has its share of slots at this tool's server, so the call waits in their queue."""
+
+    type = "tool.queued"
 
 
 class ToolStarted(Claim):

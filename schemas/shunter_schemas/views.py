@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 from pydantic import Field
 
 from .approvals import ApprovalDecided, ApprovalRequested, ApprovalState, ApprovalView, Assessment
-from .base import EVENTS, GENERIC, Json, Model, Priority, Usd
+from .base import EVENTS, GENERIC, START_LANE, Json, Model, Priority, Usd
 from .callers import Attribution
 from .chat import Chat, Response
 from .coding import CodingQueued, CodingStarted
@@ -22,7 +22,9 @@ from .tasks import (
     TaskCompleted,
     TaskFailed,
     TaskPlanned,
+    TaskQueued,
     TaskSubmitted,
+    TaskTriaged,
 )
 from .turns import TurnQueued, TurnStarted
 
@@ -92,8 +94,12 @@ class TaskView(Model):
         waits, asks = dict(self.waits), dict(self.asks)
         if isinstance(event, Charge) and self.cost_usd is not None:
             changes["cost_usd"] = None if event.cost_usd is None else self.cost_usd + event.cost_usd
+        if isinstance(event, Claim | LlmQueued | TaskTriaged):
+            waits.pop(START_LANE, None)
         match event:
-            case LlmQueued() | CodingQueued() | TurnQueued() if self.closed_at is None:
+            case LlmQueued() | CodingQueued() | TurnQueued() | TaskQueued() if (
+                self.closed_at is None
+            ):
                 waits[envelope.lane] = event.reason
             case Claim() | Charge() | TurnStarted():
                 waits.pop(envelope.lane, None)

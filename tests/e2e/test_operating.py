@@ -86,8 +86,8 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         assert "already has the stream" in system.shunter("restore", "saved").stderr
 
         shutil.copytree(system.folder / "saved", cut := restored.folder / "cut")
-        (cut / "events.csv").write_bytes(b"")
-        assert "events.csv has 0 bytes" in restored.shunter("restore", "cut").stderr
+        (cut / "tasks.csv").write_bytes(b"")
+        assert "tasks.csv has 0 bytes" in restored.shunter("restore", "cut").stderr
         said = restored.json("restore", system.folder / "saved")
         assert ([key["id"] for key in said["keys"]], said["open_tasks"]) == ([old_key.id], 1)
         client = restored.up().client

@@ -16,6 +16,7 @@ from shunter.approval.forks import Rulings
 from shunter.bus import subjects
 from shunter.bus.log import Conflict, Entry, new_envelope
 from shunter.bus.records import events_of
+from shunter.bus.room import Room
 from shunter.bus.subjects import LaneId
 from shunter.config.root import Config
 from shunter.config.tuning import Tuning
@@ -97,6 +98,7 @@ class MemoryLog:
         self.entries, self.history, self.deltas, self.timers = [], History(), [], []
         self.crash_after = None
         self.js = MemoryJetStream(self)
+        self.room = Room(self.js, Config())
         self.nc = SimpleNamespace(jetstream=lambda: self.js, max_payload=2**20)
 
     async def append(self, envelope, after):
@@ -136,6 +138,9 @@ class MemoryLog:
 
     async def envelope(self, entry):
         return Envelope.model_validate_json(entry.payload)
+
+    async def is_followed(self, client, scope):
+        return True
 
     async def show(self, envelope):
         self.deltas.append(envelope.data)

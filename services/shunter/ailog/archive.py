@@ -1,27 +1,97 @@
-"""The archive as a whole: what it holds of a scope, erasing that, and rebuilding from it."""
+"""The archive: what it holds of a scope, erasing that, and rebuilding from it."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import delete, select, tuple_
+from sqlalchemy import any_, bindparam, delete, exists, select, tuple_
+from sqlalchemy.dialects.postgresql import array
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlmodel import col
 
+from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
+from shunter.bus.milestones import CLOSING
 from shunter.stores.database import Database
-from shunter_schemas import Envelope
+from shunter_schemas import ArchivedEvent, Envelope, Model
 
+from .packing import PackedEvent, Packer, decompress, unpack
 from .rows import Write, writes_for
-from .tables import ApprovalRow, AttemptRow, EventRow, TaskRow
-from .writer import locked_transaction, store
+from .storing import locked_transaction, store
+from .tables import (
+    ApprovalRow,
+    AttemptRow,
+    DeadLetterRow,
+    LoggedScopeRow,
+    PartRow,
+    ScopeRow,
+    TaskRow,
+)
 
-_SCOPE = (col(EventRow.client), col(EventRow.scope))
-_DERIVED: dict[Any, tuple[Any, Any]] = {
-    TaskRow: (TaskRow.client, TaskRow.id),
-    ApprovalRow: (ApprovalRow.client, ApprovalRow.task),
-    AttemptRow: (AttemptRow.client, AttemptRow.task),
+Scope: TypeAlias = tuple[str, str]
+"""A client, and the name of one of its scopes."""
+
+_KEYS: dict[Any, Any] = {
+    table: tuple_(col(table.client), col(name))
+    for table, name in (
+        (ScopeRow, ScopeRow.scope),
+        (LoggedScopeRow, LoggedScopeRow.scope),
+        (DeadLetterRow, DeadLetterRow.scope),
+        (TaskRow, TaskRow.id),
+        (ApprovalRow, ApprovalRow.task),
+        (AttemptRow, AttemptRow.task),
+    )
 }
+_PARTS = col(PartRow.hash) == any_(bindparam("hashes"))
+
+
+class Logged(NamedTuple):
+    """A scope that is both in the archive and in the log."""
+
+    time: datetime
+    client: str
+    scope: str
+    last_seq: int
+
+
+class _Timed(Model):
+    time: datetime
+
+
+async def writes_to_archive(log: Log, entries: Sequence[Entry]) -> list[Write]:
+    """For all that the log has of one scope."""
+    if not entries:
+        return []
+    client, scope, _ = subjects.LaneId.of(entries[0].subject)
+    packer = Packer(client)
+    for entry in entries:
+        lane, body = subjects.LaneId.of(entry.subject).name, await log.body(entry)
+        packer.add(entry.seq, lane, subjects.type_of(entry.subject), body)
+    time, outside = _Timed.model_validate_json(body).time, scope.startswith(subjects.CALL_PREFIX)
+    logged = {"client": client, "scope": scope, "outside": outside, "time": time}
+    seqs = {"first_seq": entries[0].seq, "last_seq": entries[-1].seq}
+    return [
+        Write(LoggedScopeRow, logged),
+        Write(ScopeRow, {**logged, **seqs, "parts": [*packer.parts], "events": packer.packed()}),
+        *(Write(PartRow, {"hash": hash, "data": data}) for hash, data in packer.parts.items()),
+    ]
+
+
+async def read(
+    connection: AsyncConnection,
+    scope: Scope,
+    wanted: Callable[[PackedEvent], bool] = lambda _: True,
+    most: int | None = None,
+) -> list[ArchivedEvent]:
+    packed = await connection.scalar(select(col(ScopeRow.events)).where(_KEYS[ScopeRow] == scope))
+    events = [*islice(filter(wanted, unpack(packed)), most)] if packed else []
+    parts = {}
+    if hashes := [*{hash for event in events for hash in event.hashes}]:
+        rows = await connection.execute(select(PartRow).where(_PARTS), {"hashes": hashes})
+        if len(parts := {row.hash: decompress(row.data) for row in rows}) < len(hashes):
+            return []  # It has been erased meanwhile.
+    return [ArchivedEvent(seq=e.seq, type=e.type, event=e.body(parts)) for e in events]
 
 
 class Archive:
@@ -29,21 +99,64 @@ class Archive:
         self._log = log
         self._database = database
 
-    async def times(self, client: str, scope: str) -> dict[int, datetime]:
-        """When each of the scope's archived events happened, by its sequence."""
-        rows = select(col(EventRow.seq), col(EventRow.time)).filter_by(client=client, scope=scope)
-        async with self._database.transaction() as connection:
-            return {row.seq: row.time for row in await connection.execute(rows)}
-
     async def add(self, entries: Sequence[Entry]) -> None:
-        if entries:
-            bodies = [(entry.seq, (await self._log.body(entry)).decode()) for entry in entries]
-            async with locked_transaction(self._database) as connection:
-                await store(connection, _writes(bodies))
-
-    async def erase(self, client: str, scope: str) -> None:
+        writes = await writes_to_archive(self._log, entries)
         async with locked_transaction(self._database) as connection:
-            await _clear(connection, [(client, scope)], {EventRow: _SCOPE, **_DERIVED})
+            await store(connection, writes)
+
+    async def has(self, scope: Scope) -> bool:
+        async with self._database.transaction() as connection:
+            return bool(await connection.scalar(select(exists().where(_KEYS[ScopeRow] == scope))))
+
+    async def logged(
+        self, before: datetime, after: Logged | None, most: int, *, outside: bool
+    ) -> list[Logged]:
+        """The oldest first."""
+        row = LoggedScopeRow
+        order = (col(row.time), col(row.client), col(row.scope))
+        statement = (
+            select(*order, col(ScopeRow.last_seq))
+            .join(ScopeRow, _KEYS[ScopeRow] == _KEYS[row])
+            .where(col(row.outside) == outside, col(row.time) <= before)
+        )
+        if after:
+            statement = statement.where(col(row.time) >= after.time, tuple_(*order) > after[:3])
+        async with self._database.transaction() as connection:
+            return [
+                Logged(*r) for r in await connection.execute(statement.order_by(*order).limit(most))
+            ]
+
+    async def note_purged(self, scopes: Sequence[Scope]) -> None:
+        async with locked_transaction(self._database) as connection:
+            await connection.execute(
+                delete(LoggedScopeRow).where(_KEYS[LoggedScopeRow].in_(scopes))
+            )
+
+    async def erase(self, scope: Scope) -> None:
+        async with locked_transaction(self._database) as connection:
+            await _erase(connection, [scope])
+
+    async def expire(self, before: datetime, most: int, *, outside: bool) -> int:
+        """Erase old scopes that have left the log, and say how many."""
+        old = (
+            select(col(ScopeRow.client), col(ScopeRow.scope))
+            .where(col(ScopeRow.outside) == outside, col(ScopeRow.time) <= before)
+            .where(~exists().where(_KEYS[LoggedScopeRow] == _KEYS[ScopeRow]))
+            .order_by(col(ScopeRow.time))
+        )
+        async with locked_transaction(self._database) as connection:
+            if scopes := [(c, s) for c, s in await connection.execute(old.limit(most))]:
+                await _erase(connection, scopes)
+        return len(scopes)
+
+
+async def _erase(connection: AsyncConnection, scopes: list[Scope]) -> None:
+    used = await connection.scalars(select(col(ScopeRow.parts)).where(_KEYS[ScopeRow].in_(scopes)))
+    hashes = [*{hash for some in used for hash in some}]
+    for table, key in _KEYS.items():
+        await connection.execute(delete(table).where(key.in_(scopes)))
+    in_use = exists().where(col(ScopeRow.parts).contains(array([col(PartRow.hash)])))
+    await connection.execute(delete(PartRow).where(_PARTS, ~in_use), {"hashes": hashes})
 
 
 async def rebuild(database: Database, batch: int = 50) -> AsyncIterator[int]:
@@ -51,33 +164,17 @@ async def rebuild(database: Database, batch: int = 50) -> AsyncIterator[int]:
 
     Yields how many events each step has read.
     """
-    last = ("", "")
+    last, key = ("", ""), (col(ScopeRow.client), col(ScopeRow.scope))
     while True:
-        some = select(*_SCOPE).distinct().where(tuple_(*_SCOPE) > last).order_by(*_SCOPE)
+        some, count = select(*key).where(_KEYS[ScopeRow] > last).order_by(*key).limit(batch), 0
         async with locked_transaction(database) as connection:
-            scopes = [(c, s) for c, s in await connection.execute(some.limit(batch))]
-            if not scopes:
+            if not (scopes := [(c, s) for c, s in await connection.execute(some)]):
                 return
-            events = select(col(EventRow.seq), col(EventRow.event)).where(
-                tuple_(*_SCOPE).in_(scopes)
-            )
-            bodies = [(seq, body) for seq, body in await connection.execute(events)]
-            await _clear(connection, scopes, _DERIVED)
-            await store(connection, [w for w in _writes(bodies) if w.table is not EventRow])
+            for scope in scopes:
+                count += len(events := await read(connection, scope))
+                if any(event.type in CLOSING for event in events):  # Else the log may have more.
+                    await connection.execute(delete(TaskRow).where(_KEYS[TaskRow] == scope))
+                parsed = ((e.seq, Envelope.model_validate_json(e.event)) for e in events)
+                await store(connection, [w for e in parsed for w in writes_for(*e)], again=True)
         last = scopes[-1]
-        yield len(bodies)
-
-
-def _writes(bodies: Iterable[tuple[int, str]]) -> list[Write]:
-    return [
-        write
-        for seq, body in bodies
-        for write in writes_for(seq, Envelope.model_validate_json(body), body)
-    ]
-
-
-async def _clear(
-    connection: AsyncConnection, scopes: list[tuple[str, str]], tables: dict[Any, tuple[Any, Any]]
-) -> None:
-    for table, key in tables.items():
-        await connection.execute(delete(table).where(tuple_(*key).in_(scopes)))
+        yield count

@@ -34,7 +34,7 @@ class Erasure(Handler):
         try:
             if deleted.remembered:
                 await ask(self._log.nc, DeleteMemoriesOf(client=client, task=task))
-            await self._archive.erase(client, task)
+            await self._archive.erase((client, task))
         except Unavailable:
             raise RetryLater(1) from None
         # A writer that died before its append has left a body to which no event refers.

@@ -12,6 +12,7 @@ from shunter.bus.bodies import REFERENCE, Bodies
 from shunter.bus.connection import retry_on_outage
 from shunter.bus.log import Entry, Log
 from shunter.bus.subjects import LaneId
+from shunter.engine.consumer import Queue
 
 from .writer import QUEUE
 
@@ -26,12 +27,14 @@ class ScopeToPurge(NamedTuple):
     first: int
     last: int
     bodies: list[str]
+    lanes: frozenset[str]
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> Self:
         client, scope, _ = LaneId.of(entries[0].subject)
         bodies = [name for e in entries if (name := (e.headers or {}).get(REFERENCE))]
-        return cls(client, scope, entries[0].seq, entries[-1].seq, bodies)
+        lanes = frozenset(LaneId.of(entry.subject).name for entry in entries)
+        return cls(client, scope, entries[0].seq, entries[-1].seq, bodies, lanes)
 
 
 class Purger:
@@ -40,32 +43,40 @@ class Purger:
         self._retired = retired.RetiredScopes(log.js)
         self._bodies = Bodies(log.nc, streams.BODIES)
 
-    async def written(self) -> int:
-        """The sequence up to which the archive's writer is done."""
-        info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, QUEUE.name))
+    async def written(self, queue: Queue = QUEUE) -> int:
+        """The sequence up to which the queue's consumer is done."""
+        end = await self._log.end()
+        info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, queue.name))
+        if not (info.num_pending or info.num_ack_pending):
+            return end
         return info.ack_floor.stream_seq if info.ack_floor else 0
 
-    async def stored_bytes(self) -> int:
-        names = (subjects.LOG, f"OBJ_{streams.BODIES}")
-        infos = [await retry_on_outage(partial(self._log.js.stream_info, name)) for name in names]
-        return sum(info.state.bytes for info in infos)
-
-    async def purge(self, scopes: Sequence[ScopeToPurge], trim_to: int = 0) -> None:
-        """All that the log holds before the sequence `trim_to` must be of these scopes."""
+    async def purge(self, scopes: Sequence[ScopeToPurge], lanes: Sequence[str] = ()) -> None:
+        """Where these scopes lead the log, or lead all `lanes` of these names, that is trimmed."""
         if not scopes:
             return
-        for each in scopes:
-            await self._retired.add(each.client, each.scope)
+        await asyncio.gather(*(self._retired.add(each.client, each.scope) for each in scopes))
+        filters = [subjects.events(lane=lane) for lane in lanes] or [subjects.events()]
+        trim_to = min([await self._first_to_stay(filter, scopes) for filter in filters])
         await asyncio.sleep(self._log.tuning.retire_grace)
         for name in (name for each in scopes for name in each.bodies):
             await self._bodies.delete(name)
-        # A purge by subject scans the whole stream. A trim costs next to nothing.
-        if scopes[0].first < trim_to:
-            await self._purge(trim_to, None)
+        # A purge by subject scans the whole stream, so one for each scope is the last resort.
+        if any(each.first < trim_to for each in scopes):
+            for filter in filters:
+                await self._purge(trim_to, filter if lanes else None)
         for each in scopes:
-            if each.last >= trim_to:
+            if each.last >= trim_to or (lanes and not each.lanes.issubset(lanes)):
                 await self._purge(each.last + 1, subjects.events(each.client, each.scope))
         logger.info("log.purged", scopes=len(scopes))
+
+    async def _first_to_stay(self, filter: str, leaving: Sequence[ScopeToPurge]) -> int:
+        names, end = {each[:2] for each in leaving}, max(each.last for each in leaving) + 1
+        async for entry in self._log.read(filter):
+            lane = LaneId.of(entry.subject)
+            if entry.seq >= end or (lane[:2] not in names and lane.name != subjects.LIVE):
+                return min(entry.seq, end)
+        return end
 
     async def _purge(self, before: int, filter: str | None) -> None:
         await retry_on_outage(lambda: self._log.js.purge_stream(subjects.LOG, before, filter))

@@ -1,6 +1,8 @@
-"""Keeps the log small: what has ended and is archived leaves it, oldest first."""
+"""Keeps the log small, and the archive as long as the config says. The oldest goes first."""
 
 import asyncio
+import math
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -12,15 +14,16 @@ from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.records import has_ended, in_log
-from shunter.bus.streams import GB
+from shunter.bus.room import TIGHT
 from shunter.bus.subjects import LaneId
 from shunter.config.root import Config
 from shunter.stores.conversations import Conversations
 from shunter_schemas import TaskDeleted, TaskSubmitted
 from shunter_schemas.settings import seconds_in
 
-from .archive import Archive
+from .archive import Archive, Logged
 from .purging import Purger, ScopeToPurge
+from .watching import ENDINGS
 
 _BATCH = 500
 
@@ -37,7 +40,7 @@ class Retention:
 
     async def run(self) -> None:
         while not stopping():
-            await asyncio.sleep(self._log.tuning.retention_sweep)
+            await self._rest()
             with suppress(Unavailable):
                 try:
                     await self.sweep()
@@ -45,61 +48,84 @@ class Retention:
                     logger.exception("retention.failed")
 
     async def sweep(self) -> None:
-        """One walk through the part of the log that is old enough."""
-        written, cutoff = await self._purger.written(), await self._cutoff()
-        seen: set[tuple[str, str]] = set()
-        leaving: list[ScopeToPurge] = []
-        first_kept, reached = None, 0
-        async for entry in self._log.read(subjects.events()):
-            client, scope, lane = LaneId.of(entry.subject)
-            if entry.seq > written:
-                break
-            if lane != subjects.LIVE and (client, scope) not in seen:
-                seen.add((client, scope))
-                entries = await in_log(self._log, client, scope)
-                times = await self._archive.times(client, scope)
-                if times.get(entry.seq, cutoff) > cutoff:
-                    break
-                if await self._may_leave(entries, written, times, cutoff):
-                    leaving.append(ScopeToPurge.of(entries))
-                else:
-                    first_kept = first_kept or entry.seq
-            reached = entry.seq
-            if len(leaving) >= _BATCH:
-                await self._purger.purge(leaving, trim_to=first_kept or reached + 1)
-                leaving, cutoff = [], await self._cutoff()
-        await self._purger.purge(leaving, trim_to=first_kept or reached + 1)
+        await self._archive_the_oldest()
+        for outside in (True, False):
+            await self._purge(outside=outside)
+            if (age := self._archive_seconds(outside=outside)) < math.inf:
+                while await self._archive.expire(_ago(age), _BATCH, outside=outside) == _BATCH:
+                    pass
 
-    async def _cutoff(self) -> datetime:
-        age = seconds_in(self._config.log_retention)
-        if (
-            await self._purger.stored_bytes()
-            > self._config.log_max_gb * GB * self._log.tuning.crowded_share
-        ):
-            age = min(age, self._log.tuning.crowded_retention)
-        return datetime.now(UTC) - timedelta(seconds=age)
+    async def _rest(self) -> None:
+        """Tasks may be waiting for room, so a log that is tight ends it."""
+        seconds = self._log.tuning.retention_sweep
+        until = time.monotonic() + seconds
+        while not stopping():
+            await asyncio.sleep(min(seconds, 1))
+            if time.monotonic() >= until or await self._log.room.share() >= TIGHT:
+                return
 
-    async def _may_leave(
-        self, entries: list[Entry], written: int, times: dict[int, datetime], cutoff: datetime
-    ) -> bool:
-        if not entries or entries[-1].seq > written or max(times.values(), default=cutoff) > cutoff:
+    async def _purge(self, *, outside: bool) -> None:
+        last, cutoff = None, _ago(await self._log_seconds(outside=outside))
+        while due := await self._archive.logged(cutoff, last, _BATCH, outside=outside):
+            written, leaving, gone = await self._written(), [], []
+            for each in due:
+                entries = await in_log(self._log, each.client, each.scope)
+                if not entries or await self._may_leave(each, entries, written):
+                    leaving += [ScopeToPurge.of(entries)] if entries else []
+                    gone.append((each.client, each.scope))
+            await self._purger.purge(leaving, subjects.CALL_LANES if outside else ())
+            await self._archive.note_purged(gone)
+            last = due[-1]
+
+    async def _written(self) -> int:
+        """Traces are waited for too, while there is room."""
+        written = await self._purger.written()
+        if self._config.otlp_endpoint and not await self._is_crowded():
+            return min(written, await self._purger.written(ENDINGS))
+        return written
+
+    async def _is_crowded(self) -> bool:
+        return await self._log.room.share() > self._log.tuning.crowded_share
+
+    async def _log_seconds(self, *, outside: bool) -> float:
+        if await self._log.room.share() >= TIGHT:
+            return 0
+        age = min(seconds_in(self._config.log_retention), self._archive_seconds(outside=outside))
+        is_brief = outside or await self._is_crowded()
+        return min(age, self._log.tuning.brief_retention) if is_brief else age
+
+    def _archive_seconds(self, *, outside: bool) -> float:
+        kept = self._config.archive_retention
+        return seconds_in(age) if (age := kept.calls if outside else kept.tasks) else math.inf
+
+    async def _may_leave(self, logged: Logged, entries: list[Entry], written: int) -> bool:
+        if entries[-1].seq > written or _is_being_erased(entries):
             return False
-        if any(subjects.type_of(entry.subject) == TaskDeleted.type for entry in entries):
-            return False  # That event must stay until the task's rows are gone.
-        client, scope, _ = LaneId.of(entries[0].subject)
-        if await self._log.retired(client, scope):
+        if await self._log.retired(logged.client, logged.scope):
             return True
-        if not has_ended(scope, entries) or await self._awaited_by_conversation(entries[0]):
+        if entries[-1].seq > logged.last_seq:  # It leaves once it has been quiet for long enough.
+            await self._add(entries)
             return False
+        ended = has_ended(logged.scope, entries)
+        return ended and not await self._awaited_by_conversation(entries[0])
+
+    async def _archive_the_oldest(self) -> None:
+        """The writer may have given up on a scope, or PostgreSQL may be another one by now."""
+        if (first := await self._log.first(subjects.events())) is None:
+            return
+        client, scope, _ = LaneId.of(first.subject)
+        if not (await self._archive.has((client, scope)) or await self._log.retired(client, scope)):
+            entries = await in_log(self._log, client, scope)
+            if entries and has_ended(scope, entries) and not _is_being_erased(entries):
+                await self._add(entries)
+
+    async def _add(self, entries: list[Entry]) -> None:
         try:
-            # The writer has passed these, so it gave up on them. That may have been fixed since.
-            await self._archive.add([entry for entry in entries if entry.seq not in times])
+            await self._archive.add(entries)
         except Unavailable:
             raise
         except Exception:
-            logger.exception("retention.unarchived", client=client, scope=scope)
-            return False
-        return True
+            logger.exception("retention.unarchived", subject=entries[0].subject)
 
     async def _awaited_by_conversation(self, first: Entry) -> bool:
         if subjects.type_of(first.subject) != TaskSubmitted.type:
@@ -108,3 +134,12 @@ class Retention:
         id = getattr(submitted.data, "conversation", None)
         kept = await self._conversations.find(submitted.client, id) if id else None
         return kept is not None and submitted.subject in kept.head.open_tasks
+
+
+def _is_being_erased(entries: list[Entry]) -> bool:
+    """That event must stay until the task's rows are gone."""
+    return any(subjects.type_of(entry.subject) == TaskDeleted.type for entry in entries)
+
+
+def _ago(seconds: float) -> datetime:
+    return datetime.now(UTC) - timedelta(seconds=seconds)

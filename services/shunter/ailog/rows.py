@@ -1,7 +1,6 @@
 """Maps each event to rows. Writing it twice, or out of order, gives the same rows."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import NamedTuple
 
 from sqlmodel import SQLModel
@@ -12,16 +11,15 @@ from shunter_schemas import (
     AttemptReport,
     Attribution,
     CodingReport,
+    DeadLetter,
     Envelope,
     Json,
-    LlmRequested,
     LlmStarted,
-    Model,
     TaskSubmitted,
 )
 from shunter_schemas.views import task_changes
 
-from .tables import ApprovalRow, AttemptRow, EventRow, TaskRow
+from .tables import ApprovalRow, AttemptRow, DeadLetterRow, TaskRow
 
 
 class Write(NamedTuple):
@@ -31,38 +29,16 @@ class Write(NamedTuple):
     values: Json
 
 
-_MAKE_ROWS = ("task.", "llm.", "approval.", "coding.")
-"""How the types begin whose events may write to more than the archive."""
-
-
-class _Head(Model):
-    client: str
-    subject: str
-    type: str
-    time: datetime
-
-
-def only_archived(type: str) -> bool:
-    return type == LlmRequested.type or not type.startswith(_MAKE_ROWS)
-
-
-def archive_write(seq: int, body: str) -> Write:
-    """It leaves the event's data unread, which is most of the work."""
-    return _archived(seq, _Head.model_validate_json(body), body)
-
-
-def _archived(seq: int, about: Envelope | _Head, body: str) -> Write:
-    event = {"seq": seq, "type": about.type, "time": about.time, "event": body}
-    return Write(EventRow, {"client": about.client, "scope": about.subject, **event})
-
-
-def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
+def writes_for(seq: int, envelope: Envelope) -> Iterator[Write]:
     client, scope, event = envelope.client, envelope.subject, envelope.data
-    yield _archived(seq, envelope, body)
+    if isinstance(event, DeadLetter):
+        letter = {"seq": seq, "time": envelope.time, "event": envelope.model_dump_json()}
+        yield Write(DeadLetterRow, {"client": client, "scope": scope, **letter})
 
     if changes := task_changes(envelope):
         if isinstance(event, TaskSubmitted):
             changes |= {"seq": seq, "task_metadata": changes.pop("metadata")}
+            changes["fork_of"] = event.fork and event.fork.task
         else:
             changes["state_seq"] = seq
         yield Write(TaskRow, {"client": client, "id": scope, **changes})
@@ -86,14 +62,10 @@ def writes_for(seq: int, envelope: Envelope, body: str) -> Iterator[Write]:
 
 def _start(event: LlmStarted) -> Json:
     copied = {"attempt", "action", "model", "model_id", "tier", "temperature", "max_output_tokens"}
-    messages = event.chat.messages
     return event.model_dump(include={*copied, *Attribution.model_fields}) | {
         "local": not event.cloud if event.agent else None,  # Version 1 has neither field.
         "ignored": list(event.ignored) or None,
         "routing_reason": event.reason,
-        "system_prompt": "\n\n".join(m.content for m in messages if m.role == "system"),
-        "user_prompt": next((m.content for m in reversed(messages) if m.role == "user"), ""),
-        "request": event.chat.model_dump(mode="json"),
     }
 
 
@@ -106,8 +78,6 @@ def _end(report: AttemptReport) -> Json:
         "attempt": report.attempt,
         "status": "error" if failure else "success",
         "model_version": response.model_version,
-        "response": response.model_dump(mode="json"),
-        "content": response.text,
         **{count: getattr(usage, count, None) for count in counts},
         "cached_prompt_tokens": cached,
         "new_prompt_tokens": usage.prompt_tokens - cached if usage and cached is not None else None,

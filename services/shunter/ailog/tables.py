@@ -1,18 +1,38 @@
 """The tables of the ailog worker. Nobody else reads or writes them."""
 
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
-from sqlalchemy import JSON, BigInteger, DateTime, Index, Numeric, Text, TypeDecorator, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Index,
+    LargeBinary,
+    Numeric,
+    Text,
+    TypeDecorator,
+    Uuid,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
 from sqlmodel import Field, SQLModel
 
 from shunter.base.text import storable
 from shunter_schemas import Json
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-IS_DEAD_LETTER = "type = 'message.dead'"  # Not a parameter, or the partial index goes unused.
+# These stand in queries as they are. With parameters, the partial indexes would go unused.
+IS_OPEN = "closed_at IS NULL"
+HAS_NOT_COMPLETED = "state IN ('failed', 'cancelled')"
+IS_NO_SUCCESS = "status <> 'success'"
+SEARCHED = (
+    "(id || ' ' || coalesce(text, '') || ' ' || coalesce(answer, '') || ' ' || coalesce(error, ''))"
+)
+"""Where the server has pg_trgm, the index `tasks_words` has this of every closed task."""
 
 
 class AnyText(TypeDecorator[str]):
@@ -34,25 +54,94 @@ _JSON = JSON(none_as_null=True)
 _TIME = DateTime(timezone=True)
 
 
-class EventRow(SQLModel, table=True):
-    """The archive: every lasting event, whole, with large bodies inlined."""
+def _where(name: str, condition: str, *columns: str) -> Index:
+    return Index(name, *columns, postgresql_where=text(condition))
 
-    __tablename__ = "events"
-    __table_args__ = (Index("events_dead", "client", "seq", postgresql_where=text(IS_DEAD_LETTER)),)
+
+class ScopeRow(SQLModel, table=True):
+    """The archive: every lasting event of a scope, packed."""
+
+    __tablename__ = "archive"
+    __table_args__ = (
+        Index("archive_oldest", "outside", "time"),
+        Index(
+            "archive_parts", "parts", postgresql_using="gin", postgresql_with={"fastupdate": "off"}
+        ),
+    )
+
+    client: str = _column(AnyText, primary_key=True)
+    scope: str = _column(AnyText, primary_key=True)
+    outside: bool
+    """Whether it is a call from the model endpoints."""
+    first_seq: int = _column(BigInteger)
+    last_seq: int = _column(BigInteger)
+    time: datetime = _column(_TIME)
+    """That of its last event."""
+    parts: list[UUID] = _column(ARRAY(Uuid))
+    events: bytes = _column(LargeBinary)
+
+
+class PartRow(SQLModel, table=True):
+    """A message, a list of tools or an image. It goes when the last scope that has it does."""
+
+    __tablename__ = "parts"
+
+    hash: UUID = _column(Uuid, primary_key=True)
+    data: bytes = _column(LargeBinary)
+
+
+class LoggedScopeRow(SQLModel, table=True):
+    """An archived scope that has yet to leave the log."""
+
+    __tablename__ = "logged_scopes"
+    __table_args__ = (Index("logged_scopes_oldest", "outside", "time"),)
+
+    client: str = _column(AnyText, primary_key=True)
+    scope: str = _column(AnyText, primary_key=True)
+    outside: bool
+    time: datetime = _column(_TIME)
+
+
+class DeadLetterRow(SQLModel, table=True):
+    __tablename__ = "dead_letters"
+    __table_args__ = (Index("dead_letters_newest", "client", "seq"),)
 
     client: str = _column(AnyText, primary_key=True)
     scope: str = _column(AnyText, primary_key=True)
     seq: int = _column(BigInteger, primary_key=True)
-    type: str = _column(AnyText)
     time: datetime = _column(_TIME)
     event: str = _column(Text)
+
+
+class UsageRow(SQLModel, table=True):
+    """Totals of the AI log, which outlive its rows."""
+
+    __tablename__ = "usage"
+
+    day: date = Field(primary_key=True)
+    client: str = _column(AnyText, primary_key=True)
+    caller: str = _column(AnyText, primary_key=True)
+    """Empty for a task that came over NATS."""
+    model: str = _column(AnyText, primary_key=True)
+    calls: int = _column(BigInteger)
+    prompt_tokens: Decimal = _column(Numeric)
+    completion_tokens: Decimal = _column(Numeric)
+    gpu_ms: Decimal = _column(Numeric)
+    cost_usd: Decimal = _column(Numeric)
 
 
 class TaskRow(SQLModel, table=True):
     """The task index. Events may arrive in any order, so any column may still be empty."""
 
     __tablename__ = "tasks"
-    __table_args__ = (Index("tasks_newest", "client", "seq"),)
+    __table_args__ = (
+        Index("tasks_newest", "client", "seq"),
+        _where("tasks_open", IS_OPEN, "client", "seq"),
+        _where("tasks_not_completed", HAS_NOT_COMPLETED, "client", "state", "seq"),
+        _where("tasks_project", "project IS NOT NULL", "client", "project", "seq"),
+        _where("tasks_conversation", "conversation IS NOT NULL", "client", "conversation", "seq"),
+        _where("tasks_forks", "fork_of IS NOT NULL", "client", "fork_of"),
+    )
 
     client: str = _column(AnyText, primary_key=True)
     id: str = _column(AnyText, primary_key=True)
@@ -64,6 +153,7 @@ class TaskRow(SQLModel, table=True):
     text: str | None = _column(AnyText)
     project: str | None = _column(AnyText)
     conversation: str | None = _column(AnyText)
+    fork_of: str | None = _column(AnyText)
     priority: str | None = _column(AnyText)
     task_metadata: Json | None = _column(_JSON)
     answer: str | None = _column(AnyText)
@@ -90,13 +180,18 @@ class ApprovalRow(SQLModel, table=True):
 
 
 class AttemptRow(SQLModel, table=True):
-    """The AI log. An attempt's start fills one half of its row, and its end the other."""
+    """The AI log. An attempt's start fills one half of its row, and its end the other.
+
+    Its prompt and its reply are read from its events.
+    """
 
     __tablename__ = "ai_log"
     __table_args__ = (
         Index("ai_log_newest", "client", "id"),
         Index("ai_log_all", "id"),
-        Index("ai_log_time", "time"),
+        Index("ai_log_model", "model", "id"),
+        _where("ai_log_caller", "caller IS NOT NULL", "caller", "id"),
+        _where("ai_log_no_success", IS_NO_SUCCESS, "status", "id"),
     )
 
     client: str = _column(AnyText, primary_key=True)
@@ -118,16 +213,11 @@ class AttemptRow(SQLModel, table=True):
     model_id: str | None = _column(AnyText)
     tier: str | None = _column(AnyText)
     routing_reason: str | None = _column(AnyText)
-    system_prompt: str | None = _column(AnyText)
-    user_prompt: str | None = _column(AnyText)
-    request: Json | None = _column(_JSON)
     temperature: float | None
     max_output_tokens: int | None = _column(BigInteger)
     ignored: list[str] | None = _column(_JSON)
 
     model_version: str | None = _column(AnyText)
-    response: Json | None = _column(_JSON)
-    content: str | None = _column(AnyText)
     prompt_tokens: int | None = _column(BigInteger)
     cached_prompt_tokens: int | None = _column(BigInteger)
     new_prompt_tokens: int | None = _column(BigInteger)
@@ -139,3 +229,5 @@ class AttemptRow(SQLModel, table=True):
     error_kind: str | None = _column(AnyText)
     cost_usd: Decimal | None = _column(Numeric)
     cost_estimated: bool | None
+    counted: bool | None
+    """Whether the totals have it."""

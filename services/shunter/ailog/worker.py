@@ -18,14 +18,14 @@ from shunter_schemas import (
     ReadArchive,
 )
 
-from . import queries, watching
+from . import ai_log, queries, watching
 from .archive import Archive
 from .erasure import Erasure
 from .retention import Retention
 from .tables import MIGRATIONS
 from .writer import QUEUE, Writer
 
-_BATCH = 500
+_BATCH = 256
 
 
 async def wire(service: Service) -> None:
@@ -36,8 +36,8 @@ async def wire(service: Service) -> None:
     service.resources.push_async_callback(database.close)
     service.consume(QUEUE, Writer(log, database), slots=_BATCH)
     service.answer(ListTasks, partial(queries.list_tasks, database))
-    service.answer(ListAiLog, partial(queries.list_ai_log, database))
-    service.answer(GetUsage, partial(queries.get_usage, database))
+    service.answer(ListAiLog, partial(ai_log.list_ai_log, log, database))
+    service.answer(GetUsage, partial(ai_log.get_usage, database))
     service.answer(ReadArchive, partial(queries.read_archive, database))
     service.answer(ListCopies, partial(queries.list_copies, database))
     service.answer(ListDeadLetters, partial(queries.list_dead_letters, database))

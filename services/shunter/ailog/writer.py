@@ -1,33 +1,43 @@
 """Writes events to the tables in batches. A message is acknowledged once its batch is committed."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from functools import cache
-from typing import Any
-
-from sqlalchemy import func
-from sqlalchemy.dialects.postgresql import Insert, insert
-from sqlalchemy.ext.asyncio import AsyncConnection
-from sqlmodel import SQLModel
+from collections.abc import Sequence
 
 from shunter.bus import subjects
+from shunter.bus.abridging import Abridged, is_abridged
 from shunter.bus.log import Log
+from shunter.bus.milestones import CLOSING
 from shunter.bus.queries import Unavailable
+from shunter.bus.records import in_log
 from shunter.engine.consumer import Queue
 from shunter.engine.handler import Delivery, Handler, RetryLater
 from shunter.engine.journal import require_known
 from shunter.stores.database import Database
-from shunter_schemas import Envelope, Failure, Json
+from shunter_schemas import (
+    EVENTS,
+    Charge,
+    DeadLetter,
+    Envelope,
+    Failure,
+    LlmCompleted,
+    LlmFailed,
+    LlmStarted,
+    TaskRejected,
+)
 
-from .rows import Write, archive_write, only_archived, writes_for
-from .tables import EventRow
+from .archive import writes_to_archive
+from .rows import Write, writes_for
+from .storing import locked_transaction, store
 
-QUEUE = Queue("ailog", subjects.LOG, "shunter.log.>")
+_REPORTS = sorted(type for type, kind in EVENTS.items() if issubclass(kind, Charge))
+_TYPES = ("task.*", "approval.*", DeadLetter.type, LlmStarted.type, *_REPORTS)
+QUEUE = Queue("ailog", subjects.LOG, tuple(subjects.events(type=type) for type in _TYPES))
+"""The events that make rows. The others are read when their scope is archived."""
 
+_ENDINGS = (*CLOSING, TaskRejected.type, DeadLetter.type)
+_CALL_ENDINGS = (LlmCompleted.type, LlmFailed.type)
 _LINGER = 0.1
-_TAKE_TURN = func.pg_advisory_xact_lock(0x5348554E55).select()
+_PACKED_AT_ONCE = 8
 
 
 class Writer(Handler):
@@ -36,21 +46,24 @@ class Writer(Handler):
         self._database = database
         self._waiting: list[tuple[list[Write], asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
+        self._packing = asyncio.Semaphore(_PACKED_AT_ONCE)
 
     async def available(self) -> bool:
         return await self._database.available()
 
     async def handle(self, delivery: Delivery) -> None:
-        if subjects.LaneId.of(delivery.subject).name == subjects.LIVE:
-            return
-        body, type = (await self._log.body(delivery)).decode(), subjects.type_of(delivery.subject)
-        if only_archived(type):
-            await self._write([archive_write(delivery.seq, body)])
-            return
-        envelope = Envelope.model_validate_json(body)
-        await self._write([*writes_for(delivery.seq, envelope, body)])
-        # Any event can be archived. One that makes rows must wait for a replica that can read it.
-        require_known(envelope)
+        body = await self._log.stored(delivery)
+        if is_abridged(body):  # No row holds a prompt.
+            body = Abridged(body).with_values({"chat": {"messages": []}})
+        envelope = require_known(Envelope.model_validate_json(body))
+        client, scope, type = envelope.client, envelope.subject, envelope.type
+        writes, archiving = [*writes_for(delivery.seq, envelope)], list[Write]()
+        if type in _ENDINGS or (type in _CALL_ENDINGS and scope.startswith("_")):
+            async with self._packing:
+                entries = await in_log(self._log, client, scope)
+                archiving = await writes_to_archive(self._log, entries)
+        # Apart, so that a scope which PostgreSQL refuses still has its rows.
+        await asyncio.gather(*map(self._write, filter(None, [writes, archiving])))
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Nobody waits for a row."""
@@ -83,36 +96,3 @@ class Writer(Handler):
         for _, done in batch:
             if not done.done():
                 done.set_exception(error) if error else done.set_result(None)
-
-
-@asynccontextmanager
-async def locked_transaction(database: Database) -> AsyncIterator[AsyncConnection]:
-    """Writers take turns, as two could lock the same rows in opposite orders."""
-    async with database.transaction() as connection:
-        await connection.execute(_TAKE_TURN)
-        yield connection
-
-
-async def store(connection: AsyncConnection, writes: list[Write]) -> None:
-    alike: dict[tuple[type[SQLModel], tuple[str, ...]], list[Json]] = defaultdict(list)
-    for write in writes:
-        alike[write.table, tuple(write.values)].append(write.values)
-    for (table, columns), rows in alike.items():
-        await connection.execute(_upsert(table, columns), rows)
-
-
-@cache
-def _upsert(model: type[SQLModel], columns: tuple[str, ...]) -> Insert:
-    table: Any = model.__table__  # type: ignore[attr-defined]
-    statement = insert(table)
-    if model is EventRow:
-        return statement.on_conflict_do_nothing()
-    new = statement.excluded
-    return statement.on_conflict_do_update(
-        constraint=table.primary_key,
-        set_={name: new[name] for name in columns if not table.c[name].primary_key},
-        # Of two events that set a task's state, the later one stands.
-        where=func.coalesce(table.c.state_seq, 0) < new.state_seq
-        if "state_seq" in columns
-        else None,
-    )

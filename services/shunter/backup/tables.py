@@ -1,4 +1,4 @@
-"""The workers' tables, as CSV. Migrations only add, so a later release can load them too."""
+"""The workers' tables, as CSV. Those of an earlier release are loaded, and then migrated."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,7 +13,12 @@ from shunter.executor.memory import store as memory
 from shunter.llm.money import table as ledger
 from shunter.stores.database import Database
 
-_TABLES = ("events", "tasks", "approvals", "ai_log", "ledger", "memories")
+_TABLES = (
+    *("events", "archive", "parts", "logged_scopes", "dead_letters", "usage"),
+    *("tasks", "approvals", "ai_log", "ledger", "memories"),
+)
+_LAST_WITH_EVENTS = "6"
+"""The ailog's last revision that has the table `events`. Up to it, migrations only add."""
 _COLUMNS = """
     SELECT attname FROM pg_attribute
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
@@ -36,10 +41,11 @@ async def save(config: Config, folder: Path) -> dict[str, list[str]]:
 
 async def load(config: Config, folder: Path, saved: dict[str, list[str]]) -> None:
     async with _connected(config) as database:
-        for owner in (ailog, ledger, memory):
-            tables = Database(str(config.postgres_url), owner.MIGRATIONS)
-            await tables.available()
-            await tables.close()
+        if "events" in saved and await _columns(database, "archive"):
+            raise SetupError("The database has been used by this release. Use an empty one.")
+        await _migrate(config, ailog.MIGRATIONS, _LAST_WITH_EVENTS if "events" in saved else "head")
+        for owner in (ledger, memory):
+            await _migrate(config, owner.MIGRATIONS)
         async with database.transaction():
             for table, columns in saved.items():
                 if table not in _TABLES or not {*columns} <= {*await _columns(database, table)}:
@@ -49,6 +55,13 @@ async def load(config: Config, folder: Path, saved: dict[str, list[str]]) -> Non
                 file = folder / f"{table}.csv"
                 await database.copy_to_table(table, columns=columns, source=file, format="csv")
             await database.execute(_NEXT_MEMORY)
+        await _migrate(config, ailog.MIGRATIONS)
+
+
+async def _migrate(config: Config, migrations: Path, revision: str = "head") -> None:
+    tables = Database(str(config.postgres_url), migrations, revision)
+    await tables.available()
+    await tables.close()
 
 
 async def _columns(database: asyncpg.Connection, table: str) -> list[str]:

@@ -1,5 +1,7 @@
 """Small shared state in NATS KV: read from the leader, and changed by compare-and-set."""
 
+import math
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple
 
@@ -34,14 +36,38 @@ class Bucket:
 
     async def changes(self, pattern: str, after: int = 0) -> list[KvEntry]:
         """The matching keys that were written after this revision, oldest first."""
-        found: list[KvEntry] = []
+        return [entry async for entry in self._after(pattern, after)]
+
+    async def newest(self, pattern: str, count: int, before: int | None = None) -> list[KvEntry]:
+        """The keys that have a value and were written last before this revision, newest first.
+
+        NATS reads only forwards. So this goes back by windows, and narrows one that is too dense.
+        """
+        state = (await retry_on_outage(partial(self._js.stream_info, self._stream))).state
+        end, width = min(before or math.inf, state.last_seq + 1), 2 * count
+        found: dict[str, KvEntry] = {}
+        while len(found) < count and end > max(state.first_seq, 1):
+            start, window = int(max(end - width, 1)), list[KvEntry]()
+            async for entry in self._after(pattern, start - 1):
+                if entry.revision >= end or len(window) > 2 * count:
+                    break
+                window.append(entry)
+            if len(window) > 2 * count:
+                width //= 2
+                continue
+            found |= {e.key: e for e in reversed(window) if e.value and e.key not in found}
+            end, width = start, width * 2
+        return [*found.values()][:count]
+
+    async def _after(self, pattern: str, revision: int) -> AsyncIterator[KvEntry]:
         while True:
-            get = partial(self._js.get_msg, self._stream, after + 1, self._prefix + pattern)
+            get = partial(self._js.get_msg, self._stream, revision + 1, self._prefix + pattern)
             try:
-                found.append(self._stored(await retry_on_outage(partial(get, next=True))))
+                entry = self._stored(await retry_on_outage(partial(get, next=True)))
             except NotFoundError:
-                return found
-            after = found[-1].revision
+                return
+            revision = entry.revision
+            yield entry
 
     async def replace(self, old: KvEntry, value: bytes) -> bool:
         """Write, unless the key has changed since it was read. An empty value deletes."""

@@ -18,14 +18,16 @@ from shunter.base.cancellation import stop, stopping
 from . import streams
 from .buckets import Bucket
 
-REPLICA = f"{socket.gethostname()}:{os.getpid()}"
-"""This process, as claims and leases name it."""
-
 _RETRY_SECONDS = 0.5
 # The holder gives up this early, so that its job has ended before the server lets the lease go.
 _TRUSTED_SHARE = 0.6
 
 logger = structlog.get_logger()
+
+
+def replica_id() -> str:
+    """This process, as claims and leases name it."""
+    return f"{socket.gethostname()}:{os.getpid()}"
 
 
 class ExpiringKeys:
@@ -112,7 +114,7 @@ class Lease:
 
     async def _write(self, seconds: int) -> bool:
         asked = time.monotonic()
-        revision = await self._keys.put(self._name, REPLICA.encode(), seconds, self._revision)
+        revision = await self._keys.put(self._name, replica_id().encode(), seconds, self._revision)
         if revision is not None:
             self._revision, self._trusted_until = revision, asked + seconds * _TRUSTED_SHARE
         return revision is not None

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
+from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
@@ -18,13 +21,16 @@ from shunter.config.secrets import Secrets
 from shunter_schemas import Envelope, Event, TaskSubmitted
 
 from . import streams, subjects
+from .abridging import Abridged, Sources, is_abridged, own_text
 from .bodies import REFERENCE, Bodies
 from .connection import CONFLICTS, REQUEST_TIMEOUT, retry_on_outage
-from .retired import RetiredScopes
+from .retired import Retired, RetiredScopes
+from .room import Room
 from .subjects import LaneId
 
 _BATCH = {"batch": 256, "max_bytes": 1024 * 1024}
 _DELTA_TTL = "10m"
+_FOLLOWER_TIMEOUT = 0.25
 
 
 class Conflict(Exception):
@@ -71,6 +77,9 @@ class Log:
         self.js = nc.jetstream(timeout=REQUEST_TIMEOUT)
         self.source = source
         self.tuning = config.tuning
+        self.room = Room(self.js, config)
+        self._writes: dict[object, float] = {}
+        self._sources = Sources()
         self._bodies = Bodies(nc, streams.BODIES)
         self._retired = RetiredScopes(self.js)
         self._secrets = Secrets.of(config)
@@ -81,7 +90,29 @@ class Log:
         lane = LaneId(envelope.client, envelope.subject, envelope.lane)
         if isinstance(envelope.data, TaskSubmitted) and await self.retired(*lane[:2]):
             raise Conflict
-        subject, payload, headers = await self._pack(lane, envelope)
+        body = self._sources.abridge(lane[:2], envelope.type, self._body_of(envelope))
+        with self.writing():
+            seq = await self._append(lane, envelope, body, after)
+        self._sources.note(lane[:2], seq, body)
+        return seq
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around a write that waits out an outage, so that `stalled` can tell of it."""
+        self._writes[write := object()] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self._writes[write]
+
+    @property
+    def stalled(self) -> bool:
+        """Whether NATS has not taken a write for some time, as when its disk is full."""
+        oldest = next(iter(self._writes.values()), None)
+        return oldest is not None and time.monotonic() - oldest > self.tuning.stalled_write
+
+    async def _append(self, lane: LaneId, envelope: Envelope, body: bytes, after: int) -> int:
+        subject, payload, headers = await self._pack(lane, envelope, body)
         # Every write to a lane carries this very filter: a cluster misses writes that use another.
         headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
         headers["Nats-Expected-Last-Subject-Sequence-Subject"] = lane.filter
@@ -107,16 +138,24 @@ class Log:
         try:
             return await retry_on_outage(publish)
         except Conflict:
-            if body := headers.get(REFERENCE):  # No event will ever refer to it.
-                await self._bodies.delete(body)
+            if name := headers.get(REFERENCE):  # No event will ever refer to it.
+                await self._bodies.delete(name)
             raise
 
     async def show(self, envelope: Envelope) -> None:
         """Publish a delta: outside every lane, short-lived, and unconfirmed."""
         if self.nc.is_connected:
             lane = LaneId(envelope.client, envelope.subject, subjects.LIVE)
-            subject, payload, headers = await self._pack(lane, envelope)
+            subject, payload, headers = await self._pack(lane, envelope, self._body_of(envelope))
             await self.nc.publish(subject, payload, headers=headers | {"Nats-TTL": _DELTA_TTL})
+
+    async def is_followed(self, client: str, scope: str) -> bool:
+        """Whether a gateway streams the scope's events to somebody."""
+        try:
+            await self.nc.request(subjects.followers(client, scope), b"", _FOLLOWER_TIMEOUT)
+        except errors.Error as error:
+            return not isinstance(error, NoRespondersError)
+        return True
 
     async def read(self, filter: str, after: int = 0) -> AsyncIterator[Entry]:
         """Every matching entry past sequence `after` that was stored when the read began."""
@@ -161,13 +200,44 @@ class Log:
         return len(entries) + pending
 
     async def body(self, entry: Entry) -> bytes:
+        """The whole event. Raises Retired if its scope has left the log since it was read."""
+        if not subjects.is_in_a_lane(entry.subject):  # A submission is an outsider's own bytes.
+            return await self.stored(entry) if subjects.is_live(entry.subject) else entry.payload
+        scope, body = LaneId.of(entry.subject)[:2], await self.stored(entry)
+        if not is_abridged(body):
+            self._sources.note(scope, entry.seq, body)
+            return body
+        event = Abridged(body)
+        self._sources.add(scope, entry.seq, event.own_text)
+        texts = {seq: text for seq in event.sources if (text := self._sources.get(scope, seq))}
+        if missing := [*event.sources - texts.keys()]:
+            found = await asyncio.gather(*(self._source(scope, seq) for seq in missing))
+            texts |= zip(missing, found, strict=True)
+        return event.whole(texts)
+
+    async def stored(self, entry: Entry) -> bytes:
+        """The event, which may be abridged."""
         return await self._bodies.unpack(entry.payload, entry.headers)
+
+    async def _source(self, scope: tuple[str, str], seq: int) -> str:
+        try:
+            text = own_text(await self.stored(await self.at(seq)))
+        except (LookupError, NotFoundError):
+            if await self.retired(*scope):
+                raise Retired from None
+            raise
+        self._sources.add(scope, seq, text)
+        return text
 
     async def envelope(self, entry: Entry) -> Envelope:
         return Envelope.model_validate_json(await self.body(entry))
 
-    async def _pack(self, lane: LaneId, envelope: Envelope) -> tuple[str, bytes, dict[str, str]]:
-        body = self._secrets.redact(envelope.model_dump_json()).encode()
+    def _body_of(self, envelope: Envelope) -> bytes:
+        return self._secrets.redact(envelope.model_dump_json()).encode()
+
+    async def _pack(
+        self, lane: LaneId, envelope: Envelope, body: bytes
+    ) -> tuple[str, bytes, dict[str, str]]:
         payload, headers = await self._bodies.pack(body, f"{lane.client}/{lane.scope}")
         queue = route.queue if (route := envelope.data.route) else subjects.NOBODY
         return lane.subject(envelope.type, queue), payload, headers

@@ -1,7 +1,7 @@
 """The queues of each worker, which must be known even if the worker has never run."""
 
 QUEUES = {
-    "triage": ("triage", "turns", "inbox"),
+    "triage": ("triage", "turns", "inbox", "start"),
     "planner": ("planner",),
     "executor": ("executor", "context", "tools"),
     "approval": ("approval", "webhook"),

@@ -11,6 +11,10 @@ NOBODY = "all"
 LIVE = "_live"
 """Stands for the lane of a delta, which has none: it expires, and nothing in a lane may."""
 
+CALL_PREFIX = "_call-"
+CALL_LANES = ("caller", "call")
+"""How the scope of an outside call begins, and its two lanes. No task has a lane of these names."""
+
 
 class LaneId(NamedTuple):
     client: str
@@ -41,6 +45,20 @@ def events(
 
 def type_of(subject: str) -> str:
     return ".".join(subject.split(".")[5:7])
+
+
+def is_live(subject: str) -> bool:
+    return subject.startswith("shunter.log.") and LaneId.of(subject).name == LIVE
+
+
+def is_in_a_lane(subject: str) -> bool:
+    """False for a delta, a timer, a submission, and an event from the archive."""
+    return subject.startswith("shunter.log.") and LaneId.of(subject).name not in (LIVE, "*")
+
+
+def followers(client: str, scope: str) -> str:
+    """Where a gateway answers while it streams these events. Either name may be `*`."""
+    return f"shunter.followers.{client}.{scope}"
 
 
 def submit(client: str) -> str:

@@ -41,13 +41,16 @@ def add(
             parser=datetime.fromisoformat, metavar="TIME", help="As in 2027-01-31, in local time."
         ),
     ] = None,
+    log_call_text: Annotated[
+        bool, typer.Option(help="Log the prompts and replies of its calls to the model endpoints.")
+    ] = True,
     as_json: AsJson = False,
 ) -> None:
     """Make a key, and print its token. That is never shown again."""
     roles = [each.strip() for listed in role or ["submit,read"] for each in listed.split(",")]
     options: dict[str, Any] = {"roles": roles, "priority": priority, "service": service}
     options |= {"models": model, "monthly_budget_usd": monthly_budget_usd}
-    options |= {"requests_per_minute": requests_per_minute}
+    options |= {"requests_per_minute": requests_per_minute, "log_call_text": log_call_text}
     options["expires_at"] = expires_at and expires_at.astimezone()
     with session.client(read_only=True, create=True) as shunter:
         key = shunter.add_key(name, client=client, allow_spending=allow_spending, **options)

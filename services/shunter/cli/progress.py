@@ -32,6 +32,7 @@ from shunter_schemas import (
     TaskCompleted,
     TaskFailed,
     TaskPlanned,
+    TaskQueued,
     TaskSubmitted,
     TaskTriaged,
     ToolFailed,
@@ -99,7 +100,7 @@ def describe(envelope: Envelope) -> str | None:
     match event := envelope.data:
         case TaskSubmitted():
             return f"Task {envelope.subject}"
-        case TurnQueued():
+        case TurnQueued() | TaskQueued():
             return f"Waiting. {event.reason}"
         case HistoryCompacted(dropped=count) if count:
             return f"Summarised {count} old messages."

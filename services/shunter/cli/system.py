@@ -46,7 +46,9 @@ def up(
     signal.signal(signal.SIGHUP, hang_up)
     with (
         suppress(KeyboardInterrupt),
-        system(folder, session.terminal(), port=port, without=without or (), lasting=True) as local,
+        system(
+            folder, session.terminal(), port=port, without=without or (), lasting=True, forks=True
+        ) as local,
     ):
         token, running = folder.path / "admin-token", local.running
         say(f"Shunter is up{f' at {url}' if (url := running.status.url) else ''}. Ctrl-C stops it.")

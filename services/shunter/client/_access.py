@@ -86,10 +86,12 @@ class Access(Transport):
         monthly_budget_usd: float | None = None,
         requests_per_minute: int | None = None,
         expires_at: datetime | None = None,
+        log_call_text: bool = True,
     ) -> IssuedKey:
         """Make a key. Its `token` is never shown again."""
         body = {"name": name, "client": client, "roles": roles, "priority": priority}
         rights = {"service": service, "allow_spending": allow_spending}
+        rights |= {} if log_call_text else {"log_call_text": False}
         limits: dict[str, Any] = {"models": models, "monthly_budget_usd": monthly_budget_usd}
         limits |= {"requests_per_minute": requests_per_minute, "expires_at": expires_at}
         once = {"Idempotency-Key": uuid.uuid4().hex}

@@ -111,18 +111,25 @@ class Tasks(Transport):
         return str(reply.json()["id"])
 
     def delete_task(self, task_id: str) -> tuple[Copy, ...]:
-        """Erase an ended task, and wait until that is done. Returns the copies that remain."""
+        """Erase an ended task or outside call, and wait until that is done.
+
+        Returns the copies that remain.
+        """
         deletion = Deletion.model_validate_json(self._request("DELETE", path_of(task_id)).content)
         deadline = time.monotonic() + self._patience
         while time.monotonic() < deadline:
-            try:
-                self.task(task_id)
-            except ShunterError as error:
-                if error.status == 404:
-                    return deletion.copies
-                raise
+            if not self._exists(task_id):
+                return deletion.copies
             time.sleep(0.2)
         raise ShunterError(f'Task "{task_id}" will be erased once the ailog worker gets to it.')
+
+    def _exists(self, id: str) -> bool:
+        try:
+            return bool(next(self.ai_log(id), None) if id.startswith("_") else self.task(id))
+        except ShunterError as error:
+            if error.status == 404:
+                return False
+            raise
 
     def dead_letters(self) -> Iterator[DeadLetterView]:
         """Messages that kept failing their handler, newest first."""

@@ -46,6 +46,7 @@ class Settings(Section, TaskSettings):
     approval_threshold_usd: Dollars = Decimal(1)
     auto_reject_threshold_usd: Dollars = Decimal(5)
     max_coding_jobs: PositiveInt = 3
+    log_call_text: bool = True
 
     @property
     def for_coding(self) -> Preference:
@@ -53,6 +54,19 @@ class Settings(Section, TaskSettings):
 
     def for_task(self) -> TaskSettings:
         return TaskSettings(**self.model_dump(include=set(TaskSettings.model_fields)))
+
+
+class ArchiveRetention(Section):
+    """None is for ever. One duration in place of the table holds for both."""
+
+    tasks: Duration | None = None
+    calls: Duration | None = None
+    """Those from the model endpoints."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_both(cls, given: Any) -> Any:
+        return {"tasks": given, "calls": given} if isinstance(given, str) else given
 
 
 class Config(Servers, Observability):
@@ -70,6 +84,7 @@ class Config(Servers, Observability):
 
     log_max_gb: PositiveFloat = 8
     log_retention: Duration = "30d"
+    archive_retention: ArchiveRetention = ArchiveRetention()
     max_unfinished_tasks: PositiveInt = MAX_UNFINISHED_TASKS
     concurrency: PositiveInt = 64
     takeover_seconds: Annotated[float, Field(ge=0.5)] = 10

@@ -14,6 +14,16 @@ class Tuning(Section):
     cancel_deadline: float = 15
     """How long a stopping task waits for its children."""
 
+    stalled_write: float = 5
+    """A process whose write has waited so long is not ready."""
+    stuck_loop: float = 60
+    """A process whose event loop has not turned for so long ends, to be started again."""
+    task_room: int = 512 * 1024
+    """The bytes of the log that are kept free for each task that has started."""
+    room_look: float = 0.25
+    full_log_patience: float = 120
+    """How long effects wait for room in a full log. Then they fail, so that their tasks end."""
+
     first_model_retry: float = 1
     rate_limit_window: float = 60
     ledger_sweep: float = 5
@@ -41,8 +51,8 @@ class Tuning(Section):
     can't be of a purged scope, which spares nearly every append the question."""
     retention_sweep: float = 30
     crowded_share: float = 0.5
-    crowded_retention: float = 60
-    """Replaces `log_retention` while the log is fuller than `crowded_share`."""
+    brief_retention: float = 60
+    """Replaces `log_retention` for outside calls, and while the log is over `crowded_share`."""
     trace_rest: float = 1
     trace_expiry: float = 24 * 3600
 

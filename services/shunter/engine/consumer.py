@@ -14,6 +14,7 @@ from shunter.base.cancellation import stop, stopping
 from shunter.bus import subjects
 from shunter.bus.connection import retry_on_outage
 from shunter.bus.log import Log
+from shunter.bus.retired import Retired
 from shunter.config.root import Config
 
 from . import metrics
@@ -159,6 +160,8 @@ class Consumer:
             await self._handler.handle(delivery)
         except (RetryLater, Superseded):
             raise
+        except Retired:
+            pass
         except TooNew as event:
             logger.warning("message.too_new", unknown=str(event))
             raise RetryLater(self._log.tuning.too_new_retry) from None

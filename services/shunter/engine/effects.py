@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Generic, Protocol, TypeAlias, TypedDict, TypeVar, cast
 
 from shunter.base.cancellation import stop
-from shunter.bus.leases import REPLICA
+from shunter.bus.leases import replica_id
 from shunter.bus.log import Log
 from shunter.bus.retired import Retired
 from shunter.bus.subjects import LaneId
@@ -51,7 +51,13 @@ NOT_APPROVED = Failure(
     kind="needs_approval",
     message="It was not run: the approval was for a recorded call. Make the call again.",
 )
+LOG_FULL = Failure(
+    kind="refused",
+    code="log_full",
+    message="It was not run, as the log is full and stays so. Raise log_max_gb.",
+)
 MAX_INTERRUPTIONS = 5
+_FULL_LOG_PAUSE = 2
 
 
 class Claimant(TypedDict):
@@ -183,7 +189,14 @@ class Effects(Handler, Generic[R]):
                 continue
             if (wait := _wait_left(lane)) > 0:
                 raise RetryLater(wait)
-            claimant = Claimant(attempt=state.attempts + 1, worker=REPLICA, delivery=delivery.count)
+            if not state.claim and (seconds := await self._log.room.seconds_full()) is not None:
+                if seconds < self._log.tuning.full_log_patience:
+                    raise RetryLater(_FULL_LOG_PAUSE)
+                await lane.append(self._effect.failed(state, request.reply_to, LOG_FULL), message)
+                continue
+            claimant = Claimant(
+                attempt=state.attempts + 1, worker=replica_id(), delivery=delivery.count
+            )
             async with AsyncExitStack() as held:
                 with suppress(LaneChanged):
                     await self._try(Job(message, request, seq, lane, claimant, held))

@@ -309,7 +309,8 @@ def _results(goal: GoalRun) -> str:
 def _failed(goal: GoalRun, failure: Failure, last: Event | None = None) -> GoalFailed:
     """`last` is the awaited child's closing event, of which nothing must be lost."""
     answering = isinstance(goal.awaited, LlmRequested) and goal.awaited.channel == "answer"
-    shown = last.response.text if isinstance(last, LlmCompleted | LlmFailed) else ""
+    reply = last if isinstance(last, LlmCompleted | LlmFailed) else None
+    shown = reply.response.text if reply and not reply.chose_by_schema else ""
     return GoalFailed(
         goal=goal.id if goal.brief else None,
         failure=failure,

@@ -11,8 +11,9 @@ from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter.config.secrets import HOLDS_A_SECRET, Secrets
 from shunter.engine.effect_state import EffectState
-from shunter.engine.effects import Attempt, Effect, Job
+from shunter.engine.effects import Attempt, Effect, Job, Unclaimed
 from shunter.engine.journal import Lane
+from shunter.engine.overflow import Overflow
 from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.rules.binding import CHANGED
 from shunter.rules.gaps import EDIT_TOOLS
@@ -32,6 +33,7 @@ from shunter_schemas import (
     Route,
     ToolCompleted,
     ToolFailed,
+    ToolQueued,
     ToolRequested,
     ToolStarted,
 )
@@ -70,11 +72,19 @@ class GatherContext(Effect[ContextRequested | CheckRequested]):
 
 
 class RunTool(ToolEffect):
-    def __init__(self, toolbox: Toolbox) -> None:
+    def __init__(
+        self, toolbox: Toolbox, queue: str = "tools", overflow: Overflow | None = None
+    ) -> None:
         self._toolbox = toolbox
+        self._queue = queue
+        self._overflow = overflow
 
-    async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
+    async def begin(self, job: Job[ToolRequested]) -> Attempt | Unclaimed:
         request = job.request
+        party = f"{job.lane.id.client}/{request.tool.partition('__')[0]}"
+        if self._overflow and (own := await self._overflow.elsewhere(self._queue, party, job.held)):
+            number = job.state.requeues + 1
+            return ToolQueued(call=request.call, queue=own, request=job.seq, number=number)
         try:
             caller = await _caller(self._toolbox, job.lane.id, request)
             tool = await self._toolbox.find(caller, request.tool)

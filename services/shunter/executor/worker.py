@@ -52,8 +52,12 @@ async def wire(service: Service) -> None:
         raise SetupError("\n".join(missing))
     close_mirrors(config)
     toolbox = await wire_for_reading(service)
-    for queue, handler in handlers(log, load_prompts(config.prompts_dir), toolbox).items():
-        service.consume(Queue.of_events(queue), handler)
+    own = handlers(log, load_prompts(config.prompts_dir), toolbox)
+    for queue in ("executor", "context"):
+        service.consume(Queue.of_events(queue), own[queue])
+    await service.consume_with_overflow(
+        "tools", lambda queue, overflow: Effects(log, RunTool(toolbox, queue, overflow))
+    )
 
 
 async def wire_for_reading(service: Service) -> Toolbox:

@@ -39,9 +39,18 @@ async def begin(bus: GatewayContext, events: Sequence[Envelope]) -> Deletion:
         await bus.admission.turn_taking.advance(client, submitted.conversation)
     remembered = any(call.tool == "remember" for call in calls)
     deleted = TaskDeleted(conversation=submitted.conversation, remembered=remembered)
+    await _record(bus, lane, deleted)
+    return Deletion(copies=copies)
+
+
+async def begin_for_call(bus: GatewayContext, client: str, scope: str) -> Deletion:
+    await _record(bus, LaneId(client, scope, ERASURE.lane), TaskDeleted())
+    return Deletion()
+
+
+async def _record(bus: GatewayContext, lane: LaneId, deleted: TaskDeleted) -> None:
     with suppress(Conflict):
         await bus.log.append(new_envelope(deleted, lane, 1, bus.log.source, None), after=0)
-    return Deletion(copies=copies)
 
 
 def _named_in(events: Sequence[Envelope]) -> Iterator[Copy]:

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 
 import structlog
 from nats import errors
@@ -65,18 +65,26 @@ class Feed:
         self._to_wake: set[_Reader] = set()
         self._waking: asyncio.Task[None] | None = None
 
-    async def follow(self, client: str, scope: str, after: int) -> AsyncGenerator[Entry, None]:
-        """Each event past sequence `after`, once and in order. The scope, or both, may be `*`."""
-        async with aclosing(self.batches(client, scope, after)) as batches:
+    async def follow(
+        self, client: str, scope: str, after: int, *, live: bool = True
+    ) -> AsyncGenerator[Entry, None]:
+        """Each event past sequence `after`, once and in order. The scope, or both, may be `*`.
+
+        Unless the reader is `live`, it doesn't need a reply's text as it comes.
+        """
+        async with aclosing(self.batches(client, scope, after, live=live)) as batches:
             async for batch in batches:
                 for entry in batch:
                     yield entry
 
     async def batches(
-        self, client: str, scope: str, after: int
+        self, client: str, scope: str, after: int, *, live: bool = True
     ) -> AsyncGenerator[list[Entry], None]:
         """The same, with all that is there together: a write costs more than an event."""
-        with self._reader(client, scope) as reader:
+        async with AsyncExitStack() as reading:
+            reader = reading.enter_context(self._reader(client, scope))
+            if live:
+                await reading.enter_async_context(self._announced(client, scope))
             while not self._ended:
                 if reader.behind:
                     reader.behind = False
@@ -156,6 +164,20 @@ class Feed:
         for readers in self._readers.values():
             for reader in readers:
                 reader.fall_behind()
+
+    @asynccontextmanager
+    async def _announced(self, client: str, scope: str) -> AsyncIterator[None]:
+        """Tells the llm worker that somebody follows. Of all such readers, one answers."""
+
+        async def answer(request: Msg) -> None:
+            await request.respond(b"")
+
+        asked = await self._log.nc.subscribe(subjects.followers(client, scope), "any", answer)
+        try:
+            yield
+        finally:
+            with suppress(errors.Error):
+                await asked.unsubscribe()
 
     @contextmanager
     def _reader(self, client: str, scope: str) -> Iterator[_Reader]:

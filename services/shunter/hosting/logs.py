@@ -2,12 +2,24 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Any
 
 import structlog
 
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets, hide_passwords
+
+
+class _Stderr:
+    """A line that can't be written, as on a full disk, must not fail the work that logs it."""
+
+    def _write(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = _write
 
 
 def set_up_logging(config: Config, worker: str) -> None:
@@ -27,7 +39,7 @@ def set_up_logging(config: Config, worker: str) -> None:
     structlog.configure(
         processors=[*shared, render_safely],
         wrapper_class=structlog.make_filtering_bound_logger(config.log_level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler()

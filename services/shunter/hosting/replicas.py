@@ -11,7 +11,7 @@ from nats import errors
 from nats.js import JetStreamContext
 
 from shunter.base.cancellation import stopping
-from shunter.bus.leases import REPLICA, ExpiringKeys
+from shunter.bus.leases import ExpiringKeys, replica_id
 from shunter.bus.log import Log
 from shunter_schemas import Replica
 
@@ -25,12 +25,15 @@ class Presence:
         self._log = log
         self._seconds = math.ceil(seconds)  # NATS counts a message's life in whole seconds.
         self._key = _key(log.source, uuid.uuid4().hex)
-        me = Replica(id=REPLICA, version=version("shunter"), started_at=datetime.now(UTC))
-        self._value = me.model_dump_json().encode()
+        self._me = Replica(
+            id=replica_id(), version=version("shunter"), started_at=datetime.now(UTC)
+        )
 
     async def announce(self) -> None:
         if self._log.nc.is_connected:
-            await ExpiringKeys(self._log.js).put(self._key, self._value, self._seconds)
+            value = self._me.model_copy(update={"stalled": self._log.stalled}).model_dump_json()
+            with self._log.writing():
+                await ExpiringKeys(self._log.js).put(self._key, value.encode(), self._seconds)
 
     async def keep_up(self) -> None:
         """Stay listed until cancelled, and then leave at once."""

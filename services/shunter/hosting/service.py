@@ -17,6 +17,7 @@ from shunter.bus.log import Log
 from shunter.config.root import Config
 from shunter.engine.consumer import Consumer, Queue
 from shunter.engine.handler import Handler
+from shunter.engine.overflow import Overflow
 from shunter_schemas import Model
 
 from . import metrics
@@ -70,6 +71,17 @@ class Service:
         self._consumers.append(consumer := Consumer(self.log, self.config, queue, handler, slots))
         self.keep_running(consumer.run)
 
+    async def consume_with_overflow(
+        self, queue: str, handler_for: Callable[[str, Overflow], Handler], slots: int | None = None
+    ) -> Overflow:
+        def limited(own: str, overflow: Overflow) -> Handler:
+            return self.limited(handler_for(own, overflow))
+
+        overflow = Overflow(self.log, self.config, queue, slots or self.config.concurrency, limited)
+        await overflow.open(queue)
+        self.keep_running(overflow.run)
+        return overflow
+
     def limited(self, handler: Handler) -> Handler:
         """The handler of a task's messages, as a system that one command has started needs it."""
         return OnlyNewTasks(self.log, handler, self.since) if self.since else handler
@@ -93,7 +105,7 @@ class Service:
 
     @property
     def ready(self) -> bool:
-        started = self._started and self.log.nc.is_connected
+        started = self._started and self.log.nc.is_connected and not self.log.stalled
         return started and all(consumer.ready for consumer in self._consumers)
 
     async def run(self) -> None:
@@ -130,7 +142,9 @@ class Service:
         return AsgiResponse(b"ok\n", 200)
 
     async def _readiness(self, scope: Any) -> AsgiResponse:
-        return AsgiResponse(b"ok\n", 200) if self.ready else AsgiResponse(b"not ready\n", 503)
+        if self.ready:
+            return AsgiResponse(b"ok\n", 200)
+        return AsgiResponse(b"It can't fetch work, or can't store its results.\n", 503)
 
     async def _metrics(self, scope: Any) -> AsgiResponse:
         return AsgiResponse(generate_latest(), 200, {"content-type": CONTENT_TYPE_LATEST})

@@ -1,16 +1,15 @@
 """Turns a submission into a task. The gateway and triage share it."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from shunter.base.digests import id_from_key
 from shunter.base.errors import BacklogFull, Invalid, Refused, StateConflict, StorageFull, suggest
-from shunter.bus import streams, subjects
-from shunter.bus.connection import retry_on_outage
+from shunter.bus import subjects
 from shunter.bus.log import Conflict, Log, new_envelope
 from shunter.bus.records import in_archive
+from shunter.bus.room import ACCEPTING
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import offers
 from shunter.config.root import Config
@@ -46,34 +45,20 @@ class Resubmission:
 
 Submitted: TypeAlias = Submission | ActionSubmission | Resubmission
 
-_FULL = 0.8
-_RECHECK_SECONDS = 1
-_COPIES = 32  # About how often a task's events repeat its text.
-
-
-@dataclass
-class _Checked:
-    """A count that is trusted for a while, as taking it is too expensive to do for every task."""
-
-    at: float = float("-inf")
-    room: int = 0
-
-    @property
-    def stale(self) -> bool:
-        return time.monotonic() - self.at > _RECHECK_SECONDS
+_BYTES_BETWEEN_LOOKS = 0.01  # As a share of the log.
 
 
 class Admission:
     def __init__(self, log: Log, config: Config) -> None:
         self._log = log
         self._config = config
-        self._settings = SettingsStore(log.js, config)
+        self.settings = SettingsStore(log.js, config)
         self.conversations = Conversations(log)
         self.clients = Clients(log.js)
         self.projects = Projects(log.js, config)
         self.requests = Requests(config, self.conversations, self.projects)
         self.turn_taking = TurnTaking(log, self.conversations, self.requests.prompts)
-        self._storage = _Checked()
+        self._unmeasured = 0
         self._credit: dict[str, int] = {}
 
     async def admit(
@@ -121,7 +106,7 @@ class Admission:
             asked = submission.asked
         else:
             asked = TaskSubmitted(**await self.requests.fields(client, submission))
-        settings = await self._settings.of(client, asked.project)
+        settings = await self.settings.of(client, asked.project)
         named = asked.named_model
         asked = pastes.within(asked, largest_context(self._config, settings, named))
         config = await self.projects.config_with(asked.project)
@@ -161,20 +146,14 @@ class Admission:
 
     async def check_storage(self, size: int) -> None:
         """Refuse a request of `size` bytes unless what was admitted has room to finish."""
-        self._storage.room -= size * _COPIES
-        if self._storage.stale or self._storage.room <= 0:
-            log = await retry_on_outage(lambda: self._log.js.stream_info(subjects.LOG))
-            bodies = await retry_on_outage(
-                lambda: self._log.js.stream_info(f"OBJ_{streams.BODIES}")
-            )
-            room = self._config.log_max_gb * streams.GB * _FULL
-            self._storage = _Checked(
-                time.monotonic(), int(room) - log.state.bytes - bodies.state.bytes
-            )
-        if self._storage.room <= 0:
+        room, self._unmeasured = self._log.room, self._unmeasured + size
+        if self._unmeasured > room.limit * _BYTES_BETWEEN_LOOKS:
+            self._unmeasured = 0
+            await room.used(max_age=0)
+        if await room.share() >= ACCEPTING:
             raise StorageFull(
-                f"The log is {_FULL:.0%} full, of its limit of {self._config.log_max_gb:g} GB. "
-                "Raise log_max_gb.",
+                f"The log is {ACCEPTING:.0%} full, of its limit of {self._config.log_max_gb:g} GB. "
+                "Try again when some tasks have ended, or raise log_max_gb.",
             )
 
     async def _check_backlog(self, client: str) -> None:

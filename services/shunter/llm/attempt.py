@@ -67,6 +67,10 @@ class Exchange(ABC):
         return self.assembly.response
 
     @property
+    def tools_as_schema(self) -> bool:
+        return False
+
+    @property
     def demand(self) -> Demand:
         chat, marks = self.chat, [message.cache_control for message in self.chat.messages]
         stores = self.model.config.marks_cache(chat) or any(marks)
@@ -137,6 +141,7 @@ class ModelAttempt:
         try:
             async with self._until_preempted():
                 reply = await self._exchange.run()
+            reply = Reply(cut=reply.cut) if decide.is_textless(self._request) else reply
             result = LlmCompleted(**self._report(), **vars(reply), reply_to=reply_to)
         except TimeoutError:
             return LlmRetrying(**self._report(), failure=PREEMPTED)
@@ -179,9 +184,13 @@ class ModelAttempt:
             cost = price.of_usage(usage) if usage.cost is None else usage.cost
         else:
             estimated = cost is not None
+        if decide.is_textless(self._request):
+            figures = response.model_dump(include={"finish_reason", "model_version", "usage"})
+            response = Response(**figures)
         return {
             **self.claim.model_dump(include={"attempt", "model", "tier"}),
             "response": response,
+            "chose_by_schema": self._exchange.tools_as_schema,
             "duration_ms": round((time.monotonic() - self._began) * 1000),
             "cost_usd": cost,
             "cost_estimated": estimated,

@@ -16,15 +16,19 @@ from shunter.bus.subjects import NOBODY
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job, Unclaimed
+from shunter.engine.handler import RetryLater
+from shunter.engine.overflow import Overflow, Share
 from shunter.prompting.prompts import Prompts
 from shunter.prompting.tokens import TOO_LONG
 from shunter.protocols import APIS
+from shunter.protocols.reading import for_the_log, read
 from shunter.rules.allowance import pause
 from shunter.stores.settings_store import SettingsStore
 from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import (
     AttemptFailed,
     Attribution,
+    Chat,
     Claim,
     CloudAction,
     Failure,
@@ -35,6 +39,7 @@ from shunter_schemas import (
     LlmRouted,
     LlmStarted,
     Outcome,
+    OutsideCall,
     Principal,
     Priority,
     Route,
@@ -45,7 +50,7 @@ from . import decide
 from .attempt import Exchange, ModelAttempt
 from .catalog import Catalog
 from .decide import failed_with
-from .faults import CALLER_GONE, Fault, not_allowed, refused
+from .faults import CALLER_GONE, SERVER_DOWN, Fault, not_allowed, refused
 from .gates import Gates, GpuSlot, agent_of, take_slot
 from .gpu.gpu_queue import GpuQueue
 from .images import has_images, refuses_images
@@ -55,7 +60,6 @@ from .money.prices import FREE
 from .outside import exchanges
 from .outside.lease import cancel_when_lost
 from .outside.outlet import Call, Outlet
-from .overflow import Overflow, Share, own_queue
 from .providers.errors import is_about_the_limit
 from .router import Router
 from .routing import RoutingOptions
@@ -130,6 +134,8 @@ class CallModel(Effect[LlmRequested]):
             return LlmRouted(
                 **dict(routing), call=name, queue=queue, request=job.seq, number=number
             )
+        if not self._owner and await _is_still_down(call):
+            raise RetryLater(self._services.log.tuning.model_server_poll)
         try:
             return await self._attempt(call)
         except CallerGone:
@@ -160,6 +166,10 @@ class CallModel(Effect[LlmRequested]):
         services, catalog, request = self._services, self._services.catalog, job.request
         if request.reply_to.queue == NOBODY and not request.outside:
             raise CallerGone  # A stored outside call, from before they had this field.
+        if request.outside and request.outside.textless:
+            body = json.loads(await self._link(job, request.outside).body())
+            chat = for_the_log(read(APIS[request.outside.api].request, body).chat)
+            job = replace(job, request=(request := request.model_copy(update={"chat": chat})))
         settings = await services.settings.of(job.message.client, request.project)
         caller = (request.outside and request.outside.caller) or await services.callers.of(
             job.lane.id
@@ -203,16 +213,11 @@ class CallModel(Effect[LlmRequested]):
         job, model, priority = call.job, call.model.name, call.job.request.priority
         device = None if _manages(job.request) else self._services.catalog.device_of(model)
         shared = device.queue(priority) if device else direct_queue(priority)
-        if not (self._overflow and self._overflow.shared == shared):
-            at_once = shared == direct_queue("foreground") and self._in_place.take(model, job.held)
-            return None if at_once or shared == self._queue else shared
-        own = own_queue(shared, model)
-        if self._queue == own or (
-            self._queue == shared and self._overflow.share.take(model, job.held)
-        ):
-            return None
-        await self._overflow.open(own)
-        return own
+        party = f"{job.message.client}/{model}"
+        if self._overflow and self._overflow.shared == shared:
+            return await self._overflow.elsewhere(self._queue, party, job.held)
+        at_once = shared == direct_queue("foreground") and self._in_place.take(party, job.held)
+        return None if at_once or shared == self._queue else shared
 
     async def _attempt(self, call: _Routed) -> Attempt:
         job, model, request = call.job, call.model, call.job.request
@@ -235,7 +240,7 @@ class CallModel(Effect[LlmRequested]):
             max_output_tokens=exchange.sampling.max_tokens,
             free=model.price == FREE or not runs or _manages(request),
             reserved_usd=reserved,
-            chat=exchange.chat,
+            chat=Chat(messages=()) if decide.is_textless(request) else exchange.chat,
             ignored=tuple(exchange.ignored),
             outside=bool(request.outside),
         )
@@ -248,9 +253,7 @@ class CallModel(Effect[LlmRequested]):
         services, log, request = self._services, self._services.log, job.request
         link, slot, seconds = None, GpuSlot(self._owner), services.lease_seconds
         if outside := request.outside:
-            link = CallerLink(
-                log.nc, outside.gateway, job.lane.id, job.claimant["attempt"], seconds
-            )
+            link = self._link(job, outside)
             lease = asyncio.create_task(cancel_when_lost(log, job, link, seconds))
             job.held.push_async_callback(stop, lease)
         if self._owner and not (outside and request.action == "unload"):
@@ -263,6 +266,10 @@ class CallModel(Effect[LlmRequested]):
         patience = log.tuning.first_token_factor
         call = Call(request, api, body, outside.id, model, slot, outlet, patience)
         return await exchanges.exchange_for(call, services.prompts)
+
+    def _link(self, job: Job[LlmRequested], outside: OutsideCall) -> CallerLink:
+        nc, seconds = self._services.log.nc, self._services.lease_seconds
+        return CallerLink(nc, outside.gateway, job.lane.id, job.claimant["attempt"], seconds)
 
     def _after(
         self, call: _Routed, fault: Fault, report: dict[str, Any]
@@ -287,7 +294,7 @@ class CallModel(Effect[LlmRequested]):
             and not failed_with(job.state, TOO_LONG)
         ):
             return retrying
-        outwaits = fault.is_outage and model.local and request.priority == "background"
+        outwaits = fault.is_outage and _outwaits_outages(call)
         attempts = sys.maxsize if outwaits else model.config.attempts
         first = self._services.log.tuning.first_model_retry
         wait = decide.wait_before_retry(job.state, fault, model.name, attempts, first)
@@ -303,6 +310,17 @@ class CallModel(Effect[LlmRequested]):
             message = f'Model "{model.name}" gave no usable reply{tries}. {failure.message}'
             failure = failure.model_copy(update={"message": message})
         return LlmFailed(**report, reply_to=request.reply_to, failure=failure)
+
+
+def _outwaits_outages(call: _Routed) -> bool:
+    return call.model.local and call.job.request.priority == "background"
+
+
+async def _is_still_down(call: _Routed) -> bool:
+    """Each attempt is two events, so a wait that has no limit asks the server in place of that."""
+    last = next(reversed(decide.retries(call.job.state)), None)
+    was_down = last and last.model == call.model.name and last.failure.code == SERVER_DOWN
+    return bool(was_down) and _outwaits_outages(call) and await call.model.is_unreachable()
 
 
 def _manages(request: LlmRequested) -> bool:

@@ -96,6 +96,10 @@ def in_task(request: LlmRequested) -> bool:
     return in_one and not request.unattended
 
 
+def is_textless(request: LlmRequested) -> bool:
+    return request.outside is not None and request.outside.textless
+
+
 def refused_tools(state: EffectState, model: str) -> bool:
     """The server has said that this model takes no tools."""
     return model in failed_with(state, NO_NATIVE_TOOLS)

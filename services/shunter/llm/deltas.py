@@ -1,6 +1,8 @@
 """Shows an attempt's text as it comes, in pieces."""
 
 import asyncio
+import time
+from contextlib import suppress
 from itertools import groupby
 
 from shunter.bus import subjects
@@ -9,6 +11,7 @@ from shunter_schemas import Channel, Envelope, LlmDelta
 
 # Each piece is a synced write. A reader waits only for the first ones, and then lags the text.
 _FIRST_INTERVAL, _GROWTH, _LONGEST_INTERVAL = 0.05, 1.25, 0.15
+_UNFOLLOWED_INTERVAL, _FOLLOWER_TRUSTED = 5, 2
 
 
 class Deltas:
@@ -20,6 +23,7 @@ class Deltas:
         self._waiting: list[tuple[Channel, str]] = []
         self._sent = 0
         self._interval = _FIRST_INTERVAL
+        self._followed_until = 0.0
         self._sender: asyncio.Task[None] | None = None
         self._ended = asyncio.Event()
 
@@ -47,11 +51,25 @@ class Deltas:
             await self._pause()
 
     async def _pause(self) -> None:
-        try:
-            async with asyncio.timeout(self._interval):
-                await self._ended.wait()
-        except TimeoutError:
+        """While nobody follows the task, text gathers, for whoever comes later."""
+        latest = time.monotonic() + _UNFOLLOWED_INTERVAL
+        while not await self._ends_within(self._interval):
             self._interval = min(self._interval * _GROWTH, _LONGEST_INTERVAL)
+            if time.monotonic() >= latest or await self._is_followed():
+                return
+
+    async def _ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._ended.wait()
+        return self._ended.is_set()
+
+    async def _is_followed(self) -> bool:
+        if time.monotonic() >= self._followed_until:
+            if not await self._log.is_followed(self._request.client, self._request.subject):
+                return False
+            self._followed_until = time.monotonic() + _FOLLOWER_TRUSTED
+        return True
 
     async def _send(self, channel: Channel, text: str) -> None:
         self._sent += 1

@@ -23,7 +23,7 @@ from .providers.server import HttpServer, ServerError
 
 UNANSWERED = (ClientError, ServerError, TimeoutError, ValueError)
 QUESTION_SECONDS = 5
-_DETAILS_SECONDS = 300
+_DETAILS_SECONDS, _PROBE_SECONDS = 300, 1
 
 
 @dataclass
@@ -42,6 +42,7 @@ class Model:
     protocols: frozenset[str] = frozenset()
     """Those in which `server` takes an outside call as it is."""
     _details: tuple[float, Json] = field(default=(0, {}), init=False)
+    _unreachable: tuple[float, bool] = field(default=(0, True), init=False)
 
     @property
     def paid(self) -> bool:
@@ -65,6 +66,14 @@ class Model:
                 kept = {name: shown.get(name) for name in ("capabilities", "remote_host")}
                 self._details = time.monotonic() + _DETAILS_SECONDS, kept
         return self._details[1]
+
+    async def is_unreachable(self) -> bool:
+        """Whether its server takes no connection. However many calls ask, it is tried seldom."""
+        if self.server and self._unreachable[0] <= time.monotonic():
+            self._unreachable = time.monotonic() + QUESTION_SECONDS, self._unreachable[1]
+            refuses = await self.server.refuses_connections(QUESTION_SECONDS)
+            self._unreachable = time.monotonic() + _PROBE_SECONDS, refuses
+        return bool(self.server) and self._unreachable[1]
 
     async def lacks(self, capability: str) -> bool:
         """Only Ollama says. Others have every capability until they refuse a request."""

@@ -82,18 +82,18 @@ class TaskExchange(ProviderExchange):
             self._show(self.assembly.end())
             await self._deltas.close()
         reply = replies.check(self.chat, self.response, self._request.call)
-        return schema_tools.restore(reply, self._request.call) if self._tools_as_schema else reply
+        return schema_tools.restore(reply, self._request.call) if self.tools_as_schema else reply
 
     @property
     def response(self) -> Response:
         return with_unopened_reasoning(self.assembly.response)
 
     @property
-    def _tools_as_schema(self) -> bool:
+    def tools_as_schema(self) -> bool:
         asked = self._request.chat
         return bool(asked.tools) and not self.chat.tools and schema_tools.replies_by_choice(asked)
 
     def _show(self, pieces: Iterable[tuple[bool, str]]) -> None:
-        channel = "internal" if self._tools_as_schema else self._request.channel
+        channel = "internal" if self.tools_as_schema else self._request.channel
         for is_reasoning, text in pieces:
             self._deltas.add("reasoning" if is_reasoning else channel, text)

@@ -13,6 +13,7 @@ from shunter.engine.consumer import Consumer, Queue
 from shunter.engine.decisions import Decisions
 from shunter.engine.effects import Effects
 from shunter.engine.handler import Handler
+from shunter.engine.overflow import Overflow, is_within
 from shunter.hosting.service import Service
 from shunter.prompting.prompt_files import load_prompts
 from shunter.stores.database import Database
@@ -44,7 +45,6 @@ from .money.costs import get_costs
 from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
 from .money.table import MIGRATIONS
-from .overflow import Overflow, is_within
 from .router import Router
 
 logger = structlog.get_logger()
@@ -87,12 +87,11 @@ async def wire(service: Service) -> None:
     service.answer(QueryOllama, listing.ollama)
 
     def direct(queue: str, overflow: Overflow) -> Handler:
-        return service.limited(Effects(log, CallModel(services, queue, None, overflow)))
+        return Effects(log, CallModel(services, queue, None, overflow))
 
     for queue, handler in handlers(services, config.concurrency).items():
         if queue in map(direct_queue, get_args(Priority)):
-            await (overflow := Overflow(log, config, queue, config.concurrency, direct)).open(queue)
-            service.keep_running(overflow.run)
+            await service.consume_with_overflow(queue, direct)
         else:
             slots = config.concurrency * (1 + 2 * (queue == ENTRANCE))
             service.consume(Queue.of_events(queue), handler, slots)

@@ -107,7 +107,14 @@ def _joined_or_started(
                 without = _NOT_NEEDED_TO_READ if read_only else ()
                 since = datetime.now(UTC) if only_new else None
                 running = started.enter_context(
-                    system(folder, terminal, without=without, read_only=read_only, since=since)
+                    system(
+                        folder,
+                        terminal,
+                        without=without,
+                        read_only=read_only,
+                        since=since,
+                        forks=True,
+                    )
                 ).running
             if running:
                 try:

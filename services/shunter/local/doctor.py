@@ -274,7 +274,9 @@ async def _workers(folder: Folder, running: Running | None) -> AsyncIterator[Che
 async def _ready(url: str, fix: str) -> str:
     async with httpx2.AsyncClient(trust_env=False) as http:
         try:
-            (await http.get(f"{url}/readyz")).raise_for_status()
+            response = await http.get(f"{url}/readyz")
         except httpx2.HTTPError:
             raise SetupError(f"Not ready. {fix}") from None
+    if not response.is_success:
+        raise SetupError(f"Not ready. {response.text.strip()} {fix}")
     return "Ready."

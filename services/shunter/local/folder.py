@@ -100,14 +100,15 @@ class Folder:
         """Replace a file at once, with one that only its owner can read."""
         path = self.path / name
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.NamedTemporaryFile(
-            "w", encoding="utf-8", dir=path.parent, delete=False
-        ) as new:
-            new.write(text)
-            new.flush()
-            os.fsync(new.fileno())
-        Path(new.name).replace(path)
-        return path
+        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        try:
+            with os.fdopen(descriptor, "w", encoding="utf-8") as new:
+                new.write(text)
+                new.flush()
+                os.fsync(descriptor)
+            return Path(draft).replace(path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
 
     def secret(self, name: str) -> str:
         """A password or token, made on first use."""

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import signal
 import socket
@@ -21,6 +22,12 @@ from .accounts import NatsUser, accounts
 from .folder import Folder
 from .supervisor import Program
 
+# After one write has failed, as on a full disk, a stream refuses all others until a restart.
+_NATS_WRITE_ERROR = re.compile(
+    rb"(?m)^\[\d+\] \S+ \S+ \[ERR\] "
+    rb"JetStream (failed to store a msg .*(no space left|quota exceeded)|out of .*DISABLED)"
+)
+
 
 @dataclass(frozen=True)
 class Server:
@@ -34,7 +41,7 @@ def nats(folder: Folder, say: Callable[[str], None]) -> Server:
     password, submitter = folder.secret("secrets/nats"), folder.secret("secrets/nats-submit")
     argv: list[str | Path] = [programs.nats_server(), "-c", write_nats_config(folder, port)]
     return Server(
-        Program("nats", argv, lambda: listens(port)),
+        Program("nats", argv, lambda: listens(port), needs_restart=_NATS_WRITE_ERROR),
         url=f"nats://shunter:{password}@127.0.0.1:{port}",
         submit_url=f"nats://{DEFAULT_CLIENT}:{submitter}@127.0.0.1:{port}",
     )

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,19 +14,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import httpx2
 
 from shunter.base.cancellation import RETIRE
 from shunter.base.errors import SetupError
 
+from . import forking
+
 _POLL = 0.05
 _STABLE_SECONDS = 10
 _LONGEST_PAUSE = 5
 _STOP_SECONDS = 15
 _LARGEST_LOG = 20 * 1024 * 1024
-_PR_SET_PDEATHSIG = 1
+_ROOM_TO_RESTART = 16 * 1024 * 1024
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
@@ -39,12 +44,23 @@ class Program:
     """Further arguments for Popen."""
     grace: float = 0
     """Seconds that a clean stop may take, beyond the usual."""
+    forks: bool = False
+    """It is `python -P -m shunter …`, and this process has imported what it needs."""
+    needs_restart: re.Pattern[bytes] | None = None
+    """A line of its output which says that it lives on, but will never work again."""
 
 
 def die_with_parent(by: signal.Signals) -> None:
     """To be run in a child, before its program."""
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, int(by))
+
+
+def _as_fork(program: Program) -> None:
+    """A fork has its parent's command line, so `top` and `ps` get a name to tell it by."""
+    die_with_parent(program.stop_signal)
+    if _prctl:
+        _prctl(_PR_SET_NAME, f"shunter-{program.name}".encode())
 
 
 def answers(url: str) -> bool:
@@ -67,19 +83,26 @@ class Child:
         if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG:
             self.log.replace(self.log.with_suffix(".log.1"))
         with self.log.open("ab") as output:
-            self._log_start = output.tell()
-            self.process = subprocess.Popen(
-                self.program.argv,
-                env=self.program.env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,  # A terminal's Ctrl-C must not stop things out of order.
-                preexec_fn=partial(die_with_parent, self.program.stop_signal),
-                **self.program.options,
-            )
+            self._log_start = self._log_read = output.tell()
+            self.process = self._spawn(output)
         self.started = time.monotonic()
         self.died: float | None = None
+
+    def _spawn(self, output: BinaryIO) -> "subprocess.Popen[bytes] | forking.Fork":
+        program = self.program
+        if program.forks and forking.is_safe():
+            arguments = [*map(str, program.argv[program.argv.index("shunter") + 1 :])]
+            return forking.Fork(arguments, program.env, output.fileno(), partial(_as_fork, program))
+        return subprocess.Popen(
+            program.argv,
+            env=program.env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # A terminal's Ctrl-C must not stop things out of order.
+            preexec_fn=partial(die_with_parent, program.stop_signal),
+            **program.options,
+        )
 
     def wait_until_ready(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
@@ -94,6 +117,17 @@ class Child:
     def last_words(self) -> str:
         lines = self.log.read_bytes()[self._log_start :].decode(errors="replace").splitlines()
         return f"From {self.log}:\n" + "\n".join(lines[-5:])
+
+    def is_broken(self) -> bool:
+        """A restart mends nothing until the disk has room again."""
+        sign = self.program.needs_restart
+        if sign is None or shutil.disk_usage(self.log.parent).free < _ROOM_TO_RESTART:
+            return False
+        with self.log.open("rb") as output:
+            output.seek(self._log_read)
+            lines, end, _ = output.read().rpartition(b"\n")
+        self._log_read += len(lines + end)
+        return bool(sign.search(lines))
 
     def ask_to_stop(self) -> None:
         self.process.send_signal(self.program.stop_signal)
@@ -177,11 +211,16 @@ class Supervisor:
         threading.Thread(target=self._watch, args=(on_restart,), daemon=True).start()
 
     def _watch(self, on_restart: Callable[[], None]) -> None:
+        unannounced = False
         while not self._stopping.wait(_POLL * 2):
             with self._restarting:
                 for child in self.children:
-                    if not self._stopping.is_set() and self._revive(child):
+                    with suppress(OSError):  # As on a full disk. The next round tries again.
+                        unannounced |= not self._stopping.is_set() and self._revive(child)
+                if unannounced:
+                    with suppress(OSError):
                         on_restart()
+                        unannounced = False
                 for child in [each for each in self._retiring if each.process.poll() is not None]:
                     child.finish()
                     self._retiring.remove(child)
@@ -189,6 +228,10 @@ class Supervisor:
         self._stopped.wait()
 
     def _revive(self, child: Child) -> bool:
+        if child.died is None and child.is_broken():
+            child.ask_to_stop()
+            child.finish()
+            self._say(f"{child.program.name} could not write to its disk; restarting it.")
         if child.died is None and child.process.poll() is not None:
             child.finish()
             soon = time.monotonic() - child.started < _STABLE_SECONDS
@@ -200,6 +243,6 @@ class Supervisor:
                 child.start()
                 return True
             except OSError as error:
-                self._say(f"Can't restart {child.program.name}: {error}.")
                 child.died, child.pause = time.monotonic(), _LONGEST_PAUSE
+                self._say(f"Can't restart {child.program.name}: {error}.")
         return False

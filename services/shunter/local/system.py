@@ -19,7 +19,7 @@ from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
 from shunter_schemas import Json
 
-from . import WORKERS
+from . import WORKERS, forking
 from .folder import Folder, Generation, Process, Running, Status, is_free
 from .servers import SERVERS
 from .supervisor import Child, Program, Supervisor, answers
@@ -53,10 +53,12 @@ def system(
     read_only: bool = False,
     since: datetime | None = None,
     lasting: bool = False,
+    forks: bool = False,
 ) -> Iterator["System"]:
     """Start everything, keep it alive during the block, and stop it afterwards.
 
     One that is `lasting` opens the listeners, and its process takes SIGHUP for a reload.
+    With `forks`, the workers begin as forks of this process, which only a command of ours allows.
     """
     config = load_config(None, file := ConfigFile.read())
     folder.create()
@@ -87,7 +89,10 @@ def system(
         # Workers may be started by hand, so the model is chosen even without the llm worker.
         if not (config.models or config.servers or read_only):
             defaults |= _choose_model(folder, terminal, programs, config)
-        _wait_for(supervisor.start(programs), terminal)
+        servers = supervisor.start(programs)
+        if forks := forks and forking.is_safe():
+            forking.preload(name for name in WORKERS if name not in without)
+        _wait_for(servers, terminal)
 
         config = load_config(defaults, file)
         defaults["admin_token"] = config.admin_token or folder.secret("admin-token")
@@ -104,7 +109,7 @@ def system(
         )
         running.supervisor = os.getpid() if lasting else None
         local = System(folder, terminal, supervisor, running, ports)
-        local.start(config)
+        local.start(config, forks=forks)
         yield local
 
 
@@ -118,12 +123,15 @@ class System:
     running: Running
     ports: dict[str, int]
 
-    def start(self, config: Config) -> None:
+    def start(self, config: Config, *, forks: bool) -> None:
         self._publish()
         # The gateway loads beside the others, and listens once they are ready.
         with self.folder.starting():
             stages = self._programs(config, self.ports, self.running.config.number)
-            workers, gateway = map(self.supervisor.start, stages)
+            workers, gateway = (
+                self.supervisor.start([replace(each, forks=forks) for each in stage])
+                for stage in stages
+            )
             _wait_for(workers, self.terminal)
         _wait_for(gateway, self.terminal)
         self.running.ready = True

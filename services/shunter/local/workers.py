@@ -15,6 +15,7 @@ from shunter.config.loading import load_config
 from shunter.config.root import Config
 from shunter.hosting.logs import set_up_logging
 from shunter.hosting.serving import Lifetime
+from shunter.hosting.watchdog import exit_when_stuck
 
 from .folder import Folder, Running
 
@@ -70,7 +71,8 @@ def _has_good_config() -> bool:
 async def _run(launch: Launch, config: Config, running: Running | None, lifetime: Lifetime) -> None:
     read_only, since = (running.read_only, running.since) if running else (False, None)
     by_hand = running and launch.generation is None
-    following = [asyncio.create_task(_follow(running, lifetime))] if running and by_hand else []
+    watching = [asyncio.create_task(exit_when_stuck(config.tuning.stuck_loop))]
+    watching += [asyncio.create_task(_follow(running, lifetime))] if running and by_hand else []
     if launch.name == "gateway":
         from shunter.gateway.serving import serve
 
@@ -90,7 +92,7 @@ async def _run(launch: Launch, config: Config, running: Running | None, lifetime
         wire = getattr(module, "wire_for_reading", module.wire) if read_only else module.wire
         service = Service(launch.name, config, wire, read_only=read_only, since=since)
         await service.serve(launch.port or 0, lifetime)
-    for task in following:
+    for task in watching:
         task.cancel()
 
 

@@ -159,10 +159,8 @@ class Conversations:
 
     async def page(self, client: str, paged: Paged) -> Page[ConversationView]:
         """The most recently active first."""
-        latest = {s.key: s for s in await self._documents.bucket.changes(f"{client}.*")}
-        before = int(paged.cursor) if paged.cursor else float("inf")
-        heads = [stored for stored in latest.values() if stored.value and stored.revision < before]
-        heads.sort(key=lambda stored: -stored.revision)
+        before = int(paged.cursor) if paged.cursor else None
+        heads = await self._documents.bucket.newest(f"{client}.*", paged.limit + 1, before)
         items = [await self._documents.parse(s, ConversationView) for s in heads[: paged.limit]]
         cursor = str(heads[paged.limit - 1].revision) if len(heads) > paged.limit else None
         return Page[ConversationView](items=tuple(items), next=cursor)

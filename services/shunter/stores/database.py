@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import asyncpg
@@ -10,10 +11,10 @@ import structlog
 from alembic import command
 from alembic.config import Config as AlembicConfig
 from alembic.util import CommandError
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, NullPool, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from shunter.bus import credentials
 from shunter.bus.queries import Unavailable
@@ -32,8 +33,15 @@ logger = structlog.get_logger()
 class Database:
     """One worker's tables. `migrations` is its folder of Alembic revisions."""
 
-    def __init__(self, url: str, migrations: Path) -> None:
-        self._migrations = migrations
+    def __init__(self, url: str, migrations: Path, revision: str = "head") -> None:
+        self._migrate = partial(_migrate, folder=migrations, revision=revision)
+        self._migrating = asyncio.Lock()
+        self._patient = create_async_engine(  # A migration may rewrite a large table.
+            "postgresql+asyncpg://",
+            async_creator=lambda: asyncpg.connect(url, timeout=3),
+            hide_parameters=True,
+            poolclass=NullPool,
+        )
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=lambda: asyncpg.connect(url, timeout=3, command_timeout=_TIMEOUT),
@@ -46,11 +54,14 @@ class Database:
 
     async def available(self) -> bool:
         """Whether the server is up, with its tables migrated."""
-        if not self._up:
+        if self._up or self._migrating.locked():  # Then that try's verdict will do.
+            async with self._migrating:
+                return self._up
+        async with self._migrating:
             with suppress(Unavailable):
-                async with self._begin() as connection:
+                async with self._begin(self._patient) as connection:
                     await connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                    await connection.run_sync(_migrate, self._migrations)
+                    await connection.run_sync(self._migrate)
                 self._up = True
         return self._up
 
@@ -59,7 +70,7 @@ class Database:
         """Raises Unavailable in an outage, and other errors as they are."""
         if not await self.available():
             raise Unavailable(self._problem)
-        async with self._begin() as connection:
+        async with self._begin(self._engine) as connection:
             yield connection
 
     async def close(self) -> None:
@@ -68,9 +79,9 @@ class Database:
                 await self._engine.dispose()
 
     @asynccontextmanager
-    async def _begin(self) -> AsyncIterator[AsyncConnection]:
+    async def _begin(self, engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
         try:
-            async with self._engine.begin() as connection:
+            async with engine.begin() as connection:
                 yield connection
         except _FAULTS as error:
             cause = getattr(error, "orig", error)
@@ -83,12 +94,12 @@ class Database:
             raise Unavailable(self._problem) from None
 
 
-def _migrate(connection: Connection, folder: Path) -> None:
+def _migrate(connection: Connection, folder: Path, revision: str) -> None:
     config = AlembicConfig(attributes={"connection": connection})
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     try:
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)
     except CommandError as error:
-        # During an upgrade a newer replica migrates first. Migrations only add, so go on.
+        # During an upgrade a newer replica migrates first, and this one goes on.
         if "Can't locate revision" not in str(error):
             raise

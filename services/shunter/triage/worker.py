@@ -1,11 +1,13 @@
 """Wires the triage worker."""
 
+from collections.abc import Callable
 from functools import partial
 
 from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.engine.consumer import Queue
 from shunter.engine.decisions import Decisions, Machine
+from shunter.engine.handler import Handler
 from shunter.hosting.service import Service
 from shunter.intake.admission import Admission
 from shunter.prompting.prompts import Prompts
@@ -15,6 +17,7 @@ from shunter_schemas import TURN
 from . import decide
 from .inbox import Inbox
 from .schedule_runner import ScheduleRunner
+from .start_gate import QUEUES, Gate, Gated, Waiting
 from .state import Triage
 from .turns import Turns
 
@@ -34,8 +37,19 @@ def decisions(log: Log, prompts: Prompts) -> Decisions:
 
 async def wire(service: Service) -> None:
     log, admission = service.log, Admission(service.log, service.config)
-    service.consume(Queue.of_events("triage"), decisions(log, admission.requests.prompts))
+    triage, gate = decisions(log, admission.requests.prompts), Gate(log)
+    queues = {
+        priority: await service.consume_with_overflow(
+            queue, _always(Waiting(log, gate, triage, priority)), slots=1
+        )
+        for priority, queue in QUEUES.items()
+    }
+    service.consume(Queue.of_events("triage"), Gated(log, gate, triage, queues))
     service.consume(Queue.of_events(TURN.queue), Turns(log, admission.turn_taking))
     if not service.since:  # The inbox and the schedules wait for a system that will stay up.
         service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
         service.keep_running(ScheduleRunner(Schedules(log.js), admission).run)
+
+
+def _always(handler: Handler) -> Callable[..., Handler]:
+    return lambda *_: handler

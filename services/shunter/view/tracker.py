@@ -32,8 +32,10 @@ from shunter_schemas import (
     LlmStarted,
     TaskClosed,
     TaskPlanned,
+    TaskQueued,
     TaskStopping,
     TaskSubmitted,
+    TaskTriaged,
     TaskView,
     ToolOutput,
     ToolRequested,
@@ -178,7 +180,9 @@ class TaskTracker:
                 self.fork = event.fork
             case TurnQueued() if self.open:
                 self._turn = Wait("its turn", event.reason)
-            case TurnStarted():
+            case TaskQueued() if self.open:
+                self._turn = Wait("its turn", event.reason)
+            case TurnStarted() | TaskTriaged() | LlmRequested():
                 self._turn = None
             case TaskPlanned():
                 for planned in event.goals:

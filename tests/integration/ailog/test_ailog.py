@@ -7,10 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlmodel import SQLModel
 
-from shunter.ailog import writer
+from shunter.ailog import storing
+from shunter.ailog.purging import Purger
 from shunter.ailog.rows import writes_for
 from shunter.ailog.tables import MIGRATIONS
-from shunter.bus import subjects
+from shunter.bus.records import in_archive
 from shunter.stores.database import Database
 from shunter.testing import REFERENCE_TASK, Gate, Reply, error, reference_model
 from shunter_schemas import DeadLetter, TaskCompleted
@@ -33,12 +34,10 @@ def sql(postgres_url):
 
 
 async def caught_up(stack):
-    async def nothing_waits():
-        info = await stack.log.js.consumer_info(subjects.LOG, "ailog")
-        last = await stack.log.end()
-        return info.delivered.stream_seq == last and info.num_ack_pending == 0
+    async def all_written():
+        return await Purger(stack.log).written() == await stack.log.end()
 
-    await until(nothing_waits)
+    await until(all_written)
 
 
 async def items(stack, path, **params):
@@ -100,8 +99,9 @@ async def test_the_reference_task_has_12_rows_and_its_events_are_archived(stack,
 
     rows = await items(stack, "/v1/ai-log", task=history[0].subject)
     assert [row["status"] for row in rows] == ["success"] * 12
-    archived = await sql("SELECT event FROM events ORDER BY seq")
-    assert [event for (event,) in archived] == [event.model_dump_json() for event in history]
+    archived = await in_archive(stack.log, "default", history[0].subject)
+    assert [e.payload.decode() for e in archived] == [event.model_dump_json() for event in history]
+    assert await sql("SELECT count(*) FROM archive") == [(1,)]
 
 
 async def test_the_attempt_of_a_lost_worker_ends_as_an_error(stack):
@@ -117,23 +117,23 @@ async def test_the_attempt_of_a_lost_worker_ends_as_an_error(stack):
 
 async def test_events_written_again_and_in_any_order_give_the_same_rows(stack, sql, postgres_url):
     async def tables():
-        names = ("events", "tasks", "ai_log")
+        names = ("usage", "tasks", "ai_log")
         return [sorted(await sql(f"SELECT row_to_json(t)::text FROM {name} t")) for name in names]
 
     await stack.run(simple(error(503, retry_after=0), "Hi."))
     await stack.task()
     await caught_up(stack)
     in_order = await tables()
-    await sql("TRUNCATE events, tasks, ai_log")
+    await sql("TRUNCATE usage, tasks, ai_log")
 
     entries = [
         entry async for entry in stack.log.read("shunter.log.>") if "delta" not in entry.subject
     ]
     database = Database(postgres_url, MIGRATIONS)
     for entry in [*reversed(entries), *random.Random(1).sample(entries, len(entries))]:
-        writes = writes_for(entry.seq, await stack.log.envelope(entry), entry.payload.decode())
-        async with writer.locked_transaction(database) as connection:
-            await writer.store(connection, list(writes))
+        writes = writes_for(entry.seq, await stack.log.envelope(entry))
+        async with storing.locked_transaction(database) as connection:
+            await storing.store(connection, list(writes))
     await database.close()
     assert await tables() == in_order
 
@@ -173,9 +173,9 @@ async def test_nul_and_half_surrogates_are_stored_and_whole_emoji_survive(stack)
 @pytest.mark.slow
 async def test_a_row_that_postgres_refuses_holds_up_neither_its_batch_nor_its_task(stack, sql):
     stack.tune(handler_retry=0.01)
-    await sql("ALTER TABLE ai_log ADD CHECK (content <> 'Refuse me.')")
+    await sql("ALTER TABLE ai_log ADD CHECK (task <> 'refused' OR action <> 'answer')")
     await stack.run(simple(lambda prompt: prompt.last))
-    refused, fine = await stack.submit("Refuse me."), await stack.submit("Fine.")
+    refused, fine = await stack.submit(task_id="refused"), await stack.submit("Fine.")
 
     await stack.seen(DeadLetter, refused)
     assert isinstance((await stack.finished(refused)).closing, TaskCompleted)
@@ -202,7 +202,9 @@ async def test_lists_are_paged_and_filtered(stack):
 
 async def test_the_migrations_give_the_tables_of_the_models(postgres_url):
     def differences(connection):
-        context = MigrationContext.configure(connection, opts={"version_table": "ailog_version"})
+        optional = {"include_name": lambda name, *_: name != "tasks_words"}
+        options = {"version_table": "ailog_version", **optional}
+        context = MigrationContext.configure(connection, opts=options)
         return compare_metadata(context, SQLModel.metadata)
 
     database = Database(postgres_url, MIGRATIONS)

@@ -13,6 +13,8 @@ from shunter.bus.subjects import LaneId
 from shunter.client import Client, ShunterError
 from shunter.engine.effects import Effects
 from shunter.engine.handler import Delivery
+from shunter.executor.effects import RunTool
+from shunter.executor.toolbox import Toolbox
 from shunter.stores.database import Database
 from shunter.testing import call
 from shunter_schemas import APPROVALS, LlmStarted, TaskCompleted, TimerSet, ToolRequested
@@ -142,9 +144,8 @@ async def test_a_late_message_does_not_reopen_a_purged_task(stack, database, mon
     end = await stack.log.end()
 
     # As a replica would that was frozen with the message in hand, and a deadline that falls due.
-    consumers = stack.services["executor"][0]._consumers
-    handler = next(each._handler for each in consumers if each.queue.name == "tools")
-    assert isinstance(handler, Effects)
+    log = stack.services["executor"][0].log
+    handler = Effects(log, RunTool(Toolbox(log, stack.config, tools)))
     await handler.handle(Delivery(request.seq, request.subject, request.payload, None, 1, None))
     timer = TimerSet(name="deadline-1", seconds=0, owner=APPROVALS)
     await timers.schedule(stack.log, LaneId("default", id, APPROVALS.lane), cause, timer)
@@ -165,10 +166,10 @@ async def answered_with_leave(stack):
 
 @pytest.mark.slow
 async def test_a_crowded_log_is_trimmed_early_and_nothing_unarchived_is(stack, database):
-    stack.tune(crowded_retention=0)
+    stack.tune(brief_retention=0)
     await stack.run(simple("Hi."))
     await stack.start("ailog")
-    await database.execute("ALTER TABLE events ADD CONSTRAINT no CHECK (seq > 1)")
+    await database.execute("ALTER TABLE archive ADD CONSTRAINT no CHECK (first_seq > 1)")
     first, second = [(await stack.task())[0].subject for _ in range(2)]
 
     await stack.stop("ailog")
@@ -176,11 +177,11 @@ async def test_a_crowded_log_is_trimmed_early_and_nothing_unarchived_is(stack, d
     await stack.start("ailog")
     await gone(stack, second)
     assert await in_log(stack.log, "default", first)
-    (dead,) = await as_user(stack, lambda c: [*c.dead_letters()])
+    (dead,) = await until(lambda: as_user(stack, lambda c: [*c.dead_letters()]))
     assert (dead.task, dead.letter.queue) == (first, "ailog")
     assert (await stack.http.post(f"/v1/dead-letters/{dead.id}/redrive")).status_code == 409
 
-    await database.execute("ALTER TABLE events DROP CONSTRAINT no")
+    await database.execute("ALTER TABLE archive DROP CONSTRAINT no")
     await gone(stack, first)
     assert (await as_user(stack, lambda c: c.task(first))).text == "Do it"
 
@@ -206,7 +207,7 @@ async def test_a_deleted_task_leaves_nothing_and_never_runs_again(stack, databas
     await as_user(stack, lambda c: c.delete_task(id))
     await gone(stack, id)
     assert (await stack.http.get("/ui/@default/tasks/t")).status_code == 404
-    for table, column in {"events": "scope", "tasks": "id", "ai_log": "task"}.items():
+    for table, column in {"archive": "scope", "tasks": "id", "ai_log": "task"}.items():
         assert {row[0] for row in await database.fetch(f"SELECT {column} FROM {table}")} == {other}
     assert await bodies(stack) == 0
     assert await as_user(stack, lambda c: [*c.approvals(task=id)]) == []
@@ -233,7 +234,9 @@ async def test_the_index_and_the_ai_log_are_rebuilt_from_the_archive(stack, data
     own = Database(postgres_url, MIGRATIONS)
     steps = [count async for count in archive.rebuild(own, batch=2)]
     await own.close()
-    assert (len(steps), sum(steps)) == (2, await database.fetchval("SELECT count(*) FROM events"))
+    events = await as_user(stack, lambda c: sum(len([*c.history(id)]) for id in ids))
+    assert (len(steps), sum(steps)) == (2, events)
+    assert await database.fetchval("SELECT sum(calls) FROM usage") == 6
     assert await as_user(stack, read) == before
     assert len(before[1]) == 6
 

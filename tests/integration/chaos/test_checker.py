@@ -8,17 +8,18 @@ from nats.js import JetStreamContext
 
 from benchmarks.chaos.checker import PROMISES, broken
 from benchmarks.chaos.evidence import Evidence
-from benchmarks.chaos.outside import Outside
+from benchmarks.chaos.outside import KINDS, Outside
 from benchmarks.chaos.trial import Target, Trial
+from shunter.stores.mirror import repositories_dir
 from tests.support.stack import TOKEN
 
 pytestmark = pytest.mark.slow
 
-CLOSED, EFFECTS, LOGGED, MONEY, HELD, READERS = PROMISES
+CLOSED, EFFECTS, CALLS, CHANGES, LOGGED, MONEY, HELD, READERS = PROMISES
 
 
 @pytest.fixture
-def trial(stack, postgres_url, redis_server):
+def trial(stack, postgres_url, redis_server, sandbox):
     async def trial(settle_seconds):
         """One task of each kind, each sent twice, and no fault."""
         evidence = Evidence(budget_usd=1)
@@ -26,9 +27,15 @@ def trial(stack, postgres_url, redis_server):
             servers = {"postgres_url": postgres_url, "redis_url": redis_server.url}
             stack.configure(**tables, **servers, takeover_seconds=30)
             await stack.run()
-            await stack.start("ailog")
-            target = Target([str(stack.http.base_url)], TOKEN, stack.config.nats_url, postgres_url)
-            await Trial(4, 1, 0, settle_seconds, 120).run(
+            await stack.start("ailog", "coding")
+            target = Target(
+                [str(stack.http.base_url)],
+                TOKEN,
+                stack.config.nats_url,
+                postgres_url,
+                repositories_dir(stack.config),
+            )
+            await Trial(len(KINDS), 1, 0, settle_seconds, 120).run(
                 target, evidence, lambda begun: begun.wait()
             )
         return evidence
@@ -60,6 +67,9 @@ async def test_each_promise_is_kept_and_is_broken_by_what_it_rules_out(trial):
     assert after(lambda e: e.effects.append(e.effects[0])) == [EFFECTS]
     assert after(lambda e: e.effects[0].update(amount=11)) == [EFFECTS]
     assert after(lambda e: e.answers.clear()) == [EFFECTS]
+    assert after(lambda e: e.replies.update({"call-6": "It is is done now."})) == [CALLS]
+    assert after(lambda e: e.branches.update({next(iter(e.branches)): "first first"})) == [CHANGES]
+    assert after(lambda e: e.branches.update({"another": "first second end\n"})) == [CHANGES]
     assert after(lambda e: e.ai_log[0].update(status="pending")) == [LOGGED]
     assert after(lambda e: e.model_requests.append("question-0")) == [LOGGED]
     assert after(lambda e: e.ledger[0].update(usd=Decimal("0.5"))) == [MONEY]

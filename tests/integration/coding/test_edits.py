@@ -3,7 +3,7 @@
 import pytest
 
 from shunter.stores.mirror import Mirror
-from shunter.testing import ScriptedModel, call
+from shunter.testing import Reply, ScriptedModel, call
 from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
 from tests.support.coding import BROKEN, FIXED, commit, fingerprint, git
 from tests.support.scripts import direct, results
@@ -77,6 +77,13 @@ async def test_a_model_that_only_describes_its_fix_must_call_a_tool(coding):
     history = await (await coding({}, model)).task("Could you fix add?", project="app")
     assert (history.closing.answer, history.one(CodingCompleted).files) == ("Fixed.", ("calc.py",))
     assert "final_answer" not in str(model.prompts[2].request["response_format"])
+
+
+async def test_a_choice_of_tool_that_is_cut_off_is_no_partial_answer(coding):
+    cut = Reply('{"tool": "edit_file", "argu', finish_reason="length")
+    model = for_a_change().when("", cut, schema="tool").when("", "Write a + b.")
+    closing = (await (await coding({}, model)).task(project="app")).closing
+    assert (closing.failure.code, closing.answer) == ("cut_off", "")
 
 
 async def test_a_change_that_is_never_made_is_listed_as_not_done(coding):

@@ -147,7 +147,7 @@ async def test_submissions_are_refused_before_the_log_is_full(stack):
 
     stack.configure(log_max_gb=0.005)
     stack.http = await stack.gateway()
-    assert_problem(await until(refused), 507, "Raise log_max_gb")
+    assert_problem(await until(refused), 507, "raise log_max_gb")
 
 
 @pytest.mark.parametrize("text", ["OK", "Přelož «good morning» 日本語に, please 🐝"])

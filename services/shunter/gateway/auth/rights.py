@@ -88,6 +88,7 @@ _OWN_SETTINGS = (
     "*_preference",
     "cloud",
     "cloud_consent",
+    "log_call_text",
     "escalate_after_failures",
     "tiers.*",
 )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Request
 
-from shunter.base.errors import Forbidden, Malformed, TooLarge
+from shunter.base.errors import Forbidden, Malformed
 from shunter.bus import subjects
 from shunter.config.models import TIERS
 from shunter.protocols.api import Api
@@ -14,6 +14,7 @@ from shunter.protocols.ollama import action_of
 from shunter.protocols.reading import for_the_log, read
 from shunter.stores import job_tokens
 from shunter_schemas import (
+    Chat,
     CodingStarted,
     Id,
     Json,
@@ -23,7 +24,7 @@ from shunter_schemas import (
     Priority,
     Route,
 )
-from shunter_schemas.limits import MAX_BODY_BYTES, MAX_CALL_BYTES
+from shunter_schemas.limits import MAX_CALL_BYTES
 
 from ..auth.identity import ForClient, Token, identify, listener_of, unauthorised
 from ..context import GatewayContext, context_of, json_body, request_timeout
@@ -46,10 +47,11 @@ class Caller:
     principal: Principal | None = None
     job: tuple[str, CodingStarted] | None = None
     """For a coding agent: its task, to which its calls belong, and its attempt."""
+    textless: bool = False
 
     def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
         id, action, reading = uuid.uuid4().hex, action_of(api, body), read(api.request, body)
-        scope, call, lane, job = f"_call-{id}", "call", "caller", None
+        scope, (lane, call), job = subjects.CALL_PREFIX + id, subjects.CALL_LANES, None
         if self.job:
             if action not in ("chat", "complete"):
                 raise Forbidden("A coding job's token is for chat alone.")
@@ -61,7 +63,7 @@ class Caller:
             reply_to=Route(lane=lane, queue=subjects.NOBODY),
             job=job.job if job else None,
             action=action,
-            chat=for_the_log(reading.chat),
+            chat=Chat(messages=()) if self.textless else for_the_log(reading.chat),
             priority=self.priority,
             model=job.model if job else self._model(api, body),
             project=self.project,
@@ -73,10 +75,9 @@ class Caller:
                 caller=self.principal,
                 headers=self.headers,
                 untranslatable=reading.problem,
+                textless=self.textless,
             ),
         )
-        if len(request.model_dump_json().encode()) > MAX_BODY_BYTES:
-            raise TooLarge("The text of the call is larger than the limit of 8 MB.")
         return subjects.LaneId(self.client, scope, lane), request
 
     def _model(self, api: Api, body: Json) -> str | None:
@@ -107,8 +108,10 @@ async def _caller(
     who, bus = await identify(request, token, x_shunter_client), await context_of(request)
     async with request_timeout():
         await bus.admission.check_names(who.client, x_shunter_project)
+        settings = await bus.admission.settings.of(who.client, x_shunter_project)
+    textless = not (settings.log_call_text and (who.key is None or who.key.log_call_text))
     whose = (who.at_most(x_shunter_priority or "foreground"), x_shunter_agent, x_shunter_project)
-    return Caller(bus, who.client, *whose, traceparent, headers, who.principal)
+    return Caller(bus, who.client, *whose, traceparent, headers, who.principal, textless=textless)
 
 
 async def _agent(

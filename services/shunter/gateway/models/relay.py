@@ -11,6 +11,7 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from shunter.base.cancellation import stop
+from shunter.base.errors import TooLarge
 from shunter.bus import subjects
 from shunter.bus.callers import Head, Piece
 from shunter.bus.queries import Unavailable
@@ -18,6 +19,7 @@ from shunter.engine.journal import Lane
 from shunter.prompting.tokens import TOO_LONG
 from shunter.protocols.api import CONTEXT_EXCEEDED, Api
 from shunter_schemas import CancelRequested, Event, Failure, Json, LlmCompleted, LlmFailed
+from shunter_schemas.limits import MAX_BODY_BYTES
 
 from ..context import request_timeout, wait_for_disconnect
 from .calls import Caller
@@ -75,6 +77,9 @@ class Relay(Response):
         """`on_success` is given the end of the reply, before the caller is."""
         super().__init__()
         lane, self._request = caller.lane_and_request(api, body)
+        self._size = len(self._request.model_dump_json().encode())
+        if self._size > MAX_BODY_BYTES:
+            raise TooLarge("The text of the call is larger than the limit of 8 MB.")
         self.request_body = json.dumps(body).encode()
         self._caller = caller
         self._dialect = api.dialect
@@ -118,7 +123,7 @@ class Relay(Response):
 
     async def _answer(self) -> None:
         async with request_timeout():
-            await self._caller.link.admission.check_storage(len(self._request.model_dump_json()))
+            await self._caller.link.admission.check_storage(self._size)
             self._open = True
             await self._lane.append(self._request, self._caller.traceparent)
         following = asyncio.create_task(self._await_outcome())
@@ -154,7 +159,9 @@ class Relay(Response):
         link, (client, scope, _) = self._caller.link, self._lane.id
         outcome: Failure | LlmCompleted | LlmFailed = _STOPPING
         try:
-            async with aclosing(link.feed.follow(client, scope, self._lane.seq)) as feed:
+            async with aclosing(
+                link.feed.follow(client, scope, self._lane.seq, live=False)
+            ) as feed:
                 async for entry in feed:
                     own = subjects.LaneId.of(entry.subject).name == self._request.call
                     if own and subjects.type_of(entry.subject) in _OUTCOMES:

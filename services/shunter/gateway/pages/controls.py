@@ -92,6 +92,7 @@ _LIMITS = [
     Control("review_complex_goals", "Review complex goals", "switch"),
     Control("history_messages", "Messages before a summary", "number"),
     Control("language", "Language of answers", "text", "With auto, it is the request's own."),
+    Control("log_call_text", "Log the text of API calls", "switch"),
 ]
 _CODING = [
     Control(

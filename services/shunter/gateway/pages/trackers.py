@@ -16,6 +16,7 @@ from shunter.bus.log import Entry, Log
 from shunter.bus.milestones import CLOSING
 from shunter.bus.queries import Unavailable, ask
 from shunter.bus.records import in_archive
+from shunter.bus.retired import Retired
 from shunter.view.tracker import TaskTracker
 from shunter.view.work import Wait
 from shunter_schemas import Envelope, ReadArchive
@@ -56,8 +57,9 @@ class TrackerCache:
         if len(self._kept) > _MOST:
             self._kept.popitem(last=False)
         async with request_timeout(), kept.lock:
-            async for entry in self._log.read(subjects.events(client, id), kept.tracker.seq):
-                await self._add(kept, entry)
+            with suppress(Retired):
+                async for entry in self._log.read(subjects.events(client, id), kept.tracker.seq):
+                    await self._add(kept, entry)
             # Asked last, as a purge may have begun during the read.
             if await self._log.retired(client, id):
                 await self._from_archive(kept, client, id)
@@ -90,7 +92,7 @@ class TrackerCache:
     async def event(self, client: str, id: str, seq: int) -> Envelope:
         """The caller has the sequence from the task's story."""
         async with request_timeout():
-            with suppress(LookupError):
+            with suppress(LookupError, Retired):
                 return await self._log.envelope(await self._log.at(seq))
         after = ReadArchive(client=client, task=id, cursor=str(seq - 1), limit=1)
         for archived in (await ask(self._log.nc, after)).items:

@@ -84,7 +84,7 @@ async def run_action(
 
 
 async def _closing(bus: GatewayContext, client: str, id: str) -> Event:
-    async with aclosing(bus.feed.follow(client, id, 0)) as entries:
+    async with aclosing(bus.feed.follow(client, id, 0, live=False)) as entries:
         async for entry in entries:
             if subjects.type_of(entry.subject) in CLOSING:
                 return (await bus.log.envelope(entry)).data

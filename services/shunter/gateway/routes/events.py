@@ -1,7 +1,7 @@
 """The SSE routes. An event's id is its sequence in the log, so any replica can resume a stream."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -11,7 +11,8 @@ from sse_starlette import EventSourceResponse
 from shunter.base.errors import Invalid, suggest
 from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
-from shunter_schemas import EVENTS, Id
+from shunter.bus.retired import Retired
+from shunter_schemas import EVENTS, Id, LlmDelta
 
 from ..auth.identity import Who
 from ..context import Bus, request_timeout
@@ -52,7 +53,12 @@ async def follow_all(
         for name in client:
             await bus.admission.clients.get(name, Invalid)
         after = await bus.log.end() if after is None else after
-    batches = bus.feed.batches(min(clients) if len(clients) == 1 else "*", "*", after)
+    batches = bus.feed.batches(
+        min(clients) if len(clients) == 1 else "*",
+        "*",
+        after,
+        live=not types or LlmDelta.type in types,
+    )
     if types or len(clients) > 1:
         batches = _only(batches, clients, types)
     return stream(bus.log, batches, after)
@@ -85,8 +91,9 @@ def stream(log: Log, batches: Batches, after: int, until: Collection[str] = ()) 
                 for entry in batch:
                     type = subjects.type_of(entry.subject)
                     # An event is compact JSON, so it is one line.
-                    waiting += f"id: {entry.seq}\nevent: {type}\ndata: ".encode()
-                    waiting += await log.body(entry) + b"\n\n"
+                    with suppress(Retired):
+                        head = f"id: {entry.seq}\nevent: {type}\ndata: ".encode()
+                        waiting += head + await log.body(entry) + b"\n\n"
                     if type in until or entry is batch[-1] or len(waiting) > _LARGEST_WRITE:
                         yield bytes(waiting)
                         waiting.clear()

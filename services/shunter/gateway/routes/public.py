@@ -1,5 +1,7 @@
 """The routes that need no token."""
 
+import asyncio
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated
 
@@ -11,6 +13,8 @@ from shunter.bus.specs import asyncapi
 from shunter_schemas import Json
 
 from ..status.gauges import gauges_of
+
+_PATIENCE = 4
 
 router = APIRouter()
 
@@ -32,10 +36,13 @@ async def health() -> str:
 
 @router.get("/readyz", response_class=PlainTextResponse)
 async def readiness(request: Request) -> Response:
-    """200 while the gateway can reach the log, and 503 otherwise."""
-    link = request.app.state.link
-    ready = link is not None and link.log.nc.is_connected and link.feed.ready
-    return PlainTextResponse("ok\n" if ready else "not ready\n", 200 if ready else 503)
+    """200 while the gateway can reach the log and work can advance. A 503 says why not."""
+    link, obstacle = request.app.state.link, "NATS is not reachable."
+    if link is not None and link.log.nc.is_connected and link.feed.ready:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                obstacle = await request.app.state.overview.obstacle()
+    return PlainTextResponse(f"{obstacle or 'ok'}\n", 503 if obstacle else 200)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -31,6 +31,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TaskView,
 )
+from shunter_schemas.ids import Scope
 from shunter_schemas.views import CHANGES_A_TASK
 
 from .. import deletion, forks
@@ -123,12 +124,19 @@ async def fork_task(
 
 
 @router.delete("/tasks/{id}", status_code=202)
-async def delete_task(client: Client, bus: Bus, id: Id) -> Deletion:
-    """Erase an ended task, and name its copies. It is 404 some seconds later; its id stays used."""
+async def delete_task(client: Client, bus: Bus, id: Scope) -> Deletion:
+    """Erase an ended task, and name its copies. It is 404 some seconds later; its id stays used.
+
+    The id may be the scope of a call from the model endpoints, as in `X-Shunter-Call`.
+    """
     async with request_timeout():
-        entries = await _record(bus.log, client, id)
+        is_call = id.startswith(subjects.CALL_PREFIX)
+        if not (entries := await (record_of if is_call else _record)(bus.log, client, id)):
+            raise no_such_task(id)
         if not (await bus.log.retired(client, id) or has_ended(id, entries)):
             raise HTTPException(409, f'Task "{id}" has not ended. Cancel it first.')
+        if is_call:
+            return await deletion.begin_for_call(bus, client, id)
         return await deletion.begin(bus, [await bus.log.envelope(entry) for entry in entries])
 
 

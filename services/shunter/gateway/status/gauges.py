@@ -30,6 +30,7 @@ def _report(system: System, registry: CollectorRegistry) -> None:
 
     gauge("shunter_log_bytes", "The log and its large bodies.").set(system.log_bytes)
     gauge("shunter_log_limit_bytes", "Tasks are refused at 80% of it.").set(system.log_limit)
+    gauge("shunter_blocked", "Whether no task can advance.").set(system.obstacle is not None)
     replicas = gauge("shunter_replicas", "Running processes.", "worker")
     backlog = gauge("shunter_queue_messages", "A queue's backlog.", "worker", "queue", "state")
     oldest = gauge(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -12,6 +13,7 @@ from shunter.bus.connection import REQUEST_TIMEOUT, retry_on_outage
 from shunter.bus.log import Log
 from shunter.bus.milestones import CLOSING
 from shunter.bus.queries import Unavailable
+from shunter.bus.retired import Retired
 from shunter_schemas import PLAN, CodingOutput, LlmDelta, OpenTask, TaskSubmitted, TaskView
 
 from .missing_workers import MissingWorkers
@@ -47,6 +49,7 @@ class OpenTasks:
         if end - self._seq >= self._log.tuning.open_tasks_far_behind:
             await self._skip_to(end)
         await self._catch_up(end)
+        end = self._seq  # Tasks may have come meanwhile.
         self._followed = {
             id: self._followed.get(id) or _Followed(TaskView(id=id), seq - 1)
             for id, seq in islice(self._open.items(), self._log.tuning.open_tasks_listed)
@@ -98,7 +101,8 @@ class OpenTasks:
         log, id = self._log, task.view.id
         async for entry in log.read(subjects.events(self._client, id), after=task.seq):
             if subjects.type_of(entry.subject) not in (LlmDelta.type, CodingOutput.type):
-                task.view = task.view.after(await log.envelope(entry))
+                with suppress(Retired):
+                    task.view = task.view.after(await log.envelope(entry))
                 task.trail.add(entry)
             task.seq = entry.seq
         # It may have closed, and been removed from the log, all since the last look.

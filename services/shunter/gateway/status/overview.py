@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
-from shunter.bus import streams, subjects
-from shunter.bus.connection import retry_on_outage
+from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.config.root import Config
+from shunter.hosting.obstacles import obstacle_to_work
 from shunter.stores import job_queue
 from shunter.stores.job_queue import QueuedJob
 from shunter.stores.settings_store import SettingsStore
@@ -30,6 +30,7 @@ class System:
     workers: tuple[WorkerView, ...]
     log_bytes: int
     log_limit: int
+    obstacle: str | None
 
 
 class _Shared(Generic[T]):
@@ -52,6 +53,7 @@ class _Shared(Generic[T]):
 class Overview:
     def __init__(self, log: Log, config: Config) -> None:
         self.system = _Shared(self._system, config.tuning.status_refresh)
+        self.obstacle = _Shared(partial(obstacle_to_work, log), config.tuning.status_refresh)
         self._log = log
         self._config = config
         self._worker_status = WorkerStatus(log)
@@ -70,12 +72,8 @@ class Overview:
         return await self._clients[client]()
 
     async def _system(self) -> System:
-        stores = (subjects.LOG, f"OBJ_{streams.BODIES}")
-        found = [await retry_on_outage(partial(self._log.js.stream_info, name)) for name in stores]
-        limit = int(self._config.log_max_gb * streams.GB)
-        return System(
-            await self._worker_status.take(), sum(each.state.bytes for each in found), limit
-        )
+        workers, room = await self._worker_status.take(), self._log.room
+        return System(workers, await room.used(max_age=0), room.limit, await self.obstacle())
 
     async def _processes(self, client: str, tasks: OpenTasks) -> Processes:
         line = await job_queue.JobQueue(self._log.js).jobs()

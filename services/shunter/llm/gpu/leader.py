@@ -14,9 +14,9 @@ from shunter.bus.leases import ExpiringKeys, Lease
 from shunter.bus.log import Log
 from shunter.config.root import Config
 from shunter.engine.handler import Handler
+from shunter.engine.overflow import Overflow
 from shunter_schemas import HoldGpu, LlmFailed
 
-from ..overflow import Overflow
 from . import gauges, memory_leases, status
 from .gpu_queue import GpuQueue
 from .measurements import Measurements

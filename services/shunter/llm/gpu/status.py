@@ -8,11 +8,11 @@ from nats.aio.client import Client
 
 from shunter.bus import subjects
 from shunter.bus.consumers import consumers_of
-from shunter.bus.leases import REPLICA
+from shunter.bus.leases import replica_id
+from shunter.engine.overflow import is_within
 from shunter_schemas import Attribution, GpuCall, GpuModel, GpuSpan, GpuView, ListGpus, Page
 
 from ..faults import Fault
-from ..overflow import is_within
 from .gpu_queue import GpuQueue
 from .memory import GB
 from .placement import Device, Place
@@ -35,7 +35,7 @@ def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
     return GpuView(
         name=owner.device.name,
         vram_gb=owner.device.vram_gb,
-        owner=REPLICA,
+        owner=replica_id(),
         other_gb=None if servers.others is None else round(servers.others / GB, 3),
         used_gb=round(owner.gpu.used / GB, 3),
         models=tuple(

@@ -14,10 +14,12 @@ from shunter.base.cancellation import stopping
 from shunter.base.text import may_cost
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
+from shunter.bus.records import events_of
+from shunter.bus.retired import Retired
 from shunter.bus.subjects import LaneId
 from shunter.stores.database import Database
 from shunter.stores.task_callers import TaskCallers
-from shunter_schemas import Principal
+from shunter_schemas import Event, Principal
 from shunter_schemas.actions import Spender
 
 from . import decide
@@ -93,13 +95,16 @@ class Ledger:
 
     async def settle(self, lane: LaneId, attempt: int) -> None:
         """Replace the reservation by the cost, if the attempt has ended."""
-        events = [(await self.log.envelope(e)).data async for e in self.log.read(lane.filter)]
-        row = and_(_is(lane, attempt), ~_ROW.settled)
+        events, row = list[Event](), and_(_is(lane, attempt), ~_ROW.settled)
+        with suppress(Retired):
+            events = [(await self.log.envelope(e)).data async for e in self.log.read(lane.filter)]
         if not events and await self.log.retired(lane.client, lane.scope):
-            async with self.database.transaction() as connection:  # The worst case stands.
-                await connection.execute(
-                    update(LEDGER).values(settled=True, estimated=True).where(row)
-                )
+            archived = (await events_of(self.log, lane.client, lane.scope)).values()
+            if not (events := [each.data for each in archived if each.lane == lane.name]):
+                async with self.database.transaction() as connection:  # The worst case stands.
+                    await connection.execute(
+                        update(LEDGER).values(settled=True, estimated=True).where(row)
+                    )
         if (report := decide.charge(attempt, events)) is None:
             return
         charged = update(LEDGER).values(
@@ -113,7 +118,8 @@ class Ledger:
         async with self.database.transaction() as connection:
             found = await connection.execute(rows.filter_by(client=client) if client else rows)
         for owner, task, call, attempt in found:
-            await self.settle(LaneId(owner, task, call), attempt)
+            with suppress(Unavailable):  # The archive may be down. Its reservation then stays.
+                await self.settle(LaneId(owner, task, call), attempt)
 
     async def sweep(self) -> None:
         """Until cancelled, settle what a crash or an outage has left open."""

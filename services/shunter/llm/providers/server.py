@@ -65,6 +65,13 @@ class HttpServer:
         async with self.open("GET" if body is None else "POST", path, json=body) as response:
             return _document(await response.read())
 
+    async def refuses_connections(self, seconds: float) -> bool:
+        try:
+            async with self._session.head(self._url, timeout=aiohttp.ClientTimeout(seconds)):
+                return False
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
+
     async def documents(self, path: str, body: Json) -> AsyncGenerator[Json, None]:
         """The JSON objects of a streamed reply, with an empty one for each ping."""
         async with self.open("POST", path, json=body) as response:

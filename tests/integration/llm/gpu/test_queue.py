@@ -2,6 +2,7 @@
 
 import asyncio
 import tomllib
+from functools import partial
 
 import pytest
 
@@ -277,8 +278,10 @@ async def test_with_the_server_down_foreground_fails_over_and_background_waits(
     async def waits_for_the_server():
         return any(each.cause == "server_down" for each in (await stack.history()).of(LlmQueued))
 
+    setbacks = len((await stack.history()).of(LlmRetrying))
     patient = stack.chat("auto", priority="background")
-    await (stack.seen(LlmRetrying, count=5) if gpu is None else until(waits_for_the_server))
+    retried = partial(stack.seen, LlmRetrying, count=setbacks + 1)
+    await (retried() if gpu is None else until(waits_for_the_server))
     await ollama.start()
     assert said(await patient) == "a replies."
 

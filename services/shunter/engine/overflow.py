@@ -1,4 +1,7 @@
-"""Keeps the calls of one model, which may hang or be down, from taking every slot of a queue."""
+"""Keeps one party from taking every slot of a queue.
+
+A party is a client together with whatever can hang for it: a model, or a server of tools.
+"""
 
 import asyncio
 from collections import Counter
@@ -11,15 +14,16 @@ from shunter.bus import subjects
 from shunter.bus.consumers import consumers_of
 from shunter.bus.log import Log
 from shunter.config.root import Config
-from shunter.engine.consumer import Consumer, Queue
-from shunter.engine.handler import Handler
+
+from .consumer import Consumer, Queue
+from .handler import Handler
 
 _OWN = "--"
 
 
-def own_queue(shared: str, model: str) -> str:
-    """A model's name may hold anything, and a queue's may not."""
-    return f"{shared}{_OWN}{digest(model)[:12]}"
+def own_queue(shared: str, party: str) -> str:
+    """A party's name may hold anything, and a queue's may not."""
+    return f"{shared}{_OWN}{digest(party)[:12]}"
 
 
 def is_within(queue: str, shared: str) -> bool:
@@ -27,22 +31,22 @@ def is_within(queue: str, shared: str) -> bool:
 
 
 class Share:
-    """A model may take another slot only while it has fewer than remain free."""
+    """A party may take another slot only while it has fewer than remain free."""
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
         self._taken: Counter[str] = Counter()
 
-    def take(self, model: str, held: AsyncExitStack) -> bool:
-        if self._taken[model] >= self._slots - self._taken.total() - 1:
+    def take(self, party: str, held: AsyncExitStack) -> bool:
+        if self._taken[party] >= self._slots - self._taken.total() - 1:
             return False
-        self._taken[model] += 1
-        held.callback(self._taken.subtract, [model])
+        self._taken[party] += 1
+        held.callback(self._taken.subtract, [party])
         return True
 
 
 class Overflow:
-    """Consumes a shared queue, and for each model that has passed its share, a queue of its own."""
+    """Consumes a shared queue, and for each party that has passed its share, a queue of its own."""
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Overflow:
         handler: Callable[[str, "Overflow"], Handler],
     ) -> None:
         self.shared = shared
-        self.share = Share(slots)
+        self._share = Share(slots)
         self._log = log
         self._config = config
         self._slots = slots
@@ -61,8 +65,16 @@ class Overflow:
         self._known: set[str] = set()
         self._new: asyncio.Queue[Consumer] = asyncio.Queue()
 
+    async def elsewhere(self, queue: str, party: str, held: AsyncExitStack) -> str | None:
+        """The party's own queue, unless its message may be worked on in this one."""
+        own = own_queue(self.shared, party)
+        if queue == own or (queue == self.shared and self._share.take(party, held)):
+            return None
+        await self.open(own)
+        return own
+
     async def open(self, queue: str) -> None:
-        """Before a call is sent there, so that another replica finds it if this one dies."""
+        """Before a message is sent there, so that another replica finds it if this one dies."""
         if queue not in self._known:
             handler = self._handler(queue, self)
             consumer = Consumer(
