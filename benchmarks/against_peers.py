@@ -33,7 +33,7 @@ Run = Callable[[int, int], float]
 
 def run() -> None:
     """The reference task on Shunter, LangGraph and DBOS."""
-    python = _environment()
+    python = environment("peers")
     with MODEL.serve() as url:
         for title, config, model in (
             ("IN PROCESS", IN_PROCESS, ""),
@@ -81,11 +81,12 @@ def _on_shunter(running: Running, count: int, at_once: int) -> float:
     return asyncio.run(timed())
 
 
-def _environment() -> Path:
-    folder, uv = cache_dir() / "peers", Path(sys.executable).with_name("uv")
+def environment(name: str) -> Path:
+    """The Python of an environment that has the lock of this name."""
+    folder, uv = cache_dir() / name, Path(sys.executable).with_name("uv")
     env = for_downloads("UV_")
     subprocess.run([uv, "venv", "-q", "--allow-existing", "-p", sys.executable, folder], check=True)
-    lock = ROOT / "requirements" / "peers.txt"
+    lock = ROOT / "requirements" / f"{name}.txt"
     sync: list[str | Path] = [uv, "pip", "sync", "-q", "--compile-bytecode", "-p", folder, lock]
     subprocess.run(sync, env=env, check=True)
     return folder / "bin" / "python"

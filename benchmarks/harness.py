@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -27,10 +28,10 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def scratch(config: str, **tables: Json) -> Iterator[None]:
+def scratch(config: str, within: Path | None = None, /, **tables: Json) -> Iterator[None]:
     """A home for one system. `tables` go into the config by way of the environment."""
     kept = for_downloads("HF_", "REQUESTS_CA_", "LANG")
-    with tempfile.TemporaryDirectory(prefix="shunter-bench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="shunter-bench-", dir=within) as folder:
         home = Path(folder)
         (home / "app").mkdir()
         (home / "app" / "notes.txt").touch()
@@ -48,8 +49,8 @@ def scratch(config: str, **tables: Json) -> Iterator[None]:
 
 
 @contextmanager
-def shunter(config: str, **tables: Json) -> Iterator[Running]:
-    with scratch(config, **tables), system(Folder(), Terminal(say)) as local:
+def shunter(config: str, within: Path | None = None, /, **tables: Json) -> Iterator[Running]:
+    with scratch(config, within, **tables), system(Folder(), Terminal(say)) as local:
         yield local.running
 
 
@@ -79,6 +80,11 @@ class Replicas(Supervisor):
         """The system's own process first."""
         first = [each.pid for each in self._running.status.processes if each.name == name]
         return first + [child.process.pid for child in self.children if child.program.name == name]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def client_of(running: Running) -> Client:

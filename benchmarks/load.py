@@ -65,7 +65,9 @@ def first_token() -> None:
                     ("… and its GPU queue", http, "/v1/chat/completions", "queued"),
                 ):
                     await asyncio.sleep(0.1)
-                    times.setdefault(name, []).append(await _first_token(session, where, model))
+                    times.setdefault(name, []).append(
+                        await seconds_to_first_token(session, where, model)
+                    )
         return [(name, statistics.median(each) * 1000) for name, each in times.items()]
 
     with MODEL.serve() as url:
@@ -76,7 +78,7 @@ def first_token() -> None:
     show_table(["", "MEDIAN MS", "ADDED"], rows)
 
 
-async def _first_token(http: aiohttp.ClientSession, url: str, model: str) -> float:
+async def seconds_to_first_token(http: aiohttp.ClientSession, url: str, model: str) -> float:
     body = {"model": model, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
     began = time.perf_counter()
     async with http.post(url, json=body) as response:

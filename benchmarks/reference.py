@@ -39,10 +39,12 @@ async def _measure(running: Running) -> dict[str, float]:
         await run_tasks(nc, AT_ONCE, AT_ONCE)  # Warms every path.
         alone = await run_tasks(nc, 20, 1)
 
-        stored, spent, began = await _stored(nc, running), _cpu(running), time.perf_counter()
+        stored, spent, began = await _stored(nc, running), cpu_seconds(running), time.perf_counter()
         await run_tasks(nc, TASKS, AT_ONCE)
         seconds = time.perf_counter() - began
-        cpu = {name: (now - spent[name]) * 1000 / TASKS for name, now in _cpu(running).items()}
+        cpu = {
+            name: (now - spent[name]) * 1000 / TASKS for name, now in cpu_seconds(running).items()
+        }
         return {
             f"Tasks a second, {AT_ONCE} at once": TASKS / seconds,
             "One task alone, median ms": statistics.median(alone) * 1000,
@@ -69,10 +71,15 @@ async def run_tasks(nc: Client, count: int, at_once: int, text: str | None = Non
             return time.perf_counter() - began
 
     seconds = await asyncio.gather(*(one() for _ in range(count)))
+    await ailog_caught_up(nc)
+    return seconds
+
+
+async def ailog_caught_up(nc: Client) -> None:
     while True:
         ailog = await nc.jetstream().consumer_info(subjects.LOG, "ailog")
         if not (ailog.num_pending or ailog.num_ack_pending):
-            return seconds
+            return
         await asyncio.sleep(0.02)
 
 
@@ -88,7 +95,7 @@ async def _stored(nc: Client, running: Running) -> dict[str, float]:
     }
 
 
-def _cpu(running: Running) -> dict[str, float]:
+def cpu_seconds(running: Running) -> dict[str, float]:
     def seconds(process: psutil.Process) -> float:
         return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children()))
 

@@ -15,7 +15,7 @@ from shunter.testing import REFERENCE_TASK, reference_model
 
 from .harness import PROJECT, client_of, http_model, scratch, shunter
 
-_SHUNTER = Path(sys.executable).with_name("shunter")
+SHUNTER = Path(sys.executable).with_name("shunter")
 
 
 def takeover() -> None:
@@ -44,7 +44,7 @@ def up() -> None:
         ("A cloud provider", http_model("https://127.0.0.1:1/v1")),
     ):
         with scratch(model):
-            starts = [_start_and_idle() for _ in range(4)][1:]  # The first makes the database.
+            starts = [start_and_idle() for _ in range(4)][1:]  # The first makes the database.
         rows.append(
             (name, *(f"{statistics.median(each):.0f}" for each in zip(*starts, strict=True)))
         )
@@ -53,9 +53,9 @@ def up() -> None:
     )
 
 
-def _start_and_idle() -> tuple[float, ...]:
+def start_and_idle(program: Path = SHUNTER, env: dict[str, str] | None = None) -> tuple[float, ...]:
     began = time.perf_counter()
-    with subprocess.Popen([_SHUNTER, "up"], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([program, "up"], env=env, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         assert "Shunter is up" in process.stderr.readline()
         seconds, supervisor = time.perf_counter() - began, psutil.Process(process.pid)
@@ -82,7 +82,7 @@ def help_time() -> None:
         return f"{statistics.median(times) * 1000:.0f}"
 
     rows = [
-        ("shunter --help", median_ms(_SHUNTER, "--help")),
+        ("shunter --help", median_ms(SHUNTER, "--help")),
         ("python -c pass", median_ms(sys.executable, "-c", "pass")),
     ]
     show_table(["COMMAND", "MEDIAN MS"], rows)

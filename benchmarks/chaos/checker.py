@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from math import isclose
 
 from .evidence import Evidence, Json
+from .outside import EDITED, REPLY
 
 _CLOSING = ("task.completed", "task.failed", "task.cancelled")
 _REPORTS = ("llm.completed", "llm.failed", "llm.retrying")
@@ -35,13 +36,38 @@ def effects_once_and_allowed(evidence: Evidence) -> Iterator[str]:
             yield f"{event['subject']} reports an effect that never happened."
 
 
+def calls_ended_whole(evidence: Evidence) -> Iterator[str]:
+    ended = Counter(event["subject"] for event in evidence.of("llm.completed", "llm.failed"))
+    for scope, name in _outside_calls(evidence).items():
+        if ended[scope] != 1:
+            yield f"{name} ended {ended[scope]} times."
+    yield from (f"{id} got {text!r}." for id, text in evidence.replies.items() if text != REPLY)
+
+
+def changes_made_once(evidence: Evidence) -> Iterator[str]:
+    made = {event["data"]["branch"]: event["subject"] for event in evidence.of("coding.completed")}
+    for task, count in Counter(made.values()).items():
+        if count > 1:
+            yield f"{task} made {count} branches."
+    for branch in sorted({*made, *evidence.branches}):
+        if branch not in made or evidence.branches.get(branch) != EDITED:
+            yield f"{branch}, of {made.get(branch)}, holds {evidence.branches.get(branch)!r}."
+
+
+def _outside_calls(evidence: Evidence) -> dict[str, str]:
+    """The name that its caller gave each, by its scope."""
+    requests = (e for e in evidence.of("llm.requested") if e["subject"].startswith("_"))
+    return {e["subject"]: e["data"]["chat"]["messages"][0]["content"] for e in requests}
+
+
 def attempts_logged(evidence: Evidence) -> Iterator[str]:
     started = Counter(map(_attempt, evidence.of("llm.started")))
     rows = {(row["task"], row["call"], row["attempt"]): row["status"] for row in evidence.ai_log}
     for attempt in sorted({*started, *rows}):
         if started[attempt] != 1 or rows.get(attempt) not in ("success", "error"):
             yield f"{attempt} began {started[attempt]} times, and its row is {rows.get(attempt)}."
-    logged = Counter(row["task"] for row in evidence.ai_log)
+    names = _outside_calls(evidence)
+    logged = Counter(names.get(row["task"], row["task"]) for row in evidence.ai_log)
     for task, count in Counter(evidence.model_requests).items():
         if count > logged[task]:
             yield f"The model server had {count} requests of {task}, and the log {logged[task]}."
@@ -78,7 +104,8 @@ def readers_saw_all(evidence: Evidence) -> Iterator[str]:
         if event["type"] in _CLOSING:
             ended.add(task)
     for task, seen in evidence.readers:
-        if seen != wanted[task]:
+        may_miss = evidence.small_log and task is None
+        if seen != (sorted({*seen} & {*wanted[task]}) if may_miss else wanted[task]):
             odd = sorted({*seen} ^ {*wanted[task]})[:5]
             yield f"A reader of {task or 'all'} saw {len(seen)} of {len(wanted[task])}: see {odd}."
 
@@ -86,6 +113,8 @@ def readers_saw_all(evidence: Evidence) -> Iterator[str]:
 PROMISES: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "Every accepted task closed exactly once": closed_once,
     "No effect ran twice, or without its approval": effects_once_and_allowed,
+    "Every outside call ended once, and no reply was garbled": calls_ended_whole,
+    "Every change of code is on one branch, with each edit once": changes_made_once,
     "Every attempt is in the AI log": attempts_logged,
     "The ledger balances, and no budget was passed": money_adds_up,
     "No message, slot, lease or reservation is still held": nothing_leaked,

@@ -1,7 +1,11 @@
 """What a run leaves to be checked. It is read from the servers themselves, with none of Shunter."""
 
 import json
+import subprocess
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import asyncpg
@@ -19,6 +23,8 @@ _LEASES = "KV_shunter-leases"
 @dataclass
 class Evidence:
     budget_usd: float
+    small_log: bool = False
+    """Events may then leave the log before a reader of all tasks, who was cut off, is back."""
 
     # What the users saw and did.
     accepted: list[str] = field(default_factory=list)
@@ -26,6 +32,9 @@ class Evidence:
     """Each request that a person answered, with the answer, whether or not that arrived."""
     readers: list[tuple[str | None, list[int]]] = field(default_factory=list)
     """Each SSE reader's task, or None for all, and the sequences of its lasting events."""
+
+    replies: dict[str, str] = field(default_factory=dict)
+    """The text of each outside call that ended with no error."""
 
     # What the outside world saw.
     effects: list[Json] = field(default_factory=list)
@@ -36,6 +45,8 @@ class Evidence:
     events: dict[int, Json] = field(default_factory=dict)
     ai_log: list[Json] = field(default_factory=list)
     ledger: list[Json] = field(default_factory=list)
+    branches: dict[str, str] = field(default_factory=dict)
+    """What `notes.txt` holds on each result branch."""
     held: list[str] = field(default_factory=list)
     """A sentence for each message, slot or lease that has not been given back."""
 
@@ -45,34 +56,68 @@ class Evidence:
 
 async def still_held(nats_url: str, postgres_url: str, gpus: list[Json]) -> list[str]:
     held = [
-        f"{gpu['name']} still has calls, or no owner."
+        f"{gpu['name']} still has calls or leases, or no owner."
         for gpu in gpus
-        if gpu["queue"] or not gpu["owner"] or any(model["running"] for model in gpu["models"])
+        if gpu["queue"] or gpu["leased_gb"] or not gpu["owner"] or gpu["running"]
     ]
-    async with await nats.connect(nats_url) as nc:
+    async with await nats.connect(nats_url.split(",")) as nc:
         js = nc.jetstream()
         for consumer in await js.consumers_info(_LOG):
             count = (consumer.num_pending or 0) + (consumer.num_ack_pending or 0)
             if count and consumer.config.durable_name:
                 held.append(f"The queue {consumer.name} has {count} messages.")
         for name, holder in await _leases(js):
-            if not psutil.pid_exists(int(holder.rpartition(":")[2])):
+            if "memory" not in name and not psutil.pid_exists(int(holder.rpartition(":")[2])):
                 held.append(f"The lease {name} is held by {holder}, which has died.")
     unsettled = await _rows(postgres_url, "SELECT * FROM ledger WHERE NOT settled")
     return held + [f"${row['usd']} is still reserved for {row['task']}." for row in unsettled]
 
 
 async def read_the_stores(evidence: Evidence, nats_url: str, postgres_url: str) -> None:
-    async with await nats.connect(nats_url) as nc:
-        js, more = nc.jetstream(), True
+    """The log first, as what leaves it meanwhile is in the archive."""
+    events: dict[int, Json] = {}
+    async with await nats.connect(nats_url.split(",")) as nc:
+        js = nc.jetstream()
         everything = await js.subscribe("shunter.log.>", stream=_LOG, ordered_consumer=True)
-        while more:
-            message = await everything.next_msg(timeout=30)
-            if (event := json.loads(message.data))["type"] != "llm.delta":
-                evidence.events[message.metadata.sequence.stream] = event
-            more = message.metadata.num_pending > 0
+        with suppress(TimeoutError):
+            while message := await everything.next_msg(timeout=5):
+                if (event := json.loads(message.data))["type"] != "llm.delta":
+                    events[message.metadata.sequence.stream] = _slim(event)
+                if not message.metadata.num_pending:
+                    break
+    evidence.events = dict(sorted((events | await _archived(postgres_url)).items()))
     evidence.ai_log = await _rows(postgres_url, "SELECT task, call, attempt, status FROM ai_log")
     evidence.ledger = await _rows(postgres_url, "SELECT * FROM ledger")
+
+
+async def _archived(url: str) -> dict[int, Json]:
+    parts = {
+        row["hash"].hex.encode(): zlib.decompress(row["data"])
+        for row in await _rows(url, "SELECT * FROM parts")
+    }
+    events = {}
+    for row in await _rows(url, "SELECT events FROM archive"):
+        for packed in zlib.decompress(row["events"]).split(b"\1"):
+            seq, _, _, text = packed.split(b" ", 3)
+            whole = b"".join(parts.get(piece, piece) for piece in text.split(b"\0"))
+            events[int(seq)] = _slim(json.loads(whole))
+    return events
+
+
+def _slim(event: Json) -> Json:
+    """No promise is about prompts, and they are most of a long run's events."""
+    event.pop("abridged", None)
+    bulky = ("brief", "tools", "traits", *["chat"] * (not event["subject"].startswith("_")))
+    return event | {"data": {k: v for k, v in event["data"].items() if k not in bulky}}
+
+
+def read_the_branches(evidence: Evidence, repositories: Path) -> None:
+    def git(mirror: Path, *arguments: str) -> str:
+        return subprocess.check_output(["git", f"--git-dir={mirror}", *arguments], text=True)
+
+    for mirror in repositories.glob("*/mirror.git"):
+        for name in git(mirror, "for-each-ref", "--format=%(refname:short)", "refs/heads").split():
+            evidence.branches[name] = git(mirror, "show", f"{name}:notes.txt")
 
 
 async def _leases(js: JetStreamContext) -> list[tuple[str, str]]:

@@ -7,6 +7,8 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
 
 from redis.asyncio import Redis
 
@@ -26,8 +28,15 @@ _VICTIMS = (*WORKERS, "executor", "llm", "executor", "llm")
 
 class Faults:
     def __init__(
-        self, pids: Callable[[str], list[int]], redis_url: str, outside: Outside, seed: int
+        self,
+        pids: Callable[[str], list[int]],
+        redis_url: str,
+        outside: Outside,
+        seed: int,
+        disk: Path | None,
     ) -> None:
+        """`disk` is a small one that holds the data folder, and may be filled."""
+        self._disk, self._kinds = disk, (*KINDS, *["fill the disk"] * bool(disk))
         self.done: Counter[str] = Counter()
         self._pids, self._redis_url, self._outside = pids, redis_url, outside
         self._dice = random.Random(seed)
@@ -36,7 +45,7 @@ class Faults:
         """Deal whole decks, shuffled. A fault may still last when the next one comes."""
         async with asyncio.TaskGroup() as faults:
             while not enough.is_set():
-                for kind in self._dice.sample(KINDS, len(KINDS)):
+                for kind in self._dice.sample(self._kinds, len(self._kinds)):
                     await asyncio.sleep(self._dice.uniform(0.5, 1.5) * PAUSE_SECONDS)
                     worker, luck = self._dice.choice(_VICTIMS), self._dice.random()
                     faults.create_task(self._inflict(kind, worker, luck))
@@ -54,7 +63,11 @@ class Faults:
                 finally:
                     _signal(victim, signal.SIGCONT)
             case "kill NATS":
-                _signal(self._pids("nats")[0], signal.SIGKILL)
+                _signal(self._dice.choice(self._pids("nats")), signal.SIGKILL)
+            case "fill the disk" if self._disk:
+                with TemporaryFile(dir=self._disk) as filler:
+                    await asyncio.to_thread(_fill, filler.fileno())
+                    await asyncio.sleep(2 + 4 * luck)
             case "crash PostgreSQL":  # It ends all its processes at once, with no checkpoint.
                 _signal(self._pids("postgres")[0], signal.SIGQUIT)
             case "flush Redis":
@@ -64,6 +77,13 @@ class Faults:
                 self._outside.illness = "fails" if kind == "fail the model" else "stalls"
                 await asyncio.sleep(1 + 2 * luck)
                 self._outside.illness = None
+
+
+def _fill(descriptor: int) -> None:
+    for size in (2**24, 2**12):
+        with suppress(OSError):
+            while True:
+                os.write(descriptor, bytes(size))
 
 
 def _signal(pid: int, number: signal.Signals) -> None:

@@ -1,19 +1,27 @@
-"""The world outside Shunter: a model server that can be made ill, and a bank that counts."""
+"""The world outside Shunter: a model server that can be made ill, a bank, and a repository."""
 
 import asyncio
 import re
+import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from aiohttp import web
 
+from shunter.base.git import ISOLATED
 from shunter.testing import Prompt, Reply, ScriptedModel, call, error, goals, triage
 
 from .evidence import Evidence, Json
 
-KINDS = ("question", "payment", "survey", "paid")
+TASKS = ("question", "payment", "survey", "paid", "edit", "job")
+KINDS = (*TASKS, "call", "lease")
+REPLY = "It is done now."
+EDITED = "first second end\n"
+"""What `notes.txt` holds on the branch of an edit or of a job."""
 PAID_CALL_USD = 0.004
 """About what a paid call costs. It reserves five times as much."""
 
@@ -21,6 +29,16 @@ _TASK = re.compile(rf"\b({'|'.join(KINDS)})-\d+")
 _PACE = 0.03
 _STALL = 5
 _BANK_SECONDS = 0.3
+_AGENT = '#!/bin/sh\nsleep 0.5\nsed -i "s/end/first second end/" notes.txt\n'
+_STEPS = {
+    # An edit that ran twice would leave its word twice.
+    "edit": [
+        call("edit_file", path="notes.txt", old="end", new="first end"),
+        call("run_command", command="sleep 0.5; cat notes.txt"),
+        call("edit_file", path="notes.txt", old="end", new="second end"),
+    ],
+    "job": [call("change_code", instructions="Add the words.")],
+}
 
 
 class Outside:
@@ -39,8 +57,9 @@ class Outside:
         await (runner := web.AppRunner(bank, shutdown_timeout=1)).setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         try:
-            with self._model.serve() as url:
-                yield self._config(url, f"http://127.0.0.1:{runner.addresses[0][1]}")
+            with self._model.serve() as url, TemporaryDirectory(prefix="shunter-") as folder:
+                bank_url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+                yield self._config(url, bank_url) | _repository(Path(folder))
         finally:
             await runner.cleanup()
 
@@ -52,7 +71,8 @@ class Outside:
             "gpus": {"card": {"vram_gb": 24}},
             "models": {
                 "local": served
-                | {"id": "openai/local", "gpu": "card", "slots": 8, "usd_per_million_output": 0},
+                | {"id": "openai/local", "gpu": "card", "slots": 8, "usd_per_million_output": 0}
+                | {"vram_gb": 16},
                 "paid": served | {"id": "openai/paid", "requests_per_minute": 6000, **paid},
             },
             "tiers": {"local_standard": "local"},
@@ -83,6 +103,21 @@ class Outside:
         return web.Response(text="4%")
 
 
+def _repository(folder: Path) -> Json:
+    """The tables of a project, and of a coding agent that is a script."""
+    (project := folder / "project").mkdir()
+    (project / "notes.txt").write_text("end\n")
+    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Begin the notes"]):
+        subprocess.run(["git", *command], cwd=project, env=ISOLATED, check=True)
+    (agent := folder / "bin" / "agent").parent.mkdir()
+    agent.write_text(_AGENT)
+    agent.chmod(0o755)
+    return {
+        "projects": {"notes": {"path": str(project), "verify": "grep second notes.txt"}},
+        "coding": {"agents": {"script": {"kind": "aider", "command": str(agent)}}},
+    }
+
+
 def _words(prompt: Prompt, task: str, kind: str) -> Reply:
     match prompt.schema:
         case "triage":
@@ -91,6 +126,8 @@ def _words(prompt: Prompt, task: str, kind: str) -> Reply:
             return goals(a=[], b=[], c=["a", "b"]) if kind == "survey" else goals(a=[])
         case "plan":
             return Reply('{"steps": ["Do it"]}')
+    if kind in _STEPS:
+        return [*_STEPS[kind], Reply(REPLY)][min(len(prompt.tool_results), len(_STEPS[kind]))]
     if prompt.tools and not prompt.tool_results:
         return call("http__pay", task=task, amount=10) if kind == "payment" else call("http__rate")
-    return Reply("It is done now.")
+    return Reply(REPLY)

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 
 from shunter.base.cancellation import stop
 
-from .evidence import Evidence, read_the_stores, still_held
+from .evidence import Evidence, read_the_branches, read_the_stores, still_held
 from .users import Users
 
 AT_ONCE = 32
@@ -21,6 +22,7 @@ class Target:
     token: str
     nats_url: str
     postgres_url: str
+    repositories: Path
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Trial:
                         await asyncio.wait([working])
                         await _come_to_rest(users, target, evidence)
                 await read_the_stores(evidence, target.nats_url, target.postgres_url)
+                read_the_branches(evidence, target.repositories)
                 await _let_readers_catch_up(evidence)
                 await stop(working, *others)
 

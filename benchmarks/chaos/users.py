@@ -10,9 +10,9 @@ from itertools import cycle
 import aiohttp
 
 from .evidence import Evidence, Json
-from .outside import KINDS
+from .outside import KINDS, TASKS
 
-_WEIGHTS = (25, 35, 15, 25)
+_WEIGHTS = (20, 28, 10, 20, 3, 2, 15, 2)
 _CANCELLED, _SENT_TWICE = 0.12, 0.2
 _CLOSING = (b"task.completed", b"task.failed", b"task.cancelled")
 _OUTAGES = (aiohttp.ClientError, TimeoutError)
@@ -31,6 +31,9 @@ class Users:
         dice = random.Random(f"{self._seed}/{number}")
         kind = KINDS[number] if number < len(KINDS) else dice.choices(KINDS, _WEIGHTS)[0]
         task = {"task_id": (id := f"{kind}-{number}"), "text": f"Do {id}."}
+        if kind not in TASKS:
+            return await (self._call if kind == "call" else self._lease)(id, dice)
+        task |= {"project": "notes"} if kind in ("edit", "job") else {}
         if kind == "paid":
             await self.ask("PUT", f"/v1/conversations/{id}", {"model": "paid"})
             task["conversation"] = id
@@ -42,9 +45,33 @@ class Users:
             if number >= len(KINDS) and dice.random() < _CANCELLED:
                 await asyncio.sleep(dice.uniform(0, 3))
                 await self.ask("POST", f"/v1/tasks/{id}/cancel")
-            await watching
+            return await watching
         finally:
             watching.cancel()
+
+    async def _call(self, id: str, dice: random.Random) -> None:
+        """A program's streamed call through the GPU's queue. Some callers hang up."""
+        body = {"model": "local", "messages": [{"role": "user", "content": id}], "stream": True}
+        seconds = dice.uniform(0.01, 0.2) if dice.random() < _CANCELLED else 60
+        url, patience = (
+            next(self._gateways) + "/v1/chat/completions",
+            aiohttp.ClientTimeout(seconds),
+        )
+        with suppress(*_OUTAGES):
+            async with self._http.post(url, json=body, timeout=patience) as response:
+                frames = [line[6:] for line in (await response.text()).splitlines() if "{" in line]
+                if response.status == 200 and not any('"error"' in frame for frame in frames):
+                    choices = (c for frame in frames for c in json.loads(frame).get("choices", ()))
+                    text = "".join(choice["delta"].get("content") or "" for choice in choices)
+                    self._evidence.replies[id] = text
+
+    async def _lease(self, id: str, dice: random.Random) -> None:
+        """Another program takes some of the GPU's memory. Some die without giving it back."""
+        path = f"/v1/gpus/card/leases/{id}"
+        while (await self.ask("PUT", path, {"gb": 4}))["state"] == "waiting":  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
+        if dice.random() > _CANCELLED:
+            await self.ask("DELETE", path)
 
     async def watch(self, task: str | None) -> None:
         """A task until it closes; or all tasks, until cancelled."""
@@ -76,7 +103,7 @@ class Users:
         # To approve an unknown outcome would be to ask for a second effect.
         if request["action_type"] == "unknown_outcome" or luck < 0.2:
             answer = {"decision": "reject"}
-        elif request["action_type"] != "cloud_spend" and luck < 0.4:
+        elif request["action_type"] not in ("cloud_spend", "code_change") and luck < 0.4:
             answer = {"decision": "edit", "arguments": {"task": request["task"], "amount": 7}}
         self._evidence.answers.append((request, answer))
         await asyncio.gather(
@@ -84,15 +111,15 @@ class Users:
         )
 
     async def ask(self, method: str, path: str, body: Json | None = None) -> Json:
-        """Any refusal but 409, and any 500, is a fault of Shunter's that ends the run."""
+        """Any refusal but 409 and 507, and any 500, is a fault of Shunter's that ends the run."""
         while True:
             url = next(self._gateways) + path
             with suppress(*_OUTAGES):
                 async with self._http.request(method, url, json=body, timeout=_PATIENCE) as reply:
                     status, text = reply.status, await reply.text()
                 if status < 300 or status == 409:
-                    document: Json = json.loads(text)
+                    document: Json = json.loads(text or "{}")
                     return document
-                if status != 503:
+                if status not in (503, 507):
                     raise RuntimeError(f"{method} {path} gave {status}: {text}")
             await asyncio.sleep(0.3)
