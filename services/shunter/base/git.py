@@ -3,10 +3,12 @@
 import asyncio
 import os
 import signal
-from asyncio.subprocess import PIPE
+import subprocess
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
+from threading import Thread
 
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
@@ -51,35 +53,43 @@ async def git(folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISO
 async def git_bytes(
     folder: Path, *arguments: str | Path, env: Mapping[str, str] = ISOLATED, stdin: bytes = b""
 ) -> bytes:
-    process = await asyncio.create_subprocess_exec(
-        "git", *arguments,
-        cwd=folder, env={"PATH": os.environ.get("PATH", os.defpath), **env},
-        stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True,
-    )  # fmt: skip
-    assert process.stdout
-    assert process.stderr
-    assert process.stdin
-    if not process.stdin.is_closing():  # A quick git has ended by now, and uvloop would raise.
-        process.stdin.write(stdin)
-    process.stdin.close()
-    complaint = asyncio.create_task(process.stderr.read())
-    try:
-        output = bytearray()
-        while chunk := await process.stdout.read(1 << 16):
-            output += chunk
-            if len(output) > MAX_TOOL_RESULT_BYTES:
-                message = "The result is larger than the limit of 16 MB. Narrow it by path."
-                raise TooMuchOutput(message, output.decode(errors="replace"))
-        if await process.wait():
-            cause = (await complaint).decode(errors="replace").strip()
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    with TemporaryFile() as given, TemporaryFile() as complaint:
+        given.write(stdin)
+        given.seek(0)
+        # uvloop's own processes begin with a fork of this large one, which costs ten times as much.
+        process = subprocess.Popen(  # noqa: ASYNC220
+            ["git", *arguments],
+            cwd=folder, env={"PATH": os.environ.get("PATH", os.defpath), **env},
+            stdin=given, stdout=subprocess.PIPE, stderr=complaint, start_new_session=True,
+        )  # fmt: skip
+        try:
+            protocol = asyncio.StreamReaderProtocol(reader)
+            with closing((await loop.connect_read_pipe(lambda: protocol, process.stdout))[0]):
+                output = await _limited(reader)
+            if process.poll() is None:
+                await asyncio.to_thread(process.wait)
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):  # On SIGTERM git removes its lock files.
+                    os.killpg(process.pid, signal.SIGTERM)
+                Thread(target=process.wait, daemon=True).start()
+        if process.returncode:
+            complaint.seek(0)
+            cause = complaint.read().decode(errors="replace").strip()
             said = output.decode(errors="replace")
             raise GitError(f"git failed: {cause}", said, process.returncode)
-        return bytes(output)
-    finally:
-        complaint.cancel()
-        if process.returncode is None:
-            with suppress(ProcessLookupError):  # On SIGTERM git removes its lock files.
-                os.killpg(process.pid, signal.SIGTERM)
+    return output
+
+
+async def _limited(reader: asyncio.StreamReader) -> bytes:
+    output = bytearray()
+    while chunk := await reader.read(1 << 16):
+        output += chunk
+        if len(output) > MAX_TOOL_RESULT_BYTES:
+            message = "The result is larger than the limit of 16 MB. Narrow it by path."
+            raise TooMuchOutput(message, output.decode(errors="replace"))
+    return bytes(output)
 
 
 async def read_only(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:

@@ -1,12 +1,17 @@
 """Finds the files that git ignores, or would ignore if the folder were a repository."""
 
+import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
+from .coalescing import Coalescer
 from .git import GitError, names_in, place_in_repository, read_only
+
+_LISTINGS = Coalescer[bytes]()
 
 
 async def ignored(root: Path, paths: Iterable[str]) -> set[str]:
@@ -27,7 +32,8 @@ async def ignored(root: Path, paths: Iterable[str]) -> set[str]:
 
 async def own_entries(root: Path) -> set[str]:
     """What a commit of the folder would hold. A nested repository is one entry."""
-    return set(names_in(await _git(root, "ls-files", "-z", "-co", "--exclude-standard")))
+    listing = partial(_git, root, "ls-files", "-z", "-co", "--exclude-standard")
+    return set(names_in(await _LISTINGS.get((asyncio.get_running_loop(), root), listing)))
 
 
 async def files(root: Path, also: Iterable[str] = ()) -> list[str]:
@@ -95,6 +101,13 @@ async def _git(root: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     if await _place(root) is not None:
         return await read_only(root, *arguments, stdin=stdin)
     with TemporaryDirectory(prefix="shunter-") as empty:
-        await read_only(root, "init", "--bare", "--template=", empty)
+        _make_repository(Path(empty))
         outside = (f"--git-dir={empty}", "--work-tree=.")
         return await read_only(root, *outside, *arguments, stdin=stdin)
+
+
+def _make_repository(folder: Path) -> None:
+    """All that an empty one needs. `git init` would be one more process."""
+    (folder / "objects").mkdir()
+    (folder / "refs").mkdir()
+    (folder / "HEAD").write_text("ref: refs/heads/main\n")

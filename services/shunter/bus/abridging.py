@@ -10,10 +10,11 @@ event as it is stored, or for an abridged one its text pieces. So no reference l
 """
 
 import re
+import uuid
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from pydantic_core import from_json, to_json
 
@@ -38,6 +39,8 @@ VERSION_STEP = 100
 """Is added to the stored `dataversion`, so that any other reader takes it for a newer event."""
 
 _MARK = b'{"abridged":'
+_GAP = uuid.uuid4().hex
+"""Stands for a field's text, so that this is not parsed only to be written again."""
 _SHORTEST_SOURCE = 700
 _SHORTEST_RUN, _KEY = 200, 48
 # Where a repeated text is likely to begin: a line, a value or a message.
@@ -71,11 +74,13 @@ class Abridged:
     def whole(self, texts: Mapping[int, str]) -> bytes:
         """`texts` has the own text of each source."""
 
-        def value(pieces: Pieces) -> Any:
-            parts = (p if isinstance(p, str) else texts[p[0]][p[1] : p[2]] for p in pieces)
-            return from_json("".join(parts))
+        def joined(pieces: Pieces) -> str:
+            return "".join(p if isinstance(p, str) else texts[p[0]][p[1] : p[2]] for p in pieces)
 
-        return self.with_values({name: value(pieces) for name, pieces in self._fields.items()})
+        body = self.with_values({name: _GAP + name for name in self._fields})
+        for name, pieces in self._fields.items():
+            body = body.replace(f'"{_GAP}{name}"'.encode(), joined(pieces).encode(), 1)
+        return body
 
     def with_values(self, values: Json) -> bytes:
         return to_json(self._envelope | {"data": self._envelope["data"] | values})
@@ -90,6 +95,9 @@ class _Scope:
     size: int = 0
 
     def pieces_of(self, text: str) -> Iterator[str | Run]:
+        if (run := self._nearly_all_of(text)) is not None:
+            yield from filter(None, [run, text[run[2] - run[1] :]])
+            return
         self._index()
         done = at = 0
         while True:
@@ -101,6 +109,15 @@ class _Scope:
             else:
                 yield from filter(None, [text[done:]])
                 return
+
+    def _nearly_all_of(self, text: str) -> Run | None:
+        """A call's start repeats its request, which then needs no index."""
+        for seq in self.unindexed[-1:]:
+            if (start := self.texts[seq].find(text[:_KEY])) >= 0:
+                length = _common_length(text, 0, self.texts[seq], start)
+                if length >= max(len(text) - _SHORTEST_SOURCE, len(text) // 2, _SHORTEST_RUN):
+                    return seq, start, start + length
+        return None
 
     def _run_at(self, text: str, at: int) -> Run | None:
         if place := self.places.get(hash(text[at : at + _KEY])):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NotFoundError
 
+from shunter.base.coalescing import Coalescer
+
 from .connection import CONFLICTS, retry_on_outage
 
 
@@ -26,8 +28,12 @@ class Bucket:
         self._js = js
         self._stream = f"KV_{name}"
         self._prefix = f"$KV.{name}."
+        self._reads = Coalescer[KvEntry]()
 
     async def get(self, key: str) -> KvEntry:
+        return await self._reads.get(key, partial(self._get, key))
+
+    async def _get(self, key: str) -> KvEntry:
         try:
             get = partial(self._js.get_last_msg, self._stream, self._prefix + key)
             return self._stored(await retry_on_outage(get))

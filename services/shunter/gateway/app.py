@@ -43,6 +43,7 @@ def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
     app = FastAPI(title="Shunter", version=version("shunter"), docs_url=None, redoc_url=None)
     app.state.admin_token, app.state.link = admin_token, None
     app.state.validities = WeakValueDictionary()
+    add_model_endpoints(app)  # First, as routes are tried in turn.
     app.include_router(public.router)
     for routes in (
         tasks,
@@ -58,7 +59,6 @@ def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
         access,
     ):
         app.include_router(routes.router, prefix="/v1", responses=problems.DOCUMENTED)
-    add_model_endpoints(app)
     app.mount("/ui", create_pages(app))
     problems.install(app)
     app.add_middleware(EndRevokedStreams)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -83,6 +83,8 @@ class Services:
     settings: SettingsStore
     callers: TaskCallers
     lease_seconds: float = 10
+    owned: dict[str, GpuQueue] = field(default_factory=dict)
+    """The GPUs' queues that this replica leads, by their devices' names."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,16 @@ class _Routed:
     settings: EffectiveSettings
     choices: RoutingOptions
     caller: Principal | None
+    owner: GpuQueue | None = None
+    """The GPU's queue that it takes its slot from."""
 
 
 class CallModel(Effect[LlmRequested]):
     """Serves one queue, and hands over the calls that belong in another.
 
     At the entrance, foreground calls that need no GPU share `in_place` slots, and are run at once.
-    That saves them a hop, and leaves the entrance free slots for routing.
+    That saves them a hop, and leaves the entrance free slots for routing. So is an outside call
+    whose model is loaded on an idle GPU that this replica leads, as it can pass nobody.
     """
 
     def __init__(
@@ -129,12 +134,13 @@ class CallModel(Effect[LlmRequested]):
         if call.choices.must_ask(request.model, routing):
             wish = CloudAction(model=routing.model, reason=routing.reason, project=request.project)
             return pause(request, job.seq, wish, call.settings)
-        if queue := await self._elsewhere(call):
+        call = replace(call, owner=self._owner or self._idle_gpu(call))
+        if call.owner is self._owner and (queue := await self._elsewhere(call)):
             number, name = job.state.requeues + 1, request.call
             return LlmRouted(
                 **dict(routing), call=name, queue=queue, request=job.seq, number=number
             )
-        if not self._owner and await _is_still_down(call):
+        if not call.owner and await _is_still_down(call):
             raise RetryLater(self._services.log.tuning.model_server_poll)
         try:
             return await self._attempt(call)
@@ -208,6 +214,15 @@ class CallModel(Effect[LlmRequested]):
                 )
         return await self._services.router.route(job, choices)
 
+    def _idle_gpu(self, call: _Routed) -> GpuQueue | None:
+        job, model, request = call.job, call.model.name, call.job.request
+        device = self._services.catalog.device_of(model)
+        owner = device and self._services.owned.get(device.name)
+        hurried = request.outside and request.priority == "foreground" and not _manages(request)
+        if owner and hurried and owner.is_idle_with(model):
+            return owner if self._in_place.take(f"{job.message.client}/{model}", job.held) else None
+        return None
+
     async def _elsewhere(self, call: _Routed) -> str | None:
         """The queue that the call belongs in, unless it is to run in this one."""
         job, model, priority = call.job, call.model.name, call.job.request.priority
@@ -224,7 +239,7 @@ class CallModel(Effect[LlmRequested]):
         booked_to = Attribution(
             caller=call.caller and call.caller.name, agent=agent_of(job), project=request.project
         )
-        exchange = await self._exchange(job, model, booked_to)
+        exchange = await self._exchange(call, booked_to)
         reserved, runs = None, request.action not in ("load", "unload") or not request.outside
         if runs and not _manages(request):
             demand = exchange.demand if model.paid else None
@@ -246,19 +261,18 @@ class CallModel(Effect[LlmRequested]):
         )
         return ModelAttempt(request, claim, exchange, partial(self._after, call))
 
-    async def _exchange(
-        self, job: Job[LlmRequested], model: Model, booked_to: Attribution
-    ) -> Exchange:
+    async def _exchange(self, routed: _Routed, booked_to: Attribution) -> Exchange:
         """Waits for the call's slot, if it needs one."""
+        job, model, owner = routed.job, routed.model, routed.owner
         services, log, request = self._services, self._services.log, job.request
-        link, slot, seconds = None, GpuSlot(self._owner), services.lease_seconds
+        link, slot, seconds = None, GpuSlot(owner), services.lease_seconds
         if outside := request.outside:
             link = self._link(job, outside)
             lease = asyncio.create_task(cancel_when_lost(log, job, link, seconds))
             job.held.push_async_callback(stop, lease)
-        if self._owner and not (outside and request.action == "unload"):
+        if owner and not (outside and request.action == "unload"):
             slot = await take_slot(
-                job, self._owner, model.name, booked_to, services.router.has_twin(model.name)
+                job, owner, model.name, booked_to, services.router.has_twin(model.name)
             )
         if not (outside and link):
             return await for_task(log, services.prompts, job, model, slot)

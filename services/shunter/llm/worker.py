@@ -125,7 +125,7 @@ async def _wire_gpus(service: Service, services: Services) -> None:
         if device.not_here:
             logger.warning("gpu.not_here", gpu=device.name, reason=device.not_here)
         else:
-            service.keep_running(GpuLeader(log, config, device, handler_for).run)
+            service.keep_running(GpuLeader(log, config, device, handler_for, services.owned).run)
     # Calls that wait for a GPU that has left the config are routed anew.
     for name in (consumer.name for consumer in await consumers_of(log.js, subjects.LOG)):
         if name.startswith(QUEUE_PREFIX) and not any(is_within(name, queue) for queue in queues):

@@ -18,6 +18,7 @@ _POLL = 0.01
 
 
 def preload(workers: Iterable[str]) -> None:
+    gc.set_threshold(50_000)  # Imports make many objects, and next to no garbage.
     for name in workers:
         module = "serving" if name == "gateway" else "worker"
         importlib.import_module(f"shunter.{name}.{module}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from fastapi import Response
+from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from shunter.base.cancellation import stop
@@ -80,7 +81,7 @@ class Relay(Response):
         self._size = len(self._request.model_dump_json().encode())
         if self._size > MAX_BODY_BYTES:
             raise TooLarge("The text of the call is larger than the limit of 8 MB.")
-        self.request_body = json.dumps(body).encode()
+        self.request_body = to_json(body)
         self._caller = caller
         self._dialect = api.dialect
         self._body = body

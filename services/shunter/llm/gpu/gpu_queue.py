@@ -84,6 +84,17 @@ class GpuQueue:
         finally:
             self._remove(ticket)
 
+    @property
+    def has_calls(self) -> bool:
+        return any(not ticket.lease for ticket in self.tickets.values())
+
+    def is_idle_with(self, model: str) -> bool:
+        """Whether the model is loaded, and nothing waits or runs."""
+        if self.stopped or any(not (t.lease and t.admitted) for t in self.tickets.values()):
+            return False
+        resident = self.servers.loaded_as(model)
+        return resident is not None and resident.phase == "loaded"
+
     def finished(self, ticket: Ticket, back: bool | None, prompt_seconds: float | None) -> None:
         """The call has its whole reply. `back` is whether its caller will call again, if known."""
         if ticket.call:

@@ -24,6 +24,7 @@ from .memory_leases import MemoryLeases
 from .placement import Device
 
 _FRESH_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.05
 
 
 class GpuLeader:
@@ -33,7 +34,10 @@ class GpuLeader:
         config: Config,
         device: Device,
         handler: Callable[[GpuQueue, str, Overflow], Handler],
+        owned: dict[str, GpuQueue],
     ) -> None:
+        """`owned` has the queue, under its device's name, while this replica leads it."""
+        self._owned = owned
         self._log = log
         self._config = config
         self._device = device
@@ -70,6 +74,8 @@ class GpuLeader:
 
         async with AsyncExitStack() as listening, asyncio.TaskGroup() as tasks:
             listening.push_async_callback(owner.servers.close)  # Only once its calls have ended.
+            self._owned[self._device.name] = owner
+            listening.push_async_callback(self._let_go, owner)
             listening.enter_context(gauges.reported(self._device, owner.gpu))
             for subject, callback in (
                 (status.subject(self._device), tell_status),
@@ -87,6 +93,14 @@ class GpuLeader:
                         self._log, self._config, queue, self._config.tuning.gpu_window, handler
                     ).run()
                 )
+
+    async def _let_go(self, owner: GpuQueue) -> None:
+        """A call that began at the entrance is no task of this one's, and may still run."""
+        del self._owned[self._device.name]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._config.stop_write_seconds):
+                while owner.has_calls:  # noqa: ASYNC110
+                    await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _unsubscribe(subscription: Subscription) -> None:

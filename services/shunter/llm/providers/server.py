@@ -11,6 +11,7 @@ from typing import Any
 
 import aiohttp
 import httpx2
+from pydantic_core import to_json
 from yarl import URL
 
 from shunter.base.text import as_text
@@ -51,6 +52,7 @@ class HttpServer:
         trusted = httpx2.create_ssl_context() if url.scheme == "https" else True
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=trusted),
+            json_serialize=lambda body: to_json(body).decode(),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={name: str(value) for name, value in self._headers.items()},
             proxy=proxy,

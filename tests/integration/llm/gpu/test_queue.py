@@ -47,6 +47,23 @@ async def idle(stack, name="main"):
     return await until(is_idle)
 
 
+async def test_an_outside_call_skips_a_hop_only_while_it_can_pass_nobody(queue, gate):
+    stack = await queue()
+
+    async def hops():
+        return len((await stack.history()).of(LlmRouted))
+
+    said(await stack.chat("a"))
+    await idle(stack)
+    first = stack.chat("a", "hold")
+    await stack.seen(LlmStarted, count=2)
+    assert (await hops(), len((await stack.gpu())["running"])) == (1, 1)
+    second = stack.chat("a")
+    await stack.seen(LlmRouted, count=2)
+    gate.open()
+    assert (said(await first), said(await second)) == ("Held.", "a replies.")
+
+
 @pytest.mark.slow
 async def test_the_p40_config_loads_once_for_all_tiers_and_embeds_six_at_a_time(ollama, stack):
     ollama.weights = {"qwen3-coder:30b": round(18.6 * GB), "nomic-embed-text:latest": GB // 4}
