@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import structlog
@@ -56,6 +57,21 @@ class ExpiringKeys:
 
     async def remove(self, key: str) -> None:
         await self._bucket.purge(key, None)
+
+    async def remove_overdue(self, revision: int, seconds: int) -> None:
+        """NATS forgets to expire some keys when it has run out of disk, and a lease would stick.
+
+        `revision` was written just now, and so tells the server's time.
+        """
+        get, seq = partial(self._js.get_msg, f"KV_{streams.LEASES}"), 0
+        with suppress(errors.Error, TimeoutError):
+            now = (await get(revision)).time
+            while now and (found := await get(seq + 1, ">", next=True)).time:
+                if (age := (now - found.time).total_seconds()) < 2 * seconds:
+                    return
+                seq, life = found.seq or revision, (found.headers or {}).get("Nats-TTL", "0")
+                if age > 2 * int(life.removesuffix("s")):
+                    await self._js.purge_stream(f"KV_{streams.LEASES}", seq + 1, found.subject)
 
     async def values(self, pattern: str) -> list[bytes]:
         # A key that is renewed during the listing comes twice.

@@ -6,6 +6,7 @@ import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import count, takewhile
 
 from nats import errors
 from nats.js import JetStreamContext
@@ -29,18 +30,21 @@ class Presence:
             id=replica_id(), version=version("shunter"), started_at=datetime.now(UTC)
         )
 
-    async def announce(self) -> None:
-        if self._log.nc.is_connected:
-            value = self._me.model_copy(update={"stalled": self._log.stalled}).model_dump_json()
-            with self._log.writing():
-                await ExpiringKeys(self._log.js).put(self._key, value.encode(), self._seconds)
+    async def announce(self) -> int | None:
+        """Gives the key's revision, if NATS has taken it."""
+        if not self._log.nc.is_connected:
+            return None
+        value = self._me.model_copy(update={"stalled": self._log.stalled}).model_dump_json()
+        with self._log.writing():
+            return await ExpiringKeys(self._log.js).put(self._key, value.encode(), self._seconds)
 
     async def keep_up(self) -> None:
         """Stay listed until cancelled, and then leave at once."""
         try:
-            while not stopping():
+            for turn in takewhile(lambda _: not stopping(), count(1)):
                 await asyncio.sleep(self._seconds / 3)
-                await self.announce()
+                if (revision := await self.announce()) and turn % 3 == 0:
+                    await ExpiringKeys(self._log.js).remove_overdue(revision, self._seconds)
         finally:
             if self._log.nc.is_connected:
                 with suppress(errors.Error, TimeoutError):

@@ -1,7 +1,9 @@
 import asyncio
 
 from shunter.base.cancellation import stop
-from shunter.bus.leases import Lease
+from shunter.bus import streams
+from shunter.bus.leases import ExpiringKeys, Lease
+from shunter.hosting.replicas import Presence
 from tests.support.waiting import losing_a_cancel, until
 
 
@@ -34,3 +36,17 @@ async def test_a_replica_that_is_stopped_as_it_takes_the_lease_ends(open_log, co
     replica = asyncio.create_task(lease.run(asyncio.Event().wait))
     await until(lambda: replica.done())
     assert not lease.held
+
+
+async def test_a_key_that_the_server_has_failed_to_expire_is_removed(log):
+    keys = ExpiringKeys(log.js)
+    await keys.put("long", b"held", 600)
+    await log.js.publish(f"$KV.{streams.LEASES}.stuck", b"held")
+    presence = asyncio.create_task(Presence(log, 1).keep_up())
+
+    async def is_gone():
+        return not await keys.has("stuck")
+
+    await until(is_gone)
+    await stop(presence)
+    assert await keys.has("long")
