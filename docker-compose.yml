@@ -28,6 +28,7 @@ x-worker: &worker
   pull_policy: never
   environment: *environment
   volumes: [*config]
+  extra_hosts: ["host.docker.internal:host-gateway"] # For an Ollama on the host.
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -53,6 +54,8 @@ services:
     environment:
       <<: [*environment, *valkey]
       SHUNTER_ADMIN_TOKEN: ${SHUNTER_ADMIN_TOKEN:?Run deploy/new-secrets}
+    env_file:
+      - {path: deploy/gateway.env, required: false}
     ports: ["127.0.0.1:${GATEWAY_PORT:-8700}:8700"]
 
   triage:

@@ -22,6 +22,8 @@ spec:
             - name: VALKEY_PASSWORD
               valueFrom: {secretKeyRef: {name: shunter, key: VALKEY_PASSWORD}}
             - {name: SHUNTER_REDIS_URL, value: "redis://:$(VALKEY_PASSWORD)@valkey:6379/0"}
+          envFrom:
+            - secretRef: {name: shunter-gateway, optional: true}
           # It serves on until the Service has stopped sending it requests.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
 ---

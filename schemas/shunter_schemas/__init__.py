@@ -5,10 +5,13 @@ from .access import (
     ClientView,
     IssuedKey,
     KeyRole,
+    KeyRotation,
     KeyView,
     NewClient,
     NewKey,
     ProjectView,
+    Pruning,
+    ResultBranch,
     SignInLink,
 )
 from .actions import (
@@ -70,7 +73,23 @@ from .base import (
     UnknownEvent,
     Usd,
 )
+from .bus_api import ApprovalAnswer, ConsumerView, NewConsumer, TaskMessage, TaskReference
 from .callers import Attribution, Principal
+from .changes import (
+    Change,
+    ClientAdded,
+    ClientChanged,
+    ClientRemoved,
+    KeyAdded,
+    KeyChange,
+    KeyRevoked,
+    KeyRotated,
+    ProjectChanged,
+    ProjectRemoved,
+    ScheduleAdded,
+    ScheduleDeleted,
+    SettingsChanged,
+)
 from .chat import (
     Chat,
     Completion,
@@ -187,6 +206,7 @@ from .queries import (
     DecideApproval,
     DeleteMemoriesOf,
     DeleteMemory,
+    ForgetClient,
     GetCosts,
     GetUsage,
     HoldGpu,
@@ -203,6 +223,7 @@ from .queries import (
     MoneyVerdict,
     OllamaReply,
     Paged,
+    PruneBranches,
     QueryOllama,
     ReadArchive,
     ReserveMoney,
@@ -226,7 +247,7 @@ from .resources import (
 )
 from .schedules import NewSchedule, Schedule
 from .settings import Setting, TaskSettings
-from .submission import NewMessage, Submission, Turn
+from .submission import NewMessage, Submission, Submitted, Turn
 from .tasks import (
     GoalAdded,
     GoalOutcome,
@@ -267,6 +288,7 @@ from .tools import (
 )
 from .turns import HistoryCompacted, HistoryOverflowed, TurnAccepted, TurnQueued, TurnStarted
 from .views import AiLogItem, Page, TaskState, TaskView
+from .webhooks import Triggered, WebhookDelivery
 
 __all__ = [
     "APPROVALS",
@@ -290,6 +312,7 @@ __all__ = [
     "AiLogFilter",
     "AiLogItem",
     "Answer",
+    "ApprovalAnswer",
     "ApprovalDecided",
     "ApprovalDeferred",
     "ApprovalFilter",
@@ -320,6 +343,7 @@ __all__ = [
     "CancelTask",
     "CancelVerdict",
     "Capability",
+    "Change",
     "Channel",
     "Charge",
     "Chat",
@@ -328,7 +352,10 @@ __all__ = [
     "CheckCompleted",
     "CheckRequested",
     "Claim",
+    "ClientAdded",
     "ClientChange",
+    "ClientChanged",
+    "ClientRemoved",
     "ClientView",
     "CloudAction",
     "CodingAdopted",
@@ -344,6 +371,7 @@ __all__ = [
     "CodingStarted",
     "Completion",
     "Complexity",
+    "ConsumerView",
     "ContextFailed",
     "ContextGathered",
     "ContextRequested",
@@ -367,6 +395,7 @@ __all__ = [
     "Event",
     "Failure",
     "FailureKind",
+    "ForgetClient",
     "Fork",
     "Gap",
     "GetCosts",
@@ -406,7 +435,12 @@ __all__ = [
     "InputIgnored",
     "IssuedKey",
     "Json",
+    "KeyAdded",
+    "KeyChange",
+    "KeyRevoked",
     "KeyRole",
+    "KeyRotated",
+    "KeyRotation",
     "KeyView",
     "LeaseVerdict",
     "ListAiLog",
@@ -437,6 +471,7 @@ __all__ = [
     "MoneyVerdict",
     "NestedArgument",
     "NewClient",
+    "NewConsumer",
     "NewFork",
     "NewGpuLease",
     "NewKey",
@@ -459,9 +494,13 @@ __all__ = [
     "Principal",
     "Priority",
     "Processes",
+    "ProjectChanged",
+    "ProjectRemoved",
     "ProjectView",
     "Proposal",
     "Proposed",
+    "PruneBranches",
+    "Pruning",
     "QueryOllama",
     "Question",
     "QueueView",
@@ -473,6 +512,7 @@ __all__ = [
     "Requeued",
     "ReserveMoney",
     "Response",
+    "ResultBranch",
     "ReviewReply",
     "Risk",
     "Role",
@@ -481,7 +521,10 @@ __all__ = [
     "Ruling",
     "Sampling",
     "Schedule",
+    "ScheduleAdded",
+    "ScheduleDeleted",
     "Setting",
+    "SettingsChanged",
     "Setup",
     "SignInLink",
     "SpendAction",
@@ -490,6 +533,7 @@ __all__ = [
     "Step",
     "StructuredReply",
     "Submission",
+    "Submitted",
     "Task",
     "TaskAccepted",
     "TaskCancelled",
@@ -499,8 +543,10 @@ __all__ = [
     "TaskFailed",
     "TaskFilter",
     "TaskKind",
+    "TaskMessage",
     "TaskPlanned",
     "TaskQueued",
+    "TaskReference",
     "TaskRejected",
     "TaskSettings",
     "TaskState",
@@ -528,6 +574,7 @@ __all__ = [
     "Traits",
     "TriageFailed",
     "TriageReply",
+    "Triggered",
     "Turn",
     "TurnAccepted",
     "TurnQueued",
@@ -539,6 +586,7 @@ __all__ = [
     "Verification",
     "Wait",
     "WaitCause",
+    "WebhookDelivery",
     "WorkerView",
     "check_id",
 ]

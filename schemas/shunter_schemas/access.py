@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
-from .base import Json, Model, Priority, Usd
+from .base import Json, Model, Priority, Usd, sparse
 from .ids import Id
+from .settings import Duration
 
 KeyRole: TypeAlias = Literal["submit", "read", "approve", "admin"]
 _Pattern: TypeAlias = Annotated[str, Field(min_length=1, max_length=200)]
@@ -36,6 +37,7 @@ class ClientView(Model):
     """Otherwise its keys don't work, and it gets no new task."""
     created_at: datetime | None = None
     """None for `default`."""
+    removed_at: datetime | None = sparse(None)
 
 
 class NewKey(Model):
@@ -87,7 +89,17 @@ class KeyView(NewKey):
     id: str
     created_at: datetime
     created_by: str
+    rotated_at: datetime | None = None
     revoked_at: datetime | None = None
+
+
+class KeyRotation(Model):
+    """The body of `POST /v1/keys/{id}/rotate`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    grace: Duration | None = None
+    """How long the old token goes on working. By default it stops at once."""
 
 
 class IssuedKey(KeyView):
@@ -112,3 +124,20 @@ class ProjectView(Model):
     source: Literal["config", "api"]
     table: Json | None = None
     """Its keys, as in `[projects.NAME]`. Only the admin token is shown them."""
+
+
+class Pruning(Model):
+    """The body of `POST /v1/projects/{name}/prune`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    older_than: Duration = "30d"
+    dry_run: bool = False
+
+
+class ResultBranch(Model):
+    """A branch that a task has made in a project's mirror."""
+
+    name: str
+    commit: str
+    committed_at: datetime

@@ -26,6 +26,6 @@ class Attribution(Model):
     """Whom a model call is booked to."""
 
     caller: str | None = None
-    """The name of its key or its listener. None for a task that came over NATS."""
+    """The name of its key or its listener. None for a task from `shunter.submit.<client>`."""
     agent: str | None = None
     project: str | None = None

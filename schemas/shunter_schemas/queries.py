@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict, Field
 
+from .access import Pruning, ResultBranch
 from .actions import SpendAction
 from .approvals import Answer, ApprovalState, ApprovalView
 from .archive import ArchivedEvent, Copy, DeadLetterView
@@ -288,6 +289,23 @@ class DeleteMemoriesOf(Ask[Page[Memory]]):
     task: Id
 
 
+class ForgetClient(Ask[Model]):
+    """Delete a removed client's memories and mirrors."""
+
+    subject = "shunter.command.forget-client"
+    reply = Model
+
+
+class PruneBranches(Ask[Page[ResultBranch]]):
+    """Delete a project's old result branches. The reply lists them."""
+
+    subject = "shunter.command.prune"
+    reply = Page[ResultBranch]
+
+    project: Id
+    pruning: Pruning
+
+
 class ListCopies(Ask[Page[Copy]]):
     """The tasks whose prompts may hold this one's text: its forks, and later turns."""
 
@@ -333,6 +351,8 @@ ASKS = (
     ListMemories,
     DeleteMemory,
     DeleteMemoriesOf,
+    ForgetClient,
+    PruneBranches,
     ListCopies,
     ReadArchive,
     ListDeadLetters,

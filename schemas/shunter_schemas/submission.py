@@ -55,6 +55,12 @@ class NewMessage(Model):
     text: Annotated[str, Field(pattern=r"\S", max_length=20_000)]
 
 
+class Submitted(Model):
+    """The task is stored, and will run."""
+
+    id: str
+
+
 class Submission(Addressed):
     """The body of `shunter.submit.<client>` and of `POST /v1/tasks`."""
 
@@ -91,6 +97,8 @@ class Submission(Addressed):
     """A duration such as "10m", or a time with its zone. If it has not ended by then, it fails."""
     max_cost_usd: Annotated[Usd, Field(ge=0, le=10**9)] | None = None
     """No call or job begins that could take its cost beyond this."""
+    untrusted: bool = False
+    """A stranger wrote some of it. No approval is waived for it, and it can store no memory."""
     version: Literal[1] = 1
 
     @model_validator(mode="after")

@@ -119,11 +119,12 @@ class TaskSubmitted(Task, Event):
     metadata: Json | None = None
     fork: Fork | None = None
     caller: Principal | None = sparse(None)
-    """None if it came over NATS."""
+    """None if it came through `shunter.submit.<client>`."""
     files: tuple[AttachedFile, ...] = sparse(())
     """The data of its attachments."""
     deadline: str | None = sparse(None)
     max_cost_usd: Usd | None = sparse(None)
+    untrusted: bool = sparse(False)
 
     @property
     def timer(self) -> TimerSet | None:

@@ -77,12 +77,13 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         rows = system.rows(done, 5)
         old_key = client.add_key("old")
         bus_user = system.json("client", "nats-url", "default")
-        assert "Stop it first" in system.shunter("backup", "saved").stderr
-        system.close()
         subprocess.run(
             ["git", "init", "-q", system.data / "repositories/app/mirror.git"], check=True
         )
         system.json("backup", "saved")
+        assert "Stop it first" in system.shunter("restore", "saved").stderr
+        system.close()
+        system.json("backup", "cold")
         assert "already has the stream" in system.shunter("restore", "saved").stderr
 
         shutil.copytree(system.folder / "saved", cut := restored.folder / "cut")

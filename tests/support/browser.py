@@ -1,17 +1,11 @@
 """A real browser on the pages. Any script error, or breach of the page's policy, fails the test."""
 
 import asyncio
-import os
-import subprocess
 from contextlib import suppress
 
 import pytest
 
-from shunter.base.locks import locked
-from shunter.base.paths import cache_dir
-from shunter.local import programs
-
-from .system import for_downloads
+from .node import node_modules
 
 PHONE = {"width": 375, "height": 720}
 _AXE = "axe-core@4.14.1"
@@ -65,18 +59,9 @@ async def say(page, text):
 
 
 @pytest.fixture(scope="session")
-def axe(tmp_path_factory):
+def axe():
     """Gives the serious faults that axe-core finds in a page, and any sideways scrolling."""
-    prefix = cache_dir() / _AXE
-    script = prefix / "node_modules" / "axe-core" / "axe.min.js"
-    node = programs.installed(cache_dir(), "nodejs=22", print)
-    with locked(cache_dir() / "axe.lock"):
-        if not script.exists():
-            env = for_downloads() | {"PATH": f"{node}:{os.environ['PATH']}"}
-            env["HOME"] = str(tmp_path_factory.mktemp("installer"))
-            quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
-            install = [node / "npm", "install", *quiet, "--prefix", prefix, _AXE]
-            subprocess.run(install, env=env, check=True)
+    script = node_modules(_AXE) / "axe-core" / "axe.min.js"
 
     async def faults(page):
         if not await page.evaluate("'axe' in window"):

@@ -1,6 +1,6 @@
 """Scripted models that many tests start from."""
 
-from shunter.testing import ScriptedModel, goals, triage
+from shunter.testing import ScriptedModel, call, goals, triage
 
 STEPS = {"steps": ["Look", "Report"]}
 
@@ -48,6 +48,20 @@ def assert_calls_have_results(prompt):
 
 def direct():
     return ScriptedModel().when("", triage("direct_command"), schema="triage")
+
+
+NEEDS_APPROVAL, NEEDS_AN_ANSWER, ANSWER = "Remind me yearly", "Paint the hive", "It excludes."
+
+
+def errands(model=None):
+    """Answers at once, unless the task is one of the two above. The rules of `model` come first."""
+    return (
+        (model or direct())
+        .when(lambda prompt: prompt.tool_results, lambda prompt: f"Done. {prompt.last}")
+        .when(NEEDS_APPROVAL, call("schedule_task", text="Look at the hive.", cron="0 9 1 1 *"))
+        .when(NEEDS_AN_ANSWER, call("ask_user", question="Which colour?"))
+        .when("", ANSWER)
+    )
 
 
 def planned(**graph):

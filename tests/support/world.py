@@ -109,7 +109,8 @@ class MemoryLog:
         route = envelope.data.route
         subject = lane.subject(envelope.type, route.queue if route else subjects.NOBODY)
         self.entries.append(Entry(len(self.entries) + 1, subject, envelope.model_dump_json(), None))
-        self.history.append(envelope)
+        if not lane.scope.startswith("_change-"):  # It belongs to no task.
+            self.history.append(envelope)
         self.written()
         return len(self.entries)
 

@@ -136,6 +136,15 @@ class Archive:
         async with locked_transaction(self._database) as connection:
             await _erase(connection, [scope])
 
+    async def erase_client(self, client: str, batch: int = 500) -> None:
+        for table, key in _KEYS.items():  # A scope may have rows in any one of them.
+            some = select(*key.clauses).where(col(table.client) == client).distinct().limit(batch)
+            while True:
+                async with locked_transaction(self._database) as connection:
+                    if not (scopes := [(c, s) for c, s in await connection.execute(some)]):
+                        break
+                    await _erase(connection, scopes)
+
     async def expire(self, before: datetime, most: int, *, outside: bool) -> int:
         """Erase old scopes that have left the log, and say how many."""
         old = (

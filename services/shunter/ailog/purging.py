@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 import structlog
 
 from shunter.bus import retired, streams, subjects
+from shunter.bus.backup_hold import wait_for_backup
 from shunter.bus.bodies import REFERENCE, Bodies
 from shunter.bus.connection import retry_on_outage
 from shunter.bus.log import Entry, Log
 from shunter.bus.subjects import LaneId
-from shunter.engine.consumer import Queue
 
 from .writer import QUEUE
 
@@ -43,18 +43,28 @@ class Purger:
         self._retired = retired.RetiredScopes(log.js)
         self._bodies = Bodies(log.nc, streams.BODIES)
 
-    async def written(self, queue: Queue = QUEUE) -> int:
+    async def written(self, queue: str = QUEUE.name) -> int:
         """The sequence up to which the queue's consumer is done."""
         end = await self._log.end()
-        info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, queue.name))
+        info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, queue))
         if not (info.num_pending or info.num_ack_pending):
             return end
         return info.ack_floor.stream_seq if info.ack_floor else 0
+
+    async def purge_client(self, client: str) -> None:
+        entries = self._log.read(subjects.events(client))
+        for scope in {LaneId.of(entry.subject).scope async for entry in entries}:
+            await self._retired.add(client, scope)
+        await asyncio.sleep(self._log.tuning.retire_grace)
+        for name in await self._bodies.names_in(client):
+            await self._bodies.delete(name)
+        await self._purge(await self._log.end() + 1, subjects.events(client))
 
     async def purge(self, scopes: Sequence[ScopeToPurge], lanes: Sequence[str] = ()) -> None:
         """Where these scopes lead the log, or lead all `lanes` of these names, that is trimmed."""
         if not scopes:
             return
+        await wait_for_backup(self._log.js)
         await asyncio.gather(*(self._retired.add(each.client, each.scope) for each in scopes))
         filters = [subjects.events(lane=lane) for lane in lanes] or [subjects.events()]
         trim_to = min([await self._first_to_stay(filter, scopes) for filter in filters])

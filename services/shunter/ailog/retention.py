@@ -11,6 +11,7 @@ from nats.js.errors import APIError
 
 from shunter.base.cancellation import stopping
 from shunter.bus import subjects
+from shunter.bus.consumers import consumers_of
 from shunter.bus.log import Entry, Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.records import has_ended, in_log
@@ -24,8 +25,10 @@ from shunter_schemas.settings import seconds_in
 from .archive import Archive, Logged
 from .purging import Purger, ScopeToPurge
 from .watching import ENDINGS
+from .writer import QUEUE
 
 _BATCH = 500
+_LISTENERS = ("webhook-", subjects.follower(""))
 
 logger = structlog.get_logger()
 
@@ -78,11 +81,14 @@ class Retention:
             last = due[-1]
 
     async def _written(self) -> int:
-        """Traces are waited for too, while there is room."""
-        written = await self._purger.written()
+        """Traces, webhooks and clients' own consumers are waited for too, while there is room."""
+        queues = [QUEUE.name]
         if self._config.otlp_endpoint and not await self._is_crowded():
-            return min(written, await self._purger.written(ENDINGS))
-        return written
+            queues.append(ENDINGS.name)
+        if await self._log.room.share() < TIGHT:
+            names = (each.name for each in await consumers_of(self._log.js, subjects.LOG))
+            queues += (name for name in names if name.startswith(_LISTENERS))
+        return min([await self._purger.written(queue) for queue in queues])
 
     async def _is_crowded(self) -> bool:
         return await self._log.room.share() > self._log.tuning.crowded_share

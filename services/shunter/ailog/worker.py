@@ -44,7 +44,7 @@ async def wire(service: Service) -> None:
 
     archive = Archive(log, database)
     erasures = Queue(ERASURE.queue, subjects.LOG, subjects.events(queue=ERASURE.queue))
-    service.consume(erasures, Erasure(log, archive))
+    service.consume(erasures, Erasure(log, config, archive))
     lease = Lease(log.js, "retention", config.takeover_seconds)
     service.keep_running(partial(lease.run, Retention(log, config, archive).run))
     await watching.wire(service)

@@ -15,6 +15,7 @@ from shunter.engine.journal import require_known
 from shunter.stores.database import Database
 from shunter_schemas import (
     EVENTS,
+    Change,
     Charge,
     DeadLetter,
     Envelope,
@@ -30,11 +31,12 @@ from .rows import Write, writes_for
 from .storing import locked_transaction, store
 
 _REPORTS = sorted(type for type, kind in EVENTS.items() if issubclass(kind, Charge))
-_TYPES = ("task.*", "approval.*", DeadLetter.type, LlmStarted.type, *_REPORTS)
+_CHANGES = sorted(type for type, kind in EVENTS.items() if issubclass(kind, Change))
+_TYPES = ("task.*", "approval.*", DeadLetter.type, LlmStarted.type, *_REPORTS, *_CHANGES)
 QUEUE = Queue("ailog", subjects.LOG, tuple(subjects.events(type=type) for type in _TYPES))
 """The events that make rows. The others are read when their scope is archived."""
 
-_ENDINGS = (*CLOSING, TaskRejected.type, DeadLetter.type)
+_ENDINGS = (*CLOSING, TaskRejected.type, DeadLetter.type, *_CHANGES)
 _CALL_ENDINGS = (LlmCompleted.type, LlmFailed.type)
 _LINGER = 0.1
 _PACKED_AT_ONCE = 8

@@ -3,10 +3,6 @@
 from datetime import UTC, datetime
 from functools import partial
 
-import httpx2
-
-from shunter.base.errors import SetupError
-from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.bus.queries import ask
 from shunter.bus.subjects import LaneId
@@ -17,8 +13,6 @@ from shunter.engine.journal import Journal
 from shunter.hosting.service import Service
 from shunter_schemas import (
     APPROVALS,
-    ApprovalNoted,
-    ApprovalRequested,
     ApprovalVerdict,
     ApprovalView,
     CheckCall,
@@ -26,19 +20,13 @@ from shunter_schemas import (
     ListApprovals,
 )
 
-from . import answers, decide
+from . import answers, decide, webhooks
 from .forks import Rulings
 from .index import Index
 from .state import Approvals
-from .webhook import Notifier
 
 # After a dead letter the planner stops the task, and its cancels withdraw what is open here.
 MACHINE = Machine(lambda _: Approvals(), decide.next_event, decide.react, lambda *_: None)
-
-_TO_NOTIFY = (
-    Queue("webhook-requests", subjects.LOG, subjects.events(type=ApprovalRequested.type)),
-    Queue("webhook-notes", subjects.LOG, subjects.events(type=ApprovalNoted.type)),
-)
 
 
 async def record(journal: Journal, task: str, command: DecideApproval) -> ApprovalVerdict:
@@ -61,8 +49,6 @@ async def record(journal: Journal, task: str, command: DecideApproval) -> Approv
 
 async def wire(service: Service) -> None:
     config, log = service.config, service.log
-    if missing := config.missing_webhook_secret():
-        raise SetupError(missing[0])
     decisions, index = Rulings(log, lambda *_: MACHINE), Index(log)
     await index.catch_up()
     service.keep_running(index.keep_up)
@@ -72,13 +58,7 @@ async def wire(service: Service) -> None:
     service.answer(
         DecideApproval, partial(_decide, log, decisions.journal, index, Secrets.of(config))
     )
-    if config.webhook:
-        http = await service.resources.enter_async_context(httpx2.AsyncClient(timeout=15))
-        notifier = Notifier(log, index, config.webhook, http)
-        for queue in _TO_NOTIFY:
-            service.consume(queue, notifier, slots=4)
-    else:
-        await service.drop(*_TO_NOTIFY)
+    await webhooks.wire(service, index)
 
 
 async def _decide(

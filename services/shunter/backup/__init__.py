@@ -1,7 +1,12 @@
 """Saves and restores all that a system has stored.
 
-The log, its consumers and the tables must agree, and no two servers can be saved at one instant.
-So the workers are stopped meanwhile, and a backup fails if the log has moved.
+No two stores can be saved at one instant, and the workers go on meanwhile. So the stores are saved
+in an order that makes them look, together, like the state after a crash:
+
+1. The log, with its consumers. Whatever is handled from then on is delivered again after a restore.
+2. The other streams, and the tables that follow the log. None is then ahead of the log.
+3. The tails of those streams and of the log, up to one instant.
+4. The stores that events refer to: the ledger, memories, large bodies and mirrors. None is behind.
 """
 
 import asyncio
@@ -17,33 +22,30 @@ import nats
 from pydantic import TypeAdapter, ValidationError
 
 from shunter.base.errors import SetupError
-from shunter.bus import connection, subjects
-from shunter.bus.log import Conflict as Conflict
+from shunter.bus import connection, streams, subjects
+from shunter.bus.backup_hold import holding_deletes
 from shunter.bus.log import Log
-from shunter.bus.log import new_envelope as new_envelope
-from shunter.bus.queues import QUEUES
-from shunter.bus.subjects import LaneId as LaneId
 from shunter.config.root import Config
-from shunter.hosting.replicas import has_replica
 from shunter.stores.access.keys import Keys
 from shunter.stores.mirror import close_mirrors, repositories_dir
 from shunter_schemas import Json, KeyView, Model
-from shunter_schemas import ToolRequested as ToolRequested
-from shunter_schemas import ToolStarted as ToolStarted
 
-from . import snapshots, tables
+from . import repositories, snapshots, tables, tails
 from .recovery import flag_open_writes
 
 _MANIFEST = "manifest.json"
 _FILES = "files.json"
 _TEXTS = TypeAdapter(dict[str, str])
-_STOP = "Stop all workers and gateways, leave the servers up, and try again."
+_BODIES = f"OBJ_{streams.BODIES}"
+_NO_TAIL = (subjects.INBOX, *(f"KV_{name}" for name in (streams.FAILURES, streams.WEBHOOKS)))
+"""Busy streams that may lag behind the log."""
 
 
 class Manifest(Model):
     """It is written last, so a folder without one is no backup."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    """The first had no tails."""
     release: str
     time: datetime
     streams: dict[str, Json]
@@ -81,27 +83,41 @@ async def save(config: Config, folder: Path, files: Mapping[str, str] | None = N
     async with _log(config) as log:
         if subjects.LOG not in await snapshots.names(log.js):
             raise SetupError("No worker has run on this NATS server. Check nats_url.")
-        for worker in QUEUES:
-            if await has_replica(log.js, worker):
-                raise SetupError(f"The {worker} worker is running. {_STOP}")
         with _new(folder):
-            end = await log.end()
-            streams = await snapshots.save(log.nc, folder)
-            columns = await tables.save(config, folder)
+            async with holding_deletes(log.js):
+                described, columns, time = await _save_in_order(log, config, folder)
             (folder / _FILES).write_bytes(_TEXTS.dump_json(dict(files or {})))
             sizes = _sizes(folder)
-            await _copy(repositories_dir(config), folder / "repositories")
-            if await log.end() != end:
-                raise SetupError(f"The log has changed meanwhile. {_STOP}")
             manifest = Manifest(
                 release=version("shunter"),
-                time=datetime.now(UTC),
-                streams=streams,
+                time=time,
+                streams=described,
                 tables=columns,
                 sizes=sizes,
             )
             (folder / _MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
     return manifest
+
+
+async def _save_in_order(
+    log: Log, config: Config, folder: Path
+) -> tuple[dict[str, Json], dict[str, list[str]], datetime]:
+    others = [
+        name for name in await snapshots.lasting(log.js) if name not in (subjects.LOG, _BODIES)
+    ]
+    async with tables.connected(config) as database:
+        saved = {n: await snapshots.save(log.nc, folder, n) for n in (subjects.LOG, *others)}
+        columns = await tables.save(database, folder, tables.FROM_THE_LOG)
+        ends = {name: stream["state"]["last_seq"] for name, stream in saved.items()}
+        cut = await tails.save_stores(
+            log, folder, {n: ends[n] for n in others if n not in _NO_TAIL}
+        )
+        time = datetime.now(UTC)
+        columns |= await tables.save(database, folder, tables.OF_THEIR_OWN)
+    await tails.save_log(log, folder, ends[subjects.LOG], cut)
+    saved[_BODIES] = await snapshots.save(log.nc, folder, _BODIES)
+    await repositories.save(repositories_dir(config), folder / "repositories")
+    return saved, columns, time
 
 
 async def load(config: Config, folder: Path) -> Restored:
@@ -111,9 +127,11 @@ async def load(config: Config, folder: Path) -> Restored:
             fix = "Restore into an empty server, or a new SHUNTER_DATA_DIR."
             raise SetupError(f"NATS already has the stream {present[0]}. {fix}")
         await tables.load(config, folder, manifest.tables)
-        await _copy(folder / "repositories", repositories_dir(config))
+        await repositories.load(folder / "repositories", repositories_dir(config))
         close_mirrors(config)
         await snapshots.load(log.nc, folder, manifest.streams, config.nats_replicas)
+        for stream in manifest.streams:
+            await tails.load(log.js, folder, stream)
         keys = tuple(key for key in await Keys(log.js).of("*") if not key.revoked_at)
         return Restored(open_tasks=await flag_open_writes(log, config), keys=keys)
 
@@ -149,16 +167,4 @@ def _new(folder: Path) -> Iterator[None]:
 
 
 def _sizes(folder: Path) -> dict[str, int]:
-    return {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
-
-
-async def _copy(source: Path, target: Path) -> None:
-    """Checkouts for reading are made again when they are needed."""
-
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        return ["trees", "tree"] if "mirror.git" in names else []
-
-    if await asyncio.to_thread(source.exists):
-        await asyncio.to_thread(
-            shutil.copytree, source, target, symlinks=True, ignore=ignored, dirs_exist_ok=True
-        )
+    return {path.name: path.stat().st_size for path in sorted(folder.iterdir()) if path.is_file()}

@@ -8,7 +8,7 @@ from nats.aio.client import Client
 from nats.js import JetStreamContext
 
 from shunter.base.errors import SetupError
-from shunter.bus import streams
+from shunter.bus import streams, subjects
 from shunter_schemas import Json
 
 _CHUNK = 128 * 1024
@@ -27,9 +27,8 @@ async def names(js: JetStreamContext) -> list[str]:
     return [name for name in found if name.startswith(("SHUNTER_", "KV_shunter-", "OBJ_shunter-"))]
 
 
-async def save(nc: Client, folder: Path) -> dict[str, Json]:
-    lasting = (name for name in await names(nc.jetstream()) if name not in _PASSING)
-    return {name: await _save(nc, name, _file(folder, name)) for name in lasting}
+async def lasting(js: JetStreamContext) -> list[str]:
+    return [name for name in await names(js) if name not in _PASSING]
 
 
 async def load(nc: Client, folder: Path, described: dict[str, Json], replicas: int) -> None:
@@ -42,11 +41,16 @@ async def load(nc: Client, folder: Path, described: dict[str, Json], replicas: i
         await _ask(nc, reply["deliver_subject"], b"")
 
 
-async def _save(nc: Client, name: str, path: Path) -> Json:
+async def save(nc: Client, folder: Path, name: str) -> Json:
+    """Gives the stream's config and state. Only the log keeps its consumers.
+
+    The other streams drop a message once it is acknowledged, so new consumers go on rightly.
+    """
     chunks = await nc.subscribe(nc.new_inbox())
     request = {"deliver_subject": chunks.subject, "chunk_size": _CHUNK, "jsck": True}
+    request["no_consumers"] = name != subjects.LOG
     reply = await _ask(nc, f"$JS.API.STREAM.SNAPSHOT.{name}", json.dumps(request).encode())
-    with await asyncio.to_thread(path.open, "wb") as file:
+    with await asyncio.to_thread(_file(folder, name).open, "wb") as file:
         while (chunk := await chunks.next_msg(_PATIENCE)).data:
             file.write(chunk.data)
             if chunk.reply:

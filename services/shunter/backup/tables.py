@@ -1,6 +1,6 @@
 """The workers' tables, as CSV. Those of an earlier release are loaded, and then migrated."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from shunter.executor.memory import store as memory
 from shunter.llm.money import table as ledger
 from shunter.stores.database import Database
 
-_TABLES = (
+FROM_THE_LOG = (
     *("events", "archive", "parts", "logged_scopes", "dead_letters", "usage"),
-    *("tasks", "approvals", "ai_log", "ledger", "memories"),
+    *("tasks", "approvals", "ai_log"),
 )
+OF_THEIR_OWN = ("ledger", "memories")
+_TABLES = (*FROM_THE_LOG, *OF_THEIR_OWN)
 _LAST_WITH_EVENTS = "6"
 """The ailog's last revision that has the table `events`. Up to it, migrations only add."""
 _COLUMNS = """
@@ -27,11 +29,13 @@ _COLUMNS = """
 _NEXT_MEMORY = "SELECT setval(pg_get_serial_sequence('memories', 'id'), max(id)) FROM memories"
 
 
-async def save(config: Config, folder: Path) -> dict[str, list[str]]:
-    """The columns of each table that there is."""
+async def save(
+    database: asyncpg.Connection, folder: Path, tables: Sequence[str]
+) -> dict[str, list[str]]:
+    """Those of the tables that exist, at one instant. Gives the columns of each."""
     saved = {}
-    async with _connected(config) as database, database.transaction(isolation="repeatable_read"):
-        for table in _TABLES:
+    async with database.transaction(isolation="repeatable_read"):
+        for table in tables:
             if columns := await _columns(database, table):
                 file = folder / f"{table}.csv"
                 await database.copy_from_table(table, columns=columns, output=file, format="csv")
@@ -40,7 +44,7 @@ async def save(config: Config, folder: Path) -> dict[str, list[str]]:
 
 
 async def load(config: Config, folder: Path, saved: dict[str, list[str]]) -> None:
-    async with _connected(config) as database:
+    async with connected(config) as database:
         if "events" in saved and await _columns(database, "archive"):
             raise SetupError("The database has been used by this release. Use an empty one.")
         await _migrate(config, ailog.MIGRATIONS, _LAST_WITH_EVENTS if "events" in saved else "head")
@@ -69,7 +73,7 @@ async def _columns(database: asyncpg.Connection, table: str) -> list[str]:
 
 
 @asynccontextmanager
-async def _connected(config: Config) -> AsyncIterator[asyncpg.Connection]:
+async def connected(config: Config) -> AsyncIterator[asyncpg.Connection]:
     try:
         database = await asyncpg.connect(config.postgres_url)
     except (OSError, asyncpg.PostgresError) as error:

@@ -133,14 +133,16 @@ class CallerLink:
 
     async def _ask(self, data: bytes, *what: object) -> bytes:
         nc, headers = self._nc, {_HEADER: json.dumps([self._call, *what])}
-        silent_since = time.monotonic()
-        while time.monotonic() - silent_since < self._seconds:
+        silence, patience = 0.0, self._seconds / 4
+        while silence < self._seconds:
+            began = time.monotonic()
             with suppress(errors.Error, TimeoutError):
-                answer = await nc.request(self._subject, data, self._seconds / 4, headers=headers)
+                answer = await nc.request(self._subject, data, patience, headers=headers)
                 if not answer.data:
                     break
                 return answer.data[len(_WAITING) :]
-            if not nc.is_connected:
-                silent_since = time.monotonic()
+            # A stall of this process is not the gateway's silence, nor is an outage of NATS.
+            waited = min(time.monotonic() - began, patience) + _PAUSE
+            silence = silence + waited if nc.is_connected else 0
             await asyncio.sleep(_PAUSE)
         raise CallerGone

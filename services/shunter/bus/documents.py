@@ -5,6 +5,7 @@ from typing import TypeVar
 from shunter_schemas import Model
 
 from . import streams
+from .backup_hold import wait_for_backup
 from .bodies import Bodies
 from .buckets import Bucket, KvEntry
 from .log import Log
@@ -16,6 +17,7 @@ _ELSEWHERE = b"@"
 
 class Documents:
     def __init__(self, log: Log, bucket: str) -> None:
+        self._js = log.js
         self.bucket = Bucket(log.js, bucket)
         self._bodies = Bodies(log.nc, streams.BODIES)
 
@@ -47,6 +49,7 @@ class Documents:
 
     async def _discard(self, value: bytes) -> None:
         if name := _name_in(value):
+            await wait_for_backup(self._js)
             await self._bodies.delete(name)
 
 

@@ -69,5 +69,9 @@ def answer(broker: NatsBroker, kind: type[A], respond: Callable[[A], Awaitable[M
     broker.subscriber(kind.subject, queue="shunter", max_workers=16, decoder=raw)(handle)
 
 
+def error_headers(code: int, message: str) -> dict[str, str]:
+    return {_ERROR: " ".join(message.split())[:2000], _ERROR_CODE: str(code)}
+
+
 def _refusal(code: int, message: str) -> NatsResponse:
-    return NatsResponse(b"", headers={_ERROR: " ".join(message.split()), _ERROR_CODE: str(code)})
+    return NatsResponse(b"", headers=error_headers(code, message))

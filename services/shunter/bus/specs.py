@@ -26,6 +26,7 @@ from shunter_schemas import (
     TimerFired,
     TriageReply,
 )
+from shunter_schemas.bus_api import OPERATIONS
 
 from . import subjects
 
@@ -38,7 +39,7 @@ _PARAMETERS = {
 
 
 @cache
-def _envelope_of(event: type[Event]) -> type[BaseModel]:
+def envelope_of(event: type[Event]) -> type[BaseModel]:
     literal: Any = Literal
     return create_model(
         f"{event.__name__}Event",
@@ -62,12 +63,14 @@ def asyncapi() -> Json:
 
     receive(subjects.submit("{client}"), "submit", Submission)
     receive(subjects.submit("{client}"), "submit-action", ActionSubmission)
+    for operation, (request, _) in OPERATIONS.items():
+        receive(subjects.api("{client}", operation), f"api.{operation}", request)
     for ask in ASKS:
         receive(ask.subject, ask.subject.removeprefix("shunter."), ask)
     for name, event in sorted(EVENTS.items()):
         if event is not TimerFired:
             subject = subjects.events("{client}", "{scope}", "{lane}", name, "{queue}")
-            schema = _envelope_of(event)
+            schema = envelope_of(event)
             broker.publisher(subject, title=name, description=event.__doc__, schema=schema)
     document = AsyncAPI(broker, title="Shunter", version=version("shunter"), schema_version="3.0.0")
     described: Json = document.to_specification().to_jsonable()
@@ -86,7 +89,9 @@ def documents() -> dict[str, str]:
         "replies/decompose": DecomposeReply,
         "replies/plan": PlanReply,
         "replies/review": ReviewReply,
-        **{f"events/{e.type}.v{e.version}": _envelope_of(e) for e in EVENTS.values()},
+        **{f"events/{e.type}.v{e.version}": envelope_of(e) for e in EVENTS.values()},
+        **{f"api/{name}": request for name, (request, _) in OPERATIONS.items()},
+        **{f"api/{name}.reply": reply for name, (_, reply) in OPERATIONS.items()},
         **{f"requests/{ask.subject}": ask for ask in ASKS},
         **{f"requests/{ask.subject}.reply": ask.reply for ask in ASKS},
     }

@@ -29,6 +29,7 @@ ACCESS = "shunter-access"
 MEASUREMENTS = "shunter-measurements"
 RETIRED = "shunter-retired"
 SESSIONS = "shunter-sessions"
+WEBHOOKS = "shunter-webhooks"
 
 SESSION_SECONDS = 7 * 86400
 GB = 1024**3
@@ -64,6 +65,7 @@ async def set_up(nc: Client, config: Config) -> None:
                 ACCESS,
                 RETIRED,
                 MEASUREMENTS,
+                WEBHOOKS,
             )
         },
     }

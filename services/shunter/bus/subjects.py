@@ -65,6 +65,15 @@ def submit(client: str) -> str:
     return f"shunter.submit.{client}"
 
 
+def api(client: str, operation: str) -> str:
+    return f"shunter.api.{client}.{operation}"
+
+
+def follower(client: str) -> str:
+    """The name of a client's own durable consumer of the log."""
+    return f"client-{client}"
+
+
 def stored(client: str | None = None) -> str:
     """Where the log repeats what it has stored. Its own subjects also carry what it refused."""
     return f"shunter.stored.{client}.>" if client else "shunter.stored.>"

@@ -2,6 +2,9 @@
 
 import os
 import sys
+from typing import Annotated
+
+import typer
 
 from shunter.base.errors import SetupError
 
@@ -24,11 +27,13 @@ from . import (
     project,
     run,
     schedule,
+    service,
     settings,
     system,
     tail,
     task,
     tool,
+    webhook,
 )
 from .output import group, say
 
@@ -66,8 +71,26 @@ for noun in (
     client,
     project,
     key,
+    webhook,
+    service,
 ):
     app.add_typer(noun.app, name=noun.__name__.rpartition(".")[2].replace("_", "-"))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"shunter {version('shunter')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None: ...
 
 
 def main() -> None:

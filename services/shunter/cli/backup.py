@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,18 +19,22 @@ def backup(
     folder: Annotated[Path, typer.Argument(help="A new folder for the backup.")],
     as_json: AsJson = False,
 ) -> None:
-    """Save all that the system has stored. Its workers must be stopped."""
+    """Save all that the system has stored. It may be running."""
     import asyncio
 
     from shunter.backup import save
     from shunter.base.errors import SetupError
     from shunter.config.loading import load_config
+    from shunter.local.access import wait_until_started
     from shunter.local.folder import Folder
     from shunter.local.nats_users import user_files
 
+    session.interrupt_on_signals()
     if load_config().nats_url is None and not (data := Folder()).exists:
         raise SetupError(f"No system has run in {data.path}. Set SHUNTER_DATA_DIR.")
-    with _servers_alone() as config:
+    with ExitStack() as stack:
+        running = wait_until_started(Folder())
+        config = running.config.load() if running else stack.enter_context(_servers_alone())
         manifest = asyncio.run(save(config, folder, user_files(Folder())))
     show(manifest.model_dump_json() if as_json else f"The backup is in {folder}.")
 

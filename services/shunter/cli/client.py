@@ -14,7 +14,8 @@ from .output import AsJson, group, local_time, say, show, show_items, show_table
 if TYPE_CHECKING:
     from shunter_schemas import ClientView
 
-app = group("Add and disable clients, and give them access to the bus.")
+app = group("Add, disable and remove clients, and give them access to the bus.")
+Approve = Annotated[bool, typer.Option("--approve", help="It may answer approvals too.")]
 
 
 @app.command()
@@ -56,10 +57,32 @@ def enable(name: str, as_json: AsJson = False) -> None:
         _show(shunter.enable_client(name), as_json)
 
 
+@app.command()
+def remove(
+    name: str,
+    yes: Annotated[bool, typer.Option("--yes", help="Don't ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a disabled client, with its keys, tasks, conversations and result branches."""
+    from shunter.local import nats_users
+    from shunter.local.folder import Folder
+
+    if not yes and not session.attended():
+        raise SetupError(f'This erases all the data of "{name}". Add --yes.')
+    if not yes:
+        typer.confirm(f'Erase all the data of "{name}"?', abort=True, err=True)
+    with session.client(read_only=True) as shunter:
+        client = shunter.remove_client(name)
+        if not os.environ.get("SHUNTER_URL"):
+            nats_users.revoke(Folder(), name)
+    show(client.model_dump_json() if as_json else f"Client {name} is removed.")
+
+
 @app.command("nats-url")
 def nats_url(
     name: str,
     revoke: Annotated[bool, typer.Option("--revoke", help="End that user.")] = False,
+    approve: Approve = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a user of the private NATS server, who submits for this client and hears its events."""
@@ -74,18 +97,18 @@ def nats_url(
             raise SetupError(f'There is no enabled client "{name}". {suggest(name, known)}')
         if revoke and not nats_users.revoke(Folder(), name):
             raise SetupError(f'Client "{name}" has no NATS user.')
-        url = None if revoke else nats_users.grant(Folder(), name)
+        url = None if revoke else nats_users.grant(Folder(), name, approve=approve)
     show(json.dumps({"nats_url": url}) if as_json else url or f"The user of {name} is revoked.")
 
 
 @app.command("nats-config")
-def nats_config(names: list[str], as_json: AsJson = False) -> None:
+def nats_config(names: list[str], approve: Approve = False, as_json: AsJson = False) -> None:
     """Print the accounts for a NATS server of your own: Shunter's, and one for each client."""
     from shunter.local.accounts import accounts_for
     from shunter_schemas import check_id
 
     try:
-        config = accounts_for([check_id(name) for name in names])
+        config = accounts_for([check_id(name) for name in names], approve=approve)
     except ValueError as error:
         raise SetupError(f"{error}.") from None
     show(json.dumps({"config": config}) if as_json else config.rstrip())

@@ -11,7 +11,7 @@ from .output import AsJson, group, local_time, say, show, show_items, show_table
 if TYPE_CHECKING:
     from shunter_schemas import KeyView
 
-app = group("Make and revoke API keys.")
+app = group("Make, rotate and revoke API keys.")
 
 
 @app.command()
@@ -75,6 +75,22 @@ def list_keys(
         for k in keys
     )
     show_table(["ID", "NAME", "FOR", "ROLES", "PRIORITY", "LIMITS", "REVOKED"], rows)
+
+
+@app.command()
+def rotate(
+    id: str,
+    grace: Annotated[
+        str | None, typer.Option(help="How long the old token works on, as in 1h. [default: 0]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a key a new token, and print that. The key keeps its id, rights and spending."""
+    with session.client(read_only=True) as shunter:
+        key = shunter.rotate_key(id, grace=grace)
+    if not as_json:
+        say(f"The old token of key {key.id} {f'works for {grace} more' if grace else 'is void'}.")
+    show(key.model_dump_json() if as_json else key.token)
 
 
 @app.command()

@@ -10,7 +10,7 @@ import typer
 from shunter.base.errors import SetupError
 
 from . import session
-from .output import AsJson, group, show, show_items, show_table
+from .output import AsJson, group, local_time, show, show_items, show_table
 
 if TYPE_CHECKING:
     from shunter_schemas import Json, ProjectView
@@ -65,6 +65,23 @@ def remove(name: str, as_json: AsJson = False) -> None:
     with session.client(read_only=True) as shunter:
         shunter.remove_project(name)
     show(json.dumps({"deleted": name}) if as_json else f"Project {name} is removed.")
+
+
+@app.command()
+def prune(
+    name: str,
+    older_than: Annotated[str, typer.Option(help="The age of a branch's last commit.")] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old result branches from the project's mirror. Your checkout is not touched."""
+    with session.client() as shunter:
+        branches = shunter.prune_branches(name, older_than=older_than, dry_run=dry_run)
+    if as_json:
+        show_items(branch.model_dump_json() for branch in branches)
+        return
+    rows = ((b.name, b.commit[:12], local_time(b.committed_at)) for b in branches)
+    show_table(["WOULD DELETE" if dry_run else "DELETED", "COMMIT", "MADE"], rows)
 
 
 def _pair(text: str) -> tuple[str, object]:

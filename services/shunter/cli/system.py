@@ -29,6 +29,7 @@ def up(
     without: Annotated[
         list[Worker] | None, typer.Option(help="Leave out a worker. May be repeated.")
     ] = None,
+    link: Annotated[bool, typer.Option(help="Print a link that signs a browser in.")] = True,
 ) -> None:
     """Run a whole system: private servers, every worker and the gateway."""
     from shunter.base.cancellation import terminal_is_gone
@@ -55,7 +56,7 @@ def up(
         if token.exists() and token.read_text() == running.defaults["admin_token"]:
             say(f"The token for HTTP is in {token}.")
         say(f"Logs are in {folder.logs}.")
-        if url:
+        if url and link:
             _offer_link(url, running.defaults["admin_token"])
         try:
             while hangups.get():

@@ -1,8 +1,7 @@
 """The client's methods for GPUs, costs and processes."""
 
-import time
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 import httpx2
 
@@ -19,36 +18,37 @@ from ._transport import Transport, path_of
 
 
 class Resources(Transport):
-    def gpus(self) -> list[GpuView]:
+    async def gpus(self) -> list[GpuView]:
         """Every GPU, with its models and its queue."""
-        return list(self._pages("/v1/gpus", Page[GpuView], {}))
+        return await self._all("/v1/gpus", Page[GpuView], {})
 
-    def hold_gpu(self, gpu: str, id: str, lease: NewGpuLease) -> GpuLeaseView:
+    async def hold_gpu(self, gpu: str, id: str, lease: NewGpuLease) -> GpuLeaseView:
         """Queue for some of a GPU's memory. Repeat it to hear the answer, and to keep the lease."""
-        reply = self._request("PUT", _lease_path(gpu, id), json=lease.model_dump())
+        reply = await self._request("PUT", _lease_path(gpu, id), json=lease.model_dump())
         return GpuLeaseView.model_validate_json(reply.content)
 
-    def release_gpu(self, gpu: str, id: str) -> None:
-        self._request("DELETE", _lease_path(gpu, id))
+    async def release_gpu(self, gpu: str, id: str) -> None:
+        await self._request("DELETE", _lease_path(gpu, id))
 
-    def costs(self, month: str | None = None) -> Costs:
+    async def costs(self, month: str | None = None) -> Costs:
         """The spending in a month, as in 2026-01; by default in this one."""
-        reply = self._request("GET", "/v1/costs", params={"month": month} if month else {})
+        reply = await self._request("GET", "/v1/costs", params={"month": month} if month else {})
         return Costs.model_validate_json(reply.content)
 
-    def processes(self) -> Processes:
+    async def processes(self) -> Processes:
         """Open tasks, coding jobs, agents' slots, and each worker's replicas and backlog."""
-        return Processes.model_validate_json(self._request("GET", "/v1/processes").content)
+        reply = await self._request("GET", "/v1/processes")
+        return Processes.model_validate_json(reply.content)
 
-    def follow_processes(self) -> Iterator[Processes]:
+    async def follow_processes(self) -> AsyncGenerator[Processes, None]:
         """The same now, and after each change. A dropped connection is made again."""
         accept = {"Accept": "text/event-stream"}
         while True:
-            response = self._request("GET", "/v1/processes", stream=True, headers=accept)
-            with closing(response), suppress(httpx2.TransportError):
-                for event in httpx2.EventSource(response, max_event_size=None):
-                    yield Processes.model_validate_json(event.data)
-            time.sleep(0.2)
+            with suppress(httpx2.TransportError):
+                async with self._stream("/v1/processes", headers=accept) as (_, messages):
+                    async for message in messages:
+                        yield Processes.model_validate_json(message.data)
+            await self._http.sleep(0.2)
 
 
 def _lease_path(gpu: str, id: str) -> str:

@@ -3,7 +3,8 @@
 import base64
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import httpx2
@@ -33,7 +34,7 @@ class StreamedEvent(NamedTuple):
 
 
 class Tasks(Transport):
-    def submit(
+    async def submit(
         self,
         text: str,
         *,
@@ -52,6 +53,7 @@ class Tasks(Transport):
         result_schema: Json | None = None,
         deadline: str | None = None,
         max_cost_usd: float | None = None,
+        untrusted: bool = False,
     ) -> str:
         """Submit a task, and return its id. `reply` has the fields of a `StructuredReply`."""
         files = [
@@ -67,35 +69,38 @@ class Tasks(Transport):
             "context": context if isinstance(context, str | None) else [dict(t) for t in context],
             "metadata": metadata,
             **given({"state": state, "reply": reply, "free_chat": free_chat or None}),
+            **given({"untrusted": untrusted or None}),
             **given({"attachments": files or None, "kind": kind, "result_schema": result_schema}),
             **given({"model": model, "deadline": deadline, "max_cost_usd": max_cost_usd}),
         }
         once = {"Idempotency-Key": uuid.uuid4().hex}
-        return str(self._request("POST", "/v1/tasks", json=body, headers=once).json()["id"])
+        response = await self._request("POST", "/v1/tasks", json=body, headers=once)
+        return str(response.json()["id"])
 
-    def run(self, text: str, **options: Any) -> TaskView:
+    async def run(self, /, text: str, **options: Any) -> TaskView:
         """Submit a task, with the options of `submit`, and wait for it to end."""
-        return self.wait(self.submit(text, **options))
+        return await self.wait(await self.submit(text, **options))
 
-    def wait(self, task_id: str) -> TaskView:
+    async def wait(self, task_id: str) -> TaskView:
         """Wait for a task to end."""
-        for _ in self.events(task_id):
+        async for _ in self.events(task_id):
             pass
-        return self.task(task_id)
+        return await self.task(task_id)
 
-    def task(self, task_id: str) -> TaskView:
-        return TaskView.model_validate_json(self._request("GET", path_of(task_id)).content)
-
-    def cancel(self, task_id: str) -> TaskView:
-        """Ask a task to stop. It closes a moment later: see `wait`."""
-        reply = self._request("POST", f"{path_of(task_id)}/cancel")
+    async def task(self, task_id: str) -> TaskView:
+        reply = await self._request("GET", path_of(task_id))
         return TaskView.model_validate_json(reply.content)
 
-    def steer(self, task_id: str, text: str) -> None:
-        """Tell a running task more. It hears it at its next step."""
-        self._request("POST", f"{path_of(task_id)}/messages", json={"text": text})
+    async def cancel(self, task_id: str) -> TaskView:
+        """Ask a task to stop. It closes a moment later: see `wait`."""
+        reply = await self._request("POST", f"{path_of(task_id)}/cancel")
+        return TaskView.model_validate_json(reply.content)
 
-    def fork(
+    async def steer(self, task_id: str, text: str) -> None:
+        """Tell a running task more. It hears it at its next step."""
+        await self._request("POST", f"{path_of(task_id)}/messages", json={"text": text})
+
+    async def fork(
         self,
         task_id: str,
         at: int,
@@ -107,41 +112,45 @@ class Tasks(Transport):
         """Start a task that reuses what this one had recorded by the sequence `at`."""
         body = {"at": at, "model": model, "prompts": dict(prompts or {}), "text": text}
         once = {"Idempotency-Key": uuid.uuid4().hex}
-        reply = self._request("POST", f"{path_of(task_id)}/fork", json=body, headers=once)
+        reply = await self._request("POST", f"{path_of(task_id)}/fork", json=body, headers=once)
         return str(reply.json()["id"])
 
-    def delete_task(self, task_id: str) -> tuple[Copy, ...]:
+    async def delete_task(self, task_id: str) -> tuple[Copy, ...]:
         """Erase an ended task or outside call, and wait until that is done.
 
         Returns the copies that remain.
         """
-        deletion = Deletion.model_validate_json(self._request("DELETE", path_of(task_id)).content)
+        reply = await self._request("DELETE", path_of(task_id))
+        deletion = Deletion.model_validate_json(reply.content)
         deadline = time.monotonic() + self._patience
         while time.monotonic() < deadline:
-            if not self._exists(task_id):
+            if not await self._exists(task_id):
                 return deletion.copies
-            time.sleep(0.2)
+            await self._http.sleep(0.2)
         raise ShunterError(f'Task "{task_id}" will be erased once the ailog worker gets to it.')
 
-    def _exists(self, id: str) -> bool:
+    async def _exists(self, id: str) -> bool:
         try:
-            return bool(next(self.ai_log(id), None) if id.startswith("_") else self.task(id))
+            if id.startswith("_"):
+                return bool([attempt async for attempt in self.ai_log(id)])
+            return bool(await self.task(id))
         except ShunterError as error:
             if error.status == 404:
                 return False
             raise
 
-    def dead_letters(self) -> Iterator[DeadLetterView]:
+    def dead_letters(self) -> AsyncGenerator[DeadLetterView, None]:
         """Messages that kept failing their handler, newest first."""
         return self._pages("/v1/dead-letters", Page[DeadLetterView], {})
 
-    def dead_letter(self, id: int) -> DeadLetterView:
-        reply = self._request("GET", f"/v1/dead-letters/{id:d}")
+    async def dead_letter(self, id: int) -> DeadLetterView:
+        reply = await self._request("GET", f"/v1/dead-letters/{id:d}")
         return DeadLetterView.model_validate_json(reply.content)
 
-    def redrive(self, id: int) -> str:
+    async def redrive(self, id: int) -> str:
         """Go on with the task that a dead letter ended, as a fork, and return that one's id."""
-        return str(self._request("POST", f"/v1/dead-letters/{id:d}/redrive").json()["id"])
+        reply = await self._request("POST", f"/v1/dead-letters/{id:d}/redrive")
+        return str(reply.json()["id"])
 
     def tasks(
         self,
@@ -150,7 +159,7 @@ class Tasks(Transport):
         project: str | None = None,
         conversation: str | None = None,
         query: str | None = None,
-    ) -> Iterator[TaskView]:
+    ) -> AsyncGenerator[TaskView, None]:
         """Tasks, newest first. `query` has words that the id, text, answer or error must have."""
         filters = {"state": state, "project": project, "conversation": conversation}
         return self._pages("/v1/tasks", Page[TaskView], filters | {"query": query})
@@ -166,7 +175,7 @@ class Tasks(Transport):
         caller: str | None = None,
         agent: str | None = None,
         project: str | None = None,
-    ) -> Iterator[AiLogItem]:
+    ) -> AsyncGenerator[AiLogItem, None]:
         """Attempts at model calls: a task's in order, and otherwise newest first."""
         filters = {"task": task, "id": id, "status": status, "action": action, "model": model}
         filters |= {"caller": caller, "agent": agent, "project": project}
@@ -174,42 +183,53 @@ class Tasks(Transport):
 
     def events(
         self, task_id: str | None = None, *, after: int | None = None
-    ) -> Iterator[StreamedEvent]:
+    ) -> AsyncGenerator[StreamedEvent, None]:
         """A task's events up to its closing one, or else all events from now on.
 
         A dropped connection is resumed, with nothing lost and nothing repeated.
         """
         path = f"{path_of(task_id)}/events" if task_id else "/v1/events"
-        while True:
-            headers = {} if after is None else {"Last-Event-ID": str(after)}
-            response = self._request("GET", path, stream=True, headers=headers)
-            try:
-                if response.status_code == 204:
-                    return
-                after = int(response.headers["X-Shunter-After"])
-                for streamed in _events(response):
-                    yield streamed
-                    after = streamed.seq
-                    if task_id and isinstance(streamed.event.data, TaskClosed):
-                        return
-            except httpx2.TransportError:
-                pass
-            finally:
-                response.close()
-            time.sleep(0.2)
+        return self._resuming(path, {}, after, closes=bool(task_id))
 
-    def history(self, task_id: str) -> Iterator[StreamedEvent]:
+    def follow(
+        self,
+        *,
+        types: Sequence[str] = (),
+        clients: Sequence[str] = (),
+        all_clients: bool = False,
+        after: int | None = None,
+    ) -> AsyncGenerator[StreamedEvent, None]:
+        """As `events()`, but only the `types` (as in `task.*`), of some `clients` or of all."""
+        filters = {"type": types, "client": clients, "all_clients": all_clients}
+        return self._resuming("/v1/events", filters, after, closes=False)
+
+    async def history(self, task_id: str) -> AsyncGenerator[StreamedEvent, None]:
         """A task's lasting events so far, without waiting for more."""
         path = f"{path_of(task_id)}/events"
-        response = self._request("GET", path, stream=True, params={"follow": "false"})
         try:
-            yield from _events(response)
+            async with self._stream(path, params={"follow": "false"}) as (_, messages):
+                async for message in messages:
+                    yield _streamed(message)
         except httpx2.TransportError as cause:
             raise ShunterError(f"The connection to {self._url} broke: {cause}") from None
-        finally:
-            response.close()
+
+    async def _resuming(
+        self, path: str, filters: Json, after: int | None, *, closes: bool
+    ) -> AsyncGenerator[StreamedEvent, None]:
+        while True:
+            headers = {} if after is None else {"Last-Event-ID": str(after)}
+            with suppress(httpx2.TransportError):
+                async with self._stream(path, params=filters, headers=headers) as (reply, messages):
+                    if reply.status_code == 204:
+                        return
+                    after = int(reply.headers["X-Shunter-After"])
+                    async for message in messages:
+                        yield (streamed := _streamed(message))
+                        after = streamed.seq
+                        if closes and isinstance(streamed.event.data, TaskClosed):
+                            return
+            await self._http.sleep(0.2)
 
 
-def _events(response: httpx2.Response) -> Iterator[StreamedEvent]:
-    for event in httpx2.EventSource(response, max_event_size=None):
-        yield StreamedEvent(int(event.id), Envelope.model_validate_json(event.data))
+def _streamed(message: httpx2.ServerSentEvent) -> StreamedEvent:
+    return StreamedEvent(int(message.id), Envelope.model_validate_json(message.data))

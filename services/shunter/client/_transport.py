@@ -1,8 +1,9 @@
 """The client's HTTP requests, with their retries."""
 
 import time
-from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -13,6 +14,8 @@ from shunter_schemas import (
     Page,
     check_id,
 )
+
+from ._http import AsyncHttp, BlockingHttp
 
 _Item = TypeVar("_Item", bound=Model)
 SILENCE = 35  # The gateway pings an idle stream, so this much silence is a dead connection.
@@ -27,13 +30,15 @@ class ShunterError(Exception):
 
 
 class Transport:
+    _Http: type[AsyncHttp | BlockingHttp] = AsyncHttp
+
     def __init__(
         self, url: str, token: str, *, client: str | None = None, patience: float = 30
     ) -> None:
         """A service key, or the admin token, acts for `client`."""
         self._url = url
         self._patience = patience
-        self._http = httpx2.Client(
+        self._http = self._Http(
             base_url=url,
             headers={"Authorization": f"Bearer {token}", **acting_for(client)},
             timeout=SILENCE,
@@ -41,38 +46,48 @@ class Transport:
             trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
         )
 
-    def __enter__(self) -> Self:
-        return self
+    async def close(self) -> None:
+        await self._http.close()
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._http.close()
-
-    def _pages(
+    async def _pages(
         self, path: str, page_type: type[Page[_Item]], filters: Json, **options: Any
-    ) -> Iterator[_Item]:
+    ) -> AsyncGenerator[_Item, None]:
         params = given(filters)
         while True:
-            reply = self._request("GET", path, params=params, **options)
+            reply = await self._request("GET", path, params=params, **options)
             page = page_type.model_validate_json(reply.content)
-            yield from page.items
+            for item in page.items:
+                yield item
             if page.next is None:
                 return
             params["cursor"] = page.next
 
-    def _request(
+    async def _all(
+        self, path: str, page_type: type[Page[_Item]], filters: Json, **options: Any
+    ) -> list[_Item]:
+        return [item async for item in self._pages(path, page_type, filters, **options)]
+
+    @asynccontextmanager
+    async def _stream(
+        self, path: str, **options: Any
+    ) -> AsyncIterator[tuple[httpx2.Response, AsyncIterator[httpx2.ServerSentEvent]]]:
+        response = await self._request("GET", path, stream=True, **options)
+        try:
+            async with aclosing(self._http.messages(response)) as messages:
+                yield response, messages
+        finally:
+            await self._http.release(response)
+
+    async def _request(
         self, method: str, path: str, *, stream: bool = False, **options: Any
     ) -> httpx2.Response:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                request = self._http.build_request(method, path, **options)
-                response = self._http.send(request, stream=stream)
+                request = self._http.client.build_request(method, path, **options)
+                response = await self._http.send(request, stream)
                 if response.is_success:
                     return response
-                response.read()
                 error = ShunterError(_detail(response), response.status_code)
                 if "X-Shunter-Task" in response.headers:  # It is that task's failure: no outage.
                     raise error
@@ -80,7 +95,7 @@ class Transport:
                 error = ShunterError(f"Can't reach Shunter at {self._url}: {cause}")
             if error.status not in (None, 502, 503, 504) or time.monotonic() >= deadline:
                 raise error
-            time.sleep(0.5)
+            await self._http.sleep(0.5)
 
 
 def path_of(id: str, collection: str = "tasks") -> str:

@@ -146,8 +146,8 @@ class RunJob(Effect[CodingRequested]):
             mirror = Mirror(config, request.project, lane.id.client)
             with litter_fails_nothing():
                 for branch in await mirror.branches(branch_for(lane.id, request.instructions)):
-                    if not (isinstance(result, CodingCompleted) and result.branch == branch):
-                        await mirror.drop(branch)
+                    if not (isinstance(result, CodingCompleted) and result.branch == branch.name):
+                        await mirror.drop(branch.name)
 
     async def _verify_edits(
         self, job: Job[CodingRequested], edits: Edits, config: Config

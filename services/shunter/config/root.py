@@ -25,8 +25,9 @@ from .projects import ProjectConfig
 from .section import DEFAULT_CLIENT as DEFAULT_CLIENT
 from .section import Dollars, FolderPath, HttpUrl, Section
 from .servers import Servers
-from .tools import HttpTool, McpServer, Source, Webhook
+from .tools import HttpTool, McpServer, Source
 from .tuning import Tuning
+from .webhooks import Receiver, Trigger, Webhook
 
 Preference: TypeAlias = Literal["economy", "balanced", "quality"]
 
@@ -78,6 +79,7 @@ class Config(Servers, Observability):
     listeners: dict[Id, ListenerConfig] = {}
     system_budget_usd: Dollars | None = None
     gateway_url: HttpUrl | None = None
+    public_url: HttpUrl | None = None
     prompts_dir: FolderPath | None = None
     actions_dir: FolderPath | None = None
     repositories_dir: FolderPath | None = None
@@ -100,6 +102,7 @@ class Config(Servers, Observability):
     mcp: dict[Id, McpServer] = {}
     http_tools: dict[Id, HttpTool] = {}
     webhook: Webhook | None = None
+    triggers: dict[Id, Trigger] = {}
     coding: CodingConfig = CodingConfig()
     tuning: Tuning = Tuning()
 
@@ -235,11 +238,22 @@ class Config(Servers, Observability):
             if variable and not os.environ.get(variable)
         ]
 
-    def missing_webhook_secret(self) -> list[str]:
+    @property
+    def receivers(self) -> dict[str | None, Receiver]:
+        return self.webhook.receivers if self.webhook else {}
+
+    def missing_webhook_secrets(self) -> list[str]:
         """Matters only to the approval worker."""
-        if self.webhook is None or self.webhook.secret:
-            return []
-        return [f"The webhook is signed with {self.webhook.secret_env}, which is not set. Set it."]
+        problems = (
+            receiver.problem(f'The webhook of client "{client}"' if client else "The webhook")
+            for client, receiver in self.receivers.items()
+        )
+        return [*filter(None, problems)]
+
+    def missing_trigger_secrets(self) -> list[str]:
+        """Matters only to the gateway."""
+        problems = (each.problem(f'Trigger "{name}"') for name, each in self.triggers.items())
+        return [*filter(None, problems)]
 
     def missing_keys(self) -> list[str]:
         """Matters only where models are called."""

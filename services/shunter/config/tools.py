@@ -1,4 +1,4 @@
-"""The tables of the config file for MCP servers, HTTP tools and the webhook."""
+"""The tables of the config file for MCP servers and HTTP tools."""
 
 import os
 import re
@@ -164,12 +164,3 @@ class HttpTool(Source, ToolRule):
                     f"the url's {{{name}}} is not among parameters.properties. Add it."
                 )
         return self
-
-
-class Webhook(Section):
-    url: HttpUrl
-    secret_env: VariableName
-
-    @property
-    def secret(self) -> str:
-        return secret_in(self.secret_env) or ""

@@ -42,6 +42,11 @@ class Tuning(Section):
     """How long goals that may not need an MCP server wait for its first start, and a fifth of that
     for any later listing."""
 
+    webhook_poll: float = 1
+    webhook_timeout: float = 15
+    webhook_patience: float = 86400
+    """How long a webhook's delivery is tried again and again."""
+
     job_queue_poll: float = 1
     kubernetes_poll: float = 1
     jules_poll: float = 5

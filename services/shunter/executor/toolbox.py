@@ -187,7 +187,7 @@ class Toolbox:
             agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
         change = change_tools(agents, caller.config.projects[project]) if agents else []
         # Until there is a branch, there is nothing to push.
-        has_branches = agents or await caller.mirror(project).branches("shunter/")
+        has_branches = agents or await caller.mirror(project).branches()
         push = caller.push_tools(project) if has_branches else []
         return [*self._edit_tools(caller, project), *change, *push]
 
@@ -222,7 +222,9 @@ class Toolbox:
         return file_tools(self.log, caller, project) if project or caller.attachments else []
 
     def _always(self, caller: ConfiguredCaller) -> list[Tool]:
-        tools = memory_tools(self.memories, self._secrets, caller) if self.memories else []
+        tools = (
+            memory_tools(self.log, self.memories, self._secrets, caller) if self.memories else []
+        )
         web = web_tools(self.config.private_hosts, caller.limit)
         return [*tools, *schedule_tools(self.log, caller), *web]
 

@@ -14,9 +14,16 @@ from shunter.prompting.prompt_files import load_prompts
 from shunter.prompting.prompts import Prompts
 from shunter.stores.database import Database
 from shunter.stores.mirror import close_mirrors
-from shunter_schemas import CheckCall, DeleteMemoriesOf, DeleteMemory, ListMemories
+from shunter_schemas import (
+    CheckCall,
+    DeleteMemoriesOf,
+    DeleteMemory,
+    ForgetClient,
+    ListMemories,
+    PruneBranches,
+)
 
-from . import decide
+from . import cleanup, decide
 from .effects import GatherContext, RunTool, check_edit
 from .memory.store import MIGRATIONS, Memories
 from .outside.sources import Sources, open_cache
@@ -61,11 +68,13 @@ async def wire(service: Service) -> None:
 
 
 async def wire_for_reading(service: Service) -> Toolbox:
-    """Only what `shunter memory` and `shunter approval edit` need: no goal is taken."""
+    """Only what commands such as `shunter memory` need: no goal is taken."""
     config = service.config
     sources = Sources(config, service.resources, open_cache(config, service.resources))
     toolbox = Toolbox(service.log, config, sources, _wire_memory(service))
     service.answer(CheckCall, partial(check_edit, toolbox))
+    service.answer(PruneBranches, partial(cleanup.prune, service.log, config))
+    service.answer(ForgetClient, partial(cleanup.forget_client, config, toolbox.memories))
     return toolbox
 
 

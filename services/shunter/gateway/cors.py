@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+_API = ("/v1/", "/ollama/", "/mcp", "/ag-ui", "/a2a", "/.well-known/")
+
 
 def pattern_of(origins: Iterable[str]) -> str:
     """A `*` stands for any text."""
@@ -24,6 +26,7 @@ class Cors(CORSMiddleware):
             allow_private_network=True,
             expose_headers=[
                 "X-Shunter-Call",
+                "X-Shunter-Task",
                 "X-Shunter-Ignored",
                 "X-Shunter-After",
                 "Retry-After",
@@ -32,5 +35,5 @@ class Cors(CORSMiddleware):
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_api = scope.get("path", "").startswith(("/v1/", "/ollama/"))
+        is_api = scope.get("path", "").startswith(_API)
         await (super().__call__ if is_api else self.app)(scope, receive, send)

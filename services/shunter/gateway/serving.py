@@ -28,6 +28,8 @@ async def serve(
     """With a `health_port`, it follows another gateway, whose ports it takes once it can serve."""
     if config.admin_token is None:
         raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
+    if missing := not read_only and config.missing_trigger_secrets():
+        raise SetupError("\n".join(missing))
     app, servers = create_app(config.admin_token, config.cors_origins), list[Server]()
     ports = AsyncExitStack()
 

@@ -14,6 +14,7 @@ from shunter.hosting.replicas import Presence
 from shunter.intake.admission import Admission
 from shunter.stores.rate_limits import RateLimits
 
+from .adapters import nats_api
 from .auth.sessions import Sessions
 from .context import GatewayContext
 from .feed import Feed
@@ -47,6 +48,8 @@ async def run(
         app.state.link = link
         async with asyncio.TaskGroup() as jobs:
             if not read_only:
+                jobs.create_task(nats_api.serve(link, subscribed := asyncio.Event()))
+                await subscribed.wait()
                 presence = Presence(log, config.takeover_seconds)
                 await presence.announce()
                 jobs.create_task(presence.keep_up())

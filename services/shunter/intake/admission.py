@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 from shunter.base.digests import id_from_key
 from shunter.base.errors import BacklogFull, Invalid, Refused, StateConflict, StorageFull, suggest
@@ -21,6 +21,7 @@ from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
     PLAN,
     ActionSubmission,
+    ActionType,
     Principal,
     Submission,
     TaskCancelled,
@@ -43,7 +44,7 @@ class Resubmission:
     asked: TaskSubmitted
 
 
-Submitted: TypeAlias = Submission | ActionSubmission | Resubmission
+AnySubmission: TypeAlias = Submission | ActionSubmission | Resubmission
 
 _BYTES_BETWEEN_LOOKS = 0.01  # As a share of the log.
 
@@ -64,7 +65,7 @@ class Admission:
     async def admit(
         self,
         client: str,
-        submission: Submitted,
+        submission: AnySubmission,
         key: str,
         traceparent: str | None,
         caller: Principal | None = None,
@@ -100,7 +101,7 @@ class Admission:
         return lane.scope
 
     async def _event(
-        self, client: str, submission: Submitted, caller: Principal | None
+        self, client: str, submission: AnySubmission, caller: Principal | None
     ) -> TaskSubmitted:
         if isinstance(submission, Resubmission):
             asked = submission.asked
@@ -109,11 +110,13 @@ class Admission:
         settings = await self.settings.of(client, asked.project)
         named = asked.named_model
         asked = pastes.within(asked, largest_context(self._config, settings, named))
-        config = await self.projects.config_with(asked.project)
+        config, own = await self.projects.config_with(asked.project), settings.for_task()
+        if asked.untrusted:
+            own = own.model_copy(update={"require_approval": get_args(ActionType)})
         return asked.model_copy(
             update={
                 "caller": caller,
-                "settings": settings.for_task(),
+                "settings": own,
                 "agents": offers(config, settings, asked.project),
                 "context_tokens": context_for(self._config, settings, named),
                 "outside_tools": tuple(
@@ -161,9 +164,7 @@ class Admission:
         # it found. Other replicas take their shares too; near the limit, every task is counted.
         if self._credit.get(client, 0) <= 0:
             limit = self._config.max_unfinished_tasks
-            room = limit - await self._count(client, TaskSubmitted.type)
-            for closing in (TaskCompleted, TaskFailed, TaskCancelled):
-                room += await self._count(client, closing.type)
+            room = limit - await self.unfinished(client)
             if room <= 0:
                 raise BacklogFull(
                     f'Client "{client}" is at the limit of {limit:,} unfinished tasks. '
@@ -172,11 +173,17 @@ class Admission:
             self._credit[client] = room // 16
         self._credit[client] -= 1
 
+    async def unfinished(self, client: str) -> int:
+        count = await self._count(client, TaskSubmitted.type)
+        for closing in (TaskCompleted, TaskFailed, TaskCancelled):
+            count -= await self._count(client, closing.type)
+        return count
+
     async def _count(self, client: str, type: str) -> int:
         return await self._log.count(subjects.events(client, lane=PLAN.lane, type=type))
 
 
-def _asked(event: TaskSubmitted, submission: Submitted) -> Any:
+def _asked(event: TaskSubmitted, submission: AnySubmission) -> Any:
     """The event, less what may have changed since through no doing of the caller's."""
     inherited = {"project"} if event.conversation and not submission.project else set()
     changing = dict.fromkeys(

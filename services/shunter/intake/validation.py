@@ -1,7 +1,10 @@
 """Validates a submission, and completes it from the config and its conversation."""
 
+from typing import Any
+
 from shunter.base.errors import BacklogFull, Invalid, Malformed, NotFound, suggest
 from shunter.base.json_schema import reply_schema_error
+from shunter.base.parsing import parse_as
 from shunter.base.text import as_text
 from shunter.config.models import TIERS
 from shunter.config.root import Config
@@ -74,3 +77,9 @@ def _check_reply(reply: StructuredReply) -> None:
         raise Invalid("reply.json_schema: give the schema that the reply must fit.")
     if flaw := reply_schema_error(reply.json_schema):
         raise Invalid(f"reply.json_schema: {flaw}")
+
+
+def parse_submission(body: Any) -> Submission | ActionSubmission:
+    """A message from the bus, which is either."""
+    runs_action = isinstance(body, dict) and "action" in body
+    return parse_as(ActionSubmission, body) if runs_action else parse_as(Submission, body)

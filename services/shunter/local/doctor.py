@@ -61,7 +61,7 @@ async def checks() -> AsyncIterator[Check]:
         yield Check(name="projects", result="problem", detail=problem)
     for problem in config.missing_keys():
         yield Check(name="models", result="problem", detail=problem)
-    for problem in config.missing_webhook_secret():
+    for problem in (*config.missing_webhook_secrets(), *config.missing_trigger_secrets()):
         yield Check(name="webhook", result="problem", detail=problem)
     if config.tool_sources:
         yield await _tools(config)

@@ -18,19 +18,21 @@ from shunter.bus import connection, subjects
 
 from .accounts import user_of
 from .folder import Folder
-from .servers import password_file, write_nats_config
+from .servers import approver_file, password_file, write_nats_config
 
 _Standing: TypeAlias = Literal["refused", "admitted", "served"]
 
 _RELOAD_SECONDS = 10
-_USER_FILES = (password_file("*"), "secrets/nats-submit", "ports/nats")
+_USER_FILES = (password_file("*"), approver_file("*"), "secrets/nats-submit", "ports/nats")
 
 
-def grant(folder: Folder, client: str) -> str:
-    """The URL of the client's user, which is the same until it is revoked."""
+def grant(folder: Folder, client: str, *, approve: bool = False) -> str:
+    """The URL of the client's user. That, and its right to approve, last until it is revoked."""
     with locked(folder.path / "nats.lock"):
         port, pid = _server(folder)
         url = _url(folder, client, port)
+        if approve:
+            folder.write(approver_file(client), "")
         write_nats_config(folder, port)
         asyncio.run(_reload(pid, client, url, until="served"))
     return url
@@ -44,6 +46,7 @@ def revoke(folder: Folder, client: str) -> bool:
         port, pid = _server(folder)
         url = _url(folder, client, port)
         password.unlink()
+        (folder.path / approver_file(client)).unlink(missing_ok=True)
         write_nats_config(folder, port)
         asyncio.run(_reload(pid, client, url, until="refused"))
     return True
@@ -81,6 +84,8 @@ def _url(folder: Folder, client: str, port: int) -> str:
 async def _reload(pid: int, client: str, url: str, until: _Standing) -> None:
     """nats-server 2.15 admits a new account at one reload, and serves its import at the next."""
     reloaded_at = None
+    with suppress(ProcessLookupError):  # For a user who is served already, and gets a new right.
+        os.kill(pid, signal.SIGHUP)
     try:
         async with asyncio.timeout(_RELOAD_SECONDS):
             while (standing := await _standing(client, url)) != until:

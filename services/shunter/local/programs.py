@@ -35,11 +35,13 @@ def nats_server() -> Path:
 
 
 def postgres_bin(say: Callable[[str], None]) -> Path:
-    # As root, PostgreSQL runs as `nobody`, who must be able to reach its programs.
+    return installed(unprivileged_cache(), "postgresql=18", say)
+
+
+def unprivileged_cache() -> Path:
+    """The cache for a program that root runs as `nobody`, who must be able to reach it."""
     cache = cache_dir().resolve()
-    if os.geteuid() == 0 and not _open_to_all(cache):
-        cache = _SYSTEM_CACHE
-    return installed(cache, "postgresql=18", say)
+    return _SYSTEM_CACHE if os.geteuid() == 0 and not _open_to_all(cache) else cache
 
 
 def valkey_bin(say: Callable[[str], None]) -> Path:

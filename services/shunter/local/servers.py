@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,11 +52,17 @@ def password_file(client: str) -> str:
     return f"nats-clients/{client}.password"
 
 
+def approver_file(client: str) -> str:
+    """That user may answer approvals while the data folder has this file."""
+    return f"nats-clients/{client}.approves"
+
+
 def write_nats_config(folder: Folder, port: int) -> Path:
     own = folder.secret("secrets/nats"), folder.secret("secrets/nats-submit")
     names = sorted(file.stem for file in folder.path.glob(password_file("*")))
     clients = {name: folder.secret(password_file(name)) for name in names}
-    config = nats_config(f"127.0.0.1:{port}", folder.path / "nats", *own, clients)
+    approvers = [file.stem for file in folder.path.glob(approver_file("*"))]
+    config = nats_config(f"127.0.0.1:{port}", folder.path / "nats", *own, clients, approvers)
     return folder.write("nats.conf", config)
 
 
@@ -66,9 +72,13 @@ def nats_config(
     password: str,
     submitter: str,
     clients: Mapping[str, str] | None = None,
+    approvers: Collection[str] = (),
 ) -> str:
     outsiders = [NatsUser(DEFAULT_CLIENT, f'"{submitter}"', submit_only=True)]
-    outsiders += [NatsUser(name, f'"{secret}"') for name, secret in (clients or {}).items()]
+    outsiders += [
+        NatsUser(name, f'"{secret}"', approves=name in approvers)
+        for name, secret in (clients or {}).items()
+    ]
     return f"""
         listen: "{listen}"
         # Above Shunter's limit of 8 MB, so that a body at that limit has room for its headers.

@@ -206,7 +206,8 @@ def _check(config: Config) -> None:
     """Find the user's mistakes before anything is started."""
     load_prompts(config.prompts_dir)
     load_actions(config)
-    secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secret()]
+    secrets = [*config.missing_tool_secrets(), *config.missing_webhook_secrets()]
+    secrets += config.missing_trigger_secrets()
     if problems := [*config.missing_folders(), *config.missing_keys(), *secrets]:
         raise SetupError("\n".join(problems))
     if any(gpu.vram_gb is None and gpu.host is None for gpu in config.gpus.values()):

@@ -53,11 +53,19 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "reply_once": "schema",
         "reply_in_words": "",
         "rejected": "reason",
+        "untrusted": "",
     }.items()
 }
 """Every prompt, and the variables that it may use."""
 
-_OF_EFFECTS = {"choose_tool", "repair", "coding_job", "coding_baseline", "coding_retry"}
+_OF_EFFECTS = {
+    "untrusted",
+    "choose_tool",
+    "repair",
+    "coding_job",
+    "coding_baseline",
+    "coding_retry",
+}
 """No lane's decision writes these, so they are the same in every fork."""
 
 

@@ -186,6 +186,9 @@ class Conversations:
         await self._documents.purge(f"{record.stored.key}.>", before=record.stored.revision + 1)
         return bool(record.stored.value)
 
+    async def erase_all(self, client: str) -> None:
+        await self._documents.purge(f"{client}.>")
+
     async def _turns(self, record: ConversationRecord, places: range) -> list[TurnView]:
         """Those that have not been erased. The first turn's place is 0."""
         turns: list[TurnView] = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import hashlib
 import os
 import re
 import shlex
@@ -10,17 +11,19 @@ import time
 import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from shunter.base.digests import digest
-from shunter.base.git import GitError, git, has_commits_of_its_own
+from shunter.base.git import GitError, git, git_bytes, has_commits_of_its_own
 from shunter.base.locks import locked
 from shunter.base.paths import data_dir, make_private_in
 from shunter.base.text import storable
 from shunter.bus.subjects import LaneId
 from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import for_downloads
+from shunter_schemas import ResultBranch
 
 from . import commits
 
@@ -28,6 +31,7 @@ _TRANSFER_SECONDS = 900
 _DAY = 86400
 _TREE_DAYS, _PIN_DAYS = 1, 30
 _FETCHED = "refs/fetched/base"
+_RESULTS = "shunter/"
 _PINNED = "refs/pinned"
 _TAGS = "+refs/tags/*:refs/tags/*"
 _NO_REF = "Make a first commit, or correct base_branch."
@@ -50,7 +54,7 @@ def branch_for(job: LaneId, about: str, attempt: int = 1) -> str:
     plain = unicodedata.normalize("NFKD", about.partition("\n")[0][:200]).lower()
     words = re.findall("[a-z0-9]+", plain.encode("ascii", "ignore").decode())[:6]
     name = f"{'-'.join(words)[:48].strip('-') or 'change'}-{digest(job.filter)[:8]}"
-    return f"shunter/{name}" + (f"-{attempt}" if attempt > 1 else "")
+    return _RESULTS + name + (f"-{attempt}" if attempt > 1 else "")
 
 
 def is_commit(name: str) -> bool:
@@ -65,6 +69,21 @@ def close_mirrors(config: Config) -> None:
     """Take other users' access to the mirrors away, also to those that no task will use."""
     for mirror in repositories_dir(config).glob("*/mirror.git"):
         make_private_in(repositories_dir(config), mirror.parent)
+
+
+def remove_mirrors(config: Config, client: str) -> None:
+    for folder in repositories_dir(config).glob(f"*.{client}"):
+        shutil.rmtree(folder)
+
+
+@asynccontextmanager
+async def mirror_lock(folder: Path) -> AsyncIterator[None]:
+    while True:
+        with locked(folder / "lock", wait=False) as held:
+            if held:
+                yield
+                return
+        await asyncio.sleep(0.05)
 
 
 class Mirror:
@@ -87,9 +106,11 @@ class Mirror:
         return await self._pinned(lane if self._project.follows_checkout else lane[:2], self._take)
 
     async def edit(self, lane: LaneId, parent: str, name: str, data: bytes) -> str:
-        """The commit with this file changed. A lane that asks again gets the same one."""
+        """The commit with this file changed. A lane that asks for that again gets the same one."""
         make = partial(commits.with_file, self.path, parent, name, data, self.author)
-        return await self._pinned((*lane, "edit"), make)
+        # After a restore the mirror may be ahead of the log, and the lane may want another edit.
+        change = digest(parent, name, hashlib.sha256(data).hexdigest())[:12]
+        return await self._pinned((*lane, "edit", change), make)
 
     async def file_at(self, commit: str, name: str) -> bytes | None:
         return await commits.file_at(self.path, commit, name)
@@ -170,14 +191,20 @@ class Mirror:
         async with self._lock():
             await self._git("fetch", "--no-tags", source, f"+{branch}:refs/heads/{branch}")
 
-    async def branches(self, prefix: str) -> list[str]:
+    async def branches(self, prefix: str = _RESULTS) -> list[ResultBranch]:
         if not self.path.exists():
             return []
-        listed = await self._git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/")
-        return [branch for branch in listed.split() if branch.startswith(prefix)]
+        style = "--format=%(refname:lstrip=2) %(objectname) %(committerdate:iso-strict)"
+        rows = map(str.split, (await self._git("for-each-ref", style, "refs/heads/")).splitlines())
+        return [
+            ResultBranch(name=name, commit=commit, committed_at=datetime.fromisoformat(when))
+            for name, commit, when in rows
+            if name.startswith(prefix)
+        ]
 
-    async def drop(self, branch: str) -> None:
-        await self._git("update-ref", "-d", f"refs/heads/{branch}")
+    async def drop(self, *branches: str) -> None:
+        if commands := "".join(f"delete refs/heads/{branch}\n" for branch in branches):
+            await git_bytes(self.path, "update-ref", "--stdin", stdin=commands.encode())
 
     async def push(self, branch: str, to: str) -> None:
         """Never by force, so pushing twice is pushing once."""
@@ -264,9 +291,5 @@ class Mirror:
         make_private_in(self._folder.parent, self._folder)
         for name in ("pins", "trees"):
             (self._folder / name).mkdir(exist_ok=True)
-        while True:
-            with locked(self._folder / "lock", wait=False) as held:
-                if held:
-                    yield
-                    return
-            await asyncio.sleep(0.05)
+        async with mirror_lock(self._folder):
+            yield

@@ -39,6 +39,13 @@ class SettingsStore:
             if await self._bucket.replace(stored, document):
                 return
 
+    async def erase(self, client: str) -> None:
+        while True:
+            stored = await self._bucket.get(_KEY)
+            kept = {k: v for k, v in _parsed(stored).items() if k.split("/")[1] != client}
+            if await self._bucket.replace(stored, json.dumps(kept).encode()):
+                return
+
     def _resolve(self, stored: KvEntry, scope: Scope) -> EffectiveSettings:
         return settings.effective_settings(self._config, _parsed(stored), scope)
 

@@ -1,6 +1,7 @@
 """Finds the caller of a task, whose name and limits go with all that the task does."""
 
 from decimal import Decimal
+from typing import NamedTuple
 
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
@@ -9,23 +10,32 @@ from shunter_schemas import PLAN, Principal, TaskSubmitted
 _CACHED = 1024
 
 
+class _Origin(NamedTuple):
+    caller: Principal | None
+    max_cost: Decimal | None
+    untrusted: bool
+
+
 class TaskCallers:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._known: dict[LaneId, tuple[Principal | None, Decimal | None]] = {}
+        self._known: dict[LaneId, _Origin] = {}
 
     async def of(self, lane: LaneId) -> Principal | None:
-        return (await self._read(lane))[0]
+        return (await self._read(lane)).caller
 
     async def max_cost(self, lane: LaneId) -> Decimal | None:
-        return (await self._read(lane))[1]
+        return (await self._read(lane)).max_cost
 
-    async def _read(self, lane: LaneId) -> tuple[Principal | None, Decimal | None]:
+    async def is_untrusted(self, lane: LaneId) -> bool:
+        return (await self._read(lane)).untrusted
+
+    async def _read(self, lane: LaneId) -> _Origin:
         if (plan := lane.sibling(PLAN.lane)) not in self._known:
             entry = await self._log.first(plan.filter)
             event = entry and (await self._log.envelope(entry)).data
             if len(self._known) >= _CACHED:
                 del self._known[next(iter(self._known))]
             task = event if isinstance(event, TaskSubmitted) else TaskSubmitted(text="")
-            self._known[plan] = task.caller, task.max_cost_usd
+            self._known[plan] = _Origin(task.caller, task.max_cost_usd, task.untrusted)
         return self._known[plan]

@@ -10,7 +10,7 @@ from nats.js.errors import NotFoundError
 
 from shunter.base.digests import id_from_key
 from shunter.base.errors import Refused
-from shunter.base.parsing import parse_as, parse_body
+from shunter.base.parsing import parse_body
 from shunter.bus import subjects
 from shunter.bus.connection import retry_on_outage
 from shunter.bus.log import Conflict, Log, new_envelope
@@ -18,7 +18,8 @@ from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter.engine.handler import Delivery, Handler, RetryLater
 from shunter.intake.admission import Admission
-from shunter_schemas import ActionSubmission, Failure, Submission, TaskRejected, check_id
+from shunter.intake.validation import parse_submission
+from shunter_schemas import Failure, TaskRejected, check_id
 
 _LOOKS, _LOOK_AGAIN = 10, 0.01  # Long enough for another replica to admit one message.
 _COME_BACK, _ARCHIVE_BACK = 0.25, 5
@@ -64,10 +65,7 @@ class Inbox(Handler):
         body = None
         try:
             body = parse_body(delivery.payload)
-            runs_action = isinstance(body, dict) and "action" in body
-            submission = (
-                parse_as(ActionSubmission, body) if runs_action else parse_as(Submission, body)
-            )
+            submission = parse_submission(body)
             await self._admission.admit(
                 _client(delivery), submission, key, headers.get("traceparent")
             )

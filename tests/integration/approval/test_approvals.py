@@ -1,13 +1,9 @@
 """Approvals over HTTP, on a real log."""
 
 import asyncio
-import base64
-import hmac
-import json
 from collections import Counter
 
 import pytest
-from starlette.responses import Response
 
 from shunter.bus import subjects
 from shunter.bus.log import new_envelope
@@ -22,9 +18,7 @@ from shunter_schemas import (
     TimerSet,
     ToolStarted,
 )
-from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results
-from tests.support.servers import new_folder
 from tests.support.stack import TASK_WORKERS, TOKEN
 from tests.support.waiting import until
 
@@ -152,39 +146,6 @@ async def test_a_deadline_that_passes_while_everything_is_down_rejects_and_foreg
     await stack.answer(request, answer="The red one.")
     await stack.finished(foreground)
     assert results(model) == ["The user answers: The red one."]
-
-
-async def test_a_webhook_is_signed_and_sent_again_until_it_is_taken(stack, tmp_path, monkeypatch):
-    received, key = [], b"a key of twenty-four b.."
-
-    async def handle(request):
-        received.append((request.headers, await request.body()))
-        return Response(status_code=500 if len(received) == 1 else 204)
-
-    receiver = await Loopback(new_folder(tmp_path / "ports"), handle).start()
-    monkeypatch.setenv("HOOK_SECRET", f"whsec_{base64.b64encode(key).decode()}")
-    stack.configure(webhook={"url": receiver.url, "secret_env": "HOOK_SECRET"})
-    await stack.run(doing(call("notify_user", note="Hot 🐝"), ASK))
-    id = await stack.submit()
-    await until(lambda: len(received) == 3)
-    await receiver.stop()
-
-    for headers, body in received:
-        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-        signature = base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
-        assert headers["webhook-signature"] == f"v1,{signature}"
-    assert sorted(Counter(headers["webhook-id"] for headers, _ in received).values()) == [1, 2]
-    messages = [json.loads(body) for _, body in received]
-    assert {(m["type"], m["data"]["task"], m["data"]["description"]) for m in messages} == {
-        ("approval.noted", id, "Hot 🐝"),
-        ("approval.requested", id, "Which hive?"),
-    }
-
-    await stack.stop("approval")
-    stack.configure(webhook=None)
-    await stack.start("approval")
-    queues = await stack.log.js.consumers_info(subjects.LOG)
-    assert not [queue for queue in queues if queue.name.startswith("webhook")]
 
 
 @pytest.mark.long

@@ -1,6 +1,7 @@
 """A backup of servers that people run themselves."""
 
 import asyncio
+import re
 from datetime import UTC, datetime
 
 import asyncpg
@@ -8,15 +9,15 @@ import pytest
 
 from shunter import backup
 from shunter.backup import snapshots
-from shunter.base.errors import SetupError
+from shunter.bus import subjects
 from shunter.bus.queues import QUEUES
 from shunter.engine.consumer import Queue
 from shunter.hosting.replicas import has_replica
 from shunter.testing import call
 from shunter_schemas import ApprovalResolved, ToolRequested
-from tests.support.access import key, ok
+from tests.support.access import items, key, ok
 from tests.support.fake_tools import office
-from tests.support.scripts import doing
+from tests.support.scripts import direct, doing
 from tests.support.stack import TASK_WORKERS
 from tests.support.waiting import until
 
@@ -37,11 +38,12 @@ def restore(stack, postgres_url, tmp_path):
         return not any([await has_replica(stack.log.js, name) for name in QUEUES])
 
     async def restore():
-        """Stop the system, and make it anew from a backup."""
-        running = [name for name in TASK_WORKERS if stack.services[name]]
+        """Stop the system, and make it anew from a backup: the one that is there, or a new one."""
+        running = [name for name in (*TASK_WORKERS, "ailog") if stack.services[name]]
         await asyncio.gather(*map(stack.stop, [*running, "gateway"]))
         await until(idle)
-        await backup.save(stack.config, tmp_path / "saved")
+        if not (tmp_path / "saved").exists():
+            await backup.save(stack.config, tmp_path / "saved")
         for name in await snapshots.names(stack.log.js):
             await stack.log.js.delete_stream(name)
         database = await asyncpg.connect(postgres_url)
@@ -68,8 +70,6 @@ async def test_a_write_that_was_approved_at_the_backup_is_put_to_a_person_after_
         await stack.stop("executor")
     await stack.answer(asked)
     await stack.seen(ToolRequested if stalled == "tools" else ApprovalResolved)
-    with pytest.raises(SetupError, match="triage worker is running"):
-        await backup.save(stack.config, tmp_path / "saved")
 
     await restore()
 
@@ -102,3 +102,50 @@ async def test_any_write_that_may_have_run_since_the_backup_asks_with_a_warning(
     assert (await stack.finished(waiting)).closing.type == "task.completed"
     assert (await stack.task("A new one needs no warning.")).closing.type == "task.completed"
     assert len(tools.ran) == 2
+
+
+@pytest.mark.usefixtures("with_ailog")
+async def test_a_backup_made_under_load_loses_no_task_and_repeats_no_write(
+    stack, tools, restore, tmp_path
+):
+    def mail(prompt):
+        return call("mail__send", to=re.findall(r"n\d+-\d+", prompt.text)[-1])
+
+    async def submit_while_saving(lane):
+        while not saved:
+            id = f"n{lane}-{len(accepted)}"
+            large = {"metadata": {"large": "bee " * 150_000}} if lane == 0 else {}
+            accepted.append(await stack.submit(id, task_id=id, conversation=f"c{lane}", **large))
+            await stack.finished(id)
+
+    async def all_ended():
+        for asked in await items(stack.http, "/v1/approvals?state=pending"):
+            await stack.answer(asked, "reject")
+        listed = await items(stack.http, "/v1/tasks?limit=200")
+        submitted = await stack.log.count(subjects.events(type="task.submitted"))
+        return len(listed) == submitted and all(task["closed_at"] for task in listed) and listed
+
+    stack.configure(settings={"require_approval": []})
+    await stack.run(direct().when(lambda prompt: prompt.last == "Done.", "Sent.").when("", mail))
+    accepted, saved = [], False
+    async with asyncio.TaskGroup() as load:
+        for lane in range(6):
+            load.create_task(submit_while_saving(lane))
+        await until(lambda: len(accepted) > 14, limit=90)
+        before = set(accepted)
+        saved = await backup.save(stack.config, tmp_path / "saved")
+    assert (tmp_path / "saved" / f"{subjects.LOG}.tail").stat().st_size
+
+    assert (await restore()).open_tasks
+    await stack.start("ailog")
+
+    tasks = await until(all_ended, limit=120)
+    assert before <= {task["id"] for task in tasks} <= set(accepted)
+    assert sorted(arguments["to"] for _, arguments in tools.ran) == sorted(accepted)
+    for task in tasks:
+        await stack.finished(task["id"])
+    for lane in range(6):
+        turns = await items(stack.http, f"/v1/conversations/c{lane}/turns")
+        assert len(turns) == sum(task["conversation"] == f"c{lane}" for task in tasks)
+        assert (await stack.turn(f"n{lane}-999", f"c{lane}"))["state"] == "completed"
+    assert await items(stack.http, "/v1/dead-letters") == []

@@ -1,12 +1,17 @@
 """A task changes code with its own tools, and no coding agent."""
 
+import re
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from shunter.stores.mirror import Mirror
 from shunter.testing import Reply, ScriptedModel, call
 from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
+from tests.support.access import ok
 from tests.support.coding import BROKEN, FIXED, commit, fingerprint, git
-from tests.support.scripts import direct, results
+from tests.support.scripts import direct, in_goal, planned, results
+from tests.support.waiting import until
 
 FIX = call("edit_file", path="calc.py", old="a - b", new="a + b")
 NOTE = call("write_file", path="docs/notes.md", text="It adds.\n")
@@ -182,3 +187,32 @@ async def test_after_an_edit_submodules_and_readable_files_are_still_seen(coding
     assert seen[9:15] == seen[:6]
     assert all(refusal.startswith("The result is the same") for refusal in seen[15:17])
     assert {"build/", "vendor/"} < set(seen[17].split())
+
+
+async def test_pruning_takes_old_branches_and_spares_those_of_open_tasks(coding):
+    async def pruned(**body):
+        found = await ok(stack.http.post("/v1/projects/app/prune", json=body))
+        return [branch["name"] for branch in found["items"]]
+
+    async def is_old():
+        made = datetime.fromisoformat(git(mirror_of(stack), "log", "-1", "--format=%cI", needed))
+        return datetime.now(UTC) - made > timedelta(seconds=1)
+
+    def push(prompt):
+        return call("push_branch", branch=re.search(r"shunter/[\w-]+", prompt.text)[0])
+
+    model = planned(a=[], b=["a"]).when(in_goal("b"), push).when("", FIX, "Fixed.", FIX, "Fixed.")
+    stack = await coding({}, model, settings={"require_approval": ["git_push"]})
+    cancelled = await stack.submit("Fix it", project="app")
+    await stack.pending()
+    await ok(stack.http.post(f"/v1/tasks/{cancelled}/cancel"))
+    await stack.finished(cancelled)
+    await stack.submit("Fix it and push", project="app")
+    await stack.seen(ApprovalRequested, count=2)
+    ended, needed = (each.branch for each in (await stack.history()).of(CodingCompleted))
+
+    assert await pruned() == []
+    await until(is_old)
+    assert await pruned(older_than="1s", dry_run=True) == await pruned(older_than="1s") == [ended]
+    left = git(mirror_of(stack), "for-each-ref", "--format=%(refname)")
+    assert (ended in left, needed in left) == (False, True)

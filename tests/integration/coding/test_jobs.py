@@ -42,7 +42,7 @@ def codes(history):
 
 async def cleared(stack, tmp_path):
     await until(lambda: not list((tmp_path / "data" / "workspaces").iterdir()))
-    return await Mirror(stack.config, "app").branches("")
+    return [branch.name for branch in await Mirror(stack.config, "app").branches("")]
 
 
 async def test_a_change_waits_for_approval_and_ends_as_a_verified_branch(

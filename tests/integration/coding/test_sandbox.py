@@ -169,7 +169,7 @@ async def test_a_jobs_token_calls_its_model_and_does_nothing_else(coding, script
     routes = (await stack.http.get("/openapi.json")).json()["paths"]
     for_models = {f"/v1/{api.removeprefix('../')}" for api in (*APIS, "messages/count_tokens")}
     for path, methods in routes.items():
-        if path.startswith("/v1/") and path not in for_models:
+        if path.startswith("/v1/") and path not in {*for_models, "/v1/triggers/{name}"}:
             assert {await status(method, path) for method in methods} == {401}, path
     for method, route in (("POST", "pull"), ("DELETE", "delete"), ("POST", "generate")):
         assert await status(method, f"/ollama/api/{route}", body={"model": "scripted"}) == 403

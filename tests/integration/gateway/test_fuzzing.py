@@ -40,11 +40,12 @@ async def test_no_request_gets_a_500(stack, tmp_path):
     model = ScriptedModel().when("", triage("simple_query"), schema="triage")
     await stack.run(model.when("", "Hi."))
     await stack.task(task_id="t")
+    (tmp_path / "openapi.json").write_bytes((await stack.http.get("/openapi.json")).content)
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     phases = "examples,coverage,fuzzing,stateful" if "FUZZ_EXAMPLES" in os.environ else "fuzzing"
     process = await asyncio.create_subprocess_exec(
         Path(sys.executable).with_name("schemathesis"), "run",
-        f"{stack.http.base_url}/openapi.json",
+        "openapi.json", "--url", str(stack.http.base_url),
         "--header", f"Authorization: Bearer {TOKEN}", "--checks", "not_a_server_error",
         "--phases", phases, "--max-examples", EXAMPLES, "--seed", "1", "--no-color",
         "--exclude-path", "/v1/events", "--suppress-health-check", "all", "--request-timeout", "60",

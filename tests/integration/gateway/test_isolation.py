@@ -25,6 +25,8 @@ from tests.support.stack import PRICED, sse
 from tests.support.waiting import until
 
 OPEN = {"/", "/healthz", "/readyz", "/metrics", "/asyncapi.json"}
+OPEN |= {"/.well-known/agent-card.json"}
+SIGNED = {"/v1/triggers/{name}"}
 CHAT = {"model": "scripted", "messages": [{"role": "user", "content": "Hi"}], "stream": False}
 EMBED = {"model": "scripted", "input": "Hi", "prompt": "Hi"}
 ANY = "submit read approve"
@@ -68,12 +70,18 @@ WALK = {
     "GET /v1/clients": (ANY, None),
     "POST /v1/clients": (None, {"name": "{client}"}),
     "PATCH /v1/clients/{name}": (None, {"enabled": False}),
+    "DELETE /v1/clients/{name}": (None, None),
     "GET /v1/projects": (ANY, None),
     "PUT /v1/projects/{name}": (None, {"path": "/"}),
     "DELETE /v1/projects/{name}": (None, None),
+    "POST /v1/projects/{name}/prune": ("", {}),
+    "GET /v1/webhook-deliveries": ("", None),
+    "POST /v1/webhook-deliveries/{id}/resend": ("", None),
+    **dict.fromkeys(("POST /mcp", "POST /ag-ui", "POST /a2a"), (ANY, {})),
     "GET /v1/keys": ("", None),
     "POST /v1/keys": ("", {"name": "spy", "client": "{client}"}),
     "DELETE /v1/keys/{id}": ("", None),
+    "POST /v1/keys/{id}/rotate": ("", {}),
     "POST /v1/sign-in-links": ("read approve", None),
     "GET /v1/models": (ANY, None),
     "GET /v1/models/{name}": (ANY, None),
@@ -111,7 +119,7 @@ SHARED |= {"GET /ollama/api/ps", "GET /ollama/api/version", "POST /ollama/api/sh
 
 async def routes(http):
     paths = (await http.get("/openapi.json")).json()["paths"]
-    found = {f"{m.upper()} {path}" for path in paths.keys() - OPEN for m in paths[path]}
+    found = {f"{m.upper()} {path}" for path in paths.keys() - OPEN - SIGNED for m in paths[path]}
     unknown = found - (WALK.keys() & rights.ROUTES.keys())
     assert not unknown, f"Add these to WALK, and to ROUTES in gateway/rights.py: {unknown}"
     return [route for route in WALK if route in found]
@@ -165,7 +173,7 @@ async def furnish(stack, project):
 async def probe(http, route, headers, names, client="nobody", project="nothing"):
     """The status and the text of the answer, less the names that the request itself gave."""
     method, path = route.split()
-    name = names.get(path.split("/")[2], "987654")
+    name = names.get(path.removeprefix("/v1").split("/")[1], "987654")
     body = json.dumps(WALK[route][1]).replace("{client}", client).replace("{project}", project)
     if method == "POST" and not path.startswith("/v1/tasks"):
         headers = {**headers, "X-Shunter-Project": project}
@@ -210,6 +218,7 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
     async def owned():
         """What the owner is shown, by the routes that can be read to their end."""
         skipped = {*SHARED, "GET /v1/responses/{id}", "GET /v1/events", "GET /v1/tasks/{id}/events"}
+        skipped |= {"GET /v1/webhook-deliveries"}  # The tests of webhooks make some.
         reads = [r for r in walk if r.startswith("GET") and r not in skipped]
         return {route: await probe(http, route, acme, names) for route in reads}
 

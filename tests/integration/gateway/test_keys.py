@@ -52,7 +52,7 @@ async def test_revoking_a_key_or_disabling_its_client_ends_its_streams_on_every_
     await stack.start("triage")
     first, second = await key(http, "acme"), await key(http, "acme")
     async with (
-        sse(other, "/v1/events", headers=first) as one,
+        sse(other, "/v1/events?type=task.*", headers=first) as one,
         sse(other, "/v1/events?type=task.submitted", headers=second) as two,
     ):
         await ok(http.delete(f"/v1/keys/{first.id}"))

@@ -175,7 +175,7 @@ async def test_embeddings_are_logged_without_their_vectors(with_ailog, client, s
 
 
 async def test_both_clients_list_the_models(client, llama):
-    names = ["chatty", "vectors", "local_fast", "auto"]
+    names = ["chatty", "vectors", "local_fast", "auto", "shunter", "shunter/app"]
     assert [each.id async for each in client.models.list()] == names
     assert (await client.models.retrieve("chatty")).id == "chatty"
     assert [each.model for each in (await llama.list()).models] == [

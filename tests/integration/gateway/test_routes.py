@@ -23,7 +23,10 @@ async def test_every_route_with_data_needs_the_token(stack):
     http = await stack.gateway()
     del http.headers["Authorization"]
     paths = (await http.get("/openapi.json")).json()["paths"]
-    guarded = [path for path in paths if path.startswith(("/v1", "/ollama"))]
+    guarded = [
+        path for path in paths if path.startswith(("/v1", "/ollama", "/mcp", "/a2a", "/ag-ui"))
+    ]
+    guarded.remove("/v1/triggers/{name}")  # It takes a signature.
     routes = [(method, path) for path in guarded for method in paths[path]]
     assert {("post", "/v1/tasks"), ("get", "/v1/gpus"), ("post", "/ollama/api/chat")} < set(routes)
     for method, path in routes:

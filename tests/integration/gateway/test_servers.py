@@ -40,7 +40,10 @@ async def test_every_model_is_offered_through_the_queue_also_one_that_is_new(sta
     ollama.model.when("", "Hi.")
     client = await serve()
     await stack.start("llm")
-    assert await names(client) == ["a:latest", "b:latest", "small:latest", "local_standard", "auto"]
+    assert await names(client) == [
+        *("a:latest", "b:latest", "small:latest", "local_standard", "auto"),
+        *("shunter", "shunter/app"),
+    ]
     assert (await client.list()).models[2].size == 2 * GB
     ollama.weights["new:7b"] = 14 * GB
     for name in ("a", "new:7b", "NEW:7b", "auto"):

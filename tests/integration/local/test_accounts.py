@@ -2,78 +2,22 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
 
-import nats
 import pytest
 from nats.js.errors import APIError
 
 from shunter.base.errors import SetupError
-from shunter.base.locks import locked
 from shunter.bus import subjects
 from shunter.bus.log import Conflict, new_envelope
 from shunter.bus.subjects import LaneId
-from shunter.config.loading import ConfigFile
-from shunter.local import nats_users, programs, servers
+from shunter.local import nats_users
 from shunter.local.accounts import accounts_for
-from shunter.local.folder import Generation, Process, Running, Status
-from shunter.local.supervisor import Program
 from shunter_schemas import TaskRejected, TaskSubmitted
 from tests.support.access import ok
+from tests.support.accounts import CLIENTS, outsider
+from tests.support.accounts import nats_server as nats_server
 from tests.support.scripts import simple
-from tests.support.servers import Local, new_folder
 from tests.support.waiting import until
-
-CLIENTS = ("acme", "9-lives")
-
-
-@pytest.fixture
-def nats_server(request, tmp_path):
-    """Local mode's server, whose users are made as it runs; or one with the generated accounts."""
-    folder = new_folder(tmp_path / "nats-server")
-    if getattr(request, "param", "private") == "private":
-        server = Local(servers.nats(folder, print), folder)
-        server.url_of = lambda client: nats_users.grant(folder, client)
-    else:
-        folder.write("accounts.conf", accounts_for(CLIENTS))
-        port, config = folder.port("nats"), folder.write("nats.conf", "include accounts.conf")
-        argv = [programs.nats_server(), "-c", config, "-js", "-sd", folder.path]
-        argv += ["-a", "127.0.0.1", "-p", str(port)]
-        env = {"NATS_PASSWORD": "own", "NATS_PASSWORD_ACME": "p4", "NATS_PASSWORD_9_LIVES": "p7"}
-        program = Program("nats", argv, lambda: servers.listens(port), env)
-        server = Local(servers.Server(program, f"nats://shunter:own@127.0.0.1:{port}"), folder)
-        server.url_of = lambda client: f"nats://client-{client}:p{len(client)}@127.0.0.1:{port}"
-    urls = dict.fromkeys(("url", "nats_url", "postgres_url", "redis_url"))
-    process = Process(name="nats", pid=server._child.process.pid)
-    status = Status(**urls, submit_url=server.submit_url, processes=[process])
-    folder.publish(
-        Running(
-            status=status,
-            config=Generation(number=1, file=ConfigFile(path="", text=""), defaults={}),
-        )
-    )
-    server.folder = folder
-    with locked(folder.path / "running.lock"):
-        yield server
-    server.kill()
-
-
-@asynccontextmanager
-async def outsider(url, client):
-    async def remember(error):
-        errors.append(error)
-
-    async def hear(message):
-        nc.heard.append(message)
-
-    errors = []
-    nc = await nats.connect(url, error_cb=remember, allow_reconnect=False)
-    nc.errors, nc.heard = errors, []
-    await nc.subscribe(f"shunter.log.{client}.>", cb=hear)
-    await nc.subscribe("_INBOX.>", cb=hear)
-    await nc.flush()
-    yield nc
-    await nc.close()
 
 
 def body(id, **fields):
@@ -124,9 +68,10 @@ async def test_an_outsider_submits_for_and_hears_its_own_client_alone(stack, nat
 
         for client, nc in zip(CLIENTS, (acme, other), strict=True):
             stored = [(e.seq, e.subject) async for e in stack.log.read(subjects.events(client))]
+            del stored[0]  # The client's addition.
             assert [(int(m.headers["Nats-Sequence"]), m.subject) for m in events(nc)] == stored
         assert len(other.heard) - len(events(other)) == 1  # The reply to its own request.
-        scopes = {(e.client, e.subject[:9]) for e in await stack.history()}
+        scopes = {(e.client, e.subject[:9]) for e in await stack.history() if e.lane != "change"}
         own = {("acme", scope) for scope in ("t0", "t1", "t2", "t3", "_rejected")}
         assert scopes == {("9-lives", "theirs"), *own}
         assert (await stack.log.js.stream_info("KV_shunter-access")).state.messages == 2

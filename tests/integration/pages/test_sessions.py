@@ -34,6 +34,7 @@ WALK = {
     "POST /tasks/{id}/cancel": "submit",
     "POST /tasks/{id}/fork": "submit",
     "GET /approvals": "read approve",
+    "GET /approvals/{id}": "read approve",
     "GET /badge": "read approve",
     "GET /changes": "read approve",
     "POST /approvals/{id}": "approve",
@@ -149,8 +150,9 @@ async def test_a_session_sees_only_its_client_and_ends_with_its_key(stack, visit
     for route in ("GET /chat/{id}", "GET /tasks/{id}", "GET /tasks/{id}/export"):
         assert await status(theirs, route, "rival", id="t") == 404
     event = "GET /tasks/{id}/events/{seq}"
-    assert await status(mine, event, "acme", id="t") == 200
-    assert await status(theirs, event, "rival", id="own") == 404
+    seq = (await stack.log.first("shunter.log.acme.t.>")).seq
+    assert await status(mine, event, "acme", id="t", seq=seq) == 200
+    assert await status(theirs, event, "rival", id="own", seq=seq) == 404
 
     async with mine.stream("GET", "/ui/@acme/changes", timeout=60) as changes:
         await ok(stack.http.delete(f"/v1/keys/{acme.id}"))

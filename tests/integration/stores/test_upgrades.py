@@ -58,7 +58,7 @@ async def test_an_archive_of_single_events_is_packed_and_reads_the_same(
     stack.configure(postgres_url=postgres_url)
     connection = await as_the_first_release_stored(postgres_url, events)
     if from_backup:
-        saved = await tables.save(stack.config, tmp_path)
+        saved = await tables.save(connection, tmp_path, tables.FROM_THE_LOG)
         await connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         await tables.load(stack.config, tmp_path, saved)
     await connection.close()

@@ -17,6 +17,7 @@ OWNERS = {
     "SCHEDULES": "stores/schedules.py",
     "SESSIONS": "gateway/auth/sessions.py",
     "SETTINGS": "stores/settings_store.py",
+    "WEBHOOKS": "stores/outbox.py",
 }
 
 

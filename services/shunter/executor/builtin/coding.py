@@ -74,7 +74,7 @@ def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
     tools = Tools()
 
     async def check(arguments: Json) -> str:
-        own = await mirror.branches("shunter/")
+        own = {branch.name for branch in await mirror.branches()}
         for branch in filter(None, (arguments["branch"], arguments.get("to"))):
             if branch not in own:
                 raise ToolError(f'There is no branch "{branch}". Only a change of yours makes one.')

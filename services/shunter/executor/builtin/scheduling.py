@@ -10,10 +10,11 @@ from pydantic import Field
 from shunter.base.digests import digest
 from shunter.base.errors import Refused
 from shunter.base.parsing import parse_as
+from shunter.bus.changes import record_change
 from shunter.bus.log import Log
 from shunter.stores.schedules import Schedules, first, id_for_call, local_timezone
 from shunter.stores.task_callers import TaskCallers
-from shunter_schemas import Json, NewSchedule, Traits
+from shunter_schemas import Json, NewSchedule, ScheduleAdded, Traits
 
 from ..function_tools import Tools
 from ..tools import Caller, ToolError
@@ -53,6 +54,8 @@ def schedule_tools(log: Log, caller: Caller) -> Tools:
             new = parsed({"text": text, "at": at, "cron": cron, "timezone": timezone})
             id, owner = id_for_call(caller.lane), await TaskCallers(log).of(caller.lane)
             schedule = await Schedules(log.js).add(caller.client, new, id, owner)
+        added = ScheduleAdded(id=id, by=f"task {caller.task}")
+        await record_change(log, caller.client, added, once=id)
         return f"Schedule {schedule.id} is stored. It next runs at {schedule.next_at}."
 
     return tools

@@ -101,6 +101,10 @@ class Memories:
         statement = delete(MEMORIES).filter_by(client=command.client, task=command.task)
         return Page[Memory](items=tuple(await self._fetch(statement.returning(*_SHOWN))))
 
+    async def forget_client(self, client: str) -> None:
+        async with self._database.transaction() as connection:
+            await connection.execute(delete(MEMORIES).filter_by(client=client))
+
     async def _fetch(self, statement: Executable, **values: object) -> list[Memory]:
         async with self._database.transaction() as connection:
             rows = await connection.execute(statement, values)

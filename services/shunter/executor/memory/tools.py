@@ -7,12 +7,14 @@ from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
+from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.config.secrets import Secrets
+from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import Memory, MemoryKind, Traits
 
 from ..function_tools import ShortText, Text, Tools
-from ..tools import Caller
+from ..tools import Caller, ToolError
 from .store import Memories
 
 _MOST_RECALLED = 10
@@ -20,7 +22,7 @@ _PATIENCE = 2
 _Everywhere: TypeAlias = Annotated[bool, Field(description="Not just for this project.")]
 
 
-def memory_tools(memories: Memories, secrets: Secrets, caller: Caller) -> Tools:
+def memory_tools(log: Log, memories: Memories, secrets: Secrets, caller: Caller) -> Tools:
     tools = Tools()
 
     @tools.add(traits=Traits(read_only=False, risk="safe"))
@@ -28,6 +30,8 @@ def memory_tools(memories: Memories, secrets: Secrets, caller: Caller) -> Tools:
         text: ShortText, kind: MemoryKind = "lesson", everywhere: _Everywhere = False
     ) -> str:
         """Keep a lesson, or a preference of the user's, for later tasks."""
+        if await TaskCallers(log).is_untrusted(caller.lane):
+            raise ToolError("A stranger wrote part of this task, so it can store no memory.")
         project = None if everywhere else caller.project
         memory = await memories.add(caller, project, kind, secrets.redact(text))
         return f"Remembered, as number {memory.id}."

@@ -11,6 +11,7 @@ from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from redis import RedisError
 
+from shunter.base.digests import digest
 from shunter.bus.queries import Unavailable
 from shunter.config.secrets import API_KEY
 from shunter.stores.access.keys import Keys
@@ -54,7 +55,7 @@ async def identify(request: Request, token: Token, x_shunter_client: ForClient =
         async with request_timeout():
             if (key := await look()) is None:
                 raise unauthorised()
-        revocation.watch(request, key.id, look)
+        revocation.watch(request, digest(token), look)
     named = x_shunter_client
     who = Identity.of_listener(listener, named) if listener else Identity(key, named)
     request.state.who = who

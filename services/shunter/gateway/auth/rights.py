@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from shunter.base.errors import Forbidden, Malformed
 from shunter.config.listeners import ListenerConfig
@@ -53,12 +53,19 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "GET /v1/clients": _ANY,
     "POST /v1/clients": ("clients",),
     "PATCH /v1/clients/{name}": ("clients",),
+    "DELETE /v1/clients/{name}": ("clients",),
     "GET /v1/projects": _ANY,
+    "POST /v1/projects/{name}/prune": ("admin",),
     "PUT /v1/projects/{name}": ("system",),
     "DELETE /v1/projects/{name}": ("system",),
     "GET /v1/keys": ("admin",),
     "POST /v1/keys": ("admin",),
     "DELETE /v1/keys/{id}": ("admin",),
+    "POST /v1/keys/{id}/rotate": ("admin",),
+    "GET /v1/webhook-deliveries": ("admin",),
+    "POST /v1/webhook-deliveries/{id}/resend": ("admin",),
+    # Each operation inside these needs the rights of its route above.
+    **dict.fromkeys(("POST /mcp", "POST /ag-ui", "POST /a2a"), _ANY),
     "POST /v1/sign-in-links": ("read", "approve"),
     **{
         f"POST /v1/{path}": ("submit",)
@@ -114,9 +121,13 @@ class Identity:
 
     @classmethod
     def of_listener(cls, listener: Listener, named: str | None) -> "Identity":
-        made = {"id": "", "created_at": datetime.now(UTC), "created_by": "config"}
         own = listener.config.model_dump(include={"client", "priority"})
-        return cls(KeyView(name=listener.name, roles=("submit",), **made, **own), named, True)
+        return cls(_stand_in(name=listener.name, roles=("submit",), **own), named, True)
+
+    @classmethod
+    def of_nats_user(cls, client: str) -> "Identity":
+        """The NATS server decides which of these rights a user can reach."""
+        return cls(_stand_in(name="nats", roles=("submit", "read", "approve"), client=client))
 
     @property
     def principal(self) -> Principal:
@@ -150,7 +161,9 @@ class Identity:
 
     @property
     def label(self) -> str:
-        return f"key {self.key.id} ({self.key.name})" if self.key else "admin"
+        if self.key is None:
+            return "admin"
+        return f"key {self.key.id} ({self.key.name})" if self.key.id else self.key.name
 
     @property
     def may_allow_spending(self) -> bool:
@@ -195,3 +208,8 @@ class Identity:
         if named and self.confined_to:
             return f"{self.label}, for {named}"[:_LONGEST_APPROVER]
         return named or self.label
+
+
+def _stand_in(**fields: Any) -> KeyView:
+    """For a caller who has no key."""
+    return KeyView(id="", created_at=datetime.now(UTC), created_by="config", **fields)

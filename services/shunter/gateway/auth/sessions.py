@@ -3,12 +3,13 @@
 import hmac
 import secrets
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 from nats.js import JetStreamContext
 
 from shunter.bus import streams
 from shunter.bus.buckets import Bucket, KvEntry
-from shunter_schemas import Model, SignInLink
+from shunter_schemas import KeyView, Model, SignInLink
 
 
 class SessionOwner(Model):
@@ -16,6 +17,12 @@ class SessionOwner(Model):
     """The id of the key whose rights it has. None for the admin token."""
     client: str
     """Whose pages it starts at."""
+    rotated_at: datetime | None = None
+    """The key's. A later rotation ends the session."""
+
+    @classmethod
+    def of(cls, key: KeyView | None, client: str) -> Self:
+        return cls(key=key.id if key else None, client=client, rotated_at=key and key.rotated_at)
 
 
 class _Grant(SessionOwner):
@@ -52,7 +59,7 @@ class Sessions:
 
     async def _grant(self, kind: str, holder: SessionOwner, seconds: float) -> tuple[str, datetime]:
         secret, expires_at = secrets.token_hex(24), datetime.now(UTC) + timedelta(seconds=seconds)
-        grant = _Grant(key=holder.key, client=holder.client, expires_at=expires_at)
+        grant = _Grant(**dict(holder) | {"expires_at": expires_at})
         new = KvEntry(self._name(kind, secret), 0, b"")
         await self._bucket.replace(new, grant.model_dump_json().encode())
         return secret, expires_at

@@ -8,7 +8,7 @@ from shunter.protocols.reading import read
 from shunter_schemas import Json
 
 from .calls import Calling, body_of_call
-from .relay import Relay
+from .dispatch import dispatch
 
 router = APIRouter(tags=["Anthropic's protocol"])
 
@@ -16,7 +16,7 @@ router = APIRouter(tags=["Anthropic's protocol"])
 @router.post("/messages")
 async def create_message(caller: Calling, request: Request) -> Response:
     """`model` is a model, a tier or `auto`. Over the budget, the status is 402."""
-    return Relay(caller, API, await body_of_call(request))
+    return await dispatch(caller, request, API, await body_of_call(request))
 
 
 @router.post("/messages/count_tokens")

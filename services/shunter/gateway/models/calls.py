@@ -27,6 +27,7 @@ from shunter_schemas import (
 from shunter_schemas.limits import MAX_CALL_BYTES
 
 from ..auth.identity import ForClient, Token, identify, listener_of, unauthorised
+from ..auth.rights import Identity
 from ..context import GatewayContext, context_of, json_body, request_timeout
 
 AUTO = "auto"
@@ -48,6 +49,8 @@ class Caller:
     job: tuple[str, CodingStarted] | None = None
     """For a coding agent: its task, to which its calls belong, and its attempt."""
     textless: bool = False
+    who: Identity | None = None
+    """None for a coding agent."""
 
     def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
         id, action, reading = uuid.uuid4().hex, action_of(api, body), read(api.request, body)
@@ -111,7 +114,9 @@ async def _caller(
         settings = await bus.admission.settings.of(who.client, x_shunter_project)
     textless = not (settings.log_call_text and (who.key is None or who.key.log_call_text))
     whose = (who.at_most(x_shunter_priority or "foreground"), x_shunter_agent, x_shunter_project)
-    return Caller(bus, who.client, *whose, traceparent, headers, who.principal, textless=textless)
+    return Caller(
+        bus, who.client, *whose, traceparent, headers, who.principal, textless=textless, who=who
+    )
 
 
 async def _agent(

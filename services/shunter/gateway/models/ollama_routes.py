@@ -11,10 +11,12 @@ from shunter.bus.queries import ask
 from shunter.protocols import APIS
 from shunter_schemas import Json, ModelView, QueryOllama
 
+from ..adapters import as_model
 from ..auth.identity import Who
 from ..auth.rights import Identity
 from ..context import Bus, GatewayContext
 from .calls import Calling, body_of_call
+from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
 
@@ -30,19 +32,19 @@ async def greet() -> Response:
 @router.post("/api/chat")
 async def chat(caller: Calling, request: Request) -> Response:
     """Streams unless `stream` is false. Without messages, it loads or unloads the model."""
-    return Relay(caller, APIS["api/chat"], await body_of_call(request))
+    return await dispatch(caller, request, APIS["api/chat"], await body_of_call(request))
 
 
 @router.post("/api/generate")
 async def generate(caller: Calling, request: Request) -> Response:
     """Streams unless `stream` is false. Without a prompt, it loads or unloads the model."""
-    return Relay(caller, APIS["api/generate"], await body_of_call(request))
+    return await dispatch(caller, request, APIS["api/generate"], await body_of_call(request))
 
 
 @router.post("/api/embed")
 async def embed(caller: Calling, request: Request) -> Response:
     """The AI log gets the texts, and not the vectors."""
-    return Relay(caller, APIS["api/embed"], await body_of_call(request))
+    return await dispatch(caller, request, APIS["api/embed"], await body_of_call(request))
 
 
 @router.post("/api/embeddings")
@@ -76,6 +78,10 @@ async def list_models(who: Who, bus: Bus) -> Json:
 async def show(who: Who, bus: Bus, request: Request) -> Response:
     """What the model's Ollama says of it; for another server's model, what the config does."""
     body = await _about_a_model(request)
+    if as_model.is_agent(bus, body["model"]):
+        await as_model.checked_name(who, bus, body["model"])
+        able = ["completion", "thinking", "vision"]
+        return JSONResponse({"details": {}, "model_info": {}, "capabilities": able})
     return await _ask(who, bus, "show", body["model"], verbose=body.get("verbose") is True)
 
 

@@ -17,6 +17,7 @@ from shunter_schemas.limits import MAX_CALL_BYTES
 from ..auth.identity import Who
 from ..context import Bus, raw_body
 from .calls import AUTO, Calling, body_of_call
+from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
 
@@ -26,19 +27,19 @@ router = APIRouter(tags=["OpenAI's protocol"])
 @router.post("/chat/completions")
 async def complete_chat(caller: Calling, request: Request) -> Response:
     """`model` is a model, a tier or `auto`. Over the budget, the status is 402."""
-    return Relay(caller, APIS["chat/completions"], await body_of_call(request))
+    return await dispatch(caller, request, APIS["chat/completions"], await body_of_call(request))
 
 
 @router.post("/completions")
 async def complete_text(caller: Calling, request: Request) -> Response:
     """Continues `prompt`, up to `suffix` if there is one."""
-    return Relay(caller, APIS["completions"], await body_of_call(request))
+    return await dispatch(caller, request, APIS["completions"], await body_of_call(request))
 
 
 @router.post("/embeddings")
 async def embed(caller: Calling, request: Request) -> Response:
     """The AI log gets the texts, and not the vectors."""
-    return Relay(caller, APIS["embeddings"], await body_of_call(request))
+    return await dispatch(caller, request, APIS["embeddings"], await body_of_call(request))
 
 
 @router.post("/rerank")

@@ -21,7 +21,7 @@ from shunter_schemas import Json, Principal
 from ..auth.identity import Who
 from ..context import Bus, GatewayContext, request_timeout
 from .calls import Calling, body_of_call
-from .relay import Relay
+from .dispatch import dispatch
 
 router = APIRouter(tags=["OpenAI's protocol"])
 
@@ -77,7 +77,7 @@ async def create_response(caller: Calling, request: Request) -> Response:
             response = json.loads(last)["response"] if last else json.loads(end)
             await store.put(as_items(body.get("input") or []), response)
 
-    return Relay(caller, API, body, None if body.get("store") is False else keep)
+    return await dispatch(caller, request, API, body, None if body.get("store") is False else keep)
 
 
 @router.get("/responses/{id}")

@@ -33,6 +33,13 @@ async def inbox(ctx: Reader) -> Response:
     return ctx.page("approvals.html", pending=pending, decided=decided)
 
 
+@router.get("/approvals/{id}")
+async def one_request(
+    ctx: Annotated[PageContext, requires("GET /v1/approvals/{id}")], id: ApprovalId
+) -> Response:
+    return ctx.page("one_approval.html", approval=await get_approval(ctx.client, ctx.bus, id))
+
+
 @router.get("/badge")
 async def badge(ctx: Reader) -> Response:
     which = ApprovalFilter(state="pending", limit=_MOST_COUNTED)

@@ -21,7 +21,8 @@ from shunter_schemas import (
 
 from .. import forks
 from ..context import request_timeout
-from ..routes.tasks import events_of_task, list_tasks
+from ..routes.tasks import list_tasks
+from ..tasks import events_of_task
 from .page_context import PageContext, key_of, requires
 
 router = APIRouter()

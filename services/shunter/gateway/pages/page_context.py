@@ -127,7 +127,7 @@ async def _session(bus: GatewayContext, secret: str | None) -> tuple[Identity, S
     if holder.key is None:
         return Identity(None), holder
     key = await usable_key(bus, await Keys(bus.log.js).find(holder.key))
-    return (Identity(key), holder) if key else None
+    return (Identity(key), holder) if key and key.rotated_at == holder.rotated_at else None
 
 
 def signed_out() -> Refused:

@@ -12,7 +12,7 @@ from shunter.config.root import DEFAULT_CLIENT
 from ..auth.identity import is_admin_token, valid_key
 from ..auth.sessions import SessionOwner
 from ..context import Bus, GatewayContext, request_timeout
-from ..routes.access import list_clients
+from ..routes.clients import list_clients
 from .page_context import (
     PageContext,
     check_origin,
@@ -58,9 +58,9 @@ async def with_token(request: Request, bus: Bus) -> Response:
     response = JSONResponse({"reload": True})
     async with request_timeout():
         if is_admin_token(request, token):
-            holder = SessionOwner(key=None, client=DEFAULT_CLIENT)
+            holder = SessionOwner.of(None, DEFAULT_CLIENT)
         elif key := await valid_key(bus, token):
-            holder = SessionOwner(key=key.id, client=key.client or DEFAULT_CLIENT)
+            holder = SessionOwner.of(key, key.client or DEFAULT_CLIENT)
         else:
             raise Invalid.at_fields({"token": "this is neither a valid key nor the admin token."})
         await _begin(request, bus, holder, response)

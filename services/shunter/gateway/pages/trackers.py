@@ -22,8 +22,8 @@ from shunter.view.work import Wait
 from shunter_schemas import Envelope, ReadArchive
 
 from ..context import request_timeout
-from ..routes.tasks import no_such_task
 from ..status.missing_workers import MissingWorkers
+from ..tasks import no_such_task
 
 LONG = 1000
 """From this many events on, a first look would keep a person waiting."""

@@ -7,7 +7,6 @@ from fastapi import APIRouter, HTTPException, Path, Query, Request
 from shunter.base.parsing import parse_as
 from shunter.bus.queries import ask
 from shunter.config.settings import CLOUD_CONSENT, Scope
-from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
     Answer,
     ApprovalFilter,
@@ -19,7 +18,8 @@ from shunter_schemas import (
 
 from ..auth.identity import Client, Who
 from ..auth.rights import Identity
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+from ..context import Bus, GatewayContext, body_of, json_body
+from . import settings
 
 router = APIRouter()
 
@@ -67,8 +67,7 @@ async def answer_with(who: Identity, bus: GatewayContext, id: str, answer: Answe
     if answer.always:
         scope = Scope(who.client, approval.details["project"])
         consent = {CLOUD_CONSENT: "given" if answer.decision == "approve" else "refused"}
-        async with request_timeout():
-            await SettingsStore(bus.log.js, bus.config).change(scope, consent)
+        await settings.store(bus, scope, consent, who.label)
     return approval
 
 

@@ -4,24 +4,24 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query
 
-from shunter.base.parsing import parse_as, parse_body
+from shunter.base.parsing import parse_body
 from shunter.bus.milestones import CLOSING
 from shunter.bus.queries import ask
+from shunter.intake.validation import parse_submission
 from shunter_schemas import (
-    ActionSubmission,
     DeadLetterView,
     ListDeadLetters,
     NewFork,
     Page,
     Paged,
-    Submission,
+    Submitted,
     TaskCompleted,
 )
 
 from .. import forks
 from ..auth.identity import Client, Who
 from ..context import Bus, request_timeout
-from .tasks import Submitted, events_of_task
+from ..tasks import events_of_task
 
 router = APIRouter()
 
@@ -50,9 +50,7 @@ async def redrive(who: Who, bus: Bus, id: LetterId) -> Submitted:
     dead = await get_dead_letter(client := who.client, bus, id)
     letter = dead.letter
     if letter.queue == "inbox":
-        body = parse_body(letter.payload.encode())
-        runs_action = isinstance(body, dict) and "action" in body
-        asked = parse_as(ActionSubmission, body) if runs_action else parse_as(Submission, body)
+        asked = parse_submission(parse_body(letter.payload.encode()))
         asked = asked.model_copy(update={"priority": who.at_most(asked.priority)})
         async with request_timeout():
             return Submitted(

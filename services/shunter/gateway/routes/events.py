@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing, suppress
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 from sse_starlette import EventSourceResponse
 
-from shunter.base.errors import Invalid, suggest
+from shunter.base.errors import Invalid
+from shunter.base.event_types import types_like
 from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
 from shunter.bus.retired import Retired
@@ -48,7 +48,10 @@ async def follow_all(
         who.check_reach(name)
     names_none = who.key and not (who.confined_to or who.named)
     clients = set(client) or (set() if all_clients or names_none else {who.client})
-    types = {name for pattern in type for name in _types_like(pattern)}
+    try:
+        types = set(types_like(type, EVENTS))
+    except ValueError as error:
+        raise Invalid(f"type: {error}") from None
     async with request_timeout():
         for name in client:
             await bus.admission.clients.get(name, Invalid)
@@ -62,13 +65,6 @@ async def follow_all(
     if types or len(clients) > 1:
         batches = _only(batches, clients, types)
     return stream(bus.log, batches, after)
-
-
-def _types_like(pattern: str) -> list[str]:
-    if not (types := [name for name in EVENTS if fnmatchcase(name, pattern[:100])]):
-        fix = suggest(pattern[:100], EVENTS)
-        raise Invalid(f'type: no event is like "{pattern[:100]}". {fix}')
-    return types
 
 
 async def _only(batches: Batches, clients: set[str], types: set[str]) -> Batches:

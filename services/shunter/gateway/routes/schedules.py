@@ -7,8 +7,9 @@ from fastapi import APIRouter, Header, HTTPException, Request
 
 from shunter.base.digests import id_from_key
 from shunter.base.parsing import parse_as
+from shunter.bus.changes import record_change
 from shunter.stores.schedules import Schedules
-from shunter_schemas import Id, NewSchedule, Page, Schedule
+from shunter_schemas import Id, NewSchedule, Page, Schedule, ScheduleAdded, ScheduleDeleted
 
 from ..auth.identity import Client, Who, with_priority
 from ..context import Bus, body_of, json_body, request_timeout
@@ -32,6 +33,8 @@ async def add_schedule(
         added = await Schedules(bus.log.js).add(
             who.client, with_priority(request, new), id, who.principal
         )
+        once = idempotency_key and (id, idempotency_key)
+        await record_change(bus.log, who.client, ScheduleAdded(id=id, by=who.label), once)
     return added if who.has("read") else Schedule(**added.model_dump(exclude=_PAST))
 
 
@@ -43,8 +46,9 @@ async def list_schedules(client: Client, bus: Bus) -> Page[Schedule]:
 
 
 @router.delete("/schedules/{id}", status_code=204)
-async def delete_schedule(client: Client, bus: Bus, id: Id) -> None:
+async def delete_schedule(who: Who, bus: Bus, id: Id) -> None:
     """Tasks that it has already submitted go on."""
     async with request_timeout():
-        if not await Schedules(bus.log.js).delete(client, id):
+        if not await Schedules(bus.log.js).delete(who.client, id):
             raise HTTPException(404, f'There is no schedule "{id}".')
+        await record_change(bus.log, who.client, ScheduleDeleted(id=id, by=who.label))

@@ -5,9 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 
 from shunter.base.errors import Invalid
+from shunter.bus.changes import record_change
+from shunter.config.root import DEFAULT_CLIENT
 from shunter.config.settings import Scope, dotted
 from shunter.stores.settings_store import SettingsStore
-from shunter_schemas import Id, Json, Page, Setting
+from shunter_schemas import Id, Json, Page, Setting, SettingsChanged
 
 from ..auth.identity import Who
 from ..auth.rights import Identity
@@ -57,5 +59,16 @@ async def change(who: Identity, bus: GatewayContext, scope: Scope, patch: Json) 
         who.require("Changing a global setting", "system")
     for key in dotted(patch):
         who.check_setting(key)
+    await store(bus, scope, patch, who.label)
+
+
+async def store(bus: GatewayContext, scope: Scope, patch: Json, by: str) -> None:
+    changed = SettingsChanged(
+        level="project" if scope.project else "client" if scope.client else "global",
+        project=scope.project,
+        values=dotted(patch),
+        by=by,
+    )
     async with request_timeout():
         await SettingsStore(bus.log.js, bus.config).change(scope, patch)
+        await record_change(bus.log, scope.client or DEFAULT_CLIENT, changed)

@@ -8,49 +8,34 @@ from sse_starlette import EventSourceResponse
 
 from shunter.base.parsing import parse_as
 from shunter.bus import subjects
-from shunter.bus.log import Entry, Log
+from shunter.bus.log import Entry
 from shunter.bus.milestones import CLOSING, milestones
 from shunter.bus.queries import ask
 from shunter.bus.records import has_ended, record_of
 from shunter_schemas import (
     AiLogFilter,
     AiLogItem,
-    CancelTask,
     Deletion,
-    Envelope,
     Id,
     ListAiLog,
     ListTasks,
-    Model,
     NewFork,
     NewMessage,
     Page,
-    SteerTask,
     Submission,
+    Submitted,
     TaskFilter,
-    TaskSubmitted,
     TaskView,
 )
 from shunter_schemas.ids import Scope
-from shunter_schemas.views import CHANGES_A_TASK
 
 from .. import deletion, forks
 from ..auth.identity import Client, Who, with_priority
 from ..context import Bus, body_of, json_body, request_timeout
-from ..status.missing_workers import MissingWorkers
+from ..tasks import cancel, events_of_task, no_such_task, record_of_task, steer, view_of
 from .events import After, Batches, stream
 
 router = APIRouter()
-
-
-class Submitted(Model):
-    """The task is stored, and will run."""
-
-    id: str
-
-
-def no_such_task(id: str) -> HTTPException:
-    return HTTPException(404, f'There is no task "{id}".')
 
 
 @router.post("/tasks", status_code=202, openapi_extra=body_of(Submission))
@@ -82,7 +67,7 @@ async def list_tasks(
 @router.get("/tasks/{id}")
 async def get_task(client: Client, bus: Bus, id: Id) -> TaskView:
     """A task's state, read from its events."""
-    return await _view(bus.log, client, id)
+    return await view_of(bus.log, client, id)
 
 
 @router.get("/tasks/{id}/events", response_class=EventSourceResponse)
@@ -98,7 +83,7 @@ async def follow_task(
     async with request_timeout():
         if follow and (await milestones(bus.log, client, id)).open:
             return stream(bus.log, bus.feed.batches(client, id, after), after, until=CLOSING)
-        entries = await _record(bus.log, client, id)
+        entries = await record_of_task(bus.log, client, id)
     if any(e.seq <= after and subjects.type_of(e.subject) in CLOSING for e in entries):
         return Response(status_code=204)  # This is what stops an EventSource from reconnecting.
     if follow and not await bus.log.retired(client, id):  # Its deltas may still be there.
@@ -131,7 +116,7 @@ async def delete_task(client: Client, bus: Bus, id: Scope) -> Deletion:
     """
     async with request_timeout():
         is_call = id.startswith(subjects.CALL_PREFIX)
-        if not (entries := await (record_of if is_call else _record)(bus.log, client, id)):
+        if not (entries := await (record_of if is_call else record_of_task)(bus.log, client, id)):
             raise no_such_task(id)
         if not (await bus.log.retired(client, id) or has_ended(id, entries)):
             raise HTTPException(409, f'Task "{id}" has not ended. Cancel it first.')
@@ -143,22 +128,14 @@ async def delete_task(client: Client, bus: Bus, id: Scope) -> Deletion:
 @router.post("/tasks/{id}/cancel", status_code=202)
 async def cancel_task(who: Who, bus: Bus, id: Id) -> TaskView:
     """Stop all that is in flight; the task then closes as cancelled. 409 if it ended otherwise."""
-    reply = await ask(bus.log.nc, CancelTask(client=who.client, task=id))
-    view = await _view(bus.log, who.client, id)
-    if reply.verdict != "accepted" and view.state != "cancelled":
-        raise HTTPException(409, f'Task "{id}" has already ended.')
-    return view if who.has("read") else TaskView(id=id, state=view.state, cost_usd=None)
+    return await cancel(who, bus, id)
 
 
 @router.post("/tasks/{id}/messages", status_code=202, openapi_extra=body_of(NewMessage))
 async def steer_task(client: Client, bus: Bus, id: Id, request: Request) -> Submitted:
     """Tell a running task more. It hears it at its next step. 409 if it has no step left."""
     message = parse_as(NewMessage, await json_body(request), '{"text": "Leave the docs alone."}')
-    reply = await ask(bus.log.nc, SteerTask(client=client, task=id, text=message.text))
-    if reply.verdict != "accepted":
-        await _view(bus.log, client, id)
-        cause = "it has ended or is ending, or it is a chat's turn or an action"
-        raise HTTPException(409, f'Task "{id}" takes no message: {cause}. Submit a new task.')
+    await steer(bus, client, id, message.text)
     return Submitted(id=id)
 
 
@@ -170,28 +147,6 @@ async def list_ai_log(
     # A task's id is unique only within its client.
     reach = {"client": who.client} if which.task and which.task[0] != "_" else who.reach
     return await ask(bus.log.nc, ListAiLog(**reach, **dict(which)))
-
-
-async def events_of_task(log: Log, client: str, id: str) -> dict[int, Envelope]:
-    async with request_timeout():
-        return {entry.seq: await log.envelope(entry) for entry in await _record(log, client, id)}
-
-
-async def _record(log: Log, client: str, id: str) -> list[Entry]:
-    entries = await record_of(log, client, id)
-    if not entries or subjects.type_of(entries[0].subject) != TaskSubmitted.type:
-        raise no_such_task(id)
-    return entries
-
-
-async def _view(log: Log, client: str, id: str) -> TaskView:
-    view, trail = TaskView(id=id), MissingWorkers()
-    async with request_timeout():
-        for entry in await _record(log, client, id):
-            trail.add(entry)
-            if subjects.type_of(entry.subject) in CHANGES_A_TASK:
-                view = view.after(await log.envelope(entry))
-        return await trail.explain(log, view)
 
 
 async def _past(entries: list[Entry], after: int) -> Batches:

@@ -1,4 +1,4 @@
-"""The clients. One is disabled and never removed, so that nobody inherits its name and its data."""
+"""The clients. A removed one keeps its name, so that nobody inherits its sums or its NATS user."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,6 +19,11 @@ class Clients:
         self._bucket = AccessBucket(js)
 
     async def find(self, name: str) -> ClientView | None:
+        client = await self.stored(name)
+        return client if client and not client.removed_at else None
+
+    async def stored(self, name: str) -> ClientView | None:
+        """Also one that was removed."""
         if name == DEFAULT_CLIENT:
             return _DEFAULT
         with suppress(ValueError):  # A name from a subject may be a wildcard.
@@ -37,10 +42,8 @@ class Clients:
             raise Forbidden(f'Client "{name}" is disabled. `shunter client enable` undoes that.')
 
     async def all(self) -> list[ClientView]:
-        return [
-            _DEFAULT,
-            *map(ClientView.model_validate_json, await self._bucket.values("client.*")),
-        ]
+        stored = map(ClientView.model_validate_json, await self._bucket.values("client.*"))
+        return [_DEFAULT, *(client for client in stored if not client.removed_at)]
 
     async def add(self, name: str) -> ClientView:
         """Repeating this gives the client that the first time stored."""
@@ -49,6 +52,8 @@ class Clients:
         new = ClientView(name=name, created_at=datetime.now(UTC)).model_dump_json().encode()
         stored = await self._bucket.update(f"client.{name}", lambda old: old or new)
         client = ClientView.model_validate_json(stored)
+        if client.removed_at:
+            raise StateConflict(f'Client "{name}" was removed, and its name stays used.')
         if not client.enabled:
             raise StateConflict(f'Client "{name}" exists, disabled. Enable it, or use a new name.')
         return client
@@ -61,3 +66,8 @@ class Clients:
         changed = client.model_copy(update={"enabled": enabled})
         await self._bucket.update(f"client.{name}", lambda _: changed.model_dump_json().encode())
         return changed
+
+    async def remove(self, name: str) -> None:
+        if client := await self.find(name):
+            gone = client.model_copy(update={"enabled": False, "removed_at": datetime.now(UTC)})
+            await self._bucket.update(f"client.{name}", lambda _: gone.model_dump_json().encode())

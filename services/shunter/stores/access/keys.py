@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from nats.js import JetStreamContext
 
@@ -19,6 +19,16 @@ _NO_CLIENT = "_service"
 
 class _KeyRecord(KeyView):
     digest: str
+    old_digest: str | None = None
+    old_until: datetime | None = None
+    """Until then the token from before the latest rotation works too."""
+    rotation: str | None = None
+    """Stands for the request that made that rotation."""
+
+    def accepts(self, token: str) -> bool:
+        in_grace = self.old_until is not None and datetime.now(UTC) < self.old_until
+        digests = (self.digest, self.old_digest if in_grace else None)
+        return any(hmac.compare_digest(each, _digest(token)) for each in digests if each)
 
     @property
     def view(self) -> KeyView:
@@ -34,7 +44,7 @@ class Keys:
     async def issue(self, new: NewKey, by: str, idempotency_key: str) -> IssuedKey:
         owner = new.client or _NO_CLIENT
         id = id_from_key(f"{owner}/{idempotency_key}")[:16]
-        token = f"shk_{id}_{secrets.token_hex(24)}"
+        token = _new_token(id)
         made = {"id": id, "created_at": datetime.now(UTC), "created_by": by}
         record = _KeyRecord(**dict(new), **made, digest=_digest(token))
         document = record.model_dump_json().encode()
@@ -46,9 +56,22 @@ class Keys:
     async def holder_of(self, token: str) -> KeyView | None:
         found = API_KEY.fullmatch(token)
         record = await self._find(f"key.*.{found[1]}") if found else None
-        return (
-            record.view if record and hmac.compare_digest(record.digest, _digest(token)) else None
-        )
+        return record.view if record and record.accepts(token) else None
+
+    async def rotate(self, key: KeyView, grace: float, idempotency_key: str) -> IssuedKey:
+        """A repeat replaces the token that its caller never got, and keeps the old one's grace."""
+        token, now, rotation = _new_token(key.id), datetime.now(UTC), id_from_key(idempotency_key)
+
+        def rotated(stored: bytes) -> bytes:
+            record = _KeyRecord.model_validate_json(stored)
+            changes: dict[str, object] = {"digest": _digest(token)}
+            if record.rotation != rotation:
+                changes |= {"rotation": rotation, "rotated_at": now, "old_digest": record.digest}
+                changes["old_until"] = now + timedelta(seconds=grace) if grace else None
+            return record.model_copy(update=changes).model_dump_json().encode()
+
+        stored = await self._bucket.update(f"key.{key.client or _NO_CLIENT}.{key.id}", rotated)
+        return IssuedKey(**dict(_KeyRecord.model_validate_json(stored)), token=token)
 
     async def find(self, id: str) -> KeyView | None:
         return record.view if (record := await self._find(f"key.*.{id}")) else None
@@ -75,6 +98,10 @@ def _revoked(stored: bytes) -> bytes:
     if (record := _KeyRecord.model_validate_json(stored)).revoked_at:
         return stored
     return record.model_copy(update={"revoked_at": datetime.now(UTC)}).model_dump_json().encode()
+
+
+def _new_token(id: str) -> str:
+    return f"shk_{id}_{secrets.token_hex(24)}"
 
 
 def _digest(token: str) -> str:

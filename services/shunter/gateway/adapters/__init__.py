@@ -1,0 +1,1 @@
+"""The agent in other programs' protocols: NATS requests, chat models, MCP, AG-UI and A2A."""

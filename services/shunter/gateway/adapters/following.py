@@ -1,0 +1,126 @@
+"""Follows a task, and boils its events down to what another program can show."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.milestones import CLOSING, milestones
+from shunter.bus.queries import Unavailable
+from shunter.view.narration import Narrator
+from shunter_schemas import (
+    APPROVALS,
+    ApprovalDecided,
+    ApprovalRequested,
+    ApprovalView,
+    LlmDelta,
+    LlmRequested,
+    TaskView,
+)
+from shunter_schemas.views import approval_view
+
+from ..context import GatewayContext, request_timeout
+from ..tasks import view_of
+
+
+@dataclass(frozen=True)
+class Progress:
+    line: str
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """More of the model's own reasoning."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    """More of what may become the answer."""
+
+    text: str
+    restarts: bool
+    """It replaces all that came before."""
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A person must answer these."""
+
+    approvals: tuple[ApprovalView, ...]
+
+
+@dataclass(frozen=True)
+class Ended:
+    task: TaskView
+
+
+Update: TypeAlias = Progress | Thinking | Draft | Waiting | Ended
+
+
+async def updates(
+    bus: GatewayContext, client: str, id: str, after: int, live: bool
+) -> AsyncGenerator[Update, None]:
+    """The last is `Ended`. Only a `live` reader gets the model's text as it comes."""
+    log, narrator, attempt = bus.log, Narrator(), None
+    async with request_timeout():
+        marks = await milestones(log, client, id)
+        gone = marks.submitted is None or await log.retired(client, id)
+    if gone or (marks.closing and marks.closing.seq <= after):
+        yield Ended(await view_of(log, client, id))
+        return
+    if after and (waiting := await pending(log, client, id)):
+        yield Waiting(waiting)
+    async with aclosing(bus.feed.follow(client, id, after, live=live)) as entries:
+        async for entry in entries:
+            type = subjects.type_of(entry.subject)
+            if type == LlmRequested.type or (type == LlmDelta.type and not live):
+                continue
+            envelope = await log.envelope(entry)
+            if line := narrator.line(envelope):
+                yield Progress(line)
+            match event := envelope.data:
+                case LlmDelta(channel="reasoning"):
+                    yield Thinking(event.text)
+                case LlmDelta(channel="answer"):
+                    yield Draft(event.text, restarts=attempt != (event.call, event.attempt))
+                    attempt = event.call, event.attempt
+                case ApprovalRequested():
+                    waiting = await pending(log, client, id)  # It may be decided by now.
+                    if any(approval.id == event.id for approval in waiting):
+                        yield Waiting(waiting)
+            if type in CLOSING:
+                yield Ended(await view_of(log, client, id))
+                return
+    raise Unavailable(f'The gateway is stopping. Task "{id}" goes on.')
+
+
+async def pending(log: Log, client: str, task: str) -> tuple[ApprovalView, ...]:
+    found: dict[str, ApprovalView] = {}
+    async with request_timeout():
+        async for entry in log.read(subjects.events(client, task, APPROVALS.lane, "approval.*")):
+            if subjects.type_of(entry.subject) in (ApprovalRequested.type, ApprovalDecided.type):
+                envelope = await log.envelope(entry)
+                if isinstance(envelope.data, ApprovalRequested):
+                    found[envelope.data.id] = approval_view(envelope)
+                elif isinstance(envelope.data, ApprovalDecided):
+                    found.pop(envelope.data.id, None)
+    return tuple(found.values())
+
+
+def answer_of(task: TaskView) -> str | None:
+    """None if it has ended without one. A task that left something undone says so in its answer."""
+    return (task.answer or "") if task.state == "completed" or _is_partial(task) else None
+
+
+def error_of(task: TaskView) -> str:
+    if task.state == "cancelled":
+        return f"The task was cancelled. {task.error or ''}".strip()
+    return task.error or "The task failed."
+
+
+def _is_partial(task: TaskView) -> bool:
+    return task.error_kind == "incomplete" and bool(task.answer)

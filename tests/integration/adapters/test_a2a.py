@@ -1,0 +1,97 @@
+"""The agent over A2A, through the official client."""
+
+import uuid
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+from a2a import types
+from a2a.client import ClientConfig, create_client
+from a2a.types import TaskState
+from a2a.utils import errors
+
+from shunter_schemas import TaskSubmitted
+from tests.support.access import items, key
+from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, errands
+
+
+@asynccontextmanager
+async def connected(stack, headers=None, streaming=False):
+    """The client finds the endpoint by the card."""
+    headers = headers or {"Authorization": stack.http.headers["Authorization"]}
+    async with httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as http:
+        config = ClientConfig(httpx_client=http, streaming=streaming)
+        yield await create_client(str(stack.http.base_url), config)
+
+
+async def say(client, text, *parts, **fields):
+    fields = {"message_id": uuid.uuid4().hex, "role": types.Role.ROLE_USER, **fields}
+    message = types.Message(parts=[types.Part(text=text), *parts], **fields)
+    return [each async for each in client.send_message(types.SendMessageRequest(message=message))]
+
+
+async def task_after(client, text, **fields):
+    return (await say(client, text, **fields))[-1].task
+
+
+async def test_a_task_streams_to_its_answer_and_its_context_is_a_conversation(stack):
+    await stack.run(model := errands())
+    file = types.Part(raw=b"Forty-two bees.", filename="count.txt", media_type="text/plain")
+    async with connected(stack, streaming=True) as client:
+        first, *updates, answer, end = await say(client, "I am Ann.", file, context_id="any: text")
+        for _ in range(2):
+            await say(client, "Who am I?", context_id="any: text", message_id="once")
+        stored = await client.get_task(types.GetTaskRequest(id=first.task.id))
+    assert first.task.context_id == stored.context_id == "any: text"
+    assert any(each.status_update.status.message.parts for each in updates)
+    assert answer.artifact_update.artifact.parts[0].text == ANSWER
+    assert end.status_update.status.state == stored.status.state == TaskState.TASK_STATE_COMPLETED
+    assert "I am Ann." in model.prompts[-1].text
+    with_file, _ = (await stack.history()).of(TaskSubmitted)
+    assert [each.name for each in with_file.attachments] == ["count.txt"]
+
+
+async def test_an_approval_and_a_question_are_input_required(stack):
+    await stack.run(errands())
+    async with connected(stack) as client:
+        task = await task_after(client, NEEDS_APPROVAL)
+        assert task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+        with pytest.raises(errors.InvalidParamsError, match='Say "approve" or "reject"'):
+            await say(client, "Yes, but monthly", task_id=task.id)
+        assert await items(stack.http, "/v1/schedules") == []
+        done = await task_after(client, "Approve.", task_id=task.id)
+        assert done.status.state == TaskState.TASK_STATE_COMPLETED
+        assert len(await items(stack.http, "/v1/schedules")) == 1
+
+        task = await task_after(client, NEEDS_AN_ANSWER)
+        assert "Which colour?" in task.status.message.parts[0].text
+        done = await task_after(client, "Red", task_id=task.id)
+        assert "Red" in done.artifacts[0].parts[0].text
+
+
+async def test_only_its_own_client_sees_a_task_and_only_an_approver_answers(stack):
+    await stack.run(errands())
+    own, other = await key(stack.http, "acme", "submit", "read"), await key(stack.http, "rival")
+    async with connected(stack, own) as client, connected(stack, other) as rival:
+        id = (await task_after(client, NEEDS_APPROVAL)).id
+        for attempt in (
+            rival.get_task(types.GetTaskRequest(id=id)),
+            rival.cancel_task(types.CancelTaskRequest(id=id)),
+            say(rival, "approve", task_id=id),
+        ):
+            with pytest.raises(errors.TaskNotFoundError):
+                await attempt
+        with pytest.raises(errors.InvalidRequestError, match="approve"):
+            await say(client, "approve", task_id=id)
+        cancelled = await client.cancel_task(types.CancelTaskRequest(id=id))
+    assert cancelled.status.state == TaskState.TASK_STATE_CANCELED
+
+
+async def test_a_client_of_the_earlier_version_is_served(stack):
+    await stack.run(errands())
+    parts = [{"kind": "text", "text": "Hi"}]
+    message = {"kind": "message", "messageId": "m", "role": "user", "parts": parts}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
+    result = (await stack.http.post("/a2a", json=call)).json()["result"]
+    assert result["status"]["state"] == "completed"
+    assert result["artifacts"][0]["parts"][0]["text"] == ANSWER
