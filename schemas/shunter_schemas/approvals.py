@@ -202,3 +202,7 @@ class ApprovalView(Assessment):
     decided_at: datetime | None = None
     decided_by: str | None = None
     decision: ApprovalDecided | None = None
+    request: str | None = None
+    """The start of its task's text."""
+    project: str | None = None
+    conversation: str | None = None

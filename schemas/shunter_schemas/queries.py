@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import ConfigDict, Field
+from pydantic import AwareDatetime, ConfigDict, Field
 
 from .access import Pruning, ResultBranch
 from .actions import SpendAction
@@ -13,7 +13,7 @@ from .callers import Principal
 from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
-from .resources import CallerUsage, Costs, GpuLeaseView, GpuView, ModelView, NewGpuLease
+from .resources import Costs, GpuLeaseView, GpuView, ModelSpeed, ModelView, MonthsUsage, NewGpuLease
 from .views import AiLogItem, Page, TaskState, TaskView
 
 Reply = TypeVar("Reply", bound=Model)
@@ -73,6 +73,9 @@ class TaskFilter(Paged):
     conversation: Id | None = None
     query: Annotated[str, Field(max_length=200)] | None = None
     """Words that must all be in its id, its text, its answer or its error, in any case."""
+    since: AwareDatetime | None = None
+    """It was submitted at this time or later."""
+    before: AwareDatetime | None = None
 
 
 class ListTasks(TaskFilter, Ask[Page[TaskView]]):
@@ -80,6 +83,8 @@ class ListTasks(TaskFilter, Ask[Page[TaskView]]):
 
     subject = "shunter.query.tasks"
     reply = Page[TaskView]
+
+    ids: tuple[str, ...] | None = None
 
 
 class AiLogFilter(Paged):
@@ -177,11 +182,20 @@ class GetCosts(CostFilter, Ask[Costs]):
     reply = Costs
 
 
-class GetUsage(CostFilter, AcrossClients, Ask[Page[CallerUsage]]):
-    """A month's calls, tokens and GPU time, by caller."""
+class GetUsage(CostFilter, AcrossClients, Ask[MonthsUsage]):
+    """A month's calls, tokens and GPU time, by caller, model and day."""
 
     subject = "shunter.query.usage"
-    reply = Page[CallerUsage]
+    reply = MonthsUsage
+
+
+class ListSpeeds(Ask[Page[ModelSpeed]]):
+    """The speeds of those of these models that have been called."""
+
+    subject = "shunter.query.speeds"
+    reply = Page[ModelSpeed]
+
+    models: tuple[str, ...]
 
 
 class MoneyVerdict(Model):
@@ -344,6 +358,7 @@ ASKS = (
     HoldGpu,
     GetCosts,
     GetUsage,
+    ListSpeeds,
     ReserveMoney,
     ListApprovals,
     DecideApproval,

@@ -21,6 +21,8 @@ class ModelView(Model):
     """The model that it stands for, if it is a tier; else the name itself."""
     served_name: str
     free: bool
+    local: bool = True
+    """Whether it runs on the user's own machines."""
     context: int | None = None
     ollama: Json | None = None
     """Its entry in the list of its Ollama."""
@@ -61,6 +63,8 @@ class GpuCall(Attribution):
     age_seconds: float
     wait: Wait | None
     """None once it runs."""
+    lease_gb: float | None = None
+    """For a lease of memory, whose name is then in `model`."""
 
 
 class GpuSpan(Attribution):
@@ -143,25 +147,61 @@ class DaySpending(Spending):
     """In UTC. None for what was booked by a release that recorded only the month."""
 
 
-class CallerUsage(Model):
-    """One caller's month, by the AI log."""
+class UsageTotals(Model):
+    """Sums over calls, by the AI log."""
 
-    client: str
-    caller: str | None
     calls: int
     prompt_tokens: int
     completion_tokens: int
     gpu_seconds: float
-    """How long its calls ran on local models."""
+    """How long the calls ran on local models."""
     cost_usd: Usd
 
 
-class Costs(Model):
-    """A client's month. Each list but `by_day` has at most 100 items, the most expensive first."""
+class CallerUsage(UsageTotals):
+    """One caller's month."""
+
+    client: str
+    caller: str | None
+
+
+class ModelUsage(UsageTotals):
+    """One model's month."""
+
+    model: str
+
+
+class DayUsage(UsageTotals):
+    """One day, in UTC."""
+
+    day: date
+
+
+class MonthsUsage(Model):
+    """All calls of a month, the free ones too. Each list is None while the AI log is down."""
+
+    by_caller: tuple[CallerUsage, ...] | None = None
+    """The most GPU time first."""
+    usage_by_model: tuple[ModelUsage, ...] | None = None
+    """The most GPU time first."""
+    usage_by_day: tuple[DayUsage, ...] | None = None
+    """The earliest first."""
+
+
+class ModelSpeed(Model):
+    """A model's speed in its latest calls, with the time that it took to read their prompts."""
+
+    model: str
+    call_seconds: float
+    tokens_per_second: float | None
+
+
+class Costs(MonthsUsage):
+    """A client's month. A list that is not by day has only the 100 highest items."""
 
     month: str
     budget_usd: Usd
-    """The monthly budget, plus `allowed_usd`."""
+    """The monthly budget as it is set now, also for a past month, plus `allowed_usd`."""
     allowed_usd: Usd = Decimal(0)
     """What has been spent or reserved under tasks' allowances."""
     spent_usd: Usd
@@ -176,5 +216,3 @@ class Costs(Model):
     by_task: tuple[Spending, ...]
     by_day: tuple[DaySpending, ...] = ()
     """By day and model, the earliest first."""
-    by_caller: tuple[CallerUsage, ...] | None = None
-    """All calls, the free ones too; the most GPU time first. None while the AI log is down."""

@@ -77,6 +77,7 @@ class TaskView(Model):
     text: str = ""
     project: str | None = None
     conversation: str | None = None
+    fork_of: str | None = None
     priority: Priority = "foreground"
     metadata: Json | None = None
     submitted_at: datetime | None = None
@@ -131,7 +132,8 @@ def task_changes(envelope: Envelope) -> Json:
     match event := envelope.data:
         case TaskSubmitted():
             asked = {"text", "project", "conversation", "priority", "metadata"}
-            return event.model_dump(include=asked) | {"submitted_at": envelope.time}
+            origin = {"submitted_at": envelope.time, "fork_of": event.fork and event.fork.task}
+            return event.model_dump(include=asked) | origin
         case TaskAccepted():
             return {"state": "planning" if event.kind == "complex_task" else "executing"}
         case TaskPlanned():

@@ -116,7 +116,7 @@ def test_a_conversation_from_the_command_line(up):
         assert up.shunter("run", "--conversation", "hive", text).stdout == f"Re: {text}\n"
     assert told(up.model.prompts[-1]) == ["One", "Re: One", "Two"]
 
-    assert "## Assistant\n\nRe: Two\n" in up.shunter("conversation", "export", "hive").stdout
+    assert "## Assistant\n\n> Re: Two\n" in up.shunter("conversation", "export", "hive").stdout
     assert len(up.json("conversation", "export", "hive")["turns"]) == 2
     assert "Be a bee." in up.shunter("conversation", "show", "hive").stdout
     newest = up.shunter("conversation", "list").stdout.splitlines()[1]

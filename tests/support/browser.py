@@ -38,9 +38,9 @@ async def browser():
     assert errors == []
 
 
-async def signed_in(browser, http, origin=None):
+async def signed_in(browser, http, origin=None, headers=None):
     """A tab at the chat, by way of a one-time link."""
-    link = (await http.post("/v1/sign-in-links")).json()["path"]
+    link = (await http.post("/v1/sign-in-links", headers=headers)).json()["path"]
     page = await browser.new_page()
     await page.goto(f"{origin or http.base_url}{link}")
     return page
@@ -48,7 +48,7 @@ async def signed_in(browser, http, origin=None):
 
 async def go(page, link):
     """Unlike a person, Playwright can use a page that is not shown yet, and has no script."""
-    await page.get_by_role("link", name=link).click()
+    await page.get_by_role("link", name=link).first.click()
     await page.wait_for_load_state()
 
 
@@ -56,6 +56,31 @@ async def say(page, text):
     await page.get_by_label("Message").fill(text)
     await page.wait_for_load_state()
     await page.keyboard.press("Enter")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+async def assert_sound(page, axe):
+    """As it is on a phone in the dark, and on a desk in the light."""
+    for size, colours in ((PHONE, "dark"), (page.viewport_size, "light")):
+        await page.set_viewport_size(size)
+        await page.emulate_media(color_scheme=colours)
+        assert await axe(page) == [], (page.url, colours)
+
+
+@pytest.fixture(params=["desk", "phone"])
+async def tab(request, stack, browser):
+    """Opens a signed-in tab, once at each width. It takes a key's headers."""
+
+    async def tab(headers=None):
+        page = await signed_in(browser, stack.http, headers=headers)
+        await page.set_viewport_size(PHONE if request.param == "phone" else page.viewport_size)
+        return page
+
+    stack.configure(takeover_seconds=30)  # A browser's start can stall the workers' loop.
+    return tab
 
 
 @pytest.fixture(scope="session")

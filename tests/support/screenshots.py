@@ -16,12 +16,12 @@ from .browser import PHONE, go, say, signed_in
 from .coding import BROKEN, TEST, commit, git
 from .ollama import Ollama
 from .servers import new_folder
-from .showcase import TASK, Showcase
+from .showcase import EDIT, TASK, Showcase
 from .system import ROOT, TOKEN, System
 
 DESKTOP = {"width": 1280, "height": 800}
 LOOKS = [("", DESKTOP, "light"), ("-dark", DESKTOP, "dark"), ("-phone", PHONE, "light")]
-PAGES = ("chat", "approvals", "running", "tasks", "log", "costs", "settings", "clients")
+PAGES = ("chat", "approvals", "running", "models", "tasks", "log", "costs", "keys", "settings")
 
 
 async def main(out, scratch):
@@ -86,8 +86,22 @@ async def tour(page, http, showcase, out):
     await page.get_by_role("button", name="Approve", exact=True).wait_for()
     chat = page.url.removeprefix(f"{home}/")
     await shoot("asking", everywhere=True)
-    await shoot("approvals", "approvals", everywhere=True)
-    await page.get_by_role("button", name="Approve", exact=True).click()
+    await http.patch("/v1/settings", json={"require_approval": ["code_change"]})
+    await http.post("/v1/tasks", json={"text": EDIT, "project": "app", "conversation": "edit"})
+    await page.goto(f"{home}/approvals")
+    await page.locator(".ask .diff").wait_for()
+    await page.get_by_text("Edit…").last.click()
+    await shoot("approvals", everywhere=True)
+    await page.get_by_role("button", name="Approve", exact=True).first.click()
+    await page.get_by_text("It is approved.").wait_for()
+    await page.get_by_text("Reject…").click()
+    await page.get_by_role("button", name="Reject").click()
+    await page.goto(f"{home}/chat/edit")
+    await page.get_by_role("button", name="Send as a new message").wait_for()
+    await shoot("question", everywhere=True)
+    await say(page, "Leave it")
+    await page.locator(".not-done").wait_for()
+    await shoot("not-done", everywhere=True)
     await page.goto(f"{home}/{chat}")
     await page.get_by_text("completed", exact=True).wait_for()
     await shoot("chat", everywhere=True)
@@ -99,8 +113,11 @@ async def tour(page, http, showcase, out):
     await shoot("part", everywhere=True)
 
     messages = [{"role": "user", "content": "What is a mutex? " * 900}]
+    key = (await http.post("/v1/keys", json={"name": "editor"})).json()["token"]
     for model in ("coder", "chat"):
-        await http.post("/v1/chat/completions", json={"model": model, "messages": messages})
+        body, headers = {"model": model, "messages": messages}, {"Authorization": f"Bearer {key}"}
+        await http.post("/v1/chat/completions", json=body, headers=headers)
+    await http.put("/v1/gpus/main/leases/training", json={"gb": 4, "name": "training"})
     for priority in ("foreground", "foreground", "background"):
         long = {
             "text": "Explain the history of railway signalling at length.",
@@ -109,7 +126,7 @@ async def tour(page, http, showcase, out):
         await http.post("/v1/tasks", json=long)
     await page.goto(f"{home}/running")
     await page.get_by_text("is taken").first.wait_for()
-    for name in ("running", "tasks", "costs", "settings", "log"):
+    for name in ("running", "models", "tasks", "costs", "keys", "settings", "clients", "log"):
         await shoot(name, name, everywhere=True)
     await page.get_by_role("link", name="act", exact=True).first.click()
     await page.wait_for_url("**/log/*")

@@ -8,6 +8,7 @@ from .coding import FIX, VERIFY
 from .ollama import GB
 
 TASK = "The calculator's test fails. Find out why, fix it, and check it again every night."
+EDIT = "Give add() a docstring."
 GOALS = [
     ("why", "Find out why the test fails", []),
     ("docs", "Check what the README promises", []),
@@ -112,6 +113,13 @@ class Showcase:
             "Nobody needs the GPU at three in the morning.",
             call("schedule_task", text="Run the calculator's tests", cron="0 3 * * *"),
             "It is scheduled.",
+        )
+        old, new = "def add(a, b):", 'def add(a, b):\n    """The sum of both."""'
+        model.when(
+            EDIT,
+            call("edit_file", path="calc.py", old=old, new=new),
+            call("ask_user", question="Shall I write a **comment** instead, or leave `add` alone?"),
+            "I have left it as it is.",
         )
         return model.when("at length", Reply("Where to begin? Well…", gate=self.held)).when(
             "", paced("A mutex lets one thread at a time into a critical section.")

@@ -127,10 +127,10 @@ class Stack:
         self.http = await self.gateway()
         return self
 
-    def chat(self, model, text="Hi", priority="foreground", **fields):
+    def chat(self, model, text="Hi", priority="foreground", headers=(), **fields):
         """A call to OpenAI's route, in the background. It gives the HTTP response."""
         body = {"model": model, "messages": [{"role": "user", "content": text}], **fields}
-        headers = {"X-Shunter-Priority": priority}
+        headers = {"X-Shunter-Priority": priority, **dict(headers)}
         call = asyncio.create_task(
             self.http.post("/v1/chat/completions", json=body, headers=headers)
         )

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
 from itertools import groupby
 
-from sqlalchemy import RowMapping, func, select, text
+from sqlalchemy import RowMapping, select, text
 from sqlmodel import col
 
 from shunter.base.text import storable
@@ -17,10 +16,8 @@ from shunter_schemas import (
     AiLogItem,
     AttemptReport,
     Attribution,
-    CallerUsage,
     Chat,
     Envelope,
-    GetUsage,
     Json,
     ListAiLog,
     LlmRequested,
@@ -31,9 +28,7 @@ from shunter_schemas import (
 
 from . import archive
 from .paging import page_of
-from .tables import IS_NO_SUCCESS, AttemptRow, UsageRow
-
-_MOST_CALLERS = 100
+from .tables import IS_NO_SUCCESS, AttemptRow
 
 
 class _Texts:
@@ -104,23 +99,3 @@ async def _texts(
             async for entry in log.read(subjects.events(*scope, call)):
                 texts.add(await log.envelope(entry))
     return texts
-
-
-async def get_usage(database: Database, query: GetUsage) -> Page[CallerUsage]:
-    year, month = map(int, (query.month or f"{datetime.now(UTC):%Y-%m}").split("-"))
-    row, start = UsageRow, date(max(year, 1), month, 1)
-    end = func.make_date(start.year + month // 12, month % 12 + 1, 1)
-    counts = ("calls", "prompt_tokens", "completion_tokens", "cost_usd")
-    sums = (func.sum(getattr(row, name)).label(name) for name in counts)
-    seconds, caller = func.sum(row.gpu_ms) / 1000, func.nullif(row.caller, "").label("caller")
-    statement = (
-        select(col(row.client), caller, seconds.label("gpu_seconds"), *sums)
-        .where(col(row.day) >= start, col(row.day) < end)
-        .filter_by(**{} if query.all_clients else {"client": query.client})
-        .group_by(col(row.client), col(row.caller))
-        .order_by(seconds.desc(), col(row.client), caller)
-        .limit(_MOST_CALLERS)
-    )
-    async with database.transaction() as connection:
-        rows = (await connection.execute(statement)).mappings()
-    return Page[CallerUsage](items=tuple(CallerUsage(**each) for each in rows))

@@ -1,6 +1,8 @@
 """Answers queries on the task index, the archive and the dead letters."""
 
+import re
 from collections.abc import Sequence
+from unicodedata import normalize
 
 from sqlalchemy import (
     JSON,
@@ -71,13 +73,34 @@ async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
             statement = statement.where(text(HAS_NOT_COMPLETED))
     elif query.state:
         statement = statement.where(text(IS_OPEN), state == query.state)
+    if query.ids is not None:
+        statement = statement.where(col(TaskRow.id).in_(query.ids))
+    if query.since:
+        statement = statement.where(col(TaskRow.submitted_at) >= query.since)
+    if query.before:
+        statement = statement.where(col(TaskRow.submitted_at) < query.before)
     if words := storable(query.query or "").split():
         searched = literal_column(SEARCHED, Text)
-        found = and_(*(searched.icontains(word, autoescape=True) for word in words))
+        found = and_(*(searched.op("~*")(_in_any_case(word)) for word in words))
         # The open tasks and the closed ones each have an index of their own.
         statement = statement.where(found, or_(text(IS_OPEN), and_(text(f"NOT {IS_OPEN}"), found)))
     rows, cursor = await page_of(database, statement, col(TaskRow.seq), query, newest_first=True)
     return Page[TaskView](items=tuple(map(_view, rows)), next=cursor)
+
+
+def _in_any_case(word: str) -> str:
+    """A regex for the word. In the C locale, PostgreSQL knows only the cases of ASCII."""
+
+    def forms(letter: str) -> str:
+        if letter.isascii():
+            return re.escape(letter)
+        cases = {letter, letter.lower(), letter.upper(), letter.upper().lower()}
+        cases.add(f"a{letter}".lower()[1:])  # A Greek sigma differs at a word's end.
+        return (
+            f"(?:{'|'.join(map(re.escape, sorted(cases | {normalize('NFD', c) for c in cases})))})"
+        )
+
+    return "".join(map(forms, normalize("NFC", word)))
 
 
 def _view(row: RowMapping) -> TaskView:

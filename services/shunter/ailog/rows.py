@@ -38,7 +38,6 @@ def writes_for(seq: int, envelope: Envelope) -> Iterator[Write]:
     if changes := task_changes(envelope):
         if isinstance(event, TaskSubmitted):
             changes |= {"seq": seq, "task_metadata": changes.pop("metadata")}
-            changes["fork_of"] = event.fork and event.fork.task
         else:
             changes["state_seq"] = seq
         yield Write(TaskRow, {"client": client, "id": scope, **changes})

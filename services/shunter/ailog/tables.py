@@ -136,6 +136,7 @@ class TaskRow(SQLModel, table=True):
     __tablename__ = "tasks"
     __table_args__ = (
         Index("tasks_newest", "client", "seq"),
+        Index("tasks_submitted", "client", "submitted_at"),
         _where("tasks_open", IS_OPEN, "client", "seq"),
         _where("tasks_not_completed", HAS_NOT_COMPLETED, "client", "state", "seq"),
         _where("tasks_project", "project IS NOT NULL", "client", "project", "seq"),
@@ -190,6 +191,7 @@ class AttemptRow(SQLModel, table=True):
         Index("ai_log_newest", "client", "id"),
         Index("ai_log_all", "id"),
         Index("ai_log_model", "model", "id"),
+        *(Index(f"ai_log_{name}", name) for name in ("action", "agent", "project")),
         _where("ai_log_caller", "caller IS NOT NULL", "caller", "id"),
         _where("ai_log_no_success", IS_NO_SUCCESS, "status", "id"),
     )

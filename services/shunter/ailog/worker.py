@@ -14,11 +14,12 @@ from shunter_schemas import (
     ListAiLog,
     ListCopies,
     ListDeadLetters,
+    ListSpeeds,
     ListTasks,
     ReadArchive,
 )
 
-from . import ai_log, queries, watching
+from . import ai_log, queries, usage, watching
 from .archive import Archive
 from .erasure import Erasure
 from .retention import Retention
@@ -37,7 +38,8 @@ async def wire(service: Service) -> None:
     service.consume(QUEUE, Writer(log, database), slots=_BATCH)
     service.answer(ListTasks, partial(queries.list_tasks, database))
     service.answer(ListAiLog, partial(ai_log.list_ai_log, log, database))
-    service.answer(GetUsage, partial(ai_log.get_usage, database))
+    service.answer(GetUsage, partial(usage.get_usage, database))
+    service.answer(ListSpeeds, partial(usage.list_speeds, database))
     service.answer(ReadArchive, partial(queries.read_archive, database))
     service.answer(ListCopies, partial(queries.list_copies, database))
     service.answer(ListDeadLetters, partial(queries.list_dead_letters, database))

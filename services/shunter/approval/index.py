@@ -7,23 +7,30 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from shunter.base.cancellation import stopping
+from shunter.base.text import shortened
 from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.bus.records import events_of
+from shunter.bus.subjects import LaneId
 from shunter_schemas import (
     APPROVALS,
+    PLAN,
     ApprovalDecided,
     ApprovalNoted,
     ApprovalRequested,
     ApprovalState,
     ApprovalView,
     Envelope,
+    Json,
     ListApprovals,
     Page,
+    TaskSubmitted,
 )
 from shunter_schemas.views import approval_view, state_after
 
 _PAUSE = 5
+_KEPT_TASKS = 500
+_LONGEST_REQUEST = 1000
 _TYPES = (ApprovalRequested.type, ApprovalNoted.type, ApprovalDecided.type)
 
 
@@ -41,6 +48,7 @@ class Index:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._items: dict[str, dict[str, _Item]] = defaultdict(dict)
+        self._tasks: dict[LaneId, Json] = {}
         self._seq = 0
         self._lock = asyncio.Lock()
 
@@ -78,18 +86,37 @@ class Index:
             for seq, envelope in events.items():
                 _note(archived, seq, envelope)
             page, more = _page(archived, query)
-            return Page[ApprovalView](items=tuple(_view(i, events) for i in page), next=more)
+            about = _about(events[min(events)]) if events else {}
+            return Page[ApprovalView](items=tuple(_view(i, events, about) for i in page), next=more)
         page, more = _page(self._items[query.client], query)
-        views = await asyncio.gather(*map(self._view, page))
+        views = await asyncio.gather(*(self._view(query.client, item) for item in page))
         return Page[ApprovalView](items=tuple(filter(None, views)), next=more)
 
-    async def _view(self, item: _Item) -> ApprovalView | None:
+    async def _view(self, client: str, item: _Item) -> ApprovalView | None:
         item = replace(item)  # As it is now.
         try:
             entries = [await self._log.at(seq) for seq in (item.requested, item.decided) if seq]
         except LookupError:  # Its task has been purged.
             return None
-        return _view(item, {entry.seq: await self._log.envelope(entry) for entry in entries})
+        events = {entry.seq: await self._log.envelope(entry) for entry in entries}
+        return _view(item, events, await self._about(LaneId(client, item.task, PLAN.lane)))
+
+    async def _about(self, plan: LaneId) -> Json:
+        """It is kept, as a task's first event may hold megabytes of attachments."""
+        if (about := self._tasks.pop(plan, None)) is None:
+            first = await self._log.first(plan.filter)
+            about = _about(await self._log.envelope(first)) if first else {}
+        self._tasks[plan] = about
+        if len(self._tasks) > _KEPT_TASKS:
+            del self._tasks[next(iter(self._tasks))]
+        return about
+
+
+def _about(first: Envelope) -> Json:
+    if not isinstance(task := first.data, TaskSubmitted):
+        return {}
+    request = shortened(task.text, _LONGEST_REQUEST)
+    return {"request": request, "project": task.project, "conversation": task.conversation}
 
 
 def _note(items: dict[str, _Item], seq: int, envelope: Envelope) -> None:
@@ -121,5 +148,6 @@ def _page(items: dict[str, _Item], query: ListApprovals) -> tuple[list[_Item], s
     return page[: query.limit], str(page[-2].requested) if len(page) > query.limit else None
 
 
-def _view(item: _Item, events: Mapping[int, Envelope]) -> ApprovalView:
-    return approval_view(events[item.requested], events[item.decided] if item.decided else None)
+def _view(item: _Item, events: Mapping[int, Envelope], about: Json) -> ApprovalView:
+    decided = events[item.decided] if item.decided else None
+    return approval_view(events[item.requested], decided).model_copy(update=about)

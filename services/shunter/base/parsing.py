@@ -1,5 +1,7 @@
 """Reads what users send, and says what is wrong with it."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -10,6 +12,27 @@ from .errors import Invalid, Malformed, TooLarge, suggest
 from .text import parse_json
 
 M = TypeVar("M", bound=BaseModel)
+
+_CAUSES = {
+    "missing": "it is required.",
+    "greater_than": "it must be more than {gt}.",
+    "greater_than_equal": "it must be at least {ge}.",
+    "less_than": "it must be less than {lt}.",
+    "less_than_equal": "it must be at most {le}.",
+    "too_long": "it has {actual_length} items, and the limit is {max_length}.",
+    "string_type": "it must be a text.",
+    "int_*": "it must be a whole number.",
+    **dict.fromkeys(
+        ("float_*", "finite_*", "decimal_parsing", "decimal_type"), "it must be a number."
+    ),
+    "bool_*": "it must be true or false.",
+    "date_*": 'it must be a date, such as "2030-01-31".',
+    **dict.fromkeys(
+        ("datetime_*", "timezone_*"), 'it must be a time, such as "2030-01-31T18:00:00Z".'
+    ),
+    **dict.fromkeys(("list_type", "tuple_type"), "it must be a list."),
+    **dict.fromkeys(("dict_type", "model_type"), "it must be an object."),
+}
 
 
 def too_large(limit: int) -> TooLarge:
@@ -34,17 +57,26 @@ def parse_as(shape: type[M], value: Any, example: str = '{"text": "Hello"}') -> 
         problems, fields = [], {}
         for problem in error.errors()[:5]:
             field = ".".join(str(part)[:80] for part in problem["loc"])
-            cause = problem["msg"].removeprefix("Value error, ") + "."
+            cause = cause_of(problem)
             if problem["type"] == "extra_forbidden":
                 *path, name = problem["loc"]
                 cause = (
                     f"unknown field. {suggest(str(name)[:80], _inner(shape, path).model_fields)}"
                 )
-            elif problem.get("ctx", {}).get("pattern") == r"\S":
-                cause = "it is empty."
             problems.append(f"{field}: {cause}" if field else cause[0].upper() + cause[1:])
             fields[field] = cause
         raise Invalid(" ".join(problems), fields) from None
+
+
+def cause_of(problem: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, as a sentence about its field."""
+    kind, context = problem["type"], problem.get("ctx", {})
+    if context.get("pattern") == r"\S" or (kind == "string_too_short" and not problem["input"]):
+        return "it is empty."
+    if cause := _CAUSES.get(kind) or _CAUSES.get(f"{kind.partition('_')[0]}_*"):
+        return cause.format_map(context)
+    words = re.sub("^(Input|String) should", "it must", problem["msg"])
+    return words.removeprefix("Value error, ") + "."
 
 
 def _inner(shape: type[BaseModel], path: list[int | str]) -> type[BaseModel]:

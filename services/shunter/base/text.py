@@ -26,6 +26,12 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def both_ends(text: str, length: int) -> str:
+    """Shortened in its middle, as an error's cause is often at its end."""
+    half = (length - 3) // 2
+    return text if len(text) <= length else f"{text[:half]} … {text[-half:]}"
+
+
 def compact(value: Any) -> str:
     """As JSON, in as few tokens as may be."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -36,7 +42,11 @@ def as_text(value: Any) -> str:
 
 
 def dollars(amount: Decimal) -> str:
-    return f"${amount:.2f}" if amount >= Decimal("0.1") or not amount else f"${amount:.2g}"
+    return (
+        f"${amount:.2f}"
+        if amount >= Decimal("0.1") or not amount
+        else f"${Decimal(f'{amount:.2g}'):f}"
+    )
 
 
 def may_cost(spender: Spender, name: str, cost: Decimal) -> str:

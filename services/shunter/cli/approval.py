@@ -95,21 +95,38 @@ def answer(id: str, text: str, as_json: AsJson = False) -> None:
 
 
 def described(approval: "ApprovalView") -> Iterator[str]:
-    yield f"Approval {approval.id} ({approval.state})"
-    yield f"  {approval.description}"
+    from shunter.view.outcomes import decided, outcome
+
+    yield f"Approval {approval.id} ({outcome(approval)})"
+    if approval.request:
+        where = f", in project {approval.project}" if approval.project else ""
+        yield f"  For: {one_line(approval.request, 200)}{where}"
+    if tool := approval.details.get("tool"):
+        again = " again" * (approval.action_type == "unknown_outcome")
+        yield f"  Run {tool}{again}. {one_line(approval.details.get('about', ''), 300)}"
+    else:
+        yield f"  {approval.description}"
+    yield from _fields(approval, approval.details.get("arguments", {}))
     if approval.action_type not in ("question", "note"):
         undo = "It can be undone." if approval.reversible else "It may not be possible to undo it."
         yield f"  {approval.action_type}, {approval.risk} risk. {approval.impact} {undo}"
-    if "arguments" in approval.details:
-        yield f"  Arguments: {exactly(approval.details['arguments'])}".replace("\n", "\n  ")
     if decision := approval.decision:
-        yield f"  Decided by {approval.decided_by} at {local_time(approval.decided_at)}."
+        yield f"  It was {decided(decision)}, at {local_time(approval.decided_at)}."
         for words in filter(None, [decision.reason, decision.instruction, decision.answer]):
             yield f"  {words}"
-        if approval.state == "edited" and decision.arguments is not None:
-            yield f"  Edited to: {exactly(decision.arguments)}".replace("\n", "\n  ")
+        if approval.state == "edited":
+            yield from _fields(approval, decision.arguments or {})
     elif approval.deadline:
         yield f"  Unless it is answered, it is rejected at {local_time(approval.deadline)}."
+
+
+def _fields(approval: "ApprovalView", arguments: "Json") -> Iterator[str]:
+    """Each line of a long value has a bar, so that it can't pass for another field."""
+    from shunter.view.arguments import shown
+
+    for label, text, _ in shown(approval, arguments):
+        lines = f"\n{text}".replace("\n", "\n      | ") if "\n" in text else f" {text}"
+        yield f"    {label}:{lines}"
 
 
 def parse_arguments(text: str) -> "Json":
@@ -148,7 +165,9 @@ def _decide(id: str, decision: Any, as_json: bool, **options: Any) -> None:
     if as_json:
         print(approval.model_dump_json())
         return
-    show(f"Approval {approval.id} is {approval.state}.")
+    from shunter.view.outcomes import outcome
+
+    show(f"Approval {approval.id} is {outcome(approval)}.")
     if approval.decision and options.get("arguments") is not None:
         show(f"It runs with: {exactly(approval.decision.arguments)}")
     if others:

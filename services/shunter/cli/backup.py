@@ -35,6 +35,7 @@ def backup(
     with ExitStack() as stack:
         running = wait_until_started(Folder())
         config = running.config.load() if running else stack.enter_context(_servers_alone())
+        _log_warnings(config)
         manifest = asyncio.run(save(config, folder, user_files(Folder())))
     show(manifest.model_dump_json() if as_json else f"The backup is in {folder}.")
 
@@ -52,6 +53,7 @@ def restore(
 
     manifest = manifest_in(folder)
     with _servers_alone() as config:
+        _log_warnings(config)
         restored = asyncio.run(load(config, folder))
     if files := files_in(folder):
         Folder().create()
@@ -68,6 +70,12 @@ def restore(
         show_table(["ID", "NAME", "FOR"], ((k.id, k.name, k.client) for k in restored.keys))
     if users:
         show(f"These clients have their NATS users again: {', '.join(users)}.")
+
+
+def _log_warnings(config: "Config") -> None:
+    from shunter.hosting.logs import set_up_logging
+
+    set_up_logging(config.model_copy(update={"log_level": "warning"}), "backup")
 
 
 @contextmanager

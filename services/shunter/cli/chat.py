@@ -13,6 +13,7 @@ from .output import say
 def chat(
     conversation: Annotated[str | None, typer.Option(help="[default: a new one]")] = None,
     project: Annotated[str | None, typer.Option(help="The project that it works on.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model or tier for all calls.")] = None,
 ) -> None:
     """Chat in the terminal, with the goals, the reasoning and approvals in view.
 
@@ -26,7 +27,7 @@ def chat(
 
     id = conversation or f"chat-{uuid.uuid4().hex[:12]}"
     with session.client(alone=False) as client:
-        app = ChatApp(client, id, project)
+        app = ChatApp(client.to_async(), id, project, model)
         app.run()
     if app.turns:
         say(f"To go on: shunter chat --conversation {id}")

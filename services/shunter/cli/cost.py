@@ -1,5 +1,6 @@
 """`shunter cost`"""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -21,17 +22,15 @@ def cost(
         print(costs.model_dump_json())
         return
     estimated = f" ({dollars(costs.estimated_usd)} of it estimated)" if costs.estimated_usd else ""
-    show_fields(
-        month=costs.month,
-        budget=dollars(costs.budget_usd),
-        spent=dollars(costs.spent_usd) + estimated,
-        reserved=dollars(costs.reserved_usd),
-        remaining=dollars(costs.remaining_usd),
-    )
+    sums = {"budget": costs.budget_usd, "reserved": costs.reserved_usd}
+    sums |= {"remaining": costs.remaining_usd}
+    is_past = costs.month < f"{datetime.now(UTC):%Y-%m}"  # Its budget is not on record.
+    present = {name: dollars(amount) for name, amount in sums.items() if not is_past}
+    show_fields(month=costs.month, spent=dollars(costs.spent_usd) + estimated, **present)
     for name in ("model", "agent", "project", "task"):
         if items := getattr(costs, f"by_{name}"):
             show("")
-            rows = ((item.name, item.calls, dollars(item.cost_usd)) for item in items[:20])
+            rows = ((item.name, item.calls, dollars(item.cost_usd)) for item in items)
             show_table([name.upper(), "CALLS", "COST"], rows)
     if costs.by_caller:
         show("")
@@ -40,6 +39,6 @@ def cost(
                 *(u.client, u.caller, u.calls, u.prompt_tokens, u.completion_tokens),
                 *(round(u.gpu_seconds, 1), dollars(u.cost_usd)),
             )
-            for u in costs.by_caller[:20]
+            for u in costs.by_caller
         )
         show_table(["CLIENT", "CALLER", "CALLS", "IN", "OUT", "GPU S", "COST"], use)

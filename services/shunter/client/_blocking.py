@@ -1,7 +1,7 @@
 """The blocking client. It runs `AsyncClient`'s methods over HTTP that blocks."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from ._async import AsyncClient
@@ -62,6 +62,11 @@ class Client:
     ) -> None:
         """A service key, or the admin token, acts for `client`."""
         self._client = _NeverSuspending(url, token, client=client, patience=patience)
+        self._twin = partial(AsyncClient, url, token, client=client, patience=patience)
+
+    def to_async(self) -> AsyncClient:
+        """A new client of the same gateway, with the same token."""
+        return self._twin()
 
     def __enter__(self) -> Self:
         return self

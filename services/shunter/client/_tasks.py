@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import httpx2
@@ -159,10 +160,13 @@ class Tasks(Transport):
         project: str | None = None,
         conversation: str | None = None,
         query: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
     ) -> AsyncGenerator[TaskView, None]:
         """Tasks, newest first. `query` has words that the id, text, answer or error must have."""
         filters = {"state": state, "project": project, "conversation": conversation}
-        return self._pages("/v1/tasks", Page[TaskView], filters | {"query": query})
+        times = {name: t.isoformat() for name, t in (("since", since), ("before", before)) if t}
+        return self._pages("/v1/tasks", Page[TaskView], filters | {"query": query} | times)
 
     def ai_log(
         self,

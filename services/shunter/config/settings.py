@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from pydantic import Field, ValidationError
 
 from shunter.base.errors import Invalid, suggest
+from shunter.base.parsing import cause_of
 from shunter_schemas import Id, Json, Setting
 from shunter_schemas.settings import Consent
 
@@ -104,7 +105,7 @@ def _problem(config: Config, scope: Scope, key: str, changes: Json) -> str | Non
     try:
         Overridable.model_validate(_nested({key: value}))
     except ValidationError as error:
-        return error.errors()[0]["msg"].removeprefix("Value error, ") + "."
+        return cause_of(error.errors()[0])
     if key.startswith("tiers.") and value not in config.models:
         return f'there is no model "{value}". {suggest(value, config.models)}'
     if fnmatchcase(key, "agents.*model"):

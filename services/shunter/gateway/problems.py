@@ -14,6 +14,7 @@ from starlette.types import ExceptionHandler
 
 from shunter.base import errors
 from shunter.base.errors import Refused
+from shunter.base.parsing import cause_of
 from shunter.bus.queries import Unavailable
 from shunter.protocols.anthropic import Anthropic
 from shunter.protocols.ollama import Ollama
@@ -89,10 +90,7 @@ def explain(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
         case HTTPException():
             return error.status_code, error.detail, error.headers
         case RequestValidationError():
-            causes = (
-                f"{problem['loc'][-1]}: {problem['msg'].removeprefix('Value error, ')}."
-                for problem in error.errors()
-            )
+            causes = (f"{problem['loc'][-1]}: {cause_of(problem)}" for problem in error.errors())
             return 422, " ".join(causes), None
         case Refused():
             return _STATUSES[type(error)], str(error), None

@@ -28,8 +28,9 @@ class Listing:
         def view(name: str, model: Model) -> ModelView:
             own = model.config
             entry = tags.get(own.ollama_base or "", {}).get(own.served_name)
-            named = {"name": name, "model": model.name, "served_name": own.served_name}
-            return ModelView(**named, free=model.free, context=own.fixed_context, ollama=entry)
+            named: Json = {"name": name, "model": model.name, "served_name": own.served_name}
+            named |= {"free": model.free, "local": model.local}
+            return ModelView(**named, context=own.fixed_context, ollama=entry)
 
         def exists(model: Model) -> bool:
             listed = tags.get(model.config.server or "")

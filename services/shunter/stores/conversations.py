@@ -113,6 +113,11 @@ class Conversations:
             ):
                 return
 
+    async def clear_project(self, client: str, id: str) -> None:
+        """Later turns that name no project then have none."""
+        while (record := await self.find(client, id)) and record.head.project:
+            await self._move(record, project=None)
+
     async def end_turn(
         self, record: ConversationRecord, turn: TurnView, history: ChatHistory
     ) -> None:

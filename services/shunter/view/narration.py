@@ -1,7 +1,5 @@
 """Tells of a task's progress, a line at a time."""
 
-import shlex
-
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalNoted,
@@ -35,8 +33,9 @@ from shunter_schemas import (
     TurnQueued,
 )
 
+from .outcomes import decided
 from .summaries import went_to_cloud
-from .text import one_line
+from .text import fetch_command, one_line
 
 _VERBS = {"file_read": "reads ", "file_written": "writes ", "command": "$ ", "error": "error: "}
 _VERBS["progress"] = ""
@@ -88,7 +87,7 @@ def describe(envelope: Envelope) -> str | None:
         case ApprovalNoted():
             return f"Note: {event.description}"
         case ApprovalDecided() if event.decision != "cancel":
-            return f"Approval {event.id}: {event.decision}, by {event.by}."
+            return f"Approval {event.id} was {decided(event)}."
         case GoalCompleted():
             how = "Ended, with part of it not done" if any(g.fails for g in event.gaps) else "Done"
             return None if event.goal in ("command", "chat") else f"[{event.goal}] {how}."
@@ -113,7 +112,7 @@ def describe(envelope: Envelope) -> str | None:
         case CodingFailed() if event.failure.kind != "cancelled":
             return f"The coding job failed: {one_line(event.failure.message, 600)}"
         case CodingCompleted():
-            fetch = shlex.join(["git", "fetch", event.repository, f"{event.branch}:{event.branch}"])
+            fetch = fetch_command(event.repository, event.branch)
             return " ".join(filter(None, [event.verdict, event.remark, f"To get it:\n  {fetch}"]))
         case LlmQueued(expected_wait_seconds=seconds):
             about = f" about {seconds:.0f} s" if seconds and seconds >= 1 else ""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .outcomes import outcome
 from .text import one_line
 from .tracker import Goal, TaskTracker
 from .work import Ask, Call, Job, State, Work
@@ -55,7 +56,8 @@ def _work(work: Work, depth: int) -> Line:
         case Job():
             text = f"{work.agent or 'A coding agent'}: {work.title}"
         case Ask():
-            text = f"{work.approval.state.capitalize()}: {work.title}"
+            text = f"{outcome(work.approval).capitalize()}: {work.title}"
         case _:
             text = work.title
+    text = f"Reused: {text}" if work.reused else text
     return Line(depth, work.state, one_line(text, _WIDTH))

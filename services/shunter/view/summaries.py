@@ -14,6 +14,8 @@ from shunter_schemas import (
     ToolRequested,
 )
 
+from .outcomes import decided
+
 # An event is summed up by the first of these that it has.
 _TELLING = "description action agent model kind name answer result text reason goal"
 _LONGEST_SUMMARY = 100
@@ -39,7 +41,9 @@ def _summary(event: Event) -> str:
             return event.brief.title
         case LlmStarted():
             return f"{event.action} on {event.model}"
-        case ApprovalDecided() | ApprovalResolved():
+        case ApprovalDecided():
+            return decided(event)
+        case ApprovalResolved():
             return f"{event.decision}, by {event.by}"
         case AttemptReport():
             calls = (call.name for call in event.response.tool_calls)

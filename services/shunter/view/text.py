@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,19 +15,32 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
 
 
+def has_controls(text: str) -> bool:
+    """Line ends and tabs don't count."""
+    return bool(_CONTROLS.search(text.replace("\r\n", "")))
+
+
 def exactly(value: Any) -> str:
-    """As JSON. Characters that are invisible, or that reorder text, are spelled out."""
-    lines = json.dumps(value, indent=2, ensure_ascii=False).split("\n")
-    return "\n".join(line if line.isprintable() else _spelled_out(line) for line in lines)
+    """As JSON."""
+    return spelled_out(json.dumps(value, indent=2, ensure_ascii=False))
 
 
-def _spelled_out(line: str) -> str:
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
+def spelled_out(text: str) -> str:
+    """Characters that are invisible, or that reorder text, become escapes."""
+    return "\n".join(line if line.isprintable() else _escaped(line) for line in text.split("\n"))
+
+
+def _escaped(line: str) -> str:
+    return "".join(c if c.isprintable() or c == "\t" else json.dumps(c)[1:-1] for c in line)
 
 
 def one_line(text: str, width: int = 60) -> str:
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def fetch_command(repository: str, branch: str) -> str:
+    return shlex.join(["git", "fetch", repository, f"{branch}:{branch}"])
 
 
 def dollars(cost: "Decimal | None") -> str:

@@ -33,6 +33,7 @@ from shunter_schemas import (
     TaskClosed,
     TaskPlanned,
     TaskQueued,
+    TaskSteered,
     TaskStopping,
     TaskSubmitted,
     TaskTriaged,
@@ -105,6 +106,11 @@ class TaskTracker:
         self.works: dict[str, Work] = {}
         self.artifacts: tuple[Artifact, ...] = ()
         self.fork: Fork | None = None
+        self.model: str | None = None
+        """The one that it asks for."""
+        self.attachments: tuple[str, ...] = ()
+        self.messages: list[str] = []
+        """Those that have steered it."""
         self.cloud: dict[str, str] = {}
         """For each model or agent in the cloud that has been used: a sentence on why."""
         self.stopping = False
@@ -121,7 +127,8 @@ class TaskTracker:
     def answer(self) -> str:
         """As much of it as there is."""
         if not self.open:
-            return self.task.answer or ""
+            listed = "\n- ".join(["Not done:", *self.task.not_done])  # It is shown apart.
+            return (self.task.answer or "").removesuffix(listed).removesuffix("\n\n")
         call = self._answering
         return call.text if call and not call.uses_tools else ""
 
@@ -133,7 +140,15 @@ class TaskTracker:
 
     @property
     def pending(self) -> list[ApprovalView]:
-        return [w.approval for w in self.works.values() if isinstance(w, Ask) and w.open]
+        """Those that an answer can still change."""
+        asks = () if self.stopping else self.works.values()
+        return [work.approval for work in asks if isinstance(work, Ask) and work.open]
+
+    @property
+    def error(self) -> str | None:
+        """Unless it only repeats what was not done."""
+        repeats = self.task.error_kind == "incomplete" and self.task.not_done
+        return None if repeats else self.task.error
 
     @property
     def notes(self) -> list[ApprovalView]:
@@ -177,7 +192,10 @@ class TaskTracker:
         match event := envelope.data:
             case TaskSubmitted():
                 self.whole.state, self.whole.began = "running", envelope.time
-                self.fork = event.fork
+                self.fork, self.model = event.fork, event.model
+                self.attachments = tuple(file.name for file in event.files)
+            case TaskSteered():
+                self.messages.append(event.text)
             case TurnQueued() if self.open:
                 self._turn = Wait("its turn", event.reason)
             case TaskQueued() if self.open:
@@ -235,7 +253,7 @@ class TaskTracker:
         if isinstance(asked := self.works.get(work.id), Ask):  # Again, after a restore.
             asked.asked, asked.approval = envelope, approval_view(envelope)
             return asked
-        self.works[work.id] = work
+        self.works[work.id], work.in_fork = work, self.fork is not None
         if goal := self._goal_of_lane.get(asker):
             self._goal_of_lane[work.id] = goal
             goal.works.append(work)

@@ -114,6 +114,7 @@ class Work(Part):
     attempt: int = 0
     failed_attempts: list[Failure] = field(default_factory=list)
     cost_usd: Decimal | None = Decimal(0)
+    in_fork: bool = False
 
     def __post_init__(self) -> None:
         assert self.began
@@ -123,6 +124,12 @@ class Work(Part):
     def telling(self) -> bool:
         """Whether a person who follows the task would want a line for it."""
         return True
+
+    @property
+    def reused(self) -> bool:
+        """Whether its result is that of the fork's original, so that nothing ran."""
+        has_result = self.state == "completed" or (self.state, self.kind) == ("failed", "tool")
+        return self.in_fork and has_result and not self.attempt and self.kind != "approval"
 
     def add(self, envelope: Envelope) -> None:
         event, time = envelope.data, envelope.time

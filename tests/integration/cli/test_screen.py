@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from shunter.cli.screen.app import ChatApp
-from shunter.client import Client
-from shunter.testing import Gate, Reply, call
+from shunter.client import AsyncClient
+from shunter.testing import Gate, Reply, call, error
+from shunter_schemas import TaskSubmitted
 from tests.support.access import items
 from tests.support.scripts import direct, in_goal, planned, simple
 from tests.support.stack import TOKEN
@@ -20,9 +21,9 @@ async def chat(stack, model=None, project=None):
     if model:
         stack.configure(takeover_seconds=30)
         await stack.run(model)
-    with Client(str(stack.http.base_url), TOKEN) as client:
-        async with ChatApp(client, "c", project).run_test(size=(130, 50)) as pilot:
-            yield pilot
+    client = AsyncClient(str(stack.http.base_url), TOKEN)
+    async with ChatApp(client, "c", project).run_test(size=(130, 50)) as pilot:
+        yield pilot
 
 
 def segments(pilot):
@@ -37,6 +38,10 @@ async def shown(pilot, text):
     """The style in which the text appears."""
     found = await until(lambda: [part for part in segments(pilot) if text in part.text], limit=60)
     return found[0].style
+
+
+def back(pilot):
+    return until(lambda: len(pilot.app.screen_stack) == 1)
 
 
 async def send(pilot, text):
@@ -126,3 +131,25 @@ async def test_a_chat_goes_on_where_it_was_left_and_text_stays_text(stack):
         await send(pilot, "Third")
         await shown(pilot, 'has no project "none"')
         assert pilot.app.query_one("Entry").text == "Third"
+
+
+async def test_a_file_a_model_a_message_to_the_task_and_a_second_try(stack, tmp_path):
+    (file := tmp_path / "hive log.txt").write_text("Calm.")
+    held = Reply("Held.", gate=(gate := Gate()))
+    async with chat(stack, simple(error(400, "Cross."), held, "One\nTwo")) as pilot:
+        for key, text in (("ctrl+o", "nothing.txt"), (None, f"'{file}'"), ("ctrl+l", "scripted")):
+            await pilot.press(*filter(None, [key]))
+            await send(pilot, text)
+            await (shown(pilot, "Can't read") if key == "ctrl+o" else back(pilot))
+        await send(pilot, "Read it")
+        await shown(pilot, "Cross.")
+        await pilot.press("ctrl+r")
+        await until(lambda: gate.held and "Tell the task" in screen(pilot))
+        await pilot.press("ctrl+g")
+        await send(pilot, "Be brief")
+        await shown(pilot, "Added: Be brief")
+        gate.open()
+        await shown(pilot, "Two")
+        assert "One Two" not in screen(pilot)
+    sent = [(t.text, t.model, t.files[0].name) for t in (await stack.history()).of(TaskSubmitted)]
+    assert sent == [("Read it", "scripted", "hive log.txt")] * 2

@@ -9,7 +9,7 @@ from tests.support.stack import TOKEN
 
 def test_both_clients_have_the_same_methods():
     blocking, other = ({n for n in dir(kind) if n[0] != "_"} for kind in (Client, AsyncClient))
-    assert blocking == other
+    assert blocking ^ other == {"to_async"}
 
 
 async def test_tasks_run_side_by_side_and_one_is_approved_as_it_is_followed(stack):

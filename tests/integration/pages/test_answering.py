@@ -1,6 +1,5 @@
 """In the pages, an answer is the one that the person meant."""
 
-import json
 import re
 
 import pytest
@@ -28,14 +27,14 @@ async def inbox(stack, browser):
 
 async def test_the_blue_button_runs_the_edit_and_allows_the_tool_for_the_task(stack, inbox):
     await inbox.set_viewport_size(PHONE)
-    id, edited = await stack.submit(), SCHEDULE | {"text": "Count the drones"}
+    id = await stack.submit()
     blue = inbox.locator(".ask button.primary")
     await inbox.get_by_text("Edit…").click()
     await inbox.get_by_label("Or tell the agent").fill("Make it May.")
     await blue.click()
     await expect(inbox.locator(".ask")).to_contain_text("Send this back, or clear it")
     await inbox.get_by_label("Or tell the agent").clear()
-    await inbox.get_by_label("Arguments").fill(json.dumps(edited))
+    await inbox.get_by_role("textbox", name="text", exact=True).fill("Count the drones")
     await inbox.get_by_label("Allow this tool").check()
     await inbox.reload()
     await expect(blue).to_have_accessible_name("Approve your edit")

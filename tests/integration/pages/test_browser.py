@@ -1,14 +1,14 @@
 """The pages in Chromium, on real workers."""
 
-import json
 import re
+from functools import partial
 
 import pytest
 
 from shunter.testing import Gate, Reply, ScriptedModel, call, triage
 from shunter_schemas import LlmStarted, TaskSubmitted, ToolRequested
 from tests.support.access import items, ok
-from tests.support.browser import PHONE, Wire, expect, go, say, signed_in
+from tests.support.browser import Wire, assert_sound, button, expect, go, say, signed_in
 from tests.support.scripts import doing, simple
 from tests.support.showcase import GOALS, TASK, Showcase
 from tests.support.waiting import until
@@ -28,10 +28,6 @@ def patient(stack):
     stack.configure(takeover_seconds=30)
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     stack, browser, axe, ollama, repository, sandbox, script, postgres_url
 ):
@@ -44,13 +40,7 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     page = await signed_in(browser, stack.http)
     home = page.url.removesuffix("/chat")
 
-    async def sound():
-        """As it is on a desk in the light, and on a phone in the dark."""
-        desk = page.viewport_size
-        for size, colours in ((PHONE, "dark"), (desk, "light")):
-            await page.set_viewport_size(size)
-            await page.emulate_media(color_scheme=colours)
-            assert await axe(page) == [], (page.url, colours)
+    sound = partial(assert_sound, page, axe)
 
     await expect(page.get_by_text("What shall we do?")).to_be_visible()
     ollama.load_gate = loading = Gate()
@@ -70,16 +60,20 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     await expect(page.locator(".diff .gi").last).to_have_text("+    return a + b")
 
     await page.get_by_text("Edit…").click()
-    arguments = page.get_by_label("Arguments, as JSON")
-    for wrong, why in (("{", "not usable JSON"), ('{"text": 5}', "is not of type 'string'")):
-        await arguments.fill(wrong)
+    others = page.get_by_label("Other arguments")
+    for wrong, why in (("{", "Write it as JSON"), ('{"text": 5}', "is not of type 'string'")):
+        await others.fill(wrong)
         await button(page, "Approve with these").click()
-        await expect(arguments).to_have_accessible_description(re.compile(why))
+        await expect(page.locator(".ask")).to_contain_text(why)
     await sound()
-    await arguments.fill(json.dumps({"text": "Run the tests", "cron": "0 4 * * *"}))
+    await others.clear()
+    await page.get_by_role("textbox", name="cron", exact=True).fill("0 4 * * *")
     await button(page, "Approve with these").click()
     await expect(page.locator(".answer strong")).to_have_text("subtracted")
-    await expect(page.locator(".artifacts")).to_contain_text("changed file calc.py")
+    await expect(page.get_by_label("Artifacts")).to_contain_text("changed file calc.py")
+    await expect(page.locator(".fetch pre")).to_have_text(
+        re.compile(r"git fetch \S+ (shunter/\S+):\1")
+    )
     await expect(page.locator("#badge")).to_be_empty()
     assert [each["cron"] for each in await items(stack.http, "/v1/schedules", {})] == ["0 4 * * *"]
 
@@ -110,6 +104,13 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     )
     forked = await stack.finished(page.url.rpartition("/")[2])
     assert [(each.action, each.model) for each in forked.of(LlmStarted)] == [("conclude", "cloud")]
+    lines = page.locator("#waterfall")
+    await expect(lines.locator("a.tool", has_text="schedule_task")).to_contain_text("reused")
+    await expect(lines.locator("a.call").last).not_to_contain_text("reused")
+    await go(page, "Tasks")
+    await expect(page.locator("td.main")).to_contain_text(
+        [re.compile("^fork "), re.compile("^The")]
+    )
 
     await page.goto(f"{home}/running")
     await expect(page.locator("#gpu-main .memory text").first).to_be_visible()
@@ -123,7 +124,7 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     await page.goto(f"{home}/log")
     await page.get_by_label("Status").select_option("error")
     await button(page, "Filter").click()
-    await expect(page.locator("tbody tr")).to_have_count(1)
+    await expect(page.locator("tbody tr")).to_contain_text(["conclude", "The server is busy."])
     await sound()
     await go(page, "conclude")
     await expect(page.locator(".failure")).to_contain_text("The server is busy.")
@@ -202,8 +203,7 @@ async def test_with_eight_tabs_the_keyboard_answers_and_what_is_typed_stays(stac
     await button(browser.pages[-1], "Approve").press("Enter")
     await expect(page.get_by_text("This no longer waits for you.")).to_be_visible()
     await expect(page.get_by_label("Reason")).to_have_value("Too slow")
-    await button(page, "Reject").click()
-    await expect(page.locator(".ask")).to_contain_text("was already approved")
+    await expect(page.locator(".ask").get_by_role("button")).to_have_text(["Dismiss"])
     await button(page, "Dismiss").click()
     assert len((await stack.finished("two")).of(ToolRequested)) == 1
 
@@ -233,14 +233,14 @@ async def test_a_setting_is_changed_by_scope_and_a_wrong_one_is_refused_at_its_f
 
     goals, language = (
         page.get_by_label("Goals in a plan", exact=True),
-        page.get_by_label("Language"),
+        page.get_by_role("textbox", name="Language"),
     )
     await expect(page.get_by_label("Jobs at once")).to_be_disabled()
     await page.get_by_label("git push").uncheck()
     await language.fill("Czech")
     await goals.fill("0")
     await goals.press("Enter")
-    await expect(goals).to_have_accessible_description("Input should be greater than 0.")
+    await expect(goals).to_have_accessible_description("It must be more than 0.")
     assert await overrides() == {}
     await goals.fill("3")
     await goals.press("Enter")
@@ -249,8 +249,11 @@ async def test_a_setting_is_changed_by_scope_and_a_wrong_one_is_refused_at_its_f
 
     await expect(page.get_by_label("git push")).not_to_be_checked()
     await button(page, "Save risky actions").click()
+    await goals.fill("9")
+    await language.fill("Welsh")
     await button(page, "Reset Goals in a plan").click()
     await expect(goals).to_have_value("5")
+    await expect(language).to_have_value("Welsh")
     asked, _ = (await overrides())["require_approval"]
     assert ("git_push" in asked, len(asked)) == (False, 7)
 
@@ -291,7 +294,7 @@ async def test_hostile_text_stays_text_on_every_page(stack, browser, project):
 
     await page.get_by_label("Project").select_option("app")
     await say(page, HOSTILE)
-    await expect(page.locator(".ask pre")).to_contain_text("\\u001b[2J \\u202e")
+    await expect(page.locator(".ask .arguments")).to_contain_text("\\u001b[2J \\u202e")
     await inert()
     chat = page.url
     for path in ("running", "approvals"):

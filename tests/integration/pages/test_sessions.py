@@ -33,6 +33,12 @@ WALK = {
     "GET /tasks/{id}/export": "read",
     "POST /tasks/{id}/cancel": "submit",
     "POST /tasks/{id}/fork": "submit",
+    "POST /tasks/{id}/retry": "",  # It needs both submit and read.
+    "GET /models": "read",
+    "POST /models": "submit",
+    "GET /keys": "",
+    "POST /keys": "",
+    "POST /keys/{id}/revoke": "",
     "GET /approvals": "read approve",
     "GET /approvals/{id}": "read approve",
     "GET /badge": "read approve",

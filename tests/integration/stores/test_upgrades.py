@@ -72,7 +72,7 @@ async def test_an_archive_of_single_events_is_packed_and_reads_the_same(
     answer = (await stack.rows(first, 2))[-1]
     assert (answer["user_prompt"].count("bee"), answer["content"]) == (500, "Hi.")
     usage = await ask(stack.log.nc, GetUsage(client="default"))
-    assert [caller.calls for caller in usage.items] == [4]
+    assert [caller.calls for caller in usage.by_caller] == [4]
     copies = await ask(stack.log.nc, ListCopies(client="default", task=first))
     assert [copy.name for copy in copies.items] == [fork]
 

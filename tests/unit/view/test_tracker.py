@@ -91,7 +91,7 @@ async def test_the_outline_has_each_goal_with_its_work_and_every_event_once(proj
         (0, "skipped", "Goal c"),
         (1, "skipped", "A goal that it needs has no result."),
     ]
-    assert (tracker.answer, tracker.goals["b"].attempt) == (history.closing.answer, 2)
+    assert (tracker.answer, tracker.goals["b"].attempt) == ("The final answer.", 2)
     seqs = sorted(seq for _, part in tracker.parts() for seq in part.seqs)
     assert seqs == list(range(1, len(history) + 1))
     assert not any(part.open for _, part in tracker.parts())

@@ -1,28 +1,27 @@
 """The chat: a conversation, the goal tree, the reasoning, and approvals by key."""
 
 import asyncio
-from collections import deque
+import shlex
 from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 from textual import work
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.message import Message
 from textual.widgets import Footer, Static
 
-from shunter.client import Client, ShunterError, StreamedEvent
+from shunter.base.errors import SetupError
+from shunter.client import AsyncClient, ShunterError
 from shunter.view.text import exactly
 from shunter.view.tracker import TaskTracker
-from shunter_schemas import ApprovalView, TurnView
+from shunter_schemas import ApprovalView
 
 from ..approval import approver, described, parse_arguments
 from . import styles
-from .threads import follow, in_thread
 from .widgets import Entry, Form, Turn
 
 _PAST_TURNS = 50
@@ -30,12 +29,6 @@ _REDRAW_SECONDS = 0.1
 _QUIET_SECONDS = 3
 _READING_SECONDS = 0.5
 """For this long a new request takes no approval, which was meant for the one before it."""
-
-
-@dataclass
-class Heard(Message):
-    task: str
-    news: StreamedEvent | ShunterError
 
 
 class ChatApp(App[None]):
@@ -50,12 +43,26 @@ class ChatApp(App[None]):
         Binding("ctrl+n", "reject", "Reject", priority=True),
         Binding("ctrl+e", "edit", "Edit", priority=True),
         Binding("ctrl+s", "instruct", "Say what to change", priority=True),
+        Binding("ctrl+g", "steer", "Tell the task", priority=True),
+        Binding("ctrl+o", "attach", "Attach", priority=True),
+        Binding("ctrl+l", "model", "Model", priority=True),
+        Binding("ctrl+r", "retry", "Try again", priority=True),
         Binding("ctrl+x", "cancel", "Cancel the task", priority=True),
         Binding("ctrl+q", "quit", "Quit", priority=True),
     ]
 
-    def __init__(self, client: Client, conversation: str, project: str | None = None) -> None:
+    def __init__(
+        self,
+        client: AsyncClient,
+        conversation: str,
+        project: str | None = None,
+        model: str | None = None,
+    ) -> None:
         super().__init__()
+        self._model = model
+        self._files: dict[str, bytes] = {}
+        """Those that go with the next message."""
+        self._last: tuple[str, dict[str, bytes]] | None = None
         self.turns = 0
         self.asked: ApprovalView | None = None
         """The request that is shown, once the keys answer it."""
@@ -84,6 +91,7 @@ class ChatApp(App[None]):
     def on_mount(self) -> None:
         self._talk.border_title = styles.plain(self._conversation)
         self._talk.anchor()
+        self._show_choices()
         for id in ("goals", "reasoning", "approval"):
             self.query_one(f"#{id}").border_title = id.capitalize()
         self.query_one("#reasoning").anchor()
@@ -91,8 +99,11 @@ class ChatApp(App[None]):
         self.set_interval(_QUIET_SECONDS, self._ask_why_it_waits)
         self._load()
 
+    async def on_unmount(self) -> None:
+        await self._client.close()
+
     @property
-    def _story(self) -> TaskTracker | None:
+    def _current(self) -> TaskTracker | None:
         """That of the task whose turn it is, or else of the last one."""
         trackers = [tracker for tracker, _ in self._followed.values()]
         return next(
@@ -101,18 +112,15 @@ class ChatApp(App[None]):
 
     @work
     async def _load(self) -> None:
-        def read() -> tuple[tuple[str, ...], deque[TurnView]]:
-            open_tasks = self._client.conversation(self._conversation).open_tasks
-            return open_tasks, deque(self._client.turns(self._conversation), _PAST_TURNS)
-
         async with self._in_order:
             try:
-                open_tasks, past = await in_thread(read)
+                open_tasks = (await self._client.conversation(self._conversation)).open_tasks
+                past = [turn async for turn in self._client.turns(self._conversation)]
             except ShunterError as error:
                 if error.status != 404:
                     self.exit(return_code=1, message=styles.plain(f"Error: {error}"))
                 return
-            for turn in past:
+            for turn in past[-_PAST_TURNS:]:
                 if turn.task not in open_tasks:
                     self._add_turn(turn.text).show_past(turn)
             for task in open_tasks:
@@ -131,13 +139,23 @@ class ChatApp(App[None]):
                 await self._decide(asked, "approve", answer=text)
                 return
             async with self._in_order:
-                task = await in_thread(partial(self._client.submit, text, **where))
+                files = dict(self._files)
+                where |= {"model": self._model, "attachments": files}
+                task = await self._client.submit(text, **where)
         except ShunterError as error:
             self._entry.insert(text, (0, 0))
             self._status.update(styles.error(str(error)))
         else:
+            self._last = text, files
+            self._files = {name: data for name, data in self._files.items() if name not in files}
+            self._show_choices()
             self._follow(task, self._add_turn(text))
             self._talk.anchor()
+
+    def _show_choices(self) -> None:
+        self._talk.border_subtitle = styles.plain(
+            ", ".join(filter(None, [self._model, *self._files]))
+        )
 
     def _add_turn(self, text: str) -> Turn:
         self.turns += 1
@@ -145,22 +163,27 @@ class ChatApp(App[None]):
         return turn
 
     def _follow(self, task: str, turn: Turn) -> None:
-        def tell(news: StreamedEvent | ShunterError) -> bool:
-            return self.is_running and self.post_message(Heard(task, news))
+        self._followed[task] = (tracker := TaskTracker(task)), turn
+        self._listen(task, tracker)
 
-        self._followed[task] = TaskTracker(task), turn
-        self.run_worker(in_thread(partial(follow, self._client, task, tell)))
-
-    def on_heard(self, heard: Heard) -> None:
-        if isinstance(heard.news, ShunterError):
-            self._status.update(styles.error(str(heard.news)))
-        else:
-            self._followed[heard.task][0].add(*heard.news)
-            self._changed.add(heard.task)
-            self._quiet = False
+    @work
+    async def _listen(self, task: str, tracker: TaskTracker) -> None:
+        """Until the task ends, through any outage."""
+        while True:
+            try:
+                async for seq, event in self._client.events(task, after=tracker.seq or None):
+                    tracker.add(seq, event)
+                    self._changed.add(task)
+                    self._quiet = False
+                return
+            except ShunterError as error:
+                self._status.update(styles.error(str(error)))
+                if (error.status or 500) < 500:
+                    return
+                await asyncio.sleep(1)
 
     def _redraw(self) -> None:
-        if not (self._changed and (tracker := self._story)):
+        if not (self._changed and (tracker := self._current)):
             return
         while self._changed:
             changed, turn = self._followed[self._changed.pop()]
@@ -191,15 +214,16 @@ class ChatApp(App[None]):
     async def _ask_why_it_waits(self) -> None:
         """Only the gateway knows that a worker is missing."""
         quiet, self._quiet = self._quiet, True
-        if quiet and (tracker := self._story) and tracker.open and not tracker.waits:
+        if quiet and (tracker := self._current) and tracker.open and not tracker.waits:
             with suppress(ShunterError):
-                task = await in_thread(partial(self._client.task, tracker.task.id))
+                task = await self._client.task(tracker.task.id)
                 if task.waiting_for and self._quiet:
                     self._status.update(styles.plain(task.waiting_for, styles.WAIT))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         free = len(self.screen_stack) == 1
         kind = self.asked.action_type if self.asked and free else None
+        state = self._current.whole.state if self._current and free else None
         return {
             "approve": kind not in (None, "question"),
             "reject": kind is not None,
@@ -207,7 +231,9 @@ class ChatApp(App[None]):
             "always": kind == "cloud_use",
             "instruct": kind not in (None, "question", "cloud_spend", "cloud_use"),
             "allow": kind not in (None, "question", "cloud_spend", "cloud_use", "unknown_outcome"),
-            "cancel": bool(free and self._story and self._story.open),
+            **dict.fromkeys(("cancel", "steer"), state in ("waiting", "running")),
+            **dict.fromkeys(("attach", "model"), free and kind is None),
+            "retry": state in ("failed", "cancelled") and self._last is not None,
         }.get(action, True)
 
     def action_approve(self) -> None:
@@ -233,14 +259,39 @@ class ChatApp(App[None]):
         decide = partial(self._decide, self.asked, "edit")
         self.push_screen(Form("What should change?", "", lambda text: decide(instruction=text)))
 
+    def action_steer(self) -> None:
+        assert self._current
+        steer = partial(self._client.steer, self._current.task.id)
+        title = "What should the running task know?"
+        self.push_screen(Form(title, "", steer))
+
+    def action_attach(self) -> None:
+        async def attach(text: str) -> None:
+            self._files |= await asyncio.to_thread(_read, text)
+            self._show_choices()
+
+        self.push_screen(Form("Type a file's path, or drop files here.", "", attach))
+
+    def action_model(self) -> None:
+        async def choose(text: str) -> None:
+            self._model = text.strip() or None
+            self._show_choices()
+
+        title = "The model or tier for the next messages. With none, each call is routed."
+        self.push_screen(Form(title, self._model or "", choose))
+
+    def action_retry(self) -> None:
+        assert self._last
+        text, self._files, self._last = self._last[0], self._last[1] | self._files, None
+        self._send(text, None)
+
     def action_cancel(self) -> None:
-        assert self._story
-        self._attempt(in_thread(partial(self._client.cancel, self._story.task.id)))
+        assert self._current
+        self._attempt(self._client.cancel(self._current.task.id))
 
     async def _decide(self, asked: ApprovalView | None, decision: Any, **options: Any) -> None:
         assert asked
-        decide = partial(self._client.decide, asked.id, decision, approver=approver(), **options)
-        await in_thread(decide)
+        await self._client.decide(asked.id, decision, approver=approver(), **options)
 
     @work
     async def _attempt(self, request: Awaitable[object]) -> None:
@@ -248,3 +299,15 @@ class ChatApp(App[None]):
             await request
         except ShunterError as error:
             self._status.update(styles.error(str(error)))
+
+
+def _read(typed: str) -> dict[str, bytes]:
+    """A terminal quotes the paths of dropped files as a shell would."""
+    try:
+        is_one = Path(typed.strip()).expanduser().is_file()
+        paths = [
+            Path(each).expanduser() for each in ([typed.strip()] if is_one else shlex.split(typed))
+        ]
+        return {path.name: path.read_bytes() for path in paths}
+    except (OSError, ValueError, RuntimeError) as error:
+        raise SetupError(f"Can't read that: {error}.") from None

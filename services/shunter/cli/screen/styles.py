@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.markdown import Markdown
 from rich.text import Text
 
+from shunter.view.outcomes import outcome
 from shunter.view.outline import outline
 from shunter.view.text import one_line, printable
 from shunter.view.tracker import TaskTracker
@@ -31,6 +32,8 @@ def plain(text: str, style: str = "") -> Text:
 def answer(text: str) -> RenderableType:
     markdown = Markdown("", hyperlinks=False)
     markdown.parsed = _PARSER.parse(printable(text))  # Rich's own parser drops what is like HTML.
+    for token in (child for block in markdown.parsed for child in block.children or ()):
+        token.type = token.type.replace("softbreak", "hardbreak")
     return markdown
 
 
@@ -51,7 +54,7 @@ def _has_result(work: Work) -> bool:
 
 def _result(work: Work) -> Iterator[Text]:
     if isinstance(work, Ask):
-        yield plain(f"{work.approval.state.capitalize()}: {one_line(work.title, 200)}", WAIT)
+        yield plain(f"{outcome(work.approval).capitalize()}: {one_line(work.title, 200)}", WAIT)
         return
     lines: list[str] = []
     if isinstance(work, Job) or (isinstance(work, ToolRun) and work.open):
@@ -68,8 +71,9 @@ def _result(work: Work) -> Iterator[Text]:
 def ending(tracker: TaskTracker) -> RenderableType:
     changed = [each.name for each in tracker.artifacts if each.changed and each.text is None]
     lines = [plain(f"Changed: {', '.join(changed)}", TOOL)] if changed else []
-    if tracker.task.error:
-        lines.append(error(tracker.task.error))
+    lines += (plain(f"Not done: {text}", WAIT) for text in tracker.task.not_done)
+    if tracker.error:
+        lines.append(error(tracker.error))
     if tracker.task.state == "cancelled":
         lines.append(plain("Cancelled.", WAIT))
     return Group(*lines)

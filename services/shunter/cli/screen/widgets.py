@@ -48,7 +48,9 @@ class Turn(Vertical):
         super().__init__(self._asked, self._reply)
 
     def show(self, tracker: TaskTracker) -> None:
-        self._asked.update(styles.plain(tracker.task.text))
+        files = [f"Attached: {name}" for name in tracker.attachments]
+        added = [f"Added: {text}" for text in tracker.messages]
+        self._asked.update(styles.plain("\n".join([tracker.task.text, *files, *added])))
         parts = styles.results(tracker), styles.answer(tracker.answer), styles.ending(tracker)
         self._reply.update(Group(*parts))
 

@@ -132,7 +132,10 @@ def _recall(all_preferences: bool) -> Executable:
 
 
 def _searchable(text: str) -> str:
-    return storable(text[:_LONGEST_QUERY])
+    """In the C locale PostgreSQL knows only the cases of ASCII, so other words come in each."""
+    text = storable(text[:_LONGEST_QUERY])
+    others = (word for word in text.split() if not word.isascii())
+    return " ".join([text, *(f"{word.lower()} {word.title()} {word.upper()}" for word in others)])
 
 
 def _known_to(client: object, project: object) -> ColumnElement[bool]:

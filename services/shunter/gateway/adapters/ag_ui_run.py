@@ -11,7 +11,7 @@ from fastapi import HTTPException, Response
 from pydantic import ValidationError
 
 from shunter.base.errors import Invalid
-from shunter.base.parsing import parse_as
+from shunter.base.parsing import cause_of, parse_as
 from shunter_schemas import Answer, ApprovalView, Json, Message, TaskReference, TaskView
 
 from .. import problems
@@ -36,7 +36,7 @@ async def run(agent: Agent, body: Any) -> Response:
         given = core.RunAgentInput.model_validate(body)
     except ValidationError as error:
         first = error.errors()[0]
-        raise Invalid(f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}.") from None
+        raise Invalid(f"{'.'.join(map(str, first['loc'])) or 'body'}: {cause_of(first)}") from None
     agent.check_may_follow()
     task, after = await (_resume if given.resume else _submit)(agent, given)
     own, encoder = _Run(agent, given, task), EventEncoder()

@@ -1,15 +1,14 @@
-"""The AI log, and the costs."""
+"""The AI log."""
 
-from datetime import UTC, datetime
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Response
 
-from shunter_schemas import AiLogFilter, CostFilter
+from shunter.bus.queries import ask
+from shunter_schemas import AiLogFilter, GetUsage
 
-from ..routes.resources import get_costs
 from ..routes.tasks import list_ai_log
-from . import charts
 from .page_context import PageContext, requires
 
 router = APIRouter()
@@ -20,10 +19,21 @@ Reader = Annotated[PageContext, requires("GET /v1/ai-log")]
 
 
 @router.get("/log")
-async def log(ctx: Reader) -> Response:
+async def log(ctx: Reader, all_clients: bool = False) -> Response:
     which = ctx.filters(AiLogFilter, limit=_A_PAGE)
-    items = await list_ai_log(ctx.who, ctx.bus, which)
-    return ctx.page("log.html", log=items, which=which, models=sorted(ctx.bus.config.models))
+    who = ctx.everywhere if all_clients else ctx.who
+    items, usage = await asyncio.gather(
+        list_ai_log(who, ctx.bus, which), ask(ctx.bus.log.nc, GetUsage(**who.reach))
+    )
+    callers = {which.caller, *(each.caller for each in usage.by_caller or ())}
+    models = {which.model, *(each.model for each in usage.usage_by_model or ())}
+    return ctx.page(
+        "log.html",
+        log=items,
+        which=which,
+        callers=sorted(filter(None, callers)),
+        models=sorted(filter(None, {*models, *ctx.bus.config.models})),
+    )
 
 
 @router.get("/log/{id}")
@@ -31,18 +41,3 @@ async def attempt(ctx: Reader, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Resp
     for item in (await list_ai_log(ctx.who, ctx.bus, AiLogFilter(id=id))).items:
         return ctx.page("attempt.html", item=item)
     raise HTTPException(404, f"The AI log has no item {id}.")
-
-
-@router.get("/costs")
-async def costs(ctx: Annotated[PageContext, requires("GET /v1/costs")]) -> Response:
-    found = await get_costs(ctx.who, ctx.bus, ctx.filters(CostFilter))
-    latest = f"{datetime.now(UTC):%Y-%m}"
-    later = _month(found.month, 1) if found.month < latest else None
-    return ctx.page(
-        "costs.html", costs=found, charts=charts, earlier=_month(found.month, -1), later=later
-    )
-
-
-def _month(month: str, step: int) -> str:
-    year, number = divmod(int(month[:4]) * 12 + int(month[5:]) - 1 + step, 12)
-    return f"{year:04}-{number + 1:02}"

@@ -1,5 +1,6 @@
 """The pages as an application of their own, which takes a cookie where /v1 takes a token."""
 
+import re
 from http import HTTPStatus
 from pathlib import Path
 
@@ -12,11 +13,24 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from shunter.base.errors import Invalid
 
 from .. import problems
-from . import ailog, approvals, changes, chat, history, running, settings, sign_in
-from .rendering import render
+from . import (
+    ailog,
+    approvals,
+    changes,
+    chat,
+    costs,
+    history,
+    keys,
+    models,
+    running,
+    settings,
+    sign_in,
+)
+from .rendering import render, sentence
 
-PAGES = (chat, approvals, running, history, ailog, settings, changes)
+PAGES = (chat, approvals, running, models, history, ailog, costs, keys, settings, changes)
 
+_TITLES = {403: "Your key may not see this", 404: "Not found", 422: "This address has a mistake"}
 _OWN = ("script", "style", "img", "connect", "worker")
 _HEADERS = {
     "Content-Security-Policy": "; ".join(
@@ -64,10 +78,25 @@ def _guarded(app: ASGIApp) -> ASGIApp:
 async def _respond(request: Request, error: Exception) -> Response:
     """A page for a person, and the same in JSON for the page's script."""
     status, detail, headers = problems.explain(error)
+    fields = dict(error.fields) if isinstance(error, Invalid) else {}
+    if status == HTTPStatus.UNPROCESSABLE_ENTITY:
+        detail = _without_names(detail, fields)
     if "text/html" not in request.headers.get("accept", ""):
-        fields = dict(error.fields) if isinstance(error, Invalid) else {}
         return JSONResponse({"detail": detail, "fields": fields}, status, headers)
     if status == HTTPStatus.UNAUTHORIZED:
         return render("sign_in.html", status, detail=detail)
-    ctx = getattr(request.state, "ctx", None)
-    return render("error.html", status, ctx=ctx, title=HTTPStatus(status).phrase, detail=detail)
+    ctx, title = getattr(request.state, "ctx", None), _TITLES.get(status, HTTPStatus(status).phrase)
+    return render("error.html", status, ctx=ctx, title=title, detail=detail)
+
+
+def _without_names(detail: str, fields: dict[str, str]) -> str:
+    """The API's errors begin with the name of a field, which no page shows."""
+    if fields and all(fields):
+        return " ".join(f"Check the {_in_words(name)}: {why}" for name, why in fields.items())
+    return sentence(re.sub(r"^[a-z_.]+: ", "", detail))
+
+
+def _in_words(field: str) -> str:
+    return " ".join(
+        word for word in re.split("[._]", field) if word != "usd" and not word.isdecimal()
+    )

@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Generic, NamedTuple, TypeVar
 
-from shunter_schemas import Costs, DaySpending, GpuModel, GpuSpan, GpuView
+from shunter_schemas import Costs, DaySpending, GpuSpan, GpuView
 
 T = TypeVar("T")
 
@@ -29,9 +29,17 @@ def colours(names: Iterable[str | None]) -> dict[str | None, str]:
     return {name: f"series-{n % _COLOURS}" for n, name in enumerate(dict.fromkeys(names))}
 
 
-def memory(gpu: GpuView) -> list[Bar[GpuModel]]:
-    present = [(model, model.vram_gb) for model in gpu.models if model.state != "unloaded"]
-    return list(_stacked(present, max(gpu.vram_gb or 0, gpu.used_gb)))
+class Share(NamedTuple):
+    name: str
+    state: str
+    """A model's; or `lease` or `other`."""
+
+
+def memory(gpu: GpuView) -> list[Bar[Share]]:
+    shares = [(Share(m.name, m.state), m.vram_gb) for m in gpu.models if m.state != "unloaded"]
+    shares += [(Share("Leases", "lease"), gpu.leased_gb)]
+    shares += [(Share("Other programs", "other"), gpu.other_gb or 0)]
+    return list(_stacked(shares, max(gpu.vram_gb or 0, sum(size for _, size in shares))))
 
 
 def timeline(gpu: GpuView) -> Timeline:

@@ -1,18 +1,34 @@
 """The chat: conversations, and each task as a card."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, cast
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from shunter.base.digests import id_from_key
-from shunter.base.parsing import parse_as
-from shunter_schemas import ConversationView, Id, Json, Paged, Submission, TurnView
+from shunter.base.errors import Invalid
+from shunter.base.parsing import parse_as, parse_body
+from shunter.intake.admission import Resubmission
+from shunter_schemas import (
+    Answer,
+    ConversationView,
+    Id,
+    Json,
+    NewMessage,
+    Paged,
+    Submission,
+    TaskReference,
+    TaskSubmitted,
+    TurnView,
+)
 
 from ..auth.identity import with_priority
 from ..context import request_timeout
+from ..routes.approvals import answer_with
 from ..routes.tasks import cancel_task
-from .page_context import PageContext, key_of, requires
+from ..tasks import record_of_task, steer
+from .models import model_names
+from .page_context import PageContext, filled_in, key_of, requires
 from .trackers import Card
 
 router = APIRouter()
@@ -58,7 +74,16 @@ async def begin(ctx: Sender) -> Json:
 
 @router.post("/chat/{id}")
 async def send(ctx: Sender, id: Id) -> Json:
-    await _submit(ctx, id, await ctx.form())
+    """The button says what the text is. Without one, it answers the question that was shown."""
+    form = await ctx.form()
+    if form.get("steer"):
+        await _steer(ctx, form["steer"], form)
+    elif form.get("question") and not form.get("turn"):
+        ctx.who.require("Answering", "approve")
+        answer = Answer(decision="approve", answer=_words(form))
+        await answer_with(ctx.who, ctx.bus, form["question"][:100], answer)
+    else:
+        await _submit(ctx, id, form)
     return {"go": f"{ctx.base}/chat/{id}"} if "until" in ctx.request.query_params else {}
 
 
@@ -77,13 +102,44 @@ async def cancel(
     return {}
 
 
-async def _submit(ctx: PageContext, conversation: str, form: dict[str, str]) -> None:
-    fields = {"text": form.get("text", ""), "project": form.get("project") or None}
-    asked = with_priority(
-        ctx.request, parse_as(Submission, fields | {"conversation": conversation})
-    )
+@router.post("/tasks/{id}/retry")
+async def retry(ctx: Sender, id: Id) -> Json:
+    """The same request, as a new task of the same conversation."""
+    ctx.who.require("Trying a task again", "read")
+    key = key_of(await ctx.form())
     async with request_timeout():
+        first, *_ = await record_of_task(ctx.bus.log, ctx.client, id)
+        asked = cast(TaskSubmitted, (await ctx.bus.log.envelope(first)).data)
+        changes = {"fork": None, "priority": ctx.who.at_most(asked.priority)}
+        again = Resubmission(
+            id_from_key(f"{id}/{key}"), asked.project, asked.model_copy(update=changes)
+        )
+        new = await ctx.bus.admission.admit(ctx.client, again, key, None, ctx.who.principal)
+    place = f"chat/{asked.conversation}" if asked.conversation else f"tasks/{new}"
+    return {"go": f"{ctx.base}/{place}"}
+
+
+async def _submit(ctx: PageContext, conversation: str, form: dict[str, str]) -> None:
+    fields: Json = {"text": form.get("text", ""), **filled_in(form, "project", "model")}
+    fields["attachments"] = parse_body(form.get("attachments", "[]").encode())
+    asked = parse_as(Submission, fields | {"conversation": conversation})
+    async with request_timeout():
+        if form.get("project") == "":
+            await ctx.bus.admission.conversations.clear_project(ctx.client, conversation)
+        asked = with_priority(ctx.request, asked)
         await ctx.bus.admission.admit(ctx.client, asked, key_of(form), None, ctx.who.principal)
+
+
+async def _steer(ctx: PageContext, task: str, form: dict[str, str]) -> None:
+    text, id = _words(form), parse_as(TaskReference, {"id": task}).id
+    if (await ctx.trackers.of(ctx.client, id)).messages[-1:] != [text]:  # Or it is a repeat.
+        await steer(ctx.bus, ctx.client, id, text)
+
+
+def _words(form: dict[str, str]) -> str:
+    if "attachments" in form:
+        raise Invalid("Files go only with a new message. Remove them, or send this as one.")
+    return parse_as(NewMessage, {"text": form.get("text", "")}).text
 
 
 async def _turn(ctx: PageContext, task: str, words: TurnView | None) -> Card | TurnView | None:
@@ -101,8 +157,15 @@ async def _page(
     async with request_timeout():
         listed = await admission.conversations.page(ctx.client, ctx.filters(Paged, limit=_LISTED))
         projects = await admission.projects.of(ctx.client)
+    cards = [turn.tracker for turn in turns if isinstance(turn, Card)]
+    running = next((tracker for tracker in cards if tracker.open and not tracker.stopping), None)
+    asks = running.pending if running and ctx.who.has("approve") else []
     return ctx.page(
         "chat.html",
+        running=running,
+        question=next((ask for ask in asks if ask.action_type == "question"), None),
+        model=cards[-1].model if cards else None,
+        models=await model_names(ctx),
         conversations=listed,
         current=current,
         turns=turns,

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, get_args
+from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import Field
 
 from shunter.base.parsing import parse_as
 from shunter.view.waterfall import Waterfall
@@ -14,6 +16,7 @@ from shunter_schemas import (
     Id,
     Json,
     LlmStarted,
+    Model,
     NewFork,
     TaskFilter,
     TaskState,
@@ -23,23 +26,45 @@ from .. import forks
 from ..context import request_timeout
 from ..routes.tasks import list_tasks
 from ..tasks import events_of_task
-from .page_context import PageContext, key_of, requires
+from .models import model_names
+from .page_context import PageContext, filled_in, key_of, requires
 
 router = APIRouter()
 
 _A_PAGE = 50
+_Day = Annotated[date, Field(gt=date(1970, 1, 1), lt=date(9999, 1, 1))]
 
 Reader = Annotated[PageContext, requires("GET /v1/tasks/{id}/events")]
+
+
+class _Days(Model):
+    """The first and the last day of a list, in the reader's time zone."""
+
+    first: _Day | None = Field(None, alias="first_day")
+    last: _Day | None = Field(None, alias="last_day")
+    zone: ZoneInfo = ZoneInfo("UTC")
+
+    def start(self, day: date | None, days_later: int = 0) -> datetime | None:
+        return datetime.combine(day + timedelta(days_later), time(), self.zone) if day else None
 
 
 @router.get("/tasks")
 async def tasks(ctx: Annotated[PageContext, requires("GET /v1/tasks")]) -> Response:
     which = ctx.filters(TaskFilter, limit=_A_PAGE)
+    days = ctx.filters(_Days)
+    which = which.model_copy(
+        update={"since": days.start(days.first), "before": days.start(days.last, 1)}
+    )
     found = await list_tasks(ctx.client, ctx.bus, which)
     async with request_timeout():
         projects = sorted(await ctx.bus.admission.projects.of(ctx.client))
     return ctx.page(
-        "tasks.html", tasks=found, which=which, projects=projects, states=get_args(TaskState)
+        "tasks.html",
+        tasks=found,
+        which=which,
+        days=days,
+        projects=projects,
+        states=get_args(TaskState),
     )
 
 
@@ -64,7 +89,7 @@ async def part(ctx: Reader, id: Id, name: str, skip: Annotated[int, Query(ge=0)]
         events=events,
         attempts=_attempts([envelope.data for envelope in events.values()]),
         more=skip + _A_PAGE if len(found.seqs) > skip + _A_PAGE else None,
-        models=sorted(ctx.bus.config.models),
+        models=await model_names(ctx),
     )
 
 
@@ -79,7 +104,7 @@ async def event(ctx: Reader, id: Id, seq: int) -> Response:
         tracker=tracker,
         seq=seq,
         event=envelope.model_dump(mode="json"),
-        models=sorted(ctx.bus.config.models),
+        models=await model_names(ctx),
     )
 
 
@@ -97,9 +122,7 @@ async def export(ctx: Reader, id: Id) -> Response:
 @router.post("/tasks/{id}/fork")
 async def fork(ctx: Annotated[PageContext, requires("POST /v1/tasks/{id}/fork")], id: Id) -> Json:
     form = await ctx.form()
-    new = parse_as(
-        NewFork, {n: form[n] for n in ("at", "model", "text") if form.get(n, "").strip()}
-    )
+    new = parse_as(NewFork, filled_in(form, "at", "model", "text"))
     events = await events_of_task(ctx.bus.log, ctx.client, id)
     async with request_timeout():
         forked = await forks.admit(ctx.who, ctx.bus, events, new, key_of(form), None)

@@ -29,7 +29,7 @@ def _highlighted(text: str, language: str) -> Markup:
     if len(text) > (_LONGEST_DIFF if language == "diff" else _LONGEST_CODE):
         return escape(text)
     try:
-        lexer = get_lexer_by_name(language, stripnl=False, ensurenl=False)
+        lexer = get_lexer_by_name(language, stripnl=False, ensurenl=language == "diff")
     except ClassNotFound:
         return escape(text)
     return Markup(pygments.highlight(text, lexer, _FORMATTER))
@@ -73,9 +73,16 @@ class _Markdown(MarkdownIt):
 
 _MARKDOWN = _Markdown(
     "js-default",
-    {"html": False, "highlight": lambda text, language, _: str(_highlighted(text, language))},
+    {
+        "html": False,
+        "breaks": True,
+        "linkify": True,
+        "highlight": lambda text, language, _: str(_highlighted(text, language)),
+    },
     renderer_cls=_Renderer,
 )
+assert _MARKDOWN.linkify
+_MARKDOWN.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # Or calc.py would be a link.
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,7 @@
 """The context of a page's request. A session may do what its key may do on /v1, and no more."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -26,6 +26,18 @@ from .trackers import TrackerCache
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
+_PAGES = (
+    ("chat", "Chat", "GET /v1/conversations"),
+    ("approvals", "Approvals", "GET /v1/approvals"),
+    ("running", "Running", "GET /v1/processes"),
+    ("models", "Models", "GET /v1/gpus"),
+    ("tasks", "Tasks", "GET /v1/tasks"),
+    ("log", "AI log", "GET /v1/ai-log"),
+    ("costs", "Costs", "GET /v1/costs"),
+    ("keys", "Keys", "GET /v1/keys"),
+    ("settings", "Settings", "GET /v1/settings"),
+)
+
 
 @dataclass(frozen=True)
 class PageContext:
@@ -45,6 +57,15 @@ class PageContext:
     @property
     def base(self) -> str:
         return home_of(self.client)
+
+    @property
+    def pages(self) -> dict[str, str]:
+        return pages_for(self.who)
+
+    @property
+    def everywhere(self) -> Identity:
+        """The caller, for a query about all the clients that it may see."""
+        return replace(self.who, named=None) if self.who.has("clients") else self.who
 
     @property
     def here(self) -> str:
@@ -70,6 +91,11 @@ class PageContext:
         return render(template, ctx=self, **values)
 
 
+def pages_for(who: Identity) -> dict[str, str]:
+    """The title of each page that the caller may open, by its path."""
+    return {path: title for path, title, route in _PAGES if any(map(who.has, ROUTES[route]))}
+
+
 def home_of(client: str) -> str:
     return f"/ui/@{client}"
 
@@ -79,6 +105,10 @@ async def form_of(request: Request) -> dict[str, str]:
     if not (isinstance(fields, dict) and all(isinstance(text, str) for text in fields.values())):
         raise Invalid("A form is a JSON object of texts.")
     return fields
+
+
+def filled_in(form: dict[str, str], *names: str) -> dict[str, str]:
+    return {name: form[name] for name in names if form.get(name, "").strip()}
 
 
 def key_of(form: dict[str, str]) -> str:

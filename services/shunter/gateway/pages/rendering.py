@@ -7,13 +7,17 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from shunter.base.text import dollars, shortened
-from shunter.view import text
+from shunter.base.text import both_ends, dollars, shortened
+from shunter.view import arguments, outcomes, text
 from shunter.view.summaries import summary_of
 
 from . import markup
 
 _MOST_SHOWN = 200_000
+
+
+def sentence(phrase: str) -> str:
+    return phrase[:1].upper() + phrase[1:]
 
 
 def _plain(value: Any) -> Any:
@@ -53,8 +57,14 @@ _TEMPLATES.filters |= {
     "count": "{:,}".format,
     "dollars": lambda amount: "unknown" if amount is None else dollars(amount),
     "duration": text.duration,
+    "ends": both_ends,
     "exactly": text.exactly,
+    "decided": lambda decision: sentence(outcomes.decided(decision)),
+    "fetch_command": lambda branch: text.fetch_command(branch.url, branch.name),
+    "fields": lambda values: list(arguments.fields_of(values)),
     "markdown": markup.markdown,
+    "outcome": outcomes.outcome,
+    "shown": lambda values, approval: list(arguments.shown(approval, values)),
     "one_line": text.one_line,
     "since": _since,
     "summary": summary_of,

@@ -26,7 +26,7 @@ async def running(ctx: Annotated[PageContext, requires("GET /v1/processes")]) ->
     async with request_timeout():
         processes = await overview.processes(ctx.client)
     gpus, costs = await asyncio.gather(
-        or_error_text(list_gpus(ctx.who, ctx.bus)),
+        or_error_text(list_gpus(ctx.everywhere, ctx.bus)),
         or_error_text(get_costs(ctx.who, ctx.bus, CostFilter())),
     )
     jobs = [(job, await _since(ctx, job)) for job in processes.jobs[:_MOST_JOBS]]

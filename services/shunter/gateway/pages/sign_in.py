@@ -19,6 +19,7 @@ from .page_context import (
     cookie_name,
     form_of,
     home_of,
+    pages_for,
     requires,
     signed_in,
     signed_out,
@@ -35,9 +36,7 @@ async def home(request: Request, bus: Bus) -> Response:
         if (session := await signed_in(request, bus)) is None:
             raise signed_out()
     who, holder = session
-    return RedirectResponse(
-        f"{home_of(holder.client)}/{'chat' if who.has('read') else 'approvals'}"
-    )
+    return RedirectResponse(f"{home_of(holder.client)}/{next(iter(pages_for(who)), 'clients')}")
 
 
 @router.get("/sign-in")
@@ -78,8 +77,12 @@ async def sign_out(request: Request, bus: Bus) -> Response:
 
 
 @router.get("/@{client}/clients")
-async def clients(ctx: Annotated[PageContext, requires("GET /v1/clients")]) -> Response:
-    return ctx.page("clients.html", clients=(await list_clients(ctx.who, ctx.bus)).items)
+async def clients(
+    ctx: Annotated[PageContext, requires("GET /v1/clients")], page: str = ""
+) -> Response:
+    """Another client opens on the `page` that was shown."""
+    page = page if page in ctx.pages else next(iter(ctx.pages), "clients")
+    return ctx.page("clients.html", clients=(await list_clients(ctx.who, ctx.bus)).items, page=page)
 
 
 async def _begin(

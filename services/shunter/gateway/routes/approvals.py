@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException, Path, Query, Request
 from shunter.base.parsing import parse_as
 from shunter.bus.queries import ask
 from shunter.config.settings import CLOUD_CONSENT, Scope
+from shunter.view.outcomes import decided
 from shunter_schemas import (
     Answer,
     ApprovalFilter,
@@ -60,10 +61,10 @@ async def answer_with(who: Identity, bus: GatewayContext, id: str, answer: Answe
         raise _no_such_approval(id)
     if reply.verdict == "invalid":
         raise HTTPException(422, reply.problem)
-    if reply.verdict == "too_late" and approval.state == "noted":
-        raise HTTPException(409, f'"{id}" is a note, and needs no answer.')
+    if reply.verdict == "too_late" and approval.decision:
+        raise HTTPException(409, f"This request was already {decided(approval.decision)}.")
     if reply.verdict == "too_late":
-        raise HTTPException(409, f'"{id}" was already {approval.state}, by {approval.decided_by}.')
+        raise HTTPException(409, "This is a note, and needs no answer.")
     if answer.always:
         scope = Scope(who.client, approval.details["project"])
         consent = {CLOUD_CONSENT: "given" if answer.decision == "approve" else "refused"}

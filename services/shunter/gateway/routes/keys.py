@@ -26,7 +26,7 @@ from shunter_schemas import (
 from shunter_schemas.changes import SYSTEM, KeyChange
 from shunter_schemas.settings import seconds_in
 
-from ..auth.identity import Who, with_priority
+from ..auth.identity import Who
 from ..auth.rights import Identity
 from ..auth.sessions import SessionOwner
 from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
@@ -52,17 +52,21 @@ async def add_key(
 ) -> IssuedKey:
     """Make a key. Only this reply has its token, so a repeated `Idempotency-Key` gets 409."""
     new = parse_as(NewKey, await json_body(request), '{"name": "ci", "roles": ["submit"]}')
-    who.check_new_key(new := with_priority(request, new))
+    response.headers["Cache-Control"] = "no-store"
+    return await issue(who, bus, new, idempotency_key or uuid.uuid4().hex)
+
+
+async def issue(who: Identity, bus: GatewayContext, new: NewKey, once: str) -> IssuedKey:
+    who.check_new_key(new := new.model_copy(update={"priority": who.at_most(new.priority)}))
     if new.expires_at and new.expires_at <= datetime.now(UTC):
-        raise Invalid("expires_at: it is in the past.")
+        raise Invalid.at_fields({"expires_at": "it is in the past."})
     if new.requests_per_minute and not bus.rate_limits:
         raise Invalid("requests_per_minute: the gateway needs Redis for it. Set redis_url.")
-    response.headers["Cache-Control"] = "no-store"
     async with request_timeout():
         if not new.service:
             owner = await bus.admission.clients.get(new.client or who.client, Invalid)
             new = new.model_copy(update={"client": owner.name})
-        key = await Keys(bus.log.js).issue(new, who.label, idempotency_key or uuid.uuid4().hex)
+        key = await Keys(bus.log.js).issue(new, who.label, once)
         await _record(who, bus, KeyAdded, key, once=key.id)
     return key
 

@@ -61,11 +61,11 @@ async def release_gpu(client: Client, bus: Bus, gpu: Id, id: Id) -> None:
 
 @router.get("/costs")
 async def get_costs(who: Who, bus: Bus, which: Annotated[CostFilter, Query()]) -> Costs:
-    """A month's budget and spending, by model, agent, project and task; and its use, by caller."""
+    """A month's budget and spending, by model, agent, project and task; and the models' use."""
     costs = await ask(bus.log.nc, GetCosts(client=who.client, **dict(which)))
     with suppress(Unavailable):
         usage = await ask(bus.log.nc, GetUsage(**who.reach, month=costs.month))
-        return costs.model_copy(update={"by_caller": usage.items})
+        return costs.model_copy(update=dict(usage))
     return costs
 
 

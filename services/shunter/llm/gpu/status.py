@@ -87,6 +87,7 @@ def _call(ticket: Ticket, now: float) -> GpuCall:
         priority=ticket.priority,
         age_seconds=round(now - ticket.since, 1),
         wait=ticket.wait,
+        lease_gb=round(ticket.lease.size / GB, 3) if ticket.lease else None,
     )
 
 

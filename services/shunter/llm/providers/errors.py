@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 from aiohttp import ClientConnectorError, ClientError, SocketTimeoutError
 
-from shunter.base.text import sanitise
+from shunter.base.text import both_ends, sanitise
 from shunter.config.models import ModelConfig
 from shunter.config.secrets import HIDDEN, hide_passwords
 from shunter.prompting.tokens import TOO_LONG
@@ -108,7 +108,7 @@ def _detail(error: Exception, key: str | None) -> str:
     # A server that refuses a key often quotes it.
     text = str(error).replace(key, HIDDEN) if key else str(error)
     text = re.sub(r"^(litellm\.\w+: )+", "", text.partition("\nTraceback")[0])
-    return sanitise(hide_passwords(text))[:_LONGEST_MESSAGE] or type(error).__name__
+    return both_ends(sanitise(hide_passwords(text)), _LONGEST_MESSAGE) or type(error).__name__
 
 
 def _retry_after(error: Exception) -> float | None:

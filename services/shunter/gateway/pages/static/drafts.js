@@ -1,6 +1,6 @@
 // What people have typed and not sent. It outlasts updates and reloads, for as long as the tab.
 
-const FIELDS = "input:not([type=hidden]), textarea, select";
+const FIELDS = "input:not([type=hidden], [type=file]), textarea, select";
 
 let page = location.pathname + location.search;
 
@@ -28,7 +28,7 @@ export function holdsTyping(element) {
 
 export function keep(field) {
   if (!field.id || !field.closest("[data-draft]")) return;
-  sessionStorage.removeItem(place(field.form)); // Another draft needs another key.
+  newKey(field.form);
   field.toggleAttribute("data-edited", isEdited(field));
   if (!isEdited(field)) sessionStorage.removeItem(place(field));
   else sessionStorage.setItem(place(field), JSON.stringify(isBox(field) ? field.checked : field.value));
@@ -57,6 +57,19 @@ export function keyOf(form) {
   const key = sessionStorage.getItem(place(form)) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
   sessionStorage.setItem(place(form), key);
   return key;
+}
+
+// Another draft needs another key.
+export const newKey = (form) => sessionStorage.removeItem(place(form));
+
+// Puts one field back, and leaves the rest of its form as it is.
+export function revert(field) {
+  const others = fieldsIn(field.form).filter((each) => each !== field && isEdited(each));
+  const property = (each) => (isBox(each) ? "checked" : "value");
+  const typed = others.map((each) => [each, each[property(each)]]);
+  field.form.reset();
+  for (const [each, value] of typed) each[property(each)] = value;
+  keep(field);
 }
 
 export function discard(draft) {

@@ -1,6 +1,7 @@
 // Sends a form as JSON, and shows what is wrong with it at its fields.
 
-import { discard, fieldsIn, isEdited, keep, keyOf, leaveFor, signOut, touch } from "./drafts.js";
+import { attachedTo, drop, encoded } from "./attachments.js";
+import { discard, fieldsIn, isEdited, keep, keyOf, leaveFor, revert, signOut, touch } from "./drafts.js";
 import { remove } from "./requests.js";
 import { load } from "./live.js";
 
@@ -20,12 +21,14 @@ function say(text) {
 function valuesOf(form, submitter) {
   const data = new FormData(form, submitter);
   const edited = fieldsIn(form).filter(isEdited).map((field) => field.name);
-  const names = "changesOnly" in form.dataset ? edited : [...data.keys()];
+  const isWanted = (name) => edited.includes(name) || !form.elements[name].matches?.("[data-if-edited]");
+  const names = "changesOnly" in form.dataset ? edited : [...data.keys()].filter(isWanted);
   return Object.fromEntries(names.map((name) => [name, data.getAll(name).join(" ")]));
 }
 
-function showProblems(form, { detail, fields = {} } = {}) {
-  for (const problem of form.querySelectorAll(".problem")) problem.textContent = "";
+function showProblems(form, { error, detail = error, fields = {} } = {}) {
+  const own = document.getElementById(`${form.id}-problem`);
+  for (const problem of [own, ...form.querySelectorAll(".problem")]) problem?.replaceChildren();
   let first;
   for (const field of fieldsIn(form)) {
     const place = fields[field.name] && document.getElementById(`${field.id}-problem`);
@@ -39,8 +42,7 @@ function showProblems(form, { detail, fields = {} } = {}) {
     return first.focus();
   }
   if (!detail) return;
-  const place = form.isConnected && document.getElementById(`${form.id}-problem`);
-  if (place) place.textContent = detail;
+  if (own) own.textContent = detail;
   else say(detail);
 }
 
@@ -56,15 +58,23 @@ function watchTyping(form) {
       });
 }
 
-async function post(form, submitter) {
-  const body = JSON.stringify({ ...valuesOf(form, submitter), key: keyOf(form) });
+async function post(form, submitter, files) {
+  const values = { ...valuesOf(form, submitter), key: keyOf(form) };
   try {
-    const headers = { "Content-Type": "application/json" };
-    const response = await fetch(form.getAttribute("action"), { method: "POST", headers, body });
+    if (files.length) values.attachments = JSON.stringify(await Promise.all(files.map(encoded)));
+    const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(values) };
+    const response = await fetch(form.getAttribute("action"), request);
     return [response.ok, await response.json()];
-  } catch {
-    return [false, { detail: LOST }];
+  } catch (error) {
+    return [false, { detail: error.cause instanceof File ? error.message : LOST }];
   }
+}
+
+function showToken(token) {
+  const note = document.getElementById("token");
+  note.hidden = false;
+  note.querySelector("pre").textContent = token;
+  note.querySelector("pre").focus();
 }
 
 export async function send(form, submitter) {
@@ -73,13 +83,17 @@ export async function send(form, submitter) {
   const region = form.closest("[data-live]");
   const typedSince = watchTyping(form);
   form.ariaBusy = "true";
-  const [ok, reply] = await post(form, submitter);
+  const files = attachedTo(form);
+  const [ok, reply] = await post(form, submitter, files);
   form.ariaBusy = reply.go ? "true" : null;
   showProblems(form, ok ? {} : reply);
   if (!ok) return;
 
   const typed = typedSince();
   discard(draft);
+  drop(files);
+  if (submitter?.name === "inherit") document.getElementsByName(submitter.value).forEach(revert);
+  if (reply.token) showToken(reply.token);
   if (reply.signed_out) signOut();
   if (reply.reload) location.reload();
   if (reply.go) leaveFor(reply.go);

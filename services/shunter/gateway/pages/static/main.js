@@ -1,5 +1,6 @@
 // Wires the page. All listeners are on the document, as elements come and go.
 
+import { attach } from "./attachments.js";
 import { discard, dropIfSignedOut, keep, restore, touch } from "./drafts.js";
 import { send } from "./forms.js";
 import { load, localise, start } from "./live.js";
@@ -15,13 +16,28 @@ on("submit", (event) => {
   send(event.target, event.submitter);
 });
 
-on("input", ({ target }) => keep(target));
+on("input", ({ target }) => {
+  if (target.type !== "file") return keep(target);
+  attach(target.files);
+  target.value = "";
+});
+
+// Text that is copied from a document often comes with a picture of itself.
+for (const type of ["dragover", "drop", "paste"]) {
+  on(type, (event) => {
+    const { types, files } = event.dataTransfer ?? event.clipboardData;
+    const isText = type === "paste" && types.includes("text/plain") && types.includes("text/rtf");
+    if (isText || !types.includes("Files") || !document.getElementById("compose")) return;
+    event.preventDefault();
+    if (type !== "dragover") attach(files);
+  });
+}
 
 on("keydown", (event) => {
   const sends = event.key === "Enter" && !event.shiftKey && !event.isComposing;
   if (!sends || !event.target.matches("[data-enter-sends]")) return;
   event.preventDefault();
-  event.target.form.requestSubmit();
+  event.target.form.requestSubmit(document.getElementById(event.target.dataset.enterSends));
 });
 
 // What is folded away is fetched when it is unfolded.
@@ -61,6 +77,7 @@ addEventListener("storage", () => dropIfSignedOut() && location.replace("/ui/"))
 
 dropIfSignedOut();
 localise(document);
+for (const field of document.querySelectorAll("[data-zone]")) field.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
 restore(document);
 if (document.querySelector("[data-follow]")) scrollTo(0, document.documentElement.scrollHeight);
 if (document.body.dataset.changes) start(document.body.dataset.changes);
