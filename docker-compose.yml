@@ -1,4 +1,4 @@
-# deploy/new-secrets && docker compose up --build --wait      See docs/deployment.md.
+# deploy/new-secrets && docker compose up --build --wait      See docs/how-to/deployment.md.
 name: shunter
 
 x-environment: &environment

@@ -1,1 +1,1 @@
-"""The figures of docs/performance.md. Run them with scripts/bench."""
+"""The figures of docs/explanation/performance.md. Run them with scripts/bench."""

@@ -1,4 +1,4 @@
-# Prometheus alert rules for Shunter. docs/watching.md describes the metrics.
+# Prometheus alert rules for Shunter. docs/how-to/watching.md describes the metrics.
 # Every gateway reports the same gauges, hence `max`. Each replica counts its own share, hence `sum`.
 groups:
   - name: shunter

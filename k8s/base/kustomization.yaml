@@ -1,4 +1,4 @@
-# Every worker, a three-node NATS and Valkey. Apply an overlay; see docs/deployment.md.
+# Every worker, a three-node NATS and Valkey. Apply an overlay; see docs/how-to/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: shunter

@@ -1,5 +1,6 @@
 """Markdown, code and diffs as HTML. None of it can bring a tag, an image or a style of its own."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -100,6 +101,11 @@ def _verbatim(text: str) -> Markup:
 
 def markdown(text: str) -> Markup:
     return _verbatim(text) if len(text) > _LONGEST_MARKDOWN else _rendered(text)
+
+
+def code_spans(text: str) -> Markup:
+    """Plain text, in which only backticks mean something."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
 
 
 def is_web_address(url: str | None) -> bool:

@@ -1,5 +1,6 @@
 """The templates, and what they may call."""
 
+import calendar
 from datetime import UTC, datetime
 from typing import Any
 
@@ -54,6 +55,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     "clipped": _clipped,
     "code": markup.code,
+    "code_spans": markup.code_spans,
     "count": "{:,}".format,
     "dollars": lambda amount: "unknown" if amount is None else dollars(amount),
     "duration": text.duration,
@@ -65,6 +67,7 @@ _TEMPLATES.filters |= {
     "markdown": markup.markdown,
     "outcome": outcomes.outcome,
     "shown": lambda values, approval: list(arguments.shown(approval, values)),
+    "month": lambda month: f"{calendar.month_name[int(month[5:])]} {month[:4]}",
     "one_line": text.one_line,
     "since": _since,
     "summary": summary_of,
