@@ -132,7 +132,6 @@ def test_an_executor_killed_after_a_tool_acted_leaves_an_unknown_outcome_and_one
     assert mails(up, "cyd") == 1
 
 
-@pytest.mark.long
 def test_the_commands_for_tools_memories_schedules_and_settings(up):
     risks = {tool["name"]: tool["risk"] for tool in up.json("tool", "list")["items"]}
     assert (risks["office__look"], risks["office__send_mail"]) == ("safe", "medium")
@@ -154,7 +153,6 @@ def test_the_commands_for_tools_memories_schedules_and_settings(up):
     assert setting["source"] == "default"
 
 
-@pytest.mark.long
 def test_a_request_a_schedule_and_a_setting_survive_the_death_of_everything(up):
     id = up.client.submit("Write to fay")
     request = pending(up, id)

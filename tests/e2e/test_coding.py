@@ -14,7 +14,7 @@ from tests.support.coding import FIXED, VERIFY, for_agents, git
 from tests.support.system import alive
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def test_a_failing_test_is_fixed_though_the_coding_worker_is_killed(system, repository):

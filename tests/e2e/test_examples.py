@@ -8,9 +8,7 @@ import unicodedata
 
 import pytest
 
-from benchmarks.conversation import LLAMA, SERVER, Table, best_move
-from benchmarks.harness import http_model
-from benchmarks.real_llama import real_llama
+from benchmarks.conversation import best_move
 from examples.scrabble.game import OPPONENT, PLAYER, Game
 from examples.scrabble.lexicon import Lexicon
 from shunter.config.root import Config
@@ -54,7 +52,7 @@ def test_an_examples_config_is_valid(file):
     assert all((file.parent / each).exists() for each in folders if each)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_character_traits(up):
     done = up.shunter("action", "run", "score-traits", "A knight.", "--var", "traits=brave, kind")
     assert (done.returncode, json.loads(done.stdout)) == (0, SCORES)
@@ -68,7 +66,7 @@ def test_character_traits(up):
     assert (refused.returncode, "input.brave: 2 is greater" in refused.stderr) == (1, True)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_game_of_scrabble_in_czech(up):
     def opening(seed):
         game = Game(Lexicon.read(up.words), seed)
@@ -84,7 +82,11 @@ def test_a_game_of_scrabble_in_czech(up):
     replies = [Reply(tool_calls=tools), illegal, answer, "For the points.", Reply("{", gate=Gate())]
     up.model.when("playing Scrabble", *replies)
 
-    options = ["--words", up.words, "--seed", str(seed), "--timeout", "15"]
+    up.model.when("Warm up.", "Ready.")  # So that the rules' server starts outside a timed turn.
+    up.client.set_up_conversation("first", system_prompt="Warm up.", tools=["scrabble__*"])
+    wait_for(lambda: up.client.run("Hi", conversation="first").answer, 120)
+
+    options = ["--words", up.words, "--seed", str(seed), "--timeout", "30"]
     played = subprocess.run(
         [sys.executable, "-m", "examples.scrabble.play", *options],
         input=f"zebra H8 down\n{' '.join(first.values()).lower()}\nwhy?\npass\nquit\n",
@@ -96,10 +98,10 @@ def test_a_game_of_scrabble_in_czech(up):
 
     assert played.returncode == 0, played.stderr
     for line in ("The rack has no Z", f"You played {first['word']}", "For the points."):
-        assert line in played.stdout
+        assert line in played.stdout, played.stdout
     assert f"The opponent played {answer['word']}" in played.stdout
-    assert "timeout of 15 s.\nThe opponent passed." in played.stdout
-    _, informed, corrected, why, _ = (p for p in up.model.prompts if "Scrabble" in p.text)
+    assert "timeout of 30 s.\nThe opponent passed." in played.stdout
+    _, informed, corrected, why, _ = (p for p in up.model.prompts if "playing Scrabble" in p.text)
     checked, scored, formed, known = map(json.loads, informed.tool_results)
     assert (checked, known, formed["words"][answer["word"]]) == ({"valid": True},) * 2 + (True,)
     assert f"for {scored['score']}." in played.stdout
@@ -107,7 +109,7 @@ def test_a_game_of_scrabble_in_czech(up):
     assert why.last.startswith('Changes: {"board":{"')
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_conversation_from_the_command_line(up):
     up.model.when("Be a bee.", lambda prompt: f"Re: {prompt.last}")
     (setup := up.folder / "setup.json").write_text('{"system_prompt": "Be a bee."}', "utf-8-sig")
@@ -123,20 +125,3 @@ def test_a_conversation_from_the_command_line(up):
     assert newest.split()[-3:] == ["2", "0", "One"]
     assert up.json("conversation", "delete", "hive") == {"deleted": "hive"}
     assert 'no conversation "hive"' in up.shunter("conversation", "show", "hive").stderr
-
-
-@pytest.mark.timeout(900)
-@pytest.mark.long
-def test_a_real_llama_cpp_evaluates_only_what_is_new_and_the_log_says_so(system):
-    with real_llama((table := Table()).words) as llama:
-        system.configure(SERVER + http_model(llama.url) + LLAMA)
-        table.play(system.up().client, turns=3)
-
-    def logged():
-        rows = reversed(list(system.client.ai_log(status="success")))
-        return [(row.cached_prompt_tokens, row.new_prompt_tokens) for row in rows] == llama.counts
-
-    wait_for(logged)
-    (cold, whole), *later = llama.counts
-    assert (cold, len(later)) == (0, 2)
-    assert all(cached >= whole and new < whole / 8 for cached, new in later)

@@ -10,7 +10,7 @@ import pytest
 from tests.support.scripts import simple
 from tests.support.system import ROOT, TOKEN
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def pip(system, *arguments):

@@ -123,7 +123,6 @@ matches = "rejected"
 """
 
 
-@pytest.mark.long
 def test_eval_compares_two_configs_and_declines_what_is_risky(system, office):
     def model(sum):
         return (
@@ -151,7 +150,6 @@ def test_eval_compares_two_configs_and_declines_what_is_risky(system, office):
     assert (office.calls("send_mail"), system.data.exists()) == ([], False)
 
 
-@pytest.mark.slow
 def test_eval_spends_nothing_without_a_budget(system):
     with (model := simple("It is four.")).serve() as url:
         prices = "usd_per_million_input = 1\nusd_per_million_output = 1\n"

@@ -10,13 +10,16 @@ import ollama
 import openai
 import pytest
 
-from benchmarks.real_llama import llama_argv, llama_router, llama_server, llama_weights
+from benchmarks import conversation
+from benchmarks.harness import http_model
+from benchmarks.real_llama import llama_argv, llama_router, llama_server, llama_weights, real_llama
 from benchmarks.real_ollama import EMBEDDER, SMALL, real_ollama
 from shunter.config.root import Config
 from shunter.llm.gpu.fit import fit_of
 from shunter.local.folder import Folder
 from tests.support.metadata import TODAYS_MODELS, gguf
 from tests.support.system import TOKEN, System, descendants
+from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -139,3 +142,18 @@ def test_llama_cpp_is_swapped_as_a_router_and_by_a_command(system):
             for name in ("one", "two", "own", "one"):
                 answer = client.chat.completions.create(model=name, messages=ASK, max_tokens=2)
                 assert (answer.usage.completion_tokens, running()) == (2, [name])
+
+
+def test_a_real_llama_cpp_evaluates_only_what_is_new_and_the_log_says_so(system):
+    with real_llama((table := conversation.Table()).words) as llama:
+        system.configure(conversation.SERVER + http_model(llama.url) + conversation.LLAMA)
+        table.play(system.up().client, turns=3)
+
+    def logged():
+        rows = reversed(list(system.client.ai_log(status="success")))
+        return [(row.cached_prompt_tokens, row.new_prompt_tokens) for row in rows] == llama.counts
+
+    wait_for(logged)
+    (cold, whole), *later = llama.counts
+    assert (cold, len(later)) == (0, 2)
+    assert all(cached >= whole and new < whole / 8 for cached, new in later)

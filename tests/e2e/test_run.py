@@ -71,7 +71,7 @@ def test_run_leaves_older_tasks_and_schedules_alone_and_reads_what_people_write(
     assert "<img" not in page
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_an_interrupted_run_cancels_its_task_and_a_failed_one_exits_with_1(system):
     with simple(Reply("A mutex", gate=(gate := Gate())), error(401, "Bad key.")).serve() as url:
         system.use(url)

@@ -10,13 +10,14 @@ from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, direc
 from tests.support.system import alive, descendants
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 
 def test_it_opens_whole_and_finishes_them(system):
     def waiting(id):
         return wait_for(lambda: system.client.task(id).approvals)[0]
 
+    system.data = system.folder / "unverified"  # The release's tasks would diverge.
     held = Reply("Held.", gate=(gate := Gate()))
     with errands(direct().when(lambda prompt: "Hold on" in prompt.last, held)).serve() as url:
         system.use(url, top="takeover_seconds = 3")
@@ -30,7 +31,9 @@ def test_it_opens_whole_and_finishes_them(system):
         key, events = client.add_key("old"), [*client.history(done)]
         wait_for(lambda: gate.held)
         processes = descendants(system.supervisor)
-        os.kill(system.pid("llm"), 9)
+        os.kill(
+            next(each["pid"] for each in system.status["processes"] if each["name"] == "llm"), 9
+        )
         system.supervisor.terminate()
         wait_for(lambda: not alive(processes), 180)
         system.supervisor.wait(60)
@@ -49,4 +52,3 @@ def test_it_opens_whole_and_finishes_them(system):
     assert (schedule.cron, kept.id) == ("0 9 1 1 *", key.id)
     assert next(each.value for each in client.settings() if each.key == "max_goals") == 2
     assert [*client.dead_letters()] == []
-    system.data = system.folder / "unverified"  # The release decided otherwise.

@@ -50,6 +50,7 @@ class Database:
             pool_size=8,
             max_overflow=0,
         )
+        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._up, self._problem = False, _DOWN
 
     async def available(self) -> bool:
@@ -66,11 +67,14 @@ class Database:
         return self._up
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[AsyncConnection]:
-        """Raises Unavailable in an outage, and other errors as they are."""
+    async def transaction(self, *, single: bool = False) -> AsyncIterator[AsyncConnection]:
+        """Raises Unavailable in an outage, and other errors as they are.
+
+        A `single` statement needs no BEGIN and no COMMIT, which saves two round trips.
+        """
         if not await self.available():
             raise Unavailable(self._problem)
-        async with self._begin(self._engine) as connection:
+        async with self._begin(self._autocommit if single else self._engine) as connection:
             yield connection
 
     async def close(self) -> None:

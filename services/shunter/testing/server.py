@@ -1,5 +1,6 @@
 """A stream of chunks as an OpenAI-compatible server on loopback."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -22,7 +23,14 @@ Stream = Callable[[Json], AsyncGenerator[Json, None]]
 @contextmanager
 def serve(stream: Stream, port: int) -> Iterator[str]:
     async def complete(request: Request) -> Response:
-        body = await request.json()
+        """As a real server does, it stops working for a caller who hangs up."""
+        answering = asyncio.create_task(answer(await request.json()))
+        gone = asyncio.ensure_future(request.receive())
+        await asyncio.wait([answering, gone], return_when=asyncio.FIRST_COMPLETED)
+        gone.cancel()
+        return Response(status_code=499) if answering.cancel() else answering.result()
+
+    async def answer(body: Json) -> Response:
         chunks = stream(body)
         try:
             first = await anext(chunks, None)

@@ -148,7 +148,7 @@ async def test_a_deadline_that_passes_while_everything_is_down_rejects_and_foreg
     assert results(model) == ["The user answers: The red one."]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 async def test_ten_thousand_waiting_approvals_hold_no_unacknowledged_message(stack):
     """The proposals are appended as goals would append them. One in ten has a deadline."""

@@ -110,7 +110,6 @@ async def test_claude_code_waits_ten_minutes_for_its_model(stack, coding):
     assert history.of(LlmFailed) == []
 
 
-@pytest.mark.long
 async def test_each_reports_a_model_that_fails_and_the_job_goes_on_to_the_next(coding):
     model = for_agents(error(400, "The model is out of order."))
     stack = await coding({name: {} for name in TURNS}, model)
@@ -126,7 +125,6 @@ async def test_each_reports_a_model_that_fails_and_the_job_goes_on_to_the_next(c
 
 
 @pytest.mark.parametrize("name", TURNS)
-@pytest.mark.long
 async def test_with_a_key_of_its_own_what_it_reports_is_charged(
     stack, coding, postgres_url, monkeypatch, name
 ):
@@ -150,7 +148,6 @@ async def test_with_a_key_of_its_own_what_it_reports_is_charged(
     assert (await stack.http.get("/v1/costs")).json()["spent_usd"] == float(done.cost_usd)
 
 
-@pytest.mark.long
 async def test_claude_code_stops_at_50_turns(coding):
     model = for_agents(lambda prompt: call("Glob", pattern=f"*{len(prompt.tool_results)}"))
     stack = await coding({"claude-code": {}}, model)

@@ -256,14 +256,13 @@ def test_a_model_id_that_leads_nowhere_stops_the_start(id, words):
 
 @pytest.mark.timeout(900)
 @pytest.mark.slow
-@pytest.mark.parametrize("rounds", [4, pytest.param(50, marks=pytest.mark.long)])
-async def test_cancelled_streams_leave_no_socket_or_task_behind(over_http, rounds):
+async def test_cancelled_streams_leave_no_socket_or_task_behind(over_http):
     """Each round has 40 streams for answers, of which half are cancelled mid-stream."""
     held = Gate()
     stack = await over_http(simple(lambda p: Reply("Hi.", gate=held if p.last == "hold" else None)))
     port = int(stack.model_url.rsplit(":", 1)[1].removesuffix("/v1"))
     tasks = []
-    for done in range(1, rounds + 1):
+    for done in range(1, 26):
         ids = await asyncio.gather(*(stack.submit(text) for text in ["hold", "go"] * 20))
         await until(lambda: held.held == 20)
         await asyncio.gather(*(stack.http.post(f"/v1/tasks/{id}/cancel") for id in ids[::2]))

@@ -150,7 +150,7 @@ async def test_a_faulty_setup_is_refused_with_its_cause(stack):
     assert (await stack.http.get("/v1/conversations")).json()["items"] == []
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("own_setup", [False, True])
 async def test_500_turns_stay_within_the_context_at_a_flat_cost(stack, own_setup):

@@ -106,7 +106,7 @@ class Memories:
             await connection.execute(delete(MEMORIES).filter_by(client=client))
 
     async def _fetch(self, statement: Executable, **values: object) -> list[Memory]:
-        async with self._database.transaction() as connection:
+        async with self._database.transaction(single=True) as connection:
             rows = await connection.execute(statement, values)
             return [Memory(**row) for row in rows.mappings()]
 

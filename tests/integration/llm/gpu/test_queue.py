@@ -109,7 +109,7 @@ async def test_a_swap_drains_confirms_the_unload_and_only_then_loads(stack, queu
     await stop(*callers)
 
 
-@pytest.mark.parametrize("calls", [40, pytest.param(600, marks=pytest.mark.long)])
+@pytest.mark.parametrize("calls", [40, pytest.param(600, marks=pytest.mark.slow)])
 async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
     queue, ollama, gate, calls
 ):
@@ -117,7 +117,7 @@ async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
     await stack.start("llm")
     stack.http.timeout = 250  # The last call waits for all the others.
     replies = [stack.chat("a", "hold") for _ in range(calls)]
-    await stack.seen(LlmRouted, count=calls)
+    await stack.seen(LlmRouted, count=calls, limit=240)
     await until(lambda: gate.held == 2)
     gate.open()
     assert set(map(said, await asyncio.gather(*replies))) == {"Held."}

@@ -345,7 +345,7 @@ def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, call
     ("load", "seed"),
     [
         pytest.param(0.4, 1, marks=pytest.mark.slow),
-        *(pytest.param(*day, marks=pytest.mark.long) for day in ((0.6, 2), (0.4, 6), (0.6, 6))),
+        *(pytest.param(*day, marks=pytest.mark.slow) for day in ((0.6, 2), (0.4, 6), (0.6, 6))),
     ],
 )
 def test_in_a_simulated_day_no_wait_is_over_its_bound_and_it_swaps_least(load, seed):
