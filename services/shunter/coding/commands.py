@@ -1,7 +1,7 @@
 """`run_command` as an effect: one command, in the sandbox, on a clone that is then thrown away."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,7 @@ from shunter.config.agents import command_traits
 from shunter.config.root import Config
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import Attempt, Job
+from shunter.engine.handler import RetryLater
 from shunter.engine.journal import Lane
 from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.rules.binding import CHANGED
@@ -39,9 +40,15 @@ from .workspace import Workspace
 class RunCommand(ToolEffect):
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._running: Counter[str] = Counter()
 
     async def begin(self, job: Job[ToolRequested]) -> Attempt | Outcome:
         request, lane, services = job.request, job.lane.id, self._services
+        # It waits in the queue, where it holds up no other client and another replica can take it.
+        if self._running[lane.client] >= services.config.coding.commands.at_once:
+            raise RetryLater(services.config.tuning.job_queue_poll)
+        self._running[lane.client] += 1
+        job.held.callback(self._running.subtract, [lane.client])
         await clear(services, lane, job.state.attempts)
         if (config := await config_for(services, lane.client, request.project or "")) is None:
             gone = f'Client "{lane.client}" has no project "{request.project}" any more.'

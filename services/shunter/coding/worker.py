@@ -31,5 +31,4 @@ async def wire(service: Service) -> None:
     decisions = jobs.decisions(resume)
     service.consume(Queue.of_events("coding"), Decisions(log, lambda *_: decisions))
     service.consume(Queue.of_events(ENTRANCE), Effects(log, jobs))
-    commands = Effects(log, RunCommand(services))
-    service.consume(Queue.of_events("commands"), commands, config.coding.commands.at_once)
+    service.consume(Queue.of_events("commands"), Effects(log, RunCommand(services)))

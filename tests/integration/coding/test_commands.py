@@ -3,7 +3,8 @@
 import pytest
 
 from shunter.testing import call
-from shunter_schemas import ApprovalRequested, ToolOutput
+from shunter_schemas import ApprovalRequested, ToolOutput, ToolRequested, ToolStarted
+from tests.support.access import key, submit
 from tests.support.coding import fingerprint
 from tests.support.scripts import doing, results
 
@@ -51,6 +52,26 @@ async def test_output_is_shown_as_it_comes_and_a_cancel_ends_the_command(coding)
     await stack.http.post(f"/v1/tasks/{id}/cancel")
     history = await stack.finished(id)
     assert (history.one(ToolOutput).text, history.closing.in_doubt) == ("begun", ())
+
+
+async def test_one_clients_hung_commands_hold_up_only_its_own(coding):
+    def command(prompt):
+        return call("run_command", command="sleep 600" if "Hang" in prompt.text else "echo hi")
+
+    stack = await coding(
+        {}, doing(command), project={"clients": ["default", "acme"]}, commands={"at_once": 1}
+    )
+    acme = await key(stack.http, "acme")
+    hung = [await submit(stack.http, acme, "Hang", project="app") for _ in range(2)]
+    await stack.seen(ToolRequested, count=2)
+    await stack.seen(ToolStarted)
+
+    assert (await stack.task(project="app")).one(ToolOutput).text == "hi"
+
+    history = await stack.history()
+    (first,) = (e.subject for e in history if e.type == ToolStarted.type and e.subject in hung)
+    await stack.http.post(f"/v1/tasks/{first}/cancel", headers=acme)
+    await stack.seen(ToolStarted, count=3)
 
 
 async def test_of_a_long_output_the_model_gets_both_ends(coding):
