@@ -183,6 +183,8 @@ class CallRecord(Model):
 
     tool: str
     arguments: Json
+    edited_from: Json | None = sparse(None)
+    """The model's own arguments, if a person changed them."""
     outcome: Literal["done", "rejected", "unknown"]
     told: str
     """The start of what the model heard."""

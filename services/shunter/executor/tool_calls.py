@@ -222,7 +222,7 @@ def in_doubt(goal: GoalRun, last: Event) -> str | None:
 def _why_not_again(goal: GoalRun, brief: Brief, call: ToolCall, arguments: Json) -> str | None:
     settled = (*brief.earlier_deeds, *(deed for deed in goal.deeds if deed.outcome != "done"))
     for deed in settled:
-        if (deed.tool, deed.arguments) == (call.name, arguments):
+        if deed.tool == call.name and arguments in (deed.arguments, deed.edited_from):
             return f"This very call was made before, and is not run again. Then: {deed.told}"
     if not goal.traits_of(call.name).changes_nothing and goal.repeats(call):
         return "You already made this very call, and its result is above. Don't repeat it."
@@ -318,14 +318,14 @@ def _told(
 ) -> GoalObserved:
     """With an outcome, the call goes on record as a deed."""
     call, told = goal.loop.pending[0], shortened(text, _LONGEST_RETELLING)
-    arguments = call.arguments if arguments is None else arguments
+    own = goal.traits_of(call.name).completed(call.arguments)
+    ran: Json = {"arguments": call.arguments if arguments is None else arguments}
+    ran |= {} if arguments in (None, own) else {"edited_from": own}
     return GoalObserved(
         goal=goal.id,
         text=text,
         succeeded=outcome in (None, "done"),
-        deed=CallRecord(tool=call.name, arguments=arguments, outcome=outcome, told=told)
-        if outcome
-        else None,
+        deed=CallRecord(tool=call.name, **ran, outcome=outcome, told=told) if outcome else None,
         artifacts=artifacts,
         gap=gap,
     )

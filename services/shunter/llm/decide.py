@@ -23,11 +23,16 @@ MAX_PREEMPTIONS = 3
 _LONGEST_WAIT = 30.0
 
 
-def chat_to_send(prompts: Prompts, asked: Chat, state: EffectState, *, native_tools: bool) -> Chat:
-    chat = _with_repairs(prompts, asked, state)
-    if chat.tools and not native_tools:
-        return schema_tools.adapt(prompts, chat)
-    return _insisting(chat, state)
+def chat_to_send(
+    prompts: Prompts, request: LlmRequested, state: EffectState, *, native_tools: bool
+) -> Chat:
+    chat = _with_repairs(prompts, request.chat, state)
+    if native_tools or not chat.tools:
+        return _insisting(chat, state)
+    # Made to choose, such a model picks some tool even for a plain question, and can't stream.
+    if request.action == "answer" and not any(message.tool_calls for message in chat.messages):
+        return chat.model_copy(update={"tools": ()})
+    return schema_tools.adapt(prompts, chat)
 
 
 def _with_repairs(prompts: Prompts, chat: Chat, state: EffectState) -> Chat:

@@ -33,7 +33,7 @@ async def for_task(
     # lets any text come first, and Anthropic refuses it while the model thinks.
     may_answer = asked.tool_choice != "required"
     native = bool(asked.tools) and may_answer and await model.has_native_tools()
-    chat = decide.chat_to_send(prompts, asked, job.state, native_tools=native)
+    chat = decide.chat_to_send(prompts, job.request, job.state, native_tools=native)
     wishes = chat.sampling or Sampling()
     think = config.think if wishes.think is None else wishes.think
     # Left without a limit, vLLM takes all the room that there is.
@@ -91,7 +91,8 @@ class TaskExchange(ProviderExchange):
     @property
     def tools_as_schema(self) -> bool:
         asked = self._request.chat
-        return bool(asked.tools) and not self.chat.tools and schema_tools.replies_by_choice(asked)
+        adapted = asked.tools and not self.chat.tools and self.chat.reply_schema
+        return bool(adapted) and schema_tools.replies_by_choice(asked)
 
     def _show(self, pieces: Iterable[tuple[bool, str]]) -> None:
         channel = "internal" if self.tools_as_schema else self._request.channel

@@ -157,7 +157,7 @@ class _Replay:
     def _attempt(self, request: LlmRequested, work: EffectState, started: LlmStarted) -> LlmStarted:
         """The model and its abilities are as recorded. What it is sent comes from the prompts."""
         native_tools = bool(started.chat.tools)
-        chat = chat_to_send(self._prompts, request.chat, work, native_tools=native_tools)
+        chat = chat_to_send(self._prompts, request, work, native_tools=native_tools)
         return started.model_copy(update={"chat": chat})
 
 

@@ -302,6 +302,16 @@ async def test_a_goals_retry_hears_what_was_done_and_does_not_do_it_again():
     assert tools.ran == [SENT]
 
 
+async def test_a_goals_retry_does_not_ask_again_for_a_call_that_ran_with_an_edit():
+    world = World(one_goal().when("", MAIL, error(400), MAIL, "Done."), tools=(tools := office()))
+    await world.until_asked()
+    await world.answer("edit", arguments={"to": "bob"})
+    await world.settle()
+
+    assert len(world.history.of(ApprovalRequested)) == 1
+    assert tools.ran == [("mail__send", {"to": "bob"})]
+
+
 @pytest.mark.parametrize(
     ("answer", "heard"),
     [

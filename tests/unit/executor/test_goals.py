@@ -20,7 +20,7 @@ from shunter_schemas import (
     ToolStarted,
 )
 from tests.support.fake_tools import FakeTools
-from tests.support.scripts import direct, in_goal, planned, results
+from tests.support.scripts import direct, in_goal, planned, results, simple
 from tests.support.world import World
 
 FILE_TOOLS = ["read_file", "list_files", "search_files"]
@@ -191,6 +191,11 @@ async def test_without_native_tool_calls_the_choice_of_tool_is_a_schema(project)
     assert history.closing.goals[0].detail == "It is 4711."
     assert "4711" in model.prompts[-1].last
     assert not any(prompt.tools or prompt.tool_results for prompt in model.prompts)
+
+
+async def test_without_native_tool_calls_a_plain_question_is_answered_in_words():
+    history = await World(model := simple("It excludes."), native_tools=False).run()
+    assert (history.closing.answer, model.prompts[-1].schema) == ("It excludes.", None)
 
 
 async def test_without_native_tool_calls_a_tools_own_definitions_still_resolve():
