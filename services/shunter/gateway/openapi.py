@@ -7,6 +7,7 @@ from functools import cache
 from fastapi import FastAPI, Response
 from pydantic.json_schema import models_json_schema
 
+from shunter.base.text import compact
 from shunter.bus.specs import envelope_of
 from shunter_schemas import EVENTS, Json, TimerFired
 
@@ -19,7 +20,7 @@ _PLACE = "#/components/schemas/"
 def add_openapi(app: FastAPI) -> None:
     @cache
     def document() -> bytes:
-        return json.dumps(_with_typed_events(_with_own_bodies(deepcopy(app.openapi())))).encode()
+        return compact(_with_typed_events(_with_own_bodies(deepcopy(app.openapi())))).encode()
 
     @app.get("/openapi.json", include_in_schema=False)
     def describe() -> Response:

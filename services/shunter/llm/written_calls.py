@@ -16,7 +16,8 @@ WrittenCall: TypeAlias = tuple[str, str, Any]
 """An id, which is empty, a name and the arguments."""
 
 _FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
-_TAGGED = r"<tool_call>\s*+(?P<json>[\[{](?:(?!</?tool_call>).)*+)</tool_call>"
+# An atomic group, as Debian 12's Python gets a possessive repeat of a group wrong.
+_TAGGED = r"<tool_call>\s*+(?P<json>[\[{](?>(?:(?!</?tool_call>).)*))</tool_call>"
 # One pass from the left, so that code in a call's arguments is not taken for a quotation.
 _CALL_OR_QUOTATION = re.compile(
     rf"(?P<call>{_TAGGED})|(?P<fence>`{{3,16}}|~{{3,16}}).*?(?:(?P=fence)|\Z)|`[^`\n]+`|^ *>[^\n]*",

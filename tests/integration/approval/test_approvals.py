@@ -84,7 +84,7 @@ async def test_a_waiting_task_says_so_holds_nothing_and_refuses_bad_answers(stac
     assert (task["state"], task["approvals"]) == ("waiting_approval", [request["id"]])
     assert (await stack.http.get("/v1/tasks?state=waiting_approval")).json()["items"] == [task]
     for body, words in [
-        ({"decision": "maybe"}, "decision: Input should be 'approve'"),
+        ({"decision": "maybe"}, "decision: it must be 'approve'"),
         ({"decision": "edit"}, "An edit needs either"),
         ({"decision": "approve", "arguments": {}}, 'go with the decision "edit"'),
         ({"decision": "reject", "reasn": "x"}, 'Did you mean "reason"'),

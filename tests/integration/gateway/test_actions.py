@@ -76,7 +76,7 @@ async def test_bad_input_is_400_and_reaches_no_model(stack):
     await stack.run(model := scoring(GOOD))
     for body, cause in [
         ({"input": "A knight."}, "variables.traits"),
-        ({"variables": KNIGHT["variables"]}, "input: Field required"),
+        ({"variables": KNIGHT["variables"]}, "input: it is required"),
         (KNIGHT | {"input": ""}, "input: it is empty"),
         (KNIGHT | {"variables": {"traits": []}}, "variables.traits: [] should be non-empty"),
         (KNIGHT | {"project": "none"}, 'no project "none"'),

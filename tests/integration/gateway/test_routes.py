@@ -97,7 +97,9 @@ async def test_bad_requests_get_problem_details(stack):
     assert_problem(await http.delete("/v1/tasks"), 405, "Not Allowed")
     assert_problem(await http.get("/v1/tasks?cursor=x"), 422, "cursor")
     assert_problem(await http.get("/v1/ai-log?task=*"), 422, "not a valid id")
-    assert_problem(await http.get("/v1/events", headers={"Last-Event-ID": "x"}), 422, "integer")
+    assert_problem(
+        await http.get("/v1/events", headers={"Last-Event-ID": "x"}), 422, "whole number"
+    )
     assert_problem(await http.get("/v1/tasks"), 503, "No worker answered")
     await stack.task()
     for method, path in [("GET", ""), ("GET", "/events"), ("POST", "/cancel")]:

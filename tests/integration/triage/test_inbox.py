@@ -91,7 +91,7 @@ async def test_each_bad_message_is_rejected_with_its_cause(stack, outsider):
         b"": "not usable JSON",
         b"\xff\xfe\xfd": "not usable JSON",
         b'["Hi"]': "must be a JSON object",
-        b"{}": "text: Field required",
+        b"{}": "text: it is required",
         b'{"text": "Hi", "metadata": {"x": NaN}}': "NaN is not a JSON value",
         b"[" * 100_000: "limit of 64 levels",
         body(text=" "): "text: it is empty",
@@ -99,8 +99,8 @@ async def test_each_bad_message_is_rejected_with_its_cause(stack, outsider):
         body(context="x" * (8 * 1024 * 1024)): "8 MB",
         body(projcet="app"): 'Did you mean "project"?',
         body(project="ap"): 'Did you mean "app"?',
-        body(priority="urgent"): "priority: Input should be",
-        body(version=2): "version: Input should be 1",
+        body(priority="urgent"): "priority: it must be",
+        body(version=2): "version: it must be 1",
         body(task_id="x" * 65): "at most 64 characters",
         **{
             body(task_id=id): "not a valid id"

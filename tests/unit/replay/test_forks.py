@@ -177,7 +177,7 @@ async def test_a_turns_fork_has_its_history_and_leaves_the_conversation_alone():
         ({"model": "n"}, 'there is no model "n"'),
         ({"text": " "}, "it is empty"),
         ({"prompts": {"acts": "Hi"}}, 'Did you mean "act"'),
-        ({"model": ""}, "model: String should have at least 1 character"),
+        ({"model": ""}, "model: it is empty"),
         ({"prompts": {"repair": "Hi"}}, 'can\'t have a prompt "repair"'),
         ({"prompts": {"act": "{{ step }}"}}, 'no variable "step"'),
     ],
