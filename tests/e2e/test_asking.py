@@ -87,7 +87,7 @@ def test_on_a_terminal_it_asks_inline_and_a_bad_edit_is_asked_again(up):
         ("[y]es", "e"),
         ("to change", '{"to": "amy"}'),
     )
-    assert '"to": "ann"' in shown
+    assert "to: ann" in shown
     assert "7 is not of type 'string'" in shown
     assert (mails(up, "ann"), mails(up, "amy")) == (0, 1)
 
@@ -95,7 +95,7 @@ def test_on_a_terminal_it_asks_inline_and_a_bad_edit_is_asked_again(up):
 def test_on_a_terminal_a_question_is_answered_and_a_call_rejected(up):
     assert "The user answers: Červený" in on_a_terminal(up, "Ask me", ("Your answer", "Červený"))
     shown = on_a_terminal(up, "Write to eve\u202e", ("[y]es", "n"), ("Why", "Not her."))
-    assert '"to": "eve\\u202e"' in shown
+    assert "to: eve\\u202e" in shown
     assert "The reason: Not her." in shown
 
 
@@ -116,7 +116,7 @@ def test_without_a_terminal_it_prints_a_command_that_answers(up):
     assert (run.wait(60), run.out(), mails(up, "bob")) == (0, "Sent.\n", 1)
     again = up.shunter(*command)
     assert (again.returncode, "already approved" in again.stderr) == (1, True)
-    assert "Decided by" in up.shunter("approval", "show", command[-1]).stdout
+    assert "It was approved by" in up.shunter("approval", "show", command[-1]).stdout
 
 
 def test_an_executor_killed_after_a_tool_acted_leaves_an_unknown_outcome_and_one_effect(up):
