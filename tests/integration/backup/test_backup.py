@@ -33,7 +33,7 @@ def tools(stack, postgres_url, monkeypatch):
 
 
 @pytest.fixture
-def restore(stack, postgres_url, tmp_path):
+def restore(stack, postgres_url, open_log, tmp_path):
     async def idle():
         return not any([await has_replica(stack.log.js, name) for name in QUEUES])
 
@@ -50,6 +50,7 @@ def restore(stack, postgres_url, tmp_path):
         await database.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         await database.close()
         restored = await backup.load(stack.config, tmp_path / "saved")
+        stack.log = await open_log(stack.config)  # The old one remembers events that are gone.
         await stack.run()
         return restored
 
