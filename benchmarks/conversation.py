@@ -24,6 +24,7 @@ LEXICON = Lexicon.read(SAMPLE)
 SERVER = (
     f'[mcp.scrabble]\ncommand = "{sys.executable}"\n'
     f'args = ["-m", "examples.scrabble.server"]\ncwd = "{ROOT}"\n'
+    "tools.score_move.read_only = true\n"
 )
 # The model's chat template has no place for tools, so Shunter describes them in the prompt.
 LLAMA = f"context = {CONTEXT}\nnative_tools = false\ntimeout = 600\n"

@@ -32,7 +32,10 @@ def up(tmp_path_factory):
     system.model = ScriptedModel().when("", SCORES, schema="score-traits")
     system.model.when("", {"summary": "Gentle."}, schema="describe-traits")
     shipped = tomllib.loads((EXAMPLES / "scrabble" / "local.toml").read_text())["mcp"]["scrabble"]
-    server = {"command": sys.executable, "args": [*shipped["args"][:-1], str(system.words)]}
+    server = shipped | {
+        "command": sys.executable,
+        "args": [*shipped["args"][:-1], str(system.words)],
+    }
     system.env["SHUNTER_MCP"] = json.dumps({"scrabble": server | {"cwd": str(ROOT)}})
     with system.model.serve() as url:
         system.use(url, top=f'actions_dir = "{EXAMPLES / "traits" / "actions"}"')
