@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from shunter.config.root import Config
 from shunter.config.settings import Scope, explain
 from shunter.gateway.pages.controls import groups
-from shunter.gateway.pages.markup import code, markdown
+from shunter.gateway.pages.markup import code, code_spans, markdown
 
 TAGS = """p a em strong s code pre span ul ol li blockquote hr br h3 h4 h5 h6
     table thead tbody tr th td"""
@@ -48,3 +48,7 @@ def test_every_setting_has_a_control():
     config = Config(coding={"agents": {"aider": {}}})
     shown = [control.key for group in groups([], ["aider"]) for control in group.controls]
     assert sorted(shown) == sorted(setting.key for setting in explain(config, {}, Scope()))
+
+
+def test_in_a_tools_description_only_backticks_mean_something():
+    assert code_spans("By `<cron>`, **now**") == "By <code>&lt;cron&gt;</code>, **now**"

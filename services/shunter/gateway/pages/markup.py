@@ -105,7 +105,7 @@ def markdown(text: str) -> Markup:
 
 def code_spans(text: str) -> Markup:
     """Plain text, in which only backticks mean something."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def is_web_address(url: str | None) -> bool:
