@@ -8,7 +8,7 @@ import pytest
 from benchmarks.conversation import LEXICON, SERVER, best_move
 from examples.scrabble.game import OPPONENT, PASS, PLAYER, Game, Opponent, setup
 from shunter.local.folder import Folder
-from shunter_schemas import LlmDelta, ToolCompleted
+from shunter_schemas import LlmDelta
 from tests.support.system import ROOT, System
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
@@ -30,7 +30,7 @@ def up(tmp_path_factory):
 
 def test_it_says_which_model_it_chose_and_leaves_a_paid_one_alone(up):
     said = up.supervisor.err()
-    assert "OPENAI_API_KEY is set, but a paid model needs your approval" in said
+    assert "OPENAI_API_KEY is set, but a paid model needs consent" in said
     assert "Shunter uses the starter" in said
     assert "To choose a better one" in said
 
@@ -50,14 +50,14 @@ def test_a_question_is_answered_in_a_stream(up):
 def test_a_command_reads_a_file(up):
     done = up.shunter("run", "--json", "--project", "app", "Read the file notes.txt", timeout=900)
     assert done.returncode == 0, done.stderr
-    results = up.history(json.loads(done.stdout)["id"]).of(ToolCompleted)
-    assert "4711" in results[-1].result
+    assert "4711" in json.loads(done.stdout)["answer"]
 
 
 @pytest.mark.parametrize(("words", "kind"), [(2000, "request_failed"), (6000, "refused")])
 def test_a_prompt_that_does_not_fit_is_refused_and_never_cut(up, words, kind):
     """The shorter one passes Shunter's estimate of its tokens, so it is Ollama that refuses."""
-    task = up.client.run(" ".join(f"word{n}" for n in range(words)))
+    # With a state it is a chat's turn. A task's long text would become an attachment.
+    task = up.client.run(" ".join(f"word{n}" for n in range(words)), state={})
     assert task.error_kind == kind
     assert "context length" in task.error
 
