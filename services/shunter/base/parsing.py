@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from shunter_schemas.limits import MAX_BODY_BYTES, MB
 
 from .errors import Invalid, Malformed, TooLarge, suggest
-from .text import parse_json
+from .text import parse_json, sentence
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -63,7 +63,7 @@ def parse_as(shape: type[M], value: Any, example: str = '{"text": "Hello"}') -> 
                 cause = (
                     f"unknown field. {suggest(str(name)[:80], _inner(shape, path).model_fields)}"
                 )
-            problems.append(f"{field}: {cause}" if field else cause[0].upper() + cause[1:])
+            problems.append(f"{field}: {cause}" if field else sentence(cause))
             fields[field] = cause
         raise Invalid(" ".join(problems), fields) from None
 

@@ -85,3 +85,7 @@ def _sanitised(value: Any, depth: int) -> Any:
 
 def words_in(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def sentence(phrase: str) -> str:
+    return phrase[:1].upper() + phrase[1:]

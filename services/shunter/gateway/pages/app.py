@@ -11,6 +11,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shunter.base.errors import Invalid
+from shunter.base.text import sentence
 
 from .. import problems
 from . import (
@@ -26,7 +27,7 @@ from . import (
     settings,
     sign_in,
 )
-from .rendering import render, sentence
+from .rendering import render
 
 PAGES = (chat, approvals, running, models, history, ailog, costs, keys, settings, changes)
 

@@ -8,17 +8,13 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from shunter.base.text import both_ends, dollars, shortened
+from shunter.base.text import both_ends, dollars, sentence, shortened
 from shunter.view import arguments, outcomes, text
 from shunter.view.summaries import summary_of
 
 from . import markup
 
 _MOST_SHOWN = 200_000
-
-
-def sentence(phrase: str) -> str:
-    return phrase[:1].upper() + phrase[1:]
 
 
 def _plain(value: Any) -> Any:
