@@ -55,7 +55,7 @@ async def test_a_key_that_only_approves_sees_what_it_decides_and_edits_it_by_fie
     await stack.finished(id)
     edited = MAIL | {"body": "Dear Ann,\r\nthey have swarmed.", "copies": 2}
     assert tools.ran == [("mail__send", edited)]
-    await expect(page.locator("main .state")).to_have_text("approved with changes")
+    await expect(page.locator("main .state")).to_have_text(["approved with changes"])
     await expect(page.locator("main")).not_to_contain_text("Ann keeps bees.")
 
 
