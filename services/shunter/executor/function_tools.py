@@ -19,7 +19,7 @@ ShortText: TypeAlias = Annotated[str, Field(min_length=1, max_length=1000)]
 F = TypeVar("F", bound=Callable[..., Awaitable[str | Result] | str | Result])
 
 # Most tools are closures, which are made anew for each call. Their code is not.
-_SCHEMAS: dict[CodeType, Json] = {}
+_SPECS: dict[CodeType, ToolSpec] = {}
 
 
 class Tools(list[Tool]):
@@ -41,7 +41,7 @@ class Tools(list[Tool]):
                 result = await returned if inspect.isawaitable(returned) else returned
                 return Result(text=result) if isinstance(result, str) else result
 
-            checked = traits.model_copy(update={"checked": bool(check)})
+            checked = traits.model_copy(update={"checked": True}) if check else traits
             self.append(Tool(spec_of(function, details, **facts), run, checked, check=check))
             return function
 
@@ -56,16 +56,23 @@ def spec_of(
     `facts` fill the `{placeholders}` of its docstring, and `details` add to the schemas of its
     parameters what is known only at run time.
     """
-    if (schema := _SCHEMAS.get(function.__code__)) is None:
+    if (spec := _SPECS.get(function.__code__)) is None:
         derived = TypeAdapter(cast(Any, function)).json_schema(schema_generator=_Plain)
-        schema = _SCHEMAS[function.__code__] = {"type": "object", "required": []} | derived
+        spec = _SPECS[function.__code__] = ToolSpec(
+            name=function.__name__,
+            description=" ".join((function.__doc__ or "").split()),
+            parameters={"type": "object", "required": []} | derived,
+        )
+    if not (details or facts):
+        return spec
     properties = {
-        name: own | (details or {}).get(name, {}) for name, own in schema["properties"].items()
+        name: own | (details or {}).get(name, {})
+        for name, own in spec.parameters["properties"].items()
     }
     return ToolSpec(
-        name=function.__name__,
-        description=" ".join((function.__doc__ or "").split()).format(**facts),
-        parameters=schema | {"properties": properties},
+        name=spec.name,
+        description=spec.description.format(**facts),
+        parameters=spec.parameters | {"properties": properties},
     )
 
 

@@ -43,7 +43,11 @@ class Retrieval:
     def __init__(self, request: str) -> None:
         words = re.findall(r"\w+(?:[./-]\w+)*", request)
         self._paths = {word.lower() for word in words if "." in word}
-        self._terms = dict(islice(dict(_terms_in(words)).items(), _MOST_TERMS))
+        self._terms: dict[str, float] = {}
+        for term, weight in _terms_in(dict.fromkeys(words)):
+            self._terms[term] = weight
+            if len(self._terms) == _MOST_TERMS:
+                break
 
     def __bool__(self) -> bool:
         return bool(self._terms)
@@ -114,7 +118,7 @@ class Retrieval:
         return _Passage(score, name, at, start, min(end, len(lines)))
 
 
-def _terms_in(words: list[str]) -> Iterator[tuple[str, float]]:
+def _terms_in(words: Iterable[str]) -> Iterator[tuple[str, float]]:
     """Each with its weight. A name from the code counts as it is, and any other by its stem."""
     for word in words:
         if len(word) < 2 or word.lower() in _STOP_WORDS:
