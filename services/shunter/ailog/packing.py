@@ -6,22 +6,17 @@ size is a part, which is stored once for each client, and the text has only its 
 
 import hashlib
 import re
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
+from zlib_ng import zlib_ng as zlib  # The same format, at a third of the CPU.
+
 # JSON holds no control character, so two of them can mark events and parts.
 _EVENT, _PART = b"\1", b"\0"
 _WITH_A_PROMPT = ("llm.requested", "llm.started")
-_BORDERS = {
-    b'[{"role":"': b'[\0{"role":"',
-    b',{"role":"': b'\0,\0{"role":"',
-    b'],"tools":': b'\0],"tools":',
-    b',"tool_choice":': b'\0,"tool_choice":',
-}
-_SHARED = (b'{"role":"', b'],"tools":')
+_MESSAGE, _TOOLS, _AFTER_TOOLS = b'{"role":"', b'],"tools":', b',"tool_choice":'
 _IMAGE = re.compile(rb'(?<=[",])([A-Za-z0-9+/=]{4096,})')
 _SMALLEST_PART = 256
 
@@ -84,10 +79,16 @@ def decompress(data: bytes) -> bytes:
 def _split(type: str, body: bytes) -> Iterator[tuple[bytes, bool]]:
     """Each piece, with whether it is a part. They join to the body again, whatever that holds."""
     if type in _WITH_A_PROMPT:
-        for border, marked in _BORDERS.items():
-            body = body.replace(border, marked)
-        for piece in body.split(_PART):
-            yield piece, len(piece) >= _SMALLEST_PART and piece.startswith(_SHARED)
+        before, border, rest = body.rpartition(_TOOLS)
+        head, *messages = before.split(_MESSAGE)
+        yield head, False
+        for message in messages:
+            text = _MESSAGE + message.removesuffix(b",")
+            yield text, len(text) >= _SMALLEST_PART
+            yield b"," * message.endswith(b","), False
+        tools, *after = (border + rest).partition(_AFTER_TOOLS)
+        yield tools, bool(border) and len(tools) >= _SMALLEST_PART
+        yield b"".join(after), False
     elif b'"data":"' in body or b'"images":["' in body:
         yield from ((piece, bool(n % 2)) for n, piece in enumerate(_IMAGE.split(body)))
     else:

@@ -1,13 +1,14 @@
 """The model call as an effect: route it, get it a slot and its money, and begin an attempt."""
 
 import asyncio
-import json
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
+
+from pydantic_core import from_json
 
 from shunter.base.cancellation import stop
 from shunter.bus.callers import CallerGone, CallerLink
@@ -173,7 +174,7 @@ class CallModel(Effect[LlmRequested]):
         if request.reply_to.queue == NOBODY and not request.outside:
             raise CallerGone  # A stored outside call, from before they had this field.
         if request.outside and request.outside.textless:
-            body = json.loads(await self._link(job, request.outside).body())
+            body = from_json(await self._link(job, request.outside).body())
             chat = for_the_log(read(APIS[request.outside.api].request, body).chat)
             job = replace(job, request=(request := request.model_copy(update={"chat": chat})))
         settings = await services.settings.of(job.message.client, request.project)
@@ -276,7 +277,7 @@ class CallModel(Effect[LlmRequested]):
             )
         if not (outside and link):
             return await for_task(log, services.prompts, job, model, slot)
-        api, body, outlet = APIS[outside.api], json.loads(await link.body()), Outlet(link, slot)
+        api, body, outlet = APIS[outside.api], from_json(await link.body()), Outlet(link, slot)
         patience = log.tuning.first_token_factor
         call = Call(request, api, body, outside.id, model, slot, outlet, patience)
         return await exchanges.exchange_for(call, services.prompts)
