@@ -1,18 +1,19 @@
 """The one stream that holds every event: conditional appends, and reads without a consumer."""
 
 import asyncio
-import json
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import Self
 
 from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.errors import NoRespondersError
+from nats.js.api import RawStreamMsg
 from nats.js.errors import APIError, NotFoundError
 
 from shunter.base.trace_context import first_span, next_span
@@ -24,11 +25,12 @@ from . import streams, subjects
 from .abridging import Abridged, Sources, is_abridged, own_text
 from .bodies import REFERENCE, Bodies
 from .connection import CONFLICTS, REQUEST_TIMEOUT, retry_on_outage
+from .requests import StreamRequests
 from .retired import Retired, RetiredScopes
 from .room import Room
 from .subjects import LaneId
 
-_BATCH = {"batch": 256, "max_bytes": 1024 * 1024}
+_PAGE, _PAGE_BYTES = 256, 1024 * 1024
 _DELTA_TTL = "10m"
 _FOLLOWER_TIMEOUT = 0.25
 
@@ -45,6 +47,12 @@ class Entry:
     subject: str
     payload: bytes
     headers: Mapping[str, str] | None
+
+    @classmethod
+    def of(cls, message: Msg) -> Self:
+        """From a direct get, or from the log's repetition of what it has stored."""
+        headers = message.headers or {}
+        return cls(int(headers["Nats-Sequence"]), headers["Nats-Subject"], message.data, headers)
 
 
 def new_envelope(
@@ -78,6 +86,7 @@ class Log:
         self.source = source
         self.tuning = config.tuning
         self.room = Room(self.js, config)
+        self._requests = StreamRequests(nc, subjects.LOG)
         self._writes: dict[object, float] = {}
         self._sources = Sources()
         self._bodies = Bodies(nc, streams.BODIES)
@@ -90,10 +99,10 @@ class Log:
         lane = LaneId(envelope.client, envelope.subject, envelope.lane)
         if isinstance(envelope.data, TaskSubmitted) and await self.retired(*lane[:2]):
             raise Conflict
-        body = self._sources.abridge(lane[:2], envelope.type, self._body_of(envelope))
+        stored = self._sources.abridge(lane[:2], envelope, self._secrets.redact)
         with self.writing():
-            seq = await self._append(lane, envelope, body, after)
-        self._sources.note(lane[:2], seq, body)
+            seq = await self._append(lane, envelope, stored.body, after)
+        self._sources.add(lane[:2], seq, stored.own_text, stored.fields)
         return seq
 
     @contextmanager
@@ -122,13 +131,13 @@ class Log:
             nonlocal tries
             tries += 1
             try:
-                return (await self.js.publish(subject, payload, headers=headers)).seq
+                return await self._requests.publish(subject, payload, headers)
             except APIError as error:
                 if error.err_code not in CONFLICTS:
                     raise
             # A try that timed out may have been stored, and then we conflict with ourselves.
             if tries > 1:
-                winner = await self._ask_leader(lane.filter, after)
+                winner = await self._after(lane.filter, after)
                 if winner is None:
                     raise TimeoutError("an earlier try is still in flight")
                 if winner.payload == payload:
@@ -146,7 +155,8 @@ class Log:
         """Publish a delta: outside every lane, short-lived, and unconfirmed."""
         if self.nc.is_connected:
             lane = LaneId(envelope.client, envelope.subject, subjects.LIVE)
-            subject, payload, headers = await self._pack(lane, envelope, self._body_of(envelope))
+            body = self._secrets.redact(envelope.model_dump_json()).encode()
+            subject, payload, headers = await self._pack(lane, envelope, body)
             await self.nc.publish(subject, payload, headers=headers | {"Nats-TTL": _DELTA_TTL})
 
     async def is_followed(self, client: str, scope: str) -> bool:
@@ -164,30 +174,41 @@ class Log:
                 yield entry
 
     async def pages(self, filter: str, after: int) -> AsyncIterator[list[Entry]]:
-        """The same, as the server sends them. None is empty."""
-        while True:
-            entries, pending = await retry_on_outage(partial(self._get, filter, after, _BATCH))
+        """The same, as the server sends them. None is empty.
+
+        NATS seeks a wildcard's next match message by message, to the log's end if there is none.
+        So a read of one scope, whose events may all be old, never asks for more than there are.
+        """
+        of_one_scope = LaneId.of(filter).scope != "*"
+
+        async def may_have_more(than: int) -> bool:
+            return not of_one_scope or bool((last := await self.last(filter)) and last.seq > than)
+
+        pending = 1 if of_one_scope else _PAGE
+        if after and not await may_have_more(after):
+            return
+        while pending:
+            entries, pending = await self._get(filter, after, min(pending, _PAGE))
+            after = entries[-1].seq if entries else after
             # Any replica may answer a direct get, also one that lags. The leader knows the end.
-            if self._replicated and not pending:
-                end = entries[-1].seq if entries else after
-                if missed := await retry_on_outage(partial(self._ask_leader, filter, end)):
-                    entries, pending = [*entries, missed], 1
+            may_lag = self._replicated and not pending and await may_have_more(after)
+            if may_lag and (missed := await self._after(filter, after)):
+                entries, after, pending = [*entries, missed], missed.seq, 1
             if entries:
                 yield entries
-            if not pending:
-                return
-            after = entries[-1].seq
 
     async def retired(self, client: str, scope: str) -> bool:
         """Whether the scope has left the log, or is about to."""
         return await self._retired.has(client, scope)
 
     async def first(self, filter: str) -> Entry | None:
-        return await retry_on_outage(partial(self._ask_leader, filter, 0))
+        return await self._after(filter, 0)
+
+    async def last(self, filter: str) -> Entry | None:
+        return await _from_leader(partial(self.js.get_last_msg, subjects.LOG, filter))
 
     async def at(self, seq: int) -> Entry:
-        entry = await retry_on_outage(partial(self._ask_leader, subjects.events(), seq - 1))
-        if entry is None or entry.seq != seq:
+        if (entry := await _from_leader(partial(self.js.get_msg, subjects.LOG, seq))) is None:
             raise LookupError(f"the log has no entry {seq}")
         return entry
 
@@ -196,7 +217,7 @@ class Log:
         return (await retry_on_outage(partial(self.js.stream_info, subjects.LOG))).state.last_seq
 
     async def count(self, filter: str) -> int:
-        entries, pending = await retry_on_outage(partial(self._get, filter, 0, {"batch": 1}))
+        entries, pending = await self._get(filter, 0, 1)
         return len(entries) + pending
 
     async def body(self, entry: Entry) -> bytes:
@@ -208,12 +229,13 @@ class Log:
             self._sources.note(scope, entry.seq, body)
             return body
         event = Abridged(body)
-        self._sources.add(scope, entry.seq, event.own_text)
         texts = {seq: text for seq in event.sources if (text := self._sources.get(scope, seq))}
         if missing := [*event.sources - texts.keys()]:
             found = await asyncio.gather(*(self._source(scope, seq) for seq in missing))
             texts |= zip(missing, found, strict=True)
-        return event.whole(texts)
+        fields = event.fields(texts)
+        self._sources.add(scope, entry.seq, event.own_text, fields)
+        return event.whole(fields)
 
     async def stored(self, entry: Entry) -> bytes:
         """The event, which may be abridged."""
@@ -232,9 +254,6 @@ class Log:
     async def envelope(self, entry: Entry) -> Envelope:
         return Envelope.model_validate_json(await self.body(entry))
 
-    def _body_of(self, envelope: Envelope) -> bytes:
-        return self._secrets.redact(envelope.model_dump_json()).encode()
-
     async def _pack(
         self, lane: LaneId, envelope: Envelope, body: bytes
     ) -> tuple[str, bytes, dict[str, str]]:
@@ -242,37 +261,23 @@ class Log:
         queue = route.queue if (route := envelope.data.route) else subjects.NOBODY
         return lane.subject(envelope.type, queue), payload, headers
 
-    async def _get(self, filter: str, after: int, size: dict[str, int]) -> tuple[list[Entry], int]:
-        """One batched direct get, which nats-py has no call for: entries, and how many remain."""
-        entries: list[Entry] = []
-        end: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
+    async def _get(self, filter: str, after: int, most: int) -> tuple[list[Entry], int]:
+        """Some entries, and how many remain."""
+        query = {"seq": after + 1, "next_by_subj": filter, "batch": most, "max_bytes": _PAGE_BYTES}
+        messages, pending = await retry_on_outage(partial(self._requests.get, query))
+        return [*map(Entry.of, messages)], pending
 
-        async def collect(message: Msg) -> None:
-            headers = message.headers or {}
-            if "Status" not in headers:
-                seq, subject = int(headers["Nats-Sequence"]), headers["Nats-Subject"]
-                entries.append(Entry(seq, subject, message.data, headers))
-            elif not end.done():
-                end.set_result(headers)
+    async def _after(self, filter: str, seq: int) -> Entry | None:
+        return await _from_leader(
+            partial(self.js.get_msg, subjects.LOG, seq + 1, filter, next=True)
+        )
 
-        inbox = await self.nc.subscribe(self.nc.new_inbox(), cb=collect)
-        try:
-            request = json.dumps({"seq": after + 1, "next_by_subj": filter, **size}).encode()
-            await self.nc.publish(f"$JS.API.DIRECT.GET.{subjects.LOG}", request, inbox.subject)
-            async with asyncio.timeout(REQUEST_TIMEOUT):
-                status = await end
-        finally:
-            if not self.nc.is_closed:
-                await inbox.unsubscribe()
-        if status["Status"] not in ("204", "404"):
-            raise NoRespondersError
-        return entries, int(status.get("Nats-Num-Pending", 0))
 
-    async def _ask_leader(self, filter: str, after: int) -> Entry | None:
-        try:
-            found = await self.js.get_msg(subjects.LOG, after + 1, filter, next=True)
-        except NotFoundError:
-            return None
-        assert found.seq
-        assert found.subject
-        return Entry(found.seq, found.subject, found.data or b"", found.headers)
+async def _from_leader(get: Callable[[], Awaitable[RawStreamMsg]]) -> Entry | None:
+    try:
+        found = await retry_on_outage(get)
+    except NotFoundError:
+        return None
+    assert found.seq
+    assert found.subject
+    return Entry(found.seq, found.subject, found.data or b"", found.headers)

@@ -11,6 +11,7 @@ from shunter.ailog import storing
 from shunter.ailog.purging import Purger
 from shunter.ailog.rows import writes_for
 from shunter.ailog.tables import MIGRATIONS
+from shunter.bus import subjects
 from shunter.bus.records import in_archive
 from shunter.stores.database import Database
 from shunter.testing import REFERENCE_TASK, Gate, Reply, error, reference_model
@@ -127,7 +128,7 @@ async def test_events_written_again_and_in_any_order_give_the_same_rows(stack, s
     await sql("TRUNCATE usage, tasks, ai_log")
 
     entries = [
-        entry async for entry in stack.log.read("shunter.log.>") if "delta" not in entry.subject
+        entry async for entry in stack.log.read(subjects.events()) if "delta" not in entry.subject
     ]
     database = Database(postgres_url, MIGRATIONS)
     for entry in [*reversed(entries), *random.Random(1).sample(entries, len(entries))]:

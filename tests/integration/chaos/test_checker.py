@@ -4,12 +4,12 @@ from copy import deepcopy
 from decimal import Decimal
 
 import pytest
-from nats.js import JetStreamContext
 
 from benchmarks.chaos.checker import PROMISES, broken
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.outside import KINDS, Outside
 from benchmarks.chaos.trial import Target, Trial
+from shunter.bus.requests import StreamRequests
 from shunter.stores.mirror import repositories_dir
 from tests.support.stack import TOKEN
 
@@ -44,13 +44,12 @@ def trial(stack, postgres_url, redis_server, sandbox):
 
 
 async def test_without_the_conditional_append_the_checker_fails(trial, monkeypatch):
-    def unconditional(self, subject, payload=b"", *, headers=None, **options):
-        if subject.startswith("shunter.log."):
-            headers = {name: value for name, value in headers.items() if "Expected" not in name}
-        return publish(self, subject, payload, headers=headers, **options)
+    def unconditional(self, subject, payload, headers):
+        headers = {name: value for name, value in headers.items() if "Expected" not in name}
+        return publish(self, subject, payload, headers)
 
-    publish = JetStreamContext.publish
-    monkeypatch.setattr(JetStreamContext, "publish", unconditional)
+    publish = StreamRequests.publish
+    monkeypatch.setattr(StreamRequests, "publish", unconditional)
     faults = broken(await trial(settle_seconds=5))
     assert any(fault.startswith("question-0 was opened 2 times") for fault in faults[CLOSED])
 

@@ -82,14 +82,14 @@ async def test_other_lanes_and_deltas_cause_no_conflict(log, id):
 
 
 async def test_an_append_whose_answer_was_lost_counts_once(log, id, monkeypatch):
-    publish = log.js.publish
+    publish = log._requests.publish
 
     async def lose_the_answer(*arguments, **options):
-        monkeypatch.setattr(log.js, "publish", publish)
+        monkeypatch.setattr(log._requests, "publish", publish)
         await publish(*arguments, **options)
         raise TimeoutError
 
-    monkeypatch.setattr(log.js, "publish", lose_the_answer)
+    monkeypatch.setattr(log._requests, "publish", lose_the_answer)
     assert await Lane(log, id, Notes()).append(note("once"))
     assert await stored(log, id) == ("once",)
 
@@ -97,14 +97,14 @@ async def test_an_append_whose_answer_was_lost_counts_once(log, id, monkeypatch)
 async def test_an_append_that_was_lost_does_not_take_anothers_for_its_own(
     log, open_log, config, id, monkeypatch
 ):
-    publish, other = log.js.publish, await open_log(config)
+    publish, other = log._requests.publish, await open_log(config)
 
     async def lose_the_request(*arguments, **options):
-        monkeypatch.setattr(log.js, "publish", publish)
+        monkeypatch.setattr(log._requests, "publish", publish)
         await Lane(other, id, Notes()).append(note("same"))
         raise TimeoutError
 
-    monkeypatch.setattr(log.js, "publish", lose_the_request)
+    monkeypatch.setattr(log._requests, "publish", lose_the_request)
     with pytest.raises(Conflict):
         await log.append(new_envelope(note("same"), id, 1, "test", None), after=0)
 
@@ -148,3 +148,21 @@ async def test_nothing_is_lost_or_doubled_when_the_clusters_leader_is_killed(clu
         assert await stored(logs[0], id) == tuple(map(str, range(400)))
     finally:
         leader.start()
+
+
+@pytest.mark.parametrize("config", ["one server"], indirect=True)
+async def test_a_read_of_a_scope_asks_for_no_more_than_there_is(log, id, monkeypatch):
+    """NATS would seek the rest in every later message of the log."""
+
+    async def counted(query):
+        messages, pending = await get(query)
+        unmet.append(query["batch"] - len(messages))
+        return messages, pending
+
+    lane, get, unmet = Lane(log, id, Notes()), log._requests.get, []
+    for number in range(300):
+        await lane.append(note(number))
+    monkeypatch.setattr(log._requests, "get", counted)
+    assert await stored(log, id) == tuple(map(str, range(300)))
+    assert not await lane.catch_up()
+    assert unmet == [0, 0, 0]
