@@ -1,10 +1,12 @@
 import argparse
 import asyncio
+import json
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from tempfile import NamedTemporaryFile
 
 import psutil
 
@@ -60,6 +62,10 @@ async def main(options: argparse.Namespace) -> bool:
         show(f"{'BROKEN' if promise in found else 'kept  '}  {promise}")
         for fault in found.get(promise, [])[:10]:
             show(f"        {fault}")
+    if found:
+        with NamedTemporaryFile("w", prefix="chaos-", suffix=".jsonl", delete=False) as kept:
+            kept.writelines(f"{json.dumps(event)}\n" for event in evidence.events.values())
+        show(f"\nThe run's events, without prompts, are in {kept.name}.")
     return not found
 
 
