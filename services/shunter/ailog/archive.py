@@ -24,6 +24,7 @@ from .tables import (
     AttemptRow,
     DeadLetterRow,
     LoggedScopeRow,
+    MissedRow,
     PartRow,
     ScopeRow,
     TaskRow,
@@ -37,6 +38,7 @@ _KEYS: dict[Any, Any] = {
     for table, name in (
         (ScopeRow, ScopeRow.scope),
         (LoggedScopeRow, LoggedScopeRow.scope),
+        (MissedRow, MissedRow.scope),
         (DeadLetterRow, DeadLetterRow.scope),
         (TaskRow, TaskRow.id),
         (ApprovalRow, ApprovalRow.task),

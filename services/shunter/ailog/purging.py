@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import structlog
+from nats.js.errors import NotFoundError
 
 from shunter.bus import retired, streams, subjects
 from shunter.bus.backup_hold import wait_for_backup
@@ -46,7 +47,12 @@ class Purger:
     async def written(self, queue: str = QUEUE.name) -> int:
         """The sequence up to which the queue's consumer is done."""
         end = await self._log.end()
-        info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, queue))
+        try:
+            info = await retry_on_outage(partial(self._log.js.consumer_info, subjects.LOG, queue))
+        except NotFoundError:
+            if queue == QUEUE.name:
+                raise
+            return end  # A listener has just been removed.
         if not (info.num_pending or info.num_ack_pending):
             return end
         return info.ack_floor.stream_seq if info.ack_floor else 0
@@ -59,6 +65,11 @@ class Purger:
         for name in await self._bodies.names_in(client):
             await self._bodies.delete(name)
         await self._purge(await self._log.end() + 1, subjects.events(client))
+        await self.purge_resent(client)
+
+    async def purge_resent(self, client: str, scope: str = "*") -> None:
+        if await self._log.last(copies := subjects.resent(client, scope)):
+            await self._purge(await self._log.end() + 1, copies)
 
     async def purge(self, scopes: Sequence[ScopeToPurge], lanes: Sequence[str] = ()) -> None:
         """Where these scopes lead the log, or lead all `lanes` of these names, that is trimmed."""

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import structlog
@@ -23,25 +24,31 @@ from shunter_schemas import TaskDeleted, TaskSubmitted
 from shunter_schemas.settings import seconds_in
 
 from .archive import Archive, Logged
+from .followers import Followers
 from .purging import Purger, ScopeToPurge
 from .watching import ENDINGS
 from .writer import QUEUE
 
 _BATCH = 500
-_LISTENERS = ("webhook-", subjects.follower(""))
 
 logger = structlog.get_logger()
 
 
 class Retention:
-    def __init__(self, log: Log, config: Config, archive: Archive) -> None:
+    def __init__(self, log: Log, config: Config, archive: Archive, followers: Followers) -> None:
         self._log = log
         self._config = config
         self._archive = archive
+        self._followers = followers
         self._purger = Purger(log)
         self._conversations = Conversations(log)
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self._followers.keep_resending())
+            await self._keep_sweeping()
+
+    async def _keep_sweeping(self) -> None:
         while not stopping():
             await self._rest()
             with suppress(Unavailable):
@@ -74,20 +81,25 @@ class Retention:
             for each in due:
                 entries = await in_log(self._log, each.client, each.scope)
                 if not entries or await self._may_leave(each, entries, written):
-                    leaving += [ScopeToPurge.of(entries)] if entries else []
+                    leaving += (
+                        [[replace(entry, payload=b"") for entry in entries]] if entries else []
+                    )
                     gone.append((each.client, each.scope))
-            await self._purger.purge(leaving, subjects.CALL_LANES if outside else ())
+            await self._followers.note_missed(leaving)
+            lanes = subjects.CALL_LANES if outside else ()
+            await self._purger.purge([*map(ScopeToPurge.of, leaving)], lanes)
             await self._archive.note_purged(gone)
             last = due[-1]
 
     async def _written(self) -> int:
-        """Traces, webhooks and clients' own consumers are waited for too, while there is room."""
+        """Webhooks are always waited for, and traces and followers while there is room."""
         queues = [QUEUE.name]
         if self._config.otlp_endpoint and not await self._is_crowded():
             queues.append(ENDINGS.name)
-        if await self._log.room.share() < TIGHT:
-            names = (each.name for each in await consumers_of(self._log.js, subjects.LOG))
-            queues += (name for name in names if name.startswith(_LISTENERS))
+        awaited = [subjects.WEBHOOK_PREFIX]
+        awaited += [subjects.follower("")] * (await self._log.room.share() < TIGHT)
+        names = (each.name for each in await consumers_of(self._log.js, subjects.LOG))
+        queues += (name for name in names if name.startswith(tuple(awaited)))
         return min([await self._purger.written(queue) for queue in queues])
 
     async def _is_crowded(self) -> bool:

@@ -102,6 +102,18 @@ class LoggedScopeRow(SQLModel, table=True):
     time: datetime = _column(_TIME)
 
 
+class MissedRow(SQLModel, table=True):
+    """A scope that left the log before its client's follower had acknowledged all of it."""
+
+    __tablename__ = "missed_scopes"
+    __table_args__ = (Index("missed_scopes_oldest", "client", "first_seq"),)
+
+    client: str = _column(AnyText, primary_key=True)
+    scope: str = _column(AnyText, primary_key=True)
+    first_seq: int = _column(BigInteger)
+    """That of the first event that it has missed."""
+
+
 class DeadLetterRow(SQLModel, table=True):
     __tablename__ = "dead_letters"
     __table_args__ = (Index("dead_letters_newest", "client", "seq"),)

@@ -22,6 +22,7 @@ from shunter_schemas import (
 from . import ai_log, queries, usage, watching
 from .archive import Archive
 from .erasure import Erasure
+from .followers import Followers
 from .retention import Retention
 from .tables import MIGRATIONS
 from .writer import QUEUE, Writer
@@ -48,5 +49,6 @@ async def wire(service: Service) -> None:
     erasures = Queue(ERASURE.queue, subjects.LOG, subjects.events(queue=ERASURE.queue))
     service.consume(erasures, Erasure(log, config, archive))
     lease = Lease(log.js, "retention", config.takeover_seconds)
-    service.keep_running(partial(lease.run, Retention(log, config, archive).run))
+    retention = Retention(log, config, archive, Followers(log, database))
+    service.keep_running(partial(lease.run, retention.run))
     await watching.wire(service)

@@ -14,8 +14,8 @@ from shunter.llm.money import table as ledger
 from shunter.stores.database import Database
 
 FROM_THE_LOG = (
-    *("events", "archive", "parts", "logged_scopes", "dead_letters", "usage"),
-    *("tasks", "approvals", "ai_log"),
+    *("events", "archive", "parts", "logged_scopes", "missed_scopes", "dead_letters"),
+    *("usage", "tasks", "approvals", "ai_log"),
 )
 OF_THEIR_OWN = ("ledger", "memories")
 _TABLES = (*FROM_THE_LOG, *OF_THEIR_OWN)

@@ -89,7 +89,7 @@ def _streams(config: Config) -> list[api.StreamConfig]:
     return [
         api.StreamConfig(
             name=subjects.LOG,
-            subjects=["shunter.log.>"],
+            subjects=["shunter.log.>", subjects.resent()],
             max_bytes=room,
             discard=api.DiscardPolicy.NEW,
             allow_direct=True,
@@ -124,7 +124,7 @@ async def _ensure(
     replicas: int,
     wanted: api.StreamConfig,
 ) -> None:
-    """Create the stream, or bring its size up to date. What an operator has set stays."""
+    """Create the stream, or bring it up to date. What an operator has set stays."""
     try:
         try:
             current = (await js.stream_info(name)).config
@@ -135,6 +135,7 @@ async def _ensure(
             current,
             max_bytes=wanted.max_bytes or current.max_bytes,
             num_replicas=replicas,
+            subjects=[*dict.fromkeys([*(current.subjects or ()), *(wanted.subjects or ())])],
             republish=current.republish or wanted.republish,
         )
         if sized != current:

@@ -11,6 +11,9 @@ NOBODY = "all"
 LIVE = "_live"
 """Stands for the lane of a delta, which has none: it expires, and nothing in a lane may."""
 
+WEBHOOK_PREFIX = "webhook-"
+"""How the queues begin that copy events to the webhooks' outbox."""
+
 CALL_PREFIX = "_call-"
 CALL_LANES = ("caller", "call")
 """How the scope of an outside call begins, and its two lanes. No task has a lane of these names."""
@@ -74,9 +77,18 @@ def follower(client: str) -> str:
     return f"client-{client}"
 
 
+def resent(client: str = "*", scope: str = "*", type: str = "*.*") -> str:
+    """Where a follower gets the events that left the log before it had acknowledged them."""
+    return f"shunter.resent.{client}.{scope}.{type}"
+
+
 def stored(client: str | None = None) -> str:
     """Where the log repeats what it has stored. Its own subjects also carry what it refused."""
     return f"shunter.stored.{client}.>" if client else "shunter.stored.>"
+
+
+def repeated(subject: str) -> str:
+    return subject.replace("shunter.log.", "shunter.stored.", 1)
 
 
 def callers(gateway: str) -> str:

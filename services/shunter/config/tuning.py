@@ -55,6 +55,8 @@ class Tuning(Section):
     """How long a scope stays in the log once it is retired. An event that is less than half as old
     can't be of a purged scope, which spares nearly every append the question."""
     retention_sweep: float = 30
+    resend_look: float = 0.5
+    """How often a follower that has missed events is checked for its acknowledgements."""
     crowded_share: float = 0.5
     brief_retention: float = 60
     """Replaces `log_retention` for outside calls, and while the log is over `crowded_share`."""
@@ -62,6 +64,8 @@ class Tuning(Section):
     trace_expiry: float = 24 * 3600
 
     sse_ping: float = 10
+    outcome_look: float = 2
+    """How often a gateway looks whether it has missed the end of a model call."""
     revocation_check: float = 1
     status_refresh: float = 1
     sign_in_link: float = 3600

@@ -22,6 +22,7 @@ from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .auth.sessions import Sessions
 from .feed import Feed
+from .models.outcomes import Outcomes
 
 OWN_BODIES: set[type[BaseModel]] = set()
 
@@ -38,6 +39,7 @@ class GatewayContext:
     config: Config
     sessions: Sessions
     callers: Callers
+    outcomes: Outcomes
     rate_limits: RateLimits | None
 
 

@@ -117,6 +117,7 @@ class Feed:
 
     async def _consume(self) -> None:
         config = api.ConsumerConfig(
+            filter_subject=subjects.events(),
             deliver_policy=api.DeliverPolicy.NEW,
             ack_policy=api.AckPolicy.NONE,
             inactive_threshold=10,

@@ -18,6 +18,7 @@ from .adapters import nats_api
 from .auth.sessions import Sessions
 from .context import GatewayContext
 from .feed import Feed
+from .models.outcomes import Outcomes
 from .pages.trackers import TrackerCache
 from .status.overview import Overview
 
@@ -42,8 +43,9 @@ async def run(
         await app.state.trackers.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
         await (callers := Callers()).serve(nc)
+        await (outcomes := Outcomes(log)).listen()
         link = GatewayContext(
-            log, Feed(log), Admission(log, config), config, sessions, callers, limits
+            log, Feed(log), Admission(log, config), config, sessions, callers, outcomes, limits
         )
         app.state.link = link
         async with asyncio.TaskGroup() as jobs:
@@ -56,7 +58,10 @@ async def run(
             jobs.create_task(link.feed.run())
             if on_link:
                 await on_link()
-            await connection.watch(nc)
+            try:
+                await connection.watch(nc)
+            finally:
+                outcomes.stop()
     finally:
         await connection.close(nc)
         if limits:

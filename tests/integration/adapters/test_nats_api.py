@@ -4,10 +4,14 @@ import asyncio
 import json
 import sys
 from contextlib import asynccontextmanager
+from operator import itemgetter
 
 import nats
 import pytest
 
+from shunter.ailog import retention
+from shunter.bus import subjects
+from shunter.bus.records import in_log
 from shunter.local import nats_users
 from shunter.testing import Gate, Reply
 from tests.support.access import ok
@@ -108,6 +112,53 @@ async def test_a_follower_misses_nothing_while_it_is_down_and_sees_no_other(stac
         assert json.loads(message.data)["subject"] == "t"
         await message.ack_sync(timeout=20)
         assert (await acme.ask("follow", types=["task.completed"]))["pending"] == 0
+
+
+@pytest.mark.slow
+async def test_a_follower_gets_what_has_left_a_full_log_meanwhile(
+    stack, user, postgres_url, monkeypatch
+):
+    async def has_left(*tasks):
+        return not any([await in_log(stack.log, "acme", task) for task in tasks])
+
+    async def copies():
+        return await stack.log.count(subjects.resent("acme"))
+
+    async def has_none():
+        return not await copies()
+
+    async def run(*tasks):
+        for task in tasks:
+            await acme.ask("submit", text="Hi", task_id=task)
+            await until(lambda task=task: stack.log.retired("acme", task), limit=60)
+        await until(lambda: has_left(*tasks), limit=60)
+
+    async def take(count):
+        found = []
+        for _ in range(count):
+            (message,) = await pull.fetch(timeout=20)
+            found.append(itemgetter("subject", "type")(json.loads(message.data)))
+            await message.ack_sync(timeout=20)
+        return found
+
+    monkeypatch.setattr(retention, "TIGHT", 0)
+    stack.configure(postgres_url=postgres_url)
+    stack.tune(retire_grace=0.1, retention_sweep=0.1, resend_look=0.05)
+    await stack.run(errands())
+    await stack.start("ailog")
+    async with user("acme") as acme:
+        place = await acme.ask("follow", types=(types := ["task.submitted", "task.completed"]))
+        await run("first")
+        await until(copies)
+        await run("second", "third")  # Their leaving trims the copies too.
+        pull = await acme.jetstream(prefix=place["prefix"]).pull_subscribe_bind(
+            consumer=place["durable"], stream=place["stream"]
+        )
+        tasks = ("first", "second", "third")
+        assert await take(6) == [(task, type) for task in tasks for type in types]
+        await until(has_none)
+        with pytest.raises(nats.errors.TimeoutError):
+            await pull.fetch(timeout=0.5)
 
 
 @pytest.mark.slow

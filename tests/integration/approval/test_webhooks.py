@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 from starlette.responses import Response
 
+from shunter.ailog import retention
 from shunter.bus import subjects
 from shunter.testing import call
 from tests.support.access import items, key, ok, submit
@@ -106,3 +107,28 @@ async def test_a_delivery_that_was_given_up_is_shown_and_sent_again(stack, recei
     await ok(stack.http.post(resend, headers=acme))
     await until(taken)
     assert [headers["webhook-id"] for _, headers, _ in receiver.received] == [failed["id"]] * 2
+
+
+@pytest.mark.slow
+async def test_a_full_log_keeps_what_a_webhook_has_yet_to_get(
+    stack, receiver, postgres_url, monkeypatch
+):
+    async def noted(self, **which):
+        await purge(self, **which)
+        sweeps.append(await self._archive.has(("default", id)))
+
+    purge, sweeps = retention.Retention._purge, []
+    monkeypatch.setattr(retention, "TIGHT", 0)
+    monkeypatch.setattr(retention.Retention, "_purge", noted)
+    stack.configure(postgres_url=postgres_url, webhook=receiver.table("/", events="task.completed"))
+    stack.tune(retire_grace=0.1, retention_sweep=0.05)
+    await stack.run(errands())
+    await stack.stop("approval")
+    await stack.finished(id := await stack.submit())
+    await stack.start("ailog")
+    await until(lambda: sum(sweeps) > 10)
+    assert not await stack.log.retired("default", id)
+
+    await stack.start("approval")
+    await until(lambda: receiver.received)
+    await until(lambda: stack.log.retired("default", id))

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from shunter.gateway.models.outcomes import Outcomes
 from shunter.testing import ScriptedModel, call
 from shunter_schemas import LlmStarted, TaskSubmitted
 from tests.support.access import acting, items, key, ok, submit
@@ -202,3 +203,15 @@ async def test_a_stored_response_is_its_keys_alone(stack, serve):
             "/v1/responses", json=body | {"previous_response_id": id}, headers=headers
         )
         assert (read.status_code, more.status_code) == statuses
+
+
+async def test_a_call_ends_although_the_gateway_has_missed_its_outcome(stack, serve, monkeypatch):
+    async def lose(self, message):
+        lost.append(message.subject)
+
+    lost = []
+    monkeypatch.setattr(Outcomes, "_hear", lose)
+    stack.tune(outcome_look=0.05)
+    await serve()
+    assert said(await chat(stack.http, "free")) == "Hi."
+    await until(lambda: len(lost) == 1)

@@ -9,7 +9,7 @@ from shunter.engine.consumer import Queue
 from shunter.hosting.service import Service
 
 from ..index import Index
-from .collector import PREFIX, Collector, queues_for
+from .collector import Collector, queues_for
 from .sender import Sender
 
 
@@ -28,4 +28,5 @@ async def wire(service: Service, index: Index) -> None:
                 service.consume(queue, Collector(log, index, client, sender.wake))
                 wanted.add(queue.name)
     names = {each.name for each in await consumers_of(log.js, subjects.LOG)} - wanted
-    await service.drop(*(Queue(n, subjects.LOG, "") for n in names if n.startswith(PREFIX)))
+    unwanted = (name for name in names if name.startswith(subjects.WEBHOOK_PREFIX))
+    await service.drop(*(Queue(name, subjects.LOG, "") for name in unwanted))

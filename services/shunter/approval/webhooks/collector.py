@@ -17,7 +17,6 @@ from shunter_schemas import ApprovalNoted, ApprovalRequested, Envelope, Failure
 
 from ..index import Index
 
-PREFIX = "webhook-"
 _ASKS = (ApprovalNoted.type, ApprovalRequested.type)
 _OF_AN_ASK = {"id", "action_type", "risk", "reversible", "description", "impact", "deadline"}
 _STALE = timedelta(days=1)
@@ -29,7 +28,7 @@ def queues_for(client: str | None, receiver: Receiver) -> Iterator[Queue]:
     asks, others = [t for t in types if t in _ASKS], [t for t in types if t not in _ASKS]
     for kind, some in (("approvals", asks), ("events", others)):
         if filters := tuple(subjects.events(client or "*", type=type) for type in some):
-            name = PREFIX + kind + (f"-of-{client}" if client else "")
+            name = subjects.WEBHOOK_PREFIX + kind + (f"-of-{client}" if client else "")
             yield Queue(name, subjects.LOG, filters, from_now=some is others)
 
 

@@ -151,7 +151,10 @@ async def _follow(agent: Agent, body: Any) -> Model:
     config = api.ConsumerConfig(
         name=(name := subjects.follower(client)),
         durable_name=name,
-        filter_subjects=[subjects.events(client, type=type) for type in types],
+        filter_subjects=[
+            subjects.resent(client),
+            *(subjects.events(client, type=t) for t in types),
+        ],
         deliver_policy=api.DeliverPolicy.NEW,
         ack_policy=api.AckPolicy.EXPLICIT,
     )

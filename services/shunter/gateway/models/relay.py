@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,7 +13,6 @@ from starlette.types import Receive, Scope, Send
 
 from shunter.base.cancellation import stop
 from shunter.base.errors import TooLarge
-from shunter.bus import subjects
 from shunter.bus.callers import Head, Piece
 from shunter.bus.queries import Unavailable
 from shunter.engine.journal import Lane
@@ -25,7 +24,6 @@ from shunter_schemas.limits import MAX_BODY_BYTES
 from ..context import request_timeout, wait_for_disconnect
 from .calls import Caller
 
-_OUTCOMES = (LlmCompleted.type, LlmFailed.type)
 _STATUS_BY_CODE = {"unknown_model": 404, "not_pulled": 404, "model_not_allowed": 403}
 _STATUS_BY_CODE |= {TOO_LONG: 400, "tool_schema": 400, "no_native_tools": 400, "too_dear": 402}
 _STATUS_BY_CODE |= {
@@ -87,6 +85,7 @@ class Relay(Response):
         self._body = body
         self._on_success = on_success
         self._lane = Lane(caller.link.log, lane, _CallerLane())
+        self._call = lane.sibling(self._request.call)
         self._open = self._started = self._committed = False
         """The call may be running; the status has been sent; some of a reply has been taken."""
         self._attempt = self._received = 0
@@ -112,9 +111,8 @@ class Relay(Response):
         self._send = send
         answering = asyncio.create_task(self._answer())
         listening = asyncio.create_task(wait_for_disconnect(receive))
-        call = self._lane.id.sibling(self._request.call)
         try:
-            with self._caller.link.callers.waiting_for(call, self):
+            with self._caller.link.callers.waiting_for(self._call, self):
                 await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
         finally:
             await stop(answering, listening)
@@ -123,12 +121,12 @@ class Relay(Response):
             answering.result()
 
     async def _answer(self) -> None:
-        async with request_timeout():
-            await self._caller.link.admission.check_storage(self._size)
-            self._open = True
-            await self._lane.append(self._request, self._caller.traceparent)
         following = asyncio.create_task(self._await_outcome())
         try:
+            async with request_timeout():
+                await self._caller.link.admission.check_storage(self._size)
+                self._open = True
+                await self._lane.append(self._request, self._caller.traceparent)
             while isinstance(news := await self._next(), bytes):
                 await self._write(news, more=True)
         finally:
@@ -157,21 +155,11 @@ class Relay(Response):
             return self._dialect.ping(self._body, self._request.outside.id, first=first)
 
     async def _await_outcome(self) -> None:
-        link, (client, scope, _) = self._caller.link, self._lane.id
-        outcome: Failure | LlmCompleted | LlmFailed = _STOPPING
+        outcome = None
         try:
-            async with aclosing(
-                link.feed.follow(client, scope, self._lane.seq, live=False)
-            ) as feed:
-                async for entry in feed:
-                    own = subjects.LaneId.of(entry.subject).name == self._request.call
-                    if own and subjects.type_of(entry.subject) in _OUTCOMES:
-                        event = (await link.log.envelope(entry)).data
-                        assert isinstance(event, LlmCompleted | LlmFailed)
-                        outcome = event
-                        return
+            outcome = await self._caller.link.outcomes.of(self._call)
         finally:
-            self._news.put_nowait(outcome)
+            self._news.put_nowait(outcome or _STOPPING)
 
     async def _fail(self, failure: Failure) -> None:
         status = _STATUS_BY_CODE.get(failure.code or "") or _STATUS_BY_KIND.get(failure.kind, 502)
