@@ -109,7 +109,7 @@ services:
   nats:
     <<: *service
     image: nats:2.15-alpine
-    command: nats-server -c /etc/nats/server.conf
+    command: nats-server -c /etc/nats/server.conf --pid nats.pid
     environment: # NATS parses a variable's value as config, hence the quotes.
       NATS_PASSWORD: '"${NATS_PASSWORD:?Run deploy/new-secrets}"'
       NATS_PASSWORD_DEFAULT: '"${NATS_PASSWORD_DEFAULT:?Run deploy/new-secrets}"'
@@ -120,7 +120,16 @@ services:
     stop_grace_period: 60s
     healthcheck:
       <<: *timing
-      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      # After a full disk a stream refuses writes until a restart, and Compose restarts only a
+      # container that has ended. So a server that has started, and is unhealthy, is told to quit.
+      test:
+        - CMD
+        - sh
+        - -c
+        - |
+          holds() { wget -q -Y off -O /dev/null "http://127.0.0.1:8222/healthz$$1"; }
+          holds "?js-server-only=true" || exit 1
+          holds || { nats-server --signal quit=nats.pid; exit 1; }
 
   postgres:
     <<: *service

@@ -7,6 +7,7 @@ import subprocess
 
 import httpx
 import nats
+import psutil
 import pytest
 import yaml
 
@@ -122,6 +123,19 @@ async def test_composes_services_finish_a_task_with_four_executors(tmp_path, sec
         connection["name"] for connection in monitor(host, "nats:8222", "connz")["connections"]
     ]
     assert names.count("shunter-executor") == 4
+
+
+async def test_composes_check_ends_a_nats_server_whose_write_has_failed(tmp_path, secrets, host):
+    host.run(deployed.of_compose({"nats": compose(tmp_path)["nats"]}), {})
+    server, url = host.children["nats-0"].process, host.local("nats:4222")
+    async with await nats.connect(url, user="shunter", password=secrets["NATS_PASSWORD"]) as nc:
+        await (js := nc.jetstream()).add_stream(name="any", subjects=["any"])
+        assert (host.probes["nats-0"](), server.poll()) == (True, None)
+        psutil.Process(server.pid).rlimit(psutil.RLIMIT_FSIZE, (100_000, 100_000))
+        with pytest.raises(nats.errors.Error):
+            await js.publish("any", bytes(200_000))
+    assert not host.probes["nats-0"]()
+    assert server.wait(30) == 0
 
 
 def monitor(host, endpoint, page, **params):

@@ -89,7 +89,7 @@ def of_compose(services, **scale):
             service["command"] or [],
             service["environment"],
             {volume["target"]: mounted(volume) for volume in service.get("volumes", ())},
-            service["healthcheck"]["test"][1:],
+            [word.replace("$$", "$") for word in service["healthcheck"]["test"][1:]],
         )
         for name, service in services.items()
         for number in range(scale.get(name, 1))
@@ -205,7 +205,7 @@ class Host:
             programs.valkey_bin(print),
             programs.postgres_bin(print),
         ]
-        self.children = {}
+        self.children, self.probes = {}, {}
 
     def run(self, containers, elsewhere):
         """`elsewhere` has the addresses of what the test serves itself."""
@@ -216,6 +216,7 @@ class Host:
             for host in each.hosts:
                 self._addresses |= {f"{host}:{old}": f"127.0.0.1:{ports[old]}" for old in ports}
         probes = {each.name: self._start(each) for each in containers}
+        self.probes |= probes
         for name, probe in probes.items():
             if child := self.children.get(name):
                 assert child.wait_until_ready(120), child.last_words()
@@ -260,7 +261,8 @@ class Host:
             if isinstance(container.probe, str):
                 return answers(inside(container.probe))
             command = [*map(inside, container.probe)]
-            return subprocess.run(command, env=env, capture_output=True).returncode == 0
+            done = subprocess.run(command, env=env, cwd=env["HOME"], capture_output=True)
+            return done.returncode == 0
 
         if container.kind == "postgres":
             self._start_postgres(container, ports[5432])
