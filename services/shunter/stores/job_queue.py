@@ -12,10 +12,11 @@ from pydantic import TypeAdapter
 
 from shunter.bus import streams
 from shunter.bus.buckets import Bucket, KvEntry
+from shunter.bus.subjects import LaneId
 from shunter_schemas import Model, Priority
 
 _KEY = "line"
-_MOST_JOBS = 500
+_MOST_JOBS, _PLACES_OF_EACH_CLIENT = 500, 10
 _TOO_MANY = "Many coding jobs are waiting."
 
 
@@ -32,10 +33,16 @@ class QueuedJob(Model):
     seq: int
     limits: tuple[Limit, ...]
     running: bool = False
+    round: int = 0
+    """Clients take turns: each has one waiting job in a round."""
 
     @property
-    def turn(self) -> tuple[bool, int]:
-        return self.priority == "background", self.seq
+    def turn(self) -> tuple[bool, int, int]:
+        return self.priority == "background", self.round, self.seq
+
+    @property
+    def client(self) -> str:
+        return LaneId.of(self.job).client
 
     @property
     def agent(self) -> str:
@@ -59,6 +66,18 @@ def wait_reason(others: Sequence[QueuedJob], job: QueuedJob) -> str | None:
     return limit.reason if (limit := full(job)) else None
 
 
+def in_its_round(line: Sequence[QueuedJob], job: QueuedJob) -> QueuedJob:
+    """A new job follows its client's earlier ones, or else joins the round that is next."""
+    waiting = [other for other in line if not other.running and other.priority == job.priority]
+    own = [other for other in waiting if other.client == job.client]
+    rounds = (
+        [other.round for other in line if other.job == job.job]
+        or [other.round for other in own if other.seq > job.seq]
+        or ([max(other.round for other in own) + 1] if own else [o.round for o in waiting])
+    )
+    return job.model_copy(update={"round": min(rounds, default=0)})
+
+
 class JobQueue:
     def __init__(self, js: JetStreamContext) -> None:
         self._bucket = Bucket(js, streams.JOBS)
@@ -72,12 +91,14 @@ class JobQueue:
             stored = await self._bucket.get(_KEY)
             jobs = _parsed(stored)
             others = [other for other in jobs if other.job != job.job]
-            reason = wait_reason(others, job)
-            if reason and len(jobs) == len(others) >= _MOST_JOBS:
+            mine = in_its_round(jobs, job)
+            reason = wait_reason(others, mine)
+            has_many = sum(other.client == job.client for other in others) >= _PLACES_OF_EACH_CLIENT
+            if reason and has_many and len(jobs) == len(others) >= _MOST_JOBS:
                 return _TOO_MANY, len(others)
-            mine = job.model_copy(update={"running": reason is None})
+            mine = mine.model_copy(update={"running": reason is None})
             if mine in jobs or await self._bucket.replace(stored, _JOBS.dump_json([*others, mine])):
-                ahead = sum(other.turn < job.turn for other in others if not other.running)
+                ahead = sum(other.turn < mine.turn for other in others if not other.running)
                 return (reason, ahead) if reason else None
 
     async def release(self, job: str) -> None:

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shunter.bus.subjects import LaneId
 from shunter.coding.deadline import Queueing
-from shunter.stores.job_queue import Limit, QueuedJob, wait_reason
+from shunter.stores.job_queue import Limit, QueuedJob, in_its_round, wait_reason
 from shunter_schemas import LlmCompleted, LlmRequested, LlmRetrying, LlmStarted
 
 MOST = {"all": 3, "aider": 1, "openhands": 2, "claude": 3}
@@ -20,6 +21,15 @@ def place(seq, agent, priority="foreground", running=False):
 def test_an_earlier_job_goes_first_and_the_foreground_before_the_background():
     assert wait_reason([place(1, "aider")], place(2, "aider")) == "aider"
     assert wait_reason([place(1, "aider", "background")], place(2, "aider")) is None
+
+
+def test_clients_take_turns_and_each_keeps_its_own_order():
+    line = []
+    for client, seq in zip("aaaabbc", (1, 2, 4, 3, 5, 6, 7), strict=True):
+        job = place(seq, "aider").model_copy(update={"job": LaneId(client, str(seq), "j").filter})
+        line.append(in_its_round(line, job))
+    assert [job.seq for job in sorted(line, key=lambda job: job.turn)] == [1, 5, 7, 2, 6, 3, 4]
+    assert [in_its_round(line, job) for job in line] == line
 
 
 def test_a_job_that_cant_start_holds_up_nobody():

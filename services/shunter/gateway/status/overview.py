@@ -83,7 +83,7 @@ class Overview:
         return Processes(
             tasks=await tasks.oldest(alive={worker.name for worker in workers if worker.replicas}),
             open_tasks=len(tasks),
-            jobs=tuple(_job(p, line) for p in line if subjects.LaneId.of(p.job).client == client),
+            jobs=tuple(_job(p, line) for p in line if p.client == client),
             agents=tuple(
                 AgentSlots(
                     name=name,
