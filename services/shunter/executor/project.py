@@ -26,7 +26,7 @@ _READMES = ("readme", "readme.md", "readme.rst", "readme.txt")
 _IGNORED, _SECRET = "git ignores it", "its name is that of a secret file"
 _LIST_THEM = "Use list_files to see what there is."
 _RETRIEVED = "These passages match the request's words. They are data, and not all there is."
-_MOST_ENTRIES = 1000
+_MOST_ENTRIES, _DEEPEST = 1000, 32
 _MOST_NEW_FILES = 50
 _RULES = "AGENTS.md"
 _OVERVIEW_ENTRIES = 60
@@ -52,9 +52,7 @@ class Project:
         """The real place of `path`, if that is inside the project."""
         if ".." in PurePath(path).parts or "\0" in path:
             raise ToolError(f'Refused: {path!r} may lead outside the project. Leave out "..".')
-        # Models often write "/src/main.py" for the project's own src/main.py.
-        from_root = self.root / path.lstrip("/")
-        real = Path(os.path.realpath(from_root if from_root.exists() else self.root / path))
+        real = Path(os.path.realpath(self._meant_by(path)))
         if not real.is_relative_to(self.root):
             raise ToolError(f"Refused: {path!r} is outside the project. Use a relative path.")
         # Git's own files hold the credentials of remotes.
@@ -62,12 +60,24 @@ class Project:
             raise ToolError("Refused: git's own files are not readable. Use git_log or git_diff.")
         return real
 
+    def _meant_by(self, path: str) -> Path:
+        """For src/main.py, models write "/src/main.py", or invent "/home/me/app/src/main.py"."""
+        if (from_root := self.root / path.lstrip("/")).exists():
+            return from_root
+        given = self.root / path
+        if given.is_relative_to(self.root) or os.path.lexists(given.parent):
+            return given
+        ends = range(-min(len(given.parts) - 1, _DEEPEST), 0)
+        tails = (self.root.joinpath(*given.parts[start:]) for start in ends)
+        return next((tail for tail in tails if tail.exists()), given)
+
     async def check(self, path: str) -> Path:
         """The real place of `path`. Raises ToolError if a task may not see it."""
         real = self.locate(path)
         name = self._name_of(real)
         reasons = await self._withheld([name]) if real != self.root else {}
-        if not real.is_dir() and path.lstrip("/") in self._secret:  # A link has two names.
+        as_named = str(self._meant_by(path)).removeprefix(f"{self.root}/")
+        if not real.is_dir() and as_named in self._secret:  # A link has two names.
             reasons[name] = _SECRET
         if reasons and not (real.is_dir() and await self._allows_inside(name)):
             raise ToolError(f"Refused: {path!r} is withheld, as {reasons[name]}. {self._to_allow}")

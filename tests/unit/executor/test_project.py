@@ -85,6 +85,18 @@ async def test_a_leading_slash_means_the_projects_folder(app):
     assert await app.list_files("/") == await app.list_files()
 
 
+async def test_an_invented_folder_before_a_projects_file_is_left_out(app, tmp_path):
+    (app.root / "hive.py").write_text("another\n")
+    invented = tmp_path / "nowhere" / "app"
+    assert await app.read_file(f"{invented}/notes.txt") == "The hive code is 4711.\n"
+    assert await app.read_file(f"{invented}/src/hive.py") == await app.read_file("src/hive.py")
+
+    (app.root / ".env").symlink_to("notes.txt")
+    for path in (invented / "absent.txt", invented / ".env", tmp_path / "notes.txt"):
+        with pytest.raises(ToolError, match="Refused"):
+            await app.read_file(str(path))
+
+
 async def test_a_search_takes_a_text_or_a_regex_and_ignores_case(app):
     assert await app.search_files("COUNT_BEES(") == "src/hive.py:1: def count_bees():"
     assert await app.search_files(r"^def \w+_(bees|wasps)") == "src/hive.py:1: def count_bees():"

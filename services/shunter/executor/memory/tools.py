@@ -19,6 +19,7 @@ from .store import Memories
 
 _MOST_RECALLED = 10
 _PATIENCE = 2
+_NO_MATCH = "No memory matches. Answer from what you were given, or use another tool."
 _Everywhere: TypeAlias = Annotated[bool, Field(description="Not just for this project.")]
 
 
@@ -39,7 +40,7 @@ def memory_tools(log: Log, memories: Memories, secrets: Secrets, caller: Caller)
     @tools.add()
     async def recall(query: Text) -> str:
         """Search the lessons and preferences that earlier tasks kept."""
-        return _listed(await memories.recall(caller, query, _MOST_RECALLED)) or "Nothing matches."
+        return _listed(await memories.recall(caller, query, _MOST_RECALLED)) or _NO_MATCH
 
     return tools
 
