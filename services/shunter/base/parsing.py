@@ -76,7 +76,7 @@ def cause_of(problem: Mapping[str, Any]) -> str:
     if cause := _CAUSES.get(kind) or _CAUSES.get(f"{kind.partition('_')[0]}_*"):
         return cause.format_map(context)
     words = re.sub("^(Input|String) should", "it must", problem["msg"])
-    return words.removeprefix("Value error, ") + "."
+    return words.removeprefix("Value error, ").removesuffix(".") + "."
 
 
 def _inner(shape: type[BaseModel], path: list[int | str]) -> type[BaseModel]:

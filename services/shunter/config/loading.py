@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from shunter.base.errors import SetupError, suggest
+from shunter.base.parsing import cause_of
 from shunter.base.paths import config_file
 from shunter_schemas import Json
 
@@ -120,7 +121,7 @@ def _explain(path: Path, error: ErrorDetails) -> str:
         case "missing":
             problem = "this key is required. Add it."
         case _:
-            problem = error["msg"].removeprefix("Value error, ")
+            problem = cause_of(error)
     if variable in os.environ:
         return f"{variable}: {problem}"
     return ": ".join(filter(None, [str(path), ".".join(key), problem]))

@@ -9,6 +9,7 @@ from pydantic import BaseModel, JsonValue, PositiveInt, ValidationError, field_v
 
 from shunter.base.errors import SetupError, suggest
 from shunter.base.json_schema import own_schema_error, reply_schema_error, violations
+from shunter.base.parsing import cause_of
 from shunter.base.schema_validators import parts_of
 from shunter.config.root import Config
 from shunter_schemas import ActionView, Json, Message
@@ -62,7 +63,7 @@ def read_action(file: Path) -> Action:
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(str(part) for part in problem["loc"] if part not in ("dict", "list"))
-        raise SetupError(f"{file}: {place}: {problem['msg']}.") from None
+        raise SetupError(f"{file}: {place}: {cause_of(problem)}") from None
     if flaw := _flaw(front):
         raise SetupError(f"{file}: {flaw}")
     template = _SPACED_FILTER.sub(r"\1|", found["prompt"])

@@ -5,6 +5,7 @@ from importlib.resources.abc import Traversable
 from pydantic import ValidationError
 
 from shunter.base.errors import SetupError
+from shunter.base.parsing import cause_of
 from shunter_schemas import Role
 
 from .markdown import with_front_matter
@@ -17,5 +18,4 @@ def read_role(file: Traversable) -> Role:
         return Role(**with_front_matter(file, _KEYS))
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = "it must be a list" if problem["type"] == "tuple_type" else problem["msg"]
-        raise SetupError(f"{file}: {problem['loc'][0]}: {cause}.") from None
+        raise SetupError(f"{file}: {problem['loc'][0]}: {cause_of(problem)}") from None

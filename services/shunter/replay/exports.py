@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from shunter.base.encoding import decode
 from shunter.base.errors import SetupError
+from shunter.base.parsing import cause_of
 from shunter_schemas import Envelope, Page, TaskSubmitted
 
 
@@ -41,5 +42,5 @@ def _event(place: str, document: str) -> Envelope:
     except ValidationError as error:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"]))
-        cause = f"{field}: {problem['msg']}" if field else problem["msg"]
-        raise SetupError(f"{place} is no event. {cause}.") from None
+        cause = f"{field}: {cause_of(problem)}" if field else cause_of(problem)
+        raise SetupError(f"{place} is no event. {cause}") from None

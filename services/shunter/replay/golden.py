@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
 
 from shunter.base.errors import SetupError, suggest
+from shunter.base.parsing import cause_of
 from shunter.base.text import dollars
 from shunter.config.loading import read_toml
 from shunter.config.section import Dollars, Section
@@ -94,7 +95,7 @@ def read_goldens(path: Path) -> tuple[Golden, ...]:
     except ValidationError as error:
         problem = error.errors()[0]
         key = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]]
-        cause = problem["msg"].removeprefix("Value error, ")
+        cause = cause_of(problem)
         if problem["type"] == "extra_forbidden":
             cause = f"unknown key. {suggest(key[-1][1:], Golden.model_fields)}"
         elif problem["loc"] == ("tasks",):

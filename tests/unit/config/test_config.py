@@ -111,8 +111,8 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
             GOOD.replace("max_goals", "max_goal"),
             'settings.max_goal: unknown key. Did you mean "max_',
         ),
-        (GOOD.replace("32768", '"big"'), "models.qwen.context: Input should be a valid integer"),
-        (GOOD.replace("goals = 3", "goals = 0"), "settings.max_goals: Input should be greater"),
+        (GOOD.replace("32768", '"big"'), "models.qwen.context: it must be a whole number"),
+        (GOOD.replace("goals = 3", "goals = 0"), "settings.max_goals: it must be more than 0"),
         (GOOD.replace('= "qwen"', '= "qwn"'), 'local_standard: there is no model "qwn". Did you'),
         (GOOD.replace("gpus.main", "gpus.big"), "Add [gpus.main]"),
         (GOOD.replace("projects.app", 'projects."my.app"'), "'my.app' is not a valid id"),
@@ -137,7 +137,7 @@ def test_both_of_litellms_prefixes_for_ollama_mean_its_chat_api(load):
         ('[webhook]\nurl = "https://h/"\nsecret_env = "S"\nulr = ""', 'Did you mean "url"'),
         (
             '[settings]\nrequire_approval = ["deleet"]',
-            "settings.require_approval.0: Input should be",
+            "settings.require_approval.0: it must be",
         ),
         ("a = ", "is not valid TOML"),
         (GOOD.encode("utf-16"), "is not UTF-8 text"),
@@ -153,7 +153,7 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(load, tmp_path, content, w
 
 def test_a_mistake_in_the_environment_names_the_variable(monkeypatch):
     monkeypatch.setenv("SHUNTER_SETTINGS__MAX_GOALS", "many")
-    with pytest.raises(SetupError, match=r"^SHUNTER_SETTINGS__MAX_GOALS: Input should be"):
+    with pytest.raises(SetupError, match=r"^SHUNTER_SETTINGS__MAX_GOALS: it must be"):
         load_config()
 
 

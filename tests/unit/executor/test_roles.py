@@ -57,7 +57,7 @@ async def test_a_users_own_role_gives_its_prompt_tools_and_tier(tmp_path, projec
     ("text", "words"),
     [
         ("Ring twice.", "front matter between two lines"),
-        ("---\ntier: local_fast\n---\nRing.", "description: Field required"),
+        ("---\ntier: local_fast\n---\nRing.", "description: it is required"),
         ("---\ndescription: x\ntool: []\n---\nRing.", 'tool: unknown key. Did you mean "tools"'),
         ("---\ndescription: x\ntools: mail\n---\nRing.", "tools: it must be a list"),
         ("---\ndescription: x\ntier: local_fst\n---\nRing.", 'Did you mean "local_fast"'),

@@ -87,7 +87,7 @@ def test_bad_input_is_named(load, given, problem):
     ("old", "new", "problem"),
     [
         ("temperature", "temprature", 'Did you mean "temperature"?'),
-        ("0.1", "-1", "temperature: Input should be greater"),
+        ("0.1", "-1", "temperature: it must be at least 0"),
         ("local_fast", "fast", "tier: there is no"),
         ("{{ tone }}", "{{ tune }}", 'no variable "tune"'),
         ("{{ tone }}", "{{ tone | upper }}", 'no variable "tone|upper"'),

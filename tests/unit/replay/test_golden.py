@@ -41,7 +41,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(tmp_path):
         ("", "under a line [[tasks]]"),
         (TASK.replace("tasks", "task"), "under a line [[tasks]]"),
         (TASK + "contain = 'a'", 'tasks[1].contain: unknown key. Did you mean "contains"'),
-        (TASK + "matches = '('", "tasks[1].matches: Input should be a valid regular expression"),
+        (TASK + "matches = '('", "tasks[1].matches: it must be a valid regular expression"),
         (TASK * 2, 'two tasks have the name "a"'),
         (TASK + "=", "is not valid TOML"),
     ],
