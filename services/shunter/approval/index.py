@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from shunter.base.cancellation import stopping
+from shunter.base.lru import LruCache
 from shunter.base.text import shortened
 from shunter.bus import subjects
 from shunter.bus.log import Log
@@ -48,7 +49,7 @@ class Index:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._items: dict[str, dict[str, _Item]] = defaultdict(dict)
-        self._tasks: dict[LaneId, Json] = {}
+        self._tasks = LruCache[Json](_KEPT_TASKS)
         self._seq = 0
         self._lock = asyncio.Lock()
 
@@ -66,11 +67,11 @@ class Index:
     async def keep_up(self) -> None:
         """Until cancelled, see to it that no query has much to catch up with."""
         while not stopping():
-            await asyncio.sleep(_PAUSE)
             await self.catch_up()
             if oldest := await self._log.first(subjects.events()):
                 for items in self._items.values():
                     _forget(items, before=oldest.seq)
+            await asyncio.sleep(_PAUSE)
 
     async def get(self, client: str, id: str) -> ApprovalView | None:
         query = ListApprovals.model_construct(client=client, id=id)
@@ -103,13 +104,12 @@ class Index:
 
     async def _about(self, plan: LaneId) -> Json:
         """It is kept, as a task's first event may hold megabytes of attachments."""
-        if (about := self._tasks.pop(plan, None)) is None:
+
+        async def read() -> Json:
             first = await self._log.first(plan.filter)
-            about = _about(await self._log.envelope(first)) if first else {}
-        self._tasks[plan] = about
-        if len(self._tasks) > _KEPT_TASKS:
-            del self._tasks[next(iter(self._tasks))]
-        return about
+            return _about(await self._log.envelope(first)) if first else {}
+
+        return await self._tasks.get(plan, read)
 
 
 def _about(first: Envelope) -> Json:

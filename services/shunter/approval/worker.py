@@ -50,7 +50,6 @@ async def record(journal: Journal, task: str, command: DecideApproval) -> Approv
 async def wire(service: Service) -> None:
     config, log = service.config, service.log
     decisions, index = Rulings(log, lambda *_: MACHINE), Index(log)
-    await index.catch_up()
     service.keep_running(index.keep_up)
     service.consume(Queue.of_events(APPROVALS.queue), decisions)
     service.consume(Queue.of_timers(APPROVALS.queue), decisions)

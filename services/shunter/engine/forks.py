@@ -1,9 +1,6 @@
 """Tells a handler whether a task is a fork, and gives it the recording."""
 
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
+from shunter.base.lru import LruCache
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.records import events_of
@@ -18,14 +15,12 @@ PREFIX = "fork-"
 
 _CACHED = 16
 
-T = TypeVar("T")
-
 
 class Forks:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._forks: OrderedDict[LaneId, Fork | None] = OrderedDict()
-        self._recordings: OrderedDict[LaneId, Recording] = OrderedDict()
+        self._forks = LruCache[Fork | None](_CACHED)
+        self._recordings = LruCache[Recording](_CACHED)
 
     async def of(self, lane: LaneId) -> Fork | None:
         if not lane.scope.startswith(PREFIX):
@@ -37,7 +32,7 @@ class Forks:
             event = entry and (await self._log.envelope(entry)).data
             return event.fork if isinstance(event, TaskSubmitted) else None
 
-        return await _cached(self._forks, plan, read)
+        return await self._forks.get(plan, read)
 
     async def recording(self, lane: LaneId, fork: Fork) -> Recording:
         async def read() -> Recording:
@@ -49,13 +44,4 @@ class Forks:
                 raise LookupError(f'task "{fork.task}", of which this is a fork, has been deleted')
             return Recording(fork, events)
 
-        return await _cached(self._recordings, lane.sibling(PLAN.lane), read)
-
-
-async def _cached(
-    cache: OrderedDict[LaneId, T], key: LaneId, read: Callable[[], Awaitable[T]]
-) -> T:
-    cache[key] = value = cache.pop(key) if key in cache else await read()
-    if len(cache) > _CACHED:
-        cache.popitem(last=False)
-    return value
+        return await self._recordings.get(lane.sibling(PLAN.lane), read)

@@ -3,6 +3,7 @@
 from decimal import Decimal
 from typing import NamedTuple
 
+from shunter.base.lru import LruCache
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter_schemas import PLAN, Principal, TaskSubmitted
@@ -19,7 +20,7 @@ class _Origin(NamedTuple):
 class TaskCallers:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._known: dict[LaneId, _Origin] = {}
+        self._known = LruCache[_Origin](_CACHED)
 
     async def of(self, lane: LaneId) -> Principal | None:
         return (await self._read(lane)).caller
@@ -31,11 +32,10 @@ class TaskCallers:
         return (await self._read(lane)).untrusted
 
     async def _read(self, lane: LaneId) -> _Origin:
-        if (plan := lane.sibling(PLAN.lane)) not in self._known:
-            entry = await self._log.first(plan.filter)
+        async def read() -> _Origin:
+            entry = await self._log.first(lane.sibling(PLAN.lane).filter)
             event = entry and (await self._log.envelope(entry)).data
-            if len(self._known) >= _CACHED:
-                del self._known[next(iter(self._known))]
             task = event if isinstance(event, TaskSubmitted) else TaskSubmitted(text="")
-            self._known[plan] = _Origin(task.caller, task.max_cost_usd, task.untrusted)
-        return self._known[plan]
+            return _Origin(task.caller, task.max_cost_usd, task.untrusted)
+
+        return await self._known.get(lane[:2], read)
