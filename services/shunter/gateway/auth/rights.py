@@ -182,6 +182,9 @@ class Identity:
             who = _WHO.get(rights[0]) or f"a key with the role {' or '.join(rights)}"
             raise Forbidden(f"{what} needs {who}.")
 
+    def may(self, route: str) -> bool:
+        return any(map(self.has, ROUTES[route]))
+
     def check_route(self, route: str) -> None:
         self.require(route, *ROUTES.get(route, ("system",)))
 

@@ -10,10 +10,15 @@ from ..context import GatewayContext
 from .calls import AUTO
 
 
-async def models_for(who: Identity, bus: GatewayContext) -> list[ModelView]:
-    """The models, the tiers that are set for its client, `auto`, and the agent."""
+async def usable_models(who: Identity, bus: GatewayContext) -> list[ModelView]:
+    """The models, and the tiers that are set for the caller's client."""
     listed = (await ask(bus.log.nc, ListModels(client=who.client))).items
-    own = [m for m in listed if who.principal.may_use(m.model, m.served_name, free=m.free)]
+    return [m for m in listed if who.principal.may_use(m.model, m.served_name, free=m.free)]
+
+
+async def models_for(who: Identity, bus: GatewayContext) -> list[ModelView]:
+    """The same with `auto` and the agent."""
+    own = await usable_models(who, bus)
     routed = [ModelView(name=AUTO, model=AUTO, served_name=AUTO, free=True)]
     names = await as_model.names_for(who, bus)
     agents = [ModelView(name=name, model=name, served_name=name, free=True) for name in names]

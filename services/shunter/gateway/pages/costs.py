@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 
 from shunter.bus.queries import ask
-from shunter_schemas import CostFilter, Costs, GetUsage, ListTasks
+from shunter_schemas import CostFilter, Costs, ListTasks
 
-from ..routes.resources import get_costs
+from ..routes.resources import costs_and_usage
 from . import charts
 from .page_context import PageContext, or_error_text, requires
 
@@ -19,13 +19,13 @@ router = APIRouter()
 async def costs(
     ctx: Annotated[PageContext, requires("GET /v1/costs")], all_clients: bool = False
 ) -> Response:
-    found = await get_costs(ctx.who, ctx.bus, ctx.filters(CostFilter))
-    everybodys = GetUsage(**ctx.everywhere.reach, month=found.month)
+    users = ctx.everywhere if all_clients else ctx.who
+    found = await costs_and_usage(ctx.bus, ctx.filters(CostFilter), ctx.client, users)
     is_past = found.month < f"{datetime.now(UTC):%Y-%m}"
     return ctx.page(
         "costs.html",
         costs=found,
-        usage=await ask(ctx.bus.log.nc, everybodys) if all_clients else found,
+        everybody=all_clients,
         texts=await _texts_of_tasks(ctx, found),
         charts=charts,
         earlier=_month(found.month, -1),

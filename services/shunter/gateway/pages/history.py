@@ -32,6 +32,7 @@ from .page_context import PageContext, filled_in, key_of, requires
 router = APIRouter()
 
 _A_PAGE = 50
+_FORK = "POST /v1/tasks/{id}/fork"
 _Day = Annotated[date, Field(gt=date(1970, 1, 1), lt=date(9999, 1, 1))]
 
 Reader = Annotated[PageContext, requires("GET /v1/tasks/{id}/events")]
@@ -89,7 +90,7 @@ async def part(ctx: Reader, id: Id, name: str, skip: Annotated[int, Query(ge=0)]
         events=events,
         attempts=_attempts([envelope.data for envelope in events.values()]),
         more=skip + _A_PAGE if len(found.seqs) > skip + _A_PAGE else None,
-        models=await model_names(ctx),
+        models=await _models_for_a_fork(ctx),
     )
 
 
@@ -104,7 +105,7 @@ async def event(ctx: Reader, id: Id, seq: int) -> Response:
         tracker=tracker,
         seq=seq,
         event=envelope.model_dump(mode="json"),
-        models=await model_names(ctx),
+        models=await _models_for_a_fork(ctx),
     )
 
 
@@ -120,13 +121,17 @@ async def export(ctx: Reader, id: Id) -> Response:
 
 
 @router.post("/tasks/{id}/fork")
-async def fork(ctx: Annotated[PageContext, requires("POST /v1/tasks/{id}/fork")], id: Id) -> Json:
+async def fork(ctx: Annotated[PageContext, requires(_FORK)], id: Id) -> Json:
     form = await ctx.form()
     new = parse_as(NewFork, filled_in(form, "at", "model", "text"))
     events = await events_of_task(ctx.bus.log, ctx.client, id)
     async with request_timeout():
         forked = await forks.admit(ctx.who, ctx.bus, events, new, key_of(form), None)
     return {"go": f"{ctx.base}/tasks/{forked}"}
+
+
+async def _models_for_a_fork(ctx: PageContext) -> list[str]:
+    return await model_names(ctx) if ctx.may(_FORK) else []
 
 
 def _attempts(events: Sequence[object]) -> list[tuple[LlmStarted, AttemptReport | None]]:

@@ -11,9 +11,8 @@ from shunter.config.models import TIERS
 from shunter.protocols import APIS
 from shunter_schemas import GpuModel, ListSpeeds, ModelSpeed, ModelView, QueryOllama
 
-from ..adapters.as_model import is_agent
-from ..models.calls import AUTO, Caller
-from ..models.listing import models_for
+from ..models.calls import Caller
+from ..models.listing import usable_models
 from ..models.relay import Relay
 from ..routes.resources import list_gpus
 from .page_context import PageContext, or_error_text, requires
@@ -43,7 +42,7 @@ class Row(NamedTuple):
 
 @router.get("/models")
 async def models(ctx: Annotated[PageContext, requires("GET /v1/gpus")]) -> Response:
-    nc, listed = ctx.bus.log.nc, await _listed(ctx)
+    nc, listed = ctx.bus.log.nc, await usable_models(ctx.who, ctx.bus)
     own = [model for model in listed if model.name not in TIERS]
     gpus, in_ollama, speeds = await asyncio.gather(
         list_gpus(ctx.who, ctx.bus),
@@ -81,10 +80,5 @@ async def model_names(ctx: PageContext) -> list[str]:
     """The choices for a task. A model server that hangs doesn't hold the page up."""
     with suppress(Unavailable, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
-            return [model.name for model in await _listed(ctx)]
+            return [model.name for model in await usable_models(ctx.who, ctx.bus)]
     return sorted(ctx.bus.config.models)
-
-
-async def _listed(ctx: PageContext) -> list[ModelView]:
-    models = await models_for(ctx.who, ctx.bus)
-    return [each for each in models if each.name != AUTO and not is_agent(ctx.bus, each.name)]

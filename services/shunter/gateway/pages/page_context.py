@@ -77,7 +77,7 @@ class PageContext:
         return self.request.url.path + (f"?{urlencode(query)}" if query else "")
 
     def may(self, route: str) -> bool:
-        return any(map(self.who.has, ROUTES[route]))
+        return self.who.may(route)
 
     def filters(self, shape: type[M], **defaults: object) -> M:
         """A form sends its blank fields too, which filter nothing."""
@@ -93,7 +93,7 @@ class PageContext:
 
 def pages_for(who: Identity) -> dict[str, str]:
     """The title of each page that the caller may open, by its path."""
-    return {path: title for path, title, route in _PAGES if any(map(who.has, ROUTES[route]))}
+    return {path: title for path, title, route in _PAGES if who.may(route)}
 
 
 def home_of(client: str) -> str:

@@ -27,6 +27,7 @@ from shunter_schemas import (
 )
 
 from ..auth.identity import Client, Who
+from ..auth.rights import Identity
 from ..context import Bus, body_of, context_of, json_body, request_timeout
 from ..status.overview import Overview
 
@@ -62,9 +63,14 @@ async def release_gpu(client: Client, bus: Bus, gpu: Id, id: Id) -> None:
 @router.get("/costs")
 async def get_costs(who: Who, bus: Bus, which: Annotated[CostFilter, Query()]) -> Costs:
     """A month's budget and spending, by model, agent, project and task; and the models' use."""
-    costs = await ask(bus.log.nc, GetCosts(client=who.client, **dict(which)))
+    return await costs_and_usage(bus, which, who.client, who)
+
+
+async def costs_and_usage(bus: Bus, which: CostFilter, client: str, users: Identity) -> Costs:
+    """The money is one client's, and the usage that of all whom `users` may see."""
+    costs = await ask(bus.log.nc, GetCosts(client=client, **dict(which)))
     with suppress(Unavailable):
-        usage = await ask(bus.log.nc, GetUsage(**who.reach, month=costs.month))
+        usage = await ask(bus.log.nc, GetUsage(**users.reach, month=costs.month))
         return costs.model_copy(update=dict(usage))
     return costs
 
