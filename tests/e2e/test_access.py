@@ -20,8 +20,16 @@ async def test_an_admin_sets_up_a_client_from_the_command_line(stack, system):
         assert system.shunter("project", "list").stdout.split()[4:] == ["shop", "api", "-", "-"]
         assert "needs the admin token" in system.shunter("project", "remove", "shop").stderr
         del system.env["SHUNTER_TOKEN"]
+        rotated = system.shunter("key", "rotate", key["id"]).stdout
+        for token, status in ((made.stdout, 1), (rotated, 0)):
+            system.env["SHUNTER_TOKEN"] = token
+            assert bool(system.shunter("project", "list").returncode) == status
+        del system.env["SHUNTER_TOKEN"]
         assert system.json("key", "revoke", key["id"])["revoked_at"]
         assert not system.json("client", "disable", "acme")["enabled"]
+        assert "Add --yes" in system.shunter("client", "remove", "acme").stderr
+        assert system.shunter("project", "remove", "shop").returncode == 0
+        assert system.shunter("client", "remove", "acme", "--yes").stdout.endswith("is removed.\n")
 
     system.env["SHUNTER_URL"] = str((await stack.gateway()).base_url)
     await asyncio.to_thread(session)

@@ -1,8 +1,10 @@
 """Events that are posted to outside services."""
 
+import asyncio
 import base64
 import hmac
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -11,7 +13,7 @@ from starlette.responses import Response
 from shunter.ailog import retention
 from shunter.bus import subjects
 from shunter.testing import call
-from tests.support.access import items, key, ok, submit
+from tests.support.access import items, key, submit
 from tests.support.loopback import Loopback
 from tests.support.scripts import ANSWER, doing, errands
 from tests.support.servers import new_folder
@@ -84,7 +86,8 @@ async def test_each_webhook_hears_the_events_that_it_chose_of_its_own_client(sta
     assert acme.token.encode() not in b"".join(body for *_, body in receiver.received)
 
 
-async def test_a_delivery_that_was_given_up_is_shown_and_sent_again(stack, receiver):
+@pytest.mark.slow
+async def test_a_delivery_that_was_given_up_is_shown_and_sent_again(stack, system, receiver):
     async def given_up():
         found = await items(stack.http, "/v1/webhook-deliveries", acme)
         return [each for each in found if not each["next_at"]]
@@ -104,7 +107,12 @@ async def test_a_delivery_that_was_given_up_is_shown_and_sent_again(stack, recei
     resend = f"/v1/webhook-deliveries/{failed['id']}/resend"
     assert await items(stack.http, "/v1/webhook-deliveries", rival) == []
     assert (await stack.http.post(resend, headers=rival)).status_code == 404
-    await ok(stack.http.post(resend, headers=acme))
+    system.env |= {"SHUNTER_URL": str(stack.http.base_url), "SHUNTER_TOKEN": acme.token}
+    listed = await asyncio.to_thread(system.shunter, "webhook", "list")
+    assert re.search(f"{failed['id']}.*given up +HTTP 503", listed.stdout)
+    assert (
+        await asyncio.to_thread(system.shunter, "webhook", "resend", failed["id"])
+    ).returncode == 0
     await until(taken)
     assert [headers["webhook-id"] for _, headers, _ in receiver.received] == [failed["id"]] * 2
 

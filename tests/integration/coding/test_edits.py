@@ -1,5 +1,6 @@
 """A task changes code with its own tools, and no coding agent."""
 
+import asyncio
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -189,9 +190,10 @@ async def test_after_an_edit_submodules_and_readable_files_are_still_seen(coding
     assert {"build/", "vendor/"} < set(seen[17].split())
 
 
-async def test_pruning_takes_old_branches_and_spares_those_of_open_tasks(coding):
-    async def pruned(**body):
-        found = await ok(stack.http.post("/v1/projects/app/prune", json=body))
+async def test_pruning_takes_old_branches_and_spares_those_of_open_tasks(coding, system):
+    async def pruned(*options):
+        system.env["SHUNTER_URL"] = str(stack.http.base_url)
+        found = await asyncio.to_thread(system.json, "project", "prune", "app", *options)
         return [branch["name"] for branch in found["items"]]
 
     async def is_old():
@@ -213,6 +215,7 @@ async def test_pruning_takes_old_branches_and_spares_those_of_open_tasks(coding)
 
     assert await pruned() == []
     await until(is_old)
-    assert await pruned(older_than="1s", dry_run=True) == await pruned(older_than="1s") == [ended]
+    old = "--older-than=1s"
+    assert await pruned(old, "--dry-run") == await pruned(old) == [ended]
     left = git(mirror_of(stack), "for-each-ref", "--format=%(refname)")
     assert (ended in left, needed in left) == (False, True)

@@ -2,12 +2,12 @@
 
 import asyncio
 
-import pynvml
 import pytest
 
 from shunter.llm.gpu import cards
 from shunter.testing import Gate, Reply, ScriptedModel, triage
 from shunter_schemas import LlmQueued, LlmRouted, LlmStarted
+from tests.support.card import card as card
 from tests.support.ollama import GB, Ollama
 from tests.support.servers import new_folder
 from tests.support.stack import refusal, said
@@ -60,23 +60,6 @@ async def test_a_model_that_was_measured_not_to_fit_is_refused(stack, ollama, se
     await serve(models={"a": ollama.config("a", context=200_000)})
     assert "took 30 GB at context 200000" in refusal(await stack.chat("a"))[1]
     assert (said(await stack.chat("b")), len(ollama.requests)) == ("Hi.", 1)
-
-
-@pytest.fixture
-def card(ollama, monkeypatch):
-    """A 24 GB card in NVML's own structure. Each loaded model takes 1 GB more than it reports."""
-
-    def memory(handle):
-        used = card.others + sum(ollama.weights[name] + GB for name in ollama.loaded)
-        return pynvml.c_nvmlMemory_t(total=24 * GB, free=24 * GB - used, used=used)
-
-    class card:  # noqa: N801
-        others = 2 * GB
-
-    monkeypatch.setattr(cards, "all_cards", lambda: (0,))
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", memory)
-    return card
 
 
 async def test_the_card_gives_its_size_a_loads_true_size_and_what_a_game_holds(stack, serve, card):
