@@ -35,22 +35,24 @@ class ConfigFile(BaseModel):
         return _parsed(self.path, self.text)
 
 
+class _Loaded(BaseSettings, Config):
+    model_config = SettingsConfigDict(
+        env_prefix="SHUNTER_", env_nested_delimiter="__", env_ignore_empty=True
+    )
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:
+        """The values come as one argument, or a key such as `_env_file` would be an option."""
+        values = sources["init_settings"].init_kwargs["values"]
+        return sources["env_settings"], InitSettingsSource(settings_cls, values)
+
+
 def load_config(defaults: Json | None = None, file: ConfigFile | None = None) -> Config:
     """The environment outranks the file, and the file outranks `defaults`."""
     path = (file := file or ConfigFile.read()).path
     values = {**(defaults or {}), **_with_paths_anchored(file.values, path)}
-
-    class Loaded(BaseSettings, Config):
-        model_config = SettingsConfigDict(
-            env_prefix="SHUNTER_", env_nested_delimiter="__", env_ignore_empty=True
-        )
-
-        @classmethod
-        def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:
-            return sources["env_settings"], InitSettingsSource(settings_cls, values)
-
     try:
-        return Loaded()
+        return _Loaded(values=values)  # type: ignore[call-arg]
     except ValidationError as error:
         raise SetupError("\n".join(_explain(path, e) for e in error.errors())) from None
     except SettingsError as error:

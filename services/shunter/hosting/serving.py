@@ -44,7 +44,12 @@ async def listening(
     logger.info("http.listening", host=host, port=listener.getsockname()[1])
     server = Server(
         uvicorn.Config(
-            app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=1
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=1,
         )
     )
     serving = asyncio.create_task(server.serve([listener]))

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import runpy
 import signal
 import subprocess
 import sys
@@ -14,7 +13,14 @@ from typing import NoReturn
 
 import psutil
 
+from shunter.base.errors import SetupError
+
 _POLL = 0.01
+_IMPORTED_LATE = (
+    "shunter.local.workers",
+    "uvicorn.protocols.http.auto",
+    "anyio._backends._asyncio",
+)
 
 
 def preload(workers: Iterable[str]) -> None:
@@ -22,8 +28,20 @@ def preload(workers: Iterable[str]) -> None:
     for name in workers:
         module = "serving" if name == "gateway" else "worker"
         importlib.import_module(f"shunter.{name}.{module}")
-    importlib.import_module("shunter.local.workers")
+    for module in _IMPORTED_LATE:
+        importlib.import_module(module)
     gc.freeze()  # A collection in a child would write to every object, and so copy it.
+
+
+def work(name: str, port: int, generation: int) -> None:
+    """`shunter worker`, without building the command line, which would copy 5 MB of pages."""
+    from .workers import Launch, run_worker
+
+    try:
+        run_worker(Launch(name, port, generation, None))
+    except SetupError as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        sys.exit(1)
 
 
 def is_safe() -> bool:
@@ -32,21 +50,21 @@ def is_safe() -> bool:
 
 
 class Fork:
-    """`python -P -m shunter ARGUMENTS` in a fork, with what a supervisor uses of `Popen`."""
+    """Stands for `python -P -m shunter ARGUMENTS`, with what a supervisor uses of `Popen`."""
 
     def __init__(
         self,
         arguments: Sequence[str],
         env: Mapping[str, str],
         output: int,
-        prepare: Callable[[], None],
+        main: Callable[[], None],
     ) -> None:
         self.returncode: int | None = None
         sys.stdout.flush()
         sys.stderr.flush()
         self.pid = os.fork()
         if self.pid == 0:
-            _run(arguments, env, output, prepare)
+            _run(arguments, env, output, main)
 
     def poll(self) -> int | None:
         if self.returncode is None and (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
@@ -67,7 +85,7 @@ class Fork:
 
 
 def _run(
-    arguments: Sequence[str], env: Mapping[str, str], output: int, prepare: Callable[[], None]
+    arguments: Sequence[str], env: Mapping[str, str], output: int, main: Callable[[], None]
 ) -> NoReturn:
     """It never returns into the parent's code, whose clean-up would stop the whole system."""
     code = 1
@@ -76,14 +94,13 @@ def _run(
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        prepare()
         for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
             os.dup2(source, target)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # The parent's locks must end with it.
         os.environ.update(env)
         sys.path, sys.argv = sys.path[not sys.flags.safe_path :], ["shunter", *arguments]
-        sys.modules.pop("shunter.__main__", None)
-        runpy.run_module("shunter", run_name="__main__")
+        main()
+        code = 0
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
     except BaseException:

@@ -44,8 +44,8 @@ class Program:
     """Further arguments for Popen."""
     grace: float = 0
     """Seconds that a clean stop may take, beyond the usual."""
-    forks: bool = False
-    """It is `python -P -m shunter …`, and this process has imported what it needs."""
+    in_fork: Callable[[], None] | None = None
+    """Does the same as `python -P -m shunter …`, with what this process has imported."""
     needs_restart: re.Pattern[bytes] | None = None
     """A line of its output which says that it lives on, but will never work again."""
 
@@ -56,11 +56,12 @@ def die_with_parent(by: signal.Signals) -> None:
         _prctl(_PR_SET_PDEATHSIG, int(by))
 
 
-def _as_fork(program: Program) -> None:
+def _as_fork(program: Program, main: Callable[[], None]) -> None:
     """A fork has its parent's command line, so `top` and `ps` get a name to tell it by."""
     die_with_parent(program.stop_signal)
     if _prctl:
         _prctl(_PR_SET_NAME, f"shunter-{program.name}".encode())
+    main()
 
 
 def answers(url: str) -> bool:
@@ -90,9 +91,10 @@ class Child:
 
     def _spawn(self, output: BinaryIO) -> "subprocess.Popen[bytes] | forking.Fork":
         program = self.program
-        if program.forks and forking.is_safe():
+        if program.in_fork and forking.is_safe():
             arguments = [*map(str, program.argv[program.argv.index("shunter") + 1 :])]
-            return forking.Fork(arguments, program.env, output.fileno(), partial(_as_fork, program))
+            main = partial(_as_fork, program, program.in_fork)
+            return forking.Fork(arguments, program.env, output.fileno(), main)
         return subprocess.Popen(
             program.argv,
             env=program.env,

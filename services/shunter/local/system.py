@@ -124,14 +124,16 @@ class System:
     ports: dict[str, int]
 
     def start(self, config: Config, *, forks: bool) -> None:
+        def forked(program: Program) -> Program:
+            work = partial(forking.work, program.name, self.ports[program.name], generation)
+            return replace(program, in_fork=work) if forks else program
+
+        generation = self.running.config.number
         self._publish()
         # The gateway loads beside the others, and listens once they are ready.
         with self.folder.starting():
-            stages = self._programs(config, self.ports, self.running.config.number)
-            workers, gateway = (
-                self.supervisor.start([replace(each, forks=forks) for each in stage])
-                for stage in stages
-            )
+            stages = self._programs(config, self.ports, generation)
+            workers, gateway = (self.supervisor.start([*map(forked, stage)]) for stage in stages)
             _wait_for(workers, self.terminal)
         _wait_for(gateway, self.terminal)
         self.running.ready = True
