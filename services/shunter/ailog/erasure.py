@@ -74,7 +74,7 @@ class Erasure(Handler):
             await ask(self._log.nc, DeleteMemoriesOf(client=client, task=task))
         await self._archive.erase((client, task))
         await Outbox(self._log).erase(client, task)
-        await self._purger.purge_resent(client, task)
+        await self._purger.delete_resent(client, task)
         # A writer that died before its append has left a body to which no event refers.
         bodies = await Bodies(self._log.nc, streams.BODIES).names_in(f"{client}/{task}")
         # Last, as this message goes with it.

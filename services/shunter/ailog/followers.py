@@ -5,6 +5,7 @@ archive, one batch at a time, each when the last one has been acknowledged.
 """
 
 import asyncio
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -52,9 +53,8 @@ class Followers:
         rows = []
         for entries in leaving:
             client, scope, _ = subjects.LaneId.of(entries[0].subject)
-            wanted = (
-                e.seq for e in entries if subjects.type_of(e.subject) in types.get(client, ())
-            )
+            followed = types.get(client, ())
+            wanted = (entry.seq for entry in entries if subjects.type_of(entry.subject) in followed)
             if first := next((seq for seq in wanted if seq > places[client]), None):
                 rows.append({"client": client, "scope": scope, "first_seq": first})
         if rows:
@@ -62,24 +62,25 @@ class Followers:
                 await connection.execute(insert(MissedRow).on_conflict_do_nothing(), rows)
 
     async def keep_resending(self) -> None:
+        clients, tuning = select(col(MissedRow.client)).distinct(), self._log.tuning
         self._sent.clear()
         while not stopping():
-            behind: Sequence[str] = []
+            next_look = time.monotonic() + tuning.retention_sweep
             with suppress(Unavailable):
                 async with self._database.transaction(single=True) as connection:
-                    clients = select(col(MissedRow.client)).distinct()
                     behind = (await connection.scalars(clients)).all()
-                types = await self._types() if behind else {}
-                for client in behind:
-                    await (
-                        self._resend(client, types[client])
-                        if client in types
-                        else self._forget(client)
-                    )
-            tuning = self._log.tuning
-            await asyncio.sleep(tuning.resend_look if behind else tuning.retention_sweep)
+                while behind and time.monotonic() < next_look:
+                    types = await self._types()
+                    for client in behind:
+                        await self._resend(client, types.get(client))
+                    await asyncio.sleep(tuning.resend_look)
+            await asyncio.sleep(max(next_look - time.monotonic(), 0))
 
-    async def _resend(self, client: str, types: set[str]) -> None:
+    async def _resend(self, client: str, types: set[str] | None) -> None:
+        if types is None:  # It follows no more.
+            self._sent.pop(client, None)
+            await self._forget(client)
+            return
         if batch := self._sent.get(client):
             if await self._purger.written(subjects.follower(client)) < max(batch.seqs, default=0):
                 return
@@ -118,19 +119,18 @@ class Followers:
 
     async def _forget(self, client: str, scopes: Sequence[str] | None = None) -> None:
         rows = delete(MissedRow).filter_by(client=client)
+        if scopes is not None:
+            rows = rows.where(col(MissedRow.scope).in_(scopes))
         async with self._database.transaction() as connection:
-            await connection.execute(
-                rows if scopes is None else rows.where(col(MissedRow.scope).in_(scopes))
-            )
-        await self._purger.purge_resent(client)
+            await connection.execute(rows)
+        await self._purger.delete_resent(client)
 
     async def _types(self) -> dict[str, set[str]]:
         """For each client that has a follower, the types of events that it follows."""
         prefix, consumers = subjects.follower(""), await consumers_of(self._log.js, subjects.LOG)
+        filters = {each.name: each.config.filter_subjects or () for each in consumers}
         return {
-            each.name.removeprefix(prefix): set(
-                map(subjects.type_of, each.config.filter_subjects or ())
-            )
-            for each in consumers
-            if each.name.startswith(prefix)
+            name.removeprefix(prefix): set(map(subjects.type_of, own))
+            for name, own in filters.items()
+            if name.startswith(prefix)
         }

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
-from zlib_ng import zlib_ng as zlib  # The same format, at a third of the CPU.
+from zlib_ng import zlib_ng as zlib  # The same format, for less CPU.
 
 # JSON holds no control character, so two of them can mark events and parts.
 _EVENT, _PART = b"\1", b"\0"

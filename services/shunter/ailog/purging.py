@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 
 import structlog
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 from shunter.bus import retired, streams, subjects
 from shunter.bus.backup_hold import wait_for_backup
@@ -65,11 +66,13 @@ class Purger:
         for name in await self._bodies.names_in(client):
             await self._bodies.delete(name)
         await self._purge(await self._log.end() + 1, subjects.events(client))
-        await self.purge_resent(client)
+        await self.delete_resent(client)
 
-    async def purge_resent(self, client: str, scope: str = "*") -> None:
-        if await self._log.last(copies := subjects.resent(client, scope)):
-            await self._purge(await self._log.end() + 1, copies)
+    async def delete_resent(self, client: str, scope: str = "*") -> None:
+        """A purge by one of a follower's filters would move it past its other filters' events."""
+        async for entry in self._log.read(subjects.resent(client, scope)):
+            with suppress(APIError):  # It has been trimmed meanwhile.
+                await retry_on_outage(partial(self._log.js.delete_msg, subjects.LOG, entry.seq))
 
     async def purge(self, scopes: Sequence[ScopeToPurge], lanes: Sequence[str] = ()) -> None:
         """Where these scopes lead the log, or lead all `lanes` of these names, that is trimmed."""

@@ -144,14 +144,9 @@ class _Scope:
         return [piece for piece in (*pieces, text[done:]) if piece]
 
     def _start_of(self, name: str, text: str) -> Pieces:
-        length, runs = max(
-            (
-                (_common_length(text, 0, other, 0), runs)
-                for other, runs in self.recent.get(name, ())
-            ),
-            key=itemgetter(0),
-            default=(0, []),
-        )
+        recent = self.recent.get(name, ())
+        starts = ((_common_length(text, 0, other, 0), runs) for other, runs in recent)
+        length, runs = max(starts, key=itemgetter(0), default=(0, []))
         pieces: Pieces = []
         at = 0
         for seq, start, end in runs if length >= _SHORTEST_RUN else ():

@@ -1,6 +1,6 @@
 """The log's two frequent requests, with their replies on one inbox.
 
-nats-py has no call for a batched direct get, and its `publish` costs twice the CPU.
+nats-py has no call for a batched direct get, and its `publish` does more work for each message.
 """
 
 import asyncio
@@ -54,11 +54,8 @@ class StreamRequests:
         return request.stored, int(status.get("Nats-Num-Pending", 0))
 
     async def _ask(self, subject: str, payload: bytes, headers: dict[str, str] | None) -> _Request:
-        reply, loop = (
-            f"{self._inbox or await self._subscribe()}.{next(self._numbers)}",
-            asyncio.get_running_loop(),
-        )
-        self._open[reply] = request = _Request(loop.create_future())
+        reply = f"{self._inbox or await self._subscribe()}.{next(self._numbers)}"
+        self._open[reply] = request = _Request(asyncio.get_running_loop().create_future())
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):
                 await self._nc.publish(subject, payload, reply, headers)

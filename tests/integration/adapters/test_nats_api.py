@@ -124,6 +124,9 @@ async def test_a_follower_gets_what_has_left_a_full_log_meanwhile(
     async def copies():
         return await stack.log.count(subjects.resent("acme"))
 
+    async def has_both():
+        return await copies() == 2
+
     async def has_none():
         return not await copies()
 
@@ -157,6 +160,15 @@ async def test_a_follower_gets_what_has_left_a_full_log_meanwhile(
         tasks = ("first", "second", "third")
         assert await take(6) == [(task, type) for task in tasks for type in types]
         await until(has_none)
+
+        await run("fourth")
+        await until(has_both)
+        monkeypatch.setattr(retention, "TIGHT", 1)
+        await acme.ask("submit", text="Hi", task_id="fifth")
+        await until(lambda: stack.log.count(subjects.events("acme", "fifth", type=types[1])))
+        assert await take(2) == [("fourth", type) for type in types]
+        await until(has_none)  # Which takes nothing else from the follower.
+        assert await take(2) == [("fifth", type) for type in types]
         with pytest.raises(nats.errors.TimeoutError):
             await pull.fetch(timeout=0.5)
 
