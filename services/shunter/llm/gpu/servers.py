@@ -197,14 +197,16 @@ class Servers:
                 resident.size = int(max(min(place.wanted, self._room), 0))
 
     async def _describe(self, url: str) -> None:
+        # The device may gain a model meanwhile, about which the server has not been asked.
+        models = {name: m for name, m in self._device.models.items() if m.server == url}
         shapes = self._shapes[url]
-        names = {m.served_name for m in self._device.models.values() if m.server == url}
-        if missing := names - set(shapes):
+        if missing := {model.served_name for model in models.values()} - set(shapes):
             shapes |= await self._backends[url].shapes(missing)
-        models = {name for name, model in self._device.models.items() if model.server == url}
-        if not (missing or models - set(self.places)):
+        if not (missing or set(models) - set(self.places)):
             return
         for name, place in swapped_places(self._device, url, shapes).items():
+            if name not in models:
+                continue
             if isinstance(place, Place) and not self._existing(place):
                 await self._recall(place)
             known = self.places.get(name)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from shunter.llm.gpu import cards
+from shunter.llm.gpu.backends.ollama import OllamaServer
 from shunter.testing import Gate, Reply, ScriptedModel, triage
 from shunter_schemas import LlmQueued, LlmRouted, LlmStarted
 from tests.support.card import card as card
@@ -53,6 +54,29 @@ async def test_a_model_is_loaded_alone_measured_and_remembered(stack, ollama, se
     assert [(await model_on(stack, "a"))[key] for key in ("vram_gb", "measured")] == [14, True]
     said(await stack.chat("a"))
     assert ollama.moves[4:] == ["load small", "load a"]
+
+
+async def test_a_model_that_is_first_called_while_another_is_described_is_served(
+    stack, ollama, serve, monkeypatch
+):
+    async def slowly(server, names):
+        asked.append(names)
+        await until(lambda: gate.is_open)
+        return await shapes(server, names)
+
+    async def routed():
+        return len((await stack.history()).of(LlmRouted)) == 2
+
+    shapes, asked, gate = OllamaServer.shapes, [], Gate()
+    monkeypatch.setattr(OllamaServer, "shapes", slowly)
+    servers = {"box": {"kind": "ollama", "url": ollama.url, "gpu": "main"}}
+    await stack.serve_models(gpus=MAIN, servers=servers)
+    first = stack.chat("a")
+    await until(lambda: asked)
+    second = stack.chat("b")
+    await until(routed)
+    gate.open()
+    assert (said(await first), said(await second)) == ("Hi.", "Hi.")
 
 
 async def test_a_model_that_was_measured_not_to_fit_is_refused(stack, ollama, serve):
