@@ -84,6 +84,7 @@ async def test_each_webhook_hears_the_events_that_it_chose_of_its_own_client(sta
         ("/acme", "key.added", None, None),
     }
     assert acme.token.encode() not in b"".join(body for *_, body in receiver.received)
+    assert "acme" not in (await stack.http.get("/metrics")).text
 
 
 @pytest.mark.slow

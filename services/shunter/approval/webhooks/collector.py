@@ -12,6 +12,7 @@ from shunter.config.webhooks import Receiver
 from shunter.engine.consumer import Queue
 from shunter.engine.handler import Delivery, Handler
 from shunter.engine.journal import require_known
+from shunter.engine.overflow import own_queue
 from shunter.stores.outbox import Outbox, Outgoing
 from shunter_schemas import ApprovalNoted, ApprovalRequested, Envelope, Failure
 
@@ -28,7 +29,8 @@ def queues_for(client: str | None, receiver: Receiver) -> Iterator[Queue]:
     asks, others = [t for t in types if t in _ASKS], [t for t in types if t not in _ASKS]
     for kind, some in (("approvals", asks), ("events", others)):
         if filters := tuple(subjects.events(client or "*", type=type) for type in some):
-            name = subjects.WEBHOOK_PREFIX + kind + (f"-of-{client}" if client else "")
+            name = subjects.WEBHOOK_PREFIX + kind
+            name = own_queue(name, client) if client else name  # The metrics show it to all.
             yield Queue(name, subjects.LOG, filters, from_now=some is others)
 
 
