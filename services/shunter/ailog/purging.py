@@ -85,6 +85,7 @@ class Purger:
         await asyncio.sleep(self._log.tuning.retire_grace)
         for name in (name for each in scopes for name in each.bodies):
             await self._bodies.delete(name)
+        trim_to = trim_to if lanes else await self._between_resent_scopes(trim_to)
         # A purge by subject scans the whole stream, so one for each scope is the last resort.
         if any(each.first < trim_to for each in scopes):
             for filter in filters:
@@ -101,6 +102,14 @@ class Purger:
             if entry.seq >= end or (lane[:2] not in names and lane.name != subjects.LIVE):
                 return min(entry.seq, end)
         return end
+
+    async def _between_resent_scopes(self, seq: int) -> int:
+        """A scope's copies are trimmed together, or a follower would get its end first."""
+        if (last := await self._log.last(subjects.resent())) and last.seq >= seq:
+            async for entry in self._log.read(subjects.resent(), seq - 1):
+                first = await self._log.first(subjects.resent(*entry.subject.split(".")[2:4]))
+                return min(seq, first.seq) if first else seq
+        return seq
 
     async def _purge(self, before: int, filter: str | None) -> None:
         await retry_on_outage(lambda: self._log.js.purge_stream(subjects.LOG, before, filter))

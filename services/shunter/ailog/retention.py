@@ -46,7 +46,8 @@ class Retention:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as jobs:
             jobs.create_task(self._followers.keep_resending())
-            await self._keep_sweeping()
+            # Awaited here, it could swallow the cancellation that must stop the other job too.
+            jobs.create_task(self._keep_sweeping())
 
     async def _keep_sweeping(self) -> None:
         while not stopping():

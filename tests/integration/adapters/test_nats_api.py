@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from operator import itemgetter
 
 import nats
@@ -136,10 +136,10 @@ async def test_a_follower_gets_what_has_left_a_full_log_meanwhile(
             await until(lambda task=task: stack.log.retired("acme", task), limit=60)
         await until(lambda: has_left(*tasks), limit=60)
 
-    async def take(count):
+    async def take(count, patience=20):
         found = []
         for _ in range(count):
-            (message,) = await pull.fetch(timeout=20)
+            (message,) = await pull.fetch(timeout=patience)
             found.append(itemgetter("subject", "type")(json.loads(message.data)))
             await message.ack_sync(timeout=20)
         return found
@@ -157,9 +157,12 @@ async def test_a_follower_gets_what_has_left_a_full_log_meanwhile(
         pull = await acme.jetstream(prefix=place["prefix"]).pull_subscribe_bind(
             consumer=place["durable"], stream=place["stream"]
         )
-        tasks = ("first", "second", "third")
-        assert await take(6) == [(task, type) for task in tasks for type in types]
-        await until(has_none)
+        heard = {task: [] for task in ("first", "second", "third")}
+        while await copies() or not all(heard.values()):
+            with suppress(nats.errors.TimeoutError):
+                ((task, type),) = await take(1, patience=0.5)
+                heard[task].append(type)
+        assert all([*dict.fromkeys(own)] == types for own in heard.values()), heard
 
         await run("fourth")
         await until(has_both)

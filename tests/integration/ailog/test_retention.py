@@ -1,11 +1,15 @@
 """What leaves the log, and how it reads afterwards."""
 
 import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
 
 import asyncpg
 import pytest
 
 from shunter.ailog import archive
+from shunter.ailog.purging import Purger, ScopeToPurge
+from shunter.ailog.retention import Retention
 from shunter.ailog.tables import MIGRATIONS
 from shunter.bus import streams, subjects, timers
 from shunter.bus.records import in_log
@@ -129,6 +133,36 @@ async def test_ended_tasks_leave_the_log_past_one_that_waits_and_read_the_same(s
     await stack.answer((await stack.pending())[0], answer="Any.")
     assert (await as_user(stack, lambda c: c.wait(waiting))).state == "completed"
     await gone(stack, waiting)
+
+
+async def test_retention_stops_although_a_sweep_swallows_the_cancellation(stack, monkeypatch):
+    async def sweep(_):
+        sweeping.set()
+        with suppress(asyncio.CancelledError):  # As `wait_for` may, before Python 3.12.
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(Retention, "sweep", sweep)
+    sweeping, followers = asyncio.Event(), SimpleNamespace(keep_resending=asyncio.Event().wait)
+    job = asyncio.create_task(Retention(stack.log, stack.config, None, followers).run())
+    await sweeping.wait()
+    job.cancel()
+    await until(lambda: job.done())
+
+
+async def test_a_trim_leaves_a_follower_all_of_a_tasks_copies_or_none(stack):
+    async def resend(scope, type):
+        await stack.log.js.publish(subjects.resent("acme", scope, type), b"{}")
+
+    await stack.run(simple("Hi."))
+    await resend("cut", "task.submitted")
+    await stack.finished(id := await stack.submit())
+    await resend("cut", "task.completed")
+    await Purger(stack.log).purge([ScopeToPurge.of(await in_log(stack.log, "default", id))])
+
+    assert await in_log(stack.log, "default", id) == []
+    assert [entry.subject async for entry in stack.log.read(subjects.resent())] == [
+        subjects.resent("acme", "cut", type) for type in ("task.submitted", "task.completed")
+    ]
 
 
 async def test_a_late_message_does_not_reopen_a_purged_task(stack, database, monkeypatch):

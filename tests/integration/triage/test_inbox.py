@@ -148,5 +148,6 @@ async def test_a_submitter_achieves_nothing_but_its_own_submission(stack, outsid
 
     await asyncio.gather(*(stack.finished(id) for id in "abc"))
     await inbox_is_empty(stack)
-    scopes = {entry.subject.rsplit(".", 4)[0] async for entry in stack.log.read("shunter.log.>")}
+    entries = stack.log.read(subjects.events())
+    scopes = {entry.subject.rsplit(".", 4)[0] async for entry in entries}
     assert scopes == {f"shunter.log.default.{id}" for id in "abc"}
