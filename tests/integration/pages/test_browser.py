@@ -29,7 +29,7 @@ def patient(stack):
 
 
 async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
-    stack, browser, axe, ollama, repository, sandbox, script, postgres_url
+    stack, tab, axe, ollama, repository, sandbox, script, postgres_url
 ):
     showcase = Showcase(ollama)
     stack.use(showcase.model)
@@ -37,7 +37,7 @@ async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     stack.configure(**showcase.config(repository, script, cloud), postgres_url=postgres_url)
     await stack.run()
     await stack.start("coding", "ailog")
-    page = await signed_in(browser, stack.http)
+    page = await tab()
     home = page.url.removesuffix("/chat")
 
     sound = partial(assert_sound, page, axe)
@@ -217,11 +217,9 @@ async def test_with_eight_tabs_the_keyboard_answers_and_what_is_typed_stays(stac
     await expect(page.locator(".foot")).to_contain_text("cancelled")
 
 
-async def test_a_setting_is_changed_by_scope_and_a_wrong_one_is_refused_at_its_field(
-    stack, browser
-):
-    http = await stack.gateway()
-    page = await signed_in(browser, http)
+async def test_a_setting_is_changed_by_scope_and_a_wrong_one_is_refused_at_its_field(stack, tab):
+    http = stack.http = await stack.gateway()
+    page = await tab()
     await go(page, "Settings")
     await go(page, "Project app")
 

@@ -8,6 +8,7 @@ import pytest
 from shunter.testing import Gate, Reply, ScriptedModel, error
 from tests.support.access import Bearer, items, key, ok
 from tests.support.browser import button, expect, go
+from tests.support.card import card as card
 from tests.support.ollama import GB
 from tests.support.scripts import simple
 
@@ -21,15 +22,13 @@ def chat(stack, text, headers, model="coder"):
     return stack.http.post("/v1/chat/completions", json=body, headers=headers)
 
 
-async def test_the_admin_sees_who_uses_the_gpu_and_loads_its_models(stack, tab, axe, ollama):
+async def test_the_admin_sees_who_uses_the_gpu_and_loads_its_models(stack, tab, axe, ollama, card):
     ollama.weights = {"coder:30b": 10 * GB}
     ollama.model = ScriptedModel().when("Fail", error(400, CAUSE))
     ollama.model.when("Hold", Reply("Held.", gate=(gate := Gate()))).when(
         "", Reply("Hi.", delay=0.01)
     )
-    await stack.serve_models(
-        gpus={"main": {"vram_gb": 24}}, models={"coder": ollama.config("coder:30b")}
-    )
+    await stack.serve_models(gpus={"main": {}}, models={"coder": ollama.config("coder:30b")})
     editor, page = await key(stack.http, "acme", name="editor"), await tab()
 
     await go(page, "Models")
@@ -46,9 +45,11 @@ async def test_the_admin_sees_who_uses_the_gpu_and_loads_its_models(stack, tab, 
 
     await chat(stack, "Fail", editor)
     await ok(stack.http.put("/v1/gpus/main/leases/l", json={"gb": 4, "name": "training"}))
+    card.others = 7 * GB
     held = stack.chat("coder", "Hold", headers=editor)
     await go(page, "Running")
-    for shown in ("admin holds 4 GB for training", "editor in acme calls coder", "Leases"):
+    memory = ("admin holds 4 GB for training", "Leases", "Other programs")
+    for shown in (*memory, "editor in acme calls coder"):
         await expect(page.locator("#gpu-main")).to_contain_text(shown)
     assert await axe(page) == []
     gate.open()
