@@ -1,7 +1,10 @@
 """Tools for a model that has no native tool calls: its choice of tool is a structured reply."""
 
 import json
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import from_json
 
 from shunter.base.text import compact
 from shunter.prompting.prompts import Prompts
@@ -63,6 +66,21 @@ def restore(reply: Reply, call: str) -> Reply:
     if not value.strip():
         raise unparsable("empty", "The answer is empty.")
     return Reply(value)
+
+
+def require_no_call_in_answer(reply: Reply, chat: Chat) -> None:
+    """A small model may copy one of its earlier calls into the text of its answer."""
+    if reply.tool_calls or reply.parsed is not None:
+        return
+    with suppress(ValueError):
+        match from_json(reply.text):
+            case {"tool": str(name), "arguments": dict()} if any(
+                t.name == name for t in chat.tools
+            ):
+                raise unparsable(
+                    "call_as_answer",
+                    f"The text of {ANSWER} is a tool call. Call a tool, or answer in plain words.",
+                )
 
 
 def _without_tools(chat: Chat, messages: tuple[Message, ...], shape: ReplySchema | None) -> Chat:

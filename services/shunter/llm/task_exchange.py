@@ -82,7 +82,10 @@ class TaskExchange(ProviderExchange):
             self._show(self.assembly.end())
             await self._deltas.close()
         reply = replies.check(self.chat, self.response, self._request.call)
-        return schema_tools.restore(reply, self._request.call) if self.tools_as_schema else reply
+        if self.tools_as_schema:
+            reply = schema_tools.restore(reply, self._request.call)
+            schema_tools.require_no_call_in_answer(reply, self._request.chat)
+        return reply
 
     @property
     def response(self) -> Response:

@@ -202,6 +202,17 @@ async def test_a_server_that_refuses_tools_gets_a_schema_from_then_on(over_http)
         assert (history.closing.answer, len(history.of(LlmRetrying))) == ("It is 4711.", retries)
 
 
+async def test_a_tool_call_inside_the_final_answer_is_sent_back(over_http):
+    read = {"tool": "read_file", "arguments": {"path": "notes.txt"}}
+    model = direct().when(lambda p: "tools" in p.request, error(400, "x does not support tools"))
+    texts = (json.dumps(read), '{"tool": "hammer", "arguments": {}}')
+    answers = ({"tool": "final_answer", "arguments": {"text": text}} for text in texts)
+    stack = await over_http(model.when("", read, *answers, schema="tool"))
+    history = await stack.task(project="app")
+    assert history.closing.answer == texts[1]
+    assert history.of(LlmRetrying)[-1].failure.code == "call_as_answer"
+
+
 async def test_no_key_reaches_a_row_or_an_event(over_http, with_ailog, project, stack):
     (project / "keys.txt").write_text(f"TEST_KEY={KEY}\n")
     model = direct().when(
