@@ -82,10 +82,9 @@ class Retention:
             for each in due:
                 entries = await in_log(self._log, each.client, each.scope)
                 if not entries or await self._may_leave(each, entries, written):
-                    leaving += (
-                        [[replace(entry, payload=b"") for entry in entries]] if entries else []
-                    )
                     gone.append((each.client, each.scope))
+                    if entries:  # A whole batch's payloads would take too much memory.
+                        leaving.append([replace(entry, payload=b"") for entry in entries])
             await self._followers.note_missed(leaving)
             lanes = subjects.CALL_LANES if outside else ()
             await self._purger.purge([*map(ScopeToPurge.of, leaving)], lanes)
@@ -98,7 +97,8 @@ class Retention:
         if self._config.otlp_endpoint and not await self._is_crowded():
             queues.append(ENDINGS.name)
         awaited = [subjects.WEBHOOK_PREFIX]
-        awaited += [subjects.follower("")] * (await self._log.room.share() < TIGHT)
+        if await self._log.room.share() < TIGHT:
+            awaited.append(subjects.follower(""))
         names = (each.name for each in await consumers_of(self._log.js, subjects.LOG))
         queues += (name for name in names if name.startswith(tuple(awaited)))
         return min([await self._purger.written(queue) for queue in queues])
