@@ -7,6 +7,7 @@ from nats import errors
 from nats.aio.client import Client
 
 from shunter.bus import subjects
+from shunter.bus.connection import REQUEST_TIMEOUT
 from shunter.bus.consumers import consumers_of
 from shunter.bus.leases import replica_id
 from shunter.engine.overflow import is_within
@@ -19,7 +20,7 @@ from .placement import Device, Place
 from .tickets import Ticket
 from .waits import backlog_seconds
 
-_ANSWER_SECONDS = 1
+_ROUTING_SECONDS = 1
 
 
 def subject(device: Device) -> str:
@@ -92,8 +93,10 @@ def _call(ticket: Ticket, now: float) -> GpuCall:
 
 
 async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
+    """A person can wait for a busy owner, while routing goes on without its answer."""
+    body, seconds = (b"full", REQUEST_TIMEOUT) if in_full else (b"", _ROUTING_SECONDS)
     try:
-        reply = await nc.request(subject(device), b"full" if in_full else b"", _ANSWER_SECONDS)
+        reply = await nc.request(subject(device), body, seconds)
     except errors.Error:
         problems = tuple(filter(None, [device.not_here]))
         return GpuView(name=device.name, vram_gb=device.vram_gb, problems=problems)
