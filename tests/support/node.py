@@ -19,6 +19,7 @@ def node_env(home):
 
 def node_modules(*packages):
     prefix = cache_dir() / f"npm-{digest(packages)[:12]}"
+    prefix.mkdir(parents=True, exist_ok=True)
     with locked(prefix.with_suffix(".lock")), tempfile.TemporaryDirectory() as home:
         if not (done := prefix / "done").exists():
             quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
