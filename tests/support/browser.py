@@ -79,7 +79,6 @@ async def tab(request, stack, browser):
         await page.set_viewport_size(PHONE if request.param == "phone" else page.viewport_size)
         return page
 
-    stack.configure(takeover_seconds=30)  # A browser's start can stall the workers' loop.
     return tab
 
 

@@ -180,8 +180,12 @@ async def open_log():
 
 @pytest.fixture
 def config(nats_server):
+    """All replicas share one loop, and its stalls must not look like their deaths.
+
+    The takeover is still sooner than `until` gives up. A test that waits for one shortens it.
+    """
     return Config(
-        nats_url=nats_server.url, takeover_seconds=1, stop_seconds=0, stop_write_seconds=0
+        nats_url=nats_server.url, takeover_seconds=20, stop_seconds=0, stop_write_seconds=0
     )
 
 

@@ -135,15 +135,18 @@ async def test_ended_tasks_leave_the_log_past_one_that_waits_and_read_the_same(s
     await gone(stack, waiting)
 
 
-async def test_retention_stops_although_a_sweep_swallows_the_cancellation(stack, monkeypatch):
+async def test_retention_stops_although_a_sweep_swallows_the_cancellation(
+    stack, open_log, monkeypatch
+):
     async def sweep(_):
         sweeping.set()
         with suppress(asyncio.CancelledError):  # As `wait_for` may, before Python 3.12.
             await asyncio.Event().wait()
 
     monkeypatch.setattr(Retention, "sweep", sweep)
+    log = await open_log(stack.config)  # The stack's own is older than `quick`.
     sweeping, followers = asyncio.Event(), SimpleNamespace(keep_resending=asyncio.Event().wait)
-    job = asyncio.create_task(Retention(stack.log, stack.config, None, followers).run())
+    job = asyncio.create_task(Retention(log, stack.config, None, followers).run())
     await sweeping.wait()
     job.cancel()
     await until(lambda: job.done())

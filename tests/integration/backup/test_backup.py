@@ -126,7 +126,7 @@ async def test_a_backup_made_under_load_loses_no_task_and_repeats_no_write(
         submitted = await stack.log.count(subjects.events(type="task.submitted"))
         return len(listed) == submitted and all(task["closed_at"] for task in listed) and listed
 
-    stack.configure(settings={"require_approval": []})
+    stack.configure(settings={"require_approval": []}, takeover_seconds=5)
     await stack.run(direct().when(lambda prompt: prompt.last == "Done.", "Sent.").when("", mail))
     accepted, saved = [], False
     async with asyncio.TaskGroup() as load:

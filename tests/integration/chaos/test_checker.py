@@ -25,7 +25,7 @@ def trial(stack, postgres_url, redis_server, sandbox):
         evidence = Evidence(budget_usd=1)
         async with Outside(evidence).serving() as tables:
             servers = {"postgres_url": postgres_url, "redis_url": redis_server.url}
-            stack.configure(**tables, **servers, takeover_seconds=30)
+            stack.configure(**tables, **servers)
             await stack.run()
             await stack.start("ailog", "coding")
             target = Target(

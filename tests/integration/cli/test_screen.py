@@ -19,7 +19,6 @@ pytestmark = pytest.mark.slow
 @asynccontextmanager
 async def chat(stack, model=None, project=None):
     if model:
-        stack.configure(takeover_seconds=30)
         await stack.run(model)
     client = AsyncClient(str(stack.http.base_url), TOKEN)
     async with ChatApp(client, "c", project).run_test(size=(130, 50)) as pilot:

@@ -282,8 +282,7 @@ async def test_a_folder_that_is_no_repositorys_top_gets_no_change_code(coding, s
 async def test_a_job_over_a_limit_waits_also_on_another_replica(
     stack, coding, script, limit, instances, settings, options
 ):
-    # A stall of a second would have the other replica take a job over, and start it again.
-    stack.configure(gpus={"main": {"vram_gb": 24}}, takeover_seconds=30)
+    stack.configure(gpus={"main": {"vram_gb": 24}})
     agent = script(f"{ASK_THE_MODEL}; {FIX}", max_instances=instances)
     model = for_agents(Reply("Yes.", gate=(gate := Gate())))
     await coding({"asker": agent}, model, settings=settings, options=options)

@@ -132,6 +132,7 @@ async def test_killing_the_worker_leaves_one_job_one_result_and_each_line_once(
     model = for_agents(Reply("First.", gate=(gate := Gate())), "Second.")
     stack = await cluster({"steady": in_pod(work)}, model)
     await stack.stop("coding")
+    stack.configure(takeover_seconds=5)
     worker = system.worker("coding", stack.config)
     await heard(stack, id := await stack.submit(project="app"), "before 3", limit=120)
     (job,) = await kubelet.jobs()

@@ -128,7 +128,7 @@ async def test_a_write_that_gets_no_result_has_an_unknown_outcome_and_is_not_rep
 
 @pytest.mark.slow
 async def test_neither_another_task_nor_a_clean_stop_cuts_a_slow_write_off(stack, start, office):
-    stack.configure(settings={"require_approval": []}, stop_write_seconds=60, takeover_seconds=10)
+    stack.configure(settings={"require_approval": []}, stop_write_seconds=60)
     slow = call("office__send_mail", to="ann", then="3")
     await start(slow, timeout=0.5, tools={"send_mail": {"timeout": 60}})
     first = await stack.submit()

@@ -36,7 +36,6 @@ include-path-regex = "^/(ollama|v1/(chat|embeddings|messages))"
 @pytest.mark.timeout(0 if "FUZZ_EXAMPLES" in os.environ else 600)
 @pytest.mark.usefixtures("with_ailog")
 async def test_no_request_gets_a_500(stack, tmp_path):
-    stack.configure(takeover_seconds=30)
     model = ScriptedModel().when("", triage("simple_query"), schema="triage")
     await stack.run(model.when("", "Hi."))
     await stack.task(task_id="t")

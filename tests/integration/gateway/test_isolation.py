@@ -202,7 +202,6 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
         slots=1,
         **PRICED,
     )
-    stack.configure(takeover_seconds=30)  # The held call must outlast the walk.
     walk = await routes(await stack.gateway())
     http = (await stack.run()).http
     acme, names = await furnish(stack, project)

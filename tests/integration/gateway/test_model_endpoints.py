@@ -35,7 +35,6 @@ async def model(ollama, stack):
         gpus={"main": {"vram_gb": 24}},
         models=models,
         tiers={"local_fast": "chatty"},
-        takeover_seconds=4,
     )
     return ollama.model
 

@@ -36,8 +36,7 @@ from tests.support.waiting import losing_a_cancel, until
 async def test_replicas_set_everything_up_at_once_and_share_the_work(stack, postgres_url):
     for stream in await stack.log.js.streams_info():
         await stack.log.js.delete_stream(stream.config.name)
-    # Eighteen replicas share one event loop, which can stall for longer than the tests' takeover.
-    stack.configure(postgres_url=postgres_url, takeover_seconds=10)
+    stack.configure(postgres_url=postgres_url)
     stack.use(model := reference_model())
     await stack.start(*[*TASK_WORKERS, "ailog"] * 3)
     stack.http = await stack.gateway()

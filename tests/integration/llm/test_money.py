@@ -240,7 +240,7 @@ async def test_the_calls_of_a_gateway_that_has_died_are_dropped_and_not_paid_for
 ):
     model = simple(Reply("Hi.", gate=Gate()))
     stack.use(model, **PRICED, slots=1)
-    stack.configure(postgres_url=postgres_url)
+    stack.configure(postgres_url=postgres_url, takeover_seconds=3)
     await stack.run()
     calls = [stack.chat("auto") for _ in range(5)]
     await stack.seen(LlmQueued, count=4)

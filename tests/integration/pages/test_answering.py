@@ -17,7 +17,6 @@ SCHEDULE = {"text": "Count the bees", "cron": "0 9 1 1 *"}
 
 @pytest.fixture
 async def inbox(stack, browser):
-    stack.configure(takeover_seconds=30)
     second = call("schedule_task", text="Count the wasps", cron="0 9 1 1 *")
     await stack.run(doing(call("schedule_task", **SCHEDULE), second))
     page = await signed_in(browser, stack.http)

@@ -22,12 +22,6 @@ HOSTILE = (
 )
 
 
-@pytest.fixture(autouse=True)
-def patient(stack):
-    """A browser's start can stall the workers' loop for more than a second."""
-    stack.configure(takeover_seconds=30)
-
-
 async def test_a_task_of_four_goals_is_watched_edited_examined_and_forked(
     stack, tab, axe, ollama, repository, sandbox, script, postgres_url
 ):

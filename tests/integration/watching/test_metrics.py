@@ -155,7 +155,6 @@ async def test_prometheus_has_data_for_every_panel_and_rule(stack, ollama, prome
         gpus={"main": {"vram_gb": 24}},
         models={name: ollama.config(name) for name in "ab"},
         coding={"agents": {"aider": {"command": "aider"}}, "runner": "unsandboxed"},
-        takeover_seconds=5,
     )
     await stack.run(without=["triage"])
     await stack.start("coding")

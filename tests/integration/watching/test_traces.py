@@ -36,7 +36,7 @@ async def collector(stack, postgres_url, tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     stack.tune(trace_rest=0)
     collector = await Collector(new_folder(tmp_path / "collector")).start()
-    stack.configure(postgres_url=postgres_url, otlp_endpoint=collector.url, takeover_seconds=5)
+    stack.configure(postgres_url=postgres_url, otlp_endpoint=collector.url)
     yield collector
     await collector.stop()
 

@@ -20,7 +20,7 @@ PATH = "/v1/gpus/main/leases/one"
 async def gate(stack, ollama):
     ollama.model.when("hold", Reply("Held.", gate=(gate := Gate()))).when("", "Hi.")
     models = {name: ollama.config(name) for name in ("a", "small")}
-    await stack.serve_models(gpus={"main": {"vram_gb": 24}}, models=models, takeover_seconds=2)
+    await stack.serve_models(gpus={"main": {"vram_gb": 24}}, models=models, takeover_seconds=5)
     said(await stack.chat("a"))
     return gate
 

@@ -26,7 +26,7 @@ def serve(stack, ollama):
 
     async def serve(gpus=MAIN, models=(), **config):
         own = {name: ollama.config(name) for name in ("a", "b", "small")} | dict(models)
-        await stack.serve_models(gpus=gpus, models=own, takeover_seconds=4, **config)
+        await stack.serve_models(gpus=gpus, models=own, **config)
 
     return serve
 
@@ -155,7 +155,7 @@ async def test_calls_for_a_server_that_is_down_leave_room_for_others(stack, serv
 async def test_silent_models_take_no_slot_from_a_healthy_one(stack, priority):
     stack.use(ScriptedModel().when("hang", Reply("Late.", gate=(gate := Gate()))).when("", "Hi."))
     models = dict.fromkeys(("one", "two", "three", "well"), stack.config.models["scripted"])
-    await stack.serve_models(models=models, concurrency=4, takeover_seconds=4)
+    await stack.serve_models(models=models, concurrency=4)
     hung = [
         stack.chat(name, "hang", priority) for name in ("one", "two", "three") for _ in range(14)
     ]
@@ -176,7 +176,7 @@ async def two_hosts(stack, ollama, tmp_path):
         host.gate, host.weights = Gate(), dict.fromkeys(host.weights, GB)  # Quick to load.
         host.model.when("hold", Reply(name, gate=host.gate)).when("", name)
     gpus = dict.fromkeys(hosts, MAIN["main"])
-    await stack.serve_models(gpus=gpus, servers=servers, models={"b": {}}, takeover_seconds=4)
+    await stack.serve_models(gpus=gpus, servers=servers, models={"b": {}})
     for name in hosts:
         await until(lambda name=name: owned(stack, name))
     yield hosts.values()

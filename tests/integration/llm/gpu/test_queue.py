@@ -34,7 +34,7 @@ def queue(ollama, stack, gate):
 
     async def queue(**options):
         models = {name: ollama.config(name, **options) for name in ("a", "b", "small")}
-        return await stack.serve_models(gpus=MAIN, models=models, takeover_seconds=4)
+        return await stack.serve_models(gpus=MAIN, models=models)
 
     return queue
 
@@ -71,7 +71,7 @@ async def test_the_p40_config_loads_once_for_all_tiers_and_embeds_six_at_a_time(
     config = tomllib.loads((ROOT / "examples" / "p40.toml").read_text())
     for model in config["models"].values():
         model["api_base"] = ollama.url
-    await stack.serve_models(**config, takeover_seconds=4)
+    await stack.serve_models(**config)
 
     for tokens in (1_000, 6_000, 2_000, 20_000, 40_000):
         assert said(await stack.chat("auto", "word" * tokens)) == "Read."
@@ -116,8 +116,10 @@ async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
     stack = await queue(slots=2)
     await stack.start("llm")
     stack.http.timeout = 250  # The last call waits for all the others.
-    replies = [stack.chat("a", "hold") for _ in range(calls)]
-    await stack.seen(LlmRouted, count=calls, limit=240)
+    replies = []
+    while len(replies) < calls:  # All at once, they would stall the loop that the workers share.
+        replies += (stack.chat("a", "hold") for _ in range(40))
+        await stack.seen(LlmRouted, count=len(replies))
     await until(lambda: gate.held == 2)
     gate.open()
     assert set(map(said, await asyncio.gather(*replies))) == {"Held."}
@@ -251,9 +253,7 @@ async def test_two_gpus_work_side_by_side_and_a_fixed_resident_keeps_to_its_slot
     with ScriptedModel().when("", Reply("Fixed.", gate=(other := Gate()))).serve() as url:
         vllm = {"id": "openai/x", "api_base": url, "gpu": "second", "slots": 3}
         models = {"a": ollama.config("a"), "vllm": vllm}
-        await stack.serve_models(
-            gpus=MAIN | {"second": {"vram_gb": 8}}, models=models, takeover_seconds=4
-        )
+        await stack.serve_models(gpus=MAIN | {"second": {"vram_gb": 8}}, models=models)
         calls = [stack.chat("a", "hold"), *(stack.chat("vllm") for _ in range(5))]
         await until(lambda: gate.held == 1 and other.held == 3)
         await stack.seen(LlmQueued, count=3)
@@ -275,7 +275,6 @@ def with_cloud(queue, ollama, stack):
                 gpus=MAIN,
                 models=models,
                 tiers=tiers,
-                takeover_seconds=4,
                 settings={"cloud": "allow"},
             )
 
