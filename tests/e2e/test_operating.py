@@ -3,6 +3,9 @@
 import json
 import shutil
 import subprocess
+from contextlib import ExitStack
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -10,7 +13,7 @@ from shunter.testing import ScriptedModel as Model
 from shunter.testing import call, triage
 from shunter_schemas import LlmStarted, ToolRequested
 from tests.support.scripts import doing, simple
-from tests.support.system import System
+from tests.support.system import TOKEN, System
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -158,3 +161,15 @@ def test_eval_spends_nothing_without_a_budget(system):
         done = system.shunter("eval", "golden.toml")
 
     assert (done.returncode, "--budget" in done.stderr, len(model.prompts)) == (1, True, 0)
+
+
+def test_the_gateway_takes_more_callers_than_the_shell_allows_open_files(system):
+    system.program = ["sh", "-c", 'ulimit -Sn 256 && exec "$0" "$@"', *system.program]
+    with simple("Hi.").serve() as model_url, ExitStack() as connections:
+        system.use(model_url)
+        url = urlsplit(system.up().status["url"])
+        callers = [HTTPConnection(url.hostname, url.port, timeout=30) for _ in range(400)]
+        for caller in callers:
+            connections.callback(caller.close)
+            caller.request("GET", "/v1/events", headers={"Authorization": f"Bearer {TOKEN}"})
+        assert {caller.getresponse().status for caller in callers} == {200}

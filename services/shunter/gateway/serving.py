@@ -1,6 +1,7 @@
 """The gateway's ports: its own, and those of the listeners."""
 
 import asyncio
+import resource
 from contextlib import AsyncExitStack, suppress
 
 from shunter.base.errors import SetupError
@@ -30,6 +31,9 @@ async def serve(
         raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
     if missing := not read_only and config.missing_trigger_secrets():
         raise SetupError("\n".join(missing))
+    # Each caller that waits or follows events holds a socket, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     app, servers = create_app(config.admin_token, config.cors_origins), list[Server]()
     ports = AsyncExitStack()
 
