@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -351,9 +351,18 @@ def _slot_hold_seconds(call: Call, *, certain: bool) -> float:
     bound, thread = resident.switch_seconds(call), resident.threads.get(call.thread or "")
     if certain or thread is None:
         return bound
-    if thread.pause is None:  # Most prompts have no sequel, so a tenth is all that is risked.
-        return min(bound / 10, 1)
-    return min(bound, 1.25 * thread.pause + 0.1) if thread.pause <= bound else 0
+    if thread.pause is not None:
+        return _likely_pause([thread.pause], bound)
+    # A new thread is expected to behave as the last ones did.
+    pauses = [
+        math.inf if other.pause is None else other.pause
+        for other in resident.threads.values()
+        if other is not thread and (other.pause, other.left_at) != (None, None)
+    ]
+    if not pauses:
+        return min(bound, 1)
+    # After prompts that had no sequel, a tenth is all that is risked.
+    return _likely_pause(pauses[-4:], bound) or min(bound / 10, 1)
 
 
 def _hold_seconds(call: Call, *, certain: bool) -> float:
@@ -362,7 +371,12 @@ def _hold_seconds(call: Call, *, certain: bool) -> float:
     bound = 2 * resident.swap_seconds + resident.reread_seconds(call)
     if certain or not resident.pauses:
         return bound
-    short = [pause for pause in resident.pauses if pause <= bound]
-    if len(short) * 2 < len(resident.pauses):
+    return _likely_pause(resident.pauses, bound)
+
+
+def _likely_pause(pauses: Collection[float], bound: float) -> float:
+    """A little more than these pauses lasted, or 0 if most were too long to wait for."""
+    short = [pause for pause in pauses if pause <= bound]
+    if len(short) * 2 < len(pauses):
         return 0
     return min(bound, 1.25 * max(short) + 0.1)

@@ -191,11 +191,12 @@ def test_a_wait_for_a_held_model_says_so():
     assert (wait.cause, '"a", held for a caller' in wait.reason) == ("held", True)
 
 
-def talker(sim, resident, name, calls, *, at=0, back=None, pause=0.3):
-    """Its history takes 15 s to read, and each reply 1 s."""
+def talker(sim, resident, name, calls, *, at=0, back=None, pause=0.3, tokens=1500):
+    """A hundred tokens of its history take a second to read, and so does each reply."""
     if calls:
-        rest = partial(talker, sim, resident, name, calls - 1, at=pause, back=back, pause=pause)
-        ask(sim, resident, at, 1, then=rest, thread=name, tokens=1500, back=back and calls > 1)
+        same = {"back": back, "pause": pause, "tokens": tokens}
+        rest = partial(talker, sim, resident, name, calls - 1, at=pause, **same)
+        ask(sim, resident, at, 1, then=rest, thread=name, tokens=tokens, back=back and calls > 1)
 
 
 @pytest.mark.parametrize("models", [1, 2])
@@ -210,6 +211,15 @@ def test_two_agents_with_long_histories_have_each_read_once(models, back):
     assert max(request.ended for request in sim.requests) < 1.05 * in_turn
 
 
+@pytest.mark.parametrize("tokens", [200, 500])
+def test_agents_whose_histories_are_read_quickly_still_have_each_read_once(tokens):
+    sim = gpu_with(a := model("a", load=1))
+    for name in "xyz":
+        talker(sim, a, name, 5, pause=0.8, tokens=tokens)
+    sim.run()
+    assert sim.prompts_read == 3
+
+
 def test_an_endless_agent_keeps_its_slot_for_ten_readings_and_the_wait_counts_down():
     sim = gpu_with(a := model("a", load=1))
     sim.gpu.max_wait = {FOREGROUND: 300, BACKGROUND: 600}
@@ -221,11 +231,14 @@ def test_an_endless_agent_keeps_its_slot_for_ten_readings_and_the_wait_counts_do
     assert all(abs(now + seconds - other.starts[0]) < 2 for seconds, now in told)
 
 
-def test_prompts_that_have_no_sequel_lose_at_most_a_tenth_to_holds():
+@pytest.mark.parametrize("agents_before", ["", "wxyz"])
+def test_prompts_that_have_no_sequel_lose_at_most_a_tenth_to_holds(agents_before):
     sim = gpu_with(a := model("a", load=1))
-    calls = [ask(sim, a, seconds=1, thread=str(n), tokens=500, back=None) for n in range(10)]
+    for name in agents_before:
+        talker(sim, a, name, 3, pause=0.8, tokens=500)
+    calls = [ask(sim, a, 100, 1, thread=str(n), tokens=500, back=None) for n in range(20)]
     sim.run()
-    assert max(call.ended for call in calls) <= 1 + 1.1 * 10 * (5 + 1)
+    assert max(call.ended for call in calls) - calls[0].starts[0] <= 1.1 * 20 * (5 + 1)
 
 
 def test_a_foreground_call_takes_the_slot_that_is_kept_for_a_background_agent():
