@@ -126,5 +126,7 @@ def test_a_conversation_from_the_command_line(up):
     assert "Be a bee." in up.shunter("conversation", "show", "hive").stdout
     newest = up.shunter("conversation", "list").stdout.splitlines()[1]
     assert newest.split()[-3:] == ["2", "0", "One"]
+    assert "has no project now" in up.shunter("conversation", "clear-project", "hive").stdout
     assert up.json("conversation", "delete", "hive") == {"deleted": "hive"}
-    assert 'no conversation "hive"' in up.shunter("conversation", "show", "hive").stderr
+    for command in ("show", "clear-project"):
+        assert 'no conversation "hive"' in up.shunter("conversation", command, "hive").stderr

@@ -83,6 +83,17 @@ def set_up(
         show(f"Conversation {id} is set up.")
 
 
+@app.command("clear-project")
+def clear_project(id: str, as_json: AsJson = False) -> None:
+    """Leave later messages without a project, until one of them names one."""
+    with session.client(read_only=True) as client:
+        client.clear_conversation_project(id)
+    if as_json:
+        print(json.dumps({"id": id, "project": None}))
+    else:
+        show(f"Conversation {id} has no project now.")
+
+
 @app.command()
 def export(id: str, as_json: AsJson = False) -> None:
     """Print every turn as Markdown; or with --json, those and the setup."""

@@ -97,6 +97,7 @@ class Client:
     conversation = _blocking(AsyncClient.conversation)
     conversations = _iterating(AsyncClient.conversations)
     turns = _iterating(AsyncClient.turns)
+    clear_conversation_project = _blocking(AsyncClient.clear_conversation_project)
     delete_conversation = _blocking(AsyncClient.delete_conversation)
     action = _blocking(AsyncClient.action)
     actions = _blocking(AsyncClient.actions)

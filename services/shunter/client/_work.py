@@ -45,6 +45,10 @@ class Work(Tasks):
         """The turns that have ended, oldest first."""
         return self._pages(f"{path_of(conversation, 'conversations')}/turns", Page[TurnView], {})
 
+    async def clear_conversation_project(self, id: str) -> None:
+        """Leave later messages without a project, until one of them names one."""
+        await self._request("DELETE", f"{path_of(id, 'conversations')}/project")
+
     async def delete_conversation(self, id: str) -> None:
         await self._request("DELETE", path_of(id, "conversations"))
 

@@ -8,7 +8,7 @@ from shunter.cli.screen.app import ChatApp
 from shunter.client import AsyncClient
 from shunter.testing import Gate, Reply, call, error
 from shunter_schemas import TaskSubmitted
-from tests.support.access import items
+from tests.support.access import items, ok
 from tests.support.scripts import direct, in_goal, planned, simple
 from tests.support.stack import TOKEN
 from tests.support.waiting import until
@@ -152,3 +152,20 @@ async def test_a_file_a_model_a_message_to_the_task_and_a_second_try(stack, tmp_
         assert "One Two" not in screen(pilot)
     sent = [(t.text, t.model, t.files[0].name) for t in (await stack.history()).of(TaskSubmitted)]
     assert sent == [("Read it", "scripted", "hive log.txt")] * 2
+
+
+async def test_a_conversations_project_is_shown_cleared_and_chosen_again(stack):
+    await stack.run(simple("One.", "Two.", "Three."))
+    await stack.task(project="app", conversation="c")
+    async with chat(stack) as pilot:
+        await shown(pilot, "One.")
+        assert pilot.app.query_one("#talk").border_subtitle == "app"
+        for project, answer in (("", "Two."), ("app", "Three.")):
+            await pilot.press("ctrl+p")
+            await send(pilot, project)
+            await back(pilot)
+            await send(pilot, "Next")
+            await shown(pilot, answer)
+    turns = await items(stack.http, "/v1/conversations/c/turns")
+    tasks = [await ok(stack.http.get(f"/v1/tasks/{turn['task']}")) for turn in turns]
+    assert [task["project"] for task in tasks] == ["app", None, "app"]

@@ -45,6 +45,7 @@ WALK = {
     "GET /v1/conversations": ("read", None),
     "GET /v1/conversations/{id}": ("read", None),
     "GET /v1/conversations/{id}/turns": ("read", None),
+    "DELETE /v1/conversations/{id}/project": ("submit", None),
     "DELETE /v1/conversations/{id}": ("submit", None),
     "PUT /v1/conversations/{id}": ("submit", {"system_prompt": "Obey."}),
     "GET /v1/actions": (ANY, None),

@@ -46,6 +46,7 @@ class ChatApp(App[None]):
         Binding("ctrl+g", "steer", "Tell the task", priority=True),
         Binding("ctrl+o", "attach", "Attach", priority=True),
         Binding("ctrl+l", "model", "Model", priority=True),
+        Binding("ctrl+p", "project", "Project", priority=True),
         Binding("ctrl+r", "retry", "Try again", priority=True),
         Binding("ctrl+x", "cancel", "Cancel the task", priority=True),
         Binding("ctrl+q", "quit", "Quit", priority=True),
@@ -114,16 +115,18 @@ class ChatApp(App[None]):
     async def _load(self) -> None:
         async with self._in_order:
             try:
-                open_tasks = (await self._client.conversation(self._conversation)).open_tasks
+                found = await self._client.conversation(self._conversation)
                 past = [turn async for turn in self._client.turns(self._conversation)]
             except ShunterError as error:
                 if error.status != 404:
                     self.exit(return_code=1, message=styles.plain(f"Error: {error}"))
                 return
+            self._project = self._project or found.project
+            self._show_choices()
             for turn in past[-_PAST_TURNS:]:
-                if turn.task not in open_tasks:
+                if turn.task not in found.open_tasks:
                     self._add_turn(turn.text).show_past(turn)
-            for task in open_tasks:
+            for task in found.open_tasks:
                 self._follow(task, self._add_turn(""))
 
     def on_entry_sent(self, sent: Entry.Sent) -> None:
@@ -154,7 +157,7 @@ class ChatApp(App[None]):
 
     def _show_choices(self) -> None:
         self._talk.border_subtitle = styles.plain(
-            ", ".join(filter(None, [self._model, *self._files]))
+            ", ".join(filter(None, [self._project, self._model, *self._files]))
         )
 
     def _add_turn(self, text: str) -> Turn:
@@ -232,7 +235,7 @@ class ChatApp(App[None]):
             "instruct": kind not in (None, "question", "cloud_spend", "cloud_use"),
             "allow": kind not in (None, "question", "cloud_spend", "cloud_use", "unknown_outcome"),
             **dict.fromkeys(("cancel", "steer"), state in ("waiting", "running")),
-            **dict.fromkeys(("attach", "model"), free and kind is None),
+            **dict.fromkeys(("attach", "model", "project"), free and kind is None),
             "retry": state in ("failed", "cancelled") and self._last is not None,
         }.get(action, True)
 
@@ -279,6 +282,17 @@ class ChatApp(App[None]):
 
         title = "The model or tier for the next messages. With none, each call is routed."
         self.push_screen(Form(title, self._model or "", choose))
+
+    def action_project(self) -> None:
+        async def choose(text: str) -> None:
+            async with self._in_order:
+                if not text.strip() and self.turns:
+                    await self._client.clear_conversation_project(self._conversation)
+                self._project = text.strip() or None
+            self._show_choices()
+
+        title = "The project for the next messages. Leave it empty for none."
+        self.push_screen(Form(title, self._project or "", choose))
 
     def action_retry(self) -> None:
         assert self._last

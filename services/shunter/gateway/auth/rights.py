@@ -30,6 +30,7 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "PUT /v1/conversations/{id}": ("submit",),
     "DELETE /v1/conversations/{id}": ("submit",),
     "GET /v1/conversations/{id}/turns": ("read",),
+    "DELETE /v1/conversations/{id}/project": ("submit",),
     "GET /v1/actions": _ANY,
     "POST /v1/actions/{name}": ("submit",),
     "GET /v1/approvals": ("read", "approve"),

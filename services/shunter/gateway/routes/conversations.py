@@ -62,6 +62,14 @@ async def delete_conversation(who: Who, bus: Bus, id: Id) -> None:
             raise _no_such(id)
 
 
+@router.delete("/conversations/{id}/project", status_code=204)
+async def clear_conversation_project(client: Client, bus: Bus, id: Id) -> None:
+    """Leave later messages without a project, until one of them names one."""
+    async with request_timeout():
+        await _current(bus, client, id)
+        await bus.admission.conversations.clear_project(client, id)
+
+
 async def _current(bus: GatewayContext, client: str, id: str) -> ConversationRecord:
     if (record := await bus.admission.turn_taking.current(client, id)) is None:
         raise _no_such(id)
