@@ -14,7 +14,6 @@ from .faults import unparsable
 from .replies import Reply, tool_calls
 
 ANSWER = "final_answer"
-_THOUGHT = {"type": "string"}
 
 
 def replies_by_choice(chat: Chat) -> bool:
@@ -36,7 +35,8 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
         f"- {tool.name}({', '.join(tool.parameters.get('properties', {}))}): {tool.summary}"
         for tool in chat.tools
     )
-    # A small model follows example turns far better than it follows instructions.
+    # A small model follows example turns far better than it follows instructions. They must have
+    # the schema's keys in its order, or the grammar forces on it what it didn't mean to write.
     rules, *examples = prompts.messages("choose_tool", tools=listing)
     own = [messages.pop(0).content] if messages[0].role == "system" else []
     system = Message(role="system", content="\n\n".join([*own, rules.content]))
@@ -60,7 +60,7 @@ def restore(reply: Reply, call: str) -> Reply:
         return reply
     name, arguments = reply.parsed["tool"], reply.parsed["arguments"]
     if name != ANSWER:
-        return Reply(reply.parsed.get("thought", ""), tool_calls([("", name, arguments)], call))
+        return Reply("", tool_calls([("", name, arguments)], call))
     if not isinstance(value := arguments["text"], str):
         return Reply(compact(value), parsed=value if isinstance(value, dict) else None)
     if not value.strip():
@@ -99,7 +99,7 @@ def _answer(text: Json) -> Json:
 def _choice(name: str, parameters: Json) -> Json:
     return {
         "type": "object",
-        "properties": {"thought": _THOUGHT, "tool": {"enum": [name]}, "arguments": parameters},
+        "properties": {"tool": {"enum": [name]}, "arguments": parameters},
         "required": ["tool", "arguments"],
     }
 
@@ -122,8 +122,7 @@ def _flattened(message: Message) -> Message:
             role="user", content=f"The tool returned:\n{message.content}", images=message.images
         )
     if message.tool_calls:
-        thought = {"thought": message.content} if message.content else {}
-        calls = (thought | {"tool": c.name, "arguments": c.arguments} for c in message.tool_calls)
-        text = "\n".join(json.dumps(call, ensure_ascii=False) for call in calls)
-        return Message(role="assistant", content=text)
+        calls = ({"tool": call.name, "arguments": call.arguments} for call in message.tool_calls)
+        lines = [message.content, *(json.dumps(call, ensure_ascii=False) for call in calls)]
+        return Message(role="assistant", content="\n".join(filter(None, lines)))
     return message
