@@ -51,6 +51,7 @@ services:
     build: . # The one image, which the other workers use too.
     pull_policy: build
     command: worker gateway --port 8700
+    stop_grace_period: 135s # Past stop_write_seconds.
     environment:
       <<: [*environment, *valkey]
       SHUNTER_ADMIN_TOKEN: ${SHUNTER_ADMIN_TOKEN:?Run deploy/new-secrets}

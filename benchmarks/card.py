@@ -21,7 +21,7 @@ from shunter.llm.gpu import cards
 from shunter.llm.gpu.backends.ollama import OllamaServer
 from shunter.llm.gpu.memory import GB, Estimate, gb
 from shunter.llm.gpu.placement import is_loopback
-from shunter.local.discovery import ollama_tables
+from shunter.local.discovery import ollama_answers, ollama_url
 
 from .harness import client_of, say, shunter
 
@@ -88,10 +88,10 @@ async def _estimate(card: int, model: ModelConfig) -> Check:
     async with aclosing(OllamaServer(str(model.ollama_base), None)) as server:
         if (shape := (await server.shapes({name})).get(name)) is None:
             return f"The estimate for {name}", False, "Ollama has no such model"
-        estimate = Estimate.of(shape, model)
+        estimate = Estimate.of(shape, model, CONTEXT)
         await server.unload(name, 60)
         before = _memory(card).used
-        await server.load(model, estimate.context, 600)
+        await server.load(model, {"num_ctx": CONTEXT}, 600)
         (loaded,) = (each for each in await server.loaded_models() if each.name == name)
         grown = _memory(card).used - before
         await server.unload(name, 60)
@@ -112,14 +112,14 @@ def main() -> int:
     asked = parser.parse_args()
     if asked.card not in cards.all_cards():
         sys.exit(f"This machine has no NVIDIA card {asked.card}, or no driver for it.")
-    table = ollama_tables(()).get("servers", {}).get("ollama")
+    table = {"kind": "ollama", "url": ollama_url()} if ollama_answers() else {}
     if asked.models and not (table and is_loopback(table["url"])):
         sys.exit("No Ollama of this machine answers at OLLAMA_HOST.")
     if table and not asked.models:
         say("To check the estimates too, name some of your Ollama's models.")
     checks = [*_figures(asked.card), *_queue(asked.card)]
     for name in asked.models:
-        model = ServerConfig(**table | {"context": CONTEXT}).model(name)
+        model = ServerConfig.model_validate(table).model(name)
         checks.append(asyncio.run(_estimate(asked.card, model)))
     show_table(
         ["CHECK", "", ""], ((what, "ok" if ok else "FAILED", how) for what, ok, how in checks)

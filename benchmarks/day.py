@@ -10,7 +10,7 @@ from functools import partial
 from shunter.cli.output import show_table
 from shunter.config.models import GpuConfig
 from shunter.llm.gpu.memory import GB
-from shunter.llm.gpu.placement import new_resident
+from shunter.llm.gpu.residents import ResidentModel, Typical
 from shunter.llm.gpu.scheduler import schedule
 from shunter.llm.gpu.state import Gpu
 
@@ -82,7 +82,10 @@ def _visit(kind: str, chance: random.Random) -> Iterator[Caller]:
 
 
 def simulate(callers: list[Caller], policy: Policy) -> Outcome:
-    residents = {name: new_resident(name, size * GB) for name, (size, _) in MODELS.items()}
+    residents = {
+        name: ResidentModel(name, size * GB, load_time=Typical(1 + size))
+        for name, (size, _) in MODELS.items()
+    }
     bounds = P40.max_wait
     gpu = Gpu((P40.vram_gb or 0) * GB, bounds, list(residents.values()))
     simulator = Simulator(

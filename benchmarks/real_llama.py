@@ -32,11 +32,22 @@ class Llama:
     """For each call, from the server's own timings: the tokens cached, and those evaluated."""
 
 
-def llama_argv() -> list[str | Path]:
-    """A server with one slot, and no second cache."""
-    binary = programs.installed(cache_dir(), "llama.cpp=9222", say) / "llama-server"
-    sizes = ["--ctx-size", str(CONTEXT), "--parallel", "1", "--cache-ram", "0"]
-    return [binary, "--offline", "--host", "127.0.0.1", *sizes, "--chat-template", "chatml"]
+def llama_binary() -> Path:
+    """conda-forge's build is months old, so a newer one can be named."""
+    if own := os.environ.get("BENCH_LLAMA_SERVER"):
+        return Path(own)
+    return packaged_binary()
+
+
+def packaged_binary() -> Path:
+    return programs.installed(cache_dir(), "llama.cpp=9222", say) / "llama-server"
+
+
+def llama_argv(context: int = CONTEXT, *, second_cache: bool = False) -> list[str | Path]:
+    """A server with one slot."""
+    sizes = ["--ctx-size", str(context), "--parallel", "1"]
+    sizes += [] if second_cache else ["--cache-ram", "0"]
+    return [llama_binary(), "--offline", "--host", "127.0.0.1", *sizes, "--chat-template", "chatml"]
 
 
 def llama_weights() -> Path:
@@ -64,12 +75,12 @@ def llama_server(*arguments: str | Path, argv: list[str | Path] | None = None) -
 
 
 @contextmanager
-def llama_router(*names: str, most: int) -> Iterator[str]:
+def llama_router(*names: str, most: int, argv: list[str | Path] | None = None) -> Iterator[str]:
     """A router that has the small model under each of these names, and loads `most` of them."""
     with tempfile.TemporaryDirectory() as models:
         for name in names:
             Path(models, f"{name}.gguf").symlink_to(llama_weights())
-        with llama_server("--models-dir", models, "--models-max", str(most)) as base:
+        with llama_server("--models-dir", models, "--models-max", str(most), argv=argv) as base:
             yield base
 
 

@@ -20,7 +20,7 @@ from shunter.llm.gpu.backends.llama_cpp import LlamaRouter
 from shunter.llm.gpu.backends.ollama import OllamaServer
 
 from .harness import say, shunter
-from .real_llama import llama_router
+from .real_llama import llama_argv, llama_router
 from .real_ollama import EMBEDDER, MEDIUM, SMALL, real_ollama
 
 CONTEXT = 2048
@@ -33,7 +33,7 @@ _TEXTS = itertools.count()
 _TWO = MEDIUM.name, SMALL.name
 
 
-def _text(tokens: int) -> str:
+def text(tokens: int) -> str:
     """Each word is one token, and no two texts begin alike."""
     return " ".join(random.Random(next(_TEXTS)).choices(_WORDS.split(), k=tokens))
 
@@ -56,7 +56,7 @@ class Way:
         )
 
     async def agent(self, model: str, calls: float = CALLS, priority: str = "foreground") -> None:
-        messages: list[Any] = [{"role": "user", "content": _text(HISTORY_TOKENS)}]
+        messages: list[Any] = [{"role": "user", "content": text(HISTORY_TOKENS)}]
         async with self.client(priority) as client:
             while len(messages) < 2 * calls:
                 reply = await client.chat.completions.create(
@@ -66,12 +66,12 @@ class Way:
                 assert reply.usage
                 assert HISTORY_TOKENS < reply.usage.prompt_tokens < CONTEXT
                 messages.append({"role": "assistant", "content": reply.choices[0].message.content})
-                messages.append({"role": "user", "content": _text(10)})
+                messages.append({"role": "user", "content": text(10)})
                 await asyncio.sleep(PAUSE)
 
 
 @contextmanager
-def _ways(url: str, kind: str, vram_gb: float) -> Iterator[tuple[Way, Way]]:
+def ways_to(url: str, kind: str, vram_gb: float) -> Iterator[tuple[Way, Way]]:
     server = f'kind = "{kind}"\nurl = "{url}"\ngpu = "main"\ncontext = {CONTEXT}\n'
     with shunter(f"[gpus.main]\nvram_gb = {vram_gb}\n[servers.box]\n{server}") as running:
         yield Way(url), Way(str(running.status.url), running.defaults["admin_token"])
@@ -85,14 +85,15 @@ def _ollama(*models: Any, most: int) -> Any:
 
 def agents() -> None:
     """Two agents whose histories grow, on an Ollama with room for one model. In seconds."""
-    with _ollama(MEDIUM, SMALL, most=1) as url, _ways(url, "ollama", 0.6) as ways:
+    with _ollama(MEDIUM, SMALL, most=1) as url, ways_to(url, "ollama", 0.6) as ways:
         workloads = {"Two models": _TWO, "One model, one slot": (SMALL.name,) * 2}
         _compare(lambda: OllamaServer(url, None), ways, workloads)
 
 
 def router() -> None:
     """The same on llama.cpp's router, with --models-max 1. In seconds."""
-    with llama_router(*_TWO, most=1) as url, _ways(url, "llama.cpp", 0.6) as ways:
+    argv = llama_argv(CONTEXT, second_cache=True)
+    with llama_router(*_TWO, most=1, argv=argv) as url, ways_to(url, "llama.cpp", 0.6) as ways:
         _compare(lambda: LlamaRouter(f"{url}/v1", None), ways, {"Two models": _TWO})
 
 
@@ -134,7 +135,7 @@ async def _two_agents(
 
 def autocomplete() -> None:
     """Autocomplete's first token, while an agent and an indexer work. In seconds."""
-    with _ollama(SMALL, EMBEDDER, most=2) as url, _ways(url, "ollama", 1) as ways:
+    with _ollama(SMALL, EMBEDDER, most=2) as url, ways_to(url, "ollama", 1) as ways:
         own, ours = (asyncio.run(_completions(way)) for way in ways)
     show_table(
         ["FIRST TOKEN", "OLLAMA", "SHUNTER", "AS SOON"],
@@ -149,13 +150,13 @@ async def _completions(way: Way) -> list[float]:
     async def index() -> None:
         async with way.client("background") as client:
             while True:
-                await client.embeddings.create(model=EMBEDDER.name, input=_text(100))
+                await client.embeddings.create(model=EMBEDDER.name, input=text(100))
                 await asyncio.sleep(PAUSE)
 
     async def complete(client: openai.AsyncOpenAI) -> float:
         began = time.perf_counter()
         stream = await client.completions.create(
-            model=SMALL.name, prompt=_text(20), max_tokens=REPLY_TOKENS, stream=True
+            model=SMALL.name, prompt=text(20), max_tokens=REPLY_TOKENS, stream=True
         )
         arrivals = [time.perf_counter() async for _ in stream]
         return arrivals[0] - began

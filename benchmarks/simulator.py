@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from shunter.llm.decide import MAX_PREEMPTIONS
+from shunter.llm.gpu.residents import Call, ResidentModel
 from shunter.llm.gpu.scheduler import Plan, schedule
-from shunter.llm.gpu.state import Action, Call, Gpu, Load, Preempt, ResidentModel, Start, Unload
+from shunter.llm.gpu.state import Action, Gpu, Load, Preempt, Start, Unload
 from shunter_schemas import Priority
 
 Policy = Callable[[Gpu, float], Plan]

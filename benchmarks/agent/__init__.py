@@ -53,7 +53,7 @@ def run() -> None:
     ]
     with ExitStack() as held:
         if left and url is None:
-            url = held.enter_context(model.served(os.environ.get("BENCH_LLAMA_SERVER")))
+            url = held.enter_context(model.served())
         table = {"id": f"openai/{name}", "api_base": url, "context": context, "slots": 1}
         table |= {"temperature": 0, "max_output_tokens": _LONGEST_REPLY, "timeout": 3600}
         for way, task, work, passed in _attempts(left, table) if left else ():

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, list_repo_files
 from uv import find_uv_bin
 
 from ..harness import say
-from ..real_llama import llama_argv, llama_server
+from ..real_llama import llama_binary, llama_server, packaged_binary
 from .tasks import FOLDER
 
 NAME = "HuggingFaceTB/SmolLM3-3B"
@@ -31,16 +31,23 @@ def weights() -> Path:
             whole, small = Path(scratch, "f16.gguf"), Path(scratch, "q4.gguf")
             python = [find_uv_bin(), "run", "--no-project", "--with", "gguf,ml_dtypes,numpy"]
             subprocess.run([*python, _HERE / "to_gguf.py", scratch, whole], check=True)
-            quantize = Path(llama_argv()[0]).with_name("llama-quantize")
+            quantize = packaged_binary().with_name("llama-quantize")
             subprocess.run([quantize, whole, small, "Q4_0"], check=True, capture_output=True)
             small.rename(file)
     return file
 
 
 @contextmanager
-def served(program: str | None) -> Iterator[str]:
+def served() -> Iterator[str]:
     """Gives its `api_base`. With its second cache, triage and a goal don't evict each other."""
-    argv = [program or llama_argv()[0], "--offline", "--host", "127.0.0.1", "--model", weights()]
+    argv: list[str | Path] = [
+        llama_binary(),
+        "--offline",
+        "--host",
+        "127.0.0.1",
+        "--model",
+        weights(),
+    ]
     argv += ["--ctx-size", str(CONTEXT), "--parallel", "1", "--threads", str(os.cpu_count())]
     with llama_server("--chat-template-file", _HERE / "smollm3.jinja", argv=argv) as url:
         yield f"{url}/v1"

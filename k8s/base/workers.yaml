@@ -12,6 +12,7 @@ spec:
       labels: {app.kubernetes.io/name: shunter, app.kubernetes.io/component: gateway}
     spec:
       automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 135 # Past its preStop and stop_write_seconds.
       containers:
         - name: worker
           args: [worker, gateway, --port, "8700"]

@@ -32,6 +32,10 @@ class OutsideCall(Model):
     """Why only a server of the same protocol can take it."""
     textless: bool = sparse(False)
     """No event has its prompt or its reply."""
+    load_options: dict[str, int | bool] = sparse({})
+    """Those of Ollama's options that decide how the model is loaded, such as `num_ctx`."""
+    unloads: bool | None = sparse(None)
+    """Whether its `keep_alive` is no time. None if it has none."""
 
 
 class LlmRequested(Request):

@@ -86,3 +86,28 @@ def test_a_worker_that_restarts_keeps_the_running_config_until_sighup(up):
     assert chat(up.status["url"], "later").status_code == 404
     up.supervisor.send_signal(signal.SIGHUP)
     wait_for(lambda: chat(up.status["url"], "later").is_success, 100)
+
+
+@pytest.mark.parametrize("signals", [1, 2])
+def test_sigterm_lets_a_stream_end_unless_it_comes_twice(system, signals):
+    def refuses():
+        try:
+            return not httpx.get(f"{system.status['url']}/healthz", trust_env=False)
+        except httpx.TransportError:
+            return True
+
+    model = ScriptedModel().when("", Reply(["Half, ", "whole."], gate=(gate := Gate())))
+    with model.serve() as url, ThreadPoolExecutor() as pool:
+        system.use(url)
+        system.up("--without", "triage", "--without", "planner", "--without", "coding")
+        stream = pool.submit(chat, system.status["url"], "scripted", stream=True)
+        wait_for(lambda: gate.held)
+        system.supervisor.terminate()
+        wait_for(refuses)
+        if signals == 2:
+            system.supervisor.terminate()
+            system.supervisor.wait(60)
+        gate.open()
+        text = "" if stream.exception() else stream.result().text
+        assert ("whole." in text) == (signals == 1)
+        assert system.supervisor.wait(60) == 0

@@ -9,7 +9,7 @@ import asyncio
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
@@ -22,8 +22,10 @@ from .subjects import LaneId
 
 _HEADER = "Shunter-Call"
 _WAITING = b"+"
+_GOES_ON = b">"
 _ROOM_FOR_HEADERS = 8192
 _PAUSE = 0.25
+_UPLOAD_POLL = 0.005
 
 
 class CallerGone(Exception):
@@ -53,6 +55,9 @@ class Waiting(Protocol):
 
     def begin(self, attempt: int) -> bool:
         """Whether the reply may start anew, with this attempt."""
+
+    def uploaded(self, offset: int, size: int) -> bytes | None:
+        """What has come so far of a file that the caller sends. None at its end."""
 
     def take(self, piece: Piece) -> bool:
         """Whether more is wanted."""
@@ -92,6 +97,9 @@ def _answer(waiting: Waiting, asked: list[object], data: bytes) -> bytes:
         case ["body", int(attempt), int(offset), int(size)]:
             wanted = waiting.request_body[offset : offset + size]
             return _WAITING + wanted if waiting.begin(attempt) else b""
+        case ["upload", int(offset), int(size)]:
+            more = waiting.uploaded(offset, size)
+            return _WAITING if more is None else _WAITING + _GOES_ON + more
         case ["reply", int(attempt), int(offset), bool(held), list() | None as head]:
             piece = Piece(attempt, offset, held, Head(*head) if head else None, data)
             return _WAITING * waiting.take(piece)
@@ -124,6 +132,15 @@ class CallerLink:
             body += (more := await self._ask(b"", "body", self._attempt, len(body), self._size))
             if len(more) < self._size:
                 return bytes(body)
+
+    async def upload(self) -> AsyncIterator[bytes]:
+        offset = 0
+        while answer := await self._ask(b"", "upload", offset, self._size):
+            if more := answer.removeprefix(_GOES_ON):
+                offset += len(more)
+                yield more
+            else:
+                await asyncio.sleep(_UPLOAD_POLL)
 
     async def send(self, data: bytes, head: Head | None, *, held: bool) -> None:
         for start in range(0, len(data) or 1, self._size):

@@ -5,6 +5,7 @@ import math
 import os
 import socket
 import time
+import uuid
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -17,7 +18,7 @@ from nats.js import JetStreamContext
 from shunter.base.cancellation import stop, stopping
 
 from . import streams
-from .buckets import Bucket
+from .buckets import Bucket, KvEntry
 
 _RETRY_SECONDS = 0.5
 # The holder gives up this early, so that its job has ended before the server lets the lease go.
@@ -77,6 +78,9 @@ class ExpiringKeys:
         # A key that is renewed during the listing comes twice.
         return [*{key: value for key, _, value in await self._bucket.changes(pattern)}.values()]
 
+    async def get(self, key: str) -> KvEntry:
+        return await self._bucket.get(key)
+
     async def has(self, pattern: str) -> bool:
         return bool((await self._bucket.get(pattern)).value)
 
@@ -84,7 +88,15 @@ class ExpiringKeys:
 class Lease:
     """A key that expires on the server, so no two clocks are ever compared."""
 
-    def __init__(self, js: JetStreamContext, name: str, seconds: float) -> None:
+    def __init__(
+        self, js: JetStreamContext, name: str, seconds: float, *, patient: bool = False
+    ) -> None:
+        """A `patient` lease's job outlasts a silence of NATS, unless another replica takes over.
+
+        Such a job must do nothing while the lease is not `held`.
+        """
+        self._patient = patient
+        self._holder = f"{replica_id()} {uuid.uuid4().hex}".encode()
         self._keys = ExpiringKeys(js)
         self._name = name
         self._seconds = math.ceil(seconds)  # NATS counts a message's life in whole seconds.
@@ -122,15 +134,27 @@ class Lease:
             job.result()
 
     async def _renew(self) -> None:
-        while self.held and not stopping():
+        while not stopping() and (self.held or (self._patient and await self._regain())):
             await asyncio.sleep(min(self._seconds / 8, self._trusted_until - time.monotonic()))
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._trusted_until - time.monotonic()):
                     await self._write(self._seconds)
 
+    async def _regain(self) -> bool:
+        """A renewal that got no answer may have been stored."""
+        while not stopping():
+            entry = await self._keys.get(self._name)
+            if entry.value not in (b"", self._holder):
+                break
+            self._revision = entry.revision
+            if await self._write(self._seconds):
+                return True
+            await asyncio.sleep(_RETRY_SECONDS)
+        return False
+
     async def _write(self, seconds: int) -> bool:
         asked = time.monotonic()
-        revision = await self._keys.put(self._name, replica_id().encode(), seconds, self._revision)
+        revision = await self._keys.put(self._name, self._holder, seconds, self._revision)
         if revision is not None:
             self._revision, self._trusted_until = revision, asked + seconds * _TRUSTED_SHARE
         return revision is not None

@@ -20,7 +20,9 @@ from . import (
     dead_letter,
     evaluate,
     gpu,
+    init,
     key,
+    launch,
     log,
     memory,
     processes,
@@ -39,11 +41,13 @@ from .output import group, say
 
 app = group("Shunter, a self-hosted, event-driven orchestrator for AI agents.")
 for command in (
+    init.init,
     run.run,
     system.up,
     system.reload,
     system.web,
     chat.chat,
+    launch.launch,
     system.worker,
     system.status,
     system.doctor,

@@ -33,3 +33,35 @@ def install(
     show("To start it now, and whenever the machine starts:")
     show("  systemctl --user daemon-reload && systemctl --user enable --now shunter")
     show("  loginctl enable-linger")
+
+
+@app.command()
+def uninstall() -> None:
+    """Stop the service, and remove its unit. The config and the data stay."""
+    import shutil
+    import subprocess
+
+    from shunter.base.paths import cache_dir, config_file, data_dir
+    from shunter.local import systemd
+
+    if not (path := systemd.unit_path()).exists():
+        show(f"There is no unit at {path}.")
+        return
+
+    def systemctl(*words: str) -> bool:
+        argv = [shutil.which("systemctl") or "false", "--user", *words]
+        return subprocess.run(argv, capture_output=True).returncode == 0
+
+    stopped = systemctl("stop", path.name)
+    try:
+        systemd.enabling_link().unlink(missing_ok=True)
+        path.unlink()
+    except OSError as error:
+        raise SetupError(f"Can't remove {error.filename}: {error.strerror}.") from None
+    systemctl("daemon-reload")
+    show(f"Removed {path}.")
+    if not stopped:
+        show("systemd did not answer. If Shunter runs: systemctl --user stop shunter")
+    show(f"The config stays in {config_file()}.")
+    show(f"The data stays in {data_dir()}, and the downloads in {cache_dir()}.")
+    show("If Shunter had Ollama's port, remove OLLAMA_HOST from Ollama's service, and restart it.")

@@ -62,7 +62,7 @@ def up(
             while hangups.get():
                 local.reload()
         finally:
-            say("Stopping.")
+            say("Stopping, once the open calls to models have ended. Ctrl-C stops at once.")
 
 
 def reload() -> None:

@@ -129,7 +129,7 @@ class CodingAttempt(ChangeAttempt):
     def _endpoint(self, url: str) -> Endpoint | None:
         if (model := self._services.config.models.get(self.claim.model or "")) is None:
             return None
-        return Endpoint(url, self._token, model.fixed_context, model.output_cap)
+        return Endpoint(url, self._token, model.task_context, model.output_cap)
 
     def _say(self, clone: str, kind: OutputKind, text: str) -> None:
         if kind in ("file_read", "file_written") and PurePath(text).is_relative_to(clone):

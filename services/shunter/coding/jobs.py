@@ -60,7 +60,7 @@ def check_ready(runner: Runner, agent: Agent, model: ModelConfig | None) -> str:
     if config.bills_elsewhere and not config.network:
         fix = f"Set coding.agents.{name}.network = true."
         raise agent_failed("not_ready", f"It bills elsewhere, so it must reach its provider. {fix}")
-    context = None if config.bills_elsewhere else model and model.fixed_context
+    context = None if config.bills_elsewhere else model and model.task_context
     if context and context < (least := config.preset.least_context):
         cause = f"It needs a context of {least}, and its model has {context}."
         raise agent_failed("not_ready", f"{cause} Raise the model's context, or choose another.")

@@ -17,3 +17,4 @@ class ListenerConfig(Section):
     host: str = "127.0.0.1"
     client: Id = DEFAULT_CLIENT
     priority: Priority = "foreground"
+    manage: bool = False

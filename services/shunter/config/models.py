@@ -23,6 +23,9 @@ from .section import Dollars, HttpUrl, Section, secret_in
 CPU = "cpu"
 OLLAMA = "ollama_chat/"
 OLLAMA_URL = "http://127.0.0.1:11434"
+LEAST_OLLAMA_CONTEXT = 4096
+"""What Ollama gives a model on the smallest cards, unless it is told otherwise."""
+TASK_CONTEXT = 16384
 LOAD_OPTIONS = frozenset(
     {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict"}
 )
@@ -148,7 +151,7 @@ class ModelConfig(_Served):
     usd_per_million_cached_input: Dollars | None = None
 
     vram_gb: PositiveFloat | None = None
-    allow_spill: bool = False
+    allow_spill: bool = True
 
     @property
     def output_cap(self) -> int:
@@ -194,13 +197,19 @@ class ModelConfig(_Served):
         return bool(self.ollama_base or self.backend or self.command)
 
     @property
-    def fixed_context(self) -> int | None:
-        """A model's memory can only be told for a known context."""
-        return self.context or (8192 if self.swappable and self.ollama_base else None)
+    def task_context(self) -> int | None:
+        """The context that tasks plan for. Their calls ask Ollama for as much as they need."""
+        chosen_by_call = self.ollama_base and not self.in_ollamas_cloud
+        return self.context or (TASK_CONTEXT if chosen_by_call else None)
 
     @property
     def is_claude(self) -> bool:
         return self.id.startswith("anthropic/") or "claude" in self.id.lower()
+
+    @property
+    def is_mistral(self) -> bool:
+        """Its API refuses `stream_options`, and tells a stream's usage unasked."""
+        return self.id.startswith("mistral/") or ".mistral.ai/" in f"{self.api_base}/"
 
     @property
     def takes_cache_marks(self) -> bool:

@@ -8,6 +8,7 @@ from importlib.metadata import distribution
 from urllib.parse import urlsplit
 
 from shunter.base.errors import SetupError
+from shunter_schemas import Json
 
 from .models import TIERS, ModelConfig
 from .root import Config
@@ -64,17 +65,17 @@ def context_for(config: Config, settings: EffectiveSettings, named: str | None) 
     usual = settings.max_local_context
     if not config.models:
         first = next(iter(config.servers.values()), None)
-        return min((first and first.model(named or "any").fixed_context) or usual, usual)
+        return min((first and first.model(named or "any").task_context) or usual, usual)
     tiers = _tiers(config, settings)
     if named in TIERS:
         named = tiers[nearest(named, tiers)]
     if named in config.models:
-        return _context_of(config.models[named]) or usual
+        return context_of(config.models[named]) or usual
     local = [name for tier, name in tiers.items() if is_local(tier)]
     if local and settings.model_preference != "quality":
-        return min(max(config.models[name].fixed_context or usual for name in local), usual)
+        return min(max(config.models[name].task_context or usual for name in local), usual)
     cloud = [name for name in tiers.values() if name not in local] or local
-    return min(_context_of(config.models[name]) or usual for name in cloud)
+    return min(context_of(config.models[name]) or usual for name in cloud)
 
 
 def largest_context(config: Config, settings: EffectiveSettings, named: str | None) -> int:
@@ -83,26 +84,32 @@ def largest_context(config: Config, settings: EffectiveSettings, named: str | No
     stays = named or settings.cloud == "never" or settings.model_preference == "economy"
     tiers = _tiers(config, settings) if config.models and not stays else {}
     cloud = (config.models[name] for tier, name in tiers.items() if not is_local(tier))
-    return max([own, *(_context_of(model) or sys.maxsize for model in cloud)])
+    return max([own, *(context_of(model) or sys.maxsize for model in cloud)])
 
 
 def _tiers(config: Config, settings: EffectiveSettings) -> dict[str, str]:
     return tiers_of(config) | settings.tiers.model_dump(exclude_none=True)
 
 
-def _context_of(model: ModelConfig) -> int | None:
+def context_of(model: ModelConfig) -> int | None:
     own_server = model.ollama_base or (model.api_base and model.id.startswith("openai/"))
-    if model.fixed_context or own_server or model.id.startswith(IN_PROCESS):
-        return model.fixed_context
-    return _listed_contexts().get(model.id) or _listed_contexts().get(model.id.partition("/")[2])
+    if model.task_context or own_server or model.id.startswith(IN_PROCESS):
+        return model.task_context
+    size = listed_in_litellm(model.id).get("max_input_tokens")
+    return size if isinstance(size, int) else None
+
+
+def listed_in_litellm(id: str) -> Json:
+    table = _litellms_table()
+    return table.get(id) or table.get(id.partition("/")[2]) or {}
 
 
 @cache
-def _listed_contexts() -> dict[str, int]:
-    """From litellm's table, without its import, which takes seconds."""
-    file = distribution("litellm").locate_file(_LITELLMS_TABLE)
-    sizes = ((id, row.get("max_input_tokens")) for id, row in json.loads(file.read_text()).items())
-    return {id: size for id, size in sizes if isinstance(size, int)}
+def _litellms_table() -> dict[str, Json]:
+    """The columns that we use, without litellm's import, which takes seconds."""
+    rows = json.loads(distribution("litellm").locate_file(_LITELLMS_TABLE).read_text())
+    columns = ("max_input_tokens", "supports_adaptive_thinking")
+    return {id: {name: row.get(name) for name in columns} for id, row in rows.items()}
 
 
 def timeout_of(config: Config, name: str) -> float:

@@ -31,6 +31,8 @@ class Tuning(Section):
     gpu_window: int = 256
     """How many calls a GPU's scheduler takes from each queue. The rest wait in the log."""
     out_of_memory_retry: float = 5
+    eviction_wait: float = 1
+    """How long a server may take to evict an idle model for one that it has been asked to load."""
     first_token_factor: float = 5
     """A model has so many times its `timeout` for its first token, or for a reply sent whole."""
     least_swap_wait: float = 20

@@ -11,7 +11,7 @@ from shunter_schemas import ToolSpec
 
 MOST_OFFERED = 20
 MOST_FOUND = 5
-_OLLAMA_CONTEXT = 4096  # What Ollama takes on a small card, unless it is told otherwise.
+_OLLAMA_CONTEXT = 8192  # More would have most calls ask Ollama for a larger load.
 _LONGEST_QUERY = 4000
 # People's words for what servers call otherwise.
 _SYNONYMS = {"ticket": "issue", "bug": "issue", "wiki": "page", "email": "mail", "find": "search"}
@@ -26,7 +26,7 @@ def room_for_tools(config: Config, settings: EffectiveSettings, tier: str | None
     serving = [tiers[tier]] if tier in tiers else [*tiers.values()] or [*config.models][:1]
     usual = settings.max_local_context
     models = (config.models[name] for name in serving)
-    contexts = (m.fixed_context or (_OLLAMA_CONTEXT if m.ollama_base else usual) for m in models)
+    contexts = (m.context or (_OLLAMA_CONTEXT if m.ollama_base else usual) for m in models)
     return min(contexts, default=usual)
 
 

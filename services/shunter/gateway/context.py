@@ -1,15 +1,20 @@
 """The gateway's shared objects, and the helpers with which every route reads a request."""
 
 import asyncio
+import gzip
+import io
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+import zstandard
+from fastapi import Depends, HTTPException, Request
 from pydantic import BaseModel
 from starlette.types import Receive
 
+from shunter.base.errors import Malformed
 from shunter.base.parsing import parse_body, too_large
 from shunter.bus.callers import Callers
 from shunter.bus.log import Log
@@ -78,7 +83,23 @@ def body_of(shape: type[BaseModel]) -> Json:
 
 async def json_body(request: Request, limit: int = MAX_BODY_BYTES) -> Any:
     """The body, held to the limits, whatever its content type says."""
-    return parse_body(await raw_body(request, limit), limit)
+    body = await raw_body(request, limit)
+    if (encoding := request.headers.get("content-encoding", "").lower()) not in ("", "identity"):
+        body = await asyncio.to_thread(_decompressed, body, encoding, limit)
+    return parse_body(body, limit)
+
+
+def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:
+    """At most one byte more than the limit, however much the body holds."""
+    try:
+        if encoding == "gzip":
+            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+        if encoding == "zstd":
+            reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
+            return reader.read(limit + 1)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+        raise Malformed(f"The body is not valid {encoding}: {error}") from None
+    raise HTTPException(415, f'Content-Encoding: "{encoding[:80]}" is unknown. Use gzip or zstd.')
 
 
 async def raw_body(request: Request, limit: int) -> bytes:

@@ -10,6 +10,7 @@ from shunter.hosting.serving import Lifetime, Server, listening
 
 from . import worker
 from .app import create_app
+from .context import GatewayContext
 from .listeners import ListenerApp
 
 _POLL = 0.05
@@ -53,11 +54,17 @@ async def serve(
     async def drain() -> None:
         for server in servers:
             server.take_no_more()
-        await asyncio.sleep(_SHORT_REQUESTS)
+        if not lifetime.stops:
+            await asyncio.sleep(_SHORT_REQUESTS)
         with suppress(TimeoutError):
             async with asyncio.timeout(config.stop_write_seconds):
-                while app.state.link and len(app.state.link.callers):  # noqa: ASYNC110
+                while _has_callers(app.state.link):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL)
 
     async with ports:
         await lifetime.run(work(), drain)
+
+
+def _has_callers(link: GatewayContext | None) -> bool:
+    """Without NATS, none of them would get any more."""
+    return link is not None and link.log.nc.is_connected and len(link.callers) > 0

@@ -66,11 +66,13 @@ class Lifetime:
     def __init__(self, may_reload: Callable[[], bool]) -> None:
         self.reloads = False
         """The process is to start again, with the new config."""
+        self.stops = False
+        """No successor takes its place."""
         self._may_reload = may_reload
         self._retiring = asyncio.Event()
 
     def reload(self) -> None:
-        if self._may_reload():
+        if not self.stops and self._may_reload():
             self.reloads = True
             self._retiring.set()
 
@@ -79,7 +81,7 @@ class Lifetime:
         work: Coroutine[Any, Any, None],
         drain: Callable[[], Coroutine[Any, Any, None]] | None = None,
     ) -> None:
-        """A process that retires or reloads awaits `drain` before its work is cancelled."""
+        """It awaits `drain` before it cancels the work, unless it is told twice to stop."""
         working, loop = asyncio.create_task(work), asyncio.get_running_loop()
 
         def cancel_once() -> None:  # Later signals leave its clean-up alone.
@@ -87,8 +89,10 @@ class Lifetime:
                 working.cancel()
 
         def stop() -> None:
-            self.reloads = False
-            cancel_once()
+            if self.stops:
+                cancel_once()
+            self.stops, self.reloads = True, False
+            self._retiring.set()
 
         async def retire() -> None:
             await self._retiring.wait()

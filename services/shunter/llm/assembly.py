@@ -71,7 +71,9 @@ class _ThinkTags:
 
 
 @dataclass
-class _Call:
+class GrowingCall:
+    """A tool call, as far as it has come."""
+
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -90,8 +92,8 @@ class Assembly:
         self._unsigned: list[str] = []
         self._text, self._reasoning = _Text(), _Text()
         self._tags = _ThinkTags(verbatim=verbatim)
-        self._calls: list[_Call] = []
-        self._latest_at: dict[int, _Call] = {}
+        self.calls: list[GrowingCall] = []
+        self._latest_at: dict[int, GrowingCall] = {}
         self._model: str | None = None
         self._usage: Json = {}
 
@@ -113,7 +115,7 @@ class Assembly:
             reasoning, text = self._tags.split(_text_in(content, "text"))
             apart = delta.get("reasoning_content") or delta.get("reasoning") or ""
             apart += _text_in(content, "thinking")
-            self.begun |= bool(content or apart or self._calls)
+            self.begun |= bool(content or apart or self.calls)
             return self._gather(apart + reasoning, text)
         return []
 
@@ -131,7 +133,7 @@ class Assembly:
                     name=sanitise(c.name),
                     arguments=sanitise("".join(c.arguments)),
                 )
-                for c in self._calls
+                for c in self.calls
             ),
             finish_reason=self.finish_reason,
             model_version=self._model and sanitise(self._model),
@@ -159,7 +161,7 @@ class Assembly:
         # Some servers give every parallel call index 0, and some give each chunk another id.
         # So only a name starts a new call, unless it comes with the same id again.
         if call is None or (name and call.name and not (id and id == call.id)):
-            self._calls.append(call := _Call())
+            self.calls.append(call := GrowingCall())
             self._latest_at[index] = call
         call.id, call.name = call.id or id, call.name or name
         call.arguments.append(as_text(function.get("arguments") or ""))

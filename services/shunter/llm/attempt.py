@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from shunter.bus.callers import CallerGone
-from shunter.prompting.tokens import likely_tokens, most_tokens
+from shunter.prompting.tokens import TOO_LONG, likely_tokens, most_tokens
 from shunter_schemas import (
     CANCELLED,
     AttemptFailed,
@@ -106,13 +106,23 @@ class Exchange(ABC):
 
     def fault_of(self, error: Exception) -> Fault:
         fault = fault_of(error, self.model.config, self.chat.tools)
+        if fault.failure.code == TOO_LONG and (key := self.model.context_key):
+            fix = f"{key} sets a context of {self.model.config.context}. Raise it, or remove it."
+            message = f"{fault.failure.message.removesuffix('.')}. {fix}"
+            fault = Fault("request_failed", TOO_LONG, message, retry=False)
         self.billable = self._accepted or fault.failure.code in (BROKEN, "stalled")
         # The request was accepted, so whatever status the error has, the fault isn't in it.
         fault.retry |= self._accepted and fault.failure.kind == "request_failed"
         return fault
 
     def _silence(self) -> float | None:
-        return self.model.timeout if self.assembly.begun else self._first_token_seconds
+        """Ollama sends nothing while it collects a tool call, which may hold a whole file."""
+        collects = bool(self.chat.tools and self.model.config.ollama_base)
+        return (
+            self.model.timeout
+            if self.assembly.begun and not collects
+            else self._first_token_seconds
+        )
 
 
 class ProviderExchange(Exchange):

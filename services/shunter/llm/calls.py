@@ -45,20 +45,23 @@ from shunter_schemas import (
     Priority,
     Route,
     Routing,
+    Wait,
 )
 
 from . import decide
 from .attempt import Exchange, ModelAttempt
 from .catalog import Catalog
+from .context import load_request, may_be_cut
 from .decide import failed_with
 from .faults import CALLER_GONE, SERVER_DOWN, Fault, not_allowed, refused
-from .gates import Gates, GpuSlot, agent_of, take_slot
+from .gates import Gates, GpuSlot, agent_of, come_back_later, take_slot
 from .gpu.gpu_queue import GpuQueue
+from .gpu.instances import LoadRequest
 from .images import has_images, refuses_images
 from .models import Model
 from .money.budget import NeedsApproval
 from .money.prices import FREE
-from .outside import exchanges
+from .outside import exchanges, managing
 from .outside.lease import cancel_when_lost
 from .outside.outlet import Call, Outlet
 from .providers.errors import is_about_the_limit
@@ -128,6 +131,10 @@ class CallModel(Effect[LlmRequested]):
         try:
             call = await self._route(job)
         except Fault as fault:
+            if fault.server_is_down and job.request.priority == "background":
+                # Only its server knows the model, as when Shunter has started before it.
+                wait = Wait(cause="server_down", reason=fault.failure.message)
+                await come_back_later(job, job.request.model or "auto", wait)
             return self.failed(job.state, job.request.reply_to, fault.failure)
         except CallerGone:
             return self.failed(job.state, job.request.reply_to, CALLER_GONE)
@@ -182,9 +189,7 @@ class CallModel(Effect[LlmRequested]):
             job.lane.id
         )
         if _manages(request):
-            model = await catalog.to_manage(str(request.model))
-            if caller and not model.open_to(caller):
-                raise not_allowed(caller, model.name)
+            model = await self._to_manage(job, caller)
             choices = RoutingOptions({}, {}, settings)
             return _Routed(job, model, Routing(model=model.name), settings, choices, caller)
         if request.model and (name := await catalog.resolve(request.model)) != request.model:
@@ -203,6 +208,14 @@ class CallModel(Effect[LlmRequested]):
         if request.outside:
             await exchanges.check(request, model)
         return _Routed(job, model, routing, settings, choices, caller)
+
+    async def _to_manage(self, job: Job[LlmRequested], caller: Principal | None) -> Model:
+        outside, services = job.request.outside, self._services
+        assert outside
+        body = from_json(await self._link(job, outside).body())
+        model = await managing.model_for(services.catalog, outside.api, body, caller)
+        job.held.callback(managing.notice_change, services.catalog, services.owned, model)
+        return model
 
     async def _routing(self, job: Job[LlmRequested], choices: RoutingOptions) -> Routing:
         """The choice that brought the call here, if it still stands; or else a new one."""
@@ -266,20 +279,20 @@ class CallModel(Effect[LlmRequested]):
         """Waits for the call's slot, if it needs one."""
         job, model, owner = routed.job, routed.model, routed.owner
         services, log, request = self._services, self._services.log, job.request
-        link, slot, seconds = None, GpuSlot(owner), services.lease_seconds
+        load = LoadRequest() if _manages(request) else await load_request(request, model)
+        link, slot, seconds = None, GpuSlot(owner, num_ctx=load.num_ctx), services.lease_seconds
         if outside := request.outside:
             link = self._link(job, outside)
             lease = asyncio.create_task(cancel_when_lost(log, job, link, seconds))
             job.held.push_async_callback(stop, lease)
         if owner and not (outside and request.action == "unload"):
-            slot = await take_slot(
-                job, owner, model.name, booked_to, services.router.has_twin(model.name)
-            )
+            has_twin = services.router.has_twin(model.name)
+            slot = await take_slot(job, owner, model, load, booked_to, has_twin)
         if not (outside and link):
             return await for_task(log, services.prompts, job, model, slot)
         api, body, outlet = APIS[outside.api], from_json(await link.body()), Outlet(link, slot)
-        patience = log.tuning.first_token_factor
-        call = Call(request, api, body, outside.id, model, slot, outlet, patience)
+        patience, cut = log.tuning.first_token_factor, await may_be_cut(request, model)
+        call = Call(request, api, body, outside.id, model, slot, outlet, patience, cut, link)
         return await exchanges.exchange_for(call, services.prompts)
 
     def _link(self, job: Job[LlmRequested], outside: OutsideCall) -> CallerLink:

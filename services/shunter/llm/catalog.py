@@ -14,8 +14,8 @@ from shunter_schemas import Json
 from .faults import refused, server_down
 from .gpu.backends.program import with_port
 from .gpu.placement import Device, devices
-from .models import QUESTION_SECONDS, UNANSWERED, Model, load, prepare_litellm
-from .providers.server import HttpServer
+from .models import Model, load, prepare_litellm
+from .providers.server import QUESTION_SECONDS, UNANSWERED, HttpServer
 
 
 class Catalog:
@@ -41,13 +41,19 @@ class Catalog:
         return next((device for device in self.devices if model in device.models), None)
 
     async def tiers(self) -> dict[str, str]:
-        """With servers alone, the only tier is the newest local model that can chat."""
-        if not self._tiers:
-            for model in (offered := self.offered(await self.tags())):
-                if model.local and not await model.lacks("completion"):
-                    self._tiers = {"local_standard": self._enter(model.name, offered)}
-                    break
-        return self._tiers
+        """With servers alone, the only tier is the newest local model that can chat.
+
+        Raises a Fault if there is none yet, and a server that may have one is down.
+        """
+        if self._tiers:
+            return self._tiers
+        tags = await self.tags()
+        for model in (offered := self.offered(tags)):
+            if model.local and not await model.lacks("completion"):
+                self._tiers = {"local_standard": self._enter(model.name, offered)}
+                return self._tiers
+        self._require_answers(tags)
+        return {}
 
     async def resolve(self, name: str) -> str:
         """A tier, or the model's name in `models`. Raises a Fault if there is none."""
@@ -64,10 +70,14 @@ class Catalog:
             None,
         ):
             return self._enter(model.name, offered)
-        if down := [each.url for each in self.config.servers.values() if each.api_base not in tags]:
-            raise server_down(down[0])
+        self._require_answers(tags)
         names = {*self.configured, *(model.name for model in offered), *TIERS, "auto"}
         raise refused("unknown_model", f'There is no model "{name}". {suggest(name, names)}')
+
+    def _require_answers(self, tags: dict[str, dict[str, Json]]) -> None:
+        for server in self.config.servers.values():
+            if server.api_base not in tags:
+                raise server_down(server.url)
 
     async def tags(self) -> dict[str, dict[str, Json]]:
         """The models of each server that answers, by their served names, as it lists them now."""
@@ -122,16 +132,25 @@ class Catalog:
                     device.models[model.name] = model.config
         return name
 
-    async def to_manage(self, name: str) -> Model:
-        """A model to pull or to delete. A new one goes to the first server."""
-        if known := self._known(name):
-            if known in TIERS or not self.models[known].config.ollama_base:
-                raise refused("unknown_model", f'"{name}" is no model of an Ollama.')
+    async def to_manage(self, name: str | None, on: str | None = None) -> Model:
+        """A model to pull, make or delete: on this server, where it is, or on the first one.
+
+        Without a name, it only stands for that server.
+        """
+        known = name and self._known(name)
+        if known and (known in TIERS or not self.models[known].config.ollama_base):
+            raise refused("unknown_model", f'"{name}" is no model of an Ollama.')
+        if known and on in (None, self.models[known].config.server):
             return self.models[known]
-        if not (servers := {k: s for k, s in self.config.servers.items() if s.kind == "ollama"}):
+        servers = {
+            key: server
+            for key, server in self.config.servers.items()
+            if server.kind == "ollama" and on in (None, server.url)
+        }
+        if not servers:
             fix = "Add a [servers.NAME] table, or run this on Ollama's own port."
-            raise refused("unknown_model", f'The config has no model "{name}". {fix}')
-        tags = await self.tags()
+            raise refused("unknown_model", f"The config has no Ollama server for that. {fix}")
+        name, tags = name or "file", await self.tags() if name else {}
         has_it = (
             key for key, each in servers.items() if ollama_name(name) in tags.get(each.url, {})
         )

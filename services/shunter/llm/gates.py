@@ -16,12 +16,14 @@ from shunter.config.settings import EffectiveSettings
 from shunter.engine.effects import Job, LaneChanged
 from shunter.engine.handler import RetryLater
 from shunter.prompting.tokens import likely_tokens
+from shunter.protocols.ollama import is_no_time
 from shunter.stores.rate_limits import RateLimits
 from shunter_schemas import Attribution, Json, LlmQueued, LlmRequested, Principal, Wait
 
 from . import decide
 from .faults import refused
 from .gpu.gpu_queue import GpuQueue
+from .gpu.instances import LoadRequest
 from .gpu.tickets import Ticket
 from .models import Model
 from .money import budget
@@ -40,11 +42,13 @@ class GpuSlot:
 
     owner: GpuQueue | None = None
     ticket: Ticket | None = None
+    num_ctx: int | None = None
+    """The context that it must ask Ollama for, if any."""
 
     @property
     def context(self) -> Json:
-        """The context that its model is loaded with, as a field of a request."""
-        return {"context": self.ticket.context} if self.ticket and self.ticket.context else {}
+        """The same as a field of a request."""
+        return {"context": self.num_ctx} if self.num_ctx else {}
 
 
 @dataclass(frozen=True)
@@ -65,17 +69,22 @@ class Demand:
 
 
 async def take_slot(
-    job: Job[LlmRequested], owner: GpuQueue, model: str, booked_to: Attribution, has_twin: bool
+    job: Job[LlmRequested],
+    owner: GpuQueue,
+    model: Model,
+    load: LoadRequest,
+    booked_to: Attribution,
+    has_twin: bool,
 ) -> GpuSlot:
     """Wait in the GPU's queue. Raises a Fault if the call will not be admitted."""
     request, notices = job.request, 0
     age = max((datetime.now(UTC) - job.message.time).total_seconds(), 0)
     preemptible = decide.may_be_preempted(request, job.state)
     ticket = Ticket(
-        job.lane.id, model, request.priority, time.monotonic() - age, preemptible, booked_to
+        job.lane.id, model.name, request.priority, time.monotonic() - age, preemptible, booked_to
     )
     ticket.thread, ticket.tokens = _thread_of(job), likely_tokens(request.chat)
-    ticket.has_twin = has_twin
+    ticket.has_twin, ticket.load, ticket.unloads = has_twin, load, _unloads(request, model)
     job.held.enter_context(owner.queued(ticket))
     while not stopping():
         await ticket.news.wait()
@@ -88,13 +97,20 @@ async def take_slot(
         if ticket.fault:
             raise ticket.fault
         if ticket.admitted:
-            return GpuSlot(owner, ticket)
+            return GpuSlot(owner, ticket, ticket.num_ctx)
         if (wait := ticket.wait) and (
             notices < _MOST_NOTICES[request.priority] or wait.position is None  # An outage.
         ):
             notices += 1
-            await _announce(job, model, wait, owner.device.name)
+            await _announce(job, model.name, wait, owner.device.name)
     raise RetryLater(0)
+
+
+def _unloads(request: LlmRequested, model: Model) -> bool | None:
+    """Whether the `keep_alive` of the call, or else of the config, is no time."""
+    if request.outside and request.outside.unloads is not None:
+        return request.outside.unloads
+    return None if model.config.keep_alive is None else is_no_time(model.config.keep_alive)
 
 
 def _thread_of(job: Job[LlmRequested]) -> str | None:
@@ -134,7 +150,7 @@ class Gates:
         if (limit := model.config.requests_per_minute) and (
             wait := await self._turn(model.name, limit)
         ):
-            await _come_back_later(job, model.name, wait)
+            await come_back_later(job, model.name, wait)
         if highest_cost is not None and worst is not None:
             await self._reserve(job, model.name, highest_cost, worst, settings, caller)
         return worst
@@ -174,7 +190,7 @@ class Gates:
             )
         except Unavailable:
             reason = "PostgreSQL is down, and a paid call needs its ledger."
-            await _come_back_later(job, model, Wait(cause="ledger_down", reason=reason))
+            await come_back_later(job, model, Wait(cause="ledger_down", reason=reason))
 
         async def settle() -> None:
             with suppress(Unavailable):  # Then the sweep does it.
@@ -188,7 +204,7 @@ def agent_of(job: Job[LlmRequested]) -> str:
     return job.request.agent or job.message.source.removeprefix("shunter/")
 
 
-async def _come_back_later(job: Job[LlmRequested], model: str, wait: Wait) -> NoReturn:
+async def come_back_later(job: Job[LlmRequested], model: str, wait: Wait) -> NoReturn:
     await _announce(job, model, wait)
     raise RetryLater(wait.expected_wait_seconds or _OUTAGE_PAUSE)
 

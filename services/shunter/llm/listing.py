@@ -4,14 +4,15 @@ import asyncio
 
 from shunter.bus.queries import Unavailable
 from shunter.config.models import TIERS, ollama_name
-from shunter.config.tiers import nearest
+from shunter.config.tiers import context_of, nearest
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import Json, ListModels, ModelView, OllamaReply, Page, Principal, QueryOllama
 
 from .catalog import Catalog
 from .faults import Fault, server_down
-from .models import QUESTION_SECONDS, UNANSWERED, Model
-from .providers.server import ServerError
+from .models import Model
+from .providers.compatible import limits_of
+from .providers.server import QUESTION_SECONDS, UNANSWERED, ServerError
 
 _PROTOCOL_VERSION = "0.24.0"
 """The Ollama whose protocol Shunter speaks for models of other servers."""
@@ -30,7 +31,7 @@ class Listing:
             entry = tags.get(own.ollama_base or "", {}).get(own.served_name)
             named: Json = {"name": name, "model": model.name, "served_name": own.served_name}
             named |= {"free": model.free, "local": model.local}
-            return ModelView(**named, context=own.fixed_context, ollama=entry)
+            return ModelView(**named, context=own.context, ollama=entry)
 
         def exists(model: Model) -> bool:
             listed = tags.get(model.config.server or "")
@@ -58,7 +59,10 @@ class Listing:
 
     async def _tiers(self, query: ListModels | QueryOllama) -> dict[str, str]:
         own = (await self._settings.of(query.client)).tiers.model_dump(exclude_none=True)
-        return await self._catalog.tiers() | own
+        try:
+            return await self._catalog.tiers() | own
+        except Fault:
+            return own
 
     async def _show(self, query: QueryOllama) -> OllamaReply:
         missing = OllamaReply(status=404, body={"error": f"model '{query.model}' not found"})
@@ -74,20 +78,38 @@ class Listing:
         if (model := self._catalog.models.get(name)) is None or not model.open_to(query.caller):
             return missing
         if not (model.config.ollama_base and model.server):
-            return OllamaReply(body=_described(model))
+            return OllamaReply(body=await _described(model))
         asked = {"model": model.config.served_name, "verbose": query.verbose}
         try:
             async with asyncio.timeout(QUESTION_SECONDS):
-                return OllamaReply(body=await model.server.ask("api/show", asked))
+                shown = await model.server.ask("api/show", asked)
+            return OllamaReply(body=_with_context(shown, model.config.context))
         except ServerError as error:
             return OllamaReply(status=error.status_code or 502, body={"error": str(error)})
         except UNANSWERED:
             raise Unavailable(server_down(model.config.server).failure.message) from None
 
 
-def _described(model: Model) -> Json:
-    """A model of another server, as far as the config tells."""
-    family, context = model.config.id.partition("/")[0], model.config.context
+def _with_context(shown: Json, context: int | None) -> Json:
+    """Programs size their prompts by either figure, so both say what the config has set."""
+    if context is None:
+        return shown
+    info = dict(shown.get("model_info") or {})
+    key = f"{info.get('general.architecture')}.context_length"
+    info[key] = context = min(context, info.get(key) or context)
+    lines = (shown.get("parameters") or "").splitlines()
+    others = (line for line in lines if not line.startswith("num_ctx "))
+    return shown | {
+        "model_info": info,
+        "parameters": "\n".join([f"{'num_ctx':30} {context}", *others]),
+    }
+
+
+async def _described(model: Model) -> Json:
+    """A model of another server, as far as that or the config tells."""
+    family, context = model.config.id.partition("/")[0], context_of(model.config)
+    if context is None and model.local and model.server:
+        context = (await limits_of(model.server, model.config.served_name)).context
     info = {"general.architecture": family} | (
         {f"{family}.context_length": context} if context else {}
     )

@@ -7,10 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from aiohttp import ClientError
-
 from shunter.base.errors import SetupError
-from shunter.config.models import ModelConfig
+from shunter.config.models import LEAST_OLLAMA_CONTEXT, ModelConfig, ollama_name
 from shunter.config.root import Config
 from shunter.config.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
 from shunter_schemas import Json, Principal
@@ -18,12 +16,10 @@ from shunter_schemas import Json, Principal
 from .money.prices import FREE, Price
 from .providers import Provider
 from .providers.compatible import Compatible, is_compatible
-from .providers.ollama_api import Ollama
-from .providers.server import HttpServer, ServerError
+from .providers.ollama_api import Ollama, modelfile_options
+from .providers.server import QUESTION_SECONDS, UNANSWERED, HttpServer
 
-UNANSWERED = (ClientError, ServerError, TimeoutError, ValueError)
-QUESTION_SECONDS = 5
-_DETAILS_SECONDS, _PROBE_SECONDS = 300, 1
+_DETAILS_SECONDS, _PROBE_SECONDS = 2, 1
 
 
 @dataclass
@@ -41,6 +37,8 @@ class Model:
     server: HttpServer | None = None
     protocols: frozenset[str] = frozenset()
     """Those in which `server` takes an outside call as it is."""
+    context_key: str | None = None
+    """The key of the config that has set its Ollama's context, if one has."""
     _details: tuple[float, Json] = field(default=(0, {}), init=False)
     _unreachable: tuple[float, bool] = field(default=(0, True), init=False)
 
@@ -58,14 +56,52 @@ class Model:
         )
 
     async def details(self) -> Json:
-        """What its Ollama says of it. Nothing if that is down, which the call itself will say."""
-        if self.config.ollama_base and self.server and self._details[0] <= time.monotonic():
+        """What its Ollama says of it. Nothing if that is down, which the call itself will say.
+
+        A name may get new weights at any time, so its digest is looked at every few seconds.
+        """
+        if self.config.ollama_base and self._details[0] <= time.monotonic():
             with suppress(*UNANSWERED):
                 async with asyncio.timeout(QUESTION_SECONDS):
-                    shown = await self.server.ask("api/show", {"model": self.config.served_name})
-                kept = {name: shown.get(name) for name in ("capabilities", "remote_host")}
-                self._details = time.monotonic() + _DETAILS_SECONDS, kept
+                    self._details = time.monotonic() + _DETAILS_SECONDS, await self._ask_details()
         return self._details[1]
+
+    def forget_details(self) -> None:
+        self._details = 0, self._details[1]
+
+    async def context_of_its_own(self) -> int:
+        """The context that Ollama would give it at least, if nobody asked for one."""
+        details = await self.details()
+        context = details.get("num_ctx") or LEAST_OLLAMA_CONTEXT
+        return int(min(context, details.get("trained_context") or context))
+
+    async def loaded_context(self) -> int | None:
+        """The context with which its Ollama has it loaded now."""
+        with suppress(*UNANSWERED):
+            async with asyncio.timeout(QUESTION_SECONDS):
+                return (await self._entry_in("api/ps")).get("context_length")
+        return None
+
+    async def _ask_details(self) -> Json:
+        assert self.server
+        known, digest = self._details[1], (await self._entry_in("api/tags")).get("digest")
+        if digest and digest == known.get("digest"):
+            return known
+        shown = await self.server.ask("api/show", {"model": self.config.served_name})
+        info = shown.get("model_info") or {}
+        return {
+            "digest": digest,
+            "capabilities": shown.get("capabilities"),
+            "remote_host": shown.get("remote_host"),
+            "num_ctx": modelfile_options(shown).get("num_ctx"),
+            "trained_context": info.get(f"{info.get('general.architecture')}.context_length"),
+        }
+
+    async def _entry_in(self, path: str) -> Json:
+        assert self.server
+        entries = (await self.server.ask(path)).get("models") or ()
+        own = (each for each in entries if ollama_name(each["model"]) == self.config.served_name)
+        return next(own, {})
 
     async def is_unreachable(self) -> bool:
         """Whether its server takes no connection. However many calls ask, it is tried seldom."""
@@ -133,7 +169,18 @@ def load(config: Config, name: str, shared: HttpServer | None = None) -> Model:
         own.native_tools,
         server,
         spoken,
+        _context_key(config, name),
     )
+
+
+def _context_key(config: Config, name: str) -> str | None:
+    model = config.models[name]
+    if not (model.ollama_base and model.context):
+        return None
+    for key, server in config.servers.items():
+        if (server.api_base, server.context) == (model.server, model.context):
+            return f"servers.{key}.context"
+    return f"models.{name}.context"
 
 
 def _import(name: str, target: str) -> Provider:

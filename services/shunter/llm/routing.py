@@ -187,4 +187,4 @@ def _holding(need: RoutingNeeds, choices: RoutingOptions) -> list[str]:
 
 def _context(model: ModelConfig) -> int:
     """An unknown context is taken to hold anything, until its server says otherwise."""
-    return model.fixed_context or 2**31
+    return model.context or 2**31

@@ -35,16 +35,21 @@ class Twins:
         views = await asyncio.gather(
             *(status.ask_owner(self._nc, d, in_full=False) for d in devices)
         )
-        waits = {name: self._wait(name, view) for name, view in zip(names, views, strict=True)}
+        # A queue that has never had the model is expected to load it as fast as the others.
+        known = (m for view in views for m in view.models if set(names) & set(m.models))
+        load = min((m.swap_seconds for m in known if m.swap_seconds), default=_FIRST_CALL_SECONDS)
+        waits = {
+            name: self._wait(name, view, load) for name, view in zip(names, views, strict=True)
+        }
         chosen = min(names, key=lambda name: (math.isinf(waits[name]), name in failed, waits[name]))
         self._sent[chosen].append(time.monotonic())
         return chosen
 
-    def _wait(self, name: str, view: GpuView) -> float:
+    def _wait(self, name: str, view: GpuView, load_seconds: float) -> float:
         if view.owner is None or name in view.unavailable:
             return math.inf
         unseen = sum(time.monotonic() - at < _UNSEEN_SECONDS for at in self._sent[name])
         for model in (model for model in view.models if name in model.models):
             # A call that has only just been sent may as well have ended.
             return model.expected_wait_seconds + unseen * model.call_seconds / model.slots / 2
-        return (1 + unseen) * _FIRST_CALL_SECONDS
+        return load_seconds + unseen * _FIRST_CALL_SECONDS

@@ -1,6 +1,8 @@
 """Finds a model for a user who has configured none."""
 
+import json
 import os
+import shutil
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ from shunter.llm.gpu import cards
 from shunter.llm.gpu.placement import is_loopback
 from shunter_schemas import Json
 
+from .folder import Folder
+
 # litellm lists a price for each, without which no budget could cover it.
 PAID_MODELS = {
     "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-4-6",
@@ -19,7 +23,8 @@ PAID_MODELS = {
     "GEMINI_API_KEY": "gemini/gemini-flash-latest",
     "OPENROUTER_API_KEY": "openrouter/deepseek/deepseek-v4-pro",
 }
-_CONTEXT = 16384
+LAST_OLLAMA = "ollama.json"
+"""In the data folder: what was found of the user's Ollama, the last time that it ran."""
 _UNANSWERED = (ConnectionError, httpx.HTTPError, ollama.ResponseError, ValueError)
 
 
@@ -35,18 +40,39 @@ def _ollama() -> tuple[ollama.Client, str]:
     return client, str(client._client.base_url).rstrip("/")  # It knows OLLAMA_HOST's many forms.
 
 
-def ollama_tables(gpus: Collection[str]) -> Json:
-    """The Ollama at OLLAMA_HOST as a server, if it runs; in a queue, if this machine has a card."""
-    client, base = _ollama()
+def ollama_url() -> str:
+    return _ollama()[1]
+
+
+def ollama_answers() -> bool:
     try:
-        client.list()
+        _ollama()[0].list()
     except _UNANSWERED:
-        return {}
-    server = {"kind": "ollama", "url": base}
-    if gpus or not (is_loopback(base) and cards.all_cards()):
+        return False
+    return True
+
+
+def ollama_tables(url: str, gpus: Collection[str]) -> Json:
+    """That Ollama as a server; in a queue, if this machine has a card."""
+    server = {"kind": "ollama", "url": url}
+    if gpus or not (is_loopback(url) and cards.visible_cards()):
         return {"servers": {"ollama": server}}
-    queued = server | {"gpu": "main", "context": _CONTEXT}
-    return {"servers": {"ollama": queued}, "gpus": {"main": {}}}
+    return {"servers": {"ollama": server | {"gpu": "main"}}, "gpus": {"main": {}}}
+
+
+def remember_ollama(folder: Folder, found: Found) -> None:
+    folder.write(
+        LAST_OLLAMA, json.dumps({"url": ollama_url(), "models": {found.name: found.config}})
+    )
+
+
+def expected_ollama(folder: Folder, gpus: Collection[str]) -> Json | None:
+    """The tables for an Ollama that is there, but doesn't answer yet, as after a reboot."""
+    if (path := folder.path / LAST_OLLAMA).exists():
+        last = json.loads(path.read_text())
+        if last["url"] == ollama_url():
+            return {"models": last["models"], **ollama_tables(last["url"], gpus)}
+    return ollama_tables(ollama_url(), gpus) if shutil.which("ollama") else None
 
 
 def running_ollama() -> Found | None:
@@ -59,14 +85,7 @@ def running_ollama() -> Found | None:
             shown = client.show(name)
             # A cloud model is listed like any other, but has no weights, and may be billed.
             if "completion" in (shown.capabilities or ()) and not name.endswith("cloud"):
-                info = shown.modelinfo or {}
-                most = next((v for k, v in info.items() if k.endswith(".context_length")), _CONTEXT)
-                config = {
-                    "id": f"ollama_chat/{name}",
-                    "api_base": base,
-                    "context": min(most, _CONTEXT),
-                    "slots": 1,
-                }
+                config = {"id": f"ollama_chat/{name}", "api_base": base}
                 return Found(name, config, f"{name}, from the Ollama running at {base}")
     return None
 

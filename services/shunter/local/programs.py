@@ -49,6 +49,7 @@ def valkey_bin(say: Callable[[str], None]) -> Path:
 
 
 def ollama_bin(say: Callable[[str], None]) -> Path:
+    """conda-forge ranks its build for the CPU first, also on a machine with a card."""
     return installed(cache_dir(), "ollama=0.24", say)
 
 

@@ -24,6 +24,7 @@ _CHATML = (
     "{{- range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
     "<|im_start|>assistant\n"
 )
+ON_THE_CPU = "It runs on the CPU, and uses no graphics card. For that, install Ollama."
 _REFUSALS = (401, 403, 404)
 
 
@@ -91,8 +92,7 @@ def serve(folder: Folder, say: Callable[[str], None]) -> tuple[Starter, Program,
 
 
 def server(ollama: Path, store: Path, port: int) -> Program:
-    gpu_settings = ("CUDA_", "HIP_", "ROCR_", "LD_LIBRARY_PATH")
-    env = {name: value for name, value in os.environ.items() if name.startswith(gpu_settings)} | {
+    env = {
         "PATH": os.defpath,
         "HOME": str(store),
         "OLLAMA_HOST": f"127.0.0.1:{port}",

@@ -146,6 +146,16 @@ class Child:
             self.died = time.monotonic()
 
 
+def _stop(children: list[Child]) -> None:
+    """An interrupt meanwhile is passed on, so that they don't wait for their callers."""
+    while any(child.died is None for child in children):
+        with suppress(KeyboardInterrupt):
+            for child in children:
+                child.ask_to_stop()
+            for child in children:
+                child.finish()
+
+
 class Supervisor:
     """Programs are started in stages, and stopped in the reverse order."""
 
@@ -164,14 +174,9 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         with self._restarting:
-            for child in self._retiring:
-                child.ask_to_stop()
             # The retiring ones end before the first stage, which has the servers that they use.
             for stage in reversed([*self._stages[:1], self._retiring, *self._stages[1:]]):
-                for child in stage:
-                    child.ask_to_stop()
-                for child in stage:
-                    child.finish()
+                _stop(stage)
         self._stopped.set()
 
     @property
@@ -197,10 +202,7 @@ class Supervisor:
                 new |= (started := {program.name: Child(program, self._logs) for program in stage})
                 wait(list(started.values()))
         except BaseException:
-            for child in new.values():
-                child.ask_to_stop()
-            for child in new.values():
-                child.finish()
+            _stop(list(new.values()))
             raise
         with self._restarting:
             for old in (child for child in self.children if child.program.name in new):

@@ -245,27 +245,34 @@ def _private_servers(
 def _choose_model(folder: Folder, terminal: Terminal, programs: list[Program], own: Config) -> Json:
     from . import discovery, starter
 
-    found = discovery.running_ollama() or discovery.provider_key(terminal.say, terminal.confirm)
-    if found is None:
+    url, warning, tables = discovery.ollama_url(), "", {}
+    if discovery.ollama_answers():
+        tables = discovery.ollama_tables(url, own.gpus)
+    elif expected := discovery.expected_ollama(folder, own.gpus):
+        terminal.say(
+            f"No model is configured, and your Ollama at {url} doesn't answer yet. Background "
+            f"tasks wait for it. If it is gone for good, name another model in {config_file()}."
+        )
+        return expected
+    if found := discovery.running_ollama():
+        discovery.remember_ollama(folder, found)
+    elif (found := discovery.provider_key(terminal.say, terminal.confirm)) is None:
         model, ollama, config = starter.serve(folder, terminal.say)
         programs.append(ollama)
         found = discovery.Found(model.name, config, f"the starter, {model.repository}")
-        warning = f" {model.verdict}"
-    else:
-        warning = ""
+        warning = f" {model.verdict} {starter.ON_THE_CPU}"
     terminal.say(
         f"No model is configured, so Shunter uses {found.description}.{warning}\n"
-        f"To choose a better one, name it in {config_file()}. For one in your own Ollama:\n"
-        '    [models.main]\n    id = "ollama_chat/qwen3:14b"\n    context = 16384'
+        f"`shunter init` writes a config for your card and your servers, to {config_file()}."
     )
-    return {"models": {found.name: found.config}, **discovery.ollama_tables(own.gpus)}
+    return {"models": {found.name: found.config}, **tables}
 
 
 def worker_program(name: str, port: int, config: Config, folder: Folder) -> Program:
     # -P keeps the current folder, which may be anybody's project, off the import path.
     argv = [sys.executable, "-P", "-m", "shunter", "worker", name, "--port", str(port)]
     env = {**os.environ, "SHUNTER_DATA_DIR": str(folder.path)}
-    grace = config.stop_write_seconds if name in ("executor", "llm") else 0
+    grace = config.stop_write_seconds if name in ("executor", "llm", "gateway") else 0
     return Program(name, argv, lambda: answers(f"{config.url_at(port)}/readyz"), env, grace=grace)
 
 

@@ -10,7 +10,7 @@ from shunter_schemas import Chat, Image, Json, Message, ReplySchema, Response, T
 from shunter_schemas.chat import Temperature
 
 from . import reading
-from .api import CONTEXT_EXCEEDED, Api, Dialect, Writer, call_delta, chunk
+from .api import CONTEXT_EXCEEDED, Api, Dialect, Pings, Writer, call_delta, chunk
 from .openai_chat import block_of, hosted_tool, thought_of
 from .reading import AS_PARTS, Positive, Request, Shape
 
@@ -18,6 +18,8 @@ _ERROR_TYPES = {401: "authentication_error", 402: "billing_error", 403: "permiss
 _ERROR_TYPES |= {404: "not_found_error", 413: "request_too_large", 429: "rate_limit_error"}
 _FINISH_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "refusal": "content_filter"}
 _CALLERS_OWN_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+_UNREAD = "[A document was attached here, but you can't read this kind of file.]"
+LEAST_THINKING_BUDGET = 1024
 
 
 class Anthropic(Dialect):
@@ -30,8 +32,8 @@ class Anthropic(Dialect):
             message = f"prompt is too long: {message}"
         return {"type": "error", "error": {"type": kind, "message": message}}
 
-    def ping(self, body: Json, id: str, *, first: bool) -> bytes:
-        return self.frame({"type": "ping"})
+    def pings(self, body: Json, id: str) -> Pings:
+        return Pings(self.frame({"type": "ping"}))
 
     def thinking(self, body: Json, think: bool | str, *, own_server: bool) -> Json:
         if "thinking" in body:
@@ -43,6 +45,24 @@ class Anthropic(Dialect):
         usual = {"speed": "standard", "inference_geo": "global", "container": None}
         extra = (name for name, value in usual.items() if body.get(name) not in (None, value))
         return next(extra, None) or hosted_tool(body, _CALLERS_OWN_TOOLS)
+
+
+def budget_within(max_tokens: int) -> int | None:
+    """A budget for thinking that leaves room for the answer. None if Claude would take none."""
+    budget = max(max_tokens // 2, LEAST_THINKING_BUDGET)
+    return budget if budget < max_tokens else None
+
+
+def with_thinking_budget(body: Json) -> Json:
+    """A request's budget must be below its `max_tokens`."""
+    match body:
+        case {"thinking": {"type": "enabled"} as thinking, "max_tokens": int(limit)}:
+            asked = thinking.get("budget_tokens", limit)
+            if isinstance(asked, int) and asked >= limit:
+                budget = budget_within(limit)
+                within = thinking | {"budget_tokens": budget} if budget else {"type": "disabled"}
+                return body | {"thinking": within}
+    return body
 
 
 class _Source(Shape):
@@ -154,7 +174,7 @@ class _MessagesRequest(Request):
                 case "tool_result" if isinstance(block.content, list):
                     parts = [*["Error:"] * block.is_error, *map(self._part, block.content)]
                     more = {"tool_call_id": block.tool_use_id, "cache_control": block.cache_control}
-                    yield reading.message("tool", parts, **more)
+                    yield self.message("tool", parts, **more)
                 case "tool_use":
                     calls.append(self.call(block.id, block.name, block.input))
                 case "thinking" | "redacted_thinking":
@@ -162,7 +182,7 @@ class _MessagesRequest(Request):
                 case _:
                     said.append(block)
         if said or calls:
-            yield reading.message(
+            yield self.message(
                 turn.role,
                 map(self._part, said),
                 tool_calls=tuple(calls),
@@ -180,11 +200,17 @@ class _MessagesRequest(Request):
                 return Image(url=source.url)
             case "document", _Source(type="text") as source:
                 return source.data
+            case "document", _:  # It stays in the history, so a refusal would end the session.
+                self.ignore("messages.content.document")
+                return _UNREAD
         return self.unknown_part("messages.content", block.type, block)
 
 
 class _MessageWriter(Writer):
-    """Programs take the first block for the answer, so reasoning comes only if it is asked for."""
+    """Programs take the first block for the answer, so reasoning comes only if it is asked for.
+
+    It also comes if it is all that the model has written, as a reply is never empty.
+    """
 
     def __init__(self, body: Json, id: str) -> None:
         super().__init__(body, id)
@@ -212,9 +238,21 @@ class _MessageWriter(Writer):
         signature = self._delta(type="signature_delta", signature=thought.signature)
         return [*events, signature, *self._leave()]
 
+    def begin_call(self, id: str, name: str) -> list[Json]:
+        use = {"type": "tool_use", "id": self.next_call_id(id), "name": name, "input": {}}
+        return [*self._beginning(), *self._leave(), *self._enter(use)]
+
+    def arguments(self, text: str) -> list[Json]:
+        return [self._delta(type="input_json_delta", partial_json=text)]
+
     def ending(self, response: Response) -> list[Json]:
-        events = [*self._beginning(), *self._leave()]
-        for use in self._uses(response):
+        events = self._beginning()
+        if not self._thinks and _only_thought(response):
+            self._thinks = True
+            events += self.piece("", response.reasoning)
+        events += self._leave()
+        begun = {call.id for call in self.calls(response)[: self.calls_begun]}
+        for use in (use for use in self._uses(response) if use["id"] not in begun):
             events += self._enter(use | {"input": {}})
             events.append(
                 self._delta(type="input_json_delta", partial_json=json.dumps(use["input"]))
@@ -224,7 +262,9 @@ class _MessageWriter(Writer):
         return [*events, {"type": "message_stop"}]
 
     def whole(self, response: Response) -> Json:
-        thoughts = map(block_of, response.thoughts if self._thinks else ())
+        thoughts = map(
+            block_of, response.thoughts if self._thinks or _only_thought(response) else ()
+        )
         text = [{"type": "text", "text": response.text}] if response.text else []
         content = [*thoughts, *text, *self._uses(response)]
         return self._message(content) | _stop(response) | _usage(response.usage)
@@ -263,6 +303,10 @@ class _MessageWriter(Writer):
     def _message(self, content: list[Json]) -> Json:
         head = {"id": f"msg_{self.id}", "type": "message", "role": "assistant", "model": self.model}
         return head | {"content": content, "stop_reason": None, "stop_sequence": None}
+
+
+def _only_thought(response: Response) -> bool:
+    return not (response.text or response.tool_calls)
 
 
 def _stop(response: Response) -> Json:

@@ -35,9 +35,13 @@ class Dialect(ABC):
     def error_frame(self, status: int, message: str, code: str | None) -> bytes:
         return self.frame(self.error(status, message, code))
 
-    @abstractmethod
-    def ping(self, body: Json, id: str, *, first: bool) -> bytes:
-        """A frame that shows life, and adds nothing to the reply."""
+    def pings(self, body: Json, id: str) -> "Pings | None":
+        """For a stream of this request. None if the protocol's servers send none."""
+        return None
+
+    def is_told_in_stream(self, code: str | None) -> bool:
+        """Whether its clients act on this error only as an event, and not as a status."""
+        return False
 
     def options_of(self, body: Json) -> Json:
         """The part of the body that has the temperature and the output limit."""
@@ -52,6 +56,21 @@ class Dialect(ABC):
         return None
 
 
+class Pings:
+    """Frames that show life, and add nothing to the reply."""
+
+    def __init__(self, frame: bytes) -> None:
+        self.frame = frame
+
+    def opening(self) -> bytes:
+        """For a stream that the gateway has to begin, as the model has not."""
+        return self.frame
+
+    def fitted(self, data: bytes) -> bytes:
+        """A part of the model's stream, as it must be after that opening."""
+        return data
+
+
 class UnusableReply(Exception):
     """The model's reply can't be put in the caller's protocol."""
 
@@ -63,6 +82,7 @@ class Writer:
         self.body = body
         self.id = id
         self.model = body.get("model")
+        self.calls_begun = 0
 
     def piece(self, text: str, reasoning: str) -> list[Json]:
         return []
@@ -70,6 +90,14 @@ class Writer:
     def signed(self, thought: Thought) -> list[Json]:
         """The documents that close a block of reasoning with its signature."""
         return []
+
+    def begin_call(self, id: str, name: str) -> list[Json] | None:
+        """Opens a tool call, whose arguments follow. None if it can only be given whole."""
+        return None
+
+    def arguments(self, text: str) -> list[Json]:
+        """A piece of those of the open call."""
+        raise NotImplementedError
 
     def ending(self, response: Response) -> list[Json]:
         """The documents that follow the last piece of a stream."""
@@ -82,13 +110,21 @@ class Writer:
     def vectors(self, vectors: list[list[float]], response: Response) -> Json:
         raise NotImplementedError
 
-    def calls(self, response: Response) -> list[RawToolCall]:
+    def call_id(self, number: int, own: str) -> str:
         """An id must be unique in the whole conversation, and many servers count from 0 each time.
 
         The server's own id stays at the end, as Gemini's carries a signature that must go back.
         """
+        return f"call_{self.id[:8]}{number}_{own}".rstrip("_")
+
+    def next_call_id(self, own: str) -> str:
+        """For a call that is begun now."""
+        self.calls_begun += 1
+        return self.call_id(self.calls_begun - 1, own)
+
+    def calls(self, response: Response) -> list[RawToolCall]:
         return [
-            call.model_copy(update={"id": f"call_{self.id[:8]}{number}_{call.id}".rstrip("_")})
+            call.model_copy(update={"id": self.call_id(number, call.id)})
             for number, call in enumerate(response.tool_calls)
         ]
 
@@ -130,7 +166,7 @@ class Api:
     @property
     def manages(self) -> bool:
         """Whether it changes what a server has, and runs no model."""
-        return self.action in ("pull", "delete")
+        return self.action in ("pull", "delete", "copy", "create")
 
     def sampling_of(self, body: Json) -> Sampling:
         """The temperature and the output limit that a body states, whatever else it holds."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
+from shunter.config.models import LOAD_OPTIONS
 from shunter_schemas import (
     Chat,
     Completion,
@@ -26,31 +27,31 @@ from .openai_chat import ANY_OBJECT, Samplers, Tool
 from .openai_other import chat_of
 from .reading import Int32, Positive, Request, Role, Shape, Texts
 
+BLOBS = "api/blobs"
+"""Its body is the request's `method` and the file's `digest`. The file itself is an upload."""
 # By how the file begins, in base64.
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 _NO_TIME = re.compile(r"[+-]?(0+\.?0*(ns|us|µs|ms|s|m|h)?)+")
 
 
 class Ollama(Dialect):
+    """It has no pings. Its clients wait for the status, and some drop an error in a stream."""
+
     protocol = "ollama"
     media_type = "application/x-ndjson"
     limit_fields = ("num_predict",)
 
-    def __init__(self, empty: Json | None = None) -> None:
-        self._empty = empty
-        """A line of the route's stream that says nothing. None if the route has no stream."""
+    def __init__(self, *, can_stream: bool = False) -> None:
+        self._can_stream = can_stream
 
     def streams(self, body: Json) -> bool:
-        return self._empty is not None and body.get("stream") is not False
+        return self._can_stream and body.get("stream") is not False
 
     def frame(self, document: Json) -> bytes:
         return f"{json.dumps(document)}\n".encode()
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return {"error": message}
-
-    def ping(self, body: Json, id: str, *, first: bool) -> bytes:
-        return self.frame(_line(body) | (self._empty or {}))  # Its clients choke on a blank line.
 
     def options_of(self, body: Json) -> Json:
         return options if isinstance(options := body.get("options"), dict) else {}
@@ -68,6 +69,18 @@ def think_value(think: bool | str) -> bool | str:
 
 def is_no_time(keep_alive: object) -> bool:
     return len(text := str(keep_alive)) < 12 and bool(_NO_TIME.fullmatch(text))
+
+
+def load_options_of(body: Json) -> dict[str, int | bool]:
+    """The options that decide how a model is loaded. One of a wrong type is Ollama's to refuse."""
+    given = Ollama().options_of(body)
+    flags = {"shift": body.get("shift"), "use_mmap": given.get("use_mmap")}
+    numbers = {name: given.get(name) for name in LOAD_OPTIONS - set(flags)}
+    return {name: flag for name, flag in flags.items() if isinstance(flag, bool)} | {
+        name: int(number)
+        for name, number in numbers.items()
+        if isinstance(number, int | float) and not isinstance(number, bool) and abs(number) < 2**31
+    }
 
 
 def action_of(api: Api, body: Json) -> str:
@@ -143,7 +156,7 @@ class _ChatRequest(_Generation):
             if calls:
                 unanswered = deque(call.id for call in calls)
             answers = unanswered.popleft() if each.role == "tool" and unanswered else None
-            yield reading.message(
+            yield self.message(
                 each.role,
                 [*map(_image, each.images), each.content],
                 tool_calls=calls,
@@ -160,7 +173,7 @@ class _GenerateRequest(_Generation):
     suffix: str = ""
 
     def chat(self) -> Chat:
-        asked = reading.message("user", [*map(_image, self.images), self.prompt])
+        asked = self.message("user", [*map(_image, self.images), self.prompt])
         if not (self.raw or self.suffix):
             system = [Message(role="system", content=self.system)] if self.system else []
             return self._chat([*system, asked])
@@ -265,19 +278,15 @@ def chunk_of(line: Json) -> Json:
     return said | {"model": line.get("model")} | usage
 
 
-_NO_MESSAGE = {"message": {"role": "assistant", "content": ""}}
+_STREAMING = Ollama(can_stream=True)
 APIS = (
-    Api("api/chat", Ollama(_NO_MESSAGE), "chat", _ChatRequest, _ChatWriter, chunk_of),
-    Api(
-        "api/generate",
-        Ollama({"response": ""}),
-        "complete",
-        _GenerateRequest,
-        _GenerateWriter,
-        chunk_of,
-    ),
+    Api("api/chat", _STREAMING, "chat", _ChatRequest, _ChatWriter, chunk_of),
+    Api("api/generate", _STREAMING, "complete", _GenerateRequest, _GenerateWriter, chunk_of),
     Api("api/embed", Ollama(), "embed", _EmbedRequest, _ChatWriter, chunk_of),
     Api("api/embeddings", Ollama(), "embed", _EmbedRequest, _ChatWriter),
-    Api("api/pull", Ollama({"status": "waiting"}), "pull", Request),
+    Api("api/pull", _STREAMING, "pull", Request),
+    Api("api/create", _STREAMING, "create", Request),
+    Api(BLOBS, Ollama(), "create", Request),
+    Api("api/copy", Ollama(), "copy", Request),
     Api("api/delete", Ollama(), "delete", Request),
 )

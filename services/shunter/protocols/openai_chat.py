@@ -11,8 +11,8 @@ from shunter_schemas import Chat, Image, Json, Message, ReplySchema, Response, T
 from shunter_schemas.chat import Temperature
 
 from . import reading
-from .api import Api, Dialect, Writer
-from .reading import AS_PARTS, Positive, Request, Shape, Texts, ToolChoice
+from .api import Api, Dialect, Pings, Writer, call_delta
+from .reading import AS_PARTS, Limit, Request, Shape, Texts, ToolChoice
 
 ANY_OBJECT = {"type": "object"}
 
@@ -31,8 +31,8 @@ class OpenAi(Dialect):
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return openai_error(status, message, code)
 
-    def ping(self, body: Json, id: str, *, first: bool) -> bytes:
-        return b": ping\n\n"
+    def pings(self, body: Json, id: str) -> Pings:
+        return Pings(b": ping\n\n")
 
     def thinking(self, body: Json, think: bool | str, *, own_server: bool) -> Json:
         if {"reasoning_effort", "reasoning", "chat_template_kwargs", "thinking"} & set(body):
@@ -162,6 +162,12 @@ class _Template(Shape):
     enable_thinking: bool | None = None
 
 
+class _Reasoning(Shape):
+    effort: str | None = None
+    enabled: bool | None = None
+    """OpenRouter's."""
+
+
 class Samplers(Shape):
     temperature: Temperature | None = None
     top_p: float | None = None
@@ -185,9 +191,10 @@ class _ChatRequest(Request, Samplers):
     tool_choice: ToolChoice | Tool = "auto"
     parallel_tool_calls: bool | None = None
     response_format: _Format = _Format(type="text")
-    max_tokens: Positive | None = None
-    max_completion_tokens: Positive | None = None
+    max_tokens: Limit = None
+    max_completion_tokens: Limit = None
     reasoning_effort: str | None = None
+    reasoning: _Reasoning = _Reasoning()
     chat_template_kwargs: _Template = _Template()
 
     def chat(self) -> Chat:
@@ -197,7 +204,11 @@ class _ChatRequest(Request, Samplers):
         schema = ReplySchema(
             name=format.json_schema.name, json_schema=format.json_schema.json_schema
         )
-        think = reading.effort(self.reasoning_effort)
+        wishes = (
+            reading.effort(self.reasoning.effort or self.reasoning_effort),
+            self.reasoning.enabled,
+            self.chat_template_kwargs.enable_thinking,
+        )
         return Chat(
             messages=tuple(map(self._message, self.messages)),
             tools=self.chosen(tools, choice.function.name if isinstance(choice, Tool) else None),
@@ -206,13 +217,13 @@ class _ChatRequest(Request, Samplers):
             sampling=reading.sampling(
                 self,
                 max_tokens=self.max_completion_tokens or self.max_tokens,
-                think=self.chat_template_kwargs.enable_thinking if think is None else think,
+                think=next((wish for wish in wishes if wish is not None), None),
             ),
         )
 
     def _message(self, given: _Message) -> Message:
         calls = (self.call(c.id, c.function.name, c.function.arguments) for c in given.tool_calls)
-        return reading.message(
+        return self.message(
             "system" if given.role == "developer" else given.role,
             self._parts(given.content),
             tool_calls=tuple(calls),
@@ -245,9 +256,17 @@ class ChatWriter(Writer):
     def piece(self, text: str, reasoning: str) -> list[Json]:
         return [self._chunk(_said(text, reasoning))]
 
+    def begin_call(self, id: str, name: str) -> list[Json]:
+        call = call_delta(self.calls_begun, self.next_call_id(id), name, "")
+        return [self._chunk({"tool_calls": [call | {"type": "function"}]})]
+
+    def arguments(self, text: str) -> list[Json]:
+        part = {"index": self.calls_begun - 1, "function": {"arguments": text}}
+        return [self._chunk({"tool_calls": [part]})]
+
     def ending(self, response: Response) -> list[Json]:
         rest = self._rest(response)
-        for index, call in enumerate(rest.get("tool_calls", ())):
+        for index, call in enumerate(rest.get("tool_calls", ()), self.calls_begun):
             call["index"] = index
         chunks = [self._chunk(rest)] if rest else []
         chunks.append(self._chunk({}, _finish_reason(response)))
@@ -267,7 +286,7 @@ class ChatWriter(Writer):
     def _rest(self, response: Response) -> Json:
         calls = [
             {"id": call.id, "type": "function", "function": call.model_dump(exclude={"id"})}
-            for call in self.calls(response)
+            for call in self.calls(response)[self.calls_begun :]
         ]
         rest = {"tool_calls": calls, "thinking_blocks": list(map(block_of, response.signed))}
         return {name: items for name, items in rest.items() if items}
@@ -289,7 +308,8 @@ def wants_usage(body: Json) -> bool:
 
 
 def _said(text: str, reasoning: str) -> Json:
-    parts = {"content": text, "reasoning_content": reasoning}
+    """Ollama has one name for the reasoning, and llama.cpp the other."""
+    parts = {"content": text, "reasoning_content": reasoning, "reasoning": reasoning}
     return {name: part for name, part in parts.items() if part}
 
 

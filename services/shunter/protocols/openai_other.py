@@ -12,7 +12,7 @@ from shunter_schemas import Chat, Completion, Embedding, Json, Message, Response
 from . import reading
 from .api import Api, Writer, chunk
 from .openai_chat import ChatWriter, OpenAi, Samplers, chunk_of, reported_usage, usage_of
-from .reading import Positive, Request, Texts
+from .reading import Limit, Positive, Request, Texts
 
 
 def chat_of(*texts: str, **more: Any) -> Chat:
@@ -25,7 +25,7 @@ class _CompletionRequest(Request, Samplers):
 
     prompt: Annotated[Texts, Field(min_length=1, max_length=1)]
     suffix: str | None = None
-    max_tokens: Positive | None = None
+    max_tokens: Limit = None
 
     def chat(self) -> Chat:
         completion = Completion(suffix=self.suffix or None)

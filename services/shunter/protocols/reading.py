@@ -14,6 +14,10 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 ToolChoice: TypeAlias = Literal["auto", "none", "required"]
 Int32: TypeAlias = Annotated[int, Field(gt=-(2**31), lt=2**31)]
 Positive: TypeAlias = Annotated[Int32, Field(ge=1)]
+Limit: TypeAlias = Annotated[
+    Positive | None, BeforeValidator(lambda given: None if given == -1 else given)
+]
+"""To Ollama and llama.cpp, -1 is no limit."""
 Texts: TypeAlias = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
@@ -61,6 +65,7 @@ class Request(Shape):
     stream: bool = False
     _problems: list[str] = PrivateAttr(default_factory=list)
     _ignored: list[str] = PrivateAttr(default_factory=list)
+    _joiner: str = PrivateAttr("\n")
 
     def chat(self) -> Chat:
         return Chat(messages=())
@@ -70,6 +75,17 @@ class Request(Shape):
 
     def ignore(self, field: str) -> None:
         self._ignored.append(field)
+
+    def message(self, role: Role, parts: Iterable[str | Image], **more: Any) -> Message:
+        texts: list[str] = []
+        images, length = [], 0
+        for part in parts:
+            if isinstance(part, Image):
+                images.append(part.model_copy(update={"at": length}))
+            else:
+                length += len(part) + (len(self._joiner) if texts else 0)
+                texts.append(part)
+        return Message(role=role, content=self._joiner.join(texts), images=tuple(images), **more)
 
     def call(self, id: str, name: str, arguments: str | Json) -> ToolCall:
         try:
@@ -102,9 +118,11 @@ class Reading:
     """Why the chat is not all that the caller has asked for."""
 
 
-def read(shape: type[Request], body: Json) -> Reading:
+def read(shape: type[Request], body: Json, joiner: str = "\n") -> Reading:
+    """`joiner` goes between the parts of a message."""
     try:
         request = shape(**body)
+        request._joiner = joiner
         chat = request.chat()
     except ValidationError as error:
         causes = (
@@ -120,18 +138,6 @@ def read(shape: type[Request], body: Json) -> Reading:
     ignored = dict.fromkeys(name[:80] for name in (*request.unknown_fields(), *request._ignored))
     names = [name for name in ignored if name not in shape.essential][:_MOST_IGNORED]
     return Reading(chat, tuple(names), " ".join(dict.fromkeys(request._problems[:5])) or None)
-
-
-def message(role: Role, parts: Iterable[str | Image], **more: Any) -> Message:
-    texts: list[str] = []
-    images, length = [], 0
-    for part in parts:
-        if isinstance(part, Image):
-            images.append(part.model_copy(update={"at": length}))
-        else:
-            length += len(part) + bool(texts)
-            texts.append(part)
-    return Message(role=role, content="\n".join(texts), images=tuple(images), **more)
 
 
 def one_system_message(messages: Iterable[Message]) -> tuple[Message, ...]:

@@ -1,5 +1,6 @@
 """OpenAI's Responses: the request. The reply is in responses_reply.py."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -9,12 +10,13 @@ from shunter_schemas import Chat, Image, Json, Message, ReplySchema, Thought, To
 from shunter_schemas.chat import Temperature
 
 from . import reading
-from .api import Api, Dialect
+from .api import CONTEXT_EXCEEDED, Api, Dialect, Pings
 from .openai_chat import ANY_OBJECT, openai_error, unpriced_field
 from .reading import AS_PARTS, Positive, Request, Shape, ToolChoice
 from .responses_reply import SIGNED, ResponseWriter, chunk_of, flat_name, outline
 
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+_RESPONSE_ID = re.compile(rb'"id": ?"(resp[\w-]{1,200})"')
 _THOUGHTS = TypeAdapter(tuple[Thought, ...])
 
 
@@ -31,11 +33,12 @@ class Responses(Dialect):
         failed = outline({}, "failed", "failed") | error
         return self.frame({"type": "response.failed", "response": failed, **error})
 
-    def ping(self, body: Json, id: str, *, first: bool) -> bytes:
-        """Codex takes no comment for life, and the SDKs want `response.created` first."""
-        kind = "response.created" if first else "response.in_progress"
-        response = outline(body, id, "in_progress")
-        return self.frame({"type": kind, "sequence_number": 0, "response": response})
+    def pings(self, body: Json, id: str) -> Pings:
+        return _Pings(self, outline(body, id, "in_progress"))
+
+    def is_told_in_stream(self, code: str | None) -> bool:
+        """Only so does Codex know that its context is full, and shorten it."""
+        return code == CONTEXT_EXCEEDED
 
     def thinking(self, body: Json, think: bool | str, *, own_server: bool) -> Json:
         level = think if isinstance(think, str) else "medium" if think else "none"
@@ -43,6 +46,31 @@ class Responses(Dialect):
 
     def unpriced(self, body: Json) -> str | None:
         return "prompt" if body.get("prompt") else unpriced_field(body)
+
+
+class _Pings(Pings):
+    """Codex takes no comment for life. The SDKs want `response.created` first, and only one id."""
+
+    def __init__(self, dialect: Responses, response: Json) -> None:
+        super().__init__(dialect.frame({"type": "keepalive", "sequence_number": 0}))
+        self._created = dialect.frame(
+            {"type": "response.created", "sequence_number": 0, "response": response}
+        )
+        self._own_id: bytes = response["id"].encode()
+        self._opened = False
+        self._servers_id: bytes | None = None
+
+    def opening(self) -> bytes:
+        self._opened = True
+        return self._created
+
+    def fitted(self, data: bytes) -> bytes:
+        if self._opened and self._servers_id is None and (found := _RESPONSE_ID.search(data)):
+            self._servers_id = found[1]
+            data = data.replace(b"response.created", b"response.in_progress", 2)
+        if self._servers_id:
+            return data.replace(b'"%s"' % self._servers_id, b'"%s"' % self._own_id)
+        return data
 
 
 def as_items(given: Any) -> Any:
@@ -172,7 +200,7 @@ class _ResponseRequest(Request):
         match item.type:
             case "message":
                 role = "system" if item.role == "developer" else item.role
-                return reading.message(role, map(self._part, item.content))
+                return self.message(role, map(self._part, item.content))
             case "reasoning":
                 return Message(role="assistant", reasoning=item.thoughts)
             case "function_call":
@@ -183,7 +211,7 @@ class _ResponseRequest(Request):
                 return Message(role="assistant", tool_calls=(call,))
             case "function_call_output" | "custom_tool_call_output":
                 parts = map(self._part, item.output)
-                return reading.message("tool", parts, tool_call_id=item.call_id)
+                return self.message("tool", parts, tool_call_id=item.call_id)
         return Message(role="user", content=self.unknown_part("input", item.type, item))
 
     def _part(self, part: _Part) -> str | Image:

@@ -1,6 +1,7 @@
 """OpenAI's Responses: the reply, whole and as events."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,14 @@ _TEXT_OF = {
     "message": ("content", "output_text", "content_part", "output_text"),
     "reasoning": ("summary", "summary_text", "reasoning_summary_part", "reasoning_summary_text"),
 }
+_FIELD_OF = {"function_call": "arguments", "custom_tool_call": "input"}
+_OWN_ITEM_ID = re.compile(r"(?:msg|rs|fc|ctc)_([0-9a-f]{32})\d{1,4}")
+
+
+def response_of_item(item_id: object) -> str | None:
+    """The id of the response that has this item, if Shunter has written it."""
+    found = _OWN_ITEM_ID.fullmatch(str(item_id))
+    return f"resp_{found[1]}" if found else None
 
 
 def flat_name(namespace: str | None, name: str) -> str:
@@ -63,10 +72,27 @@ class ResponseWriter(Writer):
         signed = {"encrypted_content": SIGNED + compact([thought.model_dump()])}
         return [*self._beginning(), *self._enter("reasoning"), *self._leave(signed)]
 
-    def ending(self, response: Response) -> list[Json]:
+    def begin_call(self, id: str, name: str) -> list[Json] | None:
+        """A custom tool's input is a part of the arguments, and so known only at their end."""
+        if self._tool_named(name)[1]["type"] == "custom":
+            return None
         events = [*self._beginning(), *self._leave({})]
-        # A client runs a call as soon as it sees one, so none is given that may be cut off.
-        for call in self.calls(response) if response.finish_reason not in _CUT_BY else ():
+        events.append(self._add_call(self.next_call_id(id), name))
+        self._open, self._pieces = "function_call", []
+        return events
+
+    def arguments(self, text: str) -> list[Json]:
+        self._pieces.append(text)
+        return [self._about_item("function_call_arguments.delta", delta=text)]
+
+    def ending(self, response: Response) -> list[Json]:
+        # A client runs a call as soon as it is done, so none is done that may be cut off.
+        is_cut = response.finish_reason in _CUT_BY
+        if is_cut and self._open == "function_call":
+            self._open = None
+            self._output.pop()
+        events = [*self._beginning(), *self._leave({})]
+        for call in () if is_cut else self.calls(response)[self.calls_begun :]:
             events += self._call(call)
         cut_by = _CUT_BY.get(response.finish_reason or "")
         self._outline = self._outline | {
@@ -99,6 +125,9 @@ class ResponseWriter(Writer):
     def _leave(self, more: Json) -> list[Json]:
         if self._open is None:
             return []
+        if self._open == "function_call":
+            self._open = None
+            return self._finish_call("".join(self._pieces) or "{}")
         parts, _, part_event, text_event = _TEXT_OF[self._open]
         part = self._part(text := "".join(self._pieces))
         events = [self._about_text(f"{text_event}.done", text=text)]
@@ -110,22 +139,38 @@ class ResponseWriter(Writer):
         own: Json = {"annotations": []} if self._open == "message" else {}
         return {"type": _TEXT_OF[str(self._open)][1], "text": text, **own}
 
-    def _call(self, call: RawToolCall) -> Iterator[Json]:
-        namespace, tool = next(
-            (each for each in self._tools() if flat_name(each[0], each[1]["name"]) == call.name),
-            (None, {"type": "function", "name": call.name}),
-        )
-        kind, field, value = "function_call", "arguments", call.arguments or "{}"
-        if tool["type"] == "custom":
-            kind, field = "custom_tool_call", "input"
+    def _call(self, call: RawToolCall) -> list[Json]:
+        added, value = self._add_call(call.id, call.name), call.arguments or "{}"
+        kind = added["item"]["type"]
+        if kind == "custom_tool_call":
             with suppress(ValueError, KeyError, TypeError):
                 value = as_text(json.loads(value)["input"])
-        item = {"type": kind, "call_id": call.id, "name": tool["name"], "status": "in_progress"}
+        delta = self._about_item(f"{kind}_{_FIELD_OF[kind]}.delta", delta=value)
+        return [added, delta, *self._finish_call(value)]
+
+    def _add_call(self, id: str, name: str) -> Json:
+        namespace, tool = self._tool_named(name)
+        kind, prefix = (
+            ("custom_tool_call", "ctc") if tool["type"] == "custom" else ("function_call", "fc")
+        )
+        item = {"type": kind, "call_id": id, "name": tool["name"], "status": "in_progress"}
         item |= {"namespace": namespace} if namespace else {}
-        yield self._add(item | {field: ""}, "fc" if field == "arguments" else "ctc")
-        yield self._about_item(f"{kind}_{field}.delta", delta=value)
-        yield self._about_item(f"{kind}_{field}.done", name=tool["name"], **{field: value})
-        yield self._done({field: value})
+        return self._add(item | {_FIELD_OF[kind]: ""}, prefix)
+
+    def _finish_call(self, value: str) -> list[Json]:
+        item = self._output[-1]
+        field = _FIELD_OF[item["type"]]
+        whole = self._about_item(
+            f"{item['type']}_{field}.done", name=item["name"], **{field: value}
+        )
+        return [whole, self._done({field: value})]
+
+    def _tool_named(self, name: str) -> tuple[str | None, Json]:
+        """With its namespace."""
+        return next(
+            (each for each in self._tools() if flat_name(each[0], each[1]["name"]) == name),
+            (None, {"type": "function", "name": name}),
+        )
 
     def _tools(self) -> Iterator[tuple[str | None, Json]]:
         for tool in self.body.get("tools") or ():

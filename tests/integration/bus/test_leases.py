@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from shunter.base.cancellation import stop
 from shunter.bus import streams
 from shunter.bus.leases import ExpiringKeys, Lease
@@ -27,6 +29,31 @@ async def test_one_replica_holds_a_lease_and_stops_when_it_cannot_renew(open_log
     await until(lambda: working and working != [first])
     await stop(*replicas)
     assert set(overlaps) == {0}
+
+
+@pytest.mark.parametrize("taken", [False, True])
+async def test_a_patient_job_outlasts_a_silence_unless_another_takes_over(open_log, config, taken):
+    async def publish(*arguments, **options):
+        await answering.wait()
+        return await usual(*arguments, **options)
+
+    async def job():
+        jobs.append(asyncio.current_task())
+        await asyncio.Event().wait()
+
+    js, answering, jobs = (await open_log(config)).js, asyncio.Event(), []
+    keys, usual, js.publish = ExpiringKeys((await open_log(config)).js), js.publish, publish
+    answering.set()
+    replica = asyncio.create_task((lease := Lease(js, "job", seconds=1, patient=True)).run(job))
+    await until(lambda: jobs)
+    answering.clear()
+    await until(lambda: not lease.held)
+    if taken:
+        await keys.put("job", b"another replica", 600)
+    answering.set()
+    await until(lambda: lease.held or jobs[0].done())
+    assert (len(jobs), jobs[0].done(), lease.held) == (1, taken, not taken)
+    await stop(replica)
 
 
 async def test_a_replica_that_is_stopped_as_it_takes_the_lease_ends(open_log, config):

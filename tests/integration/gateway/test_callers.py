@@ -57,7 +57,8 @@ async def test_a_listener_has_the_free_models_alone_and_its_own_client(stack, se
     admin = dict(stack.http.headers)
     assert refusal(await chat(http, "paid", admin))[0] == 403
     assert refusal(await chat(http, "free", acting("default")))[0] == 403
-    assert (await http.post("/api/pull", json={"model": "x"}, headers=admin)).status_code == 403
+    pull = await http.post("/api/pull", json={"model": "x"}, headers=admin)
+    assert (pull.status_code, "listeners.lan.manage = true" in pull.text) == (403, True)
     for path in ("/v1/tasks", "/v1/keys", "/ui/", "/metrics", "/openapi.json", "/readyz"):
         assert (await http.get(path, headers=admin)).status_code == 404
 

@@ -102,6 +102,10 @@ WALK = {
     "GET /ollama/api/version": (ANY, None),
     "POST /ollama/api/show": (ANY, EMBED),
     "POST /ollama/api/pull": ("", EMBED),
+    "POST /ollama/api/create": ("", EMBED),
+    "POST /ollama/api/copy": ("", {"source": "a", "destination": "b"}),
+    "POST /ollama/api/blobs/{digest}": ("", None),
+    "HEAD /ollama/api/blobs/{digest}": ("", None),
     "DELETE /ollama/api/delete": ("", EMBED),
     "POST /v1/messages": ("submit", CHAT | {"max_tokens": 9}),
     "POST /v1/messages/count_tokens": ("submit", CHAT),
@@ -130,7 +134,7 @@ async def test_each_route_takes_its_roles_and_no_other(stack):
     http = await stack.gateway()
     keys = {role: await key(http, "acme", role) for role in (*ANY.split(), "admin")}
     for route in await routes(http):
-        method, path = route.format(id="1", name="x", gpu="x").split()
+        method, path = route.format(id="1", name="x", gpu="x", digest="x").split()
         allowed = set()
         for role, headers in keys.items():
             async with http.stream(method, path, headers=headers) as response:
@@ -179,11 +183,14 @@ async def probe(http, route, headers, names, client="nobody", project="nothing")
     if method == "POST" and not path.startswith("/v1/tasks"):
         headers = {**headers, "X-Shunter-Project": project}
     async with http.stream(
-        method, path.format(id=name, name=name, gpu="x"), content=body, headers=headers
+        method,
+        path.format(id=name, name=name, gpu="x", digest="x"),
+        content=body,
+        headers=headers,
     ) as response:
         endless = path == "/v1/events" and response.is_success
         text = "" if endless else (await response.aread()).decode()
-    sent = f"{path.format(id=name, name=name, gpu='x')} {body} {headers.get('X-Shunter-Project')}"
+    sent = f"{response.request.url.path} {body} {headers.get('X-Shunter-Project')}"
     for given in (name, client, project):
         text = re.sub(rf"\b{given}\b", "NAME", text) if given in sent else text
     return response.status_code, text

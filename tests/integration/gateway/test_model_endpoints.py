@@ -1,18 +1,20 @@
 """The model endpoints, through the official `openai` and `ollama` clients."""
 
 import asyncio
+import gzip
 import json
 import re
 
 import ollama as official
 import openai
 import pytest
+import zstandard
 from pydantic import BaseModel
 
-from shunter.testing import Gate, Reply, call, error
+from shunter.testing import Gate, Reply, ScriptedModel, call, error
 from shunter_schemas import LlmStarted
 from tests.support.ollama import GB
-from tests.support.stack import TOKEN, refusal
+from tests.support.stack import TOKEN, refusal, said
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -63,7 +65,7 @@ async def test_a_chat_carries_its_options_and_is_logged(with_ailog, client, mode
     assert (reply.choices[0].message.content, reply.usage.completion_tokens) == ("Hello.", 3)
     assert model.prompts[0].request["options"] == {
         "temperature": 0, "num_predict": 50, "stop": ["END"], "seed": 7, "top_p": 0.5,
-        "frequency_penalty": 0, "num_ctx": 8192,
+        "frequency_penalty": 0,
     }  # fmt: skip
     (row,) = await stack.rows(raw.headers["x-shunter-call"], 1)
     assert (row["system_prompt"], row["content"], row["tier"]) == (
@@ -119,7 +121,7 @@ async def test_a_translated_reply_is_neither_repaired_nor_asked_for_again(stack,
     model.when("", text)
     response = await stack.chat("chatty", tools=[WEATHER], response_format={"type": "json_object"})
     assert response.json()["choices"][0]["message"] == {"role": "assistant", "content": text}
-    assert [prompt.request["options"] for prompt in model.prompts] == [{"num_ctx": 8192}]
+    assert [p.request["options"] for p in model.prompts] == [{"temperature": 1, "top_p": 1}]
 
 
 async def test_what_a_translation_leaves_out_is_named(with_ailog, stack, model):
@@ -157,12 +159,38 @@ async def test_a_stream_that_is_preempted_is_kept_alive_and_gives_its_text_once(
     )
     background = stack.chat("auto", priority="background", stream=True)
     await until(lambda: gate.held)
-    await asyncio.sleep(3 * stack.config.tuning.sse_ping)
+    await asyncio.sleep(8 * stack.config.tuning.sse_ping)
     await stack.chat("auto", "now")
     await until(lambda: len(model.prompts) == 3)
     text = (await background).text
     assert "".join(re.findall(r'"content": "(.*?)"', text)) == "Second try."
     assert (text.startswith(": ping\n\n"), text.endswith("[DONE]\n\n")) == (True, True)
+
+
+async def test_a_late_error_has_its_status_in_ollamas_protocol(model, stack, ollama):
+    stack.tune(sse_ping=0.01)
+    stack.http = await stack.gateway()
+    model.when("", error(500))
+    ollama.load_seconds = 0.3
+    response = await stack.http.post("/ollama/api/chat", json={"model": "a", "messages": HI})
+    assert (response.status_code, response.json()) == (500, {"error": "Scripted error."})
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)]
+)
+async def test_a_compressed_body_is_read_within_the_limit(stack, model, encoding, pack):
+    def post(content, encoding=encoding):
+        headers = {"Content-Encoding": encoding}
+        return stack.http.post("/v1/chat/completions", content=content, headers=headers)
+
+    model.when("", "Hello.")
+    body = json.dumps({"model": "chatty", "messages": HI}).encode()
+    assert said(await post(pack(body[:9]) + pack(body[9:]))) == "Hello."
+    assert refusal(await post(pack(b" " * 70_000_000 + body)))[0] == 413
+    status, message = refusal(await post(body))
+    assert (status, f"not valid {encoding}" in message) == (400, True)
+    assert refusal(await post(body, "br"))[0] == 415
 
 
 async def test_embeddings_are_logged_without_their_vectors(with_ailog, client, stack):
@@ -207,26 +235,30 @@ async def test_failures_come_as_each_clients_own_errors_and_nothing_is_asked_aga
     assert len(model.prompts) == 2
     with pytest.raises(official.ResponseError, match=r"no model.*404"):
         await llama.chat("chaty", HI)
-    with pytest.raises(official.ResponseError, match="can't see images"):
-        await llama.generate("a", "Hi", images=[b"picture"])
 
 
-async def test_bad_input_is_refused_naming_the_cause(stack, model):
-    picture = [{"type": "image_url", "image_url": {"url": "data:,"}}]
+async def test_what_cannot_be_translated_goes_to_ollamas_own_route(stack, model, ollama):
+    assert said(await stack.chat("chatty", logprobs=True)) == "From its own /v1."
+    sent = {"route": "v1/chat/completions", "model": "a", "messages": HI, "logprobs": True}
+    assert (ollama.requests, ollama.moves) == ([sent], ["load a"])
+
+
+async def test_bad_input_is_refused_naming_the_cause(stack):
+    stack.use(ScriptedModel())
+    await stack.serve_models()
     called = {"id": "1", "function": {"name": "f", "arguments": "{"}}
     for fields, words in [
         ({"messages": []}, "messages: List should have at least 1"),
-        ({"messages": [{"role": "user", "content": picture}]}, "can't see images"),
         ({"messages": [{"role": "assistant", "tool_calls": [called]}]}, "not a JSON object"),
         ({"n": 2}, "n: "),
-        ({"max_tokens": -1}, "max_tokens: "),
+        ({"max_tokens": -2}, "max_tokens: "),
         ({"tool_choice": WEATHER}, "not among the tools"),
         ({"logprobs": True}, "logprobs: "),
         ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, '"input_audio"'),
     ]:
         status, message = refusal(await stack.chat("auto", **fields))
         assert (status, words in message) == (400, True), message
-    for body in ({"model": "auto", "input": "x"}, {"model": "vectors", "input": [[1, 2]]}, []):
+    for body in ({"model": "auto", "input": "x"}, {"model": "scripted", "input": [[1, 2]]}, []):
         assert refusal(await stack.http.post("/v1/embeddings", json=body))[0] == 400
     assert "X-Shunter-Priority".lower() in refusal(await stack.chat("auto", priority="urgent"))[1]
     assert (await stack.history()).of(LlmStarted) == []
@@ -245,7 +277,7 @@ async def test_ollamas_chat_and_generate(llama, model):
         3,
         123,
     )
-    assert model.prompts[0].request["options"]["num_ctx"] == 8192
+    assert model.prompts[0].request["options"]["num_ctx"] == 512
 
     asked = (await llama.chat("chatty", HI, tools=[WEATHER])).message
     assert dict(asked.tool_calls[0].function) == {"name": "weather", "arguments": {"city": "Brno"}}

@@ -280,3 +280,49 @@ async def test_responses_pass_to_a_server_that_is_said_to_have_them(stack, serve
         "/v1/responses",
         body | {"input": [*HI, text, *HI]},
     )
+
+
+THINKS = {"type": "enabled", "budget_tokens": 2000}
+
+
+@pytest.mark.parametrize(
+    ("own", "asked", "changed"),
+    [
+        ({"temperature": 0.3}, {}, {"temperature": 0.3}),
+        ({"temperature": 0.3}, {"top_p": 0.5}, {}),
+        ({"temperature": 0.3, "options": {"top_k": 5}}, {"thinking": THINKS}, {}),
+        ({"think": True, "temperature": 0.3}, {}, {"thinking": THINKS}),
+        (
+            {"think": True, "id": "anthropic/claude-opus-4-6"},
+            {},
+            {"thinking": {"type": "adaptive"}},
+        ),
+        ({"think": True}, {"temperature": 0}, {}),
+        ({"think": True}, {"tool_choice": {"type": "any"}}, {}),
+        ({"think": True}, {"max_tokens": 100}, {}),
+        (
+            {"max_output_tokens": 1500},
+            {"thinking": THINKS},
+            {"max_tokens": 1500, "thinking": THINKS | {"budget_tokens": 1024}},
+        ),
+    ],
+)
+async def test_the_config_never_makes_a_call_invalid_for_claude(stack, serve, own, asked, changed):
+    wire = await serve(Anthropic, **own)
+    wire.replies = [wire.text("Hi")]
+    body = {"messages": HI, "max_tokens": 4000, "stream": True, **asked}
+    await post(stack, "/v1/messages", **body)
+    assert wire.requests[0] | {"model": "m"} == body | changed | {"model": "m"}
+
+
+async def test_mistral_is_not_asked_for_the_usage_that_it_sends_anyway(stack, paid_server):
+    class Mistral(OpenAi):
+        id = "mistral/mistral-large-latest"
+
+    wire = await paid_server(Mistral)
+    wire.replies = [wire.text("Hi")]
+    response = await post(stack, "/v1/chat/completions", stream=True)
+    await post(stack, "/v1/messages", max_tokens=9)
+    assert ["stream_options" in request for request in wire.requests] == [False, False]
+    assert {float(done.cost_usd) for done in (await stack.history()).of(LlmCompleted)} == {0.025}
+    assert response.is_success

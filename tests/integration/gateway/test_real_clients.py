@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import subprocess
-import sys
 
 import agents
 import anthropic
@@ -12,18 +11,18 @@ import ollama as official
 import openai
 import pydantic_ai
 import pytest
-from uv import find_uv_bin
 
-from shunter.base.locks import locked
-from shunter.base.paths import cache_dir
 from shunter.local import programs
-from shunter.testing import call
+from shunter.protocols.responses_reply import ResponseWriter
+from shunter.testing import call, error
+from shunter_schemas import Response
+from tests.support.coding_tools import QUIET_CODEX, codex
+from tests.support.node import node_env, node_modules
 from tests.support.stack import TOKEN
-from tests.support.system import for_downloads
+from tests.support.wires import Compatible
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-CODEX = "openai-codex-cli-bin==0.173.0"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 ASK = [{"role": "user", "content": "Do I need a coat?"}]
 
@@ -35,7 +34,7 @@ def weather(city: str) -> str:
 
 @pytest.fixture
 async def url(stack, ollama, monkeypatch):
-    stack.tune(sse_ping=0.05)
+    stack.tune(sse_ping=0.02)
     ollama.load_seconds = 0.3
     ollama.model.when("Sleet in Brno", "Take a coat.")
     ollama.model.when(lambda prompt: "weather" in prompt.tools, call("weather", city="Brno"))
@@ -121,43 +120,84 @@ async def test_the_ollama_command(url, stack, ollama, tmp_path):
     assert "a:latest" in await command("ps")
     assert "small:latest" in await command("list")
     assert "qwen3moe" in await command("show", "a")
-    assert "0.24.1" in await command("--version")
+    assert "0.33.0" in await command("--version")
     await command("stop", "a")
     assert ollama.loaded == {}
 
 
-def codex():
-    folder = cache_dir() / "programs" / CODEX.replace("==", "-")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.parent / "codex.lock"):
-        if not (folder / ".complete").exists():
-            uv = [
-                find_uv_bin(),
-                "--quiet",
-                "--native-tls",
-                "pip",
-                "install",
-                "--python",
-                sys.executable,
-            ]
-            env = {"PATH": os.defpath, "UV_NO_CACHE": "1", **for_downloads()}
-            subprocess.run([*uv, "--target", folder, CODEX], check=True, env=env)
-            (folder / ".complete").touch()
-    return next(path for path in folder.rglob("codex") if path.is_file())
-
-
-async def test_codex(url, ollama, tmp_path):
-    ollama.model.when(lambda prompt: prompt.tools, call("exec_command", cmd="cat weather.txt"))
-    (home := tmp_path / "home" / ".codex").mkdir(parents=True)
-    (home.parent / "weather.txt").write_text(weather("Brno"))
-    (home / "config.toml").write_text(
-        'model = "a"\nmodel_provider = "shunter"\ncheck_for_update_on_startup = false\n'
-        "[analytics]\nenabled = false\n[features]\nplugins = false\napps = false\n"
+async def run_codex(url, home):
+    (home / ".codex").mkdir(parents=True)
+    (home / "weather.txt").write_text(weather("Brno"))
+    (home / ".codex" / "config.toml").write_text(
+        f'model = "a"\nmodel_provider = "shunter"\n{QUIET_CODEX}'
         f'[model_providers.shunter]\nname = "Shunter"\nbase_url = "{url}/v1"\n'
         'env_key = "SHUNTER_KEY"\n'
     )
     # Its own sandbox needs rights that a test machine may lack, and the command is the script's.
     argv = ["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", "Do I need a coat?"]
-    output = await run(await asyncio.to_thread(codex), *argv, home=home.parent, SHUNTER_KEY=TOKEN)
-    assert output.strip() == "Take a coat."
+    return await run(await asyncio.to_thread(codex), *argv, home=home, SHUNTER_KEY=TOKEN)
+
+
+async def test_codex(url, ollama, tmp_path):
+    ollama.model.when(lambda prompt: prompt.tools, call("exec_command", cmd="cat weather.txt"))
+    assert (await run_codex(url, tmp_path / "home")).strip() == "Take a coat."
     assert [m["role"] for m in ollama.requests[-1]["messages"][-2:]] == ["assistant", "tool"]
+
+
+async def test_codex_knows_that_its_context_is_full(url, ollama, tmp_path):
+    ollama.load_seconds = 0
+    ollama.model.when("", error(400, "the input length exceeds the context length"))
+    with pytest.raises(AssertionError, match="ran out of room in the model's context window"):
+        await run_codex(url, tmp_path / "home")
+
+
+NODE_SDK = """
+const { default: OpenAI } = require("openai");
+const stream = new OpenAI({ maxRetries: 0 }).responses.stream({ model: "m", input: "Hi" });
+let pings = 0;
+stream.on("event", (event) => { pings += event.type === "keepalive"; });
+stream.finalResponse().then((response) => console.log(pings > 1, response.output_text));
+"""
+VERCELS_SDK = """
+const { generateText } = require("ai");
+const model = require("@ai-sdk/openai").createOpenAI()("a");
+const messages = [{ role: "user", content: "Sleet in Brno" }];
+generateText({ model, messages })
+  .then((first) => [...messages, ...first.response.messages, ...messages])
+  .then((messages) => generateText({ model, messages }))
+  .then((second) => console.log(JSON.stringify(second.request.body.input[1]), second.text));
+"""
+
+
+async def run_node(program, stack, home):
+    modules = await asyncio.to_thread(node_modules, "openai@6", "ai@6", "@ai-sdk/openai@3")
+    env = {"PATH": node_env(home)["PATH"], "NODE_PATH": str(modules), "OPENAI_API_KEY": TOKEN}
+    return await run(
+        "node", "-e", program, home=home, OPENAI_BASE_URL=f"{stack.http.base_url}/v1", **env
+    )
+
+
+async def test_vercels_sdk_refers_to_earlier_items(url, stack, ollama, tmp_path):
+    output = await run_node(VERCELS_SDK, stack, tmp_path)
+    assert ("item_reference" in output, output.strip().endswith("Take a coat.")) == (True, True)
+    assert ollama.requests[1]["messages"][1] == {"role": "assistant", "content": "Take a coat."}
+
+
+@pytest.mark.parametrize("passes_through", [False, True])
+async def test_both_sdks_take_pings_before_and_within_a_response(
+    stack, serve, tmp_path, passes_through
+):
+    stack.tune(sse_ping=0.02)
+    wire = await serve(Compatible, protocols=["openai", *["responses"] * passes_through])
+    start, rest = wire.start_of("Take "), wire.text("a coat.")
+    if passes_through:
+        writer, wire.last_frame = ResponseWriter({"model": "m"}, "theirs"), ""
+        start = writer.piece("Take ", "")
+        rest = [*writer.piece("a coat.", ""), *writer.ending(Response(finish_reason="stop"))]
+    wire.replies = [[0.5, *start, 0.3, *rest]]
+    client = openai.AsyncOpenAI(base_url=f"{stack.http.base_url}/v1", api_key=TOKEN)
+    async with client, client.responses.stream(model="m", input="Hi") as stream:
+        response = await stream.get_final_response()
+        assert (await client.responses.retrieve(response.id)).output_text == "Take a coat."
+    assert response.output_text == "Take a coat."
+    assert await run_node(NODE_SDK, stack, tmp_path) == "true Take a coat.\n"

@@ -32,10 +32,10 @@ async def test_every_route_with_data_needs_the_token(stack):
     for method, path in routes:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
             response = await http.request(
-                method, path.format(id="t", name="m", gpu="g"), headers=headers
+                method, path.format(id="t", name="m", gpu="g", digest="d"), headers=headers
             )
             assert response.status_code == 401
-            assert "Bearer" in response.text
+            assert "Bearer" in response.text or method == "head"
     assert_problem(await http.get("/v1/tasks"), 401, "Bearer")
     for path in ("/", "/healthz", "/readyz", "/metrics", "/asyncapi.json"):
         assert (await http.get(path)).status_code == 200

@@ -6,7 +6,7 @@ import ollama as official
 import pytest
 
 from shunter.testing import Gate, Reply, triage
-from shunter_schemas import LlmStarted
+from shunter_schemas import LlmQueued, LlmStarted
 from tests.support.access import key
 from tests.support.ollama import GB
 from tests.support.stack import refusal, said
@@ -99,18 +99,50 @@ async def test_a_preload_and_an_unload_wait_their_turn_and_are_true(stack, ollam
     assert ollama.moves == ["load a", "unload a with 0 running", "gone"]
 
 
-async def test_a_caller_cannot_have_a_model_reloaded_or_its_prompt_cut(stack, ollama, serve):
+async def test_ollamas_fields_are_read_in_any_case(stack, ollama, serve):
     ollama.model.when("", "Hi.")
     await serve()
-    options = {"num_ctx": 9000, "num_gpu": 1, "mirostat": 2}
-    body = {"model": "a", "prompt": "Hi", "raw": True, "options": options, "keep_alive": 0}
-    response = await stack.http.post(
-        "/ollama/api/generate", json={k.title(): v for k, v in body.items()}
+    body = {"model": "a", "prompt": "Hi", "options": {"num_ctx": 9000, "mirostat": 2}}
+    await stack.http.post("/ollama/api/generate", json={k.title(): v for k, v in body.items()})
+    assert (ollama.requests, ollama.moves) == ([body | {"model": "a:latest"}], ["load a"])
+
+
+async def test_background_work_waits_for_a_server_that_starts_after_shunter(stack, ollama, serve):
+    ollama.model.when("", triage("simple_query"), schema="triage").when("", "Hi.")
+    await ollama.stop()
+    await serve()
+    await stack.start("triage", "planner", "executor")
+    tasks = [await stack.submit(priority="background", **more) for more in ({}, {"model": "b"})]
+    await stack.seen(LlmQueued, count=2)
+    assert (
+        "can't be reached" in (await stack.http.get(f"/v1/tasks/{tasks[0]}")).json()["waiting_for"]
     )
-    assert response.headers["x-shunter-ignored"] == "options.num_ctx, options.num_gpu, keep_alive"
-    fixed = {"options": {"mirostat": 2, "num_ctx": 4096}, "keep_alive": None, "truncate": False}
-    fixed["shift"] = False
-    assert (ollama.requests, ollama.moves) == ([body | fixed | {"model": "a:latest"}], ["load a"])
+    assert refusal(await stack.chat("a"))[0] == 503
+    await ollama.start()
+    assert [(await stack.finished(id)).closing.answer for id in tasks] == ["Hi.", "Hi."]
+
+
+async def test_a_listener_that_manages_gains_no_other_right(stack, ollama, serve):
+    await serve(listeners={"local": {"port": 1, "manage": True}})
+    http = await stack.listener("local")
+    assert (await http.post("/api/pull", json={"model": "c"})).is_success
+    assert (await http.request("DELETE", "/api/delete", json={"model": "a"})).is_success
+    names = [model["name"] for model in (await http.get("/api/tags")).json()["models"]]
+    assert names == ["b:latest", "small:latest", "c:latest", "local_standard", "auto"]
+
+
+async def test_a_key_cannot_copy_a_model_that_it_may_not_use(stack, serve):
+    await serve()
+    new = {"name": "limited", "roles": ["admin"], "models": ["mine*"]}
+    token = (await stack.http.post("/v1/keys", json=new)).json()["token"]
+    for route, body in (
+        ("copy", {"source": "a", "destination": "mine"}),
+        ("copy", {"source": "mine", "destination": "a"}),
+        ("create", {"from": "a", "model": "mine"}),
+    ):
+        headers = {"Authorization": f"Bearer {token}"}
+        response = await stack.http.post(f"/ollama/api/{route}", json=body, headers=headers)
+        assert response.status_code == 403
 
 
 async def test_pull_and_delete_need_admin(stack, ollama, serve):
@@ -124,7 +156,7 @@ async def test_pull_and_delete_need_admin(stack, ollama, serve):
     assert [step.status async for step in await client.pull("c", stream=True)][-1] == "success"
     assert (await client.delete("b")).status == "success"
     assert (await names(client))[:3] == ["a:latest", "small:latest", "c:latest"]
-    assert (await stack.http.get("/ollama/api/version")).json() == {"version": "0.24.1"}
+    assert (await stack.http.get("/ollama/api/version")).json() == {"version": "0.33.0"}
     assert ollama.moves == []
 
 

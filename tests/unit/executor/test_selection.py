@@ -69,6 +69,6 @@ def test_the_room_follows_the_roles_tier_or_else_the_smallest_context():
     models = {"s": {"id": "ollama_chat/s"}, "l": {"id": "ollama_chat/l", "context": 16384}}
     config = Config(models=models, tiers={"local_fast": "s", "local_large": "l"})
     settings = effective_settings(config, {}, Scope())
-    assert [room_for_tools(config, settings, t) for t in (None, "local_large")] == [4096, 16384]
+    assert [room_for_tools(config, settings, t) for t in (None, "local_large")] == [8192, 16384]
     overridden = effective_settings(config, {"/": {"tiers.local_fast": "l"}}, Scope())
     assert room_for_tools(config, overridden, None) == 16384

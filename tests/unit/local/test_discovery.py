@@ -40,18 +40,35 @@ def test_a_running_ollama_gives_a_local_chat_model_and_a_loaded_one_first(ollama
     capabilities, loaded = ollama
     capabilities |= {"embed": ["embedding"], "big:120b-cloud": ["completion"]}
     assert discovery.running_ollama() is None
-    assert discovery.ollama_tables({})["servers"]["ollama"]["kind"] == "ollama"
+    assert (
+        discovery.ollama_tables(discovery.ollama_url(), {})["servers"]["ollama"]["kind"] == "ollama"
+    )
 
     capabilities |= {"new": ["completion"], "old": ["completion"]}
     assert discovery.running_ollama().config["id"] == "ollama_chat/new"
     loaded.append("old")
     found = discovery.running_ollama()
-    assert (found.config["id"], found.config["context"]) == ("ollama_chat/old", 8192)
+    assert found.config == {"id": "ollama_chat/old", "api_base": discovery.ollama_url()}
 
 
 def test_no_ollama_is_no_error(monkeypatch, tmp_path):
     monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{Folder(tmp_path).port('free')}")
     assert discovery.running_ollama() is None
+
+
+def test_an_ollama_that_ran_last_time_or_is_installed_is_waited_for(ollama, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    ollama[0]["chat"], folder = ["completion"], Folder(tmp_path)
+    assert discovery.expected_ollama(folder, {}) is None
+    discovery.remember_ollama(folder, discovery.running_ollama())
+    assert list(discovery.expected_ollama(folder, {})["models"]) == ["chat"]
+
+    monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{folder.port('free')}")
+    assert discovery.expected_ollama(folder, {}) is None
+    (tmp_path / "ollama").touch(0o755)
+    assert (
+        discovery.expected_ollama(folder, {})["servers"]["ollama"]["url"] == discovery.ollama_url()
+    )
 
 
 def test_a_paid_model_is_used_only_after_a_yes(monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any
 
 from shunter_schemas import Json
 
-from .assignment import CALL_SECONDS, Assignment, as_dollars, as_object
+from .assignment import CALL_SECONDS, Assignment, Endpoint, as_dollars, as_object
 
 MAX_TURNS = 50
 _TOOLS = "Bash,Read,Edit,Write,Glob,Grep"
@@ -32,19 +32,24 @@ def environment(job: Assignment) -> dict[str, str]:
     if job.model:
         env["ANTHROPIC_MODEL"] = job.model
     if endpoint := job.endpoint:
-        env |= {
-            "ANTHROPIC_BASE_URL": endpoint.url,
-            "ANTHROPIC_API_KEY": endpoint.token,
-            "API_TIMEOUT_MS": str(CALL_SECONDS * 1000),
-            "API_FORCE_IDLE_TIMEOUT": "0",  # Or it hangs up after 300 s, whatever the above says.
-            "CLAUDE_CODE_MAX_RETRIES": "2",
-            # It takes this much off the context, and by default would leave itself none of 32k.
-            "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(
-                min(endpoint.max_output_tokens, (endpoint.context or 2**31) // 4)
-            ),
-        }
-        if endpoint.context:
-            env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(endpoint.context)
+        env |= pointing_at(endpoint)
+        env |= {"ANTHROPIC_API_KEY": endpoint.token, "CLAUDE_CODE_MAX_RETRIES": "2"}
+    return env
+
+
+def pointing_at(endpoint: Endpoint) -> dict[str, str]:
+    """The variables that fit it to a model behind a queue, apart from its key."""
+    env = {
+        "ANTHROPIC_BASE_URL": endpoint.url,
+        "API_TIMEOUT_MS": str(CALL_SECONDS * 1000),
+        "API_FORCE_IDLE_TIMEOUT": "0",  # Or it hangs up after 300 s, whatever the above says.
+        # It takes this much off the context, and by default would leave itself none of 32k.
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(
+            min(endpoint.max_output_tokens, (endpoint.context or 2**31) // 4)
+        ),
+    }
+    if endpoint.context:
+        env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(endpoint.context)
     return env
 
 

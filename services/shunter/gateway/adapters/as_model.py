@@ -121,7 +121,10 @@ class _Reply:
         self._text = self._reasoning = ""
 
     def ping(self) -> bytes:
-        return self._dialect.ping(self._writer.body, self._writer.id, first=False)
+        """Ollama's protocol has none, but a task may wait for a person for longer than a proxy."""
+        if pings := self._dialect.pings(self._writer.body, self._writer.id):
+            return pings.frame
+        return b"".join(map(self._dialect.frame, self._writer.piece("", "")))
 
     def whole(self, response: ModelResponse) -> bytes:
         return json.dumps(self._writer.whole(response)).encode()

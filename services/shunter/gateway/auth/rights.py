@@ -14,6 +14,11 @@ Right: TypeAlias = KeyRole | Literal["clients", "system"]
 """A role; or to manage all clients, as a service key's admin does; or the admin token's own."""
 
 _ANY: tuple[Right, ...] = ("submit", "read", "approve")
+_MANAGING = (
+    *(f"POST /ollama/api/{path}" for path in ("pull", "copy", "create", "blobs/{digest}")),
+    "HEAD /ollama/api/blobs/{digest}",
+    "DELETE /ollama/api/delete",
+)
 ROUTES: dict[str, tuple[Right, ...]] = {
     "POST /v1/tasks": ("submit",),
     "GET /v1/tasks": ("read",),
@@ -86,8 +91,7 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     },
     **{f"GET /ollama/api/{path}": _ANY for path in ("tags", "ps", "version")},
     "POST /ollama/api/show": _ANY,
-    "POST /ollama/api/pull": ("admin",),
-    "DELETE /ollama/api/delete": ("admin",),
+    **dict.fromkeys(_MANAGING, ("admin",)),
 }
 
 # Not the sums of money; nor the agents, one of which may bill where the ledger doesn't see it.
@@ -117,13 +121,13 @@ class Identity:
     """None for the admin token."""
     named: str | None = None
     """The client that the request says it is for."""
-    tokenless: bool = False
-    """It came through a listener, for which `key` stands."""
+    listener: Listener | None = None
+    """Set if it came through one, for which `key` stands."""
 
     @classmethod
     def of_listener(cls, listener: Listener, named: str | None) -> "Identity":
         own = listener.config.model_dump(include={"client", "priority"})
-        return cls(_stand_in(name=listener.name, roles=("submit",), **own), named, True)
+        return cls(_stand_in(name=listener.name, roles=("submit",), **own), named, listener)
 
     @classmethod
     def of_nats_user(cls, client: str) -> "Identity":
@@ -135,7 +139,7 @@ class Identity:
         if self.key is None:
             return Principal(name="admin")
         own = self.key.model_dump(include={"name", "models", "monthly_budget_usd"})
-        return Principal(**own, key=self.key.id or None, free_only=self.tokenless)
+        return Principal(**own, key=self.key.id or None, free_only=bool(self.listener))
 
     @property
     def reach(self) -> Json:
@@ -187,7 +191,11 @@ class Identity:
         return any(map(self.has, ROUTES[route]))
 
     def check_route(self, route: str) -> None:
-        self.require(route, *ROUTES.get(route, ("system",)))
+        if not (self.listener and route in _MANAGING):
+            self.require(route, *ROUTES.get(route, ("system",)))
+        elif not self.listener.config.manage:
+            fix = f"Set listeners.{self.listener.name}.manage = true, or use a key with admin."
+            raise Forbidden(f"This port doesn't change which models there are. {fix}")
 
     def check_reach(self, client: str | None) -> None:
         """The refusal is the same whether or not there is such a client."""

@@ -10,7 +10,7 @@ from shunter.base.errors import Forbidden, Malformed
 from shunter.bus import subjects
 from shunter.config.models import TIERS
 from shunter.protocols.api import Api
-from shunter.protocols.ollama import action_of
+from shunter.protocols.ollama import action_of, is_no_time, load_options_of
 from shunter.protocols.reading import for_the_log, read
 from shunter.stores import job_tokens
 from shunter_schemas import (
@@ -51,6 +51,7 @@ class Caller:
     textless: bool = False
     who: Identity | None = None
     """None for a coding agent."""
+    context: int | None = None
 
     def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
         id, action, reading = uuid.uuid4().hex, action_of(api, body), read(api.request, body)
@@ -79,9 +80,19 @@ class Caller:
                 headers=self.headers,
                 untranslatable=reading.problem,
                 textless=self.textless,
+                **self._for_ollama(api, body),
             ),
         )
         return subjects.LaneId(self.client, scope, lane), request
+
+    def _for_ollama(self, api: Api, body: Json) -> Json:
+        """The queue needs these before the call's turn, when the worker fetches its body."""
+        options = {"num_ctx": self.context} if self.context else {}
+        if api.dialect.protocol != "ollama":
+            return {"load_options": options}
+        keep_alive = body.get("keep_alive")
+        unloads = None if keep_alive is None else is_no_time(keep_alive)
+        return {"load_options": options | load_options_of(body), "unloads": unloads}
 
     def _model(self, api: Api, body: Json) -> str | None:
         """None to have the call routed."""
@@ -103,6 +114,9 @@ async def _caller(
     x_shunter_client: ForClient = None,
     x_shunter_agent: Annotated[Id, Header(description="Whom the cost is booked to.")] = "api",
     x_shunter_project: Annotated[Id | None, Header()] = None,
+    x_shunter_context: Annotated[
+        int | None, Header(ge=1, lt=2**31, description="Ollama's `num_ctx`, in any protocol.")
+    ] = None,
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Caller:
     headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
@@ -115,7 +129,15 @@ async def _caller(
     textless = not (settings.log_call_text and (who.key is None or who.key.log_call_text))
     whose = (who.at_most(x_shunter_priority or "foreground"), x_shunter_agent, x_shunter_project)
     return Caller(
-        bus, who.client, *whose, traceparent, headers, who.principal, textless=textless, who=who
+        bus,
+        who.client,
+        *whose,
+        traceparent,
+        headers,
+        who.principal,
+        textless=textless,
+        who=who,
+        context=x_shunter_context,
     )
 
 

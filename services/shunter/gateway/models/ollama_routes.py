@@ -1,14 +1,15 @@
 """The routes of Ollama's protocol."""
 
 import hashlib
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from shunter.base.errors import Malformed
 from shunter.bus.queries import ask
 from shunter.protocols import APIS
+from shunter.protocols.ollama import BLOBS
 from shunter_schemas import Json, ModelView, QueryOllama
 
 from ..adapters import as_model
@@ -19,8 +20,11 @@ from .calls import Calling, body_of_call
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
+from .upload import Upload
 
 router = APIRouter(tags=["Ollama's protocol"])
+
+_Digest = Annotated[str, Path(pattern=r"^sha256[:-][0-9a-fA-F]{64}$")]
 
 
 @router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
@@ -57,6 +61,35 @@ async def embed_one(caller: Calling, request: Request) -> Response:
 async def pull(caller: Calling, request: Request) -> Response:
     """To the server that has the model, or else to the first."""
     return Relay(caller, APIS["api/pull"], await _about_a_model(request))
+
+
+@router.post("/api/create")
+async def create(caller: Calling, request: Request) -> Response:
+    """On the server that has the model that it is made from, or else on the first."""
+    return Relay(caller, APIS["api/create"], await _about_a_model(request))
+
+
+@router.post("/api/blobs/{digest}")
+async def upload_blob(caller: Calling, digest: _Digest) -> Response:
+    """A file of any size for `create`, to the first server."""
+    return Relay(caller, APIS[BLOBS], _about_a_blob("POST", digest), upload=Upload())
+
+
+@router.head("/api/blobs/{digest}")
+async def find_blob(caller: Calling, digest: _Digest) -> Response:
+    """Whether the first server has the file."""
+    return Relay(caller, APIS[BLOBS], _about_a_blob("HEAD", digest))
+
+
+@router.post("/api/copy")
+async def copy(caller: Calling, request: Request) -> Response:
+    """Gives a model another name on its server."""
+    body = await body_of_call(request)
+    for field in ("source", "destination"):
+        if not isinstance(body.get(field), str):
+            raise Malformed(f"{field}: name a model.")
+    names = {"source": body["source"][:400], "model": body["destination"][:400]}
+    return Relay(caller, APIS["api/copy"], names)
 
 
 @router.delete("/api/delete")
@@ -103,6 +136,10 @@ async def _about_a_model(request: Request) -> Json:
     if not isinstance(name := body.get("model") or older, str):
         raise Malformed("model: name one.")
     return body | {"model": name[:400]}
+
+
+def _about_a_blob(method: str, digest: str) -> Json:
+    return {"model": digest, "method": method, "digest": digest}
 
 
 async def _ask(

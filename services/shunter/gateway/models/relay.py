@@ -17,12 +17,13 @@ from shunter.bus.callers import Head, Piece
 from shunter.bus.queries import Unavailable
 from shunter.engine.journal import Lane
 from shunter.prompting.tokens import TOO_LONG
-from shunter.protocols.api import CONTEXT_EXCEEDED, Api
+from shunter.protocols.api import CONTEXT_EXCEEDED, Api, Pings
 from shunter_schemas import CancelRequested, Event, Failure, Json, LlmCompleted, LlmFailed
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from ..context import request_timeout, wait_for_disconnect
 from .calls import Caller
+from .upload import Upload
 
 _STATUS_BY_CODE = {"unknown_model": 404, "not_pulled": 404, "model_not_allowed": 403}
 _STATUS_BY_CODE |= {TOO_LONG: 400, "tool_schema": 400, "no_native_tools": 400, "too_dear": 402}
@@ -44,6 +45,8 @@ _CODES = {
 }
 _CODES |= {"http_429": "rate_limit_exceeded", "prompt": "content_filter"}
 _CODES |= dict.fromkeys(["monthly_budget", "too_dear"], "insufficient_quota")
+_PINGS_LEFT_OUT = 5
+"""So the first comes after 50 s, just before a proxy's usual timeout."""
 _STOPPING = Failure(kind="interrupted", code="connection", message="The gateway is stopping.")
 _BROKE_OFF = Failure(
     kind="request_failed",
@@ -63,7 +66,7 @@ class _CallerLane:
 class Relay(Response):
     """The status is sent only with the first bytes, so that a refusal is still an HTTP error.
 
-    A stream that has none for a while is begun all the same, and kept alive with pings.
+    A stream that has none for long is begun all the same, and kept alive with pings.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class Relay(Response):
         api: Api,
         body: Json,
         on_success: Callable[[bytes], Awaitable[None]] | None = None,
+        upload: Upload | None = None,
     ) -> None:
         """`on_success` is given the end of the reply, before the caller is."""
         super().__init__()
@@ -82,7 +86,10 @@ class Relay(Response):
         self.request_body = to_json(body)
         self._caller = caller
         self._dialect = api.dialect
-        self._body = body
+        assert self._request.outside
+        streams = api.dialect.streams(body)
+        self._pings = api.dialect.pings(body, self._request.outside.id) if streams else None
+        self._upload = upload
         self._on_success = on_success
         self._lane = Lane(caller.link.log, lane, _CallerLane())
         self._call = lane.sibling(self._request.call)
@@ -100,6 +107,9 @@ class Relay(Response):
             self._attempt, self._received, self._head, self._held = attempt, 0, None, []
         return attempt == self._attempt and not self._committed
 
+    def uploaded(self, offset: int, size: int) -> bytes | None:
+        return self._upload.read(offset, size) if self._upload else None
+
     def take(self, piece: Piece) -> bool:
         if piece.attempt == self._attempt and piece.offset == self._received:
             self._head, self._received = piece.head, self._received + len(piece.data)
@@ -110,7 +120,7 @@ class Relay(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         answering = asyncio.create_task(self._answer())
-        listening = asyncio.create_task(wait_for_disconnect(receive))
+        listening = asyncio.create_task(self._listen(receive))
         try:
             with self._caller.link.callers.waiting_for(self._call, self):
                 await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
@@ -119,6 +129,11 @@ class Relay(Response):
             await self._cancel()
         if not answering.cancelled():
             answering.result()
+
+    async def _listen(self, receive: Receive) -> None:
+        """Returns when the caller has gone."""
+        if self._upload is None or await self._upload.fill_from(receive):
+            await wait_for_disconnect(receive)
 
     async def _answer(self) -> None:
         following = asyncio.create_task(self._await_outcome())
@@ -133,7 +148,7 @@ class Relay(Response):
             await stop(following)
         if isinstance(news, Failure):
             return await self._fail(news)
-        self._open, held = False, b"".join(self._held)
+        self._open, held = False, self._fitted(b"".join(self._held))
         if isinstance(news, LlmCompleted):
             if self._on_success:
                 await self._on_success(held)
@@ -144,15 +159,24 @@ class Relay(Response):
         return await self._write(held, more=False)
 
     async def _next(self) -> bytes | Failure | LlmCompleted | LlmFailed:
-        streams, pause = self._dialect.streams(self._body), self._caller.link.config.tuning.sse_ping
+        """The first ping comes late, as an error after it can no longer have its own status."""
+        pause = self._caller.link.config.tuning.sse_ping
+        if not self._started:
+            pause *= _PINGS_LEFT_OUT
         try:
-            async with asyncio.timeout(pause if streams else None):
-                return await self._news.get()
+            async with asyncio.timeout(pause if self._pings else None):
+                news = await self._news.get()
         except TimeoutError:
-            assert self._request.outside
-            first = not self._started
-            await self._start(Head(200, {"content-type": self._dialect.media_type}))
-            return self._dialect.ping(self._body, self._request.outside.id, first=first)
+            assert self._pings
+            return self._pings.frame if self._started else await self._open_stream(self._pings)
+        return self._fitted(news) if isinstance(news, bytes) else news
+
+    async def _open_stream(self, pings: Pings) -> bytes:
+        await self._start(Head(200, {"content-type": self._dialect.media_type}))
+        return pings.opening()
+
+    def _fitted(self, data: bytes) -> bytes:
+        return self._pings.fitted(data) if self._pings else data
 
     async def _await_outcome(self) -> None:
         outcome = None
@@ -164,6 +188,8 @@ class Relay(Response):
     async def _fail(self, failure: Failure) -> None:
         status = _STATUS_BY_CODE.get(failure.code or "") or _STATUS_BY_KIND.get(failure.kind, 502)
         error = status, failure.message, _CODES.get(failure.code or "", failure.code)
+        if self._pings and not self._started and self._dialect.is_told_in_stream(error[2]):
+            await self._write(await self._open_stream(self._pings), more=True)
         if self._started:
             return await self._write(self._dialect.error_frame(*error), more=False)
         retry_after = self._head and self._head.headers.get("retry-after")

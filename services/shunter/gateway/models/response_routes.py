@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
@@ -16,6 +17,7 @@ from shunter.bus.bodies import Bodies
 from shunter.bus.queries import Unavailable
 from shunter.protocols.openai_chat import openai_error
 from shunter.protocols.responses import API, as_items
+from shunter.protocols.responses_reply import response_of_item
 from shunter_schemas import Json, Principal
 
 from ..auth.identity import Who
@@ -42,6 +44,22 @@ class _Store:
                 return dict(json.loads(await self._bodies.get(self._name(id))))
         return None
 
+    async def resolved(self, items: list[Any]) -> list[Any]:
+        """With each `item_reference` replaced. One to a provider's own item is left to that."""
+        outputs: dict[str, dict[str, Json]] = {}
+        whole = []
+        for item in items:
+            if _is_reference(item) and (id := response_of_item(item["id"])):
+                if id not in outputs:
+                    output = ((await self.get(id)) or {}).get("response", {}).get("output", ())
+                    outputs[id] = {each["id"]: each for each in output}
+                if item["id"] not in outputs[id]:
+                    raise NotFound(f'input: item "{item["id"]}" is unknown. {_unknown(id)}')
+                whole.append(outputs[id][item["id"]])
+            else:
+                whole.append(item)
+        return whole
+
     async def put(self, input: object, response: Json) -> None:
         record = json.dumps({"input": input, "response": response}).encode()
         async with request_timeout():
@@ -66,8 +84,10 @@ async def create_response(caller: Calling, request: Request) -> Response:
             error = openai_error(400, _unknown(previous), "previous_response_not_found")
             return JSONResponse(error, 400)
         new = as_items(body.get("input") or [])
-        items = [*earlier["input"], *earlier["response"]["output"]]
-        body["input"] = [*items, *new] if isinstance(new, list) else new
+        history = [*earlier["input"], *earlier["response"]["output"]]
+        body["input"] = [*history, *new] if isinstance(new, list) else new
+    if isinstance(items := body.get("input"), list):
+        body["input"] = await store.resolved(items)
 
     async def keep(end: bytes) -> None:
         # The reply is paid for, so the caller gets it even if it can't be kept.
@@ -94,6 +114,13 @@ async def delete_response(who: Who, bus: Bus, id: str) -> Json:
     await get_response(who, bus, id)
     await _Store(bus, who.client, who.principal).delete(id)
     return {"id": id, "object": "response", "deleted": True}
+
+
+def _is_reference(item: object) -> bool:
+    """Its type may be left out."""
+    if not (isinstance(item, dict) and "id" in item):
+        return False
+    return item.get("type") == "item_reference" or set(item) == {"id"}
 
 
 def _unknown(id: object) -> str:

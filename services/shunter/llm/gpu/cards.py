@@ -1,9 +1,11 @@
 """The NVIDIA cards of this machine, as their driver reports them."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
+import psutil
 import pynvml
 
 
@@ -21,6 +23,34 @@ def all_cards() -> tuple[int, ...]:
         return tuple(range(pynvml.nvmlDeviceGetCount()))
     except pynvml.NVMLError:
         return ()
+
+
+def visible_cards() -> tuple[int, ...]:
+    """Those that CUDA_VISIBLE_DEVICES leaves. As in CUDA, an unknown name ends its list."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return all_cards()
+    visible = []
+    for name in listed.split(","):
+        card = next((card for card in all_cards() if _is_named(card, name.strip())), None)
+        if card is None:
+            break
+        visible.append(card)
+    return tuple(dict.fromkeys(visible))
+
+
+def _is_named(card: int, name: str) -> bool:
+    if not name.startswith("GPU-"):
+        return name == str(card)
+    return str(pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(card))).startswith(name)
+
+
+def total_of(cards: Collection[int]) -> int | None:
+    """The memory of these cards. One that doesn't tell its own shares the machine's."""
+    if not cards or not set(cards) <= set(all_cards()):
+        return None
+    memory = memory_of(cards)
+    return memory.total if memory else psutil.virtual_memory().total
 
 
 def memory_of(cards: Iterable[int]) -> Memory | None:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from .state import Gpu, ResidentModel
+from .residents import ResidentModel
+from .state import Gpu
 
 _MOST_CANDIDATES = 10
 _RECENT_SECONDS = 60

@@ -10,7 +10,7 @@ from shunter.config.root import Config
 
 from ..faults import Fault
 from .backends.ollama import OllamaServer
-from .memory import GB, Estimate
+from .memory import GB, Estimate, usual_context
 from .placement import devices
 
 
@@ -54,7 +54,9 @@ async def fit_of(config: Config, name: str, gpu: str | None, context: int | None
     if device.vram_gb is None:
         raise SetupError(device.not_here)
     room = device.room
-    estimate = Estimate.of(shape, model)
+    estimate = Estimate.of(
+        shape, model, model.context or shape.num_ctx or usual_context(device.vram_gb)
+    )
     sizes = {"weights": estimate.weights, "kv_cache": estimate.cache, "overhead": estimate.overhead}
     sizes |= {"total": round(estimate.total), "available": round(room)}
     return Fit(
@@ -62,7 +64,7 @@ async def fit_of(config: Config, name: str, gpu: str | None, context: int | None
         gpu=gpu,
         context=estimate.context or 0,
         kv_cache_type=model.kv_cache_type,
-        slots=model.slots or 1,
+        slots=estimate.slots,
         **{f"{part}_gb": round(size / GB, 2) for part, size in sizes.items()},
         stated=estimate.stated is not None,
         fits=estimate.total <= room,

@@ -11,7 +11,8 @@ from shunter.engine.metrics import SECONDS
 from shunter.hosting.metrics import PRIORITIES
 
 from .placement import Device
-from .state import Gpu, ResidentModel
+from .residents import ResidentModel
+from .state import Gpu
 
 WAIT = Histogram(
     "shunter_gpu_wait_seconds",

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -16,12 +16,15 @@ from shunter_schemas import GpuActivity, Wait, WaitCause
 
 from ..faults import Fault, server_down
 from . import gauges
+from .backends.base import Backend
 from .history import History, Span
+from .instances import Instance
 from .measurements import Measurements
-from .placement import Device, Place
-from .scheduler import schedule
+from .placement import Device
+from .residents import Call, ResidentModel
+from .scheduler import Plan, schedule
 from .servers import Servers
-from .state import Action, Call, Gpu, Load, Preempt, ResidentModel, Start, Unload
+from .state import Action, Gpu, Load, Preempt, Start, Unload
 from .tickets import Ticket
 from .waits import explain
 
@@ -36,12 +39,13 @@ class GpuQueue:
         self,
         config: Config,
         device: Device,
+        backends: Mapping[str, Backend],
         measurements: Measurements,
         may_act: Callable[[], bool],
     ) -> None:
         self.device = device
         self.gpu = Gpu(device.capacity, device.max_wait, tuning=config.tuning)
-        self.servers = Servers(config, device, self.gpu, measurements)
+        self.servers = Servers(config, device, self.gpu, backends, measurements)
         self.tickets: dict[LaneId, Ticket] = {}
         self.history = History()
         self.stopped = False
@@ -76,8 +80,6 @@ class GpuQueue:
         self.tickets[ticket.lane] = ticket
         if self.stopped:
             ticket.make_void()
-        if not (ticket.lease or ticket.model in self.servers.places):  # It is new on its server.
-            self._look_again[self.device.models[ticket.model].server].set()
         self._news.set()
         try:
             yield
@@ -85,14 +87,15 @@ class GpuQueue:
             self._remove(ticket)
 
     @property
-    def has_calls(self) -> bool:
-        return any(not ticket.lease for ticket in self.tickets.values())
+    def own_running(self) -> list[Ticket]:
+        """The model calls that run in this replica."""
+        return [t for t in self.tickets.values() if t.admitted and not (t.lease or t.inherited)]
 
     def is_idle_with(self, model: str) -> bool:
         """Whether the model is loaded, and nothing waits or runs."""
         if self.stopped or any(not (t.lease and t.admitted) for t in self.tickets.values()):
             return False
-        resident = self.servers.loaded_as(model)
+        resident = self._present_as(model)
         return resident is not None and resident.phase == "loaded"
 
     def finished(self, ticket: Ticket, back: bool | None, prompt_seconds: float | None) -> None:
@@ -109,7 +112,7 @@ class GpuQueue:
         assert url
         await self.servers.look(url)
         while url not in self.servers.down and not self.stopped:
-            if (resident := self.servers.loaded_as(model)) is None:
+            if (resident := self._present_as(model)) is None:
                 return
             calls = (*self.gpu.waiting, *self.gpu.running)
             busy = any(call.resident is resident for call in calls)
@@ -124,18 +127,25 @@ class GpuQueue:
             await asyncio.sleep(_IDLE_POLL_SECONDS)
         raise server_down(url)
 
-    def admit_at_once(self, ticket: Ticket) -> None:
-        """For a lease that an earlier leader has granted."""
-        assert ticket.lease
-        self.gpu.found(ticket.lease, now := time.monotonic(), loaded=True)
-        self._place(ticket, now)
-        if call := ticket.call:
-            self.gpu.apply(Start(call), now)
-            self._carry_out(Start(call), {call: ticket}, now)
+    def admit_at_once(self, ticket: Ticket, resident: ResidentModel) -> None:
+        """For a lease that an earlier leader has granted, or a call that still runs there."""
+        now = time.monotonic()
+        if resident.phase != "loaded":
+            self.gpu.found(resident, now, loaded=True)
+        call = self._enter(ticket, resident, now)
+        self.gpu.apply(Start(call), now)
+        self._carry_out(Start(call), {call: ticket}, now)
+
+    def look_again(self, url: str | None) -> None:
+        self._look_again[url].set()
 
     def found_down(self, url: str) -> None:
         self.servers.down[url] = server_down(url)
-        self._look_again[url].set()
+        self.look_again(url)
+
+    def _present_as(self, model: str) -> ResidentModel | None:
+        instance = self.servers.instances.present_as(self.device.models[model].served_as)
+        return instance.resident if instance else None
 
     def _remove(self, ticket: Ticket) -> None:
         self._unplace(ticket)
@@ -154,9 +164,7 @@ class GpuQueue:
         """Do what the scheduler says. Gives the seconds until it wants to be asked again."""
         if not (self._may_act() and self.servers.known):
             return _LOOK_SECONDS_WHILE_DOWN
-        for ticket in self.tickets.values():
-            if not (ticket.admitted or ticket.fault or ticket.void):
-                self._place(ticket, now)
+        self._place_waiting(now)
         tickets = {ticket.call: ticket for ticket in self.tickets.values() if ticket.call}
         plan = schedule(self.gpu, now)
         for action in plan.actions:
@@ -164,41 +172,93 @@ class GpuQueue:
             self._carry_out(action, tickets, now)
         for call, wait in explain(self.gpu, plan, now):
             tickets[call].waits(wait)
-        return plan.again_at - now if plan.blocked else None
+        if self._load_is_in_the_way(plan):
+            self.servers.abandon_load()
+        return plan.again_at - now if plan.blocked or self._has_outages else None
 
-    def _place(self, ticket: Ticket, now: float) -> None:
-        """Show the call to the scheduler, if its model can be run."""
-        place = None if ticket.lease else self.servers.places.get(ticket.model)
-        resident = place.resident if isinstance(place, Place) else ticket.lease
-        outage = (
-            self.servers.too_large(ticket.lease.size)
-            if ticket.lease
-            else self.servers.outage(ticket.model, now)
-        )
+    @property
+    def _has_outages(self) -> bool:
+        return any(ticket.wait and not ticket.call for ticket in self.tickets.values())
+
+    def _load_is_in_the_way(self, plan: Plan) -> bool:
+        """Whether a model is being loaded for nobody, while another waits to be."""
+        phases = {blocked.line.resident.phase for blocked in plan.blocked}
+        return "unloaded" in phases and "loading" not in phases
+
+    def _place_waiting(self, now: float) -> None:
+        """Show the scheduler each call whose model can be run, with the load that suits it best."""
+        instances = self.servers.instances
+        alike: dict[object, list[Ticket]] = defaultdict(list)
+        for ticket in self.tickets.values():
+            if ticket.admitted or ticket.fault or ticket.void:
+                continue
+            if ticket.lease is None:
+                alike[ticket.priority, ticket.model, ticket.load].append(ticket)
+            elif outage := self.servers.too_large(ticket.lease.size):
+                self._hold_back(ticket, outage)
+            elif ticket.call is None:
+                self._enter(ticket, ticket.lease, now)
+        awaited: set[Instance] = set()
+        # A foreground call doesn't wait for a larger load that only the background wants.
+        for priority in ("foreground", "background"):
+            groups = [tickets for tickets in alike.values() if tickets[0].priority == priority]
+            needs = [instances.needed_by(tickets[0].model, tickets[0].load) for tickets in groups]
+            awaited.update(each for each in needs if each and self._is_loadable(each, now))
+            for tickets, needed in zip(groups, needs, strict=True):
+                best = needed and instances.best_for(needed, tickets[0].load, awaited)
+                for ticket in tickets:
+                    self._place(ticket, best, now)
+
+    def _is_loadable(self, instance: Instance, now: float) -> bool:
+        return instance.recalled and not self.servers.outage(instance, now, patient=True)
+
+    def _place(self, ticket: Ticket, instance: Instance | None, now: float) -> None:
+        servers, url = self.servers, self.device.models[ticket.model].server
+        longest = self.gpu.max_wait["background"]
+        patient = ticket.priority == "background" and now < ticket.since + longest
+        outage = servers.down.get(url)
+        if instance and not outage:
+            outage = servers.outage(instance, now, patient=patient)
         if outage:
+            self._hold_back(ticket, outage)
+        elif instance is None and servers.described_at[url] > ticket.arrived:
+            self._refuse(ticket, servers.missing(ticket.model))
+        elif instance is None or not instance.recalled:
             self._unplace(ticket)
-            if self._is_refused(ticket, outage):
-                ticket.refuse(outage)
-            else:
-                cause: WaitCause = "server_down" if outage.server_is_down else "memory"
-                ticket.waits(Wait(cause=cause, reason=outage.failure.message))
-        elif isinstance(place, Fault):
+            self.look_again(url)
+        elif refusal := servers.refusal(ticket.model, instance):
+            self._refuse(ticket, refusal)
+        elif not (ticket.call and ticket.call.resident is instance.resident):
             self._unplace(ticket)
-            ticket.refuse(place)
-        elif resident and ticket.call is None:
-            client, scope, _ = ticket.lane
-            caller = None if scope.startswith("_") else f"{client}/{scope}"
-            ticket.call = Call(
-                resident,
-                ticket.priority,
-                client,
-                ticket.since,
-                caller,
-                ticket.preemptible,
-                ticket.thread,
-                ticket.tokens,
-            )
-            self.gpu.arrived(ticket.call, now)
+            self._enter(ticket, instance.resident, now)
+
+    def _enter(self, ticket: Ticket, resident: ResidentModel, now: float) -> Call:
+        client, scope, _ = ticket.lane
+        caller = None if scope.startswith("_") else f"{client}/{scope}"
+        ticket.call = Call(
+            resident,
+            ticket.priority,
+            client,
+            ticket.since,
+            caller,
+            ticket.preemptible,
+            ticket.thread,
+            ticket.tokens,
+        )
+        self.gpu.arrived(ticket.call, now)
+        return ticket.call
+
+    def _hold_back(self, ticket: Ticket, outage: Fault) -> None:
+        if self._is_refused(ticket, outage):
+            self._refuse(ticket, outage)
+        else:
+            self._unplace(ticket)
+            cause: WaitCause = "server_down" if outage.server_is_down else "memory"
+            ticket.waits(Wait(cause=cause, reason=outage.failure.message))
+
+    def _refuse(self, ticket: Ticket, fault: Fault) -> None:
+        self._unplace(ticket)
+        ticket.refuse(fault)
 
     def _is_refused(self, ticket: Ticket, outage: Fault) -> bool:
         """The others wait until the outage is over."""
@@ -216,8 +276,9 @@ class GpuQueue:
                 span = Span(
                     "call", call.resident.name, now, ticket.lane, call.priority, ticket.booked_to
                 )
-                place = self.servers.place_of.get(call.resident)
-                ticket.admit(place.context if place else None, self.history.begin(span))
+                if ticket.unloads is not None and not call.resident.fixed:
+                    call.resident.unload_when_idle = ticket.unloads
+                ticket.admit(self._num_ctx_for(ticket, call.resident), self.history.begin(span))
             case Preempt(call):
                 gauges.PREEMPTIONS.labels(self.device.name).inc()
                 tickets[call].preempt()
@@ -228,12 +289,23 @@ class GpuQueue:
                 self._tasks.create_task(self._move(self.servers.load(resident), resident, resident))
             case Unload(resident, for_model):
                 unloading = self.servers.unload(resident)
-                self._tasks.create_task(self._move(unloading, resident, for_model))
+                wanted = None if for_model is resident else for_model
+                self._tasks.create_task(self._move(unloading, resident, wanted))
+
+    def _num_ctx_for(self, ticket: Ticket, resident: ResidentModel) -> int | None:
+        if ticket.lease or ticket.inherited:
+            return None
+        instances = self.servers.instances
+        instance = instances.of[resident]
+        if resident.fixed:
+            return max(instance.context or 0, ticket.load.num_ctx or 0) or None
+        shape = instances.shapes[self.device.models[ticket.model].served_as]
+        return instance.num_ctx_for(shape, ticket.load.num_ctx)
 
     async def _move(
         self, move: Coroutine[Any, Any, None], resident: ResidentModel, wanted: ResidentModel | None
     ) -> Fault | None:
-        url, failed = self.servers.place_of[resident].server, None
+        url, failed = resident.server, None
         assert url
         activity: GpuActivity = "load" if resident is wanted else "unload"
         span = self.history.begin(Span(activity, resident.name, resident.since))
@@ -255,8 +327,7 @@ class GpuQueue:
     def _refuse_calls_for(self, resident: ResidentModel, fault: Fault) -> None:
         for ticket in self.tickets.values():
             if ticket.call and ticket.call.resident is resident:
-                self._unplace(ticket)
-                ticket.refuse(fault)
+                self._refuse(ticket, fault)
 
     async def _watch(self, url: str) -> None:
         while not stopping():

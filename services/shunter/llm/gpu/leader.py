@@ -18,13 +18,15 @@ from shunter.engine.overflow import Overflow
 from shunter_schemas import HoldGpu, LlmFailed
 
 from . import gauges, memory_leases, status
+from .backends.kinds import backends_of
 from .gpu_queue import GpuQueue
+from .handover import Handover
 from .measurements import Measurements
 from .memory_leases import MemoryLeases
 from .placement import Device
+from .tickets import Ticket
 
 _FRESH_LOOK_SECONDS = 0.5
-_POLL_SECONDS = 0.05
 
 
 class GpuLeader:
@@ -42,18 +44,28 @@ class GpuLeader:
         self._config = config
         self._device = device
         self._handler = handler
-        self._lease = Lease(log.js, f"gpu.{device.key}", config.takeover_seconds)
+        self._lease = Lease(log.js, f"gpu.{device.key}", config.takeover_seconds, patient=True)
+        self._backends = backends_of(config, device)
+        self._leaving: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        await self._lease.run(self._own)
+        try:
+            await self._lease.run(self._lead)
+        finally:
+            if self._leaving:
+                await asyncio.wait(self._leaving)
+            for backend in self._backends.values():  # Only once their calls have ended.
+                await backend.aclose()
 
-    async def _own(self) -> None:
+    async def _lead(self) -> None:
+        log, config = self._log, self._config
+        keys, seconds = ExpiringKeys(log.js), config.takeover_seconds
         owner = GpuQueue(
-            self._config, self._device, Measurements(self._log.js), lambda: self._lease.held
+            config, self._device, self._backends, Measurements(log.js), lambda: self._lease.held
         )
-
-        leases = MemoryLeases(owner, ExpiringKeys(self._log.js), self._config.takeover_seconds)
+        leases, handover = MemoryLeases(owner, keys, seconds), Handover(owner, keys, seconds)
         await leases.adopt()
+        await handover.inherit()
 
         async def answer_holder(message: Msg) -> None:
             verdict = await leases.answer(HoldGpu.model_validate_json(message.data))
@@ -72,35 +84,46 @@ class GpuLeader:
             if ticket := owner.tickets.get(subjects.LaneId.of(message.subject)):
                 ticket.make_void()
 
-        async with AsyncExitStack() as listening, asyncio.TaskGroup() as tasks:
-            listening.push_async_callback(owner.servers.close)  # Only once its calls have ended.
+        handler = partial(self._handler, owner)
+        consumers = [
+            asyncio.create_task(
+                Overflow(log, config, queue, config.tuning.gpu_window, handler).run()
+            )
+            for queue in map(self._device.queue, self._device.max_wait)
+        ]
+        async with AsyncExitStack() as leading, asyncio.TaskGroup() as tasks:
             self._owned[self._device.name] = owner
-            listening.push_async_callback(self._let_go, owner)
-            listening.enter_context(gauges.reported(self._device, owner.gpu))
+            leading.push_async_callback(self._hand_over, handover, consumers)
+            leading.enter_context(gauges.reported(self._device, owner.gpu))
             for subject, callback in (
                 (status.subject(self._device), tell_status),
                 (memory_leases.subject(self._device), answer_holder),
                 (subjects.events(type=LlmFailed.type), notice_cancel),
             ):
-                subscription = await self._log.nc.subscribe(subject, cb=callback)
-                listening.push_async_callback(_unsubscribe, subscription)
+                subscription = await log.nc.subscribe(subject, cb=callback)
+                leading.push_async_callback(_unsubscribe, subscription)
             tasks.create_task(owner.run())
             tasks.create_task(leases.expire())
-            for queue in map(self._device.queue, self._device.max_wait):
-                handler = partial(self._handler, owner)
-                tasks.create_task(
-                    Overflow(
-                        self._log, self._config, queue, self._config.tuning.gpu_window, handler
-                    ).run()
-                )
+            tasks.create_task(handover.follow())
+            ended, _ = await asyncio.wait(consumers, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
 
-    async def _let_go(self, owner: GpuQueue) -> None:
-        """A call that began at the entrance is no task of this one's, and may still run."""
+    async def _hand_over(self, handover: Handover, consumers: list[asyncio.Task[None]]) -> None:
+        """The lease is free once this returns. The calls that run here go on after that."""
+
+        async def see_out(published: list[Ticket]) -> None:
+            # A call that began at the entrance belongs to none of these consumers.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(config.stop_seconds + config.stop_write_seconds):
+                    await handover.see_out(published)
+            await asyncio.wait(consumers)
+
+        config = self._config
         del self._owned[self._device.name]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._config.stop_write_seconds):
-                while owner.has_calls:  # noqa: ASYNC110
-                    await asyncio.sleep(_POLL_SECONDS)
+        for consumer in consumers:
+            consumer.cancel()
+        self._leaving.add(leaving := asyncio.create_task(see_out(await handover.publish())))
+        leaving.add_done_callback(self._leaving.discard)
 
 
 async def _unsubscribe(subscription: Subscription) -> None:

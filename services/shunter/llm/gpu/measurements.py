@@ -13,6 +13,7 @@ class Measurement(BaseModel):
     load_seconds: float
     token_seconds: float = 0
     """For each token of a prompt."""
+    context: int | None = None
 
 
 class Measurements:

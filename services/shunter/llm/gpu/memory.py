@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from shunter.config.models import KvCacheType, ModelConfig
+from shunter.config.models import LEAST_OLLAMA_CONTEXT, KvCacheType, ModelConfig
 
 GB = 1024**3
 # A block of 32 quantised values also stores a scale of two bytes.
@@ -21,7 +21,7 @@ _MOST_PATCHES = 4096
 
 @dataclass(frozen=True)
 class Shape:
-    """The properties of a model that its memory depends on."""
+    """What a server tells of a model before it loads it."""
 
     weights_id: str
     """The same for two names of one file, which Ollama serves from one load."""
@@ -37,6 +37,17 @@ class Shape:
     vision: int = 0
     """Bytes for encoding an image. The projector's weights are part of `weights`."""
     trained_context: int | None = None
+    num_ctx: int | None = None
+    """Its Modelfile's."""
+    load_options: Mapping[str, int | bool] = field(default_factory=dict)
+    """Its Modelfile's others."""
+    shifts: bool | None = None
+    """Ollama's `shift`, unless a call sets it. None where a change of it needs no new load."""
+    adapters: tuple[str, ...] = ()
+    one_slot: bool = False
+    """Its server runs one of its calls at a time, however it is set up."""
+    keeps_prompts: bool = True
+    """Whether its server is expected to cache prompts outside its slots."""
 
     @classmethod
     def of(
@@ -64,6 +75,14 @@ class Shape:
     def context_for(self, wanted: int) -> int:
         """Ollama loads no more than the model was trained for."""
         return min(wanted, self.trained_context or wanted)
+
+
+def usual_context(vram_gb: float | None) -> int:
+    """The context that Ollama chooses for such a card, unless it was started with another."""
+    for least_gb, context in ((47, 262144), (23, 32768)):
+        if vram_gb and vram_gb >= least_gb:
+            return context
+    return LEAST_OLLAMA_CONTEXT
 
 
 class _Keys:
@@ -131,18 +150,18 @@ def _vision(keys: _Keys) -> int:
 class Estimate:
     shape: Shape
     context: int | None
-    """None if it is not Shunter's to choose."""
+    """None for a server other than Ollama."""
     slots: int
     bytes_a_value: float
     stated: int | None
     """The config's `vram_gb`, which overrides the rest."""
 
     @classmethod
-    def of(cls, shape: Shape, model: ModelConfig) -> Self:
-        context = model.fixed_context if model.ollama_base else None
+    def of(cls, shape: Shape, model: ModelConfig, context: int | None) -> Self:
         stated = round(model.vram_gb * GB) if model.vram_gb else None
-        sizes = model.slots or 1, _BYTES_A_VALUE[model.kv_cache_type]
-        return cls(shape, context and shape.context_for(context), *sizes, stated)
+        slots = 1 if shape.one_slot else model.slots or 1
+        context = context and shape.context_for(context)
+        return cls(shape, context, slots, _BYTES_A_VALUE[model.kv_cache_type], stated)
 
     @property
     def weights(self) -> int:
@@ -169,7 +188,7 @@ class Estimate:
 
     @property
     def least(self) -> int:
-        """It certainly doesn't fit in less."""
+        """It is unlikely to fit in less."""
         return self.stated or self.weights
 
     def largest_context(self, room: float) -> int:
@@ -181,19 +200,13 @@ class Estimate:
         )
         return contexts[fitting - 1] if fitting else 0
 
-    def refusal(self, name: str, gpu: str, room: float, measured: int | None = None) -> str:
-        """Why the model doesn't fit in `room`, with the arithmetic and the fix."""
+    def refusal(self, name: str, gpu: str, room: float, measured: int) -> str:
+        """Why a model that may not spill is refused, with the arithmetic and the fix."""
         most = self.largest_context(room)
         fix = f"Lower models.{name}.context to {most}" if most else "Choose a smaller model"
-        if measured:
-            needs = f"took {gb(measured)} at context {self.context}"
-        elif self.stated:
-            needs, fix = f"needs {gb(self.stated)} (models.{name}.vram_gb says so)", "Correct that"
-        else:
-            needs = f"has {gb(self.weights)} of weights"
         return (
-            f'Model "{name}" {needs}, but GPU "{gpu}" has {gb(room)} for it. {fix}, or set '
-            "allow_spill to overflow into RAM."
+            f'Model "{name}" took {gb(measured)} at context {self.context}, but GPU "{gpu}" has '
+            f"{gb(room)} for it. {fix}, or remove allow_spill = false, to overflow into RAM."
         )
 
 

@@ -19,7 +19,7 @@ from shunter_schemas import Attribution, GpuLeaseView, HoldGpu, LeaseVerdict
 from .gpu_queue import GpuQueue
 from .memory import GB, gb
 from .placement import Device
-from .state import ResidentModel, Typical
+from .residents import ResidentModel, Typical
 from .tickets import Ticket
 
 _ANSWER_SECONDS = 3
@@ -61,7 +61,9 @@ class MemoryLeases:
 
     async def adopt(self) -> None:
         for stored in await self._keys.values(self._key("*", "*")):
-            self._queue.admit_at_once(self._enter(HoldGpu.model_validate_json(stored)).ticket)
+            ticket = self._enter(HoldGpu.model_validate_json(stored)).ticket
+            assert ticket.lease
+            self._queue.admit_at_once(ticket, ticket.lease)
 
     async def expire(self) -> None:
         while not stopping():

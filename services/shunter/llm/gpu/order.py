@@ -6,7 +6,8 @@ from enum import IntEnum
 
 from shunter_schemas import Priority
 
-from .state import NEVER, Call, Gpu, Hold, ResidentModel
+from .residents import NEVER, Call, ResidentModel
+from .state import Gpu, Hold
 
 TURN_SHARE = 0.7
 """A model may work through the calls that it was loaded for, for this share of a longest wait."""

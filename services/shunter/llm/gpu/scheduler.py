@@ -10,7 +10,8 @@ from shunter_schemas import WaitCause
 
 from .eviction import cheapest_room
 from .order import TICK, Line, lines, slot_holds, slot_turn_ends
-from .state import Action, Call, Drain, Gpu, Load, Preempt, ResidentModel, Run, Start, Unload
+from .residents import Call, ResidentModel
+from .state import Action, Drain, Gpu, Load, Preempt, Run, Start, Unload
 
 SLOT_HOLD_SECONDS = 1
 """A background call doesn't take the slot that a foreground caller has only just left."""
@@ -38,6 +39,7 @@ def schedule(gpu: Gpu, now: float) -> Plan:
     round = _Round(gpu, now)
     for line in lines(gpu, now):
         round.serve(line)
+    round.unload_idle()
     if round.draining != {resident for resident in gpu.residents if resident.draining}:
         round.plan.actions.append(Drain(frozenset(round.draining)))
     ends = (
@@ -73,9 +75,23 @@ class _Round:
         elif resident.phase == "loading":
             self._wanted.add(resident)
             self._block(line, "loading")
+        elif resident.paused:
+            self._wanted.add(resident)
+            self._block(line, "swap", self._moving)
         else:
             self._wanted.add(resident)
             self._take_slots(line)
+
+    def unload_idle(self) -> None:
+        """Free a model whose caller has asked for that, once no call is left for it."""
+        gpu = self._gpu
+        if self._moving or self._next:
+            return
+        for resident in gpu.present:
+            in_use = resident in self._wanted or gpu.runs_on(resident)
+            if resident.unload_when_idle and not (in_use or resident.orphaned):
+                self.plan.actions.append(Unload(resident, resident))
+                return
 
     def _take_slots(self, line: Line) -> None:
         resident, free = line.resident, self._free_slots[line.resident]
@@ -102,11 +118,7 @@ class _Round:
         gpu, resident = self._gpu, line.resident
         if self._next:
             return self._block(line, "swap", (self._next,))
-        needed = gpu.used + resident.size - gpu.capacity
-        needed -= sum(other.size for other in self._moving if other.phase == "unloading")
-        # Past a line that found no room, a model is loaded only into memory that is free.
-        willing = [] if self._passed_over else [t for t in gpu.present if self._yields(t, line)]
-        victims = cheapest_room(gpu, willing, needed, self._now)
+        victims = self._victims(line)
         if victims is None:
             # A lease may last for hours, so models that fit beside it go on swapping.
             staying = (t for t in gpu.present if t.fixed or (t.lease and not self._yields(t, line)))
@@ -121,12 +133,31 @@ class _Round:
         if runs or self._moving:
             return self._block(line, "memory", victims or self._moving)
         turn = line.priority if line.urgent or line.priority == "foreground" else None
-        self.plan.actions.append(Unload(victims[0], resident) if victims else Load(resident, turn))
+        # Only the server knows whether other options need a new load, and can unload an orphan.
+        ours = [each for each in victims if not (resident.replaces(each) or each.orphaned)]
+        move = Unload(ours[0], resident) if ours else Load(resident, turn, victims)
+        self.plan.actions.append(move)
         return self._block(line, "loading", victims)
+
+    def _victims(self, line: Line) -> tuple[ResidentModel, ...] | None:
+        """The models that must go before the line's is loaded. None if some of them may not."""
+        gpu = self._gpu
+        # Past a line that found no room, a model is loaded only into memory that is free.
+        willing = [] if self._passed_over else [t for t in gpu.present if self._yields(t, line)]
+        leaving = [other for other in self._moving if other.phase == "unloading"]
+        excluded = [t for t in gpu.excluded_by(line.resident, self._now) if t not in leaving]
+        if not set(excluded) <= set(willing):
+            return None
+        needed = gpu.used + line.resident.size - gpu.capacity
+        needed -= sum(other.size for other in (*leaving, *excluded))
+        others = cheapest_room(gpu, [t for t in willing if t not in excluded], needed, self._now)
+        return None if others is None else (*excluded, *others)
 
     def _yields(self, resident: ResidentModel, line: Line) -> bool:
         """Whether the model may be unloaded for this line."""
         if resident.fixed or resident.phase != "loaded" or resident in self._wanted:
+            return False
+        if resident.orphaned and resident.server != line.resident.server:
             return False
         if resident.lease and (runs := self._gpu.runs_on(resident)):
             return line.priority == "foreground" and all(run.preemptible for run in runs.values())

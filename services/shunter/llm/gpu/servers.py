@@ -1,61 +1,62 @@
 """Keeps a GPU's state true to its servers and its card, and loads and unloads models."""
 
+import asyncio
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 
 import httpx2
 
+from shunter.base.cancellation import stop
 from shunter.config.root import Config
 from shunter.config.tiers import LOCAL_TIMEOUT, timeout_of
 
 from ..faults import OUT_OF_MEMORY, Fault, out_of_memory, refused, server_down
 from . import cards
-from .backends.base import Backend, LoadedModel
-from .backends.llama_cpp import LlamaRouter
-from .backends.ollama import OllamaServer
+from .backends.base import POLL_SECONDS, Backend, LoadedModel
 from .backends.program import Program
-from .backends.vllm import Vllm
 from .gauges import count_swap
+from .instances import Instance, Instances
 from .measurements import Measurement, Measurements
 from .memory import GB, Shape, gb
-from .placement import Device, Place, fixed_places, new_resident, swapped_places
-from .state import Gpu, ResidentModel
+from .placement import Device
+from .residents import NEVER, Eviction, ResidentModel
+from .state import Gpu
 
 _PROBE_SECONDS = 5
-_KINDS: dict[str, type[Backend]] = {"ollama": OllamaServer, "llama.cpp": LlamaRouter, "vllm": Vllm}
+_EVICTION_SECONDS = 3600
+"""How long an eviction is expected again. The server's free memory may have changed by then."""
 _MOST_UNREPORTED = 2 * GB
 """A server doesn't count its CUDA context. What a load seems to take beyond this is another's."""
 
 
-def _backends(config: Config, device: Device) -> dict[str, Backend]:
-    servers = (server for server in config.servers.values() if server.gpu == device.name)
-    return {
-        m.server: (Program if m.command else _KINDS[m.backend or "ollama"])(m.server, m.api_key)
-        for m in device.models.values()
-        if m.swappable and m.server
-    } | {each.api_base: _KINDS[each.kind](each.api_base, each.api_key) for each in servers}
-
-
 class Servers:
     def __init__(
-        self, config: Config, device: Device, gpu: Gpu, measurements: Measurements
+        self,
+        config: Config,
+        device: Device,
+        gpu: Gpu,
+        backends: Mapping[str, Backend],
+        measurements: Measurements,
     ) -> None:
-        self.places: dict[str, Place | Fault] = dict(fixed_places(device))
-        """Each model's place, or why it has none. It is missing until its server has answered."""
+        self.instances = Instances(device, gpu)
         self.down: dict[str | None, Fault] = {}
-        self.place_of: dict[ResidentModel, Place] = {}
         self.others: int | None = None
         """The memory that is held outside the queue, if the card can be read."""
+        self.described_at: dict[str | None, float] = dict.fromkeys(backends, NEVER)
+        """When each server was last asked which models it has."""
+        self.never_found: set[str] = set()
+        """The models that their servers have been asked for, and have never had."""
+        self.once_found: set[str] = set()
         self._config = config
         self._device = device
         self._gpu = gpu
+        self._backends = backends
         self._measurements = measurements
-        self._backends = _backends(config, device)
-        self._shapes: dict[str, dict[str, Shape]] = {url: {} for url in self._backends}
-        self._uncounted = set(self._backends)
+        self._uncounted = set(backends)
         self._failed_loads: dict[ResidentModel, tuple[float, Fault]] = {}
         """Those that ran out of memory, with when to try again."""
-        self._adopt(*self.places.values())
+        self._load_deadline: asyncio.Timeout | None = None
 
     @property
     def urls(self) -> set[str]:
@@ -66,30 +67,43 @@ class Servers:
         """Whether every server has been asked what it has loaded, so that memory can be planned."""
         return not self._uncounted
 
-    def loaded_as(self, model: str) -> ResidentModel | None:
-        """The resident that has this model in memory, whoever has loaded it."""
-        own, served_as = self.places.get(model), self._device.models[model].served_as
-        for resident, place in self.place_of.items():
-            same = place is own or (place.server, place.served_name) == served_as
-            if same and resident.phase != "unloaded":
-                return resident
-        return None
+    def missing(self, name: str) -> Fault:
+        """The refusal of a model that its server lacks."""
+        model = self._device.models[name]
+        served, fix = model.served_name, f"models.{name}.id"
+        if model.ollama_base:
+            message = (
+                f'Ollama has no model "{served}". Run `ollama pull {served}`, or correct {fix}.'
+            )
+        else:
+            message = f'Its server has no model "{served}". Correct {fix}.'
+        return refused("not_pulled", message)
 
-    def outage(self, model: str, now: float) -> Fault | None:
-        """Why the model can't be served at the moment."""
-        if down := self.down.get(self._device.models[model].server):
-            return down
-        place = self.places.get(model)
-        if not (isinstance(place, Place) and place.estimate) or place.resident.phase != "unloaded":
+    def refusal(self, name: str, instance: Instance) -> Fault | None:
+        """Only the config's `allow_spill = false` refuses a model that its server would run."""
+        device, measured, estimate = self._device, instance.measured, instance.estimate
+        if device.models[name].allow_spill or not (measured and estimate):
             return None
-        again_at, fault = self._failed_loads.get(place.resident, (0, None))
+        if min(measured, estimate.total) <= device.room:
+            return None
+        return refused("does_not_fit", estimate.refusal(name, device.name, device.room, measured))
+
+    def outage(self, instance: Instance, now: float, *, patient: bool) -> Fault | None:
+        """Why it can't be loaded now. A `patient` call waits for memory, rather than spill."""
+        resident = instance.resident
+        if not (instance.model and instance.estimate) or resident.phase != "unloaded":
+            return None
+        again_at, fault = self._failed_loads.get(resident, (0, None))
         if now < again_at:
             return fault
-        spills = place.model and place.model.allow_spill
-        if self.others and not spills and place.estimate.least > (room := self._room):
+        if not self.others or (instance.model.allow_spill and not patient):
+            return None
+        least = min(instance.measured or instance.estimate.least, instance.wanted)
+        room = self._room + self._backends[str(resident.server)].kept_while_unloaded(least)
+        if room < least <= self._device.room:
             return out_of_memory(
-                f'Model "{model}" needs at least {gb(place.estimate.least)}, but other programs '
-                f'hold {gb(self.others)} of GPU "{self._device.name}". {gb(max(room, 0))} is left.'
+                f'Model "{resident.name}" needs at least {gb(least)}, but other programs hold '
+                f'{gb(self.others)} of GPU "{self._device.name}". {gb(max(room, 0))} is left.'
             )
         return None
 
@@ -105,67 +119,57 @@ class Servers:
             )
         return None
 
-    async def close(self) -> None:
-        for backend in self._backends.values():
-            await backend.aclose()
-
     async def look(self, url: str) -> None:
-        """Find out whether the server is up, and what it has loaded."""
+        """Find out whether the server is up, which models it has, and which are loaded."""
         try:
             if url in self._backends:
                 if url in self.down:
                     await self._backends[url].recover()
-                await self._describe(url)
                 await self._count(url)
+                await self._recall(url)
             elif url in self.down:
                 await _probe(url)
         except Fault as fault:
             misbehaves = fault.failure.code == "load_failed"
             self.down[url] = server_down(url, fault.failure.message if misbehaves else None)
+            for instance in self.instances.on(url):
+                if instance.num_ctx is None:  # It may come back with another default.
+                    instance.context = None
         else:
             self.down.pop(url, None)
         self._uncounted.discard(url)
         self._resize()
 
     async def load(self, resident: ResidentModel) -> None:
-        place = self.place_of[resident]
-        assert place.server
-        assert place.model
+        instance, url = self.instances.of[resident], str(resident.server)
         try:
-            await self._count(place.server)
-            if self._gpu.used <= self._gpu.capacity:  # Else another program has just taken room.
-                before, backend = cards.memory_of(self._device.cards), self._backends[place.server]
-                await backend.load(
-                    place.model, place.context, timeout_of(self._config, resident.name)
-                )
-                await self._measure(place, before)
-                self._gpu.moved(resident, time.monotonic())
-                count_swap(self._device, resident)
-                taken = Measurement(
-                    size=place.measured,
-                    load_seconds=resident.load_time.mean,
-                    token_seconds=resident.cold_rate.mean,
-                )
-                await self._measurements.put(place.key, taken)
+            before = await self._count(url)
+            # Otherwise another program has just taken room, or has changed the model.
+            if self._gpu.used <= self._gpu.capacity and self.instances.is_current(instance):
+                await self._load(instance, {i: m for i, m in before.items() if _is_loaded(i)})
         except Fault as fault:
             if fault.failure.code != OUT_OF_MEMORY:
                 raise
-            self._ran_out(place, fault)
+            self._ran_out(instance, fault)
         finally:
             if resident.phase == "loading":
                 self._gpu.found(resident, time.monotonic(), loaded=False)
             self._resize()
 
+    def abandon_load(self) -> None:
+        if self._load_deadline and not self._load_deadline.expired():
+            self._load_deadline.reschedule(0)
+
     async def unload(self, resident: ResidentModel) -> None:
-        place = self.place_of[resident]
-        assert place.server
+        instance = self.instances.of[resident]
         try:
-            seconds = timeout_of(self._config, resident.name) if place.model else LOCAL_TIMEOUT
-            await self._backends[place.server].unload(place.served_name, seconds)
+            backend = self._backends[str(resident.server)]
+            await backend.unload(instance.served_name, self._timeout(instance))
             self._gpu.moved(resident, time.monotonic())
             count_swap(self._device, resident)
         except Fault as fault:
             self._gpu.found(resident, time.monotonic(), loaded=not fault.server_is_down)
+            resident.unload_when_idle = False
             raise
         finally:
             self._resize()
@@ -174,16 +178,97 @@ class Servers:
     def _room(self) -> float:
         return self._gpu.capacity - self._device.fixed
 
-    def _ran_out(self, place: Place, fault: Fault) -> None:
-        """Our own sums may be wrong, so it first gets the card to itself. After that it waits."""
-        beside = (
-            each for each in self._gpu.present if each is not place.resident and not each.fixed
+    def _timeout(self, instance: Instance) -> float:
+        return timeout_of(self._config, instance.resident.name) if instance.model else LOCAL_TIMEOUT
+
+    async def _load(self, instance: Instance, neighbours: dict[Instance, LoadedModel]) -> None:
+        assert instance.model
+        resident, url = instance.resident, str(instance.resident.server)
+        backend, memory = self._backends[url], cards.memory_of(self._device.cards)
+        options = dict(instance.options)
+        if num_ctx := instance.num_ctx_for(instance.shape, None):
+            options["num_ctx"] = num_ctx
+        busy = {call.resident for call in self._gpu.running}
+        try:
+            async with self._pausing(instance, neighbours), asyncio.timeout(None) as deadline:
+                self._load_deadline = deadline
+                await backend.load(instance.model, options, self._timeout(instance))
+                self._load_deadline = None
+                after = await self._count(url)
+        except TimeoutError:
+            return await backend.unload(instance.served_name, self._timeout(instance))
+        finally:
+            self._load_deadline = None
+        gone = [
+            other.resident
+            for other, listed in neighbours.items()
+            if other not in after and (other.resident in busy or not listed.has_expired)
+        ]
+        self._learn(instance, frozenset(other.resident for other in neighbours), gone)
+        self._measure(instance, after.get(instance), memory)
+        self._gpu.moved(resident, time.monotonic())
+        count_swap(self._device, resident)
+        taken = Measurement(
+            size=instance.measured,
+            load_seconds=resident.load_time.mean,
+            token_seconds=resident.cold_rate.mean,
+            context=instance.context,
         )
-        if any(beside) and not place.alone:
-            place.alone = True
+        return await self._measurements.put(instance.key, taken)
+
+    @asynccontextmanager
+    async def _pausing(
+        self, instance: Instance, neighbours: dict[Instance, LoadedModel]
+    ) -> AsyncIterator[None]:
+        """The first time that a model is loaded beside these, their calls wait for a moment.
+
+        A server evicts a model as soon as it is idle. A call that came next would have it loaded
+        again, behind the queue's back.
+        """
+
+        async def resume_if_kept(resident: ResidentModel) -> None:
+            while self._gpu.runs_on(resident):  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(self._config.tuning.eviction_wait)
+            with suppress(Fault):
+                await self._count(str(resident.server))
+            resident.paused = False
+
+        residents = {other.resident for other in neighbours}
+        if any(residents <= kept for kept in instance.kept):
+            residents = set()
+        for resident in residents:
+            resident.paused = True
+        resuming = [asyncio.create_task(resume_if_kept(resident)) for resident in residents]
+        try:
+            yield
+        finally:
+            for resident in residents:
+                resident.paused = False
+            await stop(*resuming)
+
+    def _learn(
+        self, instance: Instance, loaded: frozenset[ResidentModel], gone: list[ResidentModel]
+    ) -> None:
+        """From now on the queue itself unloads what the server would, and so in its turn."""
+        resident, now = instance.resident, time.monotonic()
+        resident.evictions = [each for each in resident.evictions if now < each.until]
+        resident.evictions += (Eviction(each, loaded, now + _EVICTION_SECONDS) for each in gone)
+        for victim in gone:
+            self._gpu.found(victim, now, loaded=False)
+        if gone:
+            instance.kept = [kept for kept in instance.kept if not loaded <= kept]
+        elif not any(loaded <= kept for kept in instance.kept):
+            instance.kept.append(loaded)
+
+    def _ran_out(self, instance: Instance, fault: Fault) -> None:
+        """Our own sums may be wrong, so it first gets the card to itself. After that it waits."""
+        beside = (t for t in self._gpu.present if t is not instance.resident and not t.fixed)
+        if any(beside) and not instance.alone:
+            instance.alone = True
         else:
             again_at = time.monotonic() + self._config.tuning.out_of_memory_retry
-            self._failed_loads[place.resident] = again_at, fault
+            self._failed_loads[instance.resident] = again_at, fault
 
     def _resize(self) -> None:
         """Read the card, and fit each model's claim to the room that there is now."""
@@ -192,113 +277,98 @@ class Servers:
         if self.known and not moving and (memory := cards.memory_of(self._device.cards)):
             self.others = max(memory.used - gpu.used, 0)
             gpu.capacity = max(min(self._device.capacity, memory.total - self.others), gpu.used)
-        for resident, place in self.place_of.items():
-            if resident.phase == "unloaded" and not resident.foreign:
-                resident.size = int(max(min(place.wanted, self._room), 0))
+        for resident, instance in self.instances.of.items():
+            if resident.phase == "unloaded" and instance.model:
+                resident.size = int(max(min(instance.wanted, self._room), 0))
 
-    async def _describe(self, url: str) -> None:
+    async def _count(self, url: str) -> dict[Instance, LoadedModel]:
+        """Bring the state up to what the server says. Gives what it has loaded."""
+        asked, backend = time.monotonic(), self._backends[url]
         # The device may gain a model meanwhile, about which the server has not been asked.
-        models = {name: m for name, m in self._device.models.items() if m.server == url}
-        shapes = self._shapes[url]
-        if missing := {model.served_name for model in models.values()} - set(shapes):
-            shapes |= await self._backends[url].shapes(missing)
-        if not (missing or set(models) - set(self.places)):
-            return
-        for name, place in swapped_places(self._device, url, shapes).items():
-            if name not in models:
-                continue
-            if isinstance(place, Place) and not self._existing(place):
-                await self._recall(place)
-            known = self.places.get(name)
-            if known is None or (isinstance(known, Fault) and known.failure.code == "not_pulled"):
-                self.places[name] = self._existing(place) or place
-                self._adopt(self.places[name])
-
-    async def _recall(self, place: Place) -> None:
-        if earlier := await self._measurements.get(place.key):
-            place.measured, place.resident.load_time.guess = earlier.size, earlier.load_seconds
-            place.resident.cold_rate.guess = earlier.token_seconds
-            place.resident.size = int(min(place.wanted, self._room))
-
-    def _existing(self, new: Place | Fault) -> Place | None:
-        return (
-            None if isinstance(new, Fault) else self._own(new.server, new.weights_id, new.context)
-        )
-
-    def _own(self, url: str | None, weights_id: str | None, context: int | None) -> Place | None:
-        for place in self.place_of.values():
-            same = place.model and (place.server, place.weights_id) == (url, weights_id)
-            if same and weights_id and context in (None, place.context):
-                return place
-        return None
-
-    async def _count(self, url: str) -> None:
-        asked = time.monotonic()
-        loaded_models = await self._backends[url].loaded_models()
-        found = {place: each for each in loaded_models if (place := self._identify(url, each))}
-        for resident, place in self.place_of.items():
+        models = {n: m for n, m in self._device.models.items() if m.server == url and m.swappable}
+        own = {model.served_name for model in models.values()}
+        listed = [
+            m for m in await backend.loaded_models() if m.name in own or self._is_here(url, m)
+        ]
+        shapes = await backend.shapes(own | {each.name for each in listed})
+        if asked > self.described_at[url]:
+            self.described_at[url] = asked
+            self.instances.take_shapes(url, shapes)
+            self.once_found |= {
+                name for name, model in models.items() if model.served_name in shapes
+            }
+            self.never_found = (self.never_found | set(models)) - self.once_found
+        found = {}
+        for each in listed:
+            shape = each.shape or shapes.get(each.name) or Shape(each.name)
+            found[self.instances.identify(url, each, shape)] = each
+        instances = self.instances.on(url)
+        loading = any(instance.resident.phase == "loading" for instance in instances)
+        for instance in instances:
+            resident = instance.resident
             # The answer is out of date for a model that has moved since it was asked for.
             settled = resident.phase in ("loaded", "unloaded") and resident.since <= asked
-            if place.server != url or resident.fixed or not settled:
+            if not settled or (loading and resident.orphaned):
                 continue
-            if loaded_model := found.get(place):
-                self._note(place, loaded_model)
+            if instance in found:
+                self._note(instance, found[instance])
             # A server may be loading it again for a call that runs.
-            loaded = bool(loaded_model or (self._gpu.runs_on(resident) and not self.restarts(url)))
-            if loaded != (resident.phase == "loaded"):
+            in_use = self._gpu.runs_on(resident) and not self.restarts(url)
+            if (loaded := instance in found or bool(in_use)) != _is_loaded(instance):
                 self._gpu.found(resident, time.monotonic(), loaded=loaded)
+        return found
 
-    def _identify(self, url: str, loaded_model: LoadedModel) -> Place | None:
-        """None for a model that the config has on another GPU of this server, or on the CPU."""
-        name = loaded_model.name
-        if shape := self._shapes[url].get(name):
-            if own := self._own(url, shape.weights_id, loaded_model.context):
-                return own
-        elif any(m.gpu and m.served_as == (url, name) for m in self._config.models.values()):
-            return None
-        for place in self.place_of.values():
-            if place.resident.foreign and (place.server, place.served_name) == (url, name):
-                return place
-        size = int(loaded_model.in_vram or self._room)
-        self._adopt(foreign := Place(new_resident(name, size, foreign=True), url, name))
-        return foreign
+    def _is_here(self, url: str, loaded: LoadedModel) -> bool:
+        """Unless the config has the model on another GPU of this server, or on the CPU."""
+        served_as = url, loaded.name
+        return not any(m.gpu and m.served_as == served_as for m in self._config.models.values())
 
-    def _note(self, place: Place, loaded_model: LoadedModel) -> None:
+    async def _recall(self, url: str) -> None:
+        for name, model in list(self._device.models.items()):
+            if model.server == url:
+                self.instances.prepare(name)
+        for instance in self.instances.on(url):
+            if instance.recalled or instance.model is None:
+                continue
+            if earlier := await self._measurements.get(instance.key):
+                instance.measured = instance.measured or earlier.size
+                instance.context = instance.context or earlier.context
+                instance.resident.load_time.guess = earlier.load_seconds
+                instance.resident.cold_rate.guess = earlier.token_seconds
+            instance.recalled = True
+
+    def _note(self, instance: Instance, loaded: LoadedModel) -> None:
         """What its server says of a model that is loaded."""
-        place.served_name = loaded_model.name
-        if place.model is None:
-            place.measured, place.context = loaded_model.in_vram, loaded_model.context
-        elif loaded_model.size:
+        instance.context = loaded.context or instance.context
+        if loaded.slots and not (instance.model and instance.model.slots):
+            instance.resident.slots = loaded.slots
+        if instance.model is None:
+            instance.measured = loaded.in_vram
+        elif loaded.size:
             # All of it counts: what has spilled into RAM should have the GPU next time.
-            place.measured = max(loaded_model.size, place.measured or 0)
-        if place.measured:
-            place.resident.size = int(min(place.measured, self._device.room))
+            instance.measured = max(loaded.size, instance.measured or 0)
+        if instance.measured or not instance.resident.size:
+            instance.resident.size = int(min(instance.wanted, self._device.room))
 
-    async def _measure(self, place: Place, before: cards.Memory | None) -> None:
+    def _measure(
+        self, instance: Instance, loaded: LoadedModel | None, before: cards.Memory | None
+    ) -> None:
         """What a load has just taken: by the card, and by its server."""
-        assert place.server
-        assert place.estimate
-        listed = await self._backends[place.server].loaded_models()
-        own = next((each for each in listed if self._identify(place.server, each) is place), None)
-        reported, after = own and own.size, cards.memory_of(self._device.cards)
+        assert instance.estimate
+        reported, after = loaded and loaded.size, cards.memory_of(self._device.cards)
         grown = max(after.used - before.used, 0) if before and after else 0
         size = max(reported, min(grown, reported + _MOST_UNREPORTED)) if reported else grown
         if size and not reported:  # A program may take the rest only when it is first called.
-            size = max(size, place.estimate.stated or 0)
+            size = max(size, instance.estimate.stated or 0)
         if size:
-            place.measured, place.alone = size, False
-            place.resident.size = int(min(size, self._room))
-        room, spills = self._device.room, place.model and place.model.allow_spill
-        if reported and min(reported, place.estimate.total) > room and not spills:
-            for name in [name for name, each in self.places.items() if each is place]:
-                reason = place.estimate.refusal(name, self._device.name, room, reported)
-                self.places[name] = refused("does_not_fit", reason)
+            instance.measured, instance.alone = size, False
+        if loaded:
+            self._note(instance, loaded)
+        instance.resident.size = int(min(instance.wanted, self._room))
 
-    def _adopt(self, *places: Place | Fault) -> None:
-        for place in places:
-            if isinstance(place, Place) and place.resident not in self.place_of:
-                self.place_of[place.resident] = place
-                self._gpu.residents.append(place.resident)
+
+def _is_loaded(instance: Instance) -> bool:
+    return instance.resident.phase == "loaded"
 
 
 async def _probe(url: str) -> None:

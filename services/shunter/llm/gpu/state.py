@@ -1,141 +1,18 @@
 """The state of one GPU's queue, and its changes."""
 
 import math
-from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from shunter.config.tuning import Tuning
 from shunter_schemas import Priority
 
-NEVER = -math.inf
+from .residents import NEVER, Call, ResidentModel, Thread, Typical
+
 _HOUR = 3600
 _MOST_THREADS = 64
-_GUESSED_TOKEN_SECONDS = 0.005
 _LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
-
-
-@dataclass
-class Typical:
-    """A running estimate of a duration. It starts as a guess."""
-
-    guess: float
-    recent: deque[float] = field(default_factory=lambda: deque(maxlen=16))
-
-    @property
-    def mean(self) -> float:
-        return sum(self.recent) / len(self.recent) if self.recent else self.guess
-
-    @property
-    def longest(self) -> float:
-        return max(self.recent, default=self.guess)
-
-
-@dataclass
-class Thread:
-    """Calls that begin with the same messages, so that a server can keep them in its cache."""
-
-    load: int
-    """The load of its model in which it last ran."""
-    left_at: float | None = None
-    pause: float | None = None
-    """The longest that it has stayed away. None until it has come back."""
-
-
-@dataclass(eq=False)
-class ResidentModel:
-    """One set of weights at one context size: what takes room on a GPU."""
-
-    name: str
-    size: int
-    """Bytes."""
-    slots: int = 1
-    fixed: bool = False
-    """Its server never unloads it."""
-    foreign: bool = False
-    """Another program loaded it."""
-    lease: bool = False
-    """It is no model, but memory that a program holds for as long as its one call runs."""
-    phase: Literal["unloaded", "loading", "loaded", "unloading"] = "unloaded"
-    since: float = NEVER
-    """When it entered this phase."""
-    draining: bool = False
-    loaded_for: Priority | None = None
-    """The calls that are owed a turn in return for its load."""
-    loaded_late: bool = False
-    """One of those had already waited past its bound."""
-    loads: int = 0
-    last_used: float = NEVER
-    last_served: dict[Priority, float] = field(default_factory=dict)
-    load_time: Typical = field(default_factory=lambda: Typical(5))
-    unload_time: Typical = field(default_factory=lambda: Typical(0))
-    call_time: Typical = field(default_factory=lambda: Typical(5))
-    left_at: float | None = None
-    """When a caller left without saying whether it would be back."""
-    pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
-    """How long it then took for the next call to come."""
-    foreground_left_at: float | None = None
-    foreground_pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
-    """The same for its foreground calls alone."""
-    threads: dict[str, Thread] = field(default_factory=dict)
-    in_slots: dict[str | None, float] = field(default_factory=dict)
-    """The threads that its slots served last, and since when each has had its slot."""
-    cold_rate: Typical = field(default_factory=lambda: Typical(0))
-    """Seconds for each token of a prompt that it has not seen since it was loaded."""
-    switch_rate: Typical = field(default_factory=lambda: Typical(0))
-    """The same for one that it has seen, when other threads have had its slots since."""
-
-    def switch_seconds(self, call: "Call") -> float:
-        """What its thread loses if another takes the slot. With a second cache, it is little."""
-        unmeasured = self.cold_rate.mean * (self.slots == 1)
-        rate = self.switch_rate.mean if self.switch_rate.recent else unmeasured
-        return call.tokens * rate if call.thread else 0
-
-    def reread_seconds(self, call: "Call") -> float:
-        """What it loses if the model is unloaded."""
-        return call.tokens * self.cold_rate.mean if call.thread else 0
-
-    def would_be_cut_off(self, call: "Call", now: float) -> bool:
-        """Whether a foreground caller is likely to be back before this call's prompt is read.
-
-        A server stops only between two batches of a prompt, so that caller would wait, for nothing.
-        """
-        if self.foreground_left_at is None or self.is_warm(call):
-            return False
-        seen = call.thread in self.threads and self.switch_rate.recent
-        rate = self.switch_rate.mean if seen else self.cold_rate.mean or _GUESSED_TOKEN_SECONDS
-        reading, pauses = call.tokens * rate, self.foreground_pauses
-        usual = 2 * sum(pause <= reading for pause in pauses) >= max(len(pauses), 1)
-        return usual and now < self.foreground_left_at + min(reading, 4 * max(pauses))
-
-    def is_occasional(self, call: "Call") -> bool:
-        """Whether its caller is likely to stay away afterwards for longer than a swap takes."""
-        cost = self.swap_seconds + self.reread_seconds(call)
-        long = sum(pause > cost for pause in self.pauses)
-        return call.caller is None and 2 * long >= max(len(self.pauses), 1)
-
-    def is_warm(self, call: "Call") -> bool:
-        return call.thread is not None and call.thread in self.in_slots
-
-    @property
-    def swap_seconds(self) -> float:
-        return self.load_time.mean + self.unload_time.mean
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    resident: ResidentModel
-    priority: Priority
-    client: str
-    since: float
-    """When it was asked for."""
-    caller: str | None = None
-    """The task that makes it. Calls from the model endpoints have none."""
-    preemptible: bool = False
-    thread: str | None = None
-    """None if no other call will begin like it."""
-    tokens: int = 0
 
 
 @dataclass
@@ -145,6 +22,8 @@ class Run:
     stopping: bool = False
     rate: Typical | None = None
     """The rate that its prompt is a measure of. None if the prompt is cached."""
+    new_tokens: int = 0
+    """Those that follow a prompt which its model has seen. No cache can have them."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +52,8 @@ class Preempt:
 class Load:
     resident: ResidentModel
     turn: Priority | None
+    replaced: tuple[ResidentModel, ...] = ()
+    """Its server unloads these as a part of the load."""
 
 
 @dataclass(frozen=True)
@@ -223,6 +104,12 @@ class Gpu:
     def holds_on(self, resident: ResidentModel, now: float) -> list[Hold]:
         return [hold for hold in self.holds if hold.call.resident is resident and hold.until > now]
 
+    def excluded_by(self, resident: ResidentModel, now: float) -> list[ResidentModel]:
+        """The models that its server would unload for it, however much room the queue sees."""
+        present = set(self.present)
+        victims = {e.victim for e in resident.evictions if now < e.until and e.loaded <= present}
+        return [other for other in self.present if other in victims or resident.replaces(other)]
+
     def arrived(self, call: Call, now: float) -> None:
         self.waiting[call] = None
         if (left_at := call.resident.left_at) is not None:
@@ -234,7 +121,9 @@ class Gpu:
         thread = call.resident.threads.get(call.thread or "")
         if thread and thread.left_at is not None:
             thread.pause, thread.left_at = max(thread.pause or 0, now - thread.left_at), None
-        self.holds = [hold for hold in self.holds if hold.until > now]
+        # Another load of the same weights is no swap that a hold could save.
+        holds = (hold for hold in self.holds if not call.resident.replaces(hold.call.resident))
+        self.holds = [hold for hold in holds if hold.until > now]
         own = [hold for hold in self.holds if hold.call.caller == call.caller]
         if call.caller is None:
             same = [hold for hold in own if call.thread and hold.call.thread == call.thread]
@@ -267,8 +156,10 @@ class Gpu:
         """The call ran to its end. `back` is whether its caller will call again, if known."""
         resident, run = call.resident, self.running.pop(call)
         resident.call_time.recent.append(now - run.started)
-        if run.rate and prompt_seconds is not None and call.tokens >= _LEAST_TOKENS:
-            run.rate.recent.append(prompt_seconds / call.tokens)
+        tokens = call.tokens - run.new_tokens
+        if run.rate and prompt_seconds is not None and tokens >= _LEAST_TOKENS:
+            seconds = prompt_seconds - run.new_tokens * resident.cold_rate.mean
+            run.rate.recent.append(max(seconds, 0) / tokens)
         if thread := resident.threads.get(call.thread or ""):
             thread.left_at = now
         resident.last_used = now
@@ -290,15 +181,15 @@ class Gpu:
         match action:
             case Start(call, urgent):
                 del self.waiting[call]
-                self.running[call] = Run(
-                    now,
-                    call.preemptible and (call.resident.lease or not urgent),
-                    rate=_take_slot(call, now),
-                )
+                preemptible = call.preemptible and (call.resident.lease or not urgent)
+                rate, new_tokens = _take_slot(call, now)
+                self.running[call] = Run(now, preemptible, rate=rate, new_tokens=new_tokens)
                 call.resident.last_served[call.priority] = self.clients_served[call.client] = now
             case Preempt(call):
                 self.running[call].stopping = True
-            case Load(resident, turn):
+            case Load(resident, turn, replaced):
+                for other in replaced:
+                    self.found(other, now, loaded=False)
                 resident.phase, resident.since, resident.loaded_for = "loading", now, turn
             case Unload(resident):
                 resident.phase, resident.since = "unloading", now
@@ -326,23 +217,27 @@ class Gpu:
         resident.phase = "loaded" if loaded else "unloaded"
         resident.since, resident.loaded_for = now, None
         if not loaded:
+            resident.unload_when_idle = False
             resident.in_slots.clear()
             self.holds = [hold for hold in self.holds if hold.call.resident is not resident]
 
 
-def _take_slot(call: Call, now: float) -> Typical | None:
-    """Notes the call's thread, and gives the rate that its prompt will be read at."""
+def _take_slot(call: Call, now: float) -> tuple[Typical | None, int]:
+    """Notes the call's thread. Gives the rate that its prompt measures, and its new tokens."""
     resident, warm = call.resident, call.resident.is_warm(call)
     since = resident.in_slots.pop(call.thread, now)
     resident.in_slots = dict([*resident.in_slots.items(), (call.thread, since)][-resident.slots :])
     if call.thread is None:
-        return None
-    thread = resident.threads.pop(call.thread, None)
-    seen = thread is not None and thread.load == resident.loads
-    resident.threads[call.thread] = replace(thread or Thread(0), load=resident.loads)
+        return None, 0
+    thread = resident.threads.pop(call.thread, None) or Thread(load=None)
+    resident.threads[call.thread] = replace(thread, load=resident.loads, tokens=call.tokens)
     if len(resident.threads) > _MOST_THREADS:
         del resident.threads[next(iter(resident.threads))]
-    return None if warm else resident.switch_rate if seen else resident.cold_rate
+    if warm:
+        return None, 0
+    if thread.load == resident.loads:
+        return resident.switch_rate, max(call.tokens - thread.tokens, 0)
+    return resident.cold_rate, 0
 
 
 def _slot_hold_seconds(call: Call, *, certain: bool) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 
 from nats import errors
 from nats.aio.client import Client
@@ -15,8 +16,9 @@ from shunter_schemas import Attribution, GpuCall, GpuModel, GpuSpan, GpuView, Li
 
 from ..faults import Fault
 from .gpu_queue import GpuQueue
+from .instances import Instance
 from .memory import GB
-from .placement import Device, Place
+from .placement import Device
 from .tickets import Ticket
 from .waits import backlog_seconds
 
@@ -32,47 +34,73 @@ def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
     tickets = list(owner.tickets.values()) if with_calls else []
     waiting = [ticket for ticket in tickets if ticket.wait]
     waiting.sort(key=lambda ticket: (ticket.wait and ticket.wait.position) or len(tickets))
-    faults = [*servers.down.values(), *(p for p in servers.places.values() if isinstance(p, Fault))]
+    loads: dict[object, list[Instance]] = defaultdict(list)
+    for resident, instance in servers.instances.of.items():
+        replaced = resident.orphaned and resident.phase == "unloaded" and instance.model
+        heir = servers.instances.usual_for(resident.name) if replaced else None
+        loads[resident.server, (heir or instance).shape.weights_id].append(instance)
+    shown = [_model(owner, same, now) for same in loads.values() if any(map(_is_of_interest, same))]
+    unavailable = {name: _why_unavailable(owner, name, now) for name in owner.device.models}
+    lasting = (fault for fault in unavailable.values() if fault and not fault.is_outage)
+    problems = [*servers.down.values(), *lasting]
     return GpuView(
         name=owner.device.name,
         vram_gb=owner.device.vram_gb,
         owner=replica_id(),
         other_gb=None if servers.others is None else round(servers.others / GB, 3),
         used_gb=round(owner.gpu.used / GB, 3),
-        models=tuple(
-            _model(owner, place, now)
-            for resident, place in servers.place_of.items()
-            if not (resident.foreign and resident.phase == "unloaded")
-        ),
+        models=tuple(shown),
         leased_gb=round(sum(each.size for each in owner.gpu.present if each.lease) / GB, 3),
         running=tuple(_call(ticket, now) for ticket in tickets if ticket.admitted),
         queue=tuple(_call(ticket, now) for ticket in waiting),
         unavailable=tuple(
-            name
-            for name in owner.device.models
-            if isinstance(servers.places.get(name), Fault) or servers.outage(name, now)
+            name for name, fault in unavailable.items() if fault or _is_deleted(owner, name)
         ),
-        problems=tuple(fault.failure.message for fault in faults),
+        problems=tuple(fault.failure.message for fault in problems),
         recent=owner.history.recent(now) if with_calls else (),
     )
 
 
-def _model(owner: GpuQueue, place: Place, now: float) -> GpuModel:
-    resident = place.resident
+def _why_unavailable(owner: GpuQueue, name: str, now: float) -> Fault | None:
+    servers, instance = owner.servers, owner.servers.instances.usual_for(name)
+    if down := servers.down.get(owner.device.models[name].server):
+        return down
+    if instance is None:
+        return servers.missing(name) if name in servers.never_found else None
+    return servers.refusal(name, instance) or servers.outage(instance, now, patient=True)
+
+
+def _is_deleted(owner: GpuQueue, name: str) -> bool:
+    """Somebody meant that, so it is no problem."""
+    return name in owner.servers.once_found and owner.servers.instances.usual_for(name) is None
+
+
+def _is_of_interest(instance: Instance) -> bool:
+    resident = instance.resident
+    return resident.phase != "unloaded" or not (resident.foreign or resident.orphaned)
+
+
+def _model(owner: GpuQueue, loads: list[Instance], now: float) -> GpuModel:
+    """One item for all the ways in which the same weights have been loaded."""
+    instance = max(
+        filter(_is_of_interest, loads),
+        key=lambda each: (each.resident.phase != "unloaded", each.resident.since),
+    )
+    resident, instances = instance.resident, owner.servers.instances
     held_until = max((hold.until for hold in owner.gpu.holds_on(resident, now)), default=now)
-    names = tuple(name for name, other in owner.servers.places.items() if other is place)
+    names = tuple(name for name in owner.device.models if instances.usual_for(name) in loads)
     return GpuModel(
         name=resident.name,
         models=names,
         state=resident.phase,
         vram_gb=round(resident.size / GB, 3),
-        measured=place.measured is not None,
-        context=place.context,
+        measured=instance.measured is not None,
+        context=instance.context,
         slots=resident.slots,
         running=len(owner.gpu.runs_on(resident)),
         held_seconds=0 if resident.fixed else round(held_until - now, 1),
         swap_seconds=None if resident.fixed else round(resident.swap_seconds, 2),
-        loads=resident.loads,
+        loads=sum(each.resident.loads for each in loads),
         expected_wait_seconds=round(backlog_seconds(owner.gpu, resident, now), 1),
         call_seconds=round(resident.call_time.mean, 2),
     )

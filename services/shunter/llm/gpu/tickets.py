@@ -1,6 +1,7 @@
 """A call's place in a GPU's queue, from its arrival until its slot is free again."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,7 +10,8 @@ from shunter_schemas import Attribution, Priority, Wait
 
 from ..faults import Fault
 from .history import Span
-from .state import Call, ResidentModel
+from .instances import LoadRequest
+from .residents import Call, ResidentModel
 
 
 @dataclass(eq=False)
@@ -26,13 +28,19 @@ class Ticket:
     """The same model is on another server too, so it need not wait for this one."""
     lease: ResidentModel | None = None
     """Set if it asks for memory, and for no model."""
+    load: LoadRequest = field(default_factory=LoadRequest)
+    unloads: bool | None = None
+    """Whether its model is to be unloaded afterwards. None if the call doesn't say."""
+    inherited: bool = False
+    """It runs in the replica that led the queue before."""
+    arrived: float = field(default_factory=time.monotonic)
 
     call: Call | None = None
     """Set while the scheduler knows of it."""
     wait: Wait | None = None
     admitted: bool = False
-    context: int | None = None
-    """The context that its model is loaded with."""
+    num_ctx: int | None = None
+    """What it must tell Ollama, to be served by the load that the queue has chosen."""
     span: Span | None = None
     """Its time on the GPU."""
     fault: Fault | None = None
@@ -48,8 +56,8 @@ class Ticket:
             self.news.set()
         self.wait = wait
 
-    def admit(self, context: int | None, span: Span) -> None:
-        self.admitted, self.context, self.wait, self.span = True, context, None, span
+    def admit(self, num_ctx: int | None, span: Span) -> None:
+        self.admitted, self.num_ctx, self.wait, self.span = True, num_ctx, None, span
         self.news.set()
 
     def refuse(self, fault: Fault) -> None:

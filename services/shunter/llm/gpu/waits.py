@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from shunter_schemas import Wait
 
 from .order import slot_turn_ends
+from .residents import Call, ResidentModel
 from .scheduler import Blocked, Plan
-from .state import Call, Gpu, ResidentModel
+from .state import Gpu
 
 
 def explain(gpu: Gpu, plan: Plan, now: float) -> Iterator[tuple[Call, Wait]]:

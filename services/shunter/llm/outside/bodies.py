@@ -1,27 +1,30 @@
 """The body that goes to a server of the caller's own protocol."""
 
-from shunter.config.models import LOAD_OPTIONS, OLLAMA
-from shunter.protocols.ollama import is_no_time
+from shunter.config.models import OLLAMA, ModelConfig
+from shunter.config.tiers import listed_in_litellm
+from shunter.protocols.anthropic import with_thinking_budget
 from shunter.protocols.openai_chat import wants_usage
 from shunter_schemas import Json
 
 from ..openai_format import merged
 from ..providers.compatible import is_compatible
-from ..providers.ollama_api import SHIFT, load_options
+from ..providers.ollama_api import keep_alive_of, load_options
+from .defaults import without_clashes
 from .outlet import Call
 
 
-def body_to_send(call: Call, think: bool | str | None) -> tuple[Json, list[str]]:
+def body_to_send(call: Call, can_think: bool) -> tuple[Json, list[str]]:
     """The body, and those of the caller's fields that it doesn't have as they were."""
     api, config, ignored = call.api, call.model.config, list[str]()
     name = config.id.removeprefix(OLLAMA) if config.ollama_base else config.served_name
     # A server written in Go would take "Model" for the model too.
-    body = {k: v for k, v in call.body.items() if k.casefold() != "model"} | {"model": name}
+    body = {k: v for k, v in call.body.items() if k.casefold() != "model"}
+    body["destination" if api.action == "copy" else "model"] = name
     if call.request.action in ("chat", "complete"):
-        body, ignored = _with_config(call, body, think)
-    if config.ollama_base and not api.manages:
-        body, fixed = _with_load_options(call, body)
-        ignored += fixed
+        body, ignored = _with_config(call, body, can_think)
+    if api.dialect.protocol == "ollama" and not api.manages:
+        body, changed = _with_load_options(call, body)
+        ignored += changed
     if needs_usage(call):
         given = body.get("stream_options")
         body["stream_options"] = (given if isinstance(given, dict) else {}) | {
@@ -33,12 +36,12 @@ def body_to_send(call: Call, think: bool | str | None) -> tuple[Json, list[str]]
 def needs_usage(call: Call) -> bool:
     """A paid stream of OpenAI's must tell its usage, also to a caller who hasn't asked for it."""
     silent = call.api.dialect.protocol == "openai" and not wants_usage(call.body)
-    return silent and call.streams and call.model.paid
+    return silent and call.streams and call.model.paid and not call.model.config.is_mistral
 
 
-def _with_config(call: Call, body: Json, think: bool | str | None) -> tuple[Json, list[str]]:
+def _with_config(call: Call, body: Json, can_think: bool) -> tuple[Json, list[str]]:
     """What the config states is a default. Only its output limit also overrides the caller's."""
-    dialect, config = call.api.dialect, call.model.config
+    dialect, config = call.api.dialect, without_clashes(call.model.config, call.request.chat)
     defaults = config.options | (
         {} if config.temperature is None else {"temperature": config.temperature}
     )
@@ -50,9 +53,26 @@ def _with_config(call: Call, body: Json, think: bool | str | None) -> tuple[Json
         body = body | {"options": options} if options else body
     else:
         body = options
-    if think is not None:
-        body = merged(dialect.thinking(body, think, own_server=is_compatible(config)), body)
+    if config.think is not None and (can_think or not config.think):
+        body = merged(_thinking(call, config, body), body)
+    if dialect.protocol == "anthropic" and limits:
+        body = with_thinking_budget(body)
     return body, changed
+
+
+def _thinking(call: Call, config: ModelConfig, body: Json) -> Json:
+    assert config.think is not None
+    fields = call.api.dialect.thinking(body, config.think, own_server=is_compatible(config))
+    if fields.get("thinking") == {"type": "adaptive"} and _needs_a_budget(config):
+        limit = call.api.sampling_of(body).max_tokens or config.output_cap
+        return with_thinking_budget({"thinking": {"type": "enabled"}, "max_tokens": limit})
+    return fields
+
+
+def _needs_a_budget(config: ModelConfig) -> bool:
+    """Claude's older models have no adaptive thinking."""
+    listed = listed_in_litellm(config.id)
+    return bool(listed) and not listed.get("supports_adaptive_thinking")
 
 
 def _limits(call: Call, options: Json) -> Json:
@@ -72,21 +92,17 @@ def _limits(call: Call, options: Json) -> Json:
 
 
 def _with_load_options(call: Call, body: Json) -> tuple[Json, list[str]]:
-    """In a queue, the config says how a model is loaded, and the queue when it is unloaded."""
-    config, queued = call.model.config, call.slot.ticket is not None
-    asked = call.api.dialect.options_of(body)
-    options = {k: v for k, v in asked.items() if not (queued and k in LOAD_OPTIONS)}
-    options |= load_options(config, call.slot.context.get("context"))
-    body = body | {"options": options} if options or asked else body
-    fixed = [f"options.{k}" for k, v in asked.items() if v is not None and options.get(k) != v]
-    if queued and call.api.generates:
-        fixed += ["shift"] * bool(body.get("shift"))
-        body = body | SHIFT
-    wanted = asked.get("num_ctx")
-    if isinstance(wanted, int) and wanted > options.get("num_ctx", 0):
-        body.setdefault("truncate", False)  # Or Ollama would cut a prompt that the caller made fit.
-    keep_alive = body.get("keep_alive")
-    if config.keep_alive is not None or (queued and is_no_time(keep_alive)):
-        fixed += ["keep_alive"] * (keep_alive not in (None, config.keep_alive))
-        body["keep_alive"] = config.keep_alive
-    return body, fixed
+    """The call gets the context of the load that serves it, which may be larger than its own."""
+    assert call.request.outside
+    config, asked = call.model.config, call.api.dialect.options_of(body)
+    options = dict(asked)
+    if "num_ctx" in call.request.outside.load_options:
+        options.pop("num_ctx", None)
+    options |= load_options(config, call.slot.num_ctx)
+    changed = [f"options.{k}" for k, v in asked.items() if v is not None and options.get(k) != v]
+    if options or asked:
+        body = body | {"options": options}
+    if not call.may_be_cut and body.get("truncate") is None:
+        body["truncate"] = False
+    keep_alive = keep_alive_of(config, body.pop("keep_alive", None))
+    return body if keep_alive is None else body | {"keep_alive": keep_alive}, changed

@@ -2,7 +2,6 @@
 
 from shunter.prompting.prompts import Prompts
 from shunter.protocols import APIS
-from shunter.protocols.api import Api
 from shunter_schemas import LlmRequested
 
 from ..attempt import Exchange
@@ -12,27 +11,19 @@ from ..providers import Completer, Embedder
 from .loading import Loading
 from .outlet import Call
 from .pass_through import PassThrough
+from .routes import passes_through
 from .translation import translation_of
-
-
-def passes_through(request: LlmRequested, api: Api, model: Model) -> bool:
-    """A config that says `native_tools = false` asks for the tools to be put as a schema."""
-    adapted = bool(request.chat.tools) and model.config.native_tools is False
-    return api.dialect.protocol in model.protocols and not adapted
 
 
 async def check(request: LlmRequested, model: Model) -> None:
     """Raises a Fault, before the call has to wait, if the model can't serve it."""
     assert request.outside
     api, chat, name = APIS[request.outside.api], request.chat, f'Model "{model.name}"'
-    shown = any(message.images for message in chat.messages if message.role != "tool")
-    if shown and await model.lacks("vision"):
-        raise refused("no_vision", f"{name} can't see images. Use one that can, or send text.")
     if api.action == "audio" and not model.free:
         raise refused("unpriced", f"{name} is paid, and no budget can cover audio by its tokens.")
     if request.action == "unload" and not (model.config.ollama_base or model.config.swappable):
         raise refused("unsupported", f"{name} is on a server that can't unload it.")
-    if passes_through(request, api, model):
+    if passes_through(request, model):
         return
     needed = Embedder if chat.embedding else Completer if chat.completion else object
     if api.writer is None or not isinstance(model.provider, needed):
@@ -43,10 +34,10 @@ async def check(request: LlmRequested, model: Model) -> None:
 
 
 async def exchange_for(call: Call, prompts: Prompts) -> Exchange:
-    direct = passes_through(call.request, call.api, call.model)
+    direct = passes_through(call.request, call.model)
     if call.request.action == "unload" or (call.request.action == "load" and not direct):
         return Loading(call)
     if not direct:
         return await translation_of(call, prompts)
-    think = call.model.config.think
-    return PassThrough(call, None if think and await call.model.lacks("thinking") else think)
+    can_think = not (call.model.config.think and await call.model.lacks("thinking"))
+    return PassThrough(call, can_think)

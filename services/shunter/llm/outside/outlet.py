@@ -64,6 +64,9 @@ class Call:
     outlet: Outlet
     patience: float
     """How many times its `timeout` the model has for its first token."""
+    may_be_cut: bool
+    """Whether Ollama may drop what doesn't fit its context."""
+    link: CallerLink
 
     @property
     def streams(self) -> bool:

@@ -12,6 +12,7 @@ from shunter.base.text import compact
 from shunter.config.secrets import HIDDEN, is_placeholder
 from shunter.prompting.tokens import TOO_LONG
 from shunter.protocols.api import chunk
+from shunter.protocols.ollama import BLOBS
 from shunter.protocols.openai_other import FORM, UPLOADS
 from shunter.protocols.reading import without_images
 from shunter_schemas import Json
@@ -24,6 +25,7 @@ from ..providers.server import DONE, ServerError, data_of, frames_of, is_stream
 from ..replies import Reply, as_it_came
 from .bodies import body_to_send, needs_usage
 from .outlet import Call
+from .routes import goes_as_it_is_to_v1
 
 _LARGEST_CONTEXT = 1_000_000
 _FETCHED = re.compile(r'"file_(id|url)":|"type":"(item_reference|url|file)"')
@@ -32,9 +34,9 @@ _ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 class PassThrough(Exchange):
-    def __init__(self, call: Call, think: bool | str | None) -> None:
+    def __init__(self, call: Call, can_think: bool) -> None:
         self._call = call
-        self._body, ignored = body_to_send(call, think)
+        self._body, ignored = body_to_send(call, can_think)
         chat = call.request.chat.model_copy(update={"sampling": call.api.sampling_of(self._body)})
         super().__init__(call.model, call.slot, chat, Assembly(verbatim=True), call.patience)
         self.ignored = ignored
@@ -89,10 +91,9 @@ class PassThrough(Exchange):
         headers = (
             _ANTHROPIC_VERSION | outside.headers if api.dialect.protocol == "anthropic" else {}
         )
-        content = {"data": _form(self._body)} if api.path in UPLOADS else {"json": self._body}
-        method = "DELETE" if api.action == "delete" else "POST"
+        method, path, content = self._request()
         try:
-            async with server.open(method, api.path, headers=headers, **content) as response:
+            async with server.open(method, path, headers=headers, **content) as response:
                 self._response = response
                 media_type = response.headers.get("content-type", "application/json")
                 self._call.outlet.start(response.status, media_type, self.ignored)
@@ -106,6 +107,24 @@ class PassThrough(Exchange):
         except ServerError as error:
             self._refusal = error
             raise
+
+    def _request(self) -> tuple[str, str, Json]:
+        """Its method, its path, and its content as aiohttp's arguments."""
+        api, body = self._call.api, self._body
+        if api.path == BLOBS and body["method"] == "HEAD":
+            return "HEAD", f"{BLOBS}/{body['digest']}", {}
+        if api.path == BLOBS:
+            return "POST", f"{BLOBS}/{body['digest']}", {"data": self._call.link.upload()}
+        to_v1 = goes_as_it_is_to_v1(self._call.request, self.model)
+        return (
+            "DELETE" if api.action == "delete" else "POST",
+            f"v1/{api.path}" if to_v1 else api.path,
+            {"data": _form(body)} if api.path in UPLOADS else {"json": body},
+        )
+
+    def _silence(self) -> float | None:
+        """An upload, or the conversion of a large model, has no news for long."""
+        return None if self._call.api.action == "create" else super()._silence()
 
     async def _pass_on(self, frames: list[bytes]) -> None:
         outlet, live = self._call.outlet, list[bytes]()
@@ -138,7 +157,8 @@ class PassThrough(Exchange):
         error, outlet = self._refusal, self._call.outlet
         # The key that the server refuses is not the caller's; and servers word a long prompt each
         # in their own way, where clients know one.
-        reworded = fault.failure.code == TOO_LONG and not self.model.config.ollama_base
+        ollamas_own = self._call.api.dialect.protocol == "ollama" and not self.model.context_key
+        reworded = fault.failure.code == TOO_LONG and not ollamas_own
         if error is None or error.status_code in (None, 401, 403) or reworded:
             return await outlet.refuse(fault)
         media_type = error.headers.get("content-type", "application/json")

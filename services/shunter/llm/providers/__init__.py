@@ -1,7 +1,8 @@
 """The ways to reach a model. Each takes a request in OpenAI's format, and gives its chunks.
 
 Beside OpenAI's fields, a request may have `context`, `think`, `thinking_budget` and llama.cpp's
-samplers. An empty chunk is a ping.
+samplers, `truncate` for Ollama, and `defaults` in place of the config's `options`. An empty
+chunk is a ping.
 
 Ollama and OpenAI-compatible servers on plain HTTP are called directly. litellm, which serves the
 rest, costs ten times the CPU for a call, 250 MB, and seconds at start-up.

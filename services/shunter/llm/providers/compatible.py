@@ -1,8 +1,10 @@
 """An OpenAI-compatible server: llama.cpp, vLLM and their like."""
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from typing import NamedTuple
 
 from shunter.config.models import ModelConfig
 from shunter.protocols.openai_chat import chunk_of, thinking_fields
@@ -11,16 +13,35 @@ from shunter_schemas import Embedding, Json
 
 from ..openai_format import merged
 from . import Embedded
-from .server import HttpServer, ServerError
+from .server import QUESTION_SECONDS, UNANSWERED, HttpServer, ServerError
 
 # For OpenAI's own models, behind whatever proxy, litellm knows which parameters each refuses.
 _OWN_SERVER = re.compile(r"openai/(?!gpt-\d|o\d)")
+_NOT_OPENAIS = ("context", "think", "thinking_budget", "defaults")
 
 
 def is_compatible(config: ModelConfig) -> bool:
     if config.backend or config.command:
         return True
     return bool(_OWN_SERVER.match(config.id) and (config.api_base or "").startswith("http://"))
+
+
+class Limits(NamedTuple):
+    context: int | None = None
+    slots: int | None = None
+
+
+async def limits_of(server: HttpServer, name: str) -> Limits:
+    """What llama.cpp or vLLM tells of a model that is loaded. Other servers tell nothing."""
+    with suppress(*UNANSWERED, KeyError, TypeError):
+        async with asyncio.timeout(QUESTION_SECONDS):
+            props = await server.ask("../props", params={"model": name, "autoload": "false"})
+        return Limits(props["default_generation_settings"]["n_ctx"], props["total_slots"])
+    with suppress(*UNANSWERED, KeyError, TypeError):
+        async with asyncio.timeout(QUESTION_SECONDS):
+            models = (await server.ask("models"))["data"]
+        return Limits({model["id"]: model for model in models}[name]["max_model_len"])
+    return Limits()
 
 
 class Compatible:
@@ -59,12 +80,9 @@ class Compatible:
         return Embedded([row["embedding"] for row in rows], tokens)
 
     def _body(self, request: Json) -> Json:
-        body = {
-            k: v for k, v in request.items() if k not in ("context", "think", "thinking_budget")
-        }
+        body = {k: v for k, v in request.items() if k not in _NOT_OPENAIS}
         if "think" in request:
             body |= thinking_fields(request["think"], own_server=True)
         own = {"model": self._config.served_name, "stream": True}
-        return (
-            merged(self._config.options, body) | own | {"stream_options": {"include_usage": True}}
-        )
+        defaults = request.get("defaults", self._config.options)
+        return merged(defaults, body) | own | {"stream_options": {"include_usage": True}}

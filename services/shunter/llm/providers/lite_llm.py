@@ -41,7 +41,7 @@ cast(Json, _FINISH_REASON_MAP).update(
 
 
 _SPEAK_OPENAI = ("openrouter", "deepseek", "mistral", "groq", "xai", "together_ai", "hosted_vllm")
-_ALWAYS = ("messages", "context")
+_ALWAYS = ("messages", "context", "defaults")
 _OURS = ("think", "thinking_budget", "top_k", *SAMPLERS)
 """Not OpenAI's, so litellm would not drop them for a provider that refuses them."""
 
@@ -119,7 +119,9 @@ class LiteLlm:
     def _parameters(self, request: Json) -> Json:
         ignored = set(self.ignores(request)) & {*_OURS, "top_p"}
         given = {
-            name: value for name, value in request.items() if name not in {*ignored, "context"}
+            name: value
+            for name, value in request.items()
+            if name not in {*ignored, "context", "defaults"}
         }
         think, budget = given.pop("think", None), given.pop("thinking_budget", None)
         if budget:
@@ -130,12 +132,11 @@ class LiteLlm:
             self._kind == "gemini" or self._row.get("supports_none_reasoning_effort")
         ):
             given["reasoning_effort"] = "none"  # The others either don't think unasked, or must.
-        return merged(self._config.options, given) | self._options
+        return merged(request.get("defaults", self._config.options), given) | self._options
 
     async def stream(self, request: Json) -> AsyncGenerator[Json, None]:
-        reply: Any = await litellm.acompletion(
-            **self._parameters(request), stream=True, stream_options={"include_usage": True}
-        )
+        usage = {} if self._config.is_mistral else {"stream_options": {"include_usage": True}}
+        reply: Any = await litellm.acompletion(**self._parameters(request), stream=True, **usage)
         try:
             async for chunk in reply:
                 yield _as_served(chunk, reply)

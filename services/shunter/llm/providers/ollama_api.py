@@ -1,12 +1,13 @@
 """Ollama's own protocol, which alone can set a model's context and how long it stays loaded."""
 
 import json
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from shunter.base.json_schema import self_contained
-from shunter.config.models import CPU, OLLAMA, ModelConfig
-from shunter.protocols.ollama import chunk_of, think_value
+from shunter.config.models import CPU, LOAD_OPTIONS, OLLAMA, ModelConfig
+from shunter.protocols.ollama import chunk_of, is_no_time, think_value
 from shunter.protocols.reading import SAMPLERS
 from shunter_schemas import Embedding, Json
 
@@ -24,8 +25,6 @@ _SAME_NAME = (
     "presence_penalty",
 )
 _OPTIONS = {"max_tokens": "num_predict"} | {name: name for name in (*_SAME_NAME, *SAMPLERS)}
-SHIFT = {"shift": False}
-"""From 0.30.9 on, Ollama loads a model again when this differs from its last request's."""
 
 
 class Ollama:
@@ -41,7 +40,7 @@ class Ollama:
         shape = request.get("response_format")
         tools = [_tool(tool) for tool in request.get("tools") or ()] or None
         asked = {
-            "messages": [_message(message) for message in request["messages"]],
+            "messages": _messages(request["messages"]),
             "tools": None if request.get("tool_choice") == "none" else tools,
             "format": shape and shape.get("json_schema", {}).get("schema", "json"),
         }
@@ -52,13 +51,14 @@ class Ollama:
         return self._generate("api/generate", asked, request)
 
     async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded:
-        asked = {"input": texts, "truncate": how.truncate, "dimensions": how.dimensions}
+        truncate = None if how.truncate else False
+        asked = {"input": texts, "truncate": truncate, "dimensions": how.dimensions}
         reply = await self._server.ask("api/embed", self._body(asked, {}, context))
         return Embedded(reply["embeddings"], reply.get("prompt_eval_count"))
 
     async def _generate(self, path: str, asked: Json, request: Json) -> AsyncGenerator[Json, None]:
         # By default it drops what doesn't fit the context, and answers as if nothing happened.
-        asked = asked | {"stream": True, "truncate": False, **SHIFT}
+        asked = asked | {"stream": True, "truncate": None if request.get("truncate") else False}
         asked["think"] = think_value(request["think"]) if "think" in request else None
         options = _given({theirs: request.get(ours) for ours, theirs in _OPTIONS.items()})
         body = self._body(asked, self._config.options | options, request.get("context"))
@@ -70,15 +70,28 @@ class Ollama:
 
     def _body(self, asked: Json, options: Json, context: int | None) -> Json:
         config = self._config
-        own = {"model": config.id.removeprefix(OLLAMA), "keep_alive": config.keep_alive}
+        own = {"model": config.id.removeprefix(OLLAMA), "keep_alive": keep_alive_of(config)}
         return _given(asked | own | {"options": options | load_options(config, context)})
 
 
-def load_options(config: ModelConfig, context: int | None) -> Json:
+def load_options(config: ModelConfig, num_ctx: int | None) -> Json:
     """Every request must carry the same, or Ollama loads the model again."""
-    return _given(
-        {"num_ctx": context or config.context, "num_gpu": 0 if config.gpu == CPU else None}
-    )
+    return _given({"num_ctx": num_ctx, "num_gpu": 0 if config.gpu == CPU else None})
+
+
+def keep_alive_of(config: ModelConfig, asked: object = None) -> object:
+    """The call's, or else the config's. In a queue, no time at all is for the queue to honour."""
+    keep_alive = config.keep_alive if asked is None else asked
+    return None if config.swappable and is_no_time(keep_alive) else keep_alive
+
+
+def modelfile_options(shown: Json) -> dict[str, int | bool]:
+    """The load options among the `parameters` of /api/show, which are a line each."""
+    options: dict[str, int | bool] = {}
+    for name, value in re.findall(r"^(\w+) +(\S+)$", shown.get("parameters") or "", re.MULTILINE):
+        if name in LOAD_OPTIONS:  # Go writes a large number as 1.048576e+06.
+            options[name] = value == "true" if name == "use_mmap" else int(float(value))
+    return options
 
 
 def _tool(tool: Json) -> Json:
@@ -87,8 +100,19 @@ def _tool(tool: Json) -> Json:
     return tool | {"function": function | {"parameters": self_contained(function["parameters"])}}
 
 
-def _message(message: Json) -> Json:
+def _messages(messages: list[Json]) -> list[Json]:
+    """Some templates head a tool's result with its name, and know no ids."""
+    tool_names: dict[str | None, str] = {}
+    converted = []
+    for message in messages:
+        tool_names |= {use["id"]: use["function"]["name"] for use in message.get("tool_calls", ())}
+        converted.append(_message(message, tool_names.get(message.get("tool_call_id"))))
+    return converted
+
+
+def _message(message: Json, tool_name: str | None) -> Json:
     own = {"role": message["role"], "tool_call_id": message.get("tool_call_id")}
+    own["tool_name"] = tool_name
     own |= {"content": message["content"], "thinking": message.get("reasoning_content")}
     if isinstance(parts := message["content"], list):
         own["content"] = "\n".join(part["text"] for part in parts if "text" in part)

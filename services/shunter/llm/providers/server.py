@@ -36,6 +36,10 @@ class ServerError(Exception):
         self.body, self.status_code, self.headers = body, status, headers or {}
 
 
+UNANSWERED = (aiohttp.ClientError, ServerError, TimeoutError, ValueError)
+QUESTION_SECONDS = 5
+
+
 class HttpServer:
     def __init__(self, url: str, key: str | None, key_header: str | None = None) -> None:
         self.key = key
@@ -63,8 +67,9 @@ class HttpServer:
         if "_session" in vars(self):
             await self._session.close()
 
-    async def ask(self, path: str, body: Json | None = None) -> Json:
-        async with self.open("GET" if body is None else "POST", path, json=body) as response:
+    async def ask(self, path: str, body: Json | None = None, **options: Any) -> Json:
+        method = "GET" if body is None else "POST"
+        async with self.open(method, path, json=body, **options) as response:
             return _document(await response.read())
 
     async def refuses_connections(self, seconds: float) -> bool:

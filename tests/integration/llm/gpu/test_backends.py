@@ -7,6 +7,8 @@ import psutil
 import pytest
 from starlette.responses import JSONResponse, Response
 
+from shunter.base.cancellation import stop
+from tests.support.card import card as card
 from tests.support.loopback import Loopback
 from tests.support.servers import new_folder
 from tests.support.stack import refusal, said
@@ -60,6 +62,34 @@ async def test_vllm_sleeps_for_another_servers_model_and_wakes_for_its_own(stack
     await vllm.stop()
 
 
+async def test_what_a_sleeping_vllm_keeps_does_not_stop_it_from_waking(stack, card, tmp_path):
+    vllm = await Vllm(new_folder(tmp_path / "vllm")).start()
+    vllm.asleep = True
+    servers = {"v": {"kind": "vllm", "url": vllm.url, "gpu": "main"}}
+    models = {"Acme/Big": {"vram_gb": 23, "allow_spill": False}}
+    await stack.serve_models(gpus={"main": {}}, servers=servers, models=models)
+    assert said(await stack.chat("Acme/Big", priority="background")) == "From vLLM."
+    assert (await stack.gpu())["models"][0]["slots"] > 1
+    await vllm.stop()
+
+
+async def test_a_router_tells_what_is_in_memory_and_with_how_many_slots(stack, tmp_path):
+    async def handle(request):
+        if request.url.path == "/props":
+            return JSONResponse({"total_slots": 4, "default_generation_settings": {"n_ctx": 999}})
+        return JSONResponse({"data": [{"id": each, "status": {"value": each}} for each in states]})
+
+    states = ("loaded", "sleeping", "downloading", "downloaded", "incomplete", "unloaded")
+    router = await Loopback(new_folder(tmp_path / "router"), handle).start()
+    await stack.serve_models(
+        gpus=MAIN, servers={"r": {"kind": "llama.cpp", "url": router.url, "gpu": "main"}}
+    )
+    assert refusal(await stack.chat("downloading"))[0] == 404
+    models = (await stack.gpu())["models"]
+    assert [(m["name"], m["slots"], m["context"]) for m in models] == [("loaded", 4, 999)]
+    await router.stop()
+
+
 def program(code=PROGRAM, **more):
     command = f"{shlex.join([sys.executable, '-c', code])} {{port}}"
     return {"command": command, "gpu": "main", "vram_gb": 20, **more}
@@ -99,3 +129,26 @@ async def test_a_program_that_fails_says_why_and_gets_no_key(stack, monkeypatch)
     code = "import os, sys; sys.exit('no weights, key: %s' % os.environ.get('OPENAI_API_KEY'))"
     await stack.serve_models(gpus=MAIN, models={"own": program(code, attempts=1)})
     assert "ended with status 1. no weights, key: None" in refusal(await stack.chat("own"))[1]
+
+
+async def test_a_program_outlives_a_worker_that_has_a_successor(stack):
+    await stack.serve_models(gpus=MAIN, models={"own": program()})
+    first = await started(stack)
+    await stack.start("llm")
+    await stack.stop("llm", only=0)
+    assert await started(stack) == first
+    await stack.stop("llm")
+    assert alive(first) == []
+
+
+async def test_a_load_for_nobody_gives_way_to_another(stack, ollama):
+    async def is_loading():
+        return any(model["state"] == "loading" for model in (await stack.gpu())["models"])
+
+    ollama.model.when("", "From Ollama.")
+    never = program("import time; time.sleep(600)", vram_gb=1)
+    await stack.serve_models(gpus=MAIN, models={"own": never, "a": ollama.config("a")})
+    caller = stack.chat("own")
+    await until(is_loading)
+    await stop(caller)
+    assert (said(await stack.chat("a")), await is_loading()) == ("From Ollama.", False)

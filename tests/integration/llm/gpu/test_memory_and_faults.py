@@ -2,6 +2,8 @@
 
 import asyncio
 
+import psutil
+import pynvml
 import pytest
 
 from shunter.llm.gpu import cards
@@ -60,8 +62,9 @@ async def test_a_model_that_is_first_called_while_another_is_described_is_served
     stack, ollama, serve, monkeypatch
 ):
     async def slowly(server, names):
-        asked.append(names)
-        await until(lambda: gate.is_open)
+        if names:
+            asked.append(names)
+            await until(lambda: gate.is_open)
         return await shapes(server, names)
 
     async def routed():
@@ -79,11 +82,22 @@ async def test_a_model_that_is_first_called_while_another_is_described_is_served
     assert (said(await first), said(await second)) == ("Hi.", "Hi.")
 
 
-async def test_a_model_that_was_measured_not_to_fit_is_refused(stack, ollama, serve):
-    ollama.actual["a:latest"] = 30 * GB
-    await serve(models={"a": ollama.config("a", context=200_000)})
-    assert "took 30 GB at context 200000" in refusal(await stack.chat("a"))[1]
-    assert (said(await stack.chat("b")), len(ollama.requests)) == ("Hi.", 1)
+async def test_a_file_that_is_larger_than_the_card_is_loaded_alone_and_measured(
+    stack, ollama, serve
+):
+    ollama.weights["a:latest"], ollama.actual["a:latest"] = 30 * GB, 10 * GB
+    await serve()
+    for name in ("small", "a", "small"):
+        assert said(await stack.chat(name)) == "Hi."
+    assert ollama.moves[1:] == ["unload small with 0 running", "gone", "load a", "load small"]
+
+
+async def test_a_model_that_may_not_spill_is_refused_until_it_has_new_weights(stack, ollama, serve):
+    ollama.weights["a:latest"] = 30 * GB
+    await serve(models={"a": ollama.config("a", context=8192, allow_spill=False)})
+    assert "took 30 GB at context 8192" in refusal(await stack.chat("a"))[1]
+    ollama.weights["a:latest"] = 10 * GB
+    assert ((await stack.gpu())["problems"], said(await stack.chat("a"))) == ([], "Hi.")
 
 
 async def test_the_card_gives_its_size_a_loads_true_size_and_what_a_game_holds(stack, serve, card):
@@ -96,9 +110,25 @@ async def test_the_card_gives_its_size_a_loads_true_size_and_what_a_game_holds(s
     await stack.gpu()
     patient = stack.chat("a", priority="background")
     await waits_for(stack, "other programs hold 15 GB")
-    assert (refusal(await stack.chat("a"))[0], said(await stack.chat("small"))) == (503, "Hi.")
+    assert (said(await stack.chat("small")), patient.done()) == ("Hi.", False)
     card.others = 0
     assert said(await patient) == "Hi."
+
+
+async def test_a_person_gets_a_model_that_spills_while_a_game_runs(stack, serve, card):
+    card.others = 15 * GB
+    await serve(gpus={"main": {}})
+    assert said(await stack.chat("a")) == "Hi."
+
+
+async def test_a_card_whose_memory_is_the_machines_has_a_queue(stack, serve, card, monkeypatch):
+    def not_supported(handle):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", not_supported)
+    await serve(gpus={"main": {}})
+    assert said(await stack.chat("small")) == "Hi."
+    assert (await stack.gpu())["vram_gb"] == round(psutil.virtual_memory().total / GB, 2)
 
 
 async def test_a_replica_without_the_card_or_on_another_host_leaves_the_queue_alone(

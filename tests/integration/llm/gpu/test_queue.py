@@ -78,9 +78,7 @@ async def test_the_p40_config_loads_once_for_all_tiers_and_embeds_six_at_a_time(
     tiers = [started.tier for started in (await stack.history()).of(LlmStarted)]
     assert tiers == [*["local_fast"] * 3, "local_standard", "local_large"]
     assert ollama.moves == ["load qwen3-coder:30b"]
-    assert {(r["options"]["num_ctx"], r["truncate"], r["shift"]) for r in ollama.requests} == {
-        (49152, False, False)
-    }
+    assert {request["options"]["num_ctx"] for request in ollama.requests} == {49152}
 
     ollama.embed_gate = Gate()
     body = {"model": "embed", "input": "text"}
@@ -201,15 +199,14 @@ async def test_a_model_that_the_server_let_go_is_loaded_again(queue, ollama):
     assert ollama.moves == ["load a", "load b"]
 
 
-async def test_a_model_that_is_too_large_or_missing_is_refused_until_that_changes(queue, ollama):
-    ollama.weights["a:latest"] = 30 * GB
+async def test_a_model_that_is_missing_is_refused_until_that_changes(queue, ollama):
     size = ollama.weights.pop("b:latest")
     stack = await queue()
-    assert 'Model "a" has 30 GB of weights' in refusal(await stack.chat("a"))[1]
     assert "Run `ollama pull b:latest`" in refusal(await stack.chat("b"))[1]
-    ollama.weights["b:latest"] = size
     assert len((await stack.gpu())["problems"]) == 1
+    ollama.weights["b:latest"] = size
     assert (said(await stack.chat("b")), ollama.moves) == ("b replies.", ["load b"])
+    assert (await stack.gpu())["problems"] == []
 
 
 @pytest.mark.slow
@@ -234,6 +231,32 @@ async def test_the_queue_moves_to_another_replica_with_nothing_lost(queue, ollam
     gate.open()
     assert list(map(said, await asyncio.gather(*calls))) == ["Held."] * 4
     assert (len((await stack.history()).of(LlmCompleted)), ollama.moves) == (4, ["load a"])
+
+
+async def test_the_next_leader_starts_at_once_and_leaves_a_running_call_its_model(
+    stack, queue, ollama, gate
+):
+    stack.configure(stop_seconds=0, stop_write_seconds=120)
+    await queue()
+    running = stack.chat("a", "hold")
+    await until(lambda: gate.held)
+    await stack.start("llm")
+    leaving = asyncio.create_task(stack.stop("llm", only=0))
+    await until(lambda: len(stack.services["llm"]) == 1)
+    waiting = [stack.chat("a"), stack.chat("b")]
+    assert said(await stack.chat("small")) == "small replies."
+    gpu = await stack.gpu()
+    assert [[call["model"] for call in gpu[part]] for part in ("running", "queue")] == [
+        ["a"],
+        ["a", "b"],
+    ]
+    gate.open()
+    assert list(map(said, await asyncio.gather(running, *waiting))) == [
+        "Held.",
+        "a replies.",
+        "b replies.",
+    ]
+    await leaving
 
 
 async def test_calls_for_a_gpu_that_was_renamed_are_not_stranded(queue, ollama, gate):

@@ -3,8 +3,10 @@ from pydantic import ValidationError
 
 from shunter.config.models import ModelConfig
 from shunter.config.root import Config
+from shunter.llm.gpu.instances import Instances
 from shunter.llm.gpu.memory import GB, Estimate, Shape
-from shunter.llm.gpu.placement import devices, fixed_places, swapped_places
+from shunter.llm.gpu.placement import devices
+from shunter.llm.gpu.state import Gpu
 from tests.support.metadata import TODAYS_MODELS
 from tests.support.ollama import QWEN_30B
 
@@ -16,10 +18,19 @@ def entry(**options):
     return {"id": "ollama_chat/qwen", "gpu": "main", "context": 49152, **options}
 
 
-def places(**models):
+def instances(**models):
+    """The instance that each model's plain calls need."""
     (device,) = devices(Config(gpus={"main": {"vram_gb": 24}}, models=models))
-    shapes = {"qwen:latest": QWEN, "alias:latest": QWEN}
-    return fixed_places(device) | swapped_places(device, URL, shapes)
+    known = Instances(device, Gpu(device.capacity, device.max_wait))
+    known.take_shapes(URL, {"qwen:latest": QWEN, "alias:latest": QWEN})
+    for name in models:
+        known.prepare(name)
+    return {name: known.usual_for(name) for name in models}
+
+
+def estimate(shape, **options):
+    model = ModelConfig(**entry(**options))
+    return Estimate.of(shape, model, model.context)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +44,7 @@ def places(**models):
     ],
 )
 def test_the_kv_cache_follows_context_type_and_slots(options, gigabytes):
-    assert round(Estimate.of(QWEN, ModelConfig(**entry(**options))).cache / GB, 2) == gigabytes
+    assert round(estimate(QWEN, **options).cache / GB, 2) == gigabytes
 
 
 @pytest.mark.parametrize(
@@ -53,17 +64,15 @@ def test_metadata_may_leave_things_out_or_differ_by_layer(info, values):
     assert Shape.of("blob", 1, info | {"general.architecture": "x"}).cache_values == values
 
 
-def test_an_estimate_alone_refuses_no_model_whose_weights_fit():
-    assert places(qwen=entry(context=65536))["qwen"].resident.size == 24 * GB
-    assert places(qwen=entry(vram_gb=25))["qwen"].failure.code == "does_not_fit"
-    estimate = Estimate.of(QWEN, ModelConfig(**entry(context=65536)))
-    assert estimate.largest_context(24 * GB) == 49152
+def test_the_largest_context_that_fits_is_found():
+    assert estimate(QWEN, context=65536).largest_context(24 * GB) == 49152
 
 
 @pytest.mark.parametrize(("info", "cache_gb"), TODAYS_MODELS.values(), ids=TODAYS_MODELS)
 def test_windows_recurrent_layers_and_latent_caches_are_counted(info, cache_gb):
-    estimate = Estimate.of(Shape.of("blob", 1, info), ModelConfig(**entry(context=32768)))
-    assert estimate.cache / GB == pytest.approx(cache_gb, rel=0.01)
+    assert estimate(Shape.of("blob", 1, info), context=32768).cache / GB == pytest.approx(
+        cache_gb, rel=0.01
+    )
 
 
 def test_a_projector_needs_room_for_an_images_attention():
@@ -72,23 +81,25 @@ def test_a_projector_needs_room_for_an_images_attention():
     assert Shape.of("blob", 1, QWEN_30B, projector).vision == GB
 
 
-def test_a_model_that_may_spill_takes_the_whole_gpu_and_drags_no_smaller_tier_with_it():
-    found = places(big=entry(context=131072, allow_spill=True), small=entry(context=8192))
-    assert (found["big"].resident.size, found["small"].context) == (24 * GB, 8192)
+def test_a_model_that_spills_drags_no_smaller_tier_with_it():
+    found = instances(big=entry(context=131072), small=entry(context=8192))
+    assert (found["big"].context, found["small"].context) == (131072, 8192)
 
 
 def test_names_of_the_same_weights_share_one_load_at_the_largest_context():
-    found = places(a=entry(context=8192), b=entry(id="ollama_chat/alias", context=32768))
+    found = instances(a=entry(context=8192), b=entry(id="ollama_chat/alias", context=32768))
     assert found["a"] is found["b"]
     assert found["a"].context == 32768
 
 
 def test_a_fixed_resident_leaves_less_room():
     vllm = {"id": "openai/x", "api_base": "http://127.0.0.1:1/v1", "gpu": "main", "vram_gb": 8}
-    assert "has 16 GB for it" in places(vllm=vllm, qwen=entry())["qwen"].failure.message
+    models = {"short": entry(context=8192), "long": entry(context=32768)}
+    assert instances(**models)["short"].context == 32768
+    assert instances(vllm=vllm, **models)["short"].context == 8192
 
 
 @pytest.mark.parametrize(("size", "words"), [(None, "Set its vram_gb"), (30, "need 30 GB")])
 def test_a_fixed_resident_must_say_what_it_takes_and_fit(size, words):
     with pytest.raises(ValidationError, match=words):
-        places(vllm={"id": "openai/x", "gpu": "main", "vram_gb": size}, qwen=entry())
+        instances(vllm={"id": "openai/x", "gpu": "main", "vram_gb": size}, qwen=entry())

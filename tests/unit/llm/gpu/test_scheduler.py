@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from benchmarks import day
 from benchmarks.simulator import Request, Simulator
 from shunter.llm.decide import MAX_PREEMPTIONS
+from shunter.llm.gpu.residents import ResidentModel, Typical
 from shunter.llm.gpu.scheduler import schedule
-from shunter.llm.gpu.state import Gpu, Load, Preempt, ResidentModel, Start, Typical, Unload
+from shunter.llm.gpu.state import Gpu, Load, Preempt, Start, Unload
 from shunter.llm.gpu.waits import explain
 
 FOREGROUND, BACKGROUND = "foreground", "background"

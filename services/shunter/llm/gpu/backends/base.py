@@ -2,9 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from aiohttp import ClientError
 
@@ -26,6 +27,15 @@ class LoadedModel:
     """All that it takes, also in RAM. None if its server doesn't tell."""
     in_vram: int | None = None
     context: int | None = None
+    slots: int | None = None
+    expires_at: datetime | None = None
+    """When its server will unload it, if it stays idle."""
+    shape: Shape | None = None
+    """As it was loaded, if that is known. Its name may have new weights by now."""
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
 
 
 class Backend(ABC):
@@ -41,15 +51,20 @@ class Backend(ABC):
     async def recover(self) -> None:  # noqa: B027 - few have anything to do
         """A call could not reach the server."""
 
+    def kept_while_unloaded(self, size: float) -> float:
+        """How much of a model of this size stays on the card, and looks like another program's."""
+        return 0
+
     @abstractmethod
     async def loaded_models(self) -> list[LoadedModel]: ...
 
     @abstractmethod
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
-        """The shapes of those of these models that the server has."""
+        """The shapes of those of these models that the server has now."""
 
     @abstractmethod
-    async def load(self, model: ModelConfig, context: int | None, seconds: float) -> None: ...
+    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+        """`options` are Ollama's load options, and its `shift`."""
 
     @abstractmethod
     async def unload(self, name: str, seconds: float) -> None: ...

@@ -2,46 +2,67 @@
 
 import asyncio
 import re
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
 
 from shunter.config.models import ModelConfig, ollama_name
+from shunter_schemas import Json
 
-from ...providers.ollama_api import SHIFT
+from ...providers.ollama_api import keep_alive_of, modelfile_options
 from ..memory import Shape
 from .base import POLL_SECONDS, Backend, LoadedModel
+
+_ONE_SLOT_FAMILIES = {
+    *("mllama", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe", "qwen3next", "lfm2", "lfm2moe"),
+    *("nemotron_h", "nemotron_h_moe", "nemotron_h_omni"),
+}
+"""Ollama runs these with one slot, whatever OLLAMA_NUM_PARALLEL says."""
+_RUNS_LLAMA_SERVER = (0, 30, 0)
+_SHIFT_IS_A_LOAD_OPTION = (0, 30, 9)
 
 
 class OllamaServer(Backend):
     def __init__(self, url: str, key: str | None) -> None:
         super().__init__(url, key)
         self._embedders: set[str] = set()
+        self._shapes: dict[tuple[str, str | None], Shape] = {}
+        """By name and digest."""
+        self._latest: dict[str, Shape] = {}
+
+    async def recover(self) -> None:
+        """It may be another release now."""
+        self._shapes.clear()
 
     async def loaded_models(self) -> list[LoadedModel]:
         async with self._asking("list its loaded models"):
-            return [
-                # On a CPU, size_vram is 0.
-                LoadedModel(
-                    ollama_name(m["model"]),
-                    m.get("size"),
-                    m.get("size_vram") or m.get("size"),
-                    m.get("context_length"),
-                )
-                for m in (await self._server.ask("api/ps")).get("models") or ()
-            ]
+            return list(map(self._loaded, (await self._server.ask("api/ps")).get("models") or ()))
 
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
         async with self._asking("list its models"):
             listed = (await self._server.ask("api/tags")).get("models") or ()
-            sizes = {ollama_name(model["model"]): model.get("size") or 0 for model in listed}
-        return {name: await self._shape(name, sizes[name]) for name in names & set(sizes)}
+            entries = {ollama_name(entry["model"]): entry for entry in listed}
+        shapes = {}
+        for name in names & set(entries):
+            key = name, entries[name].get("digest")
+            shape = self._shapes.get(key) or await self._shape(name, entries[name])
+            shapes[name] = self._shapes[key] = self._latest[name] = shape
+        return shapes
 
-    async def load(self, model: ModelConfig, context: int | None, seconds: float) -> None:
-        name = model.served_name
-        body = {"model": name, "options": {"num_ctx": context}, "keep_alive": model.keep_alive}
+    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+        name, own = model.served_name, dict(options)
+        body: Json = {"model": name}
+        if "shift" in own:
+            body["shift"] = own.pop("shift")
+        if own:
+            body["options"] = own
+        if (keep_alive := keep_alive_of(model)) is not None:
+            body["keep_alive"] = keep_alive
         async with self._asking(f"load {name}", seconds):
             if name in self._embedders:
                 await self._server.ask("api/embed", {**body, "input": []})
             else:
-                await self._server.ask("api/generate", {**body, **SHIFT, "stream": False})
+                await self._server.ask("api/generate", {**body, "stream": False})
 
     async def unload(self, name: str, seconds: float) -> None:
         async with self._asking(f"unload {name}", seconds):
@@ -49,18 +70,55 @@ class OllamaServer(Backend):
                 "api/generate", {"model": name, "keep_alive": 0, "stream": False}
             )
             # That returns before the memory is free.
-            while any(model.name == name for model in await self.loaded_models()):  # noqa: ASYNC110
+            while await self._has_loaded(name):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _shape(self, name: str, size: int) -> Shape:
+    async def _has_loaded(self, name: str) -> bool:
+        """Ollama lists a load under the name that caused it, which may be another for its file."""
+        shape = self._latest.get(name)
+        return any(
+            each.shape.weights_id == shape.weights_id if each.shape and shape else each.name == name
+            for each in await self.loaded_models()
+        )
+
+    def _loaded(self, entry: Json) -> LoadedModel:
+        name, expires_at = ollama_name(entry["model"]), entry.get("expires_at")
+        return LoadedModel(
+            name,
+            entry.get("size"),
+            entry.get("size_vram") or entry.get("size"),  # On a CPU, size_vram is 0.
+            entry.get("context_length"),
+            expires_at=datetime.fromisoformat(expires_at) if expires_at else None,
+            shape=self._shapes.get((name, entry.get("digest"))),
+        )
+
+    async def _shape(self, name: str, entry: Json) -> Shape:
         async with self._asking(f"describe {name}"):
+            version = _release(await self._server.ask("api/version"))
             shown = await self._server.ask("api/show", {"model": name})
             # Arrays come only in a verbose reply, which also has the whole vocabulary.
-            info = (shown.get("model_info") or {}).items()
-            if any(".attention." in key and value in (None, []) for key, value in info):
+            info = shown.get("model_info") or {}
+            if any(".attention." in key and value in (None, []) for key, value in info.items()):
                 shown = await self._server.ask("api/show", {"model": name, "verbose": True})
-        if "embedding" in (shown.get("capabilities") or ()):
-            self._embedders.add(name)
-        file = re.search(r"^FROM .*(sha256-\w+)", shown.get("modelfile") or "", re.MULTILINE)
-        infos = shown.get("model_info") or {}, shown.get("projector_info")
-        return Shape.of(file[1] if file else name, size, *infos)
+                info = shown.get("model_info") or {}
+        embeds = "embedding" in (shown.get("capabilities") or ())
+        (self._embedders.add if embeds else self._embedders.discard)(name)
+        modelfile = shown.get("modelfile") or ""
+        files = re.findall(r"^(?:FROM|ADAPTER) .*(sha256-\w+)", modelfile, re.MULTILINE)
+        weights_id, *adapters = files or [f"{name}@{entry.get('digest')}"]
+        options, family = modelfile_options(shown), info.get("general.architecture")
+        return replace(
+            Shape.of(weights_id, entry.get("size") or 0, info, shown.get("projector_info")),
+            num_ctx=options.pop("num_ctx", None),
+            load_options=options,
+            shifts=family != "deepseek2" if version >= _SHIFT_IS_A_LOAD_OPTION else None,
+            adapters=tuple(adapters),
+            one_slot=embeds or family in _ONE_SLOT_FAMILIES,
+            keeps_prompts=version >= _RUNS_LLAMA_SERVER,
+        )
+
+
+def _release(reply: Json) -> tuple[int, ...]:
+    """A build from source calls itself 0.0.0, and is taken to be new."""
+    numbers = tuple(map(int, re.findall(r"\d+", str(reply.get("version")))[:3]))
+    return numbers if any(numbers) else _SHIFT_IS_A_LOAD_OPTION

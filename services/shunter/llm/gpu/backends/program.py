@@ -1,39 +1,56 @@
-"""Any program that serves OpenAI's protocol. To load its model is to start it."""
+"""Any program that serves OpenAI's protocol. To load its model is to start it.
+
+The llm workers of one machine and data folder share the program, so that any of them can lead its
+queue. They agree through a folder, which has its port, its keeper's process id and two locks.
+"""
 
 import asyncio
+import fcntl
 import os
 import random
 import shlex
+import signal
 import socket
+import subprocess
 import sys
-from asyncio.subprocess import PIPE, STDOUT, Process
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from aiohttp import ClientError
 
+from shunter.base.digests import digest
+from shunter.base.errors import SetupError
+from shunter.base.locks import locked
+from shunter.base.paths import data_dir, make_private
 from shunter.config.models import ModelConfig
 
+from ...providers.compatible import Limits, limits_of
 from ...providers.server import ServerError
 from ..memory import Shape
 from .base import Backend, LoadedModel
+from .llama_cpp import keeps_prompts
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 # Below the ports that the system gives to outgoing connections, and above local mode's own.
 _PORTS = range(32000, 32768)
 _POLL_SECONDS = 0.05
-_LAST_BYTES = 1000
-_GIVEN_OUT: set[int] = set()
 
 
 def with_port(model: ModelConfig) -> ModelConfig:
-    """A model that has a command gets the address at which this process will start it."""
-    for port in random.sample(_PORTS, len(_PORTS)) if model.command else ():
-        if port not in _GIVEN_OUT and _is_free(port):
-            _GIVEN_OUT.add(port)
-            return model.model_copy(update={"api_base": f"http://127.0.0.1:{port}/v1"})
-    return model
+    """A model that has a command gets the address at which it runs, or will be started."""
+    if not model.command:
+        return model
+    folder = _folder_of(model)
+    try:
+        make_private(folder)
+        with locked(folder.parent / "ports.lock"):
+            port = _port_of(folder)
+    except OSError as error:
+        problem = f"A model with a command needs the folder {folder}: {error.strerror}."
+        raise SetupError(f"{problem} Set SHUNTER_DATA_DIR.") from None
+    return model.model_copy(update={"api_base": f"http://127.0.0.1:{port}/v1"})
 
 
 def argv_of(model: ModelConfig) -> list[str]:
@@ -43,72 +60,90 @@ def argv_of(model: ModelConfig) -> list[str]:
 
 
 class Program(Backend):
-    def __init__(self, url: str, key: str | None) -> None:
-        super().__init__(url, key)
-        self._name = ""
-        self._keeper: Process | None = None
-        self._reading: asyncio.Task[None] | None = None
-        self._output = b""
-        self._ready = False
+    def __init__(self, model: ModelConfig) -> None:
+        super().__init__(str(model.api_base), model.api_key)
+        self._model = model
+        self._folder = _folder_of(model)
+        self._users = (self._folder / "users").open("a")
+        fcntl.flock(self._users, fcntl.LOCK_SH)
+        self._keeper: subprocess.Popen[bytes] | None = None
+        """Set if this worker has started it."""
+        self._starting = False
+        self._limits: Limits | None = None
 
     async def aclose(self) -> None:
-        await self._stop()
+        with self._users, suppress(BlockingIOError):  # Another worker goes on with it.
+            fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            await self._stop()
         await super().aclose()
 
     async def recover(self) -> None:
-        keeper = self._keeper
+        keeper = _keeper_in(self._folder)
         async with self._asking("answer"):
-            lost = self._ready and not await self._answers()
-        if lost and keeper is self._keeper:
+            lost = not self._starting and not await self._answers()
+        if lost and keeper == _keeper_in(self._folder):
             await self._stop()
 
     async def loaded_models(self) -> list[LoadedModel]:
-        runs = self._keeper is not None and self._keeper.returncode is None
-        return [LoadedModel(self._name)] if runs else []
+        name = self._model.served_name
+        if _keeper_in(self._folder) is None:
+            return []
+        if self._limits is None and not self._starting:
+            self._limits = await limits_of(self._server, name)
+        limits = self._limits or Limits()
+        return [LoadedModel(name, context=limits.context, slots=limits.slots)]
 
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
-        return {name: Shape(name) for name in names}
+        return {
+            name: Shape(name, keeps_prompts=keeps_prompts(argv_of(self._model))) for name in names
+        }
 
-    async def load(self, model: ModelConfig, context: int | None, seconds: float) -> None:
+    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
         await self._stop()
+        self._starting = True
         try:
             async with self._asking(f"load {model.served_name}", seconds):
                 # Or whatever has the port would be taken for the program, and get its prompts.
                 if not _is_free(urlsplit(self.url).port or 0):
                     raise ValueError("another program has taken its port. Run `shunter reload`.")
-                keeper, reading = await self._start(model)
-                while keeper.returncode is None and not await self._answers():  # noqa: ASYNC110
+                self._keeper = keeper = self._start()
+                while keeper.poll() is None and not await self._answers():  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
                 if keeper.returncode is not None:
-                    await reading
-                    said = self._output.decode(errors="replace").strip()
+                    said = (self._folder / "output").read_text(errors="replace").strip()
                     raise ValueError(f"its command ended with status {keeper.returncode}. {said}")
         except BaseException:
             await self._stop()
             raise
-        self._ready = True
+        finally:
+            self._starting = False
 
     async def unload(self, name: str, seconds: float) -> None:
         await self._stop()
 
-    async def _start(self, model: ModelConfig) -> tuple[Process, asyncio.Task[None]]:
+    def _start(self) -> "subprocess.Popen[bytes]":
+        """The keeper inherits the lock that says that it runs."""
         env = {
-            k: v
-            for k, v in os.environ.items()
-            if not (k.startswith("SHUNTER_") or k.endswith("_API_KEY"))
+            name: value
+            for name, value in os.environ.items()
+            if not (name.startswith("SHUNTER_") or name.endswith("_API_KEY"))
         }
-        self._name, self._output = model.served_name, b""
-        self._keeper = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", _KEEPER, *argv_of(model),
-            stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=env, start_new_session=True,
-        )  # fmt: skip
-        self._reading = asyncio.create_task(self._read(self._keeper))
-        return self._keeper, self._reading
-
-    async def _read(self, keeper: Process) -> None:
-        assert keeper.stdout
-        while more := await keeper.stdout.read(1 << 16):
-            self._output = (self._output + more)[-_LAST_BYTES:]
+        argv = [sys.executable, "-P", str(_KEEPER), str(self._folder / "users")]
+        with (self._folder / "pid").open("a") as pid, (self._folder / "output").open("w") as output:
+            fcntl.flock(pid, fcntl.LOCK_EX)
+            pid.truncate(0)
+            # asyncio would kill its process when this worker's loop closes.
+            keeper = subprocess.Popen(
+                [*argv, *argv_of(self._model)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[pid.fileno()],
+                env=env,
+                start_new_session=True,
+            )
+            pid.write(str(keeper.pid))
+        return keeper
 
     async def _answers(self) -> bool:
         """Any answer will do, except the 503 of a server that is still loading its model."""
@@ -121,10 +156,42 @@ class Program(Backend):
             return False
 
     async def _stop(self) -> None:
-        self._ready = False
-        if (keeper := self._keeper) and keeper.stdin:
-            keeper.stdin.close()
-            await keeper.wait()
+        self._limits = None
+        if keeper := _keeper_in(self._folder):
+            with suppress(ProcessLookupError):
+                os.kill(keeper, signal.SIGTERM)
+        while self._runs():  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _runs(self) -> bool:
+        """Asking for the status of our own child also clears it from the process table."""
+        own_runs = self._keeper is not None and self._keeper.poll() is None
+        return own_runs or _keeper_in(self._folder) is not None
+
+
+def _folder_of(model: ModelConfig) -> Path:
+    return (
+        data_dir() / "programs" / digest(socket.gethostname(), model.id, model.gpu, model.command)
+    )
+
+
+def _keeper_in(folder: Path) -> int | None:
+    """The process id of the keeper, while it runs. It is 0 for the moment of its start."""
+    with locked(folder / "pid", shared=True, wait=False) as ended:
+        return None if ended else int((folder / "pid").read_text() or 0)
+
+
+def _port_of(folder: Path) -> int:
+    """The one that it had, unless another program has taken that."""
+    own = folder / "port"
+    given = {int(text): path for path in folder.parent.glob("*/port") if (text := path.read_text())}
+    for port, path in given.items():
+        if path == own and (_keeper_in(folder) is not None or _is_free(port)):
+            return port
+    # Those of commands that the config has had earlier come last.
+    ports = sorted(random.sample(_PORTS, len(_PORTS)), key=lambda port: port in given)
+    own.write_text(str(port := next(filter(_is_free, ports))))
+    return port
 
 
 def _is_free(port: int) -> bool:

@@ -1,13 +1,23 @@
 """vLLM in its sleep mode. It has one model, whose weights wait in RAM while it sleeps."""
 
+from collections.abc import Mapping
+
 from shunter.config.models import ModelConfig
+from shunter_schemas import Json
 
 from ...providers.server import ServerError
-from ..memory import Shape
+from ..memory import GB, Shape
 from .base import Backend, LoadedModel
+
+_USUAL_SLOTS = 256
+"""The default of --max-num-seqs, which no route tells."""
 
 
 class Vllm(Backend):
+    def kept_while_unloaded(self, size: float) -> float:
+        """Its CUDA context and its graphs."""
+        return max(2 * GB, size / 8)
+
     async def loaded_models(self) -> list[LoadedModel]:
         async with self._asking("say whether it sleeps"):
             try:
@@ -15,15 +25,18 @@ class Vllm(Backend):
             except ServerError as error:
                 fix = "Start it with --enable-sleep-mode and VLLM_SERVER_DEV_MODE=1."
                 raise ValueError(f"{error}. {fix}") from None
-            return [] if asleep else [LoadedModel((await self._names())[0])]
+            if asleep:
+                return []
+            model, *_ = await self._models()
+        return [LoadedModel(model["id"], context=model.get("max_model_len"), slots=_USUAL_SLOTS)]
 
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
         """Its other names, and its adapters, are the same load."""
         async with self._asking("list its models"):
-            served = await self._names()
+            served = [model["id"] for model in await self._models()]
         return {name: Shape(self.url) for name in served if name in names or name == served[0]}
 
-    async def load(self, model: ModelConfig, context: int | None, seconds: float) -> None:
+    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
         async with (
             self._asking(f"load {model.served_name}", seconds),
             self._server.open("POST", "../wake_up"),
@@ -37,5 +50,5 @@ class Vllm(Backend):
         ):
             pass
 
-    async def _names(self) -> list[str]:
-        return [model["id"] for model in (await self._server.ask("models"))["data"]]
+    async def _models(self) -> list[Json]:
+        return list((await self._server.ask("models"))["data"])

@@ -1,0 +1,28 @@
+"""The back end of each server that swaps a GPU's models."""
+
+from shunter.config.root import Config
+
+from ..placement import Device
+from .base import Backend
+from .llama_cpp import LlamaRouter
+from .ollama import OllamaServer
+from .program import Program
+from .vllm import Vllm
+
+_KINDS: dict[str, type[Backend]] = {"ollama": OllamaServer, "llama.cpp": LlamaRouter, "vllm": Vllm}
+
+
+def backends_of(config: Config, device: Device) -> dict[str, Backend]:
+    """By the servers' URLs."""
+    backends: dict[str, Backend] = {}
+    for model in device.models.values():
+        if not (model.swappable and model.server) or model.server in backends:
+            continue
+        if model.command:
+            backends[model.server] = Program(model)
+        else:
+            backends[model.server] = _KINDS[model.backend or "ollama"](model.server, model.api_key)
+    for server in config.servers.values():
+        if server.gpu == device.name:
+            backends[server.api_base] = _KINDS[server.kind](server.api_base, server.api_key)
+    return backends

@@ -1,0 +1,170 @@
+"""What takes room on a GPU, the calls for it, and what the queue has learnt about both."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shunter_schemas import Priority
+
+NEVER = -math.inf
+_GUESSED_TOKEN_SECONDS = 0.005
+_NOTICEABLE_LOSS = 0.25
+"""A server keeps prompts outside its slots if a switch costs less than this share of reading."""
+
+
+@dataclass
+class Typical:
+    """A running estimate of a duration. It starts as a guess."""
+
+    guess: float
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=16))
+
+    @property
+    def mean(self) -> float:
+        return sum(self.recent) / len(self.recent) if self.recent else self.guess
+
+    @property
+    def longest(self) -> float:
+        return max(self.recent, default=self.guess)
+
+
+@dataclass
+class Thread:
+    """Calls that begin with the same messages, so that a server can keep them in its cache."""
+
+    load: int | None
+    """The load of its model in which it last ran."""
+    tokens: int = 0
+    """The size of its last prompt."""
+    left_at: float | None = None
+    pause: float | None = None
+    """The longest that it has stayed away. None until it has come back."""
+
+
+@dataclass(frozen=True)
+class Eviction:
+    """A model that its server has unloaded, unasked, to load another."""
+
+    victim: "ResidentModel"
+    loaded: frozenset["ResidentModel"]
+    """All that the server had then. With fewer, it may find room."""
+    until: float
+
+
+@dataclass(eq=False)
+class ResidentModel:
+    """One set of weights with one set of load options: what takes room on a GPU."""
+
+    name: str
+    size: int
+    """Bytes."""
+    slots: int = 1
+    fixed: bool = False
+    """Its server never unloads it."""
+    foreign: bool = False
+    """Another program loaded it."""
+    lease: bool = False
+    """It is no model, but memory that a program holds for as long as its one call runs."""
+    server: str | None = None
+    weights: str | None = None
+    """A server has one load at a time of the same weights."""
+    orphaned: bool = False
+    """No name leads to its weights any more, so only its server can unload it."""
+    paused: bool = False
+    """Its server may be about to evict it, so it starts no call."""
+    unload_when_idle: bool = False
+    evictions: list[Eviction] = field(default_factory=list)
+    """Those that its own loads have caused."""
+    keeps_prompts: bool = False
+    """Whether its server is expected to cache prompts outside its slots, until that is measured."""
+    phase: Literal["unloaded", "loading", "loaded", "unloading"] = "unloaded"
+    since: float = NEVER
+    """When it entered this phase."""
+    draining: bool = False
+    loaded_for: Priority | None = None
+    """The calls that are owed a turn in return for its load."""
+    loaded_late: bool = False
+    """One of those had already waited past its bound."""
+    loads: int = 0
+    last_used: float = NEVER
+    last_served: dict[Priority, float] = field(default_factory=dict)
+    load_time: Typical = field(default_factory=lambda: Typical(5))
+    unload_time: Typical = field(default_factory=lambda: Typical(0))
+    call_time: Typical = field(default_factory=lambda: Typical(5))
+    left_at: float | None = None
+    """When a caller left without saying whether it would be back."""
+    pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
+    """How long it then took for the next call to come."""
+    foreground_left_at: float | None = None
+    foreground_pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
+    """The same for its foreground calls alone."""
+    threads: dict[str, Thread] = field(default_factory=dict)
+    in_slots: dict[str | None, float] = field(default_factory=dict)
+    """The threads that its slots served last, and since when each has had its slot."""
+    cold_rate: Typical = field(default_factory=lambda: Typical(0))
+    """Seconds for each token of a prompt that it has not seen since it was loaded."""
+    switch_rate: Typical = field(default_factory=lambda: Typical(0))
+    """The same for one that it has seen, when other threads have had its slots since."""
+
+    def replaces(self, other: "ResidentModel") -> bool:
+        """Whether the other is the same weights, with other load options."""
+        same = (self.server, self.weights) == (other.server, other.weights)
+        return same and self.weights is not None and other is not self
+
+    def switch_seconds(self, call: "Call") -> float:
+        """What its thread loses if another takes the slot. With a second cache, it is nothing."""
+        if self.switch_rate.recent:
+            rate = self.switch_rate.mean
+        elif self.keeps_prompts or self.slots > 1:
+            rate = 0
+        else:
+            rate = self.cold_rate.mean
+        if call.thread is None or rate < _NOTICEABLE_LOSS * self.cold_rate.mean:
+            return 0
+        return call.tokens * rate
+
+    def reread_seconds(self, call: "Call") -> float:
+        """What it loses if the model is unloaded."""
+        return call.tokens * self.cold_rate.mean if call.thread else 0
+
+    def would_be_cut_off(self, call: "Call", now: float) -> bool:
+        """Whether a foreground caller is likely to be back before this call's prompt is read.
+
+        A server stops only between two batches of a prompt, so that caller would wait, for nothing.
+        """
+        if self.foreground_left_at is None or self.is_warm(call):
+            return False
+        seen = call.thread in self.threads and self.switch_rate.recent
+        rate = self.switch_rate.mean if seen else self.cold_rate.mean or _GUESSED_TOKEN_SECONDS
+        reading, pauses = call.tokens * rate, self.foreground_pauses
+        usual = 2 * sum(pause <= reading for pause in pauses) >= max(len(pauses), 1)
+        return usual and now < self.foreground_left_at + min(reading, 4 * max(pauses))
+
+    def is_occasional(self, call: "Call") -> bool:
+        """Whether its caller is likely to stay away afterwards for longer than a swap takes."""
+        cost = self.swap_seconds + self.reread_seconds(call)
+        long = sum(pause > cost for pause in self.pauses)
+        return call.caller is None and 2 * long >= max(len(self.pauses), 1)
+
+    def is_warm(self, call: "Call") -> bool:
+        return call.thread is not None and call.thread in self.in_slots
+
+    @property
+    def swap_seconds(self) -> float:
+        return self.load_time.mean + self.unload_time.mean
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    resident: ResidentModel
+    priority: Priority
+    client: str
+    since: float
+    """When it was asked for."""
+    caller: str | None = None
+    """The task that makes it. Calls from the model endpoints have none."""
+    preemptible: bool = False
+    thread: str | None = None
+    """None if no other call will begin like it."""
+    tokens: int = 0
