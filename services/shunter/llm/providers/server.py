@@ -1,5 +1,6 @@
 """A model's server, called over HTTP with nothing in between."""
 
+import asyncio
 import json
 import re
 import urllib.request
@@ -23,6 +24,7 @@ _FRAME_ENDS = {
     "application/x-ndjson": re.compile(rb"\n"),
 }
 DONE = b"[DONE]"
+_PROMPT_READS, _LARGE_READ, _GATHERING_SECONDS = 4, 16 * 1024, 0.1
 
 
 class ServerError(Exception):
@@ -104,7 +106,7 @@ def is_stream(response: aiohttp.ClientResponse) -> bool:
 async def frames_of(response: aiohttp.ClientResponse) -> AsyncGenerator[list[bytes], None]:
     """For each read, the events or lines that it completes. Any other reply is one frame."""
     end, rest = _FRAME_ENDS.get(response.content_type), bytearray()
-    while piece := await response.content.readany():
+    async for piece in _reads(response):
         searched = max(len(rest) - 2, 0)
         rest += piece
         cuts = [0, *(found.end() for found in end.finditer(rest, searched))] if end else [0]
@@ -112,6 +114,21 @@ async def frames_of(response: aiohttp.ClientResponse) -> AsyncGenerator[list[byt
         del rest[: cuts[-1]]
     if rest:
         yield [bytes(rest)]
+
+
+async def _reads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """The first tokens and the end are read at once, and those between a few at a time.
+
+    Passing each on by itself takes CPU that a model on the same cores would lose.
+    """
+    count = 0
+    while piece := await response.content.readany():
+        yield piece
+        count += 1
+        if count >= _PROMPT_READS and len(piece) < _LARGE_READ and is_stream(response):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GATHERING_SECONDS):
+                    await response.content.wait_eof()
 
 
 def data_of(frame: bytes, response: aiohttp.ClientResponse) -> bytes:
