@@ -1,7 +1,6 @@
 """Workloads in which a queue has nothing to gain, on llama.cpp alone and through Shunter."""
 
 import asyncio
-import os
 import statistics
 import time
 from collections.abc import Awaitable, Callable
@@ -14,7 +13,7 @@ from .harness import say
 from .real_llama import llama_argv, llama_router
 from .sharing import CONTEXT, Way, text, ways_to
 
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", 5))
+ROUNDS = 5
 MODELS = "one", "two"
 CALLS = 4
 HISTORY_TOKENS, TURN_TOKENS, REPLY_TOKENS = 600, 150, 40
