@@ -21,7 +21,7 @@ from shunter.cli.progress import Progress
 from shunter.client import Client
 from shunter.config.loading import load_config
 from shunter.config.root import Config
-from shunter.stores.mirror import Mirror
+from shunter.repository.mirror import Mirror
 from shunter_schemas import ApprovalRequested, Artifact
 from shunter_schemas.artifacts import branches_among
 

@@ -18,7 +18,7 @@ from shunter.executor.builtin.edits import edit_tools
 from shunter.executor.builtin.files import file_tools
 from shunter.executor.project import Project
 from shunter.executor.tools import Caller, Tool, ToolError
-from shunter.stores.mirror import Mirror
+from shunter.repository.mirror import Mirror
 
 from ..harness import say
 

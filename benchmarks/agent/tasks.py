@@ -11,8 +11,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from shunter.base.git import ISOLATED
 from shunter.base.paths import cache_dir
+from shunter.repository.git import ISOLATED
 
 FOLDER = cache_dir() / "agent-benchmark"
 _TABLES = tomllib.loads(Path(__file__).with_name("tasks.toml").read_text("utf-8"))

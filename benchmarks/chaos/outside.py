@@ -12,7 +12,7 @@ from typing import Literal
 
 from aiohttp import web
 
-from shunter.base.git import ISOLATED
+from shunter.repository.git import ISOLATED
 from shunter.testing import Prompt, Reply, ScriptedModel, call, error, goals, triage
 
 from .evidence import Evidence, Json

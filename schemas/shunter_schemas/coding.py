@@ -8,7 +8,7 @@ from .failures import Failure
 from .lanes import AttemptFailed, Charge, Claim, Outcome, Request, Requeued
 from .tools import Edits
 
-Step: TypeAlias = Literal["baseline", "agent", "old_tests", "verify"]
+Step: TypeAlias = Literal["baseline", "agent", "old_tests", "broken", "verify"]
 OutputKind: TypeAlias = Literal["progress", "file_read", "file_written", "command", "error"]
 
 
@@ -36,6 +36,14 @@ class CodingRequested(Request):
     """That of the project as the change was approved."""
     edits: Edits | None = sparse(None)
     """Set if the goal has made the change itself, so that it needs only to be verified."""
+    joins: tuple[str, ...] = sparse(())
+    """Set if the change is to be that of these branches together, which several goals have made."""
+    unchecked: Failure | None = sparse(None)
+    """Set if the goal can do no more, for this reason. Its change goes on a branch as it is."""
+
+    @property
+    def needs_an_agent(self) -> bool:
+        return not (self.edits or self.joins)
 
     @property
     def arguments(self) -> Json:
@@ -145,6 +153,8 @@ class CodingReport(Charge):
     """Before any change. Only the attempt that ran it has it."""
     old_tests: Verification | None = None
     """The project's command with the tests as they were, if the change touches any."""
+    broken: Verification | None = sparse(None)
+    """The project's command with the changed code broken on purpose, which it should notice."""
     verification: Verification | None = None
     url: str | None = None
     """The agent's own page about the attempt."""
@@ -157,7 +167,7 @@ class CodingRetrying(AttemptFailed, CodingReport):
 
 
 class CodingCompleted(Outcome, CodingReport):
-    """There is a real diff on a branch, and `verify` passes if there is such a command."""
+    """There is a real diff on a branch. Unless it is `unchecked`, any `verify` command passes."""
 
     type = "coding.completed"
 
@@ -174,15 +184,23 @@ class CodingCompleted(Outcome, CodingReport):
     """The files that were put back for `old_tests`."""
     unofficial: bool = False
     """The project has no command, so `verification` is of one that a model chose."""
+    unchecked: str | None = sparse(None)
+    """Why the change was handed over without a check that passes."""
 
     @property
     def only_with_own_tests(self) -> bool:
         return self.old_tests is not None and not self.old_tests.passed
 
     @property
+    def goes_unnoticed(self) -> bool:
+        return self.broken is not None and self.broken.passed
+
+    @property
     def verdict(self) -> str:
         """Whether the project's own check has passed, in words."""
         tests = ", ".join(self.changed_tests[:10]) + ", …" * (len(self.changed_tests) > 10)
+        if self.unchecked:
+            return f"Not verified: {self.unchecked}"
         if self.verification is None:
             return "Not verified: the project has no verify command."
         if self.unofficial:
@@ -190,6 +208,11 @@ class CodingCompleted(Outcome, CodingReport):
             return f"Not verified: the project has no verify command, and {own}."
         if self.only_with_own_tests:
             return f"Not verified: it passes only with its own changes to the tests ({tests})."
+        if self.goes_unnoticed:
+            return (
+                "Not verified: the check also passes with the changed code broken on purpose. "
+                "No test runs that code, or the tests import an installed copy of it."
+            )
         return f"Verified. It also passes with {tests} unchanged." if tests else "Verified."
 
 

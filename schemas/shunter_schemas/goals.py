@@ -44,6 +44,10 @@ class Brief(Model):
     """What the task's other goals had found when this one started."""
     branches: tuple[str, ...] = ()
     """What the goals before this one have made of the code."""
+    joins: tuple[str, ...] = sparse(())
+    """Set if its only work is to make one branch of these, for which it needs no model."""
+    last_attempt: bool = sparse(False)
+    """If it fails, no retry will take its edits over."""
     role: Role | None = None
     alone: bool = True
     """The task has no other goal."""

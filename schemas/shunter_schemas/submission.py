@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -13,6 +13,10 @@ from .ids import Id
 from .limits import MAX_TEXT_BYTES
 from .replies import TaskKind
 from .settings import seconds_in
+
+RESULT_BRANCH = r"shunter/[a-z0-9-]{1,60}-[0-9a-f]{8}(?:-[0-9]+)?"
+ResultBranchName: TypeAlias = Annotated[str, Field(pattern=f"^{RESULT_BRANCH}$")]
+MOST_BRANCHES = 10
 
 
 class Turn(Model):
@@ -83,6 +87,8 @@ class Submission(Addressed):
     priority: Priority = "foreground"
     context: str | tuple[Turn, ...] | None = None
     """Background for the model: text, or earlier messages."""
+    branches: Annotated[tuple[ResultBranchName, ...], Field(max_length=MOST_BRANCHES)] = ()
+    """Branches of earlier tasks in this project, on which it builds."""
     metadata: Json | None = None
     """Echoed on the task's first and closing events."""
     attachments: Annotated[tuple[AttachedFile, ...], Field(max_length=20)] = ()

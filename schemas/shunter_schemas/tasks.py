@@ -60,6 +60,7 @@ class Task(Model):
     kind: TaskKind | None = sparse(None)
     model: str | None = sparse(None)
     result_schema: Json | None = sparse(None)
+    branches: tuple[str, ...] = sparse(())
     outside_tools: tuple[str, ...] = sparse(())
     """The MCP servers and HTTP tools that it had when it was admitted."""
 
@@ -75,9 +76,9 @@ class Task(Model):
 
     @property
     def earlier_branches(self) -> tuple[str, ...]:
-        """The last branch that its conversation has made in its project, if there is one."""
+        """Those that it names, and the last that its conversation has made in its project."""
         branch = self.history and self.history.branches.get(self.project or "")
-        return (branch,) if branch else ()
+        return (*self.branches, branch) if branch else self.branches
 
     @property
     def structured(self) -> StructuredReply | None:

@@ -39,6 +39,7 @@ def up(server, tmp_path_factory):
         + entry("long", SMALL, 2048)
         + entry("other", MEDIUM, 2048)
         + entry("huge", MEDIUM, 8192)
+        + "allow_spill = false\n"
         + entry("embed", EMBEDDER, 512, gpu="cpu")
         + '[tiers]\nlocal_fast = "short"\nlocal_standard = "long"\n'
     )

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from shunter.base.git import ISOLATED
 from shunter.local import agents
+from shunter.repository.git import ISOLATED
 from shunter.testing import call
 from shunter_schemas import CodingOutput, TaskClosed
 

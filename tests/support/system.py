@@ -75,12 +75,12 @@ class System:
             + (f'[projects.app]\npath = "{project}"\n' if project else "")
         )
 
-    def shunter(self, *arguments, timeout=100, **options):
+    def shunter(self, *arguments, timeout=100, cwd=None, **options):
         options = {"stdin": subprocess.DEVNULL} if "input" not in options else options
         return subprocess.run(
             [*self.program, *arguments],
             env=self.env,
-            cwd=self.folder,
+            cwd=cwd or self.folder,
             capture_output=True,
             text=True,
             timeout=timeout,

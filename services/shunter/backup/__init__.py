@@ -26,8 +26,8 @@ from shunter.bus import connection, streams, subjects
 from shunter.bus.backup_hold import holding_deletes
 from shunter.bus.log import Log
 from shunter.config.root import Config
+from shunter.repository.mirror import close_mirrors, repositories_dir
 from shunter.stores.access.keys import Keys
-from shunter.stores.mirror import close_mirrors, repositories_dir
 from shunter_schemas import Json, KeyView, Model
 
 from . import repositories, snapshots, tables, tails

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from shunter.base.errors import SetupError
-from shunter.stores.mirror import mirror_lock
+from shunter.repository.mirror import mirror_lock
 
 _TRIES = 3
 _MADE_AGAIN = ("trees", "tree", "worktrees")

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from shunter.client import Client
 
 
-def follow(client: "Client", id: str, as_json: bool) -> NoReturn:
-    """Exits with 0 only if the task completes. Ctrl-C cancels it."""
+def follow(client: "Client", id: str, as_json: bool, *, own: bool = True) -> NoReturn:
+    """Exits with 0 only if the task completes. Ctrl-C cancels it, if it is this command's `own`."""
     from shunter_schemas import ApprovalRequested
 
     from .inline_approval import put_to_user
@@ -25,6 +25,9 @@ def follow(client: "Client", id: str, as_json: bool) -> NoReturn:
             if isinstance(event.data, ApprovalRequested):
                 put_to_user(client, event.data.id, attended=session.attended())
     except (KeyboardInterrupt, BrokenPipeError):
+        if not own:
+            say("\nThe task goes on.")
+            raise
         say("\nCancelling the task.")
         client.cancel(id)
         if doubt := client.wait(id).error:

@@ -1,5 +1,6 @@
 """`shunter run`"""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,9 @@ def run(
         typer.Option(exists=True, dir_okay=False, help="A file for it to read. May be repeated."),
     ] = None,
     model: Annotated[str | None, typer.Option(help="The model or tier for all its calls.")] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Print the task's id, and don't wait for it.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Submit a task and follow it. With no system running, start one for the task.
@@ -34,7 +38,7 @@ def run(
     files = {path.name: path.read_bytes() for path in attach or ()}
     if len(files) < len(set(attach or ())):
         raise SetupError("Two of the attached files have the same name. Rename one.")
-    with session.client() as client:
+    with session.client(start=not detach) as client:
         id = client.submit(
             text,
             project=project,
@@ -43,4 +47,6 @@ def run(
             attachments=files,
             model=model,
         )
-        follow(client, id, as_json)
+        if not detach:
+            follow(client, id, as_json)
+    print(json.dumps({"id": id}) if as_json else id)

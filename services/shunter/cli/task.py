@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from shunter.base.errors import SetupError
 from shunter.view.text import dollars, one_line
 
 from . import session
@@ -20,10 +21,13 @@ from .output import (
     show_fields,
     show_items,
     show_table,
+    text_of,
 )
 from .replay import replay
 
-app = group("List, show, cancel, export, replay, fork and delete tasks.")
+app = group(
+    "List, follow, steer and cancel tasks, take their changes, and replay, fork or delete them."
+)
 app.command()(replay)
 
 
@@ -91,6 +95,63 @@ def show_task(id: str, as_json: AsJson = False) -> None:
             show(f"\nThe {a['kind']} of {a['name']}:\n{a['text'].rstrip()}")
     if task.answer:
         show(f"\n{task.answer}")
+
+
+@app.command("follow")
+def follow_task(id: str, as_json: AsJson = False) -> None:
+    """Follow a task from its start, as `run` does. Ctrl-C leaves it running."""
+    with session.client(start=False) as client:
+        client.task(id)
+        follow(client, id, as_json, own=False)
+
+
+@app.command()
+def steer(
+    id: str,
+    text: Annotated[str, typer.Argument(help="What to tell it; - reads it from stdin.")],
+    as_json: AsJson = False,
+) -> None:
+    """Tell a running task more. It hears it at its next step."""
+    with session.client(start=False) as client:
+        client.steer(id, text_of(text))
+    show(json.dumps({"steered": id}) if as_json else f"Task {id} hears it at its next step.")
+
+
+@app.command()
+def diff(id: str, as_json: AsJson = False) -> None:
+    """Print what a task has changed in its project."""
+    diffs = _artifacts(id, "diff")
+    if as_json:
+        show_items(map(json.dumps, diffs))
+        return
+    for each in diffs:
+        show(each["text"], end="")
+
+
+@app.command()
+def apply(id: str, as_json: AsJson = False) -> None:
+    """Stage a task's change in the checkout that you are in. Nothing is committed."""
+    from shunter.repository.checkout import stage
+
+    names = []
+    for branch in _artifacts(id, "branch"):
+        if branch["url"]:
+            stage(Path.cwd(), branch["url"], branch["name"])
+            names.append(branch["name"])
+    if not names:
+        raise SetupError(f"Task {id} has only pushed a branch of an earlier task.")
+    show(
+        json.dumps({"staged": names}) if as_json else f"The change of {', '.join(names)} is staged."
+    )
+
+
+def _artifacts(id: str, kind: str) -> list[dict[str, Any]]:
+    with session.client(read_only=True) as client:
+        task = client.task(id)
+    if not (found := [each for each in task.artifacts if each["kind"] == kind]):
+        why = "has changed no file" if task.closed_at else "has not ended yet"
+        raise SetupError(f"Task {id} {why}.")
+    return found
 
 
 @app.command()

@@ -44,6 +44,7 @@ class Tasks(Transport):
         conversation: str | None = None,
         priority: Priority | None = None,
         context: str | Sequence[Turn] | None = None,
+        branches: Sequence[str] = (),
         metadata: Json | None = None,
         state: Json | None = None,
         reply: Json | None = None,
@@ -70,7 +71,7 @@ class Tasks(Transport):
             "context": context if isinstance(context, str | None) else [dict(t) for t in context],
             "metadata": metadata,
             **given({"state": state, "reply": reply, "free_chat": free_chat or None}),
-            **given({"untrusted": untrusted or None}),
+            **given({"untrusted": untrusted or None, "branches": list(branches) or None}),
             **given({"attachments": files or None, "kind": kind, "result_schema": result_schema}),
             **given({"model": model, "deadline": deadline, "max_cost_usd": max_cost_usd}),
         }

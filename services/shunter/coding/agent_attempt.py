@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any, get_args
 
-from shunter.base.git import GitError
 from shunter.base.text import shortened
 from shunter.config.agents import Agent
 from shunter.config.secrets import HIDDEN
 from shunter.engine.effects import Job
+from shunter.repository.git import GitError
+from shunter.repository.workspace import Change
 from shunter.rules.secret_files import SecretFiles
 from shunter_schemas import (
     CodingAdopted,
@@ -30,7 +31,7 @@ from .deadline import Deadline
 from .decide import Fault, agent_failed
 from .output import plain
 from .runners.base import POSTSCRIPT, Command, OnLine, Plan, Run
-from .workspace import Change
+from .runners.watchdog import OverLimit
 
 _LAST_WORDS = 5
 _NOTHING_SPENT = Report(cost_usd=Decimal(0), ended=True)
@@ -109,6 +110,8 @@ class CodingAttempt(ChangeAttempt):
             await ADAPTERS[agent.config.kind](assignment)
         except TimeoutError:
             raise decide.timed_out(agent.name, self._deadline.seconds) from None
+        except OverLimit as passed:
+            raise agent_failed("error", f"It was stopped at the limit of {passed}.") from None
         except Fault as fault:
             if fault.failure.code in _NEVER_BEGAN:
                 self._report = _NOTHING_SPENT

@@ -1,6 +1,7 @@
 """One attempt: check the baseline, commit the change, and verify that."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,14 +12,15 @@ from typing import Any
 
 import structlog
 
-from shunter.base.git import GitError
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter.config.root import Config
 from shunter.engine.effects import Job
 from shunter.prompting.prompts import Prompts
+from shunter.repository.git import GitError
+from shunter.repository.mirror import Mirror
+from shunter.repository.workspace import Change, Workspace
 from shunter.stores.access.projects import Projects
-from shunter.stores.mirror import Mirror
 from shunter_schemas import (
     CANCELLED,
     AttemptFailed,
@@ -38,10 +40,10 @@ from . import checks, decide
 from .decide import Fault, agent_failed, broken
 from .output import Output, plain
 from .runners.base import Command, Plan, Run, Runner
-from .workspace import Change, Workspace
+from .runners.watchdog import OverLimit
 
 _KEPT_LINES, _KEPT_CHARACTERS = 400, 20_000
-_UNCOMMITTED = "The branch begins with a commit of your uncommitted work."
+_KILLED = 137
 
 logger = structlog.get_logger()
 
@@ -84,8 +86,8 @@ def litter_fails_nothing() -> Iterator[None]:
         logger.warning("job.litter_left", error=str(error))
 
 
-class ChangeAttempt:
-    """By itself, it takes the change from a goal's own edits."""
+class ChangeAttempt(ABC):
+    """What is the same, whoever makes the change."""
 
     def __init__(self, services: Services, job: Job[CodingRequested], claim: CodingStarted) -> None:
         self.claim = claim
@@ -126,27 +128,38 @@ class ChangeAttempt:
             decide.check_baseline(claim.project, known, own)
         change = await self._change(run, plan, known, files)
         changed_tests = await self._check_old_tests(run, change, files)
+        await self._check_broken_code(run, change, files, known)
         if self._verify:
             after = await self._check(run, "verify", self._verify)
-            decide.check_verification(claim.project, known, after, own)
+            lacking = await self._workspace.secret_files()
+            decide.check_verification(claim.project, known, after, own, lacking)
         await run.finish(succeeded=True)
-        await self._workspace.hand_over(self._mirror, claim.branch)
+        return await self._hand_over(change, changed_tests)
+
+    async def _hand_over(
+        self, change: Change, changed_tests: tuple[str, ...] = ()
+    ) -> CodingCompleted:
+        claim, unchecked = self.claim, self._job.request.unchecked
+        kept = await self._workspace.hand_over(self._mirror, claim.branch, claim.base)
         return CodingCompleted(
             **self._told(),
             **vars(change),
             reply_to=self._job.request.reply_to,
             repository=str(self._mirror.path),
             branch=claim.branch,
-            base=claim.base,
+            base=kept.base,
+            commit=kept.commit,
             changed_tests=changed_tests,
+            unchecked=unchecked.message if unchecked else None,
             unofficial=bool(self._verify and not self._project.verify),
-            remark=_UNCOMMITTED if await self._mirror.holds_uncommitted_work(claim.base) else None,
+            remark=decide.remark(kept.users_files) if kept.base != claim.base else None,
         )
 
     def _plan(self, baseline: Verification | None) -> Plan:
         wanted: dict[Step, object] = {
             "baseline": self._verify and baseline is None,
             "old_tests": self._project.verify,
+            "broken": self._project.verify,
             "verify": self._verify,
         }
         return Plan(
@@ -154,8 +167,9 @@ class ChangeAttempt:
             project_name=self.claim.project,
             project=self._project,
             steps=tuple(step for step, needed in wanted.items() if needed),
-            seconds=3 * seconds_in(self._project.verify_timeout),
+            seconds=len(wanted) * seconds_in(self._project.verify_timeout),
             ssh_keys=ssh_keys_in(self._services.config),
+            limits=self._services.config.coding.commands,
         )
 
     async def _check_old_tests(self, run: Run, change: Change, before: set[str]) -> tuple[str, ...]:
@@ -170,11 +184,28 @@ class ChangeAttempt:
             if new and (restored := checks.with_old_inline_tests(old, new)):
                 inline[name] = restored
         if changed := (*whole, *inline):
-            await self._workspace.put_back(whole, self.claim.base, inline)
+            await self._workspace.vary("old_tests", inline, whole, self.claim.base)
             await self._check(run, "old_tests", command)
         else:
             await run.skip("old_tests")
         return changed
+
+    async def _check_broken_code(
+        self, run: Run, change: Change, before: set[str], baseline: Verification | None
+    ) -> None:
+        """Run the project's command with the changed code broken, to see that it notices."""
+        if not (command := self._project.verify):
+            return
+        tests = set(checks.tests_among(change.files, before, command))
+        present = (await self._workspace.files("HEAD")).intersection(change.files)
+        code = checks.code_among(present, tests)
+        # A check that was red, and that only changes to the code can have made green, runs it.
+        shown_already = baseline and not baseline.passed and set(code) == set(change.files)
+        if not code or (shown_already and command == self._verify):
+            await run.skip("broken")
+            return
+        await self._workspace.vary("broken", dict.fromkeys(code, checks.BROKEN_CODE))
+        await self._check(run, "broken", command)
 
     async def _check(self, run: Run, step: Step, command: str) -> Verification:
         lines: deque[str] = deque(maxlen=_KEPT_LINES)
@@ -191,30 +222,58 @@ class ChangeAttempt:
             code = await run.step(step, shell, prepare, lambda _: asyncio.timeout(seconds), on_line)
         except TimeoutError:
             code = None
+        except OverLimit as passed:
+            on_line(f"[It was stopped at the limit of {passed}.]")
+            code = _KILLED
         output = "\n".join(lines)[-_KEPT_CHARACTERS:]
         found = Verification(command=command, exit_code=code, output=output)
         self._checks["verification" if step == "verify" else step] = found
         return found
 
+    @abstractmethod
     async def _change(
         self, run: Run, plan: Plan, baseline: Verification | None, files: set[str]
-    ) -> Change:
-        request = self._job.request
-        assert request.edits
-        message = decide.commit_message(request, self.claim)
-        change = await self._workspace.commit_edits(self.claim.base, request.edits.commit, message)
-        if change is None:
-            await run.finish(succeeded=False)
-            raise agent_failed("no_change", "The edits cancel each other out.")
-        return change
+    ) -> Change: ...
 
     def _failed(self, failure: Failure) -> Outcome | AttemptFailed:
         request = self._job.request
         if failure.kind == "broken_environment" or (
-            request.edits and failure.kind != "interrupted"
+            not request.needs_an_agent and failure.kind != "interrupted"
         ):
             return CodingFailed(**self._told(), reply_to=request.reply_to, failure=failure)
         return CodingRetrying(**self._told(), failure=failure)
 
     def _told(self) -> dict[str, Any]:
         return decide.charge(self.claim, None, sure=True) | self._checks
+
+
+class EditsAttempt(ChangeAttempt):
+    """The change is in the mirror already, as the commit `edited`."""
+
+    def __init__(
+        self, services: Services, job: Job[CodingRequested], claim: CodingStarted, edited: str
+    ) -> None:
+        super().__init__(services, job, claim)
+        self._edited = edited
+
+    async def _succeed(self) -> CodingCompleted:
+        if not self._job.request.unchecked:
+            return await super()._succeed()
+        await self._workspace.create(self._mirror, self.claim.branch, self.claim.base)
+        return await self._hand_over(await self._commit())
+
+    async def _change(
+        self, run: Run, plan: Plan, baseline: Verification | None, files: set[str]
+    ) -> Change:
+        try:
+            return await self._commit()
+        except Fault:
+            await run.finish(succeeded=False)
+            raise
+
+    async def _commit(self) -> Change:
+        message = decide.commit_message(self._job.request, self.claim)
+        change = await self._workspace.commit_edits(self.claim.base, self._edited, message)
+        if change is None:
+            raise agent_failed("no_change", "The edits cancel each other out.")
+        return change

@@ -24,6 +24,16 @@ _runs_tests = matcher(
     build.gradle* Cargo.toml CMakeLists.txt
     """.split()  # noqa: SIM905
 )
+_is_code = matcher(
+    """
+    *.py *.js *.mjs *.cjs *.jsx *.ts *.mts *.cts *.tsx *.vue *.svelte *.go *.rs *.java *.kt *.scala
+    *.c *.cc *.cpp *.h *.hpp *.cs *.swift *.rb *.php *.pl *.lua *.ex *.dart *.zig
+    """.split()  # noqa: SIM905
+)
+BROKEN_CODE = (
+    b'raise RuntimeError("Shunter has broken this file, to see that the check runs it.")\n'
+)
+"""Valid Python, so that no linter notices it in place of the tests. Elsewhere it is no code."""
 # A model writes these texts, and Python's own engine would take quadratic time on some.
 _RUST_TESTS = re2.compile(rb"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{.*?^\}")
 _WORD = r"""['"]?([^\s;&|()'"]+)"""
@@ -47,6 +57,11 @@ def tests_among(changed: Iterable[str], before: Set[str], command: str) -> tuple
         for name in changed
         if _runs_tests(name) or name in scripts or (name in before and _is_test(name))
     )
+
+
+def code_among(changed: Iterable[str], tests: Set[str]) -> list[str]:
+    """The changed files that a check must run, or it says nothing about the change."""
+    return [name for name in changed if _is_code(name) and not _is_test(name) and name not in tests]
 
 
 def with_old_inline_tests(old: bytes, new: bytes) -> bytes | None:

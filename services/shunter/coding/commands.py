@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from shunter.base.git import GitError
 from shunter.base.text import sanitise
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import command_traits
@@ -16,9 +15,11 @@ from shunter.engine.effects import Attempt, Job
 from shunter.engine.handler import RetryLater
 from shunter.engine.journal import Lane
 from shunter.engine.tool_effect import CUT_OFF, ToolEffect
+from shunter.repository.git import GitError
+from shunter.repository.mirror import Mirror
+from shunter.repository.workspace import Workspace
 from shunter.rules.binding import CHANGED
 from shunter.stores.approved import REDACTED, changed_by_redaction
-from shunter.stores.mirror import Mirror
 from shunter_schemas import (
     Failure,
     Outcome,
@@ -34,7 +35,6 @@ from .decide import Fault
 from .output import Output, plain
 from .runners.base import Command, Plan, Runner
 from .runners.watchdog import OverLimit
-from .workspace import Workspace
 
 
 class RunCommand(ToolEffect):
@@ -125,7 +125,7 @@ async def run_command(
         show(line)
 
     shell = Command(["sh", "-c", command], project.env)
-    prepare = partial(workspace.check_out, "verify", for_command=True)
+    prepare = partial(workspace.check_out, "verify", history=False)
     try:
         code = await run.step("verify", shell, prepare, lambda _: asyncio.timeout(seconds), on_line)
         ending = f"It exited with {code}."

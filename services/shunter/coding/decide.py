@@ -2,11 +2,11 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from decimal import Decimal
 from typing import Any
 
-from shunter.base.text import shortened, storable
+from shunter.base.text import sanitise, shortened, storable
 from shunter.engine.effect_state import EffectState
 from shunter.prompting.prompts import Prompts
 from shunter_schemas import (
@@ -89,15 +89,34 @@ def check_baseline(project: str, baseline: Verification, own: Set[str]) -> None:
 
 
 def check_verification(
-    project: str, baseline: Verification | None, after: Verification, own: Set[str]
+    project: str,
+    baseline: Verification | None,
+    after: Verification,
+    own: Set[str],
+    secret_files: Sequence[str],
 ) -> None:
-    """Raises a Fault unless it has passed."""
+    """Raises a Fault unless it has passed. Its clone lacked the `secret_files`."""
     if after.passed:
         return
     # A missing module may be the very bug. If it outlasts an agent's change, it is not.
     if baseline and not baseline.passed and (_symptoms(baseline) & _symptoms(after)) - own:
         raise _broken_verify(after, f"It failed like that before the change too. {_grant(project)}")
-    raise agent_failed("verify_failed", f"After the change, {_ending(after)}.\n{_end_of(after)}")
+    told = f"After the change, {_ending(after)}."
+    if baseline:
+        told += " It passed before the change." if baseline.passed else " It failed before it too."
+    if secret_files and baseline and not baseline.passed:
+        names = shortened(sanitise(", ".join(secret_files)), 200)
+        told += f" Its clone lacks {names}, unless projects.{project}.readable allows them."
+    raise agent_failed("verify_failed", f"{told}\n{_end_of(after)}")
+
+
+def remark(users_files: Sequence[str]) -> str:
+    """What the user should know of a change that was made on top of their uncommitted work."""
+    told = "The change was made on top of your uncommitted work, which is not on the branch"
+    if not users_files:
+        return f"{told}."
+    names = shortened(sanitise(", ".join(users_files)), 500)
+    return f"{told}, except in {names}: there the change needs it, and it has a commit of its own."
 
 
 def existing(request: CodingRequested, files: Set[str]) -> list[str]:

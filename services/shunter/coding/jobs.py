@@ -6,7 +6,6 @@ from decimal import Decimal
 from typing import NoReturn
 
 from shunter.base.errors import suggest
-from shunter.base.git import GitError
 from shunter.bus.queries import Unavailable, ask
 from shunter.config.agents import Agent, configured_agent, enabled_agents, only_local
 from shunter.config.models import ModelConfig
@@ -16,13 +15,14 @@ from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job, LaneChanged, Unclaimed
 from shunter.engine.handler import RetryLater
 from shunter.engine.journal import Lane
+from shunter.repository.git import GitError
+from shunter.repository.mirror import Mirror, branch_for
 from shunter.rules import allowance
 from shunter.rules.binding import CHANGED
 from shunter.stores import job_tokens
 from shunter.stores.access.projects import Projects
 from shunter.stores.approved import REDACTED, allowance_of, changed_by_redaction
 from shunter.stores.job_queue import JobQueue, Limit, QueuedJob
-from shunter.stores.mirror import Mirror, branch_for
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
     AttemptFailed,
@@ -34,7 +34,6 @@ from shunter_schemas import (
     CodingRequested,
     CodingRetrying,
     CodingStarted,
-    Edits,
     Failure,
     GetCosts,
     Outcome,
@@ -45,7 +44,7 @@ from shunter_schemas.settings import Consent
 
 from . import decide, selection
 from .agent_attempt import CodingAttempt
-from .attempt import ChangeAttempt, Services, clear, config_for, litter_fails_nothing
+from .attempt import EditsAttempt, Services, clear, config_for, litter_fails_nothing
 from .decide import Fault, agent_failed, broken
 from .runners.base import Runner, check_key
 from .selection import Choice, NoAgent
@@ -89,8 +88,8 @@ class RunJob(Effect[CodingRequested]):
             return self.failed(job.state, request.reply_to, broken("repository", gone).failure)
         if request.binding not in (None, config.projects[request.project].binding):
             return self.failed(job.state, request.reply_to, CHANGED)
-        if request.edits:
-            return await self._verify_edits(job, request.edits, config)
+        if not request.needs_an_agent:
+            return await self._verify_edits(job, config)
         if await changed_by_redaction(
             self._services.log, job.lane.id, request.arguments, request.leave
         ):
@@ -127,7 +126,7 @@ class RunJob(Effect[CodingRequested]):
         if (
             agent
             and unchanged
-            and not request.edits
+            and request.needs_an_agent
             and (agent.remote or runner.outlives_its_worker)
         ):
             return None
@@ -149,14 +148,19 @@ class RunJob(Effect[CodingRequested]):
                     if not (isinstance(result, CodingCompleted) and result.branch == branch.name):
                         await mirror.drop(branch.name)
 
-    async def _verify_edits(
-        self, job: Job[CodingRequested], edits: Edits, config: Config
-    ) -> Attempt:
+    async def _verify_edits(self, job: Job[CodingRequested], config: Config) -> Attempt | Outcome:
         request, lane, most = job.request, job.lane.id, config.coding.commands.at_once
         limit = Limit(of="checks", most=most, reason=f"coding.commands.at_once allows {most}.")
         place = QueuedJob(job=lane.filter, priority=request.priority, seq=job.seq, limits=(limit,))
-        if wait := await self._slots.take(place):
+        if not request.unchecked and (wait := await self._slots.take(place)):
             await self._come_back_later(job, decide.OWN, *wait)
+        mirror = Mirror(config, request.project, lane.client)
+        try:
+            edits = request.edits or await mirror.joined(lane, request.branches, request.joins)
+        except (GitError, OSError) as error:
+            return self.failed(
+                job.state, request.reply_to, broken("repository", str(error)).failure
+            )
         claim = CodingStarted(
             **job.claimant,
             **request.model_dump(include={"job", "project", "priority"}),
@@ -168,7 +172,7 @@ class RunJob(Effect[CodingRequested]):
             branch=branch_for(lane, request.instructions, job.claimant["attempt"]),
             deadline_seconds=0,
         )
-        return ChangeAttempt(replace(self._services, config=config), job, claim)
+        return EditsAttempt(replace(self._services, config=config), job, claim, edits.commit)
 
     async def _choose(
         self, job: Job[CodingRequested], config: Config, settings: EffectiveSettings

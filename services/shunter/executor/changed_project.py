@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from shunter.base import gitignore
+from shunter.repository import gitignore, snapshots
 
 from .project import Project
 from .search import Query
@@ -12,10 +12,13 @@ from .tools import ToolError
 
 
 class _Uncommittable(Project):
-    """Of the user's folder: the files of submodules, and ignored files that `readable` allows."""
+    """The files of the user's folder that no snapshot holds.
+
+    Those are in submodules, or large and untracked, or ignored and allowed by `readable`.
+    """
 
     async def _files(self, place: Path, glob: str | None = None) -> list[str]:
-        own = await gitignore.own_entries(self.root)
+        own = await gitignore.own_entries(self.root) - await snapshots.too_large(self.root)
         return [name for name in await super()._files(place, glob) if name not in own]
 
     async def below(self, path: str, glob: str | None = None) -> list[str]:

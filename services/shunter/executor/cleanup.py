@@ -7,8 +7,8 @@ from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.bus.milestones import milestones
 from shunter.config.root import Config
+from shunter.repository.mirror import Mirror, remove_mirrors
 from shunter.stores.access.projects import Projects
-from shunter.stores.mirror import Mirror, remove_mirrors
 from shunter_schemas import CodingCompleted, ForgetClient, Model, Page, PruneBranches, ResultBranch
 from shunter_schemas.settings import seconds_in
 

@@ -7,8 +7,8 @@ from shunter_schemas import (
     CodingCompleted,
     CodingFailed,
     CodingRequested,
-    Edits,
     Event,
+    Failure,
     Gap,
     Json,
     ToolCompleted,
@@ -21,6 +21,7 @@ from .state import GoalRun
 _LONGEST_DIFF = 100_000
 _MOST_FILES = 500
 _SHOWN_DIFF = 6000
+_SHOWN_OUTPUT = 500
 
 
 def request(goal: GoalRun, brief: Brief, arguments: Json, approval: str) -> CodingRequested:
@@ -38,11 +39,29 @@ def request(goal: GoalRun, brief: Brief, arguments: Json, approval: str) -> Codi
     )
 
 
-def verification(goal: GoalRun, brief: Brief, edits: Edits) -> CodingRequested:
+def verification(goal: GoalRun, brief: Brief) -> CodingRequested:
     """The goal's own edits, which are approved already, end as a job's change does."""
-    about = brief.task.text if brief.direct else brief.title
+    about = brief.task.text if brief.direct or brief.joins else brief.title
     asked = request(goal, brief, {"instructions": shortened(about, 2000)}, "policy")
-    return asked.model_copy(update={"edits": edits, "binding": goal.traits_of("edit_file").binding})
+    if brief.joins:
+        return asked.model_copy(
+            update={"joins": brief.joins, "branches": brief.task.earlier_branches}
+        )
+    binding = goal.traits_of("edit_file").binding
+    return asked.model_copy(update={"edits": goal.edits, "binding": binding})
+
+
+def hand_over(goal: GoalRun, brief: Brief, reason: Failure) -> CodingRequested:
+    """Asks for a branch with the change as it is. Nothing runs, so no terms can have changed."""
+    return verification(goal, brief).model_copy(update={"unchecked": reason, "binding": None})
+
+
+def not_passing(cause: str) -> Failure:
+    """The reason for `hand_over` if the check has failed. Of its output, the end says most."""
+    verdict, _, output = cause.partition("\n")
+    if len(output := " ".join(output.split())) > _SHOWN_OUTPUT:
+        output = f"…{output[-_SHOWN_OUTPUT:]}"
+    return Failure(kind="incomplete", message=f"{shortened(verdict, 600)} {output}".strip())
 
 
 def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFailed:
@@ -60,9 +79,12 @@ def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFai
 
 
 def gap_in(ending: Event) -> Gap | None:
-    """Changing the tests may be just what was asked for, so this alone fails no task."""
-    if isinstance(ending, CodingCompleted) and ending.only_with_own_tests:
-        return Gap(text=f"The branch {ending.branch}: {ending.verdict}", fails=False)
+    """A change to the tests, or to code without any, may be as asked, and so fails no task."""
+    if not isinstance(ending, CodingCompleted):
+        return None
+    if ending.unchecked or ending.only_with_own_tests or ending.goes_unnoticed:
+        text = f"The branch {ending.branch}: {ending.verdict}"
+        return Gap(text=text, fails=bool(ending.unchecked))
     return None
 
 
@@ -72,14 +94,14 @@ def artifacts_of(job: CodingCompleted, tool: str = CHANGE_CODE) -> tuple[Artifac
         diff += "\n[The rest of the diff is on the branch.]"
     found: list[Json] = [
         {"kind": "branch", "name": job.branch, "url": job.repository, "changed": True},
-        {"kind": "diff", "name": job.branch, "text": diff},
+        {"kind": "diff", "name": job.branch, "title": job.verdict, "text": diff},
         *({"kind": "file", "name": file, "changed": True} for file in job.files[:_MOST_FILES]),
     ]
     if check := job.verification:
-        doubted = job.old_tests if job.only_with_own_tests else check if job.unofficial else None
         told = {"title": check.command, "text": check.output}
-        if doubted:
-            told = {"title": job.verdict, "text": f"{job.verdict}\n{doubted.output}"}
+        if job.only_with_own_tests or job.goes_unnoticed or job.unofficial:
+            shown = job.old_tests if job.old_tests and job.only_with_own_tests else check
+            told = {"title": job.verdict, "text": f"{job.verdict}\n{shown.output}"}
         found.append({"kind": "verification", "name": job.branch, **told})
     if job.url:
         found.append({"kind": "link", "name": job.url, "url": job.url})

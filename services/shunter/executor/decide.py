@@ -49,7 +49,7 @@ from shunter_schemas import (
     ToolRequested,
     Toolset,
 )
-from shunter_schemas.artifacts import merged
+from shunter_schemas.artifacts import branches_among, merged
 
 from . import chat, coding_jobs, requests, tool_calls
 from .modes import PlannedMode
@@ -65,12 +65,35 @@ _NO_EDIT = Gap(text="No file was changed.", fails=False)  # The code may have be
 
 def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
     """The next event that the goal must append, if any."""
+    event = _next_event(prompts, goal)
+    return event and _with_edits_kept(goal, event)
+
+
+def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
+    """The one event that records an input."""
+    return _with_edits_kept(goal, _react(prompts, goal, message))
+
+
+def _with_edits_kept(goal: GoalRun, event: Event) -> Event:
+    """A goal that is about to fail for good first puts its edits on a branch."""
+    if not (isinstance(event, GoalFailed) and goal.brief and goal.edits) or goal.handing_over:
+        return event
+    is_final = event.failure.kind == "cancelled" or goal.brief.last_attempt
+    has_new_branch = branches_among(event.artifacts) != branches_among(goal.artifacts)
+    if not is_final or has_new_branch or event.failure.kind == "dead_letter":
+        return event
+    return coding_jobs.hand_over(goal, goal.brief, event.failure)
+
+
+def _next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
     if (brief := goal.brief) is None:
         return None
     if goal.awaited:
         return tool_calls.next_alongside(goal, brief)
     if goal.cancelling:
         return _failed(goal, CANCELLED)
+    if brief.joins:
+        return _joined(goal) if goal.children.jobs else coding_jobs.verification(goal, brief)
     if goal.context is None and (not brief.chat or chat.needs_tools(brief)):
         return requests.context(goal, brief)
     if (unheard := goal.messages[goal.heard :]) and not goal.loop.pending:
@@ -91,8 +114,7 @@ def next_event(prompts: Prompts, goal: GoalRun) -> Event | None:
     return requests.step(prompts, goal, brief)
 
 
-def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
-    """The one event that records an input."""
+def _react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
     match event := message.data:
         case GoalStarted():
             return GoalAccepted(goal=event.goal, brief=event.brief)
@@ -100,14 +122,16 @@ def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
             return MessagesReceived(messages=event.messages)
         case CancelRequested() if child := goal.cancellable:
             return CancelRequested(child=child, reply_to=goal.route)
-        case CancelRequested():
+        case CancelRequested() if not goal.handing_over:
             return _failed(goal, CANCELLED)
     goal = goal.turned_to(message.lane)
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
         gap = coding_jobs.gap_in(event)
-        if goal.draft and isinstance(event, CodingCompleted | CodingFailed) and not goal.cancelling:
-            return _take_verdict(prompts, goal, goal.draft, event)
         if isinstance(event, CodingCompleted | CodingFailed):
+            if reason := goal.handing_over:
+                return _take_branch(goal, reason, event)
+            if (goal.draft or goal.brief.joins) and not goal.cancelling:
+                return _take_verdict(prompts, goal, goal.brief, event)
             event = coding_jobs.as_result(event)
         if change := _take_for_history(prompts, goal, goal.brief, event):
             return change
@@ -234,9 +258,9 @@ def _owes_an_edit(goal: GoalRun) -> bool:
 
 def _next_for_draft(prompts: Prompts, goal: GoalRun, brief: Brief, draft: GoalDrafted) -> Event:
     if goal.edits and goal.failed_check:
-        return _without_branch(goal, draft, goal.failed_check)
+        return coding_jobs.hand_over(goal, brief, coding_jobs.not_passing(goal.failed_check))
     if goal.edits:
-        return coding_jobs.verification(goal, brief, goal.edits)
+        return coding_jobs.verification(goal, brief)
     if _owes_an_edit(goal) and goal.loop.drafts <= MAX_REMINDERS:
         return GoalReworked(goal=goal.id, text=prompts.text("no_edit"), must_call=True)
     if not (isinstance(mode := goal.mode, PlannedMode) and requests.needs_review(brief)):
@@ -250,24 +274,51 @@ def _next_for_draft(prompts: Prompts, goal: GoalRun, brief: Brief, draft: GoalDr
 
 
 def _take_verdict(
-    prompts: Prompts, goal: GoalRun, draft: GoalDrafted, end: CodingCompleted | CodingFailed
+    prompts: Prompts, goal: GoalRun, brief: Brief, end: CodingCompleted | CodingFailed
 ) -> Event:
-    """The end of the verification of the goal's own edits."""
+    """The end of the verification of the goal's own edits, or of the branches that it joins."""
     if isinstance(end, CodingCompleted):
-        found = coding_jobs.artifacts_of(end, "edit_file")
-        return GoalVerified(goal=goal.id, artifacts=found, gap=coding_jobs.gap_in(end))
+        return _verified(goal, end)
     failure = end.failure
     if failure.code == "no_change":
         return GoalVerified(goal=goal.id)
-    if failure.code == "verify_failed" and goal.children.jobs < MAX_VERIFICATIONS:
+    may_try_again = goal.children.jobs < MAX_VERIFICATIONS and not brief.joins
+    if failure.code == "verify_failed" and may_try_again:
         text = prompts.text("verify_failed", failure=failure.message)
         return GoalReworked(goal=goal.id, text=text, failed_check=failure.message)
-    return _without_branch(goal, draft, failure.message)
+    return coding_jobs.hand_over(goal, brief, coding_jobs.not_passing(failure.message))
 
 
-def _without_branch(goal: GoalRun, draft: GoalDrafted, cause: str) -> GoalCompleted:
-    text = f"The edits are on no branch. {shortened(' '.join(cause.split()), 600)}"
-    return _completed(goal, draft.result, [Gap(text=text)])
+def _take_branch(goal: GoalRun, reason: Failure, end: CodingCompleted | CodingFailed) -> Event:
+    """The end of a hand-over. Only a check that doesn't pass leaves the goal its result."""
+    if reason.kind != "incomplete":
+        failed = _failed(goal, reason, coding_jobs.as_result(end))
+        return (
+            failed.model_copy(update={"edits": None})
+            if isinstance(end, CodingCompleted)
+            else failed
+        )
+    if isinstance(end, CodingCompleted):
+        return _verified(goal, end)
+    cause = shortened(" ".join(end.failure.message.split()), 600)
+    lack = (
+        "The changes stay on several branches."
+        if goal.edits is None
+        else "The edits are on no branch."
+    )
+    return GoalVerified(goal=goal.id, gap=Gap(text=f"{lack} {cause}"))
+
+
+def _verified(goal: GoalRun, end: CodingCompleted) -> GoalVerified:
+    found = coding_jobs.artifacts_of(end, "edit_file")
+    return GoalVerified(goal=goal.id, artifacts=found, gap=coding_jobs.gap_in(end))
+
+
+def _joined(goal: GoalRun) -> GoalCompleted:
+    made = branches_among(goal.artifacts)
+    return _completed(
+        goal, f"All changes are on the branch {made[0]}." if made else "It made no branch."
+    )
 
 
 def _findings(review: GoalReviewed) -> list[str]:

@@ -3,21 +3,44 @@
 import codecs
 import re
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from itertools import takewhile
 from typing import Self
 
 from shunter.base.encoding import BinaryData, decode
+from shunter.base.text import sanitise, shortened
 
 from .tools import ToolError
 
 _Span = tuple[int, int]
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_BLANK_OR_COMMENT = re.compile(r'|# .*|// .*|/\*.*\*/|""".*"""')
+_MOST_PLACES = 20
+_AROUND, _LONGEST_HUNK = 2, 1500
 _BOM = "\ufeff"
 # With its byte order in its name, a codec keeps the mark as a character.
 _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+
+
+@dataclass(frozen=True)
+class _Edit:
+    """An edit as the lines that it changes, and those around them that it keeps."""
+
+    above: list[str]
+    old: str
+    new: str
+    below: list[str]
+
+    @classmethod
+    def of(cls, old: str, new: str) -> Self:
+        """`old` and `new` each keep at least one line."""
+        before, after = (_LINE_END.split(text.rstrip("\r\n")) for text in (old, new))
+        start = _shared(before[:-1], after[:-1])
+        end = _shared(before[:start:-1], after[:start:-1])
+        changed = ("\n".join(lines[start : len(lines) - end]) for lines in (before, after))
+        return cls(before[:start], next(changed), next(changed), before[len(before) - end :])
 
 
 @dataclass(frozen=True)
@@ -38,18 +61,50 @@ class TextFile:
 
     def replaced(self, old: str, new: str) -> bytes:
         if not (found := self._places_of(old)):
-            # As with patch's fuzz: small models misquote the lines that they don't change.
-            lines, changed = _without_context(old, new)
-            if lines.strip() and len(own := self._places_of(lines, whole_lines=True)) == 1:
-                found, new = own, changed
+            # Small models drop comments, blank lines and indents from the lines that they keep.
+            edit = _Edit.of(old, new)
+            places = self._places_of(edit.old, whole_lines=True) if edit.old.strip() else []
+            if len(places) <= _MOST_PLACES:
+                found = [span for span in places if self._has_context(span, edit)]
+            new = edit.new
         if len(found) != 1:
             raise ToolError(self._ambiguous(found) if found else self._missing(old))
-        start, end = found[0]
-        return self._encoded(self.text[:start] + self._with_line_ends(new, start) + self.text[end:])
+        return self._with(found, new)
+
+    def replaced_everywhere(self, old: str, new: str) -> tuple[bytes, int]:
+        """With the number of places."""
+        if not (found := self._places_of(old)):
+            raise ToolError(self._missing(old))
+        return self._with(found, new), len(found)
 
     def rewritten(self, text: str) -> bytes:
         mark = _BOM * self.text.startswith(_BOM)
         return self._encoded(mark + self._with_line_ends(text.removeprefix(_BOM), 0))
+
+    def hunk(self, edited: bytes) -> str:
+        """The lines in which the edited file differs, with some of those around them."""
+        old = _LINE_END.split(self.text)
+        new = _LINE_END.split(edited.decode(self.codec, errors="surrogateescape"))
+        start = _shared(old, new)
+        end = _shared(old[start:][::-1], new[start:][::-1])
+        first, rest = max(start - _AROUND, 0), len(old) - end
+        lines = [f"From line {first + 1}:", *(f" {line}" for line in old[first:start])]
+        lines += (f"-{line}" for line in old[start:rest])
+        lines += (f"+{line}" for line in new[start : len(new) - end])
+        lines += (f" {line}" for line in old[rest : rest + _AROUND])
+        return shortened(sanitise("\n".join(line[:300] for line in lines).rstrip()), _LONGEST_HUNK)
+
+    def _with(self, places: Sequence[_Span], new: str) -> bytes:
+        parts, done, has_lines = [], 0, bool(_LINE_END.search(new))
+        for start, end in places:
+            parts += [self.text[done:start], self._with_line_ends(new, start) if has_lines else new]
+            done = end
+        return self._encoded("".join([*parts, self.text[done:]]))
+
+    def _has_context(self, span: _Span, edit: _Edit) -> bool:
+        above = _LINE_END.split(self.text[: span[0]].removeprefix(_BOM))
+        below = _LINE_END.split(self.text[span[1] :])
+        return _begin_with(reversed(above), edit.above[::-1]) and _begin_with(below, edit.below)
 
     def _places_of(self, text: str, *, whole_lines: bool = False) -> list[_Span]:
         """Any line end matches any other."""
@@ -57,8 +112,8 @@ class TextFile:
         spans = [(start, start + len(wanted)) for start in _occurrences(wanted, own)]
         if whole_lines:
             spans = [(a, b) for a, b in spans if not (own[a - 1 : a] + own[b : b + 1]).strip("\n")]
-        shortened = [at - n for n, at in enumerate(_occurrences("\r\n", self.text))]
-        return [(a + bisect_left(shortened, a), b + bisect_left(shortened, b)) for a, b in spans]
+        joined = [at - n for n, at in enumerate(_occurrences("\r\n", self.text))]
+        return [(a + bisect_left(joined, a), b + bisect_left(joined, b)) for a, b in spans]
 
     def _with_line_ends(self, text: str, at: int) -> str:
         own = _LINE_END.search(self.text, at) or _LINE_END.search(self.text)
@@ -77,7 +132,7 @@ class TextFile:
 
     def _ambiguous(self, found: list[_Span]) -> str:
         lines = ", ".join(str(self.text.count("\n", 0, start) + 1) for start, _ in found[:10])
-        fix = "Give more of the text around it."
+        fix = "Give more of the text around it, or set replace_all."
         return f"`old` occurs {len(found)} times in {self.name!r}, in the lines {lines}. {fix}"
 
     def _missing(self, old: str) -> str:
@@ -97,10 +152,21 @@ def _occurrences(part: str, text: str) -> Iterator[int]:
         at = text.find(part, at + (len(part) or 1))
 
 
-def _without_context(old: str, new: str) -> tuple[str, str]:
-    """Both, less the lines that they share at either end. Each keeps at least one."""
-    before, after = (deque(_LINE_END.split(text.rstrip("\r\n"))) for text in (old, new))
-    for end in (0, -1):
-        while min(len(before), len(after)) > 1 and before[end] == after[end]:
-            del before[end], after[end]
-    return "\n".join(before), "\n".join(after)
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    """The number of lines with which both begin."""
+    pairs = zip(one, other, strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _begin_with(lines: Iterable[str], context: Sequence[str]) -> bool:
+    """Whether these are the next lines, with nothing between them but blank lines and comments."""
+    rest = (line.strip() for line in lines)
+    for wanted in filter(None, map(str.strip, context)):
+        for line in rest:
+            if line == wanted:
+                break
+            if not _BLANK_OR_COMMENT.fullmatch(line):
+                return False
+        else:
+            return False
+    return True

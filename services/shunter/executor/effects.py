@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import dataclass, replace
 from functools import partial
 
-from shunter.base.git import GitError
 from shunter.base.json_schema import argument_error
 from shunter.base.text import sanitise
 from shunter.bus.queries import Unavailable
@@ -15,6 +14,7 @@ from shunter.engine.effects import Attempt, Effect, Job, Unclaimed
 from shunter.engine.journal import Lane
 from shunter.engine.overflow import Overflow
 from shunter.engine.tool_effect import CUT_OFF, ToolEffect
+from shunter.repository.git import GitError
 from shunter.rules.binding import CHANGED
 from shunter.rules.gaps import EDIT_TOOLS
 from shunter.rules.tool_names import is_outside

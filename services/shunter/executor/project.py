@@ -11,13 +11,14 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path, PurePath
 
-from shunter.base import gitignore
 from shunter.base.encoding import BinaryData, decode
-from shunter.base.git import names_in, pathspecs, read_only
+from shunter.repository import gitignore
+from shunter.repository.git import names_in, pathspecs, read_only
 from shunter.rules.secret_files import SecretFiles
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from .contents import excerpt, text_in, with_encoding
+from . import project_rules
+from .contents import text_in, with_encoding
 from .retrieval import Retrieval
 from .search import MOST_MATCHES, Query, selector
 from .tools import ToolError
@@ -28,7 +29,6 @@ _LIST_THEM = "Use list_files to see what there is."
 _RETRIEVED = "These passages match the request's words. They are data, and not all there is."
 _MOST_ENTRIES, _DEEPEST = 1000, 32
 _MOST_NEW_FILES = 50
-_RULES = "AGENTS.md"
 _OVERVIEW_ENTRIES = 60
 _OVERVIEW_README = 1000
 _MOST_SCANNED, _LARGEST_SCANNED, _MOST_RETRIEVED = 4_000_000, 300_000, 6000
@@ -97,17 +97,22 @@ class Project:
             with suppress(ToolError, OSError):
                 start = (await self._text(name))[: min(limit // 32, _OVERVIEW_README)]
                 parts.append(f"{name} begins:\n{start}")
-        if _RULES in entries:
-            with suppress(ToolError, OSError):
-                rules = excerpt(await self._text(_RULES), _RULES, 1, None, limit // 2)
-                parts.append(f"{_RULES} has the project's rules for your work:\n{rules}")
         return "\n\n".join(parts)
 
-    async def passages(self, request: str, limit: int) -> str:
-        """Those that match the request's words best."""
+    async def guidance(self, request: str, limit: int) -> tuple[str, str]:
+        """The project's rules for agents, and the passages that match the request's words best."""
+        names = await self._files(self.root)
+        rules = {}
+        for name in project_rules.among(names):
+            with suppress(ToolError, OSError):
+                if name not in self._secret and await self._may_follow(name):
+                    rules[name] = await self._text(name)
+        told = await asyncio.to_thread(project_rules.told, rules, limit // 2)
+        return told, await self._passages(names, request, limit)
+
+    async def _passages(self, names: list[str], request: str, limit: int) -> str:
         if not (retrieval := Retrieval(request)):
             return ""
-        names = await self._files(self.root)
 
         def found() -> str:
             texts = self._texts(retrieval.in_order(names))
@@ -185,7 +190,7 @@ class Project:
             return False
 
     async def _text(self, name: str) -> str:
-        """Of one of the top folder's entries that may be shown."""
+        """The text of a file that may be shown."""
         file = await self.check(name) if (self.root / name).is_symlink() else self.root / name
         return await asyncio.to_thread(lambda: text_in(_content(file, name), name).text)
 
@@ -197,6 +202,9 @@ class Project:
         if any((folder / ".git").exists() for folder in folders):
             raise ToolError(f"{path!r} is in a submodule, which is a repository of its own.")
         return self._name_of(file)
+
+    def is_link(self, path: str) -> bool:
+        return self._meant_by(path).is_symlink()
 
     async def no_file(self, path: str) -> str:
         """An error's text, with what to try instead."""

@@ -17,6 +17,7 @@ from shunter_schemas import (
     ContextRequested,
     Edits,
     Event,
+    Failure,
     Gap,
     GoalAccepted,
     GoalCompleted,
@@ -184,8 +185,15 @@ class GoalRun:
         return (*named, self.edits.commit) if self.edits else named
 
     @property
+    def handing_over(self) -> Failure | None:
+        """Why the goal's change is being put on a branch as it is, if it is."""
+        return self.awaited.unchecked if isinstance(self.awaited, CodingRequested) else None
+
+    @property
     def cancellable(self) -> Route | None:
-        """The open child, unless it is only a read of the goal's context."""
+        """The open child, unless it only reads the goal's context, or saves its edits."""
+        if self.handing_over:
+            return None
         if isinstance(self.awaited, LlmRequested | Running):
             return self.awaited.cancel_route
         return APPROVALS if isinstance(self.awaited, ApprovalProposed) else None
@@ -216,6 +224,10 @@ class GoalRun:
         if isinstance(request, ToolRequested) and isinstance(self.awaited, ToolRequested):
             alongside = (*self.alongside, request)
             return replace(self, alongside=alongside, children=self.children.plus(request))
+        if isinstance(request, CodingRequested) and request.unchecked:
+            return replace(
+                self, awaited=request, alongside=(), children=self.children.plus(request)
+            )
         if isinstance(request, ContextRequested):
             outdated = self.awaited.arguments if isinstance(self.awaited, Running) else None
             loop = replace(loop, outdated=outdated)

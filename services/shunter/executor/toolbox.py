@@ -5,16 +5,17 @@ from functools import cached_property
 from typing import cast
 
 from shunter.base.errors import suggest
-from shunter.base.git import has_commits_of_its_own, place_in_repository
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import command_traits, enabled_agents
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets
+from shunter.repository.git import has_commits_of_its_own, place_in_repository
+from shunter.repository.merging import MergeConflict
+from shunter.repository.mirror import Mirror, is_commit
 from shunter.rules.arguments import files_in
 from shunter.rules.tool_names import is_outside
 from shunter.stores.access.projects import Projects
-from shunter.stores.mirror import MergeConflict, Mirror, is_commit
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
 
@@ -102,11 +103,8 @@ class Toolbox:
         if named := [name for name in caller.branches if not is_commit(name)]:
             overview += f"\n\nYou see the project with the changes of {', '.join(named)}."
         remembered = await reminder(self.memories, caller, about) if self.memories else ""
-        return [
-            overview,
-            remembered,
-            await project.passages(about, caller.limit) if project else "",
-        ]
+        rules, passages = await project.guidance(about, caller.limit) if project else ("", "")
+        return ["\n\n".join(filter(None, [overview, rules])), remembered, passages]
 
     async def equip(
         self, caller: ConfiguredCaller, request: ContextRequested

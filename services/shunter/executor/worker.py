@@ -12,8 +12,8 @@ from shunter.engine.effects import Effects
 from shunter.hosting.service import Service
 from shunter.prompting.prompt_files import load_prompts
 from shunter.prompting.prompts import Prompts
+from shunter.repository.mirror import close_mirrors
 from shunter.stores.database import Database
-from shunter.stores.mirror import close_mirrors
 from shunter_schemas import (
     CheckCall,
     DeleteMemoriesOf,

@@ -25,7 +25,7 @@ from shunter.llm.gpu.backends.program import argv_of
 from shunter.llm.gpu.placement import devices
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
-from shunter.stores.mirror import Mirror
+from shunter.repository.mirror import Mirror
 
 from . import WORKERS, programs, starter
 from .folder import Folder, Running

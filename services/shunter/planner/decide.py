@@ -46,7 +46,7 @@ from shunter_schemas import (
 )
 
 from . import requests
-from .graph import problems_with
+from .graph import JOIN, problems_with
 from .state import Plan
 
 MAX_REFUSED_PLANS = 3
@@ -163,6 +163,8 @@ def _ending(prompts: Prompts, plan: Plan) -> Event:
         added = _goal_for(plan, unheard)
         if all(goal.id != added.id for goal in plan.goals):
             return GoalAdded(goal=added)
+    if joining := _goal_that_joins(plan):
+        return GoalAdded(goal=joining)
     if len(plan.goals) == 1 and plan.task and plan.task.result_schema is None:
         return _answered(plan, plan.goals[0].result or "")
     return requests.conclude(prompts, plan)
@@ -174,6 +176,15 @@ def _goal_for(plan: Plan, messages: Sequence[str]) -> Goal:
     return Goal(
         id=f"message-{len(plan.messages)}", title=title, depends_on=done, complexity="simple"
     )
+
+
+def _goal_that_joins(plan: Plan) -> Goal | None:
+    """Goals that ran side by side have a branch each. The user gets one, checked as a whole."""
+    makers = tuple(goal.id for goal in plan.last_branches.values() if not goal.lost)
+    if len(makers) <= 1 or any(goal.id == JOIN for goal in plan.goals):
+        return None
+    title = "Put all changes on one branch, and check it"
+    return Goal(id=JOIN, title=title, depends_on=makers, complexity="simple")
 
 
 def _next_towards_stop(plan: Plan, reason: Failure, deadline: float) -> Event | None:
@@ -224,7 +235,7 @@ def _summary(plan: Plan, answer: str, more: Sequence[Gap] = ()) -> dict[str, Any
     gaps = [*plan.gaps, *more]
     in_json = _structured(plan) or (plan.task and plan.task.result_schema is not None)
     if not in_json:  # The list would break such an answer.
-        answer = "\n\n".join(filter(None, [answer, _listed(gaps)]))
+        answer = "\n\n".join(filter(None, [answer, _listed(gaps), _verdicts(plan, gaps)]))
     echoed = plan.task.model_dump(include={"metadata", "conversation"}) if plan.task else {}
     work = {"goals": plan.outcomes, "artifacts": plan.artifacts, "not_done": _texts(gaps)}
     return {"answer": answer, **work, **echoed}
@@ -245,6 +256,16 @@ def _texts(gaps: Sequence[Gap]) -> tuple[str, ...]:
 
 def _listed(gaps: Sequence[Gap]) -> str:
     return "\n".join(["Not done:", *(f"- {text}" for text in _texts(gaps))]) if gaps else ""
+
+
+def _verdicts(plan: Plan, gaps: Sequence[Gap]) -> str:
+    """Where the change is, and whether it has passed the check, unless a gap says so already."""
+    verdicts = {each.name: each.title for each in plan.artifacts if each.kind == "diff"}
+    return "\n".join(
+        f"The change is on the branch {name}. {verdicts.get(name) or ''}".strip()
+        for name in plan.last_branches
+        if not any(gap.text.startswith(f"The branch {name}:") for gap in gaps)
+    )
 
 
 def _dead_letter_in(plan: Plan) -> Failure | None:

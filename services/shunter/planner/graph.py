@@ -6,6 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from shunter_schemas import Goal
 
+JOIN = "one-branch"
+"""The id of the goal that Shunter adds to join the branches of the others."""
+
 
 def problems_with(goals: Sequence[Goal], max_goals: int) -> list[str]:
     """The graph's errors, in words that tell the model how to fix them."""
@@ -16,6 +19,7 @@ def problems_with(goals: Sequence[Goal], max_goals: int) -> list[str]:
 
     ids = Counter(goal.id for goal in goals)
     problems = [f'The id "{id}" is repeated. Use it once.' for id, n in ids.items() if n > 1]
+    problems += [f'The id "{id}" is reserved. Use another.' for id in ids if id == JOIN]
     problems += [f'Goal "{goal.id}" has no title.' for goal in goals if not goal.title.strip()]
     problems += [
         f'Goal "{goal.id}" depends on the unknown goal "{needed}".'

@@ -28,6 +28,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.artifacts import merged
 
+from .graph import JOIN
 from .state import Plan, PlannedGoal
 
 
@@ -89,6 +90,8 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         inputs=tuple(needed.outcome for needed in inputs),
         shared=merged(artifact for other in others for artifact in other.artifacts),
         branches=(*task.earlier_branches, *plan.branches_for(goal)),
+        joins=plan.branches_for(goal) if goal.id == JOIN else (),
+        last_attempt=goal.attempts + 1 >= goal.most_attempts or triage.kind == "simple_query",
         earlier_failure=goal.failure.message if goal.failure else None,
         earlier_deeds=goal.deeds,
         earlier_gaps=goal.gaps,

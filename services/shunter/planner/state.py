@@ -35,6 +35,8 @@ from shunter_schemas import (
 )
 from shunter_schemas.artifacts import branches_among, merged
 
+from .graph import JOIN
+
 ATTEMPTS_PER_GOAL = 2
 _LONGEST_TITLE = 200
 _DIRECT = ("simple_query", "direct_command", "chat")
@@ -186,7 +188,22 @@ class Plan:
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:
-        return merged(artifact for goal in self.goals for artifact in goal.artifacts)
+        """Less the branches that have gone into a later one, unless they were pushed."""
+        every = merged(artifact for goal in self.goals for artifact in goal.artifacts)
+        within = set(branches_among(every)) - set(self.last_branches)
+        within -= {each.name for each in every if each.tool == "push_branch"}
+        joined = any(goal.id == JOIN and goal.artifacts for goal in self.goals)
+        # The goal that joins them has the whole diff. Any other has only its own part.
+        kinds = ("branch", "diff", "verification") if joined else ("branch",)
+        return tuple(each for each in every if not (each.kind in kinds and each.name in within))
+
+    @property
+    def last_branches(self) -> dict[str, PlannedGoal]:
+        """The branches on which no other builds, each with its goal."""
+        makers = {goal.id: goal for goal in self.goals if branches_among(goal.artifacts)}
+        below = {name for goal in makers.values() for name in self.branches_for(goal)[:-1]}
+        last = {branches_among(goal.artifacts)[-1]: goal for goal in makers.values()}
+        return {name: goal for name, goal in last.items() if name not in below}
 
     @property
     def gaps(self) -> list[Gap]:

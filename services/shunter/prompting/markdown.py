@@ -52,6 +52,16 @@ def read(file: Traversable) -> str:
     return text
 
 
+def front_matter_of(text: str) -> dict[str, Any]:
+    """For a file that is not Shunter's own. It is empty if the file has none that is valid."""
+    parts = _LAYOUT.fullmatch(text.replace("\r\n", "\n") + "\n")
+    try:
+        front = yaml.load(parts["front"], _Yaml) if parts else None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return {}
+    return front if isinstance(front, dict) else {}
+
+
 def with_front_matter(file: Traversable, keys: Collection[str]) -> dict[str, Any]:
     """The file's `name` and `prompt`, and those of the `keys` that it sets."""
     if not (parts := _LAYOUT.fullmatch(read(file))):

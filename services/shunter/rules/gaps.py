@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from shunter.base.text import as_text, words_in
 from shunter_schemas import CallRecord, Gap, Json
 
-EDIT_TOOLS = frozenset({"edit_file", "write_file"})
+EDIT_TOOLS = frozenset({"edit_file", "write_file", "delete_file", "move_file"})
 CUT_OFF = Gap(text="The rest of a reply, which the model's output limit cut off.")
 
 # The last word of an argument that says what a call acts on, and not what it does to that.
@@ -23,7 +23,8 @@ def left_after(gaps: Iterable[Gap], done: CallRecord, turn: int = 0) -> tuple[Ga
 
 def _makes_good(done: CallRecord, turn: int, gap: Gap) -> bool:
     """The very call does. So does a correction: one on the same target, chosen after the error."""
-    if done.outcome != "done" or (done.tool != gap.tool and {done.tool, gap.tool} != EDIT_TOOLS):
+    same_kind = done.tool == gap.tool or {done.tool, gap.tool} == {"edit_file", "write_file"}
+    if done.outcome != "done" or not same_kind:
         return False
     correctable = turn > gap.turn and (gap.fails or not gap.arguments)
     return done.arguments == gap.arguments or (

@@ -67,6 +67,25 @@ async def test_a_stream_links_to_an_approval_and_goes_on_after_it(stack):
     assert len((await ok(stack.http.get("/v1/schedules")))["items"]) == 1
 
 
+async def test_earlier_images_come_along_unless_they_could_not_be_sent(stack):
+    def showing(url):
+        return {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
+
+    await stack.run(errands())
+    seen = {"role": "assistant", "content": "I see."}
+    earlier = [
+        showing("data:image/png;base64,AAAA"),
+        seen,
+        showing("https://a.example/b.png"),
+        seen,
+    ]
+    async with sdk(stack) as client:
+        messages = [*earlier, *chat("Which colour has it?")["messages"]]
+        await client.chat.completions.create(model="shunter", messages=messages)
+    (file,) = (await stack.history()).one(TaskSubmitted).files
+    assert (file.name, file.data) == ("attachment-1.png", "AAAA")
+
+
 async def test_a_schema_gives_checked_json(stack):
     await stack.run(errands().when("", {"bees": 42}, schema="result"))
     shape = {"type": "object", "properties": {"bees": {"type": "integer"}}, "required": ["bees"]}

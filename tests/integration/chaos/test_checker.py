@@ -10,7 +10,7 @@ from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.outside import KINDS, Outside
 from benchmarks.chaos.trial import Target, Trial
 from shunter.bus.requests import StreamRequests
-from shunter.stores.mirror import repositories_dir
+from shunter.repository.mirror import repositories_dir
 from tests.support.stack import TOKEN
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from shunter.stores.mirror import Mirror
+from shunter.repository.mirror import Mirror
 from shunter.testing import Reply, ScriptedModel, call
 from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
 from tests.support.access import ok
@@ -58,6 +58,38 @@ async def test_one_approval_covers_the_edits_which_end_on_a_verified_branch(codi
     assert fingerprint(repository) == before
 
 
+async def test_files_are_deleted_moved_and_changed_throughout_under_one_approval(
+    coding, repository
+):
+    (repository / "link").symlink_to("old.txt")
+    commit(repository, **{"old.txt": "Unused.\n", "run.sh": "echo add add\n"})
+    calls = [
+        call("delete_file", path="link"),
+        call("move_file", path="run.sh", to="calc.py"),
+        call("write_file", path="docs/a.md", text="A\n"),
+        call("write_file", path="docs", text="B\n"),
+        call("delete_file", path="old.txt"),
+        call("move_file", path="run.sh", to="bin/run.sh"),
+        call("edit_file", path="bin/run.sh", old="add", new="sum", replace_all=True),
+        call("edit_file", path="calc.py", old="a - b", new="a +"),
+        call("edit_file", path="calc.py", old="a +", new="a + b"),
+    ]
+    settings = ASKING | {"max_iterations_per_goal": 20}
+    stack = await coding({}, model := doing(*calls, "Done."), settings=settings)
+    id = await stack.submit(project="app")
+    await stack.answer(*await stack.pending())
+
+    job = (await stack.finished(id)).one(CodingCompleted)
+
+    told = results(model)
+    assert ("is a link" in told[0], "exists already" in told[1]) == (True, True)
+    assert "'docs/a.md' is in the way" in told[3]
+    assert told[6] == "bin/run.sh is changed in 2 places."
+    assert told[7].endswith("It now has a syntax error: invalid syntax, in line 2.")
+    assert job.files == ("bin/run.sh", "calc.py", "docs/a.md", "old.txt", "run.sh")
+    assert git(job.repository, "show", f"{job.branch}:bin/run.sh") == "echo sum sum"
+
+
 async def test_rejected_edits_make_no_branch(coding):
     stack = await coding({}, doing(FIX, "I may not."), settings=ASKING)
     id = await stack.submit(project="app")
@@ -73,7 +105,7 @@ async def test_edits_that_fail_the_check_go_back_to_the_model(coding):
     stack = await coding({}, model := doing(wrong, "Fixed.", right, "Fixed now."))
     history = await stack.task(project="app")
     assert "1.0 != 4" in model.prompts[-2].last
-    assert history.closing.answer == "Fixed now."
+    assert history.closing.answer.startswith("Fixed now.\n\nThe change is on the branch shunter/")
     assert history.one(CodingCompleted).verification.passed
 
 
@@ -81,7 +113,8 @@ async def test_a_model_that_only_describes_its_fix_must_call_a_tool(coding):
     choice = {"tool": "edit_file", "arguments": FIX.tool_calls[0].arguments}
     model = for_a_change().when("", choice, schema="tool").when("", "Write a + b.", "Fixed.")
     history = await (await coding({}, model)).task("Could you fix add?", project="app")
-    assert (history.closing.answer, history.one(CodingCompleted).files) == ("Fixed.", ("calc.py",))
+    assert history.closing.answer.startswith("Fixed.")
+    assert history.one(CodingCompleted).files == ("calc.py",)
     assert "final_answer" not in str(model.prompts[2].request["response_format"])
 
 
@@ -104,13 +137,6 @@ async def test_a_question_about_code_owes_no_edit(coding):
     stack = await coding({}, for_a_change("answer").when("", "In 0.5."))
     history = await stack.task("When was add added?\n", project="app")
     assert (history.closing.type, history.closing.answer) == ("task.completed", "In 0.5.")
-
-
-async def test_a_fix_that_never_passes_is_not_called_done(coding):
-    stack = await coding({}, doing(NOTE, "Fixed."))
-    closing = (await stack.task(project="app")).closing
-    assert (closing.type, closing.artifacts) == ("task.failed", ())
-    assert closing.not_done[0].startswith("The edits are on no branch.")
 
 
 @pytest.mark.parametrize("path", [".env", "../outside.py", ".git/hooks/pre-commit"])
@@ -137,13 +163,13 @@ async def test_a_follow_up_builds_on_the_last_branch_and_a_push_shows_every_comm
     second = next(each["name"] for each in turn["artifacts"] if each["kind"] == "branch")
     id = await stack.submit("Push it", conversation="c")
     (request,) = await stack.pending()
-    for shown in ("Uncommitted work (draft.txt)", "(calc.py)", "(docs/notes.md)"):
+    for shown in ("(calc.py)", "(docs/notes.md)"):
         assert shown in str(request)
     await stack.answer(request)
     await stack.finished(id)
 
     assert git(repository, "show", f"{second}:calc.py") == FIXED.strip()
-    assert ".env" not in git(repository, "ls-tree", second)
+    assert not {".env", "draft.txt"} & set(git(repository, "ls-tree", second).split())
     assert (repository / "calc.py").read_text() == BROKEN
 
 

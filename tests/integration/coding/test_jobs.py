@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from shunter.stores.mirror import Mirror
+from shunter.repository.mirror import Mirror
 from shunter.testing import Gate, Reply, ScriptedModel, call, goals
 from shunter_schemas import (
     CodingCompleted,
@@ -158,7 +158,7 @@ async def test_without_a_verify_command_the_result_says_so(coding, script, repos
     assert codes(history) == [("quitter", "error")]
     (result,) = results(stack.model)
     assert "Not verified" in result
-    assert "a commit of your uncommitted work" in result
+    assert "your uncommitted work, which is not on the branch" in result
 
 
 async def test_a_command_to_change_code_may_read_first(coding, script):
@@ -241,8 +241,11 @@ async def test_dependencies_that_conflict_are_named(coding, script):
         {"a": [], "b": [], "c": ["a", "b"]}, a=["echo A > x"], b=["echo B > x"], c=["touch y"]
     )
     stack = await coding({"obedient": script(OBEY)}, model, project={"verify": "true"})
-    failure = (await stack.task(project="app")).one(CodingFailed).failure
+    history = await stack.task(project="app")
+    failure, closing = history.of(CodingFailed)[0].failure, history.closing
     assert "conflict in x. Make one goal depend on the other." in failure.message
+    assert closing.not_done[-1].startswith("The changes stay on several branches.")
+    assert [each.kind for each in closing.artifacts].count("branch") == 2
 
 
 async def test_pushing_has_an_approval_of_its_own(coding, script, repository):

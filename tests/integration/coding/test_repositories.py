@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from shunter.base.git import GitError
-from shunter.stores.mirror import Mirror
+from shunter.repository.git import GitError
+from shunter.repository.mirror import Mirror
 from shunter.testing import call
 from shunter_schemas import CodingCompleted, CodingRetrying
 from tests.support.coding import CHANGE, FIX, commit, git, push

@@ -5,9 +5,9 @@ import stat
 import pytest
 
 from shunter.coding import checks
-from shunter.stores.mirror import repositories_dir
+from shunter.repository.mirror import repositories_dir
 from shunter.testing import call
-from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
+from shunter_schemas import ApprovalRequested, CodingCompleted, CodingRetrying, CodingStarted
 from tests.support.access import ok
 from tests.support.coding import CHANGE, FIX, commit, git, said
 from tests.support.scripts import doing, results
@@ -31,6 +31,20 @@ async def test_a_models_check_only_adds_to_the_projects(coding, script, agent, v
     assert history.of(CodingCompleted) == []
     assert history.closing.failure.kind == "incomplete"
     assert "No agent made the change" in history.closing.not_done[0]
+
+
+async def test_the_limits_of_a_command_hold_for_a_check_and_for_an_agent(coding, script):
+    leak = "python -c 'import time; a = bytearray(b\"x\") * (300 << 20); time.sleep(60)'"
+    agents = {"greedy": script(leak, priority=1), "fixer": script(FIX)}
+    verify = f"grep -q 'a + b' calc.py || {leak}"
+    stack = await coding(agents, project={"verify": verify}, commands={"memory_gb": 0.2})
+
+    history = await stack.task(project="app")
+
+    first, told = history.one(CodingRetrying), "It was stopped at the limit of 0.2 GB of memory"
+    assert told in first.baseline.output
+    assert first.failure.message.startswith(told)
+    assert history.one(CodingCompleted).verification.passed
 
 
 async def test_a_models_check_alone_verifies_nothing(coding, script):
@@ -86,7 +100,7 @@ async def test_the_approval_gives_the_terms_and_is_bound_to_them(coding, script)
     stack = await coding({"a": script(FIX)}, settings={"require_approval": ["code_change"]})
     id = await stack.submit(project="app")
     (asked,) = await stack.pending()
-    assert "Uncommitted work is copied to that branch" in asked["impact"]
+    assert "It is checked with your uncommitted work" in asked["impact"]
     app = stack.config.projects["app"].model_dump(exclude_unset=True)
     stack.configure(projects={"app": app | {"verify": "true"}})
     for worker in ("executor", "coding"):
@@ -106,14 +120,16 @@ async def test_an_agent_gets_no_secret_file_and_the_branch_keeps_it(coding, scri
     (repository / "old.pem").unlink()
     commit(repository)
     agent = script(f"{FIX}; cat .env; git log -p --all; echo kingfishers > new.key")
-    stack = await coding({"a": agent}, project={"verify": "test -e .env"})
+    stack = await coding(
+        {"a": agent}, project={"verify": "! cat .env && ! git log -p | grep kingfish"}
+    )
     repositories_dir(stack.config).mkdir(mode=0o755, parents=True)
 
     history = await stack.task(project="app")
 
     job = history.one(CodingCompleted)
     assert "kingfisher" not in said(history) + job.diff
-    assert "def add" in said(history)
+    assert (job.verification.passed, "def add" in said(history)) == (True, True)
     assert job.files == ("calc.py", "new.key")
     assert git(job.repository, "show", f"{job.branch}:.env") == "kingfisher"
     assert stat.S_IMODE(repositories_dir(stack.config).stat().st_mode) == 0o700

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from shunter.bus.subjects import LaneId
 from shunter.coding.decide import Fault
 from shunter.coding.runners.pods import Ended, Waiting, state_of
-from shunter.coding.workspace import attempt_name
 from shunter.local.agents import PACKAGES
+from shunter.repository.workspace import attempt_name
 from tests.support.system import ROOT
 
 IDS = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", fullmatch=True)

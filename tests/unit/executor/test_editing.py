@@ -38,6 +38,46 @@ def test_lines_that_an_edit_leaves_alone_may_be_misquoted():
         file.replaced("def f():\n    return a", "def f():\n    return c")
 
 
+PUMPS = b"""def start():
+    retries = 3
+    return retries
+
+
+def stop():
+    retries = 2
+    return retries
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("def stop():\n    retries = 3", "def stop():\n    retries = 9"),
+        ("def start():\n    retries = 2", "def start():\n    retries = 9"),
+        ("    retries = 3\n    return None", "    retries = 9\n    return None"),
+        ("def drain():\n    retries = 2", "def drain():\n    retries = 9"),
+    ],
+)
+def test_an_edit_is_never_made_elsewhere_than_its_context_says(old, new):
+    with pytest.raises(ToolError, match="is not in"):
+        TextFile.of("f", PUMPS).replaced(old, new)
+
+
+def test_a_loosely_quoted_context_chooses_among_equal_lines():
+    edited = TextFile.of("f", PUMPS).replaced(
+        "retries = 2\n\n    return retries", "retries = 2\n\n    return 0"
+    )
+    assert edited == PUMPS.removesuffix(b"retries\n") + b"0\n"
+
+
+def test_the_hunk_shows_where_an_edit_was_made():
+    file = TextFile.of("f", PUMPS)
+    assert file.hunk(file.replaced("= 2", "= 9")).split("\n") == [
+        *("From line 5:", " ", " def stop():", "-    retries = 2", "+    retries = 9"),
+        "     return retries",
+    ]
+
+
 def test_mixed_line_ends_stay_mixed():
     assert TextFile.of("f", b"a\r\nb\nc\r\n").replaced("b", "x\ny") == b"a\r\nx\ny\nc\r\n"
 

@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from shunter.base.git import GitError
 from shunter.config.root import Config
 from shunter.executor.toolbox import Toolbox
 from shunter.executor.tools import ToolError
+from shunter.repository.git import GitError
 from tests.support.file_tools import FileTools
 from tests.support.scripts import doing
 from tests.support.world import PLAN, MemoryLog, World

@@ -12,10 +12,10 @@ from typing import ClassVar, TypeAlias
 
 from shunter.config.coding import AgentConfig, CommandLimits
 from shunter.config.projects import ProjectConfig
+from shunter.repository.workspace import Workspace
 from shunter_schemas import Step
 
 from ..decide import agent_failed
-from ..workspace import Workspace
 
 OnLine: TypeAlias = Callable[[str], None]
 Limit: TypeAlias = Callable[[datetime], AbstractAsyncContextManager[object]]

@@ -15,12 +15,12 @@ from urllib.parse import urlsplit
 from shunter.base import paths
 from shunter.config.coding import CommandLimits
 from shunter.config.root import Config
-from shunter.stores.mirror import repositories_dir
+from shunter.repository.mirror import repositories_dir
+from shunter.repository.workspace import Workspace, workspaces_dir
 from shunter_schemas import Step
 
 from ..decide import broken
 from ..inside.bridge import forward
-from ..workspace import Workspace, workspaces_dir
 from .base import Places, Plan, Run
 from .local import LocalRun, Unsandboxed, is_environment
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from shunter.base.cancellation import stop
 from shunter.config.coding import AgentConfig
 from shunter.config.root import Config
+from shunter.repository.workspace import Workspace
 from shunter_schemas import Step
 from shunter_schemas.settings import seconds_in
 
 from ..decide import Fault, agent_failed, broken, interrupted
-from ..workspace import Workspace
 from . import manifests
 from .base import (
     SCRIPT,
@@ -138,6 +138,7 @@ class _JobRun(Run):
 
     async def finish(self, *, succeeded: bool) -> None:
         await self.skip("old_tests")
+        await self.skip("broken")
         if self._plan.steps and not self._script("verify").exists():
             outcome = Command(["true" if succeeded else "false"])
             write_script(self._script("verify").parent, "verify", self._places, outcome)

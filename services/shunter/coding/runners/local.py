@@ -18,10 +18,10 @@ from shunter.base.cancellation import stop
 from shunter.base.paths import agent_dir
 from shunter.config.coding import AgentConfig, CommandLimits, Grants
 from shunter.config.root import Config
+from shunter.repository.workspace import Workspace
 from shunter_schemas import Step
 
 from ..decide import agent_failed, broken
-from ..workspace import Workspace
 from .base import (
     SCRIPT,
     Command,
@@ -118,7 +118,7 @@ class LocalRun(Run):
         await prepare()
         places = self.places(step)
         if limits := self.plan.limits:
-            command = replace(command, preamble=self.hard_limits(limits))
+            command = replace(command, preamble=f"{self.hard_limits(limits)}\n{command.preamble}")
         write_script(self.plan.workspace.control_of(step), step, places, command)
         async with AsyncExitStack() as held:
             argv = [*await self.wrapper(step, held), "/bin/sh", f"{places.control}/{SCRIPT}"]

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shunter.base.text import shortened
 from shunter.config.projects import ProjectConfig
-from shunter.stores.mirror import Mirror
+from shunter.repository.mirror import Mirror
 from shunter_schemas import AgentOffer, Artifact, Json, Traits
 from shunter_schemas.agents import ANY_AGENT
 
@@ -54,7 +54,7 @@ def terms_of_a_change(project: ProjectConfig) -> str:
     start = f"the branch {project.base_branch}" if project.base_branch else "the last commit"
     terms = [f"The change is made on a new branch, from {start}."]
     if project.follows_checkout:
-        terms.append("Uncommitted work is copied to that branch, and your checkout stays as it is.")
+        terms.append("It is checked with your uncommitted work, and your checkout stays as it is.")
     check = f"`{project.verify}` must pass." if project.verify else "The project has no check."
     return " ".join([*terms, check])
 

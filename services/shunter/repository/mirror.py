@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import hashlib
 import os
 import re
 import shlex
@@ -10,22 +9,26 @@ import shutil
 import time
 import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from shunter.base.digests import digest
-from shunter.base.git import GitError, git, git_bytes, has_commits_of_its_own
 from shunter.base.locks import locked
 from shunter.base.paths import data_dir, make_private_in
 from shunter.base.text import storable
 from shunter.bus.subjects import LaneId
 from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import for_downloads
-from shunter_schemas import ResultBranch
+from shunter.rules.secret_files import SecretFiles
+from shunter_schemas import Edits, ResultBranch
+from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from . import commits
+from . import commits, edits, merging, snapshots
+from .edits import Edit
+from .filters import Filters
+from .git import GitError, git, git_bytes, has_commits_of_its_own
 
 _TRANSFER_SECONDS = 900
 _DAY = 86400
@@ -41,12 +44,9 @@ _FIXES = {
     "mismatched algorithms": "Only repositories with SHA-1 names are supported.",
     "could not read Username": "Check credential_env and username.",
 }
-_MERGED_AT = "@946684800 +0000"
-"""A fixed date makes the merge of the same branches the same commit, in every process."""
-
-
-class MergeConflict(GitError):
-    pass
+_GOALS_MERGED = "Merge the results of earlier goals"
+_PROJECT_MERGED = "Merge the project's later commits"
+_LFS_IN_A_TREE = 64 << 20
 
 
 def branch_for(job: LaneId, about: str, attempt: int = 1) -> str:
@@ -97,23 +97,50 @@ class Mirror:
         self._folder = repositories_dir(config) / folder
         self.path = self._folder / "mirror.git"
         self.author = self._project.author or config.coding.author
+        self._filters = Filters(self._project.path)
 
     async def start_of(self, lane: LaneId, branches: Sequence[str] = ()) -> str:
-        """The commit that work in this lane starts from: its branches merged, or the project."""
-        if unmerged := await self._unmerged(lane, branches):
-            return await self._merged(unmerged)
-        # A user may work on in the middle of a task, and so their checkout is taken for each lane.
-        return await self._pinned(lane if self._project.follows_checkout else lane[:2], self._take)
+        """The commit that work in this lane starts from: the project, with these branches.
 
-    async def edit(self, lane: LaneId, parent: str, name: str, data: bytes) -> str:
-        """The commit with this file changed. A lane that asks for that again gets the same one."""
-        make = partial(commits.with_file, self.path, parent, name, data, self.author)
+        A goal's last edit is among them as a commit, and has all the others already.
+        """
+        if edited := [name for name in branches if is_commit(name)]:
+            return edited[-1]
+        task, follows = lane[:2], self._project.follows_checkout
+        if not branches:
+            return await self._project_for(lane)
+        project = await self._pinned((*task, "base") if follows else task, self._take)
+        return await self._pinned_with(task, project, branches)
+
+    async def joined(self, lane: LaneId, earlier: Sequence[str], branches: Sequence[str]) -> Edits:
+        """The changes of these branches as one, on top of the project with `earlier` ones."""
+        project = await self._project_for(lane)
+        return Edits(
+            base=await self._pinned_with(lane, project, earlier),
+            commit=await self._pinned_with(lane, project, [*earlier, *branches]),
+        )
+
+    async def edit(self, lane: LaneId, parent: str, edit: Edit) -> str:
+        """The commit with this edit. A lane that asks for that again gets the same one."""
+        make = partial(edits.commit, self.path, self._filters, parent, edit, self.author)
         # After a restore the mirror may be ahead of the log, and the lane may want another edit.
-        change = digest(parent, name, hashlib.sha256(data).hexdigest())[:12]
-        return await self._pinned((*lane, "edit", change), make)
+        return await self._pinned((*lane, "edit", digest(parent, edit.digest)[:12]), make)
+
+    async def has_file(self, commit: str, name: str) -> bool:
+        return name in await commits.entries(self.path, commit, name)
 
     async def file_at(self, commit: str, name: str) -> bytes | None:
-        return await commits.file_at(self.path, commit, name)
+        if (entry := (await commits.entries(self.path, commit, name)).get(name)) is None:
+            return None
+        stored = await commits.read_blob(self.path, entry.blob)
+        return await self._filters.content(stored, MAX_TOOL_RESULT_BYTES)
+
+    async def snapshot_below(self, commit: str) -> str | None:
+        """The snapshot of the user's uncommitted work that this commit is, or builds on."""
+        named = ("--fixed-strings", f"--grep={snapshots.SUBJECT}", "--format=%H %s")
+        log = await self._git("log", "--first-parent", *named, f"{_FETCHED}..{commit}")
+        found = (line.partition(" ") for line in log.split("\n"))
+        return next((name for name, _, subject in found if subject == snapshots.SUBJECT), None)
 
     async def fork_point(self, commit: str) -> str:
         """The last commit of the project's own that this one builds on."""
@@ -126,6 +153,14 @@ class Mirror:
         each = (entry.strip().split("\n") for entry in log.split("\0")[1:])
         return [f"{title} ({', '.join(filter(None, files))})" for title, *files in each]
 
+    async def _project_for(self, lane: LaneId) -> str:
+        """A user may work on during a task, so their checkout is taken for each lane."""
+        return await self._pinned(lane if self._project.follows_checkout else lane[:2], self._take)
+
+    async def _pinned_with(self, key: Sequence[str], project: str, branches: Sequence[str]) -> str:
+        make = partial(self._with_branches, project, branches)
+        return await self._pinned((*key, "with", digest(*branches)[:12]), make)
+
     async def _pinned(self, key: Sequence[str], make: Callable[[], Awaitable[str]]) -> str:
         if not (pin := self._folder / "pins" / ".".join(key)).exists():
             async with self._lock():
@@ -136,15 +171,21 @@ class Mirror:
                     draft.rename(pin)
         return pin.read_text()
 
-    async def _unmerged(self, lane: LaneId, branches: Sequence[str]) -> list[str]:
-        """A conversation's branch may be gone since its turn, or be part of the project."""
-        if not (named := [name for name in branches if not is_commit(name)]):
-            return list(branches)
-        key = (*lane[:2], "base") if self._project.follows_checkout else lane[:2]
-        base = await self._pinned(key, self._fetch)
-        listing = ("for-each-ref", "--format=%(refname:lstrip=2)", f"--no-merged={base}")
-        still = (await self._git(*listing, *(f"refs/heads/{name}" for name in named))).split()
-        return [name for name in branches if is_commit(name) or name in still]
+    async def _with_branches(self, project: str, branches: Sequence[str]) -> str:
+        """The project as it is now, with those of the branches that it has not taken since."""
+        head = project
+        if await self.snapshot_below(project):
+            head = (await self._git("rev-parse", f"{project}^")).strip()
+        known = {branch.name: branch.commit for branch in await self.branches()}
+        tips = [known[name] for name in branches if name in known]
+        tips = [tip for tip in tips if not await merging.has_taken(self.path, head, tip)]
+        if not tips:
+            return project
+        work = await merging.joined(self.path, sorted(tips), _GOALS_MERGED, self.author)
+        with suppress(merging.MergeConflict):  # Then it is the user's to resolve, when they merge.
+            work = await merging.joined(self.path, [work, head], _PROJECT_MERGED, self.author)
+        seen = await merging.merge(self.path, project, work)
+        return await snapshots.of_tree(self.path, seen.tree, work, self.author)
 
     async def _take(self) -> str:
         """The project as the read tools see it."""
@@ -155,7 +196,8 @@ class Mirror:
         else:
             head = None
             await git(self._folder, "init", "--bare", "--template=", self.path)
-        return await commits.with_uncommitted(self.path, self._project, head, self.author)
+        folder, secret = Path(self._project.origin), SecretFiles(self._project.readable)
+        return await snapshots.take(self.path, folder, secret, head, self.author)
 
     async def tree(self, commit: str) -> Path:
         """A checkout of the commit, for reading."""
@@ -166,6 +208,7 @@ class Mirror:
                     await self._forget_unused()
                     await asyncio.to_thread(shutil.rmtree, self._folder / "tree", True)
                     await self._git("worktree", "add", "-f", "-f", "--detach", "../tree", commit)
+                    await self._filters.fill(self._folder / "tree", _LFS_IN_A_TREE)
                     await self._git("worktree", "move", "-f", "-f", "../tree", tree)
         os.utime(tree)
         return tree
@@ -186,10 +229,10 @@ class Mirror:
             raise GitError(f"{self._project.origin} has no {self._source}. {_NO_REF}")
         return f"{self._project.origin} has {self._source}."
 
-    async def keep(self, source: Path, branch: str) -> None:
-        """Take the branch over from another repository."""
+    async def keep(self, source: Path, ref: str, branch: str) -> None:
+        """Take a ref over from another repository, as this branch."""
         async with self._lock():
-            await self._git("fetch", "--no-tags", source, f"+{branch}:refs/heads/{branch}")
+            await self._git("fetch", "--no-tags", source, f"+{ref}:refs/heads/{branch}")
 
     async def branches(self, prefix: str = _RESULTS) -> list[ResultBranch]:
         if not self.path.exists():
@@ -211,10 +254,6 @@ class Mirror:
         refs = f"refs/heads/{branch}:refs/heads/{to}"
         await self._transfer("push", "--", self._project.origin, refs)
 
-    async def holds_uncommitted_work(self, commit: str) -> bool:
-        subjects = await self._git("log", "--format=%s", f"{_FETCHED}..{commit}")
-        return commits.UNCOMMITTED in subjects.split("\n")
-
     @property
     def _source(self) -> str:
         return f"refs/heads/{branch}" if (branch := self._project.base_branch) else "HEAD"
@@ -226,23 +265,6 @@ class Mirror:
         await self._transfer("fetch", "--prune", depth, "--", self._project.origin, *refs)
         return (await self._git("rev-parse", _FETCHED)).strip()
 
-    async def _merged(self, branches: Sequence[str]) -> str:
-        refs = (name if is_commit(name) else f"refs/heads/{name}" for name in branches)
-        merged, *others = sorted((await self._git("merge-base", "--independent", *refs)).split())
-        for other in others:
-            try:
-                options = ("--write-tree", "--name-only", "--no-messages")
-                tree = (await self._git("merge-tree", *options, merged, other)).strip()
-            except GitError as error:
-                if not (files := error.output.split("\n")[1:-1]):
-                    raise
-                names = f"The branches {', '.join(branches)} conflict in {', '.join(files)}."
-                raise MergeConflict(f"{names} Make one goal depend on the other.") from None
-            parents = ("-p", merged, "-p", other, "-m", "Merge the results of earlier goals")
-            env = commits.signed_by(self.author, _MERGED_AT)
-            merged = (await git(self.path, "commit-tree", tree, *parents, env=env)).strip()
-        return merged
-
     async def _forget_unused(self) -> None:
         def older(folder: str, days: int) -> list[Path]:
             entries = (self._folder / folder).iterdir()
@@ -250,11 +272,14 @@ class Mirror:
 
         for tree in (trees := older("trees", _TREE_DAYS)):
             await asyncio.to_thread(shutil.rmtree, tree)
-        for pin in older("pins", _PIN_DAYS):
+        for pin in (pins := older("pins", _PIN_DAYS)):
             await self._git("update-ref", "-d", f"{_PINNED}/{pin.name}")
             pin.unlink()
         if trees:
             await self._git("worktree", "prune")
+        if pins and time.time() - _last_change(mark := self._folder / "pruned") > _DAY:
+            await self._git("prune", "--expire=1.day.ago")
+            mark.touch()
 
     async def _transfer(self, verb: str, *arguments: str) -> str:
         folder = self.path if self.path.exists() else Path("/")
@@ -293,3 +318,7 @@ class Mirror:
             (self._folder / name).mkdir(exist_ok=True)
         async with mirror_lock(self._folder):
             yield
+
+
+def _last_change(file: Path) -> float:
+    return file.stat().st_mtime if file.exists() else 0

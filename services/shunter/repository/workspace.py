@@ -16,23 +16,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from shunter.base import gitignore
-from shunter.base.git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, names_in, pathspecs
 from shunter.base.paths import data_dir, make_private_in
 from shunter.base.text import sanitise
 from shunter.bus.subjects import LaneId
 from shunter.config.projects import ProjectConfig
 from shunter.config.root import Config
 from shunter.rules.secret_files import SecretFiles
-from shunter.stores.commits import signed_by
-from shunter.stores.mirror import Mirror
 from shunter_schemas import Step
+
+from . import commits, gitignore, snapshots
+from .filters import Filters
+from .git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, listing_of, names_in, pathspecs
+from .mirror import Mirror
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
 _LITTER = ".aider.tags.cache*\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
-_AGENTS_BRANCH, _OLD_TESTS_BRANCH = "work", "old-tests"
-_NO_ENTRY = "0 " + "0" * 40
-_SUBMODULE = "160000"
+_WITHOUT_HISTORY, _RESULT = "work", "refs/result"
+_LFS_IN_A_CLONE = 512 << 20
 _REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
 
@@ -50,7 +50,6 @@ def attempt_name(job: LaneId, attempt: int) -> str:
 
 @dataclass(frozen=True)
 class Change:
-    commit: str
     files: tuple[str, ...]
     diff: str
 
@@ -62,8 +61,10 @@ class Workspace:
         self, config: Config, job: LaneId, attempt: int, project: ProjectConfig | None = None
     ) -> None:
         self._secret = SecretFiles(project.readable if project else ())
-        self._checkout = project and project.path
-        self._signed = signed_by((project and project.author) or config.coding.author)
+        self._checkout = project.path if project else None
+        self._follows_checkout = bool(project and project.follows_checkout)
+        self._filters = Filters(self._checkout)
+        self._author = (project and project.author) or config.coding.author
         self.name = attempt_name(job, attempt)
         self.path = workspaces_dir(config) / self.name
         self._repository = self.path / "repository.git"
@@ -89,14 +90,16 @@ class Workspace:
         _exclude_litter(self._repository)
         self.path.joinpath("created").touch()
 
-    async def check_out(self, step: Step, *, for_command: bool = False) -> None:
-        """Give the step the branch as it stands, and no other.
+    async def check_out(self, step: Step, *, history: bool = True) -> None:
+        """Give the step the branch as it stands, or its variant for this step, and no other.
 
-        An agent gets no secret file. Nor does a command, which also gets no history.
+        No step gets a secret file, as a model reads what it prints. If one was ever committed,
+        that costs the history too.
         """
-        only = await self._without_secrets() if step == "agent" else []
-        only += await self._without_history() if for_command else []
-        only += ["--branch", _OLD_TESTS_BRANCH] if step == "old_tests" else []
+        branch: str | None = step if step in ("old_tests", "broken") else None
+        if not history or await self._ever_had_a_secret():
+            branch = await self._without_secrets(branch or "HEAD")
+        only = ("--branch", branch) if branch else ()
         clone = self.clone_of(step)
         for entry in list(clone.iterdir()):  # The folder itself may be mounted already.
             await asyncio.to_thread(_remove, entry)
@@ -106,7 +109,8 @@ class Workspace:
         )
         await git(clone, "remote", "remove", "origin")
         _exclude_litter(clone / ".git")
-        await self._add_submodules(clone)
+        await self._filters.fill(clone, _LFS_IN_A_CLONE)
+        await self._add_from_checkout(clone)
         if step == "agent":
             await self._git("read-tree", "HEAD")
             (self.path / "untouched").write_text(await self._add_clone())
@@ -114,49 +118,64 @@ class Workspace:
     async def files(self, commit: str) -> set[str]:
         return set(await self._names("ls-tree", "-r", "--name-only", commit))
 
+    async def secret_files(self, commit: str = "HEAD") -> list[str]:
+        return sorted(name for name in await self.files(commit) if name in self._secret)
+
     async def commit_clone(self, base: str, message: str) -> Change | None:
         """Commit the agent's files, whatever it has done to its own git. None if unchanged."""
         await asyncio.to_thread(_disarm, self.clone_of("agent"))
         untouched, touched = (self.path / "untouched").read_text(), await self._add_clone()
-        # The clone lacks the secret files. And git takes a file for changed if its line endings
-        # break a later .gitattributes.
-        if phantoms := await self._between(base, untouched) - await self._between(
-            untouched, touched
-        ):
-            (names := self.path / "names").write_bytes(b"\0".join(phantoms))
+        # The clone lacks the secret files, and has others from the checkout. And git takes a file
+        # for changed if its line endings break a later .gitattributes.
+        differing = set(await self._between(base, untouched))
+        if phantoms := differing.difference(await self._between(untouched, touched)):
+            (names := self.path / "names").write_bytes(listing_of(phantoms))
             listed = (f"--pathspec-from-file={names}", "--pathspec-file-nul")
             await self._in_clone("restore", "--staged", f"--source={base}", *listed)
-        return await self._commit(base, message)
+        return await self._commit(base, await self._filtered(base), message)
 
     async def commit_patch(self, base: str, patch: str, message: str) -> Change | None:
         await self._git("read-tree", base)
         if patch.strip():
             (file := self.path / "patch").write_text(patch.removesuffix("\n") + "\n", "utf-8")
             await self._git("apply", "--cached", file)
-        return await self._commit(base, message)
+        return await self._commit(base, await self._filtered(base), message)
 
     async def commit_edits(self, base: str, edited: str, message: str) -> Change | None:
-        await self._git("read-tree", edited)
-        return await self._commit(base, message)
+        return await self._commit(base, await commits.tree_of(self._repository, edited), message)
 
     async def read(self, commit: str, name: str) -> bytes:
         """A file's content. Empty if the commit has no such file."""
         with suppress(GitError):
-            return await git_bytes(self._repository, "cat-file", "blob", f"{commit}:{name}")
+            return await commits.read_blob(self._repository, f"{commit}:{name}")
         return b""
 
-    async def put_back(self, names: Iterable[str], base: str, texts: Mapping[str, bytes]) -> None:
-        """Prepare the step `old_tests`: the change, with `names` as they were, and with `texts`."""
-        entries = (entry.partition("\t") for entry in await self._names("ls-tree", "-r", base))
-        old = {name: entry for entry, _, name in entries}
-        changes = {name: old.get(name) for name in names}
+    async def vary(
+        self,
+        step: Step,
+        texts: Mapping[str, bytes],
+        put_back: Iterable[str] = (),
+        base: str = "HEAD",
+    ) -> None:
+        """Prepare a step's variant of the change: with `texts`, and `put_back` as in `base`."""
+        old = await commits.entries(self._repository, base)
+        changes = {name: old.get(name) for name in put_back}
         for name, text in texts.items():
-            blob = await git_bytes(self._repository, "hash-object", "-w", "--stdin", stdin=text)
-            changes[name] = f"100644 {blob.decode().strip()}"
-        await self._branch_from_head(_OLD_TESTS_BRANCH, changes, "-p", "HEAD")
+            mode = old[name].mode if name in old else commits.PLAIN_FILE
+            changes[name] = commits.Entry(mode, await commits.write_blob(self._repository, text))
+        await self._branch(step, "HEAD", changes, parents=["HEAD"])
 
-    async def hand_over(self, mirror: Mirror, branch: str) -> None:
-        await mirror.keep(self._repository, branch)
+    async def hand_over(self, mirror: Mirror, branch: str, base: str) -> snapshots.Detached:
+        """Put the change on a branch of the mirror, without the user's uncommitted work."""
+        result = snapshots.Detached(base, (await self._git("rev-parse", "HEAD")).strip(), [])
+        if snapshot := await mirror.snapshot_below(base):
+            signed = commits.signed_by(
+                self._author, await commits.date_of(self._repository, "HEAD")
+            )
+            result = await snapshots.detach(self._repository, snapshot, result.commit, signed)
+        await self._git("update-ref", _RESULT, result.commit)
+        await mirror.keep(self._repository, _RESULT, branch)
+        return result
 
     async def remove(self) -> None:
         for _ in range(_REMOVAL_TRIES - 1):
@@ -165,44 +184,56 @@ class Workspace:
             await asyncio.sleep(1)
         return await asyncio.to_thread(_remove, self.path)
 
-    async def _without_secrets(self) -> list[str]:
-        """Options of `git clone` that leave out any secret file, and with it the history."""
+    async def _ever_had_a_secret(self) -> bool:
         try:
             ever = await self._names("log", "--format=", "--name-only", "--no-renames", "-m")
         except TooMuchOutput:
-            ever = None
-        if ever is not None and not any(name in self._secret for name in set(ever)):
-            return []
-        return await self._without_history()
+            return True
+        return any(name in self._secret for name in set(ever))
 
-    async def _add_submodules(self, clone: Path) -> None:
-        """The mirror lacks their files, so they come from the user's checkout."""
-        if not (self._checkout and (clone / ".gitmodules").exists()):
-            return
-        entries = (entry.partition("\t") for entry in await self._names("ls-tree", "-r", "HEAD"))
-        for folder in (name for entry, _, name in entries if entry.startswith(_SUBMODULE)):
-            if (self._checkout / folder / ".git").exists():
-                inner = (f"{folder}/{n}" for n in await gitignore.files(self._checkout / folder))
-                names = [name for name in inner if name not in self._secret]
-                await asyncio.to_thread(_copy, names, self._checkout, clone)
+    async def _without_secrets(self, commit: str) -> str:
+        """A branch of one commit, with these files less the secret ones."""
+        secret = dict.fromkeys(await self.secret_files(commit))
+        await self._branch(_WITHOUT_HISTORY, commit, secret, parents=[])
+        return _WITHOUT_HISTORY
 
-    async def _without_history(self) -> list[str]:
-        secret = [name for name in await self.files("HEAD") if name in self._secret]
-        await self._branch_from_head(_AGENTS_BRANCH, dict.fromkeys(secret))
-        return ["--branch", _AGENTS_BRANCH]
-
-    async def _branch_from_head(
-        self, branch: str, changes: Mapping[str, str | None], *parent: str
+    async def _branch(
+        self,
+        name: str,
+        commit: str,
+        changes: Mapping[str, commits.Entry | None],
+        parents: list[str],
     ) -> None:
-        """Make a branch with HEAD's files, with these entries replaced or removed."""
-        env = ISOLATED | {"GIT_INDEX_FILE": str(self.path / "index")}
-        entries = (f"{entry or _NO_ENTRY}\t{name}\0" for name, entry in changes.items())
-        await git(self._repository, "read-tree", "HEAD", env=env)
-        update = ("update-index", "-z", "--index-info")
-        await git_bytes(self._repository, *update, env=env, stdin=os.fsencode("".join(entries)))
-        tree = (await git(self._repository, "write-tree", env=env)).strip()
-        commit = await self._git("commit-tree", tree, *parent, "-m", "The project")
-        await self._git("update-ref", f"refs/heads/{branch}", commit.strip())
+        tree = await commits.tree_with(self._repository, commit, changes)
+        made = await commits.commit(self._repository, tree, parents, "The project", ISOLATED)
+        await self._git("update-ref", f"refs/heads/{name}", made)
+
+    async def _add_from_checkout(self, clone: Path) -> None:
+        """The mirror lacks the files of submodules, and large files that git doesn't track."""
+        if self._checkout is None:
+            return
+        names = list(await snapshots.too_large(self._checkout)) if self._follows_checkout else []
+        if (clone / ".gitmodules").exists():
+            for folder, entry in (await commits.entries(self._repository, "HEAD")).items():
+                if entry.mode == commits.SUBMODULE and (self._checkout / folder / ".git").exists():
+                    names += (
+                        f"{folder}/{n}" for n in await gitignore.files(self._checkout / folder)
+                    )
+        allowed = [name for name in names if name not in self._secret]
+        await asyncio.to_thread(_copy, allowed, self._checkout, clone)
+
+    async def _filtered(self, base: str) -> str:
+        """The index as a tree, with each changed file as the user's git filters would store it."""
+        repository, tree = self._repository, (await self._git("write-tree")).strip()
+        drivers = await self._filters.drivers(repository, base, await self._between(base, tree))
+        changes = {}
+        for name, driver in drivers.items():
+            entry = (await commits.entries(repository, tree, name)).get(name)
+            if entry and entry.mode in (commits.PLAIN_FILE, commits.PROGRAM):
+                data = await commits.read_blob(repository, entry.blob)
+                blob = await self._filters.write_blob(repository, name, driver, data)
+                changes[name] = commits.Entry(entry.mode, blob)
+        return await commits.tree_with(repository, tree, changes) if changes else tree
 
     async def _names(self, command: str, *arguments: str) -> list[str]:
         return names_in(await git_bytes(self._repository, command, "-z", *arguments))
@@ -215,24 +246,17 @@ class Workspace:
         own = (f"--git-dir={self._repository}", "--work-tree=.", "--literal-pathspecs")
         await git(self.clone_of("agent"), *own, *arguments)
 
-    async def _between(self, one: str, other: str) -> set[bytes]:
-        """The paths that differ. They need not be UTF-8."""
-        names = self.path / "names"
-        await self._git(
-            "diff", "--name-only", "--no-renames", "-z", f"--output={names}", one, other
-        )
-        return set(names.read_bytes().split(b"\0")[:-1])
+    async def _between(self, one: str, other: str) -> list[str]:
+        return await commits.changed_between(self._repository, one, other)
 
-    async def _commit(self, base: str, message: str) -> Change | None:
-        tree = (await self._git("write-tree")).strip()
+    async def _commit(self, base: str, tree: str, message: str) -> Change | None:
         if not (names := await self._between(base, tree)):
             return None
-        if (await self._git("rev-parse", "HEAD^{tree}")).strip() != tree:
-            (file := self.path / "message").write_text(message, "utf-8")
-            making = ("commit-tree", tree, "-p", base, "-F", file)
-            commit = await git(self._repository, *making, env=self._signed)
-            await self._git("update-ref", "HEAD", commit.strip())
-        secret = sorted(name for name in map(os.fsdecode, names) if name in self._secret)
+        if await commits.tree_of(self._repository, "HEAD") != tree:
+            signed = commits.signed_by(self._author)
+            commit = await commits.commit(self._repository, tree, [base], message, signed)
+            await self._git("update-ref", "HEAD", commit)
+        secret = sorted(name for name in names if name in self._secret)
         try:
             shown = (base, tree, *pathspecs(".", without=secret))
             diff = await self._git("-c", "core.quotepath=false", "diff", *shown)
@@ -242,18 +266,22 @@ class Workspace:
             diff = f"{diff[:_LONGEST_DIFF]}\n[The rest of the diff is on the branch.]"
         if secret:
             diff = f"[Withheld, as secret files: {sanitise(', '.join(secret))}.]\n{diff}"
-        head = (await self._git("rev-parse", "HEAD")).strip()
-        return Change(head, tuple(name.decode(errors="replace") for name in sorted(names)), diff)
+        return Change(tuple(os.fsencode(name).decode(errors="replace") for name in names), diff)
 
     async def _git(self, *arguments: str | Path) -> str:
         return await git(self._repository, *arguments)
 
 
-def _copy(names: Iterable[str], source: Path, target: Path) -> None:
+def _copy(names: Iterable[str], source: Path, clone: Path) -> None:
+    """What the clone has stays. A link in it, which an agent may have made, is not followed."""
+    inside = clone.resolve()
     for name in names:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
-            shutil.copy(source / name, target / name, follow_symlinks=False)
+        target = inside / name
+        if os.path.lexists(target) or Path(os.path.realpath(target)) != target:
+            continue
+        with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / name, target, follow_symlinks=False)
 
 
 def _exclude_litter(repository: Path) -> None:

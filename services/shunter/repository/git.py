@@ -24,7 +24,7 @@ ISOLATED = _NO_CONFIG | _IDENTITY
 _READ_ONLY = [
     *("--no-pager", "--no-optional-locks"),
     *("-c", "core.fsmonitor=false", "-c", "core.quotepath=false"),
-    *("-c", "diff.autoRefreshIndex=false"),
+    *("-c", "diff.autoRefreshIndex=false", "-c", f"core.hooksPath={os.devnull}"),
 ]
 
 
@@ -92,10 +92,19 @@ async def _limited(reader: asyncio.StreamReader) -> bytes:
     return bytes(output)
 
 
-async def read_only(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+async def read_only(
+    folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> bytes:
     """For a user's own checkout: with their config, but no locks, no hooks and no pager."""
     home = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
-    return await git_bytes(folder, *_READ_ONLY, *arguments, env=home, stdin=stdin)
+    return await git_bytes(
+        folder, *_READ_ONLY, *arguments, env={**home, **(env or {})}, stdin=stdin
+    )
+
+
+def listing_of(names: Iterable[str]) -> bytes:
+    """The input for `-z --stdin`."""
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
 
 
 def names_in(listing: bytes) -> list[str]:

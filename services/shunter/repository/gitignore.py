@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
-from .coalescing import Coalescer
+from shunter.base.coalescing import Coalescer
+
 from .git import GitError, names_in, place_in_repository, read_only
 
 _LISTINGS = Coalescer[bytes]()
