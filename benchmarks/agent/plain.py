@@ -45,7 +45,8 @@ async def command(
     config: Config, lane: LaneId, branches: tuple[str, ...], line: str, limit: int
 ) -> str:
     place = Place(config, lane.scope, lane, 1, branches)
-    return await run_command(Bubblewrap(config), place, line, limit, lambda _: None)
+    output, _ = await run_command(Bubblewrap(config), place, line, limit, lambda _: None)
+    return output
 
 
 async def solve(config: Config, project: str, text: str) -> Work:
@@ -101,7 +102,7 @@ async def _tools(config: Config, caller: Caller) -> list[Tool]:
         seen = Project(name, await mirror.tree(caller.branches[0]))
     return [
         *file_tools(cast(Log, None), caller, seen),
-        *command_tools(command_traits(config, name), table),
+        *command_tools(command_traits(config, name), table, may_edit=False),
         *edit_tools(caller, table, mirror, unedited),
     ]
 

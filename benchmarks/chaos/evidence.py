@@ -67,7 +67,8 @@ async def still_held(nats_url: str, postgres_url: str, gpus: list[Json]) -> list
             if count and consumer.config.durable_name:
                 held.append(f"The queue {consumer.name} has {count} messages.")
         for name, holder in await _leases(js):
-            if "memory" not in name and not psutil.pid_exists(int(holder.rpartition(":")[2])):
+            pid = holder.partition(" ")[0].rpartition(":")[2]
+            if "memory" not in name and not psutil.pid_exists(int(pid)):
                 held.append(f"The lease {name} is held by {holder}, which has died.")
     unsettled = await _rows(postgres_url, "SELECT * FROM ledger WHERE NOT settled")
     return held + [f"${row['usd']} is still reserved for {row['task']}." for row in unsettled]

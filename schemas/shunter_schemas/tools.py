@@ -10,6 +10,8 @@ from .chat import ToolSpec
 from .failures import Failure
 from .lanes import AttemptFailed, Claim, Outcome, Request, Requeued
 
+KEEP_CHANGES = "keep_changes"
+"""The argument with which a command is an edit."""
 RUN_COMMAND = "run_command"
 USUAL_LIMIT = 12_000
 

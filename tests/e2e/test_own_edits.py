@@ -10,8 +10,8 @@ import pytest
 
 from shunter.testing import Gate, Reply, call
 from shunter_schemas import ApprovalRequested, CodingCompleted, ToolRetrying
-from tests.support.coding import VERIFY, git
-from tests.support.scripts import doing, results
+from tests.support.coding import VERIFY, commit, git
+from tests.support.scripts import direct, doing, results
 from tests.support.system import alive
 from tests.support.waiting import wait_for
 
@@ -50,3 +50,21 @@ def test_kill_9_in_a_command_and_between_two_edits_loses_and_doubles_nothing(sys
     git(repository, *shlex.split(fetch)[1:])
     fixed = git(repository, "show", f"{history.one(CodingCompleted).branch}:calc.py")
     assert fixed == "# It adds.\ndef add(a, b):\n    return a + b"
+
+
+def test_a_folder_becomes_a_project_in_which_later_runs_need_no_option(system, repository):
+    (repository / "node_modules").mkdir()
+    scripts = json.dumps({"scripts": {"test": "grep -q 'a + b' calc.py"}})
+    commit(repository, **{".gitignore": "node_modules/\n", "package.json": scripts})
+    (repository / "deep").mkdir()
+    fix = call("edit_file", path="calc.py", old="a - b", new="a + b")
+    with direct().when("", fix, "Fixed.", "Hello.").serve() as url:
+        system.use(url, top="[settings]\nrequire_approval = []")
+        system.up()
+        first = system.shunter("run", "Fix it", "--project", ".", cwd=repository)
+        second = system.shunter("run", "Greet me", "--json", cwd=repository / "deep")
+        outside = system.json("run", "Greet me")
+
+    assert "A change must pass `npm test`." in first.stderr
+    assert first.stdout.endswith(" Verified.\n")
+    assert (json.loads(second.stdout)["project"], outside["project"]) == (repository.name, None)

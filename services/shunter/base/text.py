@@ -3,7 +3,10 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from shunter_schemas.actions import Spender
@@ -89,3 +92,8 @@ def words_in(name: str) -> list[str]:
 
 def sentence(phrase: str) -> str:
     return phrase[:1].upper() + phrase[1:]
+
+
+def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """The number of lines with which both begin."""
+    return sum(takewhile(bool, map(eq, one, other)))

@@ -10,12 +10,15 @@ from shunter.base.errors import SetupError
 
 from . import session
 from .following import follow
+from .here import project_for
 from .output import AsJson, text_of
 
 
 def run(
     text: Annotated[str, typer.Argument(help="What to do; - reads it from stdin.")],
-    project: Annotated[str | None, typer.Option(help="The project that it works on.")] = None,
+    project: Annotated[
+        str | None, typer.Option(help="A project, or a folder such as . to add as one.")
+    ] = None,
     conversation: Annotated[str | None, typer.Option(help="The conversation it is in.")] = None,
     background: Annotated[bool, typer.Option("--background", help="Low priority.")] = False,
     attach: Annotated[
@@ -41,7 +44,7 @@ def run(
     with session.client(start=not detach) as client:
         id = client.submit(
             text,
-            project=project,
+            project=project_for(client, project, conversation),
             conversation=conversation,
             priority="background" if background else None,
             attachments=files,

@@ -123,7 +123,7 @@ class CodingAttempt(ChangeAttempt):
         def read(line: str) -> None:
             on_line(plain(line).replace(self._token, HIDDEN))
 
-        prepare = partial(self._workspace.check_out, "agent")
+        prepare = partial(self._workspace.check_out, "agent", kept=True)
         command = replace(command, env={**self._project.env, **command.env})
         code = await run.step("agent", command, prepare, self._deadline.counting, read)
         if code and not self._report.failure:
@@ -145,7 +145,7 @@ class CodingAttempt(ChangeAttempt):
         try:
             if self._agent.config.remote:
                 return await self._workspace.commit_patch(base, self._report.patch or "", message)
-            return await self._workspace.commit_clone(base, message)
+            return await self._workspace.commit_clone("agent", base, message)
         except (GitError, OSError) as error:
             raise agent_failed("error", f"Its change can't be committed. {error}") from None
 

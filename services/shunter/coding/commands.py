@@ -1,4 +1,4 @@
-"""`run_command` as an effect: one command, in the sandbox, on a clone that is then thrown away."""
+"""`run_command` as an effect: one command, in the sandbox, on a clone of its own."""
 
 import asyncio
 from collections import Counter, deque
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from shunter.base.text import sanitise
+from shunter.base.text import sanitise, shortened
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import command_traits
 from shunter.config.root import Config
@@ -21,6 +21,7 @@ from shunter.repository.workspace import Workspace
 from shunter.rules.binding import CHANGED
 from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter_schemas import (
+    Edits,
     Failure,
     Outcome,
     ToolCompleted,
@@ -29,12 +30,15 @@ from shunter_schemas import (
     ToolStarted,
 )
 from shunter_schemas.settings import seconds_in
+from shunter_schemas.tools import KEEP_CHANGES
 
 from .attempt import Services, clear, config_for, ssh_keys_in
 from .decide import Fault
 from .output import Output, plain
 from .runners.base import Command, Plan, Runner
 from .runners.watchdog import OverLimit
+
+_NOT_KEPT = "A command's changes can't be kept here. Leave keep_changes out."
 
 
 class RunCommand(ToolEffect):
@@ -56,6 +60,11 @@ class RunCommand(ToolEffect):
         traits = command_traits(config, request.project or "")
         if not traits.safe and (request.binding != traits.binding or not request.leave):
             return self.failed(job.state, request.reply_to, CHANGED)
+        if request.arguments.get(KEEP_CHANGES):
+            if not (traits.safe and request.leave):
+                return self.failed(job.state, request.reply_to, _failure(_NOT_KEPT))
+            if request.binding != config.projects[request.project or ""].binding:
+                return self.failed(job.state, request.reply_to, CHANGED)
         if request.leave and await changed_by_redaction(
             services.log, lane, request.arguments, request.leave
         ):
@@ -82,8 +91,11 @@ class _CommandAttempt:
         )
         try:
             show = partial(output.add, "progress")
-            command = request.arguments["command"]
-            result = await run_command(self.services.runner, place, command, request.limit, show)
+            command, keep = request.arguments["command"], bool(request.arguments.get(KEEP_CHANGES))
+            runner = self.services.runner
+            result, edits = await run_command(
+                runner, place, command, request.limit, show, keep=keep
+            )
             await output.flush()
         except Fault as fault:
             return ToolFailed(reply_to=request.reply_to, failure=_failure(fault.failure.message))
@@ -91,7 +103,7 @@ class _CommandAttempt:
             return ToolFailed(reply_to=request.reply_to, failure=_failure(str(error)))
         finally:
             await output.close()
-        return ToolCompleted(reply_to=request.reply_to, result=result)
+        return ToolCompleted(reply_to=request.reply_to, result=result, edits=edits)
 
     def cancelled(self) -> Outcome:
         return ToolFailed(reply_to=self.job.request.reply_to, failure=CUT_OFF)
@@ -109,14 +121,21 @@ class Place:
 
 
 async def run_command(
-    runner: Runner, place: Place, command: str, limit: int, show: Callable[[str], None]
-) -> str:
-    """How it ended, and as much of its output as fits into `limit` characters."""
+    runner: Runner,
+    place: Place,
+    command: str,
+    limit: int,
+    show: Callable[[str], None],
+    *,
+    keep: bool = False,
+) -> tuple[str, Edits | None]:
+    """How it ended, with as much of its output as fits into `limit` characters, and its edits."""
     config, project = place.config, place.config.projects[place.project]
     workspace = Workspace(config, place.lane, place.attempt, project)
     mirror = Mirror(config, place.project, place.lane.client)
-    await workspace.create(mirror, "main", await mirror.start_of(place.lane, place.branches))
-    seconds, kept = seconds_in(project.verify_timeout), _Ends(limit - 300)
+    base = await mirror.start_of(place.lane, place.branches)
+    await workspace.create(mirror, "main", base)
+    seconds, kept = seconds_in(project.verify_timeout), _Ends(limit - (700 if keep else 300))
     plan = Plan(workspace, place.project, project, ("verify",), seconds, ssh_keys_in(config))
     run = await runner.open(replace(plan, limits=config.coding.commands), show)
 
@@ -125,15 +144,22 @@ async def run_command(
         show(line)
 
     shell = Command(["sh", "-c", command], project.env)
-    prepare = partial(workspace.check_out, "verify", history=False)
+    prepare = partial(workspace.check_out, "verify", history=False, kept=keep)
     try:
         code = await run.step("verify", shell, prepare, lambda _: asyncio.timeout(seconds), on_line)
-        ending = f"It exited with {code}."
     except TimeoutError:
         ending = f"It was stopped after {seconds:g} s (projects.{place.project}.verify_timeout)."
+        return kept.with_ending(ending), None
     except OverLimit as passed:
-        ending = f"It was stopped at the limit of {passed}."
-    return f"{kept.text}\n[{ending}]".lstrip("\n")
+        return kept.with_ending(f"It was stopped at the limit of {passed}."), None
+    ending = f"It exited with {code}."
+    if not keep:
+        return kept.with_ending(ending), None
+    if (change := await workspace.commit_clone("verify", base, "Run a command")) is None:
+        return kept.with_ending(f"{ending} It changed no file."), None
+    edits = Edits(base=base, commit=await workspace.keep_as_edit(mirror, place.lane))
+    files = shortened(", ".join(change.files), 300)
+    return kept.with_ending(f"{ending} Its changes are kept: {files}"), edits
 
 
 class _Ends:
@@ -154,10 +180,9 @@ class _Ends:
             self._size -= len(self._tail.popleft()) + 1
             self._left_out += 1
 
-    @property
-    def text(self) -> str:
+    def with_ending(self, ending: str) -> str:
         gap = [f"[{self._left_out:,} lines are left out.]"] if self._left_out else []
-        return "\n".join([*self._head, *gap, *self._tail])
+        return "\n".join([*self._head, *gap, *self._tail, f"[{ending}]"]).lstrip("\n")
 
 
 def _failure(message: str) -> Failure:

@@ -165,7 +165,7 @@ class RunJob(Effect[CodingRequested]):
             **job.claimant,
             **request.model_dump(include={"job", "project", "priority"}),
             agent=decide.OWN,
-            reason="The task has made the edits itself.",
+            reason="Keeping the edits as they are." if request.unchecked else "Checking the edits.",
             runner=config.coding.runner,
             model=None,
             base=edits.base,

@@ -76,7 +76,7 @@ def react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
 
 def _with_edits_kept(goal: GoalRun, event: Event) -> Event:
     """A goal that is about to fail for good first puts its edits on a branch."""
-    if not (isinstance(event, GoalFailed) and goal.brief and goal.edits) or goal.handing_over:
+    if not (isinstance(event, GoalFailed) and goal.brief and goal.edits) or goal.is_failing:
         return event
     is_final = event.failure.kind == "cancelled" or goal.brief.last_attempt
     has_new_branch = branches_among(event.artifacts) != branches_among(goal.artifacts)
@@ -122,13 +122,13 @@ def _react(prompts: Prompts, goal: GoalRun, message: Envelope) -> Event:
             return MessagesReceived(messages=event.messages)
         case CancelRequested() if child := goal.cancellable:
             return CancelRequested(child=child, reply_to=goal.route)
-        case CancelRequested() if not goal.handing_over:
+        case CancelRequested() if not goal.is_failing:
             return _failed(goal, CANCELLED)
     goal = goal.turned_to(message.lane)
     if goal.brief and goal.awaited and goal.awaited.route.lane == message.lane:
         gap = coding_jobs.gap_in(event)
         if isinstance(event, CodingCompleted | CodingFailed):
-            if reason := goal.handing_over:
+            if (reason := goal.handing_over) and (goal.is_failing or not goal.cancelling):
                 return _take_branch(goal, reason, event)
             if (goal.draft or goal.brief.joins) and not goal.cancelling:
                 return _take_verdict(prompts, goal, goal.brief, event)
@@ -290,8 +290,8 @@ def _take_verdict(
 
 
 def _take_branch(goal: GoalRun, reason: Failure, end: CodingCompleted | CodingFailed) -> Event:
-    """The end of a hand-over. Only a check that doesn't pass leaves the goal its result."""
-    if reason.kind != "incomplete":
+    """The end of a hand-over."""
+    if goal.is_failing:
         failed = _failed(goal, reason, coding_jobs.as_result(end))
         return (
             failed.model_copy(update={"edits": None})

@@ -6,11 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import takewhile
 from typing import Self
 
 from shunter.base.encoding import BinaryData, decode
-from shunter.base.text import sanitise, shortened
+from shunter.base.text import sanitise, shared_start, shortened
 
 from .tools import ToolError
 
@@ -37,8 +36,8 @@ class _Edit:
     def of(cls, old: str, new: str) -> Self:
         """`old` and `new` each keep at least one line."""
         before, after = (_LINE_END.split(text.rstrip("\r\n")) for text in (old, new))
-        start = _shared(before[:-1], after[:-1])
-        end = _shared(before[:start:-1], after[:start:-1])
+        start = shared_start(before[:-1], after[:-1])
+        end = shared_start(before[:start:-1], after[:start:-1])
         changed = ("\n".join(lines[start : len(lines) - end]) for lines in (before, after))
         return cls(before[:start], next(changed), next(changed), before[len(before) - end :])
 
@@ -85,8 +84,8 @@ class TextFile:
         """The lines in which the edited file differs, with some of those around them."""
         old = _LINE_END.split(self.text)
         new = _LINE_END.split(edited.decode(self.codec, errors="surrogateescape"))
-        start = _shared(old, new)
-        end = _shared(old[start:][::-1], new[start:][::-1])
+        start = shared_start(old, new)
+        end = shared_start(old[start:][::-1], new[start:][::-1])
         first, rest = max(start - _AROUND, 0), len(old) - end
         lines = [f"From line {first + 1}:", *(f" {line}" for line in old[first:start])]
         lines += (f"-{line}" for line in old[start:rest])
@@ -150,12 +149,6 @@ def _occurrences(part: str, text: str) -> Iterator[int]:
     while at >= 0:
         yield at
         at = text.find(part, at + (len(part) or 1))
-
-
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
-    """The number of lines with which both begin."""
-    pairs = zip(one, other, strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _begin_with(lines: Iterable[str], context: Sequence[str]) -> bool:

@@ -161,7 +161,7 @@ class Project:
         return matches
 
     async def hides_any(self) -> bool:
-        if await gitignore.ignores_any(self.root):
+        if await gitignore.outermost(self.root):
             return True
         names = await gitignore.files(self.root)
         return await asyncio.to_thread(lambda: len(self._visible(names)) < len(names))

@@ -45,6 +45,7 @@ from shunter_schemas import (
     Traits,
 )
 from shunter_schemas.artifacts import branches_among, merged
+from shunter_schemas.tools import KEEP_CHANGES, RUN_COMMAND
 
 from .modes import Mode, PlannedMode, mode_for
 from .tool_loop import ToolLoop
@@ -190,9 +191,14 @@ class GoalRun:
         return self.awaited.unchecked if isinstance(self.awaited, CodingRequested) else None
 
     @property
+    def is_failing(self) -> bool:
+        """Whether it fails once that is done. With only a check that doesn't pass, it goes on."""
+        return self.handing_over is not None and self.handing_over.kind != "incomplete"
+
+    @property
     def cancellable(self) -> Route | None:
-        """The open child, unless it only reads the goal's context, or saves its edits."""
-        if self.handing_over:
+        """The open child, unless it only reads the goal's context, or is its last step anyway."""
+        if self.is_failing:
             return None
         if isinstance(self.awaited, LlmRequested | Running):
             return self.awaited.cancel_route
@@ -203,6 +209,8 @@ class GoalRun:
 
     def traits_of(self, tool: str) -> Traits:
         traits = self.toolset.traits.get(tool, READS)
+        if tool == RUN_COMMAND and traits.safe and self._keeps_changes:
+            return self.traits_of("edit_file").model_copy(update={"checked": False})
         for spec in (*self.toolset.tools, self.toolset.validator):
             if spec and spec.name == tool and (filled := self._state_for(spec)):
                 return traits.model_copy(update={"filled": traits.filled | filled})
@@ -211,6 +219,12 @@ class GoalRun:
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, with nothing changed since."""
         return self.loop.repeats(call, reads=self.traits_of(call.name).changes_nothing)
+
+    @property
+    def _keeps_changes(self) -> bool:
+        """Whether the first pending call is a command that counts as an edit."""
+        call = next(iter(self.loop.pending), None)
+        return bool(call and call.name == RUN_COMMAND and call.arguments.get(KEEP_CHANGES))
 
     def _state_for(self, spec: ToolSpec) -> Json:
         """The tool's argument that takes the conversation's state, if it has one."""

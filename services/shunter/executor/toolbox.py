@@ -54,8 +54,9 @@ class ConfiguredCaller(Caller):
     def allowed(self, outside: list[Tool]) -> list[Tool]:
         return [tool for tool in outside if tool.matches(self.tool_patterns)]
 
-    def command_tools(self, project: str) -> list[Tool]:
-        return command_tools(command_traits(self.config, project), self.config.projects[project])
+    def command_tools(self, project: str, *, may_edit: bool) -> list[Tool]:
+        traits = command_traits(self.config, project)
+        return command_tools(traits, self.config.projects[project], may_edit=may_edit)
 
     @property
     def tool_patterns(self) -> tuple[str, ...]:
@@ -126,14 +127,16 @@ class Toolbox:
         outside, problems = await self.sources.all(caller, patterns, needs)
         outside, incomplete = caller.allowed(outside), bool(problems) and not request.chat
         if caller.project:
-            own += caller.command_tools(caller.project)
+            changing = []
             follows = path and caller.config.projects[caller.project].follows_checkout
             if place == "" and path and follows and not await has_commits_of_its_own(path):
                 problems.append(_NO_COMMIT)
             elif place == "":
-                own += await self._coding_tools(caller, caller.project)
+                changing = await self._coding_tools(caller, caller.project)
             elif self.config.coding.agents:
                 problems.append(_NOT_A_REPOSITORY)
+            may_edit = any(tool.name == "edit_file" for tool in _for(role, changing))
+            own += [*caller.command_tools(caller.project, may_edit=may_edit), *changing]
         asking = [goal_tools.ASK_USER, goal_tools.NOTIFY_USER]
         validator = None
         if request.chat and role:

@@ -51,8 +51,9 @@ async def files(root: Path, also: Iterable[str] = ()) -> list[str]:
     return sorted(found)
 
 
-async def ignores_any(root: Path) -> bool:
-    return bool(await _git(root, "ls-files", "-oi", "--exclude-standard", "--directory"))
+async def outermost(root: Path) -> list[str]:
+    """What is ignored, without a look into ignored folders. Their paths end in a slash."""
+    return names_in(await _git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory"))
 
 
 def _from_top(patterns: Iterable[str], place: str | None) -> list[str]:

@@ -126,6 +126,15 @@ class Mirror:
         # After a restore the mirror may be ahead of the log, and the lane may want another edit.
         return await self._pinned((*lane, "edit", digest(parent, edit.digest)[:12]), make)
 
+    async def take_edit(self, lane: LaneId, source: Path, commit: str) -> str:
+        """Take over the commit that is another repository's HEAD."""
+
+        async def fetched() -> str:
+            await self._git("fetch", "--no-tags", source, "HEAD")
+            return commit
+
+        return await self._pinned((*lane, "edit", commit[:12]), fetched)
+
     async def has_file(self, commit: str, name: str) -> bool:
         return name in await commits.entries(self.path, commit, name)
 

@@ -13,6 +13,7 @@ from shunter.rules.secret_files import SecretFiles
 
 from . import commits, gitignore
 from .git import git, git_bytes, has_commits_of_its_own, listing_of, names_in, read_only
+from .installed import environments_in
 from .merging import three_way
 
 SUBJECT = "The checkout as Shunter found it"
@@ -46,6 +47,7 @@ async def take(
         changed = [line[3:] for line in names_in(await read_only(folder, *listing))]
     else:
         changed = await gitignore.files(folder)
+    changed = _without_environments(folder, changed)
     if head and not changed:
         return head
     left_out = await too_large(folder)
@@ -78,6 +80,7 @@ async def too_large(folder: Path) -> set[str]:
         names = names_in(await read_only(folder, "ls-files", "-z", "-o", "--exclude-standard"))
     else:
         names = await gitignore.files(folder)
+    names = _without_environments(folder, names)
     left_out, total = set(), 0
     for size, name in sorted(await asyncio.to_thread(_sizes, folder, names)):
         total += size
@@ -103,6 +106,11 @@ async def detach(
         tree = await commits.tree_with(repository, tree, {n: after.get(n) for n in needed})
     message = (await git(repository, "log", "-1", "--format=%B", change)).strip()
     return Detached(base, await commits.commit(repository, tree, [base], message, signed), needed)
+
+
+def _without_environments(folder: Path, names: Iterable[str]) -> list[str]:
+    environments = environments_in(folder)
+    return [name for name in names if not name.startswith(environments)]
 
 
 def _sizes(folder: Path, names: Iterable[str]) -> list[tuple[int, str]]:

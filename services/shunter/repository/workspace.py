@@ -27,6 +27,7 @@ from shunter_schemas import Step
 from . import commits, gitignore, snapshots
 from .filters import Filters
 from .git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, listing_of, names_in, pathspecs
+from .installed import installed_in
 from .mirror import Mirror
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
@@ -90,11 +91,11 @@ class Workspace:
         _exclude_litter(self._repository)
         self.path.joinpath("created").touch()
 
-    async def check_out(self, step: Step, *, history: bool = True) -> None:
+    async def check_out(self, step: Step, *, history: bool = True, kept: bool = False) -> None:
         """Give the step the branch as it stands, or its variant for this step, and no other.
 
         No step gets a secret file, as a model reads what it prints. If one was ever committed,
-        that costs the history too.
+        that costs the history too. `kept` says that `commit_clone` will follow.
         """
         branch: str | None = step if step in ("old_tests", "broken") else None
         if not history or await self._ever_had_a_secret():
@@ -111,9 +112,9 @@ class Workspace:
         _exclude_litter(clone / ".git")
         await self._filters.fill(clone, _LFS_IN_A_CLONE)
         await self._add_from_checkout(clone)
-        if step == "agent":
+        if kept:
             await self._git("read-tree", "HEAD")
-            (self.path / "untouched").write_text(await self._add_clone())
+            (self.path / "untouched").write_text(await self._add_clone(step))
 
     async def files(self, commit: str) -> set[str]:
         return set(await self._names("ls-tree", "-r", "--name-only", commit))
@@ -121,17 +122,17 @@ class Workspace:
     async def secret_files(self, commit: str = "HEAD") -> list[str]:
         return sorted(name for name in await self.files(commit) if name in self._secret)
 
-    async def commit_clone(self, base: str, message: str) -> Change | None:
-        """Commit the agent's files, whatever it has done to its own git. None if unchanged."""
-        await asyncio.to_thread(_disarm, self.clone_of("agent"))
-        untouched, touched = (self.path / "untouched").read_text(), await self._add_clone()
+    async def commit_clone(self, step: Step, base: str, message: str) -> Change | None:
+        """Commit the step's files, whatever it has done to its own git. None if unchanged."""
+        await asyncio.to_thread(_disarm, self.clone_of(step))
+        untouched, touched = (self.path / "untouched").read_text(), await self._add_clone(step)
         # The clone lacks the secret files, and has others from the checkout. And git takes a file
         # for changed if its line endings break a later .gitattributes.
         differing = set(await self._between(base, untouched))
         if phantoms := differing.difference(await self._between(untouched, touched)):
             (names := self.path / "names").write_bytes(listing_of(phantoms))
             listed = (f"--pathspec-from-file={names}", "--pathspec-file-nul")
-            await self._in_clone("restore", "--staged", f"--source={base}", *listed)
+            await self._in_clone(step, "restore", "--staged", f"--source={base}", *listed)
         return await self._commit(base, await self._filtered(base), message)
 
     async def commit_patch(self, base: str, patch: str, message: str) -> Change | None:
@@ -177,6 +178,11 @@ class Workspace:
         await mirror.keep(self._repository, _RESULT, branch)
         return result
 
+    async def keep_as_edit(self, mirror: Mirror, lane: LaneId) -> str:
+        """Put the commit into the mirror, on no branch, as an edit is."""
+        commit = (await self._git("rev-parse", "HEAD")).strip()
+        return await mirror.take_edit(lane, self._repository, commit)
+
     async def remove(self) -> None:
         for _ in range(_REMOVAL_TRIES - 1):
             with suppress(OSError):  # A Pod that is being deleted may still write.
@@ -209,10 +215,14 @@ class Workspace:
         await self._git("update-ref", f"refs/heads/{name}", made)
 
     async def _add_from_checkout(self, clone: Path) -> None:
-        """The mirror lacks the files of submodules, and large files that git doesn't track."""
+        """The mirror lacks the files of submodules, large untracked files and ignored ones."""
         if self._checkout is None:
             return
         names = list(await snapshots.too_large(self._checkout)) if self._follows_checkout else []
+        names += (await installed_in(self._checkout)).files
+        if readable := self._secret.readable:
+            every = await gitignore.files(self._checkout, also=readable)
+            names += await gitignore.ignored(self._checkout, filter(self._secret.allows, every))
         if (clone / ".gitmodules").exists():
             for folder, entry in (await commits.entries(self._repository, "HEAD")).items():
                 if entry.mode == commits.SUBMODULE and (self._checkout / folder / ".git").exists():
@@ -238,13 +248,13 @@ class Workspace:
     async def _names(self, command: str, *arguments: str) -> list[str]:
         return names_in(await git_bytes(self._repository, command, "-z", *arguments))
 
-    async def _add_clone(self) -> str:
-        await self._in_clone("add", "--all")
+    async def _add_clone(self, step: Step) -> str:
+        await self._in_clone(step, "add", "--all")
         return (await self._git("write-tree")).strip()
 
-    async def _in_clone(self, *arguments: str) -> None:
+    async def _in_clone(self, step: Step, *arguments: str) -> None:
         own = (f"--git-dir={self._repository}", "--work-tree=.", "--literal-pathspecs")
-        await git(self.clone_of("agent"), *own, *arguments)
+        await git(self.clone_of(step), *own, *arguments)
 
     async def _between(self, one: str, other: str) -> list[str]:
         return await commits.changed_between(self._repository, one, other)
@@ -272,16 +282,19 @@ class Workspace:
         return await git(self._repository, *arguments)
 
 
+def is_free(clone: Path, name: str | Path) -> bool:
+    """Whether nothing is at that path, and no link, which an agent may have made, leads to it."""
+    target = clone.resolve() / name
+    below_a_file = any(parent.is_file() for parent in target.parents)
+    return not (below_a_file or os.path.lexists(target)) and os.path.realpath(target) == str(target)
+
+
 def _copy(names: Iterable[str], source: Path, clone: Path) -> None:
-    """What the clone has stays. A link in it, which an agent may have made, is not followed."""
-    inside = clone.resolve()
     for name in names:
-        target = inside / name
-        if os.path.lexists(target) or Path(os.path.realpath(target)) != target:
-            continue
-        with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / name, target, follow_symlinks=False)
+        if is_free(clone, name):
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy(source / name, clone / name, follow_symlinks=False)
 
 
 def _exclude_litter(repository: Path) -> None:

@@ -1,10 +1,9 @@
 """A call's arguments as fields for people. Every value is in exactly one field, and none is cut."""
 
 from collections.abc import Iterator
-from itertools import takewhile
-from operator import eq
 from typing import Any, NamedTuple
 
+from shunter.base.text import shared_start
 from shunter_schemas import ApprovalView, Json
 
 from .text import exactly, has_controls, spelled_out
@@ -91,13 +90,8 @@ def _label(path: Path) -> str:
 def _diff(old: str, new: str) -> str:
     """Only the ends that both share count as context, as a least diff takes quadratic time."""
     before, after = (text.split("\n") if text else [] for text in (old, new))
-    head = _shared(before, after)
-    tail = _shared(before[head:][::-1], after[head:][::-1])
+    head = shared_start(before, after)
+    tail = shared_start(before[head:][::-1], after[head:][::-1])
     gone, come = (lines[head : len(lines) - tail] for lines in (before, after))
     parts = ((" ", before[:head]), ("-", gone), ("+", come), (" ", before[len(before) - tail :]))
     return "\n".join(sign + line for sign, lines in parts for line in lines)
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    """The number of lines with which both begin."""
-    return sum(takewhile(bool, map(eq, one, other)))

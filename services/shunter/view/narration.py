@@ -100,7 +100,7 @@ def describe(envelope: Envelope) -> str | None:
         case CodingQueued():
             return f"Waiting for {event.agent}. {event.reason}"
         case CodingStarted(deadline_seconds=0):
-            return "Checking the edits."
+            return event.reason
         case CodingStarted():
             return f"Coding with {event.agent}. {event.reason}"
         case CodingOutput() if event.step == "agent" or event.kind == "command":

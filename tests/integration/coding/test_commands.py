@@ -3,9 +3,15 @@
 import pytest
 
 from shunter.testing import call
-from shunter_schemas import ApprovalRequested, ToolOutput, ToolRequested, ToolStarted
+from shunter_schemas import (
+    ApprovalRequested,
+    CodingCompleted,
+    ToolOutput,
+    ToolRequested,
+    ToolStarted,
+)
 from tests.support.access import key, submit
-from tests.support.coding import fingerprint
+from tests.support.coding import FIX, commit, fingerprint
 from tests.support.scripts import doing, results
 
 ASKING = {"require_approval": ["external_write", "code_change"]}
@@ -31,6 +37,36 @@ async def test_a_command_runs_unasked_on_a_copy_that_has_no_secret_and_is_not_ke
         "calc.py\n[It exited with 2.]",
     ]
     assert (history.of(ApprovalRequested), fingerprint(repository)) == ([], before)
+
+
+async def test_a_command_that_keeps_its_changes_is_an_edit(coding, repository):
+    (repository / "draft.txt").write_text("Mine.\n")
+    commit(repository, **{".env": "KEY=kingfisher\n"})
+    keeping = [FIX + "; mv draft.txt notes.txt", "true", "echo More. >> notes.txt; exit 1"]
+    calls = [call("run_command", command=each, keep_changes=True) for each in keeping]
+    model = doing(*calls, call("read_file", path="notes.txt"))
+    stack = await coding({}, model, settings={"require_approval": ["code_change"]})
+    id = await stack.submit(project="app")
+    await stack.answer(*await stack.pending())
+
+    history = await stack.finished(id)
+
+    assert history.one(ApprovalRequested).action_type == "code_change"
+    assert results(model) == [
+        "[It exited with 0. Its changes are kept: calc.py, draft.txt, notes.txt]",
+        "[It exited with 0. It changed no file.]",
+        "[It exited with 1. Its changes are kept: notes.txt]",
+        "Mine.\nMore.\n",
+    ]
+    job = history.one(CodingCompleted)
+    assert (job.verdict, job.files) == ("Verified.", ("calc.py", "draft.txt", "notes.txt"))
+
+
+async def test_a_command_with_a_network_keeps_nothing(coding):
+    model = doing(call("run_command", command=FIX, keep_changes=True))
+    history = await (await coding({}, model, project={"network": True})).task(project="app")
+    assert "keep_changes" in results(model)[0]
+    assert history.of(CodingCompleted) == []
 
 
 async def test_with_a_network_a_command_asks(coding):

@@ -57,7 +57,7 @@ async def test_the_real_aider_completes_in_one_job_that_is_locked_down(cluster, 
     (job,) = await kubelet.jobs()
     assert await kubelet.outcome(job) == "Complete"
     assert (job["spec"]["ttlSecondsAfterFinished"], job["spec"]["backoffLimit"]) == (300, 0)
-    assert job["spec"]["activeDeadlineSeconds"] == 600 + 3 * 600 + 7200
+    assert job["spec"]["activeDeadlineSeconds"] == 600 + 4 * 600 + 7200
     (pod,) = await kubelet.items("pods")
     assert "serviceaccount" not in json.dumps(pod["spec"]["volumes"]).lower()
     assert not re.search(r"job\.default\.", json.dumps(job))

@@ -23,7 +23,7 @@ from tests.support.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-FILE = "/shunter/clone/calc.py"
+FILE = "calc.py"
 CLAUDE = [
     call("Read", file_path=FILE),
     call("Edit", file_path=FILE, old_string="a - b", new_string="a + b"),
@@ -49,7 +49,16 @@ def installed():
         agents.install(name, print)
 
 
-def in_turn(turns):
+def in_turn(turns, repository):
+    """The agents' tools take a file by its whole path."""
+
+    def placed(each):
+        paths = {
+            key: str(repository / FILE) for key, value in each.arguments.items() if value == FILE
+        }
+        return each.model_copy(update={"arguments": each.arguments | paths})
+
+    turns = [replace(turn, tool_calls=tuple(map(placed, turn.tool_calls))) for turn in turns]
     return lambda prompt: turns[min(len(prompt.tool_results), len(turns) - 1)]
 
 
@@ -65,8 +74,8 @@ async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repos
         }
         commit(repository, **own)
     *first, last = TURNS[name]
-    model = for_agents(in_turn([*first, replace(last, gate=(gate := Gate()))]))
-    project = {"env": {"PYTHONPATH": "/shunter/clone"}}
+    model = for_agents(in_turn([*first, replace(last, gate=(gate := Gate()))], repository))
+    project = {"env": {"PYTHONPATH": str(repository)}}
     stack = await coding({name: {}}, model, project=project, options={"context": 32768})
     id = await stack.submit("Fix this failing test", project="app")
     async with sse(stack.http, f"/v1/tasks/{id}/events") as frames:
@@ -91,10 +100,10 @@ async def test_it_fixes_a_failing_test_and_is_heard_before_it_ends(coding, repos
 
 
 @pytest.mark.long
-async def test_claude_code_waits_ten_minutes_for_its_model(stack, coding):
-    model = for_agents(in_turn(CLAUDE))
+async def test_claude_code_waits_ten_minutes_for_its_model(stack, coding, repository):
+    model = for_agents(in_turn(CLAUDE, repository))
     holder = ScriptedModel().when("Hold on", Reply("Held.", gate=(gate := Gate())))
-    holder.when("", in_turn(CLAUDE))
+    holder.when("", in_turn(CLAUDE, repository))
     with holder.serve() as url:
         local = {"id": "openai/m", "api_base": url, "slots": 1, "context": 32768, "timeout": 900}
         await coding({"claude-code": {"model": "local"}}, model, models={"local": local})

@@ -11,7 +11,7 @@ from shunter.repository.git import GitError
 from shunter.repository.mirror import Mirror
 from shunter.testing import call
 from shunter_schemas import CodingCompleted, CodingRetrying
-from tests.support.coding import CHANGE, FIX, commit, git, push
+from tests.support.coding import CHANGE, FIX, commit, fingerprint, git, push
 from tests.support.scripts import doing, results
 
 pytestmark = pytest.mark.slow
@@ -96,7 +96,64 @@ async def test_node_modules_a_linked_toolchain_and_a_path_are_found(coding, scri
             *(tmp_path / n for n in ("node_modules", "tools", "tools/link")),
         ],
         "env": {"PATH": f"{tmp_path}/tools/own:$PATH"},
-        "verify": "lint && build && format && test -d ../../node_modules/.bin",
+        "verify": "lint && build && format && test -d /node_modules/.bin",
     }
     stack = await coding({"fixer": script(FIX)}, project=project)
     assert (await stack.task(project="app")).one(CodingCompleted).verification.passed
+
+
+@pytest.mark.parametrize("ignored", ["*", ""])
+async def test_an_editable_install_in_the_checkout_needs_no_settings(coding, repository, ignored):
+    (repository / "calc.py").rename(repository / "src" / "calc.py")
+    commit(repository, **{".gitignore": "_version.py\nprivate.txt\nshown.txt\n"})
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", repository / ".venv"], check=True
+    )
+    (repository / ".venv" / ".gitignore").write_text(ignored)
+    site = next(repository.glob(".venv/lib/*/site-packages"))
+    (site / "app.pth").write_text(f"{repository}/src\n")
+    for name in ("src/_version.py", "private.txt", "shown.txt", ".venv/pip.conf"):
+        (repository / name).write_text("1\n")
+    command = (
+        ". .venv/bin/activate && python -c 'import _version' && cat .venv/pip.conf && ls *.txt"
+    )
+    look = call("run_command", command=command)
+    model = doing(look, call("edit_file", path="src/calc.py", old="a - b", new="a + b"))
+    stack = await coding({}, model, project={"toolchains": [], "readable": ["shown.txt"]})
+    before = fingerprint(repository)
+
+    job = (await stack.task(project="app")).one(CodingCompleted)
+
+    assert results(model)[0] == "shown.txt\n[It exited with 0.]"
+    assert (job.verdict, job.files) == ("Verified.", ("src/calc.py",))
+    assert fingerprint(repository) == before
+
+
+async def test_a_workspaces_links_in_node_modules_lead_into_the_clone(coding, repository):
+    for name in ("packages/units", "node_modules/.bin"):
+        (repository / name).mkdir(parents=True)
+    commit(repository, **{".gitignore": "node_modules/\n", "packages/units/mile": "1600\n"})
+    (repository / "node_modules" / "units").symlink_to("../packages/units")
+    (runner := repository / "node_modules" / ".bin" / "runner").write_text(
+        "#!/bin/sh\ntouch node_modules/.temp && cat node_modules/units/mile\n"
+    )
+    runner.chmod(0o755)
+    edit = call("edit_file", path="packages/units/mile", old="1600", new="1609")
+    stack = await coding({}, doing(edit), project={"verify": "runner"})
+
+    job = (await stack.task(project="app")).one(CodingCompleted)
+
+    assert job.verification.output == "1609"
+    assert not (repository / "node_modules" / ".temp").exists()
+
+
+async def test_nothing_is_put_where_an_agents_link_leads(coding, script, repository, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    commit(repository, **{".gitignore": "node_modules/\n_version.py\n"})
+    (repository / "web" / "node_modules").mkdir(parents=True)
+    for name in ("node_modules/a.js", "_version.py", "index.js"):
+        (repository / "web" / name).touch()
+    commit(repository)
+    stack = await coding({"a": script(f"{FIX}; mv web old; ln -s {outside} web")})
+    assert "web" in (await stack.task(project="app")).one(CodingCompleted).files
+    assert list(outside.iterdir()) == []

@@ -46,6 +46,7 @@ async def test_an_agent_and_verify_get_only_their_clone_and_what_is_granted(
         data / "admin-token",
         tmp_path / "tools" / "tool",
         tmp_path / "cache" / "old",
+        repository / ".env",
     ):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("text")
@@ -57,7 +58,7 @@ async def test_an_agent_and_verify_get_only_their_clone_and_what_is_granted(
         ("read the workers env", "env | grep WORKERS_OWN || grep -s WORKERS_OWN /proc/*/environ"),
         ("read the config", f"grep text {config}"),
         ("read the data", f"ls {data}/*"),
-        ("read the checkout", f"ls {repository}"),
+        ("read the checkout", f"cat {repository}/.env"),
         ("write a toolchain", f"touch {tmp_path}/tools/new"),
         ("write the system", "touch /usr/new || touch /new || touch /shunter/control/new"),
         ("reach NATS", connect(stack.config.nats_url)),

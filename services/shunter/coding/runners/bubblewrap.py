@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-import re
 import shutil
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -15,14 +14,16 @@ from urllib.parse import urlsplit
 from shunter.base import paths
 from shunter.config.coding import CommandLimits
 from shunter.config.root import Config
+from shunter.repository.installed import installed_in
 from shunter.repository.mirror import repositories_dir
-from shunter.repository.workspace import Workspace, workspaces_dir
+from shunter.repository.workspace import Workspace, is_free, workspaces_dir
 from shunter_schemas import Step
 
 from ..decide import broken
 from ..inside.bridge import forward
 from .base import Places, Plan, Run
-from .local import LocalRun, Unsandboxed, is_environment
+from .local import LocalRun, Unsandboxed
+from .toolchains import Toolchain, for_checkout, installation_of, with_interpreter
 
 PACKAGE = "bubblewrap=0.11"
 _PORT = 41717
@@ -67,21 +68,34 @@ class Bubblewrap(Unsandboxed):
     async def end(self, workspace: Workspace) -> None:
         """A sandbox ends with its worker."""
 
-    def _run(self, plan: Plan) -> Run:
-        return _SandboxedRun(self, plan)
+    async def _run(self, plan: Plan) -> Run:
+        checkout = plan.project.path.resolve() if plan.project.path else None
+        own = (_home(), Path("/tmp"), Path("/shunter"), *map(Path, _SYSTEM))
+        if checkout is None or any(folder.is_relative_to(checkout) for folder in own):
+            return _SandboxedRun(self, plan, Path(Places.clone), Toolchain())
+        folders = (await installed_in(checkout)).folders
+        toolchain = await asyncio.to_thread(for_checkout, checkout, folders)
+        return _SandboxedRun(self, plan, checkout, toolchain)
 
 
 class _SandboxedRun(LocalRun):
+    """The clone is at the checkout's own path, which editable installs and shebangs name."""
+
     runner: Bubblewrap
+
+    def __init__(self, runner: Bubblewrap, plan: Plan, place: Path, toolchain: Toolchain) -> None:
+        super().__init__(runner, plan)
+        self._place = place
+        self._toolchain = toolchain
+        self._overlays: set[str] = set()
 
     def places(self, step: Step) -> Places:
         endpoint = self.runner.config.endpoint or ""
-        # An empty home at the real one's path, so that tools find the caches that are granted.
-        home = Path.home() if Path.home() != Path("/") else Path("/home/agent")
         return Places(
             endpoint if self._online(step) else f"http://127.0.0.1:{_PORT}",
-            str(home),
+            str(_home()),
             sys.executable,
+            str(self._place),
         )
 
     async def wrapper(self, step: Step, held: AsyncExitStack) -> Sequence[str]:
@@ -89,16 +103,18 @@ class _SandboxedRun(LocalRun):
         control = workspace.control_of(step)
         visible = [*_system(), *self._programs(step)]
         caches = [folder for grants in self.grants(step) for folder in grants.caches]
+        inner = self._inside_the_clone(step, [*visible, *caches])
+        visible, caches = self._outside_the_clone(visible), self._outside_the_clone(caches)
         argv = [self.runner.bwrap, *_ISOLATION, "--tmpfs", places.home, *_read_only(visible)]
-        for cache in map(str, caches):  # What a step adds to a cache must never reach the host.
-            overlay = ["--overlay-src", cache, "--tmp-overlay", cache]
-            argv += overlay if self.runner.has_overlays else ["--ro-bind", cache, cache]
-        for folder in self.plan.project.toolchains:
+        argv += self._copies_of(caches)
+        for folder in self._outside_the_clone(self.plan.project.toolchains):
             if folder.name == "node_modules":
                 argv += ["--ro-bind", str(folder), "/node_modules"]  # Node looks above the clone.
         argv += _masks(self.runner.config, self.plan.ssh_keys, [*visible, *caches])
         argv += self._identity(step, control, places.home)
         argv += ["--bind", str(workspace.clone_of(step)), places.clone]
+        hidden = [*self.plan.ssh_keys, *self._toolchain.hidden]
+        argv += [*self._copies_of(inner), *_masks(self.runner.config, hidden, inner)]
         argv += ["--ro-bind", str(control), places.control]
         if step == "agent":
             argv += ["--ro-bind", str(workspace.path / "given"), places.given]
@@ -117,22 +133,45 @@ class _SandboxedRun(LocalRun):
         return f"{super().hard_limits(limits)}; {{ ulimit -u {most} || ulimit -p {most}; }} 2>&-"
 
     def scratch_folders(self, step: Step) -> Sequence[str]:
-        caches = self.plan.project.caches if self.runner.has_overlays else ()
-        return ("/tmp", "/dev", self.places(step).home, *map(str, caches))
+        return ("/tmp", "/dev", self.places(step).home, *self._overlays)
+
+    def own_programs(self) -> tuple[Sequence[Path], Mapping[str, str]]:
+        return self._toolchain.path, self._toolchain.env
+
+    def _outside_the_clone(self, among: Iterable[Path]) -> list[Path]:
+        return [path for path in among if not path.is_relative_to(self._place)]
+
+    def _inside_the_clone(self, step: Step, among: Iterable[Path]) -> list[Path]:
+        """Those that are laid over the clone. What it has of its own stays."""
+        clone, place = self.plan.workspace.clone_of(step), self._place
+        inside = (path for path in among if path.is_relative_to(place))
+        return _outermost(path for path in inside if is_free(clone, path.relative_to(place)))
+
+    def _copies_of(self, among: Iterable[Path]) -> list[str]:
+        """What a step writes to these folders must never reach the host."""
+        argv = []
+        for path in among:
+            if self.runner.has_overlays and path.is_dir():
+                argv += ["--overlay-src", str(path), "--tmp-overlay", str(path)]
+                self._overlays.add(str(path))
+            else:
+                argv += _read_only([path])
+        return argv
 
     def _online(self, step: Step) -> bool:
         return any(grants.network for grants in self.grants(step))
 
     def _programs(self, step: Step) -> Iterator[Path]:
+        yield from self._toolchain.visible
         for grants in self.grants(step):
             for toolchain in grants.toolchains:
-                yield from _with_interpreter(toolchain)
+                yield from with_interpreter(toolchain)
                 yield toolchain.resolve()
         if step == "agent" and self.plan.agent:
             yield Path(sys.base_prefix)
-            yield from _with_interpreter(Path(sys.prefix))
+            yield from with_interpreter(Path(sys.prefix))
             program = self.runner.program_of(self.plan.agent_name, self.plan.agent)
-            yield from _installation_of(Path(program))
+            yield from installation_of(Path(program))
 
     def _identity(self, step: Step, control: Path, home: str) -> list[str]:
         made = {"passwd": f"agent:x:1000:1000::{home}:/bin/sh\n", "group": "agent:x:1000:\n"}
@@ -155,31 +194,14 @@ class _SandboxedRun(LocalRun):
         held.callback((await asyncio.start_unix_server(partial(forward, connect), path)).close)
 
 
+def _home() -> Path:
+    """An empty home is at the real one's path, so that tools find the caches that are granted."""
+    return Path.home() if Path.home() != Path("/") else Path("/home/agent")
+
+
 def _system() -> list[Path]:
     etc = (path for pattern in _ETC for path in Path("/etc").glob(pattern))
     return [*map(Path, _SYSTEM), *etc]
-
-
-def _installation_of(program: Path) -> list[Path]:
-    """The folders that a program needs beside itself."""
-    if is_environment(root := program.parent.parent):
-        return _with_interpreter(root)
-    if "node_modules" in program.parts:
-        return [Path(*program.parts[: program.parts.index("node_modules") + 1])]
-    return [program]
-
-
-def _with_interpreter(folder: Path) -> list[Path]:
-    """A virtual environment's Python is a link to one elsewhere."""
-    if not (settings := folder / "pyvenv.cfg").exists():
-        return [folder]
-    homes = [*map(Path, re.findall(r"(?m)^home = (.+)$", settings.read_text("utf-8")))]
-    real = (folder / "bin" / "python").resolve()
-    # Only an installation is shown whole: the home may be ~/.local/bin, with a link in it.
-    prefixes = {each.parent for each in (real.parent, *homes)} - {Path("/")}
-    installations = [each for each in prefixes if any(each.glob("lib*/python3*/os.py"))]
-    links = (python for home in homes for python in home.glob("python3*"))
-    return [folder, *installations, *(link for link in links if link.resolve() == real)]
 
 
 def _read_only(visible: Iterable[Path]) -> list[str]:
@@ -191,10 +213,10 @@ def _outermost(among: Iterable[Path]) -> list[Path]:
     return sorted(path for path in present if present.isdisjoint(path.parents))
 
 
-def _masks(config: Config, ssh_keys: Sequence[Path], visible: Sequence[Path]) -> list[str]:
-    """Hide Shunter's own files, wherever one of the visible folders holds them."""
+def _masks(config: Config, secrets: Sequence[Path], visible: Sequence[Path]) -> list[str]:
+    """Hide these and Shunter's own files, wherever one of the visible folders holds them."""
     own = [paths.data_dir(), paths.config_file(), repositories_dir(config), workspaces_dir(config)]
-    own += ssh_keys
+    own += secrets
     exposed = (
         folder / secret.relative_to(folder.resolve())
         for folder in visible

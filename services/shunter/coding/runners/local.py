@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from asyncio.subprocess import DEVNULL
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -74,12 +74,12 @@ class Unsandboxed(Runner):
         (given := plan.workspace.path / "given").mkdir(exist_ok=True)
         for name, text in plan.given.items():
             (given / name).write_text(text, "utf-8")
-        return self._run(plan)
+        return await self._run(plan)
 
     async def end(self, workspace: Workspace) -> None:
         await asyncio.to_thread(_kill_marked, workspace)
 
-    def _run(self, plan: Plan) -> Run:
+    async def _run(self, plan: Plan) -> Run:
         return LocalRun(self, plan)
 
 
@@ -133,10 +133,16 @@ class LocalRun(Run):
         """The file systems in memory that only this step has."""
         return ()
 
+    def own_programs(self) -> tuple[Sequence[Path], Mapping[str, str]]:
+        """The folders for PATH, and the variables, that were found with no settings."""
+        return (), {}
+
     def _environment(self, step: Step) -> dict[str, str]:
         """Nothing of this worker's own. An agent's key goes here, and so never into a file."""
-        path = [*(folder for each in self.grants(step) for folder in _bins(each)), *_SYSTEM_PATH]
-        env = {"PATH": os.pathsep.join(path), "HOME": self.places(step).home, "LANG": "C.UTF-8"}
+        granted = (folder for each in self.grants(step) for folder in _bins(each))
+        found, variables = self.own_programs()
+        path = os.pathsep.join([*granted, *map(str, found), *_SYSTEM_PATH])
+        env = {**variables, "PATH": path, "HOME": self.places(step).home, "LANG": "C.UTF-8"}
         agent = self.plan.agent
         if step == "agent" and agent and agent.api_key_env:
             env[agent.preset.key_variable or agent.api_key_env] = agent.api_key or ""

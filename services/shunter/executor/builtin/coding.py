@@ -59,13 +59,24 @@ def terms_of_a_change(project: ProjectConfig) -> str:
     return " ".join([*terms, check])
 
 
-def command_tools(traits: Traits, project: ProjectConfig) -> Tools:
+def command_tools(traits: Traits, project: ProjectConfig, *, may_edit: bool) -> Tools:
+    """Only a command that needs no approval of its own can come under that of the task's edits."""
     tools, tests = Tools(), f" `{project.verify}` runs the tests." if project.verify else ""
 
-    @tools.add(traits=traits, tests=tests)
-    def run_command(command: Text) -> str:
-        """Run a shell command in a copy of the project. Its changes are not kept.{tests}"""
-        raise ToolError("A goal passes this call on to the coding worker.")
+    if may_edit and traits.safe:
+
+        @tools.add(traits=traits, tests=tests)
+        def run_command(command: Text, keep_changes: bool = False) -> str:
+            """Run a shell command in a copy of the project. Only with keep_changes do its changes
+            become edits, as a formatter's should.{tests}"""
+            raise ToolError("A goal passes this call on to the coding worker.")
+
+    else:
+
+        @tools.add(traits=traits, tests=tests)
+        def run_command(command: Text) -> str:  # type: ignore[misc]
+            """Run a shell command in a copy of the project. Its changes are not kept.{tests}"""
+            raise ToolError("A goal passes this call on to the coding worker.")
 
     return tools
 
