@@ -56,7 +56,7 @@ def in_turn(turns, repository):
         paths = {
             key: str(repository / FILE) for key, value in each.arguments.items() if value == FILE
         }
-        return each.model_copy(update={"arguments": each.arguments | paths})
+        return replace(each, arguments=each.arguments | paths)
 
     turns = [replace(turn, tool_calls=tuple(map(placed, turn.tool_calls))) for turn in turns]
     return lambda prompt: turns[min(len(prompt.tool_results), len(turns) - 1)]
@@ -135,10 +135,10 @@ async def test_each_reports_a_model_that_fails_and_the_job_goes_on_to_the_next(c
 
 @pytest.mark.parametrize("name", TURNS)
 async def test_with_a_key_of_its_own_what_it_reports_is_charged(
-    stack, coding, postgres_url, monkeypatch, name
+    stack, coding, repository, postgres_url, monkeypatch, name
 ):
     """A second gateway stands in for the provider."""
-    model, priced = for_agents(in_turn(TURNS[name])), "claude-sonnet-4-5"
+    model, priced = for_agents(in_turn(TURNS[name], repository)), "claude-sonnet-4-5"
     stack.use(model)
     models = dict.fromkeys((priced, "gpt-4o"), stack.config.models["scripted"])
     stack.configure(postgres_url=postgres_url, models=models)

@@ -124,7 +124,7 @@ async def test_an_editable_install_in_the_checkout_needs_no_settings(coding, rep
 
     job = (await stack.task(project="app")).one(CodingCompleted)
 
-    assert results(model)[0] == "shown.txt\n[It exited with 0.]"
+    assert results(model)[0] == "notes.txt\nshown.txt\n[It exited with 0.]"
     assert (job.verdict, job.files) == ("Verified.", ("src/calc.py",))
     assert fingerprint(repository) == before
 

@@ -226,9 +226,12 @@ class Servers:
         again, behind the queue's back.
         """
 
-        async def resume_if_kept(resident: ResidentModel) -> None:
-            while self._gpu.runs_on(resident):  # noqa: ASYNC110
+        async def idle(*residents: ResidentModel) -> None:
+            while any(map(self._gpu.runs_on, residents)):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
+
+        async def resume_if_kept(resident: ResidentModel) -> None:
+            await idle(resident)
             await asyncio.sleep(self._config.tuning.eviction_wait)
             with suppress(Fault):
                 await self._count(str(resident.server))
@@ -239,8 +242,13 @@ class Servers:
             residents = set()
         for resident in residents:
             resident.paused = True
-        resuming = [asyncio.create_task(resume_if_kept(resident)) for resident in residents]
+        resuming: list[asyncio.Task[None]] = []
         try:
+            # A call that has just started must reach the server before the load does.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._config.tuning.eviction_wait):
+                    await idle(*residents)
+            resuming += (asyncio.create_task(resume_if_kept(resident)) for resident in residents)
             yield
         finally:
             for resident in residents:

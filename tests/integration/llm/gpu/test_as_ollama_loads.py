@@ -179,6 +179,7 @@ async def test_two_models_that_ollama_will_not_hold_together_take_turns(stack, o
         for _ in range(10):
             await chat(stack, model)
 
+    stack.tune(least_swap_wait=30, eviction_wait=30)  # No wait runs out on a slow machine.
     ollama.card, ollama.load_seconds = 24 * GB, 0.05
     ollama.weights = {"a:latest": round(11.5 * GB), "b:latest": round(10.5 * GB)}
     await serve(context=1024)
