@@ -13,11 +13,11 @@ from shunter.coding.commands import Place, run_command
 from shunter.coding.runners.bubblewrap import Bubblewrap
 from shunter.config.agents import command_traits
 from shunter.config.root import Config
-from shunter.executor.builtin.coding import command_tools
-from shunter.executor.builtin.edits import edit_tools
-from shunter.executor.builtin.files import file_tools
-from shunter.executor.project import Project
-from shunter.executor.tools import Caller, Tool, ToolError
+from shunter.executor.project.folder import Project
+from shunter.executor.tools.base import Caller, Tool, ToolError
+from shunter.executor.tools.builtin.coding import command_tools
+from shunter.executor.tools.builtin.edits import edit_tools
+from shunter.executor.tools.builtin.files import file_tools
 from shunter.repository.mirror import Mirror
 
 from ..harness import say

@@ -1,7 +1,7 @@
 """Outside tools for the world in memory. The real servers are in the integration tests."""
 
-from shunter.executor.outside.artifacts import with_artifacts
-from shunter.executor.tools import Result, Tool
+from shunter.executor.tools.base import Result, Tool
+from shunter.executor.tools.outside.artifacts import with_artifacts
 from shunter_schemas import ToolSpec, Traits
 
 TEXT = {"type": "string"}

@@ -1,8 +1,8 @@
 """A project's read tools, called as functions that give the result's text."""
 
-from shunter.executor.builtin.files import file_tools
-from shunter.executor.project import Project
-from shunter.executor.tools import Caller
+from shunter.executor.project.folder import Project
+from shunter.executor.tools.base import Caller
+from shunter.executor.tools.builtin.files import file_tools
 
 from .world import PLAN
 

@@ -23,7 +23,7 @@ from shunter.config.tuning import Tuning
 from shunter.engine.handler import Delivery, RetryLater, Superseded
 from shunter.engine.journal import Journal
 from shunter.executor import worker as executor
-from shunter.executor.toolbox import Toolbox
+from shunter.executor.tools.toolbox import Toolbox
 from shunter.gateway import forks
 from shunter.gateway.auth.rights import Identity
 from shunter.intake.admission import Admission

@@ -51,8 +51,8 @@ from shunter_schemas import (
 )
 from shunter_schemas.artifacts import branches_among, merged
 
-from . import chat, coding_jobs, requests, tool_calls
-from .modes import PlannedMode
+from .goal import chat, coding_jobs, requests, tool_calls
+from .goal.modes import PlannedMode
 from .state import GoalRun
 
 MAX_REFUSALS = 3

@@ -47,9 +47,9 @@ from shunter_schemas import (
 from shunter_schemas.artifacts import branches_among, merged
 from shunter_schemas.tools import KEEP_CHANGES, RUN_COMMAND
 
-from .modes import Mode, PlannedMode, mode_for
-from .tool_loop import ToolLoop
-from .tools import READS
+from .goal.modes import Mode, PlannedMode, mode_for
+from .goal.tool_loop import ToolLoop
+from .tools.base import READS
 
 Running: TypeAlias = ToolRequested | CodingRequested
 Awaited: TypeAlias = LlmRequested | Running | ContextRequested | CheckRequested | ApprovalProposed

@@ -24,11 +24,11 @@ from shunter_schemas import (
 )
 
 from . import cleanup, decide
-from .effects import GatherContext, RunTool, check_edit
 from .memory.store import MIGRATIONS, Memories
-from .outside.sources import Sources, open_cache
 from .state import GoalRun
-from .toolbox import Toolbox
+from .tools.effects import GatherContext, RunTool, check_edit
+from .tools.outside.sources import Sources, open_cache
+from .tools.toolbox import Toolbox
 
 
 def machine(prompts: Prompts) -> Machine[GoalRun]:

@@ -13,8 +13,8 @@ from shunter.base.errors import SetupError, suggest
 from shunter.bus.subjects import LaneId
 from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import Secrets, hide_passwords
-from shunter.executor.outside.sources import Sources
-from shunter.executor.tools import Caller, Tool
+from shunter.executor.tools.base import Caller, Tool
+from shunter.executor.tools.outside.sources import Sources
 from shunter_schemas import Model, Risk, ToolAction
 
 from .folder import Folder
@@ -55,7 +55,7 @@ async def sign_in(
 ) -> None:
     from mcp.client.oauth import OAuthError
 
-    from shunter.executor.outside.oauth import auth_for
+    from shunter.executor.tools.outside.oauth import auth_for
 
     async def show(url: str) -> None:
         say(f"Open this address in a browser: {url}")

@@ -17,8 +17,8 @@ from shunter.bus.subjects import LaneId
 from shunter.client import Client, ShunterError
 from shunter.engine.effects import Effects
 from shunter.engine.handler import Delivery
-from shunter.executor.effects import RunTool
-from shunter.executor.toolbox import Toolbox
+from shunter.executor.tools.effects import RunTool
+from shunter.executor.tools.toolbox import Toolbox
 from shunter.stores.database import Database
 from shunter.testing import call
 from shunter_schemas import APPROVALS, LlmStarted, TaskCompleted, TimerSet, ToolRequested
@@ -287,7 +287,7 @@ async def test_a_dead_letters_task_is_redriven_once_without_repeating_a_write(
     await stack.run(doing(call("mail__send", to="ann")))
     await stack.start("ailog")
     with monkeypatch.context() as bug:
-        bug.setattr("shunter.executor.tool_calls.after_run", lambda *_: {}["a bug"])
+        bug.setattr("shunter.executor.goal.tool_calls.after_run", lambda *_: {}["a bug"])
         id = await answered_with_leave(stack)
 
     (dead,) = await until(lambda: as_user(stack, lambda c: [*c.dead_letters()]))

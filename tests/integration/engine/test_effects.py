@@ -12,8 +12,8 @@ from shunter.bus.subjects import LaneId
 from shunter.config.tuning import Tuning
 from shunter.engine.effects import MAX_INTERRUPTIONS, Effects
 from shunter.engine.handler import Delivery, Superseded
-from shunter.executor.effects import RunTool
-from shunter.executor.tools import Caller, Result, Tool
+from shunter.executor.tools.base import Caller, Result, Tool
+from shunter.executor.tools.effects import RunTool
 from shunter_schemas import Outcome, Route, ToolRequested, ToolSpec
 from tests.support.history import History
 from tests.support.waiting import until

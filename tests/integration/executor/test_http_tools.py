@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import RedirectResponse, Response
 
 from shunter.config.root import Config
-from shunter.executor.outside.sources import Sources
+from shunter.executor.tools.outside.sources import Sources
 from shunter.testing import call
 from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results

@@ -10,9 +10,9 @@ import redis
 from structlog.testing import capture_logs
 
 from shunter.base.errors import SetupError
-from shunter.executor.outside.cache import Cache
-from shunter.executor.outside.declared import qualified
-from shunter.executor.tools import Result
+from shunter.executor.tools.base import Result
+from shunter.executor.tools.outside.cache import Cache
+from shunter.executor.tools.outside.declared import qualified
 from shunter.local.servers import listens
 from shunter.stores.redis import redis_client
 from shunter.testing import call

@@ -4,7 +4,7 @@ from alembic.migration import MigrationContext
 
 from shunter.bus.subjects import LaneId
 from shunter.executor.memory.store import MEMORIES, MIGRATIONS, Memories
-from shunter.executor.tools import Caller
+from shunter.executor.tools.base import Caller
 from shunter.stores.database import Database
 from shunter.testing import call
 from shunter_schemas import DeleteMemory, ListMemories

@@ -7,7 +7,7 @@ import pytest
 from starlette.responses import JSONResponse, Response
 
 from shunter.config.loading import load_config
-from shunter.executor.selection import size
+from shunter.executor.tools.selection import size
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested, GoalPrepared, ToolFailed, ToolStarted
 from tests.support.loopback import Loopback

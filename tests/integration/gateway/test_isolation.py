@@ -10,9 +10,9 @@ import pytest
 from shunter.bus.log import new_envelope
 from shunter.bus.subjects import LaneId
 from shunter.config.tools import Source, ToolRule
-from shunter.executor.outside.cache import Cache
-from shunter.executor.outside.declared import DeclaredTool, as_tool
-from shunter.executor.tools import READS, Caller, Result
+from shunter.executor.tools.base import READS, Caller, Result
+from shunter.executor.tools.outside.cache import Cache
+from shunter.executor.tools.outside.declared import DeclaredTool, as_tool
 from shunter.gateway.auth import rights
 from shunter.gateway.auth.identity import Client
 from shunter.stores.redis import redis_client

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from shunter.executor.project import Project
+from shunter.executor.project.folder import Project
 from shunter.testing import Gate, Reply, ScriptedModel, call
 from shunter_schemas import (
     GoalStarted,

@@ -7,7 +7,7 @@ import pytest
 
 from shunter.bus import streams, subjects
 from shunter.bus.buckets import Bucket
-from shunter.executor.tools import READS
+from shunter.executor.tools.base import READS
 from shunter.testing import Gate, Reply, call, reference_model
 from shunter_schemas import LlmRetrying, LlmStarted, TaskQueued, TaskTriaged, ToolQueued
 from tests.support.access import items, ok

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shunter.executor.tools import NoResult
+from shunter.executor.tools.base import NoResult
 from shunter.testing import Reply, ToolUse, call, error
 from shunter_schemas import (
     ApprovalDecided,

@@ -8,9 +8,9 @@ from shunter.cli.approval import merged
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets
 from shunter.config.tools import Source, ToolRule
-from shunter.executor.outside.declared import DeclaredTool, as_tool, trusted_read_only
-from shunter.executor.outside.sources import Sources
-from shunter.executor.tools import Caller
+from shunter.executor.tools.base import Caller
+from shunter.executor.tools.outside.declared import DeclaredTool, as_tool, trusted_read_only
+from shunter.executor.tools.outside.sources import Sources
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested, ToolSpec, Traits
 from tests.support.fake_tools import TEXT, FakeTools

@@ -6,7 +6,7 @@ import pytest
 
 from shunter.base.encoding import BinaryData, decode
 from shunter.base.errors import SetupError
-from shunter.executor.tools import ToolError
+from shunter.executor.tools.base import ToolError
 from shunter.prompting.markdown import markdown_in
 from shunter.prompting.prompt_files import load_prompts
 from tests.support.coding import commit, git

@@ -15,10 +15,10 @@ from shunter.base.json_schema import own_schema_error, violations
 from shunter.base.text import words_in
 from shunter.coding import checks, decide, output
 from shunter.config.secrets import Secrets, hide_passwords
-from shunter.executor.editing import TextFile
-from shunter.executor.outside.artifacts import with_artifacts
-from shunter.executor.search import Query, selector
-from shunter.executor.tools import Result, ToolError
+from shunter.executor.project.editing import TextFile
+from shunter.executor.project.search import Query, selector
+from shunter.executor.tools.base import Result, ToolError
+from shunter.executor.tools.outside.artifacts import with_artifacts
 from shunter.gateway.pages import markup
 from shunter.llm.assembly import Assembly, with_unopened_reasoning
 from shunter.llm.faults import Fault

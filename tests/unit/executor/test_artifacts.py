@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from shunter.executor.outside.artifacts import with_artifacts
-from shunter.executor.tools import Result
+from shunter.executor.tools.base import Result
+from shunter.executor.tools.outside.artifacts import with_artifacts
 from shunter.testing import call, error
 from tests.support.fake_tools import office
 from tests.support.scripts import in_goal, one_goal, planned

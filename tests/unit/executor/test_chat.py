@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from shunter.base.errors import Refused
-from shunter.executor.tools import NotSent, Result, Tool, ToolError
+from shunter.executor.tools.base import NotSent, Result, Tool, ToolError
 from shunter.testing import Reply, ScriptedModel, ToolUse, call, error
 from shunter_schemas import (
     HistoryCompacted,

@@ -4,8 +4,8 @@ import codecs
 
 import pytest
 
-from shunter.executor.editing import TextFile
-from shunter.executor.tools import ToolError
+from shunter.executor.project.editing import TextFile
+from shunter.executor.tools.base import ToolError
 
 MENU = "# Die Karte für das Café\nTee: 3 €\nKäse: 5 €\n"
 

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shunter.executor.function_tools import Text, Tools
+from shunter.executor.tools.function_tools import Text, Tools
 
 
 def hive_tools(keeper):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from shunter.executor.tools import READS
+from shunter.executor.tools.base import READS
 from shunter.testing import Reply, ScriptedModel, ToolUse, call, triage
 from shunter_schemas import (
     ContextFailed,

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from shunter.config.root import Config
-from shunter.executor.toolbox import Toolbox
-from shunter.executor.tools import ToolError
+from shunter.executor.tools.base import ToolError
+from shunter.executor.tools.toolbox import Toolbox
 from shunter.repository.git import GitError
 from tests.support.file_tools import FileTools
 from tests.support.scripts import doing

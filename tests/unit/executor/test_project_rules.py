@@ -1,6 +1,6 @@
 """The instructions that a project has for agents."""
 
-from shunter.executor.project import Project
+from shunter.executor.project.folder import Project
 
 SKILL = "---\r\nname: news\r\ndescription: >\r\n  For\r\n  posts.\r\n---\r\nBe brief."
 

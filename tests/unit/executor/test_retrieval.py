@@ -1,6 +1,6 @@
 """The passages that a goal starts from."""
 
-from shunter.executor.retrieval import Retrieval
+from shunter.executor.project.retrieval import Retrieval
 from tests.support.scripts import direct
 from tests.support.world import World
 

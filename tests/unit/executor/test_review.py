@@ -1,6 +1,6 @@
 import pytest
 
-from shunter.executor.tools import NoResult, NotSent
+from shunter.executor.tools.base import NoResult, NotSent
 from shunter.testing import call, error
 from shunter_schemas import GoalFailed, GoalReviewed
 from tests.support.fake_tools import office

@@ -1,8 +1,8 @@
 import pytest
 
 from shunter.base.errors import SetupError
-from shunter.executor.builtin.tickets import order_tickets
-from shunter.executor.tools import ToolError
+from shunter.executor.tools.base import ToolError
+from shunter.executor.tools.builtin.tickets import order_tickets
 from shunter.prompting.prompt_files import load_prompts
 from shunter.testing import call
 from shunter_schemas import LlmRequested, LlmRetrying

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter.executor.tools import ToolError
+from shunter.executor.tools.base import ToolError
 from tests.support.coding import commit, git
 from tests.support.file_tools import FileTools
 

@@ -4,8 +4,8 @@ import pytest
 
 from shunter.config.root import Config
 from shunter.config.settings import Scope, effective_settings
-from shunter.executor.selection import MOST_OFFERED, after_search, room_for_tools, size
-from shunter.executor.tools import READS
+from shunter.executor.tools.base import READS
+from shunter.executor.tools.selection import MOST_OFFERED, after_search, room_for_tools, size
 from shunter.testing import call
 from shunter_schemas import GoalPrepared
 from tests.support.fake_tools import FakeTools, spec

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from shunter.executor.tools import ToolError
+from shunter.executor.tools.base import ToolError
 from shunter.rules.secret_files import SecretFiles
 from shunter.testing import call
 from shunter_schemas import Traits

@@ -2,7 +2,7 @@
 
 import pytest
 
-from shunter.executor.tools import ToolError
+from shunter.executor.tools.base import ToolError
 from shunter.testing import Reply, ToolUse, call, error
 from shunter_schemas import TaskView
 from tests.support.fake_tools import TEXT, FakeTools

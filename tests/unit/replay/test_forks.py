@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from shunter.base.errors import Refused
-from shunter.executor.tools import NoResult
+from shunter.executor.tools.base import NoResult
 from shunter.rules import recording
 from shunter.testing import call
 from shunter_schemas import (

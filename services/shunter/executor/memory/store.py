@@ -31,7 +31,7 @@ from shunter.base.text import storable
 from shunter.stores.database import Database
 from shunter_schemas import DeleteMemoriesOf, DeleteMemory, ListMemories, Memory, MemoryKind, Page
 
-from ..tools import Caller
+from ..tools.base import Caller
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 MEMORIES = Table(

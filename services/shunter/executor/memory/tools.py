@@ -13,8 +13,8 @@ from shunter.config.secrets import Secrets
 from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import Memory, MemoryKind, Traits
 
-from ..function_tools import ShortText, Text, Tools
-from ..tools import Caller, ToolError
+from ..tools.base import Caller, ToolError
+from ..tools.function_tools import ShortText, Text, Tools
 from .store import Memories
 
 _MOST_RECALLED = 10

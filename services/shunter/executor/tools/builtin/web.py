@@ -1,0 +1,131 @@
+"""`fetch_url`, which asks for each host and keeps away from private addresses."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+import httpx2
+
+from shunter.rules.arguments import host_in
+from shunter_schemas import Artifact, Json, Traits
+from shunter_schemas.limits import MAX_IMAGE_BYTES
+
+from ...project import contents
+from ..base import Result, ToolError
+from ..function_tools import Text, Tools
+from .files import Line
+
+_MOST_REDIRECTS = 5
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_TRAITS = Traits(
+    read_only=False,
+    harmless=True,
+    action_type="external_write",
+    target="It sends the address to that host. This allows all of the task's requests to it.",
+    approved_once="host",
+)
+
+
+def web_tools(private_hosts: Collection[str], limit: int) -> Tools:
+    tools = Tools()
+
+    async def check(arguments: Json) -> None:
+        """No name is looked up yet, as that would already tell its server something."""
+        _parsed(arguments["url"])
+
+    @tools.add(traits=_TRAITS, check=check)
+    async def fetch_url(url: Text, start_line: Line = 1) -> Result:
+        """Read a web page as text."""
+        try:
+            response, data = await _get(_parsed(url), private_hosts)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise ToolError(f"The page can't be fetched: {error or type(error).__name__}") from None
+        text = await asyncio.to_thread(_as_text, response, data, url)
+        link = Artifact(kind="link", name=url, url=url, tool="fetch_url")
+        return Result(text=contents.excerpt(text, url, start_line, None, limit), artifacts=(link,))
+
+    return tools
+
+
+def is_public(address: str) -> bool:
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
+        ip = ip.ipv4_mapped or ip.sixtofour or translated or ip
+    return ip.is_global and not ip.is_multicast
+
+
+def _parsed(text: str) -> httpx2.URL:
+    """The host must be the very one that the approval names."""
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL as error:
+        raise ToolError(f"That is no URL: {error}") from None
+    if url.scheme not in ("http", "https") or url.userinfo or url.host != host_in(text):
+        raise ToolError("Give an address that starts with https:// or http://, with no user in it.")
+    return url
+
+
+async def _get(url: httpx2.URL, private_hosts: Collection[str]) -> tuple[httpx2.Response, bytes]:
+    for _ in range(_MOST_REDIRECTS):
+        response, data = await _get_once(url, await _addresses(url, private_hosts))
+        if not response.has_redirect_location:
+            if not response.is_success:
+                raise ToolError(f"The server says {response.status_code} {response.reason_phrase}.")
+            return response, data
+        if (target := _parsed(str(url.join(response.headers["location"])))).host != url.host:
+            raise ToolError(f"The page has moved to another host. Fetch {target} if you need it.")
+        url = target
+    raise ToolError("The page redirects too often.")
+
+
+async def _addresses(url: httpx2.URL, private_hosts: Collection[str]) -> list[str]:
+    loop = asyncio.get_running_loop()
+    found = await loop.getaddrinfo(url.raw_host.decode(), None, type=socket.SOCK_STREAM)
+    addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
+    listed = any(fnmatchcase(url.host, pattern.lower()) for pattern in private_hosts)
+    if not (listed or all(map(is_public, addresses))):
+        fix = "The user can list it in private_hosts."
+        raise ToolError(f"Refused: {url.host} has a private address. {fix}")
+    return addresses
+
+
+async def _get_once(url: httpx2.URL, addresses: list[str]) -> tuple[httpx2.Response, bytes]:
+    """By an address that was checked, as a second look-up could give another."""
+    headers = {"Host": url.netloc.decode(), "User-Agent": "shunter", "Accept-Encoding": "identity"}
+    named = {"sni_hostname": url.raw_host.decode()}
+    async with httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(), timeout=30) as http:
+        try:
+            request = http.build_request(
+                "GET", url.copy_with(host=addresses[0]), headers=headers, extensions=named
+            )
+            response = await http.send(request, stream=True)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            if len(addresses) == 1:
+                raise
+            return await _get_once(url, addresses[1:])
+        data = bytearray()
+        async for chunk in response.aiter_bytes():
+            data += chunk
+            if len(data) > MAX_IMAGE_BYTES:
+                break
+        await response.aclose()
+    return response, bytes(data)
+
+
+def _as_text(response: httpx2.Response, data: bytes, url: str) -> str:
+    if "html" not in response.headers.get("content-type", ""):
+        return contents.text_in(data, url).text
+    from bs4 import BeautifulSoup  # Few tasks need these, and every start would pay for them.
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(data, "html.parser", from_encoding=response.charset_encoding)
+    converter = MarkdownConverter(
+        heading_style="ATX", strip=["img"], escape_underscores=False, escape_asterisks=False
+    )
+    try:
+        return str(converter.convert_soup(page))
+    except RecursionError:
+        raise ToolError("The page is nested too deeply to be read.") from None
