@@ -23,7 +23,7 @@ from shunter.config.loading import load_config
 from shunter.config.root import Config
 from shunter.repository.mirror import Mirror
 from shunter_schemas import ApprovalRequested, Artifact
-from shunter_schemas.artifacts import branches_among
+from shunter_schemas.artifacts import branch_name, branches_among
 
 from ..harness import client_of, say, shunter
 from . import model, plain, tasks
@@ -106,7 +106,7 @@ async def _passes(config: Config, way: str, task: Task, work: Work) -> bool:
         return task.is_answered_by(work.answer)
     if not work.branches:
         return False
-    commits = await Mirror(config, task.name).new_commits(work.branches[-1])
+    commits = await Mirror(config, task.name).new_commits(branch_name(work.branches[-1]))
     lane = LaneId("default", task.name, f"check-{way}")
     said = await plain.command(config, lane, work.branches, task.verify, 2000)
     return said.endswith("with 0.]") and all(c.endswith(f"({task.bug[0]})") for c in commits)

@@ -9,10 +9,11 @@ import openai
 from shunter.base.json_schema import argument_error
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
-from shunter.coding.commands import Place, run_command
+from shunter.coding.commands import CommandCall, Place, run_command
 from shunter.coding.runners.bubblewrap import Bubblewrap
 from shunter.config.agents import command_traits
 from shunter.config.root import Config
+from shunter.executor.project.editor import Editor
 from shunter.executor.project.folder import Project
 from shunter.executor.tools.base import Caller, Tool, ToolError
 from shunter.executor.tools.builtin.coding import command_tools
@@ -45,8 +46,8 @@ async def command(
     config: Config, lane: LaneId, branches: tuple[str, ...], line: str, limit: int
 ) -> str:
     place = Place(config, lane.scope, lane, 1, branches)
-    output, _ = await run_command(Bubblewrap(config), place, line, limit, lambda _: None)
-    return output
+    call = CommandCall(command=line, limit=limit)
+    return (await run_command(Bubblewrap(config), place, call, lambda _: None)).told
 
 
 async def solve(config: Config, project: str, text: str) -> Work:
@@ -103,7 +104,7 @@ async def _tools(config: Config, caller: Caller) -> list[Tool]:
     return [
         *file_tools(cast(Log, None), caller, seen),
         *command_tools(command_traits(config, name), table, may_edit=False),
-        *edit_tools(caller, table, mirror, unedited),
+        *edit_tools(Editor(caller, table, mirror, unedited), table),
     ]
 
 

@@ -22,6 +22,7 @@ from .actions import (
     Gap,
     NestedArgument,
     Note,
+    Preview,
     Question,
     Risk,
     SpendAction,
@@ -119,6 +120,7 @@ from .coding import (
     CodingStarted,
     OutputKind,
     Step,
+    TestResults,
     Verification,
 )
 from .conversations import (
@@ -501,6 +503,7 @@ __all__ = [
     "Pause",
     "PlanRefused",
     "PlanReply",
+    "Preview",
     "Principal",
     "Priority",
     "Processes",
@@ -565,6 +568,7 @@ __all__ = [
     "TaskSubmitted",
     "TaskTriaged",
     "TaskView",
+    "TestResults",
     "Thought",
     "TimerFired",
     "TimerSet",

@@ -54,6 +54,8 @@ class Traits(Model):
     """It needs approval for what it sends, but changes nothing."""
     approved_once: Literal["task", "host"] | None = sparse(None)
     """One approval stands for the rest of the task: for all such tools, or for one URL's host."""
+    also_edits: bool = sparse(False)
+    """Besides what its type says, it makes an edit, and so needs the approval of those too."""
 
     @property
     def changes_nothing(self) -> bool:
@@ -110,6 +112,13 @@ def _inserted(value: Any, path: tuple[str | None, ...], given: Json, always: boo
     return value if inner is None else value | {key: _inserted(inner, tuple(rest), given, always)}
 
 
+class Preview(Model):
+    """What the edits of one turn of the model would do. One approval covers them all."""
+
+    files: tuple[str, ...]
+    diff: str
+
+
 class ToolAction(Model):
     """One call of a tool that is not known to be safe."""
 
@@ -130,6 +139,7 @@ class ToolAction(Model):
     """Its task is a fork, whose original made this call after the point of the fork."""
     earlier: Earlier | None = None
     """What came of this very call before, anywhere in the task. The approval worker sets it."""
+    preview: Preview | None = sparse(None)
 
 
 class SpendAction(Model):
@@ -201,3 +211,6 @@ class Gap(Model):
     """With `tool`: the call that was not made, which a later one may make good."""
     turn: int = 0
     """The turn of the tool loop in which that call was chosen."""
+    red_check_of: str | None = sparse(None)
+    """Set if a check fails: on this version of a branch, or with "" on the unchanged project.
+    A later branch has a verdict of its own, which takes this one's place."""

@@ -64,7 +64,7 @@ class Assessment(Model):
     """What will happen."""
     impact: str
     details: Json
-    """For a tool: its name, and its exact `arguments`."""
+    """For a tool: its name, and its exact `arguments`. For edits also the `diff` of their turn."""
 
 
 class ApprovalRequested(Assessment, Event):

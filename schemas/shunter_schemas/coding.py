@@ -1,5 +1,6 @@
 """Events in the life of a coding job."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from .approvals import Pause
@@ -40,10 +41,14 @@ class CodingRequested(Request):
     """Set if the change is to be that of these branches together, which several goals have made."""
     unchecked: Failure | None = sparse(None)
     """Set if the goal can do no more, for this reason. Its change goes on a branch as it is."""
+    changes_nothing: bool = sparse(False)
+    """Set if the goal has made no change, and only asks how the check ends."""
+    continues: tuple[str, ...] = sparse(())
+    """The branches that may be moved on to the change, in place of making a new one."""
 
     @property
     def needs_an_agent(self) -> bool:
-        return not (self.edits or self.joins)
+        return not (self.edits or self.joins or self.changes_nothing)
 
     @property
     def arguments(self) -> Json:
@@ -131,6 +136,15 @@ class CodingOutput(Event):
     """How far into the step's output this reaches. 0 is before it."""
 
 
+class TestResults(Model):
+    """What a test runner has reported."""
+
+    __test__ = False  # pytest would collect it for its name.
+
+    failed: tuple[str, ...]
+    passed: int
+
+
 class Verification(Model):
     """One run of the `verify` command."""
 
@@ -139,10 +153,23 @@ class Verification(Model):
     """None if it ran out of time."""
     output: str
     """The end of it."""
+    tests: TestResults | None = sparse(None)
+    """Set if it has failed, and its output names the tests that did."""
 
     @property
     def passed(self) -> bool:
         return self.exit_code == 0
+
+    def fails_only_as(self, other: "Verification | None") -> bool:
+        """Whether each test that fails here is known to fail in the other run too."""
+        if self.tests is None or other is None or other.tests is None:
+            return False
+        return set(self.tests.failed) <= set(other.tests.failed)
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    listed = ", ".join(names[:most])
+    return listed if len(names) <= most else f"{listed} and {len(names) - most} more"
 
 
 class CodingReport(Charge):
@@ -167,7 +194,7 @@ class CodingRetrying(AttemptFailed, CodingReport):
 
 
 class CodingCompleted(Outcome, CodingReport):
-    """There is a real diff on a branch. Unless it is `unchecked`, any `verify` command passes."""
+    """There is a real diff on a branch. Its `verdict` says what the check has made of it."""
 
     type = "coding.completed"
 
@@ -186,25 +213,32 @@ class CodingCompleted(Outcome, CodingReport):
     """The project has no command, so `verification` is of one that a model chose."""
     unchecked: str | None = sparse(None)
     """Why the change was handed over without a check that passes."""
+    progress: str | None = sparse(None)
+    """Set if the check fails only in tests that failed before: what the change has achieved."""
 
     @property
     def only_with_own_tests(self) -> bool:
-        return self.old_tests is not None and not self.old_tests.passed
+        if self.old_tests is None or self.old_tests.passed:
+            return False
+        return not self.old_tests.fails_only_as(self.verification)
 
     @property
     def goes_unnoticed(self) -> bool:
-        return self.broken is not None and self.broken.passed
+        if self.broken is None:
+            return False
+        after = self.verification and self.verification.tests
+        return self.broken.passed or (after is not None and self.broken.tests == after)
 
     @property
     def verdict(self) -> str:
         """Whether the project's own check has passed, in words."""
-        tests = ", ".join(self.changed_tests[:10]) + ", …" * (len(self.changed_tests) > 10)
+        tests = some_of(self.changed_tests)
         if self.unchecked:
             return f"Not verified: {self.unchecked}"
         if self.verification is None:
             return "Not verified: the project has no verify command."
         if self.unofficial:
-            own = f"only the model's own check, `{self.verification.command}`, passes"
+            own = f"only the model's own check, `{self.verification.command}`, has run"
             return f"Not verified: the project has no verify command, and {own}."
         if self.only_with_own_tests:
             return f"Not verified: it passes only with its own changes to the tests ({tests})."
@@ -213,6 +247,8 @@ class CodingCompleted(Outcome, CodingReport):
                 "Not verified: the check also passes with the changed code broken on purpose. "
                 "No test runs that code, or the tests import an installed copy of it."
             )
+        if self.progress:
+            return f"Partly verified: {self.progress}"
         return f"Verified. It also passes with {tests} unchanged." if tests else "Verified."
 
 

@@ -178,13 +178,15 @@ class GoalReworked(Event):
 
 
 class GoalVerified(Event):
-    """The goal's edits are a branch now."""
+    """The check of the goal's work has ended. Its edits, if it had any, are a branch now."""
 
     type = "goal.verified"
 
     goal: str
     artifacts: tuple[Artifact, ...] = ()
     gap: Gap | None = None
+    feedback: str | None = sparse(None)
+    """Set if some tests still fail: what the model is told, before it gives its result again."""
 
 
 class GoalSteered(Event):

@@ -2,16 +2,20 @@
 
 from pydantic import Field
 
-from .actions import Traits
+from .actions import Preview, Traits
 from .artifacts import Artifact
 from .attachments import Attachment
 from .base import Event, Json, Model, Route, sparse
-from .chat import ToolSpec
+from .chat import ToolCall, ToolSpec
 from .failures import Failure
 from .lanes import AttemptFailed, Claim, Outcome, Request, Requeued
 
+COMMIT_MESSAGE = "commit_message"
+"""The argument with which any edit describes the whole change."""
 KEEP_CHANGES = "keep_changes"
 """The argument with which a command is an edit."""
+NETWORK = "network"
+"""The argument with which a command reaches the internet."""
 RUN_COMMAND = "run_command"
 USUAL_LIMIT = 12_000
 
@@ -42,6 +46,8 @@ class Toolset(Model):
     found: tuple[str, ...] = ()
     """After a search: the ones that match."""
     validator: ToolSpec | None = None
+    may_verify: bool = sparse(False)
+    """The project has a check, which needs no approval to run."""
 
 
 class Edits(Model):
@@ -49,6 +55,8 @@ class Edits(Model):
 
     base: str
     commit: str
+    message: str | None = sparse(None)
+    """The model's own commit message for them."""
 
 
 class ToolSearch(Model):
@@ -112,6 +120,8 @@ class CheckRequested(Request):
     tool: str
     arguments: Json
     branches: tuple[str, ...] = sparse(())
+    edits: tuple[ToolCall, ...] = sparse(())
+    """The calls to make a preview of: this one, and the later edits of its turn."""
 
     @property
     def route(self) -> Route:
@@ -127,6 +137,7 @@ class CheckCompleted(Outcome):
     """Why the call can't work."""
     details: str | None = sparse(None)
     """What whoever approves it should know."""
+    preview: Preview | None = sparse(None)
 
 
 class ToolRequested(Request):

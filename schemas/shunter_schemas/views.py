@@ -89,6 +89,12 @@ class TaskView(Model):
     stage: TaskState = Field(default="queued", exclude=True, repr=False)
     """The state that it has when no approval is pending."""
 
+    @property
+    def is_unverified(self) -> bool:
+        """Whether its last change has not passed the project's check."""
+        verdicts = [each["title"] or "" for each in self.artifacts if each["kind"] == "diff"]
+        return bool(verdicts) and not verdicts[-1].startswith("Verified")
+
     def after(self, envelope: Envelope) -> Self:
         """The view once this event has happened."""
         event, changes = envelope.data, task_changes(envelope)

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
 
 import psutil
@@ -68,3 +69,58 @@ def test_a_folder_becomes_a_project_in_which_later_runs_need_no_option(system, r
     assert "A change must pass `npm test`." in first.stderr
     assert first.stdout.endswith(" Verified.\n")
     assert (json.loads(second.stdout)["project"], outside["project"]) == (repository.name, None)
+
+
+def test_adding_a_project_proposes_a_check_tries_it_and_says_what_is_wrong(system, repository):
+    def add():
+        done = system.shunter("project", "add", "bees", "--path", repository, "--json")
+        return json.loads(done.stdout)["table"].get("verify"), done.stderr
+
+    system.use("http://127.0.0.1:1/v1")
+    system.up()
+    verify, said = add()
+    assert (verify, "pytest: not found" in said, "It can't run in the sandbox." in said) == (
+        None,
+        True,
+        True,
+    )
+
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", repository / ".venv"], check=True
+    )
+    (repository / ".venv/bin/pytest").write_text("#!/bin/sh\nexec python -m unittest")
+    (repository / ".venv/bin/pytest").chmod(0o755)
+    verify, said = add()
+    assert (verify, "these tests fail: test_two_and_two" in said) == ("pytest -q", True)
+
+
+KILLED_AT = ("tool.started", "coding.started", "coding.output", "coding.completed", "goal.verified")
+
+
+def test_kill_9_at_each_step_of_a_follow_up_moves_its_branch_once(system, repository):
+    def note(name):
+        return call("run_command", command=f"echo {name} >> notes.txt", keep_changes=True)
+
+    replies = [reply for name in ("first", *KILLED_AT) for reply in (note(name), "Noted.")]
+    with direct().when("", *replies).serve() as url:
+        system.use(url, repository, top="takeover_seconds = 3\n[settings]\nrequire_approval = []")
+        with (system.folder / "shunter.toml").open("a") as config:
+            config.write('verify = "echo Checking; sleep 0.2"\n')
+        client = system.up().client
+        client.run("Note it", project="app", conversation="c")
+        for step in KILLED_AT:
+            pids = [system.pid(name) for name in ("coding", "executor")]
+            id = client.submit("Note it", conversation="c")
+            next(event for _, event in client.events(id) if event.type == step)
+            for pid in pids:
+                os.kill(pid, 9)
+            task = client.wait(id)
+            assert task.state == "completed", task.error
+            wait_for(
+                lambda old=pids: {system.pid("coding"), system.pid("executor")}.isdisjoint(old), 60
+            )
+
+    mirror = task.artifacts[0]["url"]
+    (branch,) = git(mirror, "branch", "--format=%(refname:short)").split()
+    assert git(mirror, "show", f"{branch}:notes.txt").split("\n")[1:] == ["first", *KILLED_AT]
+    assert git(mirror, "rev-list", "--count", branch) == str(2 + len(KILLED_AT))

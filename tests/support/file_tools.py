@@ -20,3 +20,8 @@ class FileTools:
             return (await tool.run(named | arguments)).text
 
         return call
+
+
+def numbered(text):
+    """A text of several lines, as `read_file` gives it."""
+    return "\n".join(f"{number}\t{line}" for number, line in enumerate(text.splitlines(), 1))

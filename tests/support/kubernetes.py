@@ -24,7 +24,7 @@ from starlette.routing import Route
 
 from shunter.base.cancellation import stop
 from shunter.base.paths import cache_dir
-from shunter.coding.runners.bubblewrap import find_bwrap
+from shunter.coding.runners import bwrap
 from shunter.local import programs
 from shunter.local.supervisor import Child, Program
 
@@ -240,7 +240,7 @@ class Kubelet:
         (message := own / "message").touch()
         message.chmod(0o666)
         argv = [
-            find_bwrap(),
+            bwrap.candidates()[0],
             "--unshare-pid",
             "--die-with-parent",
             "--proc",

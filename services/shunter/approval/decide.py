@@ -115,7 +115,7 @@ def _after_decision(lane: Approvals, request: ApprovalRequested, decided: Approv
     proposed, call = request.proposed, None
     if isinstance(proposed.action, ToolAction) and decided.arguments is not None:
         edited = proposed.action.model_copy(
-            update={"arguments": decided.arguments, "earlier": None}
+            update={"arguments": decided.arguments, "earlier": None, "preview": None}
         )
         call = policy.fingerprint(edited)
         if policy.riskier(policy.assess(edited).risk, request.risk):

@@ -77,6 +77,11 @@ def grant_for(action: ToolAction) -> str:
     return f"{action.tool.name} {action.traits.binding}"
 
 
+def grant_for_edits(action: ToolAction) -> str:
+    """The key that `grant_for` gives an edit in the same project."""
+    return f"code_change {action.traits.binding}"
+
+
 def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
     """`grants` are what a person has allowed for the task, each up to a risk."""
     match action := proposed.action:
@@ -84,9 +89,13 @@ def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
             verdict = _tool(action)
             # The type of a tool that says nothing is a guess, and a guess waives nothing.
             types = {verdict.action_type, *(["external_write"] if _is_silent(action) else [])}
-            allowed = grants.get(grant_for(action), "safe")
-            return riskier(verdict.risk, allowed) and not types.isdisjoint(
-                proposed.require_approval
+            needed = {grant_for(action): types}
+            if action.traits.also_edits:
+                needed[grant_for_edits(action)] = {"code_change"}
+            return any(
+                riskier(verdict.risk, grants.get(grant, "safe"))
+                and not kinds.isdisjoint(proposed.require_approval)
+                for grant, kinds in needed.items()
             )
     return True
 
@@ -111,7 +120,8 @@ def allowance_for(spend: SpendAction) -> Decimal:
 
 
 def _tool(action: ToolAction) -> Assessment:
-    traits, files, kind = action.traits, files_in(action.arguments), _type_of(action)
+    traits, kind, preview = action.traits, _type_of(action), action.preview
+    files = preview.files if preview else files_in(action.arguments)
     call = shortened(describe_call(action.tool.name, action.arguments), 300)
     impact = [] if traits.harmless else [_IMPACT[kind]]
     if files:
@@ -134,6 +144,7 @@ def _tool(action: ToolAction) -> Assessment:
             "tool": action.tool.name,
             "about": action.tool.description,
             "arguments": action.arguments,
+            **({"diff": preview.diff} if preview else {}),
         },
     )
 

@@ -23,7 +23,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.actions import Earlier
 
-from .policy import fingerprint, grant_for
+from .policy import fingerprint, grant_for, grant_for_edits
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,8 @@ class Approvals:
             if event.for_task or (action.traits.approved_once and event.arguments is not None):
                 approved = action.model_copy(update={"arguments": event.arguments or {}})
                 grants[grant_for(approved)] = request.risk
+            if action.traits.also_edits and event.arguments is not None:
+                grants[grant_for_edits(action)] = request.risk
             if event.decision != "approve":
                 calls[fingerprint(action)] = "refused"
         cases = (replace(c, decided=event) if c.request.id == event.id else c for c in self.cases)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,24 @@ def make_private_in(parent: Path, folder: Path) -> None:
     with suppress(PermissionError):
         make_private(parent)
     make_private(folder)
+
+
+def open_up(top: Path) -> None:
+    """Give the owner back the rights that a sandboxed program may have taken off any folder."""
+    top.chmod(top.stat().st_mode | 0o700)
+    for folder, subfolders, _ in os.walk(top):
+        for path in (Path(folder, name) for name in subfolders):
+            if not path.is_symlink():
+                path.chmod(path.stat().st_mode | 0o700)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a file, a link or a folder, if it exists."""
+    if path.is_dir() and not path.is_symlink():
+        open_up(path)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _path(variable: str, default: Path) -> Path:

@@ -1,9 +1,7 @@
 """Finds the project that a command is run in, or adds a folder as one."""
 
-import json
 import os
 import re
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +12,10 @@ from .output import say
 
 if TYPE_CHECKING:
     from shunter.client import Client
+    from shunter_schemas import Json
+
+_PATIENCE = "15s"
+"""A check that runs for this long can run, and the task need not wait for its end."""
 
 
 def project_for(client: "Client", named: str | None, conversation: str | None) -> str | None:
@@ -38,16 +40,27 @@ def project_for(client: "Client", named: str | None, conversation: str | None) -
     return name
 
 
-def usual_check(folder: Path) -> str | None:
-    """The command that runs a project's tests, if its installed tools leave no doubt."""
-    has_python_tests = any(folder.glob("test*")) and any(folder.glob("*venv/bin/pytest"))
-    if has_python_tests:
-        return "pytest -q"
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        script = json.loads((folder / "package.json").read_bytes())["scripts"]["test"]
-        if (folder / "node_modules").is_dir() and "no test specified" not in script:
-            return "npm test"
-    return None
+def tried_check(name: str, table: "Json", patience: str | None = None) -> str | None:
+    """The `verify` of a project on this machine: its own, or else a usual one that can run."""
+    from shunter.base.parsing import parse_as
+    from shunter.config.loading import load_config
+    from shunter.config.projects import ProjectConfig
+    from shunter.local import trial
+    from shunter.local.agents import provide_sandbox
+
+    given: str | None = table.get("verify")
+    if (config := load_config()).coding.runner != "bubblewrap":
+        return given
+    provide_sandbox(say)  # A system that started with no project has none yet.
+    project = parse_as(ProjectConfig, {k: v for k, v in table.items() if v is not None})
+    usual = trial.usual_checks(project.path) if project.path else ()
+    for command in [given] if given else usual:
+        tried = {"verify": command, "verify_timeout": patience or project.verify_timeout}
+        result = trial.try_check(config, name, project.model_copy(update=tried), say)
+        say(result.told)
+        if result.can_run:
+            return command
+    return given
 
 
 def _exists(client: "Client", conversation: str) -> bool:
@@ -80,7 +93,7 @@ def _add(client: "Client", folder: Path) -> str:
     taken = {project.name for project in client.projects()}
     stem = "-".join(re.findall("[A-Za-z0-9_]+", folder.name)).lstrip("_-")[:40] or "project"
     name = next(each for n in count(1) if (each := stem if n == 1 else f"{stem}-{n}") not in taken)
-    verify = usual_check(folder)
+    verify = tried_check(name, {"path": str(folder)}, _PATIENCE)
     client.add_project(name, path=str(folder), verify=verify)
     check = f"A change must pass `{verify}`." if verify else "It has no check yet."
     say(f'{folder} is now project "{name}". {check}')

@@ -10,7 +10,8 @@ import typer
 from shunter.base.errors import SetupError
 
 from . import session
-from .output import AsJson, group, local_time, show, show_items, show_table
+from .here import tried_check
+from .output import AsJson, group, local_time, say, show, show_items, show_table
 
 if TYPE_CHECKING:
     from shunter_schemas import Json, ProjectView
@@ -25,6 +26,8 @@ def add(
     url: Annotated[str | None, typer.Option(help="Or a remote repository.")] = None,
     client: Annotated[list[str] | None, typer.Option(help="Who may use it; repeatable.")] = None,
     verify: Annotated[str | None, typer.Option(help="The command that a change must pass.")] = None,
+    setup: Annotated[str | None, typer.Option(help="The command that installs it.")] = None,
+    trial: Annotated[bool, typer.Option(help="Propose a check, and try it.")] = True,
     base_branch: Annotated[str | None, typer.Option(help="The branch to start from.")] = None,
     credential_env: Annotated[
         str | None, typer.Option(help="The workers' variable with its token: …GIT_TOKEN.")
@@ -41,9 +44,14 @@ def add(
             raise SetupError(f"There is no folder at {folder}. Correct --path.")
         path = str(folder.resolve())
     table: Json = {"path": path, "url": url, "clients": client, "verify": verify}
-    table |= {"base_branch": base_branch, "credential_env": credential_env}
+    table |= {"setup": setup, "base_branch": base_branch, "credential_env": credential_env}
+    table |= dict(map(_pair, more or ()))
     with session.client(read_only=True, create=True) as shunter:
-        project = shunter.add_project(name, **table | dict(map(_pair, more or ())))
+        project = shunter.add_project(name, **table)
+        is_local = not os.environ.get("SHUNTER_URL")
+        if trial and is_local and (check := tried_check(name, table)) != table["verify"]:
+            project = shunter.add_project(name, **table | {"verify": check})
+            say(f"A change must pass `{check}`. To choose another check, give --verify.")
     show(project.model_dump_json() if as_json else f"Project {name} is for {_clients(project)}.")
 
 

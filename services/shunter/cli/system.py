@@ -118,11 +118,22 @@ def status(as_json: AsJson = False) -> None:
     show_table(["PROCESS", "PID"], ((p.name, p.pid) for p in running.status.processes))
 
 
-def doctor(as_json: AsJson = False) -> None:
+def doctor(
+    apparmor_profile: Annotated[
+        bool, typer.Option("--apparmor-profile", help="Only print the profile for the sandbox.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Check the set-up, and say how to fix what is wrong. Exits with 1 on a problem."""
     import asyncio
 
     from shunter.local.doctor import Check, checks
+
+    if apparmor_profile:
+        from shunter.local.agents import profile_for_the_sandbox
+
+        print(profile_for_the_sandbox(say), end="")
+        return
 
     async def gather() -> list[Check]:
         return [check async for check in checks()]

@@ -136,7 +136,7 @@ def apply(id: str, as_json: AsJson = False) -> None:
     names = []
     for branch in _artifacts(id, "branch"):
         if branch["url"]:
-            stage(Path.cwd(), branch["url"], branch["name"])
+            stage(Path.cwd(), branch["url"], branch["name"], branch.get("commit"))
             names.append(branch["name"])
     if not names:
         raise SetupError(f"Task {id} has only pushed a branch of an earlier task.")

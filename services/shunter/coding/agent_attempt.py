@@ -11,6 +11,7 @@ from shunter.base.text import shortened
 from shunter.config.agents import Agent
 from shunter.config.secrets import HIDDEN
 from shunter.engine.effects import Job
+from shunter.prompting import project_rules
 from shunter.repository.git import GitError
 from shunter.repository.workspace import Change
 from shunter.rules.secret_files import SecretFiles
@@ -34,6 +35,7 @@ from .runners.base import POSTSCRIPT, Command, OnLine, Plan, Run
 from .runners.watchdog import OverLimit
 
 _LAST_WORDS = 5
+_ROOM_FOR_RULES = 12_000
 _NOTHING_SPENT = Report(cost_usd=Decimal(0), ended=True)
 _NEVER_BEGAN = ("image_pull", "unschedulable", "pod")
 
@@ -81,7 +83,9 @@ class CodingAttempt(ChangeAttempt):
     async def _work(
         self, run: Run, plan: Plan, baseline: Verification | None, files: set[str]
     ) -> None:
-        postscript = decide.postscript(self._services.prompts, baseline)
+        texts = await self._workspace.texts(self.claim.base, project_rules.among(files))
+        rules = project_rules.told(texts, _ROOM_FOR_RULES)
+        postscript = decide.postscript(self._services.prompts, rules, baseline)
         agent, places = self._agent, run.places("agent")
         (self._workspace.control_of("agent") / POSTSCRIPT).write_text(postscript, "utf-8")
         self._output.begin("agent", "progress", "The agent begins.")

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,10 @@ import structlog
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter.config.root import Config
+from shunter.engine import forks
+from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import Job
+from shunter.engine.journal import Lane
 from shunter.prompting.prompts import Prompts
 from shunter.repository.git import GitError
 from shunter.repository.mirror import Mirror
@@ -38,9 +41,11 @@ from shunter_schemas.settings import seconds_in
 
 from . import checks, decide
 from .decide import Fault, agent_failed, broken
+from .installs import Installs, forget_unused
 from .output import Output, plain
 from .runners.base import Command, Plan, Run, Runner
 from .runners.watchdog import OverLimit
+from .tally import Tally
 
 _KEPT_LINES, _KEPT_CHARACTERS = 400, 20_000
 _KILLED = 137
@@ -78,6 +83,13 @@ async def clear(services: Services, job: LaneId, attempt: int) -> None:
             await workspace.remove()
 
 
+async def tidy_up(services: Services, lane: Lane[EffectState]) -> None:
+    """For a job or a command that has ended."""
+    await clear(services, lane.id, lane.state.attempts)
+    with litter_fails_nothing():
+        await forget_unused(services.log, services.config)
+
+
 @contextmanager
 def litter_fails_nothing() -> Iterator[None]:
     try:
@@ -98,6 +110,7 @@ class ChangeAttempt(ABC):
         self._mirror = Mirror(services.config, claim.project, job.message.client)
         self._workspace = Workspace(services.config, job.lane.id, claim.attempt, self._project)
         self._output = Output(services.log, job.lane.id, claim, job.message)
+        self._installs = Installs(services.config, claim.project, job.lane.id)
         self._checks: dict[str, Verification] = {}
 
     async def run(self) -> Outcome | AttemptFailed:
@@ -122,37 +135,48 @@ class ChangeAttempt(ABC):
         await self._workspace.create(self._mirror, claim.branch, claim.base)
         files = await self._workspace.files(claim.base)
         own = decide.own_modules(self._job.request, files)
-        run = await self._services.runner.open(plan := self._plan(known), self._output.waiting)
+        runner, plan = self._services.runner, self._plan(known)
+        layers = await self._installs.layers(runner, plan, claim.base, self._output.waiting)
+        run = await runner.open(plan := replace(plan, layers=layers), self._output.waiting)
         if self._verify and known is None:
             known = await self._check(run, "baseline", self._verify)
             decide.check_baseline(claim.project, known, own)
         change = await self._change(run, plan, known, files)
         changed_tests = await self._check_old_tests(run, change, files)
         await self._check_broken_code(run, change, files, known)
+        progress = None
         if self._verify:
             after = await self._check(run, "verify", self._verify)
-            lacking = await self._workspace.secret_files()
-            decide.check_verification(claim.project, known, after, own, lacking)
+            progress = decide.progress(known, after, self._job.request.instructions)
+            if progress is None:
+                lacking = await self._workspace.secret_files()
+                decide.check_verification(claim.project, known, after, own, lacking)
         await run.finish(succeeded=True)
-        return await self._hand_over(change, changed_tests)
+        handed_over = await self._hand_over(change)
+        return handed_over.model_copy(update={"changed_tests": changed_tests, "progress": progress})
 
-    async def _hand_over(
-        self, change: Change, changed_tests: tuple[str, ...] = ()
-    ) -> CodingCompleted:
-        claim, unchecked = self.claim, self._job.request.unchecked
-        kept = await self._workspace.hand_over(self._mirror, claim.branch, claim.base)
+    async def _hand_over(self, change: Change) -> CodingCompleted:
+        claim, request, lane = self.claim, self._job.request, self._job.lane.id
+        kept = await self._workspace.hand_over(claim.branch)
+        # A fork is an experiment, which leaves the branches of its original as they are.
+        earlier = () if lane.scope.startswith(forks.PREFIX) else request.continues
+        moved = await self._mirror.move_on(lane, earlier, kept.commit)
+        if moved:
+            await self._mirror.drop(claim.branch)
+        remarks = [decide.remark(kept.users_files)] if kept.base != claim.base else []
+        if self._installs.of_the_task() and not request.unchecked:
+            remarks.append("It was checked with what the task has installed, which you may lack.")
         return CodingCompleted(
             **self._told(),
             **vars(change),
-            reply_to=self._job.request.reply_to,
+            reply_to=request.reply_to,
             repository=str(self._mirror.path),
-            branch=claim.branch,
+            branch=moved or claim.branch,
             base=kept.base,
             commit=kept.commit,
-            changed_tests=changed_tests,
-            unchecked=unchecked.message if unchecked else None,
+            unchecked=request.unchecked.message if request.unchecked else None,
             unofficial=bool(self._verify and not self._project.verify),
-            remark=decide.remark(kept.users_files) if kept.base != claim.base else None,
+            remark=" ".join(remarks) or None,
         )
 
     def _plan(self, baseline: Verification | None) -> Plan:
@@ -209,9 +233,11 @@ class ChangeAttempt(ABC):
 
     async def _check(self, run: Run, step: Step, command: str) -> Verification:
         lines: deque[str] = deque(maxlen=_KEPT_LINES)
+        tally = Tally()
 
         def on_line(line: str) -> None:
             lines.append(line := plain(line)[:_KEPT_CHARACTERS])
+            tally.add(line)
             self._output.add("progress", line)
 
         self._output.begin(step, "command", command)
@@ -226,7 +252,8 @@ class ChangeAttempt(ABC):
             on_line(f"[It was stopped at the limit of {passed}.]")
             code = _KILLED
         output = "\n".join(lines)[-_KEPT_CHARACTERS:]
-        found = Verification(command=command, exit_code=code, output=output)
+        tests = tally.results() if code not in (0, None, _KILLED) else None
+        found = Verification(command=command, exit_code=code, output=output, tests=tests)
         self._checks["verification" if step == "verify" else step] = found
         return found
 

@@ -1,10 +1,11 @@
 """`run_command` as an effect: one command, in the sandbox, on a clone of its own."""
 
-import asyncio
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from shunter.base.text import sanitise, shortened
 from shunter.bus.subjects import LaneId
@@ -23,6 +24,7 @@ from shunter.stores.approved import REDACTED, changed_by_redaction
 from shunter_schemas import (
     Edits,
     Failure,
+    Model,
     Outcome,
     ToolCompleted,
     ToolFailed,
@@ -30,15 +32,22 @@ from shunter_schemas import (
     ToolStarted,
 )
 from shunter_schemas.settings import seconds_in
-from shunter_schemas.tools import KEEP_CHANGES
+from shunter_schemas.tools import KEEP_CHANGES, NETWORK, USUAL_LIMIT
 
-from .attempt import Services, clear, config_for, ssh_keys_in
-from .decide import Fault
+from .attempt import Services, clear, config_for, ssh_keys_in, tidy_up
+from .decide import Fault, broken
+from .installs import MOST_LAYERS, Installs, new_layer
 from .output import Output, plain
 from .runners.base import Command, Plan, Runner
 from .runners.watchdog import OverLimit
 
-_NOT_KEPT = "A command's changes can't be kept here. Leave keep_changes out."
+_NOT_HERE = "A command can't have keep_changes or network here. Leave them out."
+_ROOM_FOR_THE_ENDING = 700
+_NOT_FOUND = 127
+_NO_NETWORK = re.compile(
+    "Network is unreachable|name resolution|Could not resolve host|EAI_AGAIN|dns error|ENOTFOUND"
+)
+_PRIVATE_HOST = re.compile("Private address|response 403|tunnel error: unsuccessful")
 
 
 class RunCommand(ToolEffect):
@@ -60,20 +69,23 @@ class RunCommand(ToolEffect):
         traits = command_traits(config, request.project or "")
         if not traits.safe and (request.binding != traits.binding or not request.leave):
             return self.failed(job.state, request.reply_to, CHANGED)
-        if request.arguments.get(KEEP_CHANGES):
+        online = bool(request.arguments.get(NETWORK))
+        if online or request.arguments.get(KEEP_CHANGES):
             if not (traits.safe and request.leave):
-                return self.failed(job.state, request.reply_to, _failure(_NOT_KEPT))
-            if request.binding != config.projects[request.project or ""].binding:
+                return self.failed(job.state, request.reply_to, _failure(_NOT_HERE))
+            if request.binding != traits.binding:
                 return self.failed(job.state, request.reply_to, CHANGED)
         if request.leave and await changed_by_redaction(
             services.log, lane, request.arguments, request.leave
         ):
             return self.failed(job.state, request.reply_to, REDACTED)
-        claim = ToolStarted(**job.claimant, tool=request.tool, idempotent=traits.safe)
+        claim = ToolStarted(
+            **job.claimant, tool=request.tool, idempotent=traits.safe and not online
+        )
         return _CommandAttempt(claim, services, config, job)
 
     async def tidy(self, request: ToolRequested, lane: Lane[EffectState]) -> None:
-        await clear(self._services, lane.id, lane.state.attempts)
+        await tidy_up(self._services, lane)
 
 
 @dataclass(frozen=True)
@@ -90,12 +102,9 @@ class _CommandAttempt:
             self.config, request.project or "", lane, self.claim.attempt, request.branches
         )
         try:
+            call = CommandCall(**request.arguments, limit=request.limit)
             show = partial(output.add, "progress")
-            command, keep = request.arguments["command"], bool(request.arguments.get(KEEP_CHANGES))
-            runner = self.services.runner
-            result, edits = await run_command(
-                runner, place, command, request.limit, show, keep=keep
-            )
+            ran = await run_command(self.services.runner, place, call, show)
             await output.flush()
         except Fault as fault:
             return ToolFailed(reply_to=request.reply_to, failure=_failure(fault.failure.message))
@@ -103,7 +112,7 @@ class _CommandAttempt:
             return ToolFailed(reply_to=request.reply_to, failure=_failure(str(error)))
         finally:
             await output.close()
-        return ToolCompleted(reply_to=request.reply_to, result=result, edits=edits)
+        return ToolCompleted(reply_to=request.reply_to, result=ran.told, edits=ran.edits)
 
     def cancelled(self) -> Outcome:
         return ToolFailed(reply_to=self.job.request.reply_to, failure=CUT_OFF)
@@ -120,46 +129,79 @@ class Place:
     branches: Sequence[str]
 
 
+class CommandCall(Model):
+    command: str
+    keep_changes: bool = False
+    network: bool = False
+    limit: int = USUAL_LIMIT
+    """How many characters the result may have."""
+
+
+class Ran(NamedTuple):
+    told: str
+    """The start and the end of the output, and how the command ended."""
+    exit_code: int | None = None
+    """None if it was stopped."""
+    edits: Edits | None = None
+
+
 async def run_command(
-    runner: Runner,
-    place: Place,
-    command: str,
-    limit: int,
-    show: Callable[[str], None],
-    *,
-    keep: bool = False,
-) -> tuple[str, Edits | None]:
-    """How it ended, with as much of its output as fits into `limit` characters, and its edits."""
+    runner: Runner, place: Place, call: CommandCall, show: Callable[[str], None]
+) -> Ran:
+    """Raises a Fault if the sandbox or the project's setup fails."""
     config, project = place.config, place.config.projects[place.project]
     workspace = Workspace(config, place.lane, place.attempt, project)
     mirror = Mirror(config, place.project, place.lane.client)
+    installs = Installs(config, place.project, place.lane)
     base = await mirror.start_of(place.lane, place.branches)
     await workspace.create(mirror, "main", base)
-    seconds, kept = seconds_in(project.verify_timeout), _Ends(limit - (700 if keep else 300))
+    seconds = seconds_in(project.verify_timeout)
     plan = Plan(workspace, place.project, project, ("verify",), seconds, ssh_keys_in(config))
-    run = await runner.open(replace(plan, limits=config.coding.commands), show)
+    plan = replace(plan, limits=config.coding.commands)
+    plan = replace(plan, layers=await installs.layers(runner, plan, base, show))
+    if call.network:
+        if len(plan.layers) >= MOST_LAYERS:
+            raise broken("sandbox", f"One task can install at most {MOST_LAYERS} times.")
+        plan = replace(plan, new_layer=new_layer(workspace))
+    run, output = await runner.open(plan, show), _Ends(call.limit - _ROOM_FOR_THE_ENDING)
 
     def on_line(line: str) -> None:
-        kept.add(line := plain(line))
+        output.add(line := plain(line))
         show(line)
 
-    shell = Command(["sh", "-c", command], project.env)
-    prepare = partial(workspace.check_out, "verify", history=False, kept=keep)
+    shell = Command(["sh", "-c", call.command], project.env)
+    prepare = partial(workspace.check_out, "verify", kept=call.keep_changes)
     try:
-        code = await run.step("verify", shell, prepare, lambda _: asyncio.timeout(seconds), on_line)
+        code = await run.step("verify", shell, prepare, plan.time_limit, on_line)
     except TimeoutError:
-        ending = f"It was stopped after {seconds:g} s (projects.{place.project}.verify_timeout)."
-        return kept.with_ending(ending), None
+        stopped = f"It was stopped after {seconds:g} s (projects.{place.project}.verify_timeout)."
+        return Ran(output.with_ending(stopped))
     except OverLimit as passed:
-        return kept.with_ending(f"It was stopped at the limit of {passed}."), None
-    ending = f"It exited with {code}."
-    if not keep:
-        return kept.with_ending(ending), None
-    if (change := await workspace.commit_clone("verify", base, "Run a command")) is None:
-        return kept.with_ending(f"{ending} It changed no file."), None
-    edits = Edits(base=base, commit=await workspace.keep_as_edit(mirror, place.lane))
-    files = shortened(", ".join(change.files), 300)
-    return kept.with_ending(f"{ending} Its changes are kept: {files}"), edits
+        return Ran(output.with_ending(f"It was stopped at the limit of {passed}."))
+    ending, edits = [f"It exited with {code}."], None
+    if code and runner.keeps_installs:
+        ending += _what_is_lacking(call, code, output.with_ending(""))
+    if call.keep_changes:
+        if change := await workspace.commit_clone("verify", base, "Run a command"):
+            edits = Edits(base=base, commit=await workspace.keep_as_edit(place.lane))
+            ending.append(f"Its changes are kept: {shortened(', '.join(change.files), 300)}")
+        else:
+            ending.append("It changed no file.")
+    if call.network and await installs.keep(plan, run):
+        ending.insert(1, "What it has installed lasts for this task.")
+    return Ran(output.with_ending(" ".join(ending)), code, edits)
+
+
+def _what_is_lacking(call: CommandCall, code: int, output: str) -> list[str]:
+    """The likely cause of a failure, if it lies in the sandbox and not in the project."""
+    if code == _NOT_FOUND:
+        return ["The sandbox has only the system's programs, and those that the project installs."]
+    if call.network and _PRIVATE_HOST.search(output):
+        return ["It can't reach a private address, unless the user lists it in private_hosts."]
+    if _NO_NETWORK.search(output):
+        reach = "only through HTTPS_PROXY" if call.network else "only with `network`"
+        return [f"A command reaches the internet {reach}."]
+    return []
 
 
 class _Ends:

@@ -18,6 +18,7 @@ from shunter_schemas import (
     Pause,
     Verification,
 )
+from shunter_schemas.coding import some_of
 
 ENTRANCE = "jobs"
 OWN = "shunter"
@@ -104,10 +105,45 @@ def check_verification(
     told = f"After the change, {_ending(after)}."
     if baseline:
         told += " It passed before the change." if baseline.passed else " It failed before it too."
+    if baseline and after.tests and (baseline.passed or baseline.tests):
+        before = baseline.tests.failed if baseline.tests else ()
+        if new := [name for name in after.tests.failed if name not in before]:
+            told += f" These tests did not fail before: {some_of(new, 5)}."
+        else:
+            told += f" No new test fails, but these still do: {some_of(after.tests.failed, 5)}."
     if secret_files and baseline and not baseline.passed:
         names = shortened(sanitise(", ".join(secret_files)), 200)
         told += f" Its clone lacks {names}, unless projects.{project}.readable allows them."
     raise agent_failed("verify_failed", f"{told}\n{_end_of(after)}")
+
+
+def cannot_run(check: Verification) -> bool:
+    """Whether it has failed for lack of a program, a module or the network, and not in a test."""
+    lacks_something = _MISSING_TOOL.search(check.output) or _symptoms(check)
+    return not check.passed and (check.exit_code in _CANNOT_RUN or bool(lacks_something))
+
+
+def progress(before: Verification | None, after: Verification, request: str) -> str | None:
+    """In words, if more tests pass than before, and only such fail as the request doesn't name."""
+    if not (before and before.tests and after.tests and after.fails_only_as(before)):
+        return None
+    left = after.tests.failed
+    fixed = [name for name in before.tests.failed if name not in left]
+    gained = after.tests.passed - before.tests.passed
+    # A test that is deleted or skipped no longer fails either.
+    if gained < max(len(fixed), 1) or any(_is_named(test, request) for test in left):
+        return None
+    achieved = f"fixes {some_of(fixed, 5)}" if fixed else f"adds passing tests ({gained})"
+    return (
+        f"it {achieved}, and breaks no other test that the check runs. "
+        f"These failed before the change, and still do: {some_of(left, 5)}."
+    )
+
+
+def _is_named(test: str, request: str) -> bool:
+    """pytest and Cargo put a test's own name last, and unittest first."""
+    own = re.split(r"::| > | \u203a ", test)[-1].partition("[")[0].partition(" (")[0]
+    return re.search(rf"(?<!\w){re.escape(own)}(?![\w.]\w)", request) is not None
 
 
 def remark(users_files: Sequence[str]) -> str:
@@ -159,16 +195,32 @@ def instructions(
     return text
 
 
-def postscript(prompts: Prompts, baseline: Verification | None) -> str:
-    if baseline is None or baseline.passed:
-        return "\n"
-    return "\n\n" + prompts.text("coding_baseline", output=_end_of(baseline))
+def postscript(prompts: Prompts, rules: str, baseline: Verification | None) -> str:
+    """`rules` are from the project's files for agents, of which no agent reads every kind."""
+    parts = [rules]
+    if baseline and not baseline.passed:
+        parts.append(prompts.text("coding_baseline", output=_end_of(baseline)))
+    return "".join(f"\n\n{part}" for part in parts if part) or "\n"
+
+
+def about(request: CodingRequested) -> str:
+    """What the change is: in the model's own words, if it has given any."""
+    return (request.edits and request.edits.message) or request.instructions
+
+
+def purpose(request: CodingRequested) -> str:
+    """That of a job which needs no agent."""
+    if request.changes_nothing:
+        return "Checking the project as it is."
+    return "Keeping the edits as they are." if request.unchecked else "Checking the edits."
 
 
 def commit_message(request: CodingRequested, claim: CodingStarted) -> str:
-    text = storable(request.instructions).strip()
-    subject = shortened(text.partition("\n")[0], _LONGEST_SUBJECT)
-    parts = [subject, "" if subject == text else text, f"Coding-Agent: {claim.agent}\n"]
+    text = storable(about(request)).strip()
+    first_line, _, rest = text.partition("\n")
+    subject = shortened(first_line, _LONGEST_SUBJECT)
+    body = rest.strip() if subject == first_line else text
+    parts = [subject, body, f"Coding-Agent: {claim.agent}\n"]
     return "\n\n".join(filter(None, parts))
 
 

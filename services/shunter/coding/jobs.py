@@ -44,7 +44,7 @@ from shunter_schemas.settings import Consent
 
 from . import decide, selection
 from .agent_attempt import CodingAttempt
-from .attempt import EditsAttempt, Services, clear, config_for, litter_fails_nothing
+from .attempt import EditsAttempt, Services, clear, config_for, litter_fails_nothing, tidy_up
 from .decide import Fault, agent_failed, broken
 from .runners.base import Runner, check_key
 from .selection import Choice, NoAgent
@@ -86,6 +86,7 @@ class RunJob(Effect[CodingRequested]):
         if config is None:
             gone = f'Client "{job.message.client}" has no project "{request.project}" any more.'
             return self.failed(job.state, request.reply_to, broken("repository", gone).failure)
+        await Mirror(config, request.project, job.lane.id.client).settle(job.lane.id, None)
         if request.binding not in (None, config.projects[request.project].binding):
             return self.failed(job.state, request.reply_to, CHANGED)
         if not request.needs_an_agent:
@@ -137,14 +138,15 @@ class RunJob(Effect[CodingRequested]):
 
     async def tidy(self, request: CodingRequested, lane: Lane[EffectState]) -> None:
         await self._slots.release(lane.id.filter)
-        await clear(self._services, lane.id, lane.state.attempts)
+        await tidy_up(self._services, lane)
         config = await self._projects.config_with(request.project)
         if request.project in config.projects:
             # A crash or a cancel may have come between an attempt's branch and its result.
             result = lane.last and lane.last.data
             mirror = Mirror(config, request.project, lane.id.client)
             with litter_fails_nothing():
-                for branch in await mirror.branches(branch_for(lane.id, request.instructions)):
+                await mirror.settle(lane.id, getattr(result, "commit", None))
+                for branch in await mirror.branches(branch_for(lane.id, decide.about(request))):
                     if not (isinstance(result, CodingCompleted) and result.branch == branch.name):
                         await mirror.drop(branch.name)
 
@@ -165,11 +167,11 @@ class RunJob(Effect[CodingRequested]):
             **job.claimant,
             **request.model_dump(include={"job", "project", "priority"}),
             agent=decide.OWN,
-            reason="Keeping the edits as they are." if request.unchecked else "Checking the edits.",
+            reason=decide.purpose(request),
             runner=config.coding.runner,
             model=None,
             base=edits.base,
-            branch=branch_for(lane, request.instructions, job.claimant["attempt"]),
+            branch=branch_for(lane, decide.about(request), job.claimant["attempt"]),
             deadline_seconds=0,
         )
         return EditsAttempt(replace(self._services, config=config), job, claim, edits.commit)
@@ -237,7 +239,7 @@ class RunJob(Effect[CodingRequested]):
             priority=request.priority,
             model=model,
             base=base,
-            branch=branch_for(lane, request.instructions, job.claimant["attempt"]),
+            branch=branch_for(lane, decide.about(request), job.claimant["attempt"]),
             deadline_seconds=agent.deadline,
             reserved_usd=reserved,
             token_digests=() if elsewhere else (job_tokens.digest(token),),

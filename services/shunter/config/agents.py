@@ -92,7 +92,7 @@ def command_traits(config: Config, project: str) -> Traits:
     """Only bubblewrap with no network is known to let nothing out, and to keep nothing."""
     table, runner = config.projects[project], config.coding.runner
     if runner == "bubblewrap" and not table.network:
-        return Traits(read_only=True)
+        return Traits(read_only=True, binding=table.binding)
     reach = {
         "bubblewrap": "It runs in the sandbox, but can reach the network.",
         "kubernetes": "It runs in a Pod, and can reach what the cluster lets that reach.",

@@ -32,6 +32,7 @@ class ProjectConfig(Grants):
     ssh_key: FolderPath | None = None
 
     author: Author | None = None
+    setup: str | None = None
     verify: str | None = None
     verify_timeout: Duration = "10m"
     jules_source: Annotated[str, Field(pattern=r"^sources/\S+$")] | None = None

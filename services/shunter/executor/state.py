@@ -44,12 +44,14 @@ from shunter_schemas import (
     ToolSpec,
     Traits,
 )
-from shunter_schemas.artifacts import branches_among, merged
-from shunter_schemas.tools import KEEP_CHANGES, RUN_COMMAND
+from shunter_schemas.artifacts import branch_name, branches_among, merged
+from shunter_schemas.tools import COMMIT_MESSAGE, RUN_COMMAND
 
+from .goal import commands
 from .goal.modes import Mode, PlannedMode, mode_for
 from .goal.tool_loop import ToolLoop
 from .tools.base import READS
+from .tools.builtin.goal_tools import PUSH_BRANCH
 
 Running: TypeAlias = ToolRequested | CodingRequested
 Awaited: TypeAlias = LlmRequested | Running | ContextRequested | CheckRequested | ApprovalProposed
@@ -125,7 +127,10 @@ class GoalRun:
             case MessagesReceived():
                 return replace(self, messages=max(self.messages, event.messages, key=len))
             case GoalVerified():
-                return replace(self._gained(event), awaited=None, edits=None)
+                goal = replace(self._gained(event), edits=None, failed_check=None)
+                if event.feedback:
+                    loop = loop.plus(Message(role="user", content=event.feedback))
+                    goal = replace(goal, draft=None)
             case GoalPrepared():
                 return replace(self, awaited=None, context=event.context, toolset=event)
             case GoalEquipped():
@@ -186,6 +191,20 @@ class GoalRun:
         return (*named, self.edits.commit) if self.edits else named
 
     @property
+    def last_branch(self) -> str | None:
+        names = [branch_name(each) for each in self.branches if each != self._last_edit]
+        return names[-1] if names else None
+
+    @property
+    def _last_edit(self) -> str | None:
+        return self.edits.commit if self.edits else None
+
+    @property
+    def is_verifying(self) -> bool:
+        """Whether it waits for a job that has no agent, and only checks or keeps its own work."""
+        return isinstance(self.awaited, CodingRequested) and not self.awaited.needs_an_agent
+
+    @property
     def handing_over(self) -> Failure | None:
         """Why the goal's change is being put on a branch as it is, if it is."""
         return self.awaited.unchecked if isinstance(self.awaited, CodingRequested) else None
@@ -209,8 +228,11 @@ class GoalRun:
 
     def traits_of(self, tool: str) -> Traits:
         traits = self.toolset.traits.get(tool, READS)
-        if tool == RUN_COMMAND and traits.safe and self._keeps_changes:
-            return self.traits_of("edit_file").model_copy(update={"checked": False})
+        call = next((call for call in self.loop.pending[:1] if call.name == tool), None)
+        if call and tool == RUN_COMMAND and traits.safe and self.spec_of("edit_file"):
+            return commands.traits_of(call.arguments, traits, self.traits_of("edit_file"))
+        if call and tool == PUSH_BRANCH and self.last_branch and not call.arguments.get("branch"):
+            return traits.model_copy(update={"filled": {"branch": self.last_branch}})
         for spec in (*self.toolset.tools, self.toolset.validator):
             if spec and spec.name == tool and (filled := self._state_for(spec)):
                 return traits.model_copy(update={"filled": traits.filled | filled})
@@ -219,12 +241,6 @@ class GoalRun:
     def repeats(self, call: ToolCall) -> bool:
         """Whether the call was made before, with nothing changed since."""
         return self.loop.repeats(call, reads=self.traits_of(call.name).changes_nothing)
-
-    @property
-    def _keeps_changes(self) -> bool:
-        """Whether the first pending call is a command that counts as an edit."""
-        call = next(iter(self.loop.pending), None)
-        return bool(call and call.name == RUN_COMMAND and call.arguments.get(KEEP_CHANGES))
 
     def _state_for(self, spec: ToolSpec) -> Json:
         """The tool's argument that takes the conversation's state, if it has one."""
@@ -254,7 +270,10 @@ class GoalRun:
             gaps = left_after(self.gaps, record, self.loop.iterations)
             goal = replace(goal, deeds=(*self.deeds, record), gaps=gaps)
         if event.edits:
-            edits = Edits(base=(self.edits or event.edits).base, commit=event.edits.commit)
+            message = record and record.arguments.get(COMMIT_MESSAGE, "").strip()
+            edits = self.edits or event.edits
+            news = {"commit": event.edits.commit, "message": message or edits.message}
+            edits = edits.model_copy(update=news)
             goal = replace(goal, edits=edits, failed_check=None)
         elif isinstance(self.awaited, CodingRequested) and event.succeeded:
             goal = replace(goal, edits=None, failed_check=None)  # Its branch holds them.
@@ -266,5 +285,9 @@ class GoalRun:
         )
 
     def _gained(self, event: GoalObserved | GoalVerified) -> Self:
-        gaps = (*self.gaps, event.gap) if event.gap else self.gaps
+        gaps = self.gaps
+        if branches_among(event.artifacts):
+            gaps = tuple(gap for gap in gaps if gap.red_check_of is None)
+        if event.gap:
+            gaps = (*gaps, event.gap)
         return replace(self, gaps=gaps, artifacts=merged([*self.artifacts, *event.artifacts]))

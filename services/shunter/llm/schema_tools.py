@@ -37,7 +37,8 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
     )
     # A small model follows example turns far better than it follows instructions. They must have
     # the schema's keys in its order, or the grammar forces on it what it didn't mean to write.
-    rules, *examples = prompts.messages("choose_tool", tools=listing)
+    prompt = "must_choose_tool" if chat.tool_choice == "required" else "choose_tool"
+    rules, *examples = prompts.messages(prompt, tools=listing)
     own = [messages.pop(0).content] if messages[0].role == "system" else []
     system = Message(role="system", content="\n\n".join([*own, rules.content]))
     schemas = {tool.name: tool.parameters for tool in chat.tools if chat.tool_choice != "none"}

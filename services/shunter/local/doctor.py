@@ -67,13 +67,12 @@ async def checks() -> AsyncIterator[Check]:
         yield await _tools(config)
     for name, project in config.projects.items():
         if not project.follows_checkout:
-            yield await _try(f"project {name}", Mirror(config, name).check())
+            yield await _try(f"project {name}", Mirror(config, name).origin.check())
         if (missing := project.missing_folder) and config.coding.runner != "kubernetes":
             detail = f"There is no folder {missing}. Correct projects.{name}."
             yield Check(name=f"project {name}", result="problem", detail=detail)
-    if config.coding.agents:
-        for check in await _agents(config):
-            yield check
+    for check in await _agents(config):
+        yield check
     yield _git()
     yield _disk(folder)
     yield await _try("nats", _nats(config))
@@ -139,7 +138,12 @@ async def _tools(config: Config) -> Check:
 async def _agents(config: Config) -> list[Check]:
     from .agents import check_runner, readiness
 
-    found = [await _try("runner", check_runner(config))]
+    runner = await _try("runner", check_runner(config))
+    if runner.result == "problem" and not config.coding.agents:
+        # Without agents, only commands and checks need it, and a system may have no project.
+        is_needed = any(project.verify for project in config.projects.values())
+        runner = runner.model_copy(update={"result": "problem" if is_needed else "note"})
+    found = [runner]
     for agent in readiness(config):
         result: Result = "note" if not agent.enabled else "ok" if agent.ready else "problem"
         detail = f"Ready: {agent.detail}" if agent.ready else agent.detail

@@ -44,6 +44,7 @@ from shunter_schemas import (
     TimerSet,
     TriageFailed,
 )
+from shunter_schemas.artifacts import branch_name
 
 from . import requests
 from .graph import JOIN, problems_with
@@ -181,7 +182,12 @@ def _goal_for(plan: Plan, messages: Sequence[str]) -> Goal:
 def _goal_that_joins(plan: Plan) -> Goal | None:
     """Goals that ran side by side have a branch each. The user gets one, checked as a whole."""
     makers = tuple(goal.id for goal in plan.last_branches.values() if not goal.lost)
-    if len(makers) <= 1 or any(goal.id == JOIN for goal in plan.goals):
+    if not makers or any(goal.id == JOIN for goal in plan.goals):
+        return None
+    history, project = plan.triage and plan.triage.history, plan.task and plan.task.project
+    conversations = history.branches.get(project or "") if history else None
+    names = {branch_name(each) for each in (*plan.last_branches, conversations) if each}
+    if len(makers) == 1 and (len(names) == 1 or len(plan.goals) == 1):
         return None
     title = "Put all changes on one branch, and check it"
     return Goal(id=JOIN, title=title, depends_on=makers, complexity="simple")
@@ -260,12 +266,13 @@ def _listed(gaps: Sequence[Gap]) -> str:
 
 def _verdicts(plan: Plan, gaps: Sequence[Gap]) -> str:
     """Where the change is, and whether it has passed the check, unless a gap says so already."""
-    verdicts = {each.name: each.title for each in plan.artifacts if each.kind == "diff"}
-    return "\n".join(
-        f"The change is on the branch {name}. {verdicts.get(name) or ''}".strip()
-        for name in plan.last_branches
-        if not any(gap.text.startswith(f"The branch {name}:") for gap in gaps)
-    )
+    verdicts = {each.version: each.title for each in plan.artifacts if each.kind == "diff"}
+    lines = []
+    for version in plan.last_branches:
+        name, verdict = branch_name(version), verdicts.get(version) or ""
+        if not any(gap.text == f"The branch {name}: {verdict}" for gap in gaps):
+            lines.append(f"The change is on the branch {name}. {verdict}".strip())
+    return "\n".join(lines)
 
 
 def _dead_letter_in(plan: Plan) -> Failure | None:

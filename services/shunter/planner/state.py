@@ -33,7 +33,7 @@ from shunter_schemas import (
     TaskSubmitted,
     TimerSet,
 )
-from shunter_schemas.artifacts import branches_among, merged
+from shunter_schemas.artifacts import branch_name, branches_among, merged
 
 from .graph import JOIN
 
@@ -189,17 +189,25 @@ class Plan:
     @property
     def artifacts(self) -> tuple[Artifact, ...]:
         """Less the branches that have gone into a later one, unless they were pushed."""
-        every = merged(artifact for goal in self.goals for artifact in goal.artifacts)
-        within = set(branches_among(every)) - set(self.last_branches)
-        within -= {each.name for each in every if each.tool == "push_branch"}
+        every = [artifact for goal in self.goals for artifact in goal.artifacts]
+        pushed = {each.name for each in every if each.tool == "push_branch"}
         joined = any(goal.id == JOIN and goal.artifacts for goal in self.goals)
-        # The goal that joins them has the whole diff. Any other has only its own part.
-        kinds = ("branch", "diff", "verification") if joined else ("branch",)
-        return tuple(each for each in every if not (each.kind in kinds and each.name in within))
+        last = self.last_branches
+        last_names = set(map(branch_name, last))
+
+        def is_superseded(each: Artifact) -> bool:
+            if each.version in last or each.name in pushed - last_names:
+                return False
+            if each.kind == "branch":
+                return each.url is not None
+            # The goal that joins them has the whole diff. Any other has only its own part.
+            return joined and each.kind in ("diff", "verification")
+
+        return merged(each for each in every if not is_superseded(each))
 
     @property
     def last_branches(self) -> dict[str, PlannedGoal]:
-        """The branches on which no other builds, each with its goal."""
+        """The versions of branches on which no other builds, each with its goal."""
         makers = {goal.id: goal for goal in self.goals if branches_among(goal.artifacts)}
         below = {name for goal in makers.values() for name in self.branches_for(goal)[:-1]}
         last = {branches_among(goal.artifacts)[-1]: goal for goal in makers.values()}
@@ -209,9 +217,10 @@ class Plan:
     def gaps(self) -> list[Gap]:
         """The planned goals that have no result, and what any goal has left undone."""
         lost = () if self.direct else (o for o in self.outcomes if o.state != "completed")
+        current = {None, *(self.last_branches or [""])}
         return [
             *(Gap(text=f"{o.title} ({o.state}): {o.detail}") for o in lost),
-            *(gap for goal in self.goals for gap in goal.gaps),
+            *(gap for goal in self.goals for gap in goal.gaps if gap.red_check_of in current),
         ]
 
     def first_not_told_to_stop(self) -> Route | None:

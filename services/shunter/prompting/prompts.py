@@ -33,6 +33,7 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "found": "results",
         "steer": "messages",
         "verify_failed": "failure",
+        "still_failing": "progress",
         "no_edit": "",
         "review": "",
         "evidence": "calls result",
@@ -40,6 +41,7 @@ VARIABLES: Mapping[str, frozenset[str]] = {
         "command": "language",
         "request": "context request",
         "choose_tool": "tools",
+        "must_choose_tool": "tools",
         "repair": "problem",
         "coding_agents": "agents",
         "coding_job": "instructions files check",
@@ -61,6 +63,7 @@ VARIABLES: Mapping[str, frozenset[str]] = {
 _OF_EFFECTS = {
     "untrusted",
     "choose_tool",
+    "must_choose_tool",
     "repair",
     "coding_job",
     "coding_baseline",

@@ -51,6 +51,14 @@ async def changed_between(repository: Path, one: str, other: str) -> list[str]:
         return names_in(await asyncio.to_thread(names.read_bytes))
 
 
+async def with_subject(repository: Path, span: str, subject: str) -> list[str]:
+    """The commits of a range's main line whose message begins with this very line, latest first."""
+    named = ("--fixed-strings", f"--grep={subject}", "--format=%H %s")
+    log = await git(repository, "log", "--first-parent", *named, span)
+    found = (line.partition(" ") for line in log.split("\n"))
+    return [name for name, _, own in found if own == subject]
+
+
 async def date_of(repository: Path, commit: str) -> str:
     return (await git(repository, "log", "-1", "--format=%cI", commit)).strip()
 
@@ -104,3 +112,9 @@ async def commit(
     text = message.removesuffix("\n").encode() + b"\n"
     made = await git_bytes(repository, "commit-tree", tree, *options, env=signed, stdin=text)
     return made.decode().strip()
+
+
+async def empty_root(repository: Path, author: str) -> str:
+    """Stands for the last commit of a checkout that has none. It is always the same one."""
+    tree = (await git(repository, "mktree")).strip()
+    return await commit(repository, tree, [], "Begin the project", signed_by(author, FIXED_DATE))

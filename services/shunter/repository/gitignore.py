@@ -12,6 +12,7 @@ from shunter.base.coalescing import Coalescer
 
 from .git import GitError, names_in, place_in_repository, read_only
 
+OUTERMOST = ("--others", "--ignored", "--exclude-standard", "--directory")
 _LISTINGS = Coalescer[bytes]()
 
 
@@ -53,7 +54,7 @@ async def files(root: Path, also: Iterable[str] = ()) -> list[str]:
 
 async def outermost(root: Path) -> list[str]:
     """What is ignored, without a look into ignored folders. Their paths end in a slash."""
-    return names_in(await _git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory"))
+    return names_in(await _git(root, "ls-files", "-z", *OUTERMOST))
 
 
 def _from_top(patterns: Iterable[str], place: str | None) -> list[str]:

@@ -23,7 +23,7 @@ class Installed(NamedTuple):
 
 
 async def installed_in(checkout: Path) -> Installed:
-    return await asyncio.to_thread(_sorted_out, checkout, await gitignore.outermost(checkout))
+    return await asyncio.to_thread(sorted_out, checkout, await gitignore.outermost(checkout))
 
 
 def environments_in(checkout: Path) -> tuple[str, ...]:
@@ -31,7 +31,8 @@ def environments_in(checkout: Path) -> tuple[str, ...]:
     return tuple(f"{each.parent.name}/" for each in checkout.glob("*/pyvenv.cfg"))
 
 
-def _sorted_out(checkout: Path, ignored: list[str]) -> Installed:
+def sorted_out(checkout: Path, ignored: list[str]) -> Installed:
+    """Those of the ignored paths that are of a well-known kind."""
     found = Installed([], [])
     for name in sorted({*ignored, *environments_in(checkout)}):
         path = PurePosixPath(name)

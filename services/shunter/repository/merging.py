@@ -67,7 +67,8 @@ async def has_taken(repository: Path, head: str, branch: str) -> bool:
     """Whether the branch has gone into `head`: by a merge, a squash merge or a rebase."""
     base = await _base_of(repository, head, branch)
     if not (files := await commits.changed_between(repository, base, branch)):
-        return True
+        # Either it is merged, or all that it does is to undo uncommitted work.
+        return base == branch
     # Later commits may have changed the same lines again, so each is looked at as it was.
     listing = ("--literal-pathspecs", "rev-list", "--reverse", f"{branch}..{head}")
     candidates = (await git(repository, *listing, "--", *files[:_MOST_PATHS])).split()
@@ -76,6 +77,10 @@ async def has_taken(repository: Path, head: str, branch: str) -> bool:
         if not conflicts and tree == await commits.tree_of(repository, commit):
             return True
     return False
+
+
+async def is_ancestor(repository: Path, commit: str, of: str) -> bool:
+    return await _base_of(repository, commit, of) == commit
 
 
 async def _base_of(repository: Path, one: str, other: str) -> str:

@@ -1,10 +1,8 @@
 """A project's durable mirror: what was fetched, the branches of its jobs, and trees to read."""
 
 import asyncio
-import base64
 import os
 import re
-import shlex
 import shutil
 import time
 import unicodedata
@@ -17,33 +15,22 @@ from pathlib import Path
 from shunter.base.digests import digest
 from shunter.base.locks import locked
 from shunter.base.paths import data_dir, make_private_in
-from shunter.base.text import storable
 from shunter.bus.subjects import LaneId
 from shunter.config.root import DEFAULT_CLIENT, Config
-from shunter.config.secrets import for_downloads
 from shunter.rules.secret_files import SecretFiles
 from shunter_schemas import Edits, ResultBranch
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
-from . import commits, edits, merging, snapshots
+from . import commits, edits, history, merging, snapshots
 from .edits import Edit
 from .filters import Filters
-from .git import GitError, git, git_bytes, has_commits_of_its_own
+from .git import GitError, git, git_bytes, has_commits_of_its_own, place_in_repository
+from .origin import FETCHED, TAGS, Origin
 
-_TRANSFER_SECONDS = 900
 _DAY = 86400
 _TREE_DAYS, _PIN_DAYS = 1, 30
-_FETCHED = "refs/fetched/base"
 _RESULTS = "shunter/"
 _PINNED = "refs/pinned"
-_TAGS = "+refs/tags/*:refs/tags/*"
-_NO_REF = "Make a first commit, or correct base_branch."
-_FIXES = {
-    "couldn't find remote ref": _NO_REF,
-    "repository corruption": "A partial clone lacks some files: set url in place of path.",
-    "mismatched algorithms": "Only repositories with SHA-1 names are supported.",
-    "could not read Username": "Check credential_env and username.",
-}
 _GOALS_MERGED = "Merge the results of earlier goals"
 _PROJECT_MERGED = "Merge the project's later commits"
 _LFS_IN_A_TREE = 64 << 20
@@ -97,12 +84,14 @@ class Mirror:
         self._folder = repositories_dir(config) / folder
         self.path = self._folder / "mirror.git"
         self.author = self._project.author or config.coding.author
+        self.origin = Origin(project, self._project, self.path)
         self._filters = Filters(self._project.path)
 
     async def start_of(self, lane: LaneId, branches: Sequence[str] = ()) -> str:
         """The commit that work in this lane starts from: the project, with these branches.
 
-        A goal's last edit is among them as a commit, and has all the others already.
+        Each is a name, or a version as `NAME@COMMIT`. A goal's last edit is among them as a
+        commit, and has all the others already.
         """
         if edited := [name for name in branches if is_commit(name)]:
             return edited[-1]
@@ -146,19 +135,19 @@ class Mirror:
 
     async def snapshot_below(self, commit: str) -> str | None:
         """The snapshot of the user's uncommitted work that this commit is, or builds on."""
-        named = ("--fixed-strings", f"--grep={snapshots.SUBJECT}", "--format=%H %s")
-        log = await self._git("log", "--first-parent", *named, f"{_FETCHED}..{commit}")
-        found = (line.partition(" ") for line in log.split("\n"))
-        return next((name for name, _, subject in found if subject == snapshots.SUBJECT), None)
+        found = await commits.with_subject(self.path, f"{FETCHED}..{commit}", snapshots.SUBJECT)
+        return next(iter(found), None)
 
     async def fork_point(self, commit: str) -> str:
-        """The last commit of the project's own that this one builds on."""
-        return (await self._git("merge-base", commit, _FETCHED)).strip()
+        """The last commit of the project's own that this one builds on, or else its first."""
+        with suppress(GitError):
+            return (await self._git("merge-base", commit, FETCHED)).strip()
+        return (await self._git("rev-list", "--max-parents=0", commit)).split()[0]
 
     async def new_commits(self, branch: str) -> list[str]:
         """A line for each commit of the branch that the project doesn't have, with its files."""
         style = ("--reverse", "--name-only", "--format=%x00%h %s")
-        log = await self._git("-c", "core.quotepath=false", "log", *style, f"{_FETCHED}..{branch}")
+        log = await self._git("-c", "core.quotepath=false", "log", *style, f"{FETCHED}..{branch}")
         each = (entry.strip().split("\n") for entry in log.split("\0")[1:])
         return [f"{title} ({', '.join(filter(None, files))})" for title, *files in each]
 
@@ -186,27 +175,41 @@ class Mirror:
         if await self.snapshot_below(project):
             head = (await self._git("rev-parse", f"{project}^")).strip()
         known = {branch.name: branch.commit for branch in await self.branches()}
-        tips = [known[name] for name in branches if name in known]
+        versions = (each.partition("@") for each in branches)
+        tips = [commit or known[name] for name, _, commit in versions if name in known]
         tips = [tip for tip in tips if not await merging.has_taken(self.path, head, tip)]
         if not tips:
             return project
         work = await merging.joined(self.path, sorted(tips), _GOALS_MERGED, self.author)
         with suppress(merging.MergeConflict):  # Then it is the user's to resolve, when they merge.
             work = await merging.joined(self.path, [work, head], _PROJECT_MERGED, self.author)
-        seen = await merging.merge(self.path, project, work)
-        return await snapshots.of_tree(self.path, seen.tree, work, self.author)
+        seen = await snapshots.laid_over(self.path, project, head, work)
+        return await snapshots.of_tree(self.path, seen, work, self.author)
 
     async def _take(self) -> str:
         """The project as the read tools see it."""
+        await git(self._folder, "init", "--bare", "--template=", self.path)
         if not self._project.follows_checkout:
-            return await self._fetch()
-        if await has_commits_of_its_own(Path(self._project.origin)):
-            head = await self._fetch()
-        else:
-            head = None
-            await git(self._folder, "init", "--bare", "--template=", self.path)
-        folder, secret = Path(self._project.origin), SecretFiles(self._project.readable)
+            return await self.origin.fetch()
+        folder, head = Path(self._project.origin), None
+        if await has_commits_of_its_own(folder):
+            head = await self.origin.fetch()
+        elif await place_in_repository(folder) == "":
+            head = await commits.empty_root(self.path, self.author)
+            await self._git("update-ref", FETCHED, head)
+        secret = SecretFiles(self._project.readable)
         return await snapshots.take(self.path, folder, secret, head, self.author)
+
+    async def history_below(self, commit: str) -> history.History:
+        """The project's own history that this commit builds on, which is packed once."""
+        tip, readable = await self.fork_point(commit), self._project.readable
+        folder = self._folder / "histories" / digest(tip, readable)[:20]
+        if not folder.exists():
+            async with self._lock():
+                if not folder.exists():
+                    await history.pack(self.path, tip, SecretFiles(readable), folder)
+        os.utime(folder)
+        return history.History(tip, folder)
 
     async def tree(self, commit: str) -> Path:
         """A checkout of the commit, for reading."""
@@ -230,18 +233,43 @@ class Mirror:
         )
         if (shallow := self.path / "shallow").exists():
             shutil.copy(shallow, target)
-        await git(target, "fetch", "--update-shallow", self.path, _TAGS)
-
-    async def check(self) -> str:
-        """That the project can be fetched. Nothing is written."""
-        if not await self._transfer("ls-remote", "--", self._project.origin, self._source):
-            raise GitError(f"{self._project.origin} has no {self._source}. {_NO_REF}")
-        return f"{self._project.origin} has {self._source}."
+        await git(target, "fetch", "--update-shallow", self.path, TAGS)
 
     async def keep(self, source: Path, ref: str, branch: str) -> None:
         """Take a ref over from another repository, as this branch."""
         async with self._lock():
             await self._git("fetch", "--no-tags", source, f"+{ref}:refs/heads/{branch}")
+
+    async def move_on(self, job: LaneId, earlier: Sequence[str], commit: str) -> str | None:
+        """Fast-forward the first of these branches that the project has not merged. Gives its name.
+
+        `settle` must follow, once it is known whether the job has ended with that commit.
+        """
+        async with self._lock():
+            tips = {branch.name: branch.commit for branch in await self.branches()}
+            for name in (name for name in earlier if name in tips):
+                is_merged = await merging.is_ancestor(self.path, tips[name], FETCHED)
+                if is_merged or not await merging.is_ancestor(self.path, tips[name], commit):
+                    continue
+                if tips[name] != commit:
+                    (draft := self._folder / "move").write_text(f"{name} {tips[name]} {commit}")
+                    draft.rename(self._move_of(job))
+                    await self._git("update-ref", f"refs/heads/{name}", commit)
+                return name
+        return None
+
+    async def settle(self, job: LaneId, result: str | None) -> None:
+        """Take back a move that a crash or a cancel has kept from being the job's result."""
+        if not (move := self._move_of(job)).exists():
+            return
+        name, before, after = move.read_text().split()
+        if after != result:
+            with suppress(GitError):  # It has not moved, or has moved on since.
+                await self._git("update-ref", f"refs/heads/{name}", before, after)
+        move.unlink(missing_ok=True)
+
+    def _move_of(self, job: LaneId) -> Path:
+        return self._folder / "moves" / ".".join(job)
 
     async def branches(self, prefix: str = _RESULTS) -> list[ResultBranch]:
         if not self.path.exists():
@@ -257,22 +285,6 @@ class Mirror:
     async def drop(self, *branches: str) -> None:
         if commands := "".join(f"delete refs/heads/{branch}\n" for branch in branches):
             await git_bytes(self.path, "update-ref", "--stdin", stdin=commands.encode())
-
-    async def push(self, branch: str, to: str) -> None:
-        """Never by force, so pushing twice is pushing once."""
-        refs = f"refs/heads/{branch}:refs/heads/{to}"
-        await self._transfer("push", "--", self._project.origin, refs)
-
-    @property
-    def _source(self) -> str:
-        return f"refs/heads/{branch}" if (branch := self._project.base_branch) else "HEAD"
-
-    async def _fetch(self) -> str:
-        await git(self._folder, "init", "--bare", "--template=", self.path)
-        depth = "--unshallow" if (self.path / "shallow").exists() else "--update-shallow"
-        refs = (f"+{self._source}:{_FETCHED}", _TAGS)
-        await self._transfer("fetch", "--prune", depth, "--", self._project.origin, *refs)
-        return (await self._git("rev-parse", _FETCHED)).strip()
 
     async def _forget_unused(self) -> None:
         def older(folder: str, days: int) -> list[Path]:
@@ -290,40 +302,13 @@ class Mirror:
             await self._git("prune", "--expire=1.day.ago")
             mark.touch()
 
-    async def _transfer(self, verb: str, *arguments: str) -> str:
-        folder = self.path if self.path.exists() else Path("/")
-        try:
-            async with asyncio.timeout(_TRANSFER_SECONDS):
-                return await git(folder, verb, *arguments, env=self._transfer_environment())
-        except (GitError, TimeoutError) as error:
-            cause = storable(str(error)) or f"It took over {_TRANSFER_SECONDS // 60} minutes."
-            what = f'Can\'t {"push to" if verb == "push" else "fetch"} project "{self._name}".'
-            fixes = (fix for sign, fix in _FIXES.items() if sign in cause)
-            raise GitError(" ".join([what, *fixes, cause])) from None
-
-    def _transfer_environment(self) -> dict[str, str]:
-        """The credential lives only here: not in a file, an argument or an error."""
-        project = self._project
-        env = for_downloads("SSH_AUTH_SOCK", "GIT_SSL_", "XDG_CONFIG_HOME")
-        if project.credential_env:
-            if not project.credential:
-                raise GitError(f"{project.credential_env} is not set.")
-            basic = base64.b64encode(f"{project.username}:{project.credential}".encode()).decode()
-            env["GIT_CONFIG_COUNT"] = "1"
-            env["GIT_CONFIG_KEY_0"] = f"http.{project.url}.extraHeader"
-            env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {basic}"
-        if project.ssh_key:
-            ssh = ["ssh", "-o", "IdentitiesOnly=yes", "-i", str(project.ssh_key)]
-            env["GIT_SSH_COMMAND"] = shlex.join(ssh)
-        return env | {"GIT_TERMINAL_PROMPT": "0"}
-
     async def _git(self, *arguments: str | Path) -> str:
         return await git(self.path, *arguments)
 
     @asynccontextmanager
     async def _lock(self) -> AsyncIterator[None]:
         make_private_in(self._folder.parent, self._folder)
-        for name in ("pins", "trees"):
+        for name in ("pins", "trees", "histories", "moves"):
             (self._folder / name).mkdir(exist_ok=True)
         async with mirror_lock(self._folder):
             yield

@@ -14,7 +14,7 @@ from shunter.rules.secret_files import SecretFiles
 from . import commits, gitignore
 from .git import git, git_bytes, has_commits_of_its_own, listing_of, names_in, read_only
 from .installed import environments_in
-from .merging import three_way
+from .merging import merge, three_way
 
 SUBJECT = "The checkout as Shunter found it"
 _UNCOMMITTED = "Uncommitted work"
@@ -106,6 +106,20 @@ async def detach(
         tree = await commits.tree_with(repository, tree, {n: after.get(n) for n in needed})
     message = (await git(repository, "log", "-1", "--format=%B", change)).strip()
     return Detached(base, await commits.commit(repository, tree, [base], message, signed), needed)
+
+
+async def laid_over(mirror: Path, snapshot: str, head: str, work: str) -> str:
+    """The tree of a branch's `work`, with what the user has not committed since `head`."""
+    merged = await merge(mirror, snapshot, work)
+    # Where the branch has taken the user's version of a file along, it has the later word on it.
+    taken = await commits.with_subject(mirror, f"{head}..{work}", _UNCOMMITTED)
+    changes: dict[str, commits.Entry | None] = {}
+    for commit in taken:
+        names = set(await commits.changed_between(mirror, f"{commit}^", commit))
+        names -= set(await commits.changed_between(mirror, commit, snapshot))
+        later = await commits.entries(mirror, work)
+        changes |= {name: later.get(name) for name in names}
+    return await commits.tree_with(mirror, merged.tree, changes) if changes else merged.tree
 
 
 def _without_environments(folder: Path, names: Iterable[str]) -> list[str]:

@@ -12,11 +12,13 @@ import shutil
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Self, get_args
 
-from shunter.base.paths import data_dir, make_private_in
+from shunter.base.encoding import BinaryData, decode
+from shunter.base.paths import data_dir, make_private_in, open_up, remove_tree
 from shunter.base.text import sanitise
 from shunter.bus.subjects import LaneId
 from shunter.config.projects import ProjectConfig
@@ -24,15 +26,18 @@ from shunter.config.root import Config
 from shunter.rules.secret_files import SecretFiles
 from shunter_schemas import Step
 
-from . import commits, gitignore, snapshots
+from . import commits, gitignore, history, snapshots
 from .filters import Filters
 from .git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, listing_of, names_in, pathspecs
-from .installed import installed_in
+from .installed import Installed, installed_in, sorted_out
 from .mirror import Mirror
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
-_LITTER = ".aider.tags.cache*\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n"
-_WITHOUT_HISTORY, _RESULT = "work", "refs/result"
+_LITTER = (
+    *(".aider.tags.cache*", "__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/"),
+    *("node_modules/", ".venv/", "*.egg-info/"),
+)
+_IN_A_CLONE, _WITHOUT_HISTORY, _RESULT = "work", "without-history", "refs/result"
 _LFS_IN_A_CLONE = 512 << 20
 _REMOVAL_TRIES = 5
 _LONGEST_DIFF = 4_000_000
@@ -68,7 +73,10 @@ class Workspace:
         self._author = (project and project.author) or config.coding.author
         self.name = attempt_name(job, attempt)
         self.path = workspaces_dir(config) / self.name
-        self._repository = self.path / "repository.git"
+
+    @property
+    def _repository(self) -> Path:
+        return self.path / "repository.git"
 
     def clone_of(self, step: Step) -> Path:
         return self.path / step / "clone"
@@ -78,6 +86,7 @@ class Workspace:
         return self.path / step / "control"
 
     async def create(self, mirror: Mirror, branch: str, base: str) -> None:
+        self._mirror, self._base = mirror, base
         if self.path.joinpath("created").exists():
             return
         await self.remove()
@@ -91,30 +100,55 @@ class Workspace:
         _exclude_litter(self._repository)
         self.path.joinpath("created").touch()
 
-    async def check_out(self, step: Step, *, history: bool = True, kept: bool = False) -> None:
+    def for_setup(self) -> Self:
+        """A second workspace, which is removed with this one."""
+        inner = copy(self)
+        inner.path = self.path / "setup"
+        return inner
+
+    async def check_out(self, step: Step, *, kept: bool = False) -> None:
         """Give the step the branch as it stands, or its variant for this step, and no other.
 
         No step gets a secret file, as a model reads what it prints. If one was ever committed,
         that costs the history too. `kept` says that `commit_clone` will follow.
         """
-        branch: str | None = step if step in ("old_tests", "broken") else None
-        if not history or await self._ever_had_a_secret():
-            branch = await self._without_secrets(branch or "HEAD")
-        only = ("--branch", branch) if branch else ()
+        source: str = step if step in ("old_tests", "broken") else "HEAD"
         clone = self.clone_of(step)
         for entry in list(clone.iterdir()):  # The folder itself may be mounted already.
-            await asyncio.to_thread(_remove, entry)
-        # Not by hard links, through which a step could write to the mirror's own files.
-        await git(
-            self.path, "clone", "--no-local", "--single-branch", *only, self._repository, clone
-        )
-        await git(clone, "remote", "remove", "origin")
+            await asyncio.to_thread(remove_tree, entry)
+        await git(clone, "init", "--template=", f"--initial-branch={_IN_A_CLONE}")
+        # Copied, as through a hard link a step could write to the mirror's own files.
+        past = await self._mirror.history_below(self._base)
+        since = f"{past.tip}..{source}"
+        if past.is_withheld or await history.has_a_secret(self._repository, since, self._secret):
+            source = await self._without_secrets(source)
+        else:
+            await past.copy_into(clone, _IN_A_CLONE)
+        options = ("--update-head-ok", "--no-write-fetch-head", "--no-auto-gc")
+        await git(clone, "fetch", *options, self._repository, f"+{source}:refs/heads/{_IN_A_CLONE}")
+        await git(clone, "reset", "--hard", "--quiet")
         _exclude_litter(clone / ".git")
         await self._filters.fill(clone, _LFS_IN_A_CLONE)
         await self._add_from_checkout(clone)
         if kept:
             await self._git("read-tree", "HEAD")
             (self.path / "untouched").write_text(await self._add_clone(step))
+
+    async def installed_by(self, step: Step) -> Installed:
+        """The dependencies and generated files that are in the step's clone, and in no commit."""
+        await asyncio.to_thread(_disarm, self.clone_of(step))
+        await self._git("read-tree", "HEAD")
+        listing = await self._in_clone(step, "ls-files", "-z", *gitignore.OUTERMOST)
+        return await asyncio.to_thread(sorted_out, self.clone_of(step), names_in(listing))
+
+    async def texts(self, commit: str, names: Iterable[str]) -> dict[str, str]:
+        """Those of the files that are text, and neither a link nor secret."""
+        entries, found = await commits.entries(self._repository, commit), {}
+        for name in (name for name in names if name not in self._secret):
+            if entries[name].mode in (commits.PLAIN_FILE, commits.PROGRAM):
+                with suppress(BinaryData):
+                    found[name] = decode(await self.read(commit, name), name).text
+        return found
 
     async def files(self, commit: str) -> set[str]:
         return set(await self._names("ls-tree", "-r", "--name-only", commit))
@@ -166,36 +200,29 @@ class Workspace:
             changes[name] = commits.Entry(mode, await commits.write_blob(self._repository, text))
         await self._branch(step, "HEAD", changes, parents=["HEAD"])
 
-    async def hand_over(self, mirror: Mirror, branch: str, base: str) -> snapshots.Detached:
+    async def hand_over(self, branch: str) -> snapshots.Detached:
         """Put the change on a branch of the mirror, without the user's uncommitted work."""
-        result = snapshots.Detached(base, (await self._git("rev-parse", "HEAD")).strip(), [])
-        if snapshot := await mirror.snapshot_below(base):
+        result = snapshots.Detached(self._base, (await self._git("rev-parse", "HEAD")).strip(), [])
+        if snapshot := await self._mirror.snapshot_below(self._base):
             signed = commits.signed_by(
                 self._author, await commits.date_of(self._repository, "HEAD")
             )
             result = await snapshots.detach(self._repository, snapshot, result.commit, signed)
         await self._git("update-ref", _RESULT, result.commit)
-        await mirror.keep(self._repository, _RESULT, branch)
+        await self._mirror.keep(self._repository, _RESULT, branch)
         return result
 
-    async def keep_as_edit(self, mirror: Mirror, lane: LaneId) -> str:
+    async def keep_as_edit(self, lane: LaneId) -> str:
         """Put the commit into the mirror, on no branch, as an edit is."""
         commit = (await self._git("rev-parse", "HEAD")).strip()
-        return await mirror.take_edit(lane, self._repository, commit)
+        return await self._mirror.take_edit(lane, self._repository, commit)
 
     async def remove(self) -> None:
         for _ in range(_REMOVAL_TRIES - 1):
             with suppress(OSError):  # A Pod that is being deleted may still write.
-                return await asyncio.to_thread(_remove, self.path)
+                return await asyncio.to_thread(remove_tree, self.path)
             await asyncio.sleep(1)
-        return await asyncio.to_thread(_remove, self.path)
-
-    async def _ever_had_a_secret(self) -> bool:
-        try:
-            ever = await self._names("log", "--format=", "--name-only", "--no-renames", "-m")
-        except TooMuchOutput:
-            return True
-        return any(name in self._secret for name in set(ever))
+        return await asyncio.to_thread(remove_tree, self.path)
 
     async def _without_secrets(self, commit: str) -> str:
         """A branch of one commit, with these files less the secret ones."""
@@ -252,9 +279,9 @@ class Workspace:
         await self._in_clone(step, "add", "--all")
         return (await self._git("write-tree")).strip()
 
-    async def _in_clone(self, step: Step, *arguments: str) -> None:
+    async def _in_clone(self, step: Step, *arguments: str) -> bytes:
         own = (f"--git-dir={self._repository}", "--work-tree=.", "--literal-pathspecs")
-        await git(self.clone_of(step), *own, *arguments)
+        return await git_bytes(self.clone_of(step), *own, *arguments)
 
     async def _between(self, one: str, other: str) -> list[str]:
         return await commits.changed_between(self._repository, one, other)
@@ -299,30 +326,13 @@ def _copy(names: Iterable[str], source: Path, clone: Path) -> None:
 
 def _exclude_litter(repository: Path) -> None:
     (repository / "info").mkdir(exist_ok=True)
-    (repository / "info" / "exclude").write_text(_LITTER)
+    (repository / "info" / "exclude").write_text("\n".join(_LITTER))
 
 
 def _disarm(clone: Path) -> None:
     """git would obey the config of a nested repository, and wait for ever on a pipe."""
-    _open_up(clone)
+    open_up(clone)
     for folder, subfolders, files in os.walk(clone):
         for path in (Path(folder, name) for name in (*subfolders, *files)):
             if path.name.lower() == ".git" or stat.S_ISFIFO(path.lstat().st_mode):
-                _remove(path)
-
-
-def _open_up(top: Path) -> None:
-    """A step may have taken the owner's rights off a folder."""
-    top.chmod(top.stat().st_mode | 0o700)
-    for folder, subfolders, _ in os.walk(top):
-        for path in (Path(folder, name) for name in subfolders):
-            if not path.is_symlink():
-                path.chmod(path.stat().st_mode | 0o700)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        _open_up(path)
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+                remove_tree(path)

@@ -81,6 +81,8 @@ def shown(approval: ApprovalView, arguments: Json) -> Iterator[Shown]:
             yield Shown(field.label, _diff("", text), "diff")
         else:
             yield Shown(field.label, text, "diff" if path[-1] in _PATCH else "text")
+    if (diff := approval.details.get("diff")) and arguments == approval.details.get("arguments"):
+        yield Shown("all changes of this turn", spelled_out(diff), "diff")
 
 
 def _label(path: Path) -> str:

@@ -128,7 +128,8 @@ class TaskTracker:
         """As much of it as there is."""
         if not self.open:
             listed = "\n- ".join(["Not done:", *self.task.not_done])  # It is shown apart.
-            return (self.task.answer or "").removesuffix(listed).removesuffix("\n\n")
+            parts = (self.task.answer or "").rsplit(listed, 1)
+            return "\n\n".join(part.strip("\n") for part in parts if part.strip())
         call = self._answering
         return call.text if call and not call.uses_tools else ""
 

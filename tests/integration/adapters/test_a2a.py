@@ -10,9 +10,10 @@ from a2a.client import ClientConfig, create_client
 from a2a.types import TaskState
 from a2a.utils import errors
 
+from shunter.testing import call
 from shunter_schemas import TaskSubmitted
 from tests.support.access import items, key
-from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, errands
+from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, direct, errands
 
 
 @asynccontextmanager
@@ -95,3 +96,18 @@ async def test_a_client_of_the_earlier_version_is_served(stack):
     result = (await stack.http.post("/a2a", json=call)).json()["result"]
     assert result["status"]["state"] == "completed"
     assert result["artifacts"][0]["parts"][0]["text"] == ANSWER
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("turns", "verdict"), [(5, "Verified."), (1, "(max_iterations_per_goal).")]
+)
+async def test_the_verdict_ends_the_answer_and_also_an_error(coding, turns, verdict):
+    fix = call("edit_file", path="calc.py", old="a - b", new="a + b")
+    model = direct().when(lambda prompt: prompt.tool_results and turns > 1, "Fixed.").when("", fix)
+    stack = await coding({}, model, settings={"max_iterations_per_goal": turns})
+    async with connected(stack) as client:
+        task = await task_after(client, "Fix it", metadata={"project": "app"})
+    text = (task.artifacts[0] if task.artifacts else task.status.message).parts[0].text
+    assert "The change is on the branch shunter/" in text
+    assert text.endswith(verdict)

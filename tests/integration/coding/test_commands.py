@@ -56,7 +56,7 @@ async def test_a_command_that_keeps_its_changes_is_an_edit(coding, repository):
         "[It exited with 0. Its changes are kept: calc.py, draft.txt, notes.txt]",
         "[It exited with 0. It changed no file.]",
         "[It exited with 1. Its changes are kept: notes.txt]",
-        "Mine.\nMore.\n",
+        "1\tMine.\n2\tMore.",
     ]
     job = history.one(CodingCompleted)
     assert (job.verdict, job.files) == ("Verified.", ("calc.py", "draft.txt", "notes.txt"))

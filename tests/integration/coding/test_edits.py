@@ -11,7 +11,8 @@ from shunter.testing import Reply, ScriptedModel, call
 from shunter_schemas import ApprovalRequested, CodingCompleted, CodingStarted
 from tests.support.access import ok
 from tests.support.coding import BROKEN, FIXED, commit, fingerprint, git
-from tests.support.scripts import direct, in_goal, planned, results
+from tests.support.file_tools import numbered
+from tests.support.scripts import direct, extends, in_goal, planned, results
 from tests.support.waiting import until
 
 FIX = call("edit_file", path="calc.py", old="a - b", new="a + b")
@@ -44,7 +45,7 @@ async def test_one_approval_covers_the_edits_which_end_on_a_verified_branch(codi
     failing, _, _, read, passing = results(model)
     assert (failing[-19:], read, passing[-19:]) == (
         "[It exited with 1.]",
-        FIXED,
+        numbered(FIXED),
         "[It exited with 0.]",
     )
     assert history.closing.type == "task.completed"
@@ -109,13 +110,20 @@ async def test_edits_that_fail_the_check_go_back_to_the_model(coding):
     assert history.one(CodingCompleted).verification.passed
 
 
-async def test_a_model_that_only_describes_its_fix_must_call_a_tool(coding):
+async def test_a_model_that_only_describes_its_fix_is_reminded_and_keeps_its_tools(coding):
+    model = for_a_change().when("", "Write a + b.", FIX, "Fixed.")
+    history = await (await coding({}, model)).task("Could you fix add?", project="app")
+    assert history.one(CodingCompleted).files == ("calc.py",)
+    assert extends(model.prompts[2], model.prompts[1])
+
+
+async def test_a_model_that_ignores_the_reminder_must_call_a_tool(coding):
     choice = {"tool": "edit_file", "arguments": FIX.tool_calls[0].arguments}
-    model = for_a_change().when("", choice, schema="tool").when("", "Write a + b.", "Fixed.")
+    model = for_a_change().when("", choice, schema="tool").when("", "Add them.", "Add.", "Fixed.")
     history = await (await coding({}, model)).task("Could you fix add?", project="app")
     assert history.closing.answer.startswith("Fixed.")
     assert history.one(CodingCompleted).files == ("calc.py",)
-    assert "final_answer" not in str(model.prompts[2].request["response_format"])
+    assert not re.search("final_answer|list_files", str(model.prompts[3].request))
 
 
 async def test_a_choice_of_tool_that_is_cut_off_is_no_partial_answer(coding):
@@ -125,7 +133,8 @@ async def test_a_choice_of_tool_that_is_cut_off_is_no_partial_answer(coding):
     assert (closing.failure.code, closing.answer) == ("cut_off", "")
 
 
-async def test_a_change_that_is_never_made_is_listed_as_not_done(coding):
+async def test_a_change_that_is_never_made_is_listed_as_not_done(coding, repository):
+    commit(repository, **{"calc.py": FIXED})
     look = {"tool": "search_files", "arguments": {"query": "add"}}
     model = for_a_change().when("", look, schema="tool").when("", "Write a + b.")
     history = await (await coding({}, model)).task(project="app")

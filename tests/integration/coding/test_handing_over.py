@@ -13,6 +13,7 @@ from shunter.testing import call
 from shunter_schemas import CodingCompleted
 from tests.support.access import ok
 from tests.support.coding import BROKEN, FIXED, commit, git
+from tests.support.file_tools import numbered
 from tests.support.scripts import direct, in_goal, planned, results
 from tests.support.stack import TOKEN
 
@@ -117,7 +118,7 @@ async def test_a_follow_up_notices_a_squash_merge(coding, repository, later):
 
     await stack.turn("Read them")
 
-    assert results(model) == [later.get("calc.py", FIXED), "Later work."]
+    assert results(model) == [numbered(later.get("calc.py", FIXED)), "Later work."]
 
 
 async def test_a_follow_up_has_its_branch_and_what_the_user_has_done_since(coding, repository):

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from shunter.testing import call
 from shunter_schemas import CodingCompleted, TaskFailed
 from tests.support.coding import CHANGE, FIX, FIXED, commit, git, push, said
+from tests.support.file_tools import numbered
 from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results
 from tests.support.servers import new_folder
@@ -59,7 +60,7 @@ async def test_it_is_changed_and_pushed_and_the_credential_is_nowhere(
     stack = await coding({"nosy": agent}, model, project=remote.project)
     history = await stack.task(project="app", task_id="t1")
 
-    assert results(model)[1] == FIXED
+    assert results(model)[1] == numbered(FIXED)
     done = history.one(CodingCompleted)
     assert git(repository, "rev-parse", done.branch) == done.commit
     assert remote.fetches == 1

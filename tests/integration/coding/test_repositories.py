@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from shunter.repository.git import GitError
-from shunter.repository.mirror import Mirror
+from shunter.repository.checkout import stage
 from shunter.testing import call
 from shunter_schemas import CodingCompleted, CodingRetrying
-from tests.support.coding import CHANGE, FIX, commit, fingerprint, git, push
-from tests.support.scripts import doing, results
+from tests.support.coding import CHANGE, FIX, commit, fingerprint, git, push, said
+from tests.support.scripts import direct, doing, results
 
 pytestmark = pytest.mark.slow
 
@@ -60,15 +59,52 @@ async def test_with_a_base_branch_a_goal_reads_what_its_job_changes(coding, scri
     assert results(model)[0] == "The hive code is 4711.\n"
 
 
-async def test_a_repository_without_a_commit_is_told_the_mend(coding, script, repository):
+async def test_a_repository_without_a_commit_is_changed_and_takes_the_change(coding, repository):
     shutil.rmtree(repository / ".git")
     git(repository, "init")
-    stack = await coding({"fixer": script(FIX)})
-    await stack.task(project="app")
-    assert "until the user makes a first commit" in (prompt := stack.model.prompts[2]).last
-    assert not {"change_code", "edit_file"} & set(prompt.tools)
-    with pytest.raises(GitError, match="Make a first commit"):
-        await Mirror(stack.config, "app").check()
+    look, hello = call("run_command", command="ls *.py"), call("write_file", path="hi.py", text="1")
+    stack = await coding(
+        {}, model := direct().when("", hello, "Made.", look, "Ok."), project={"verify": None}
+    )
+
+    branch = (await stack.turn("Begin", project="app"))["artifacts"][0]
+    stage(repository, branch["url"], branch["name"], branch["commit"])
+
+    assert git(repository, "diff", "--cached", "--name-only") == "hi.py"
+    commit(repository)
+    await stack.turn("Look")
+    assert results(model) == ["calc.py\nhi.py\ntest_calc.py\n[It exited with 0.]"]
+
+
+@pytest.mark.parametrize(
+    ("secret", "subjects"), [("plain.txt", "A commit\n" * 3), ("id_rsa", "The project\n")]
+)
+async def test_a_command_has_the_history_unless_a_secret_was_ever_committed(
+    coding, repository, secret, subjects
+):
+    git(repository, "tag", "-am", "The first", "v1.0")
+    commit(repository, **{secret: "kingfisher"})
+    (repository / secret).unlink()
+    commit(repository)
+    git(repository, "switch", "-qc", "other")
+    commit(repository, **{".env": "kingfisher"})
+    git(repository, "tag", "v2.0")
+    git(repository, "switch", "-q", "main")
+    look = (
+        "git log --format=%s; git tag; git cat-file --batch-all-objects --batch | grep -ac '.env'"
+    )
+    await (await coding({}, model := doing(call("run_command", command=look)))).task(project="app")
+    assert results(model)[0].startswith(
+        subjects + ("v1.0\n" if secret == "plain.txt" else "") + "0\n"
+    )
+
+
+async def test_an_agent_is_given_the_projects_rules(coding, script, repository):
+    (repository / "src" / "AGENTS.md").write_text("Mind the dunlin.\n")
+    commit(repository, **{"CLAUDE.md": "Sign as Plover.\n"})
+    history = await (await coding({"a": script(f"cat; {FIX}")})).task(project="app")
+    assert "Sign as Plover." in said(history)
+    assert "rules for work in src/:\nMind the dunlin." in said(history)
 
 
 @pytest.mark.parametrize("how", ["copies", "through a link"])

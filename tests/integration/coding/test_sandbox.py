@@ -7,6 +7,8 @@ import uuid
 import psutil
 import pytest
 
+from shunter.coding.decide import Fault
+from shunter.coding.runners import bwrap
 from shunter.protocols import APIS
 from shunter.testing import Gate, Reply
 from shunter_schemas import CodingCompleted, CodingFailed, CodingRetrying, LlmRequested
@@ -144,7 +146,7 @@ async def test_no_process_outlives_its_attempt(coding, script, runner, end):
 
 
 async def test_without_a_sandbox_nothing_runs_until_the_user_opts_in(coding, script, monkeypatch):
-    monkeypatch.setattr("shunter.coding.runners.bubblewrap.find_bwrap", lambda: None)
+    monkeypatch.setattr("shunter.coding.runners.bwrap.candidates", list)
     history = await (await coding({"fixer": script(f"echo Running; {FIX}")})).task(project="app")
     assert 'set coding.runner = "unsandboxed"' in history.one(CodingFailed).failure.message
     assert said(history) == ""
@@ -186,3 +188,17 @@ async def test_a_jobs_token_calls_its_model_and_does_nothing_else(coding, script
     calls = {(r.model, r.priority, r.agent, r.channel) for r in history.of(LlmRequested) if r.job}
     assert calls == {("scripted", "background", "leaky", "internal")}
     assert token not in json.dumps([each.model_dump(mode="json") for each in history])
+
+
+async def test_where_apparmor_stops_the_sandbox_the_advice_is_its_profile(tmp_path, monkeypatch):
+    (program := tmp_path / "bwrap").write_text("#!/bin/sh\necho Permission denied; exit 1")
+    program.chmod(0o755)
+    (switch := tmp_path / "switch").write_text("1\n")
+    monkeypatch.setattr(bwrap, "candidates", lambda: [str(program)])
+    monkeypatch.setattr(bwrap, "APPARMOR_SWITCH", switch)
+
+    with pytest.raises(Fault, match="doctor --apparmor-profile") as raised:
+        await bwrap.find()
+
+    assert "unsandboxed" not in str(raised.value)
+    assert f'"{program}" flags=(unconfined) {{\n  userns,' in bwrap.apparmor_profile(str(program))

@@ -3,7 +3,7 @@
 import pytest
 from starlette.responses import HTMLResponse, RedirectResponse
 
-from shunter.executor.tools.builtin.web import is_public
+from shunter.base.addresses import is_public
 from shunter.testing import call
 from shunter_schemas import ApprovalRequested
 from tests.support.loopback import Loopback

@@ -10,7 +10,7 @@ from shunter.executor.tools.base import ToolError
 from shunter.prompting.markdown import markdown_in
 from shunter.prompting.prompt_files import load_prompts
 from tests.support.coding import commit, git
-from tests.support.file_tools import FileTools
+from tests.support.file_tools import FileTools, numbered
 from tests.support.system import ROOT
 
 MENU = "Was kostet die Gebühr für Übergröße?\nDas Café kostet 5 €.\n"
@@ -54,8 +54,9 @@ async def test_a_projects_files_are_read_searched_and_compared_as_text(project):
     (project / "cafe.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + "café".encode())
     app = FileTools(project)
 
-    assert await app.read_file("wide.txt") == f"[This file is in UTF-16.]\n{MENU}"
-    assert await app.read_file("west.txt") == f"[This file is in Windows-1252.]\n{MENU}"
+    menu = numbered(MENU)
+    assert await app.read_file("wide.txt") == f"[This file is in UTF-16.]\n{menu}"
+    assert await app.read_file("west.txt") == f"[This file is in Windows-1252.]\n{menu}"
     for query in ("CAFÉ", unicodedata.normalize("NFD", "café")):
         found = [line.partition(":")[0] for line in (await app.search_files(query)).split("\n")]
         assert found == ["mac.txt", "west.txt", "wide.txt"]

@@ -172,7 +172,7 @@ async def test_of_a_long_file_only_what_the_model_gets_is_logged(project):
     model = direct().when("", call("read_file", path="big.txt", start_line=11), "Long.")
     history = await World(model, project).run()
     assert [history.one(ToolCompleted).result] == results(model)
-    assert results(model)[0].endswith("[Lines 11-2181 of 10,000. Go on with start_line=2182.]")
+    assert results(model)[0].endswith("[Lines 11-1692 of 10,000. Go on with start_line=1693.]")
 
 
 async def test_a_project_whose_folder_is_gone_fails_the_goal_with_the_mend(tmp_path):

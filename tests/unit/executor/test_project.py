@@ -104,8 +104,8 @@ async def test_a_search_takes_a_text_or_a_regex_and_ignores_case(app):
 
 async def test_a_file_saved_on_windows_reads_like_a_clean_one(app):
     (app.root / "win.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
-    assert await app.read_file("win.txt") == "one\ntwo\n"
-    assert await app.read_file("win.txt", start_line=2) == "two\n"
+    assert await app.read_file("win.txt") == "1\tone\n2\ttwo"
+    assert await app.read_file("win.txt", start_line=2) == "2\ttwo"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Finding files and lines in a project."""
 
+import json
+
 import pytest
 
 from shunter.executor.tools.base import ToolError
@@ -39,7 +41,7 @@ async def test_a_search_looks_into_submodules(repository):
 async def test_files_are_listed_by_a_glob_and_read_by_a_range(project):
     app = FileTools(project)
     assert await app.list_files(glob="*.py") == "src/hive.py"
-    assert await app.read_file("src/hive.py", 2, 2) == "    return 42"
+    assert await app.read_file("src/hive.py", 2, 2) == "2\t    return 42"
     with pytest.raises(ToolError, match="has only 2 lines"):
         await app.read_file("src/hive.py", 9)
     with pytest.raises(ToolError, match=r"Did you mean src/hive\.py\?"):
@@ -50,3 +52,17 @@ async def test_a_diff_names_the_new_files_but_no_secret_one(repository):
     for name in ("queen.py", ".env"):
         (repository / name).write_text("")
     assert (await FileTools(repository).git_diff()).endswith("track yet:\nqueen.py")
+
+
+async def test_a_notebook_is_read_without_its_pictures(project):
+    plot = {"data": {"image/png": "iVBORw0KGgo" * 9000 + "\n"}}
+    cells = [{"outputs": [plot], "source": ["rain.plot()"]}, {"source": ["wet_days = 3"]}]
+    (project / "rain.ipynb").write_text(json.dumps({"cells": cells}, indent=1))
+    text = await FileTools(project).read_file("rain.ipynb")
+    assert '"image/png": "[An image is left out.]"' in text
+    assert '17\t    "wet_days = 3"' in text
+
+
+async def test_a_search_that_finds_nothing_names_the_documents_that_it_could_not_read(project):
+    (project / "rules.docx").write_bytes(b"PK\x03\x04\0\0")
+    assert "can't be read as text: rules.docx." in await FileTools(project).search_files("retained")

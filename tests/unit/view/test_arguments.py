@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from shunter.view.arguments import shown
 
-CHANGE = SimpleNamespace(action_type="code_change")
+CHANGE = SimpleNamespace(action_type="code_change", details={})
 
 
 def test_nested_edits_are_diffs_and_nothing_hides():

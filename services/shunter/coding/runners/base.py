@@ -1,5 +1,6 @@
 """The interface of a runner. An attempt's steps run in turn, each in a clone of its own."""
 
+import asyncio
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -14,8 +15,10 @@ from shunter.config.coding import AgentConfig, CommandLimits
 from shunter.config.projects import ProjectConfig
 from shunter.repository.workspace import Workspace
 from shunter_schemas import Step
+from shunter_schemas.settings import seconds_in
 
 from ..decide import agent_failed
+from .layers import Layer
 
 OnLine: TypeAlias = Callable[[str], None]
 Limit: TypeAlias = Callable[[datetime], AbstractAsyncContextManager[object]]
@@ -67,6 +70,14 @@ class Plan:
     agent: AgentConfig | None = None
     instructions: str = ""
     limits: CommandLimits | None = None
+    layers: tuple[Layer, ...] = ()
+    """What the project's setup and the task's earlier commands have installed, oldest first."""
+    new_layer: Layer | None = None
+    """If set, the step reaches the internet, and what it installs goes here."""
+
+    def time_limit(self, began: datetime) -> AbstractAsyncContextManager[object]:
+        """The `Limit` of each step but the agent's."""
+        return asyncio.timeout(seconds_in(self.project.verify_timeout))
 
     @property
     def image(self) -> str | None:
@@ -107,6 +118,8 @@ class Run(ABC):
 
 class Runner(ABC):
     outlives_its_worker: ClassVar[bool] = False
+    keeps_installs: ClassVar[bool] = False
+    """Whether it takes a plan's layers."""
 
     @abstractmethod
     def program_of(self, name: str, agent: AgentConfig) -> str:

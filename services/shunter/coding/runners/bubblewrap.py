@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import shutil
 import sys
-from asyncio.subprocess import DEVNULL, PIPE, STDOUT
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,6 @@ from urllib.parse import urlsplit
 
 from shunter.base import paths
 from shunter.config.coding import CommandLimits
-from shunter.config.root import Config
 from shunter.repository.installed import installed_in
 from shunter.repository.mirror import repositories_dir
 from shunter.repository.workspace import Workspace, is_free, workspaces_dir
@@ -21,61 +18,49 @@ from shunter_schemas import Step
 
 from ..decide import broken
 from ..inside.bridge import forward
+from . import bwrap, proxy, toolchains
 from .base import Places, Plan, Run
 from .local import LocalRun, Unsandboxed
-from .toolchains import Toolchain, for_checkout, installation_of, with_interpreter
+from .mounts import Mounts, outermost
+from .toolchains import Toolchain
 
-PACKAGE = "bubblewrap=0.11"
 _PORT = 41717
+_BRIDGE = f"http://127.0.0.1:{_PORT}"
+_PYTHON = os.path.realpath(sys.executable)
 _SOCKET = "endpoint.sock"
-_INSTALL = "Install bubblewrap; on Linux, `shunter up` and `shunter agent install` do."
-_OPT_IN = 'To run agents with no sandbox, set coding.runner = "unsandboxed".'
-# As process 1, the step is gone only when all that it started is.
-_ISOLATION = [
-    *("--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"),
-    *("--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"),
-    *("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
-]
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-# The rest of /etc may hold secrets, which a worker that runs as root could read.
-_ETC = (
-    *("alternatives", "ld.so.*", "localtime", "mime.types", "os-release", "nsswitch.conf"),
-    *("protocols", "services", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
-    *("java*", "maven/m2.conf", "python*"),
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
 )
+_NO_OVERLAYS = "needs bubblewrap 0.11 and Linux 5.11, for their overlays"
 
-
-def find_bwrap() -> str | None:
-    """The system's comes first, as AppArmor may allow no other."""
-    own = paths.program_dir(paths.cache_dir(), PACKAGE) / "bin"
-    return shutil.which("bwrap") or shutil.which("bwrap", path=own)
+_Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
 class Bubblewrap(Unsandboxed):
-    bwrap = ""
-    has_overlays = False
+    keeps_installs = True
+    program: bwrap.Bwrap
 
     async def check(self) -> str:
-        if not (bwrap := find_bwrap()):
-            raise broken("sandbox", f"There is no sandbox. {_INSTALL} {_OPT_IN}")
-        bare = [bwrap, *_ISOLATION, *_read_only(_system())]
-        if problem := await _complaint(*bare, "true"):
-            raise broken("sandbox", f"The sandbox can't start: {problem} {_OPT_IN}")
-        overlay = ["--overlay-src", "/usr/bin", "--tmp-overlay", "/tmp/overlay"]
-        self.bwrap, self.has_overlays = bwrap, not await _complaint(*bare, *overlay, "true")
-        return f"Agents run in {bwrap}."
+        self.program = await bwrap.find()
+        told = f"Commands and agents run in {self.program.path}."
+        if not self.program.has_overlays:
+            told += f" Installed dependencies are read-only: writing to them {_NO_OVERLAYS}."
+        return told
 
     async def end(self, workspace: Workspace) -> None:
         """A sandbox ends with its worker."""
 
     async def _run(self, plan: Plan) -> Run:
+        if plan.new_layer and not self.program.has_overlays:
+            raise broken("sandbox", f"A command that installs {_NO_OVERLAYS}.")
         checkout = plan.project.path.resolve() if plan.project.path else None
-        own = (_home(), Path("/tmp"), Path("/shunter"), *map(Path, _SYSTEM))
+        own = (_home(), Path("/tmp"), Path("/shunter"), *map(Path, bwrap.SYSTEM))
         if checkout is None or any(folder.is_relative_to(checkout) for folder in own):
-            return _SandboxedRun(self, plan, Path(Places.clone), Toolchain())
-        folders = (await installed_in(checkout)).folders
-        toolchain = await asyncio.to_thread(for_checkout, checkout, folders)
-        return _SandboxedRun(self, plan, checkout, toolchain)
+            place, installed = Path(Places.clone), []
+        else:
+            place, installed = checkout, (await installed_in(checkout)).folders
+        return _SandboxedRun(self, plan, place, installed)
 
 
 class _SandboxedRun(LocalRun):
@@ -83,47 +68,29 @@ class _SandboxedRun(LocalRun):
 
     runner: Bubblewrap
 
-    def __init__(self, runner: Bubblewrap, plan: Plan, place: Path, toolchain: Toolchain) -> None:
+    def __init__(self, runner: Bubblewrap, plan: Plan, place: Path, installed: list[str]) -> None:
         super().__init__(runner, plan)
         self._place = place
-        self._toolchain = toolchain
-        self._overlays: set[str] = set()
+        self._installed = [place / name for name in installed]
+        self._toolchain = Toolchain()
+        self._in_memory: list[str] = []
 
     def places(self, step: Step) -> Places:
-        endpoint = self.runner.config.endpoint or ""
-        return Places(
-            endpoint if self._online(step) else f"http://127.0.0.1:{_PORT}",
-            str(_home()),
-            sys.executable,
-            str(self._place),
-        )
+        endpoint = (self.runner.config.endpoint or "") if self._online(step) else _BRIDGE
+        return Places(endpoint, str(_home()), sys.executable, str(self._place))
 
     async def wrapper(self, step: Step, held: AsyncExitStack) -> Sequence[str]:
-        workspace, places = self.plan.workspace, self.places(step)
-        control = workspace.control_of(step)
-        visible = [*_system(), *self._programs(step)]
-        caches = [folder for grants in self.grants(step) for folder in grants.caches]
-        inner = self._inside_the_clone(step, [*visible, *caches])
-        visible, caches = self._outside_the_clone(visible), self._outside_the_clone(caches)
-        argv = [self.runner.bwrap, *_ISOLATION, "--tmpfs", places.home, *_read_only(visible)]
-        argv += self._copies_of(caches)
-        for folder in self._outside_the_clone(self.plan.project.toolchains):
-            if folder.name == "node_modules":
-                argv += ["--ro-bind", str(folder), "/node_modules"]  # Node looks above the clone.
-        argv += _masks(self.runner.config, self.plan.ssh_keys, [*visible, *caches])
-        argv += self._identity(step, control, places.home)
-        argv += ["--bind", str(workspace.clone_of(step)), places.clone]
-        hidden = [*self.plan.ssh_keys, *self._toolchain.hidden]
-        argv += [*self._copies_of(inner), *_masks(self.runner.config, hidden, inner)]
-        argv += ["--ro-bind", str(control), places.control]
-        if step == "agent":
-            argv += ["--ro-bind", str(workspace.path / "given"), places.given]
+        plan, places = self.plan, self.places(step)
+        self._toolchain = await asyncio.to_thread(
+            toolchains.for_project, plan.workspace.clone_of(step), self._place, self._installed
+        )
+        argv = [self.runner.program.path, *bwrap.ISOLATION, *self._mounts(step)]
         argv += ["--remount-ro", "/", "--chdir", "/"]
         if self._online(step):
             return [*argv, "--share-net"]
-        if step == "agent":
-            await self._serve_endpoint(control, held)
-            bridge = [sys.executable, "-I", "-S", f"{places.given}/bridge.py"]
+        if handler := self._way_out(step):
+            await _serve(handler, plan.workspace.control_of(step), held)
+            bridge = [_PYTHON, "-I", "-S", f"{places.given}/bridge.py"]
             argv += [*bridge, str(_PORT), f"{places.control}/{_SOCKET}"]
         return argv
 
@@ -133,65 +100,119 @@ class _SandboxedRun(LocalRun):
         return f"{super().hard_limits(limits)}; {{ ulimit -u {most} || ulimit -p {most}; }} 2>&-"
 
     def scratch_folders(self, step: Step) -> Sequence[str]:
-        return ("/tmp", "/dev", self.places(step).home, *self._overlays)
+        return ("/tmp", "/dev", *self._in_memory)
 
-    def own_programs(self) -> tuple[Sequence[Path], Mapping[str, str]]:
-        return self._toolchain.path, self._toolchain.env
+    def own_programs(self, step: Step) -> tuple[Sequence[Path], Mapping[str, str]]:
+        toolchain, env = self._toolchain, dict(self._toolchain.env)
+        if self.plan.new_layer or self._online(step):
+            env |= _certificates()
+        if not self.plan.new_layer:
+            env |= toolchains.INSTALL_NOTHING
+        elif not self._online(step):
+            env |= proxy.variables(_BRIDGE)
+        # These exist only once a command has installed them, which may be this very one.
+        usual = [self._place / ".venv" / "bin", self._place / "node_modules" / ".bin"]
+        links = Path(Places.control, "bin")
+        return list(dict.fromkeys([*usual, *toolchain.path, links])), env
+
+    def _mounts(self, step: Step) -> list[str]:
+        plan, config, toolchain = self.plan, self.runner.config, self._toolchain
+        clone, control = plan.workspace.clone_of(step), plan.workspace.control_of(step)
+        overlays = self.runner.program.has_overlays
+        mounts = Mounts(has_overlays=overlays, layers=plan.layers, new_layer=plan.new_layer)
+        visible = [*bwrap.system_folders(), *self._programs(step)]
+        caches = [*toolchain.caches, *(c for grants in self.grants(step) for c in grants.caches)]
+        caches = [folder for folder in caches if folder.exists()]
+        secrets = [paths.data_dir(), paths.config_file(), repositories_dir(config)]
+        secrets += [workspaces_dir(config), *plan.ssh_keys, *toolchain.hidden]
+
+        if plan.new_layer or _home() in mounts.installed:
+            (empty := control.with_name("home")).mkdir(exist_ok=True)
+            mounts.lend(_home(), empty)
+        else:
+            mounts.add("--tmpfs", None, _home())
+            mounts.in_memory.append(str(_home()))
+        mounts.show(self._outside_the_clone(visible))
+        for folder in outermost(self._outside_the_clone(caches)):
+            mounts.lend(folder, folder)
+        for folder in self._outside_the_clone(plan.project.toolchains):
+            if folder.name == "node_modules":
+                mounts.add("--ro-bind", folder, "/node_modules")  # Node looks above the clone.
+        mounts.hide(secrets, self._outside_the_clone([*visible, *caches]))
+        for name, file in self._identity(step, control).items():
+            mounts.add("--ro-bind-try", file, f"/etc/{name}")
+
+        mounts.add("--bind", clone, self._place)
+        own = [path for path in (*visible, *caches) if path.exists()]
+        inner = self._over_the_clone(clone, [*own, *mounts.installed])
+        for path in inner:
+            mounts.lend(path, path if path in own else None)
+        mounts.hide(secrets, [path for path in inner if path in own])
+
+        toolchain.link_programs(control / "bin")
+        mounts.add("--ro-bind", control, Places.control)
+        if step == "agent" or plan.new_layer:
+            mounts.add("--ro-bind", plan.workspace.path / "given", Places.given)
+        self._in_memory = mounts.in_memory
+        return mounts.argv
 
     def _outside_the_clone(self, among: Iterable[Path]) -> list[Path]:
         return [path for path in among if not path.is_relative_to(self._place)]
 
-    def _inside_the_clone(self, step: Step, among: Iterable[Path]) -> list[Path]:
+    def _over_the_clone(self, clone: Path, among: Iterable[Path]) -> list[Path]:
         """Those that are laid over the clone. What it has of its own stays."""
-        clone, place = self.plan.workspace.clone_of(step), self._place
-        inside = (path for path in among if path.is_relative_to(place))
-        return _outermost(path for path in inside if is_free(clone, path.relative_to(place)))
-
-    def _copies_of(self, among: Iterable[Path]) -> list[str]:
-        """What a step writes to these folders must never reach the host."""
-        argv = []
-        for path in among:
-            if self.runner.has_overlays and path.is_dir():
-                argv += ["--overlay-src", str(path), "--tmp-overlay", str(path)]
-                self._overlays.add(str(path))
-            else:
-                argv += _read_only([path])
-        return argv
+        inside = (path for path in among if path.is_relative_to(self._place))
+        return outermost(path for path in inside if is_free(clone, path.relative_to(self._place)))
 
     def _online(self, step: Step) -> bool:
+        """Whether the config gives it the machine's whole network."""
         return any(grants.network for grants in self.grants(step))
 
     def _programs(self, step: Step) -> Iterator[Path]:
         yield from self._toolchain.visible
         for grants in self.grants(step):
             for toolchain in grants.toolchains:
-                yield from with_interpreter(toolchain)
+                yield from toolchains.with_interpreter(toolchain)
                 yield toolchain.resolve()
+        if self.plan.new_layer or self._online(step):
+            yield from map(Path, _certificates().values())
+        if step == "agent" or self.plan.new_layer:
+            yield Path(sys.base_prefix).resolve()  # For the bridge.
         if step == "agent" and self.plan.agent:
             yield Path(sys.base_prefix)
-            yield from with_interpreter(Path(sys.prefix))
+            yield from toolchains.with_interpreter(Path(sys.prefix))
             program = self.runner.program_of(self.plan.agent_name, self.plan.agent)
-            yield from installation_of(Path(program))
+            yield from toolchains.installation_of(Path(program))
 
-    def _identity(self, step: Step, control: Path, home: str) -> list[str]:
-        made = {"passwd": f"agent:x:1000:1000::{home}:/bin/sh\n", "group": "agent:x:1000:\n"}
-        sources = {name: Path("/etc", name) for name in ("hosts", "resolv.conf")}
+    def _identity(self, step: Step, control: Path) -> dict[str, Path]:
+        """The files of /etc that name the user and the machine."""
+        made = {"passwd": f"agent:x:1000:1000::{_home()}:/bin/sh\n", "group": "agent:x:1000:\n"}
+        files = {name: Path("/etc", name) for name in ("hosts", "resolv.conf")}
         if not self._online(step):
-            made["hosts"], sources = "127.0.0.1 localhost sandbox\n", {}
+            made["hosts"], files = "127.0.0.1 localhost sandbox\n", {}
         for name, text in made.items():
-            sources[name] = control / name
-            sources[name].write_text(text)
-        return [w for n, at in sources.items() for w in ("--ro-bind-try", str(at), f"/etc/{n}")]
+            files[name] = control / name
+            files[name].write_text(text)
+        return files
 
-    async def _serve_endpoint(self, control: Path, held: AsyncExitStack) -> None:
+    def _way_out(self, step: Step) -> _Handler | None:
+        """What a step with no network reaches through the bridge: the proxy, or the gateway."""
+        if self.plan.new_layer:
+            return partial(proxy.serve, self.runner.config.private_hosts)
+        if step != "agent":
+            return None
         gateway = urlsplit(self.runner.config.endpoint or "")
         secure = gateway.scheme == "https"
         port = gateway.port or (443 if secure else 80)
         connect = partial(asyncio.open_connection, gateway.hostname, port, ssl=secure or None)
-        # A socket's path may have only 107 bytes, and the workspace's may have more.
-        held.callback(os.close, folder := os.open(control, os.O_RDONLY))
-        path = f"/proc/self/fd/{folder}/{_SOCKET}"
-        held.callback((await asyncio.start_unix_server(partial(forward, connect), path)).close)
+        return partial(forward, connect)
+
+
+async def _serve(handler: _Handler, control: Path, held: AsyncExitStack) -> None:
+    # A socket's path may have only 107 bytes, and the workspace's may have more.
+    held.callback(os.close, folder := os.open(control, os.O_RDONLY))
+    path = f"/proc/self/fd/{folder}/{_SOCKET}"
+    held.callback((await asyncio.start_unix_server(handler, path)).close)
 
 
 def _home() -> Path:
@@ -199,39 +220,6 @@ def _home() -> Path:
     return Path.home() if Path.home() != Path("/") else Path("/home/agent")
 
 
-def _system() -> list[Path]:
-    etc = (path for pattern in _ETC for path in Path("/etc").glob(pattern))
-    return [*map(Path, _SYSTEM), *etc]
-
-
-def _read_only(visible: Iterable[Path]) -> list[str]:
-    return [w for path in _outermost(visible) for w in ("--ro-bind", str(path), str(path))]
-
-
-def _outermost(among: Iterable[Path]) -> list[Path]:
-    present = {path for path in among if path.exists()}
-    return sorted(path for path in present if present.isdisjoint(path.parents))
-
-
-def _masks(config: Config, secrets: Sequence[Path], visible: Sequence[Path]) -> list[str]:
-    """Hide these and Shunter's own files, wherever one of the visible folders holds them."""
-    own = [paths.data_dir(), paths.config_file(), repositories_dir(config), workspaces_dir(config)]
-    own += secrets
-    exposed = (
-        folder / secret.relative_to(folder.resolve())
-        for folder in visible
-        for secret in map(Path.resolve, own)
-        if secret.is_relative_to(folder.resolve())
-    )
-    masks = []
-    for path in _outermost(exposed):
-        masks += ["--tmpfs", str(path)] if path.is_dir() else ["--dev-bind", os.devnull, str(path)]
-    return masks
-
-
-async def _complaint(*argv: str) -> str | None:
-    probe = await asyncio.create_subprocess_exec(
-        *argv, env={"PATH": os.defpath}, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
-    )
-    said, _ = await probe.communicate()
-    return (said.decode(errors="replace").strip() or "It failed.") if probe.returncode else None
+def _certificates() -> dict[str, str]:
+    """Where this machine keeps the authorities that it trusts, if it says."""
+    return {name: os.environ[name] for name in _CERTIFICATES if os.environ.get(name)}

@@ -133,14 +133,14 @@ class LocalRun(Run):
         """The file systems in memory that only this step has."""
         return ()
 
-    def own_programs(self) -> tuple[Sequence[Path], Mapping[str, str]]:
+    def own_programs(self, step: Step) -> tuple[Sequence[Path], Mapping[str, str]]:
         """The folders for PATH, and the variables, that were found with no settings."""
         return (), {}
 
     def _environment(self, step: Step) -> dict[str, str]:
         """Nothing of this worker's own. An agent's key goes here, and so never into a file."""
         granted = (folder for each in self.grants(step) for folder in _bins(each))
-        found, variables = self.own_programs()
+        found, variables = self.own_programs(step)
         path = os.pathsep.join([*granted, *map(str, found), *_SYSTEM_PATH])
         env = {**variables, "PATH": path, "HOME": self.places(step).home, "LANG": "C.UTF-8"}
         agent = self.plan.agent

@@ -14,6 +14,7 @@ from shunter_schemas import (
     ToolCompleted,
     ToolFailed,
 )
+from shunter_schemas.artifacts import branch_name
 
 from ..state import GoalRun
 from ..tools.builtin.goal_tools import CHANGE_CODE
@@ -32,11 +33,22 @@ def request(goal: GoalRun, brief: Brief, arguments: Json, approval: str) -> Codi
         reply_to=goal.route,
         project=brief.task.project,
         branches=goal.branches,
+        continues=_continued(goal, brief),
         complexity=brief.complexity,
         priority=brief.task.priority,
         leave=approval,
         binding=goal.traits_of(CHANGE_CODE).binding,
     )
+
+
+def _continued(goal: GoalRun, brief: Brief) -> tuple[str, ...]:
+    """The branches that the change may go on. One that the user has only named never moves.
+
+    Of several goals, only the one that joins their work moves the conversation's branch.
+    """
+    conversations = brief.task.earlier_branches if not (brief.alone or brief.joins) else ()
+    versions = (each for each in goal.branches if "@" in each and each not in conversations)
+    return tuple(dict.fromkeys(map(branch_name, versions)))
 
 
 def verification(goal: GoalRun, brief: Brief) -> CodingRequested:
@@ -48,7 +60,9 @@ def verification(goal: GoalRun, brief: Brief) -> CodingRequested:
             update={"joins": brief.joins, "branches": brief.task.earlier_branches}
         )
     binding = goal.traits_of("edit_file").binding
-    return asked.model_copy(update={"edits": goal.edits, "binding": binding})
+    return asked.model_copy(
+        update={"edits": goal.edits, "changes_nothing": not goal.edits, "binding": binding}
+    )
 
 
 def hand_over(goal: GoalRun, brief: Brief, reason: Failure) -> CodingRequested:
@@ -61,7 +75,7 @@ def not_passing(cause: str) -> Failure:
     verdict, _, output = cause.partition("\n")
     if len(output := " ".join(output.split())) > _SHOWN_OUTPUT:
         output = f"…{output[-_SHOWN_OUTPUT:]}"
-    return Failure(kind="incomplete", message=f"{shortened(verdict, 600)} {output}".strip())
+    return Failure(kind="incomplete", message=f"{shortened(verdict, 900)} {output}".strip())
 
 
 def as_result(ending: CodingCompleted | CodingFailed) -> ToolCompleted | ToolFailed:
@@ -82,9 +96,12 @@ def gap_in(ending: Event) -> Gap | None:
     """A change to the tests, or to code without any, may be as asked, and so fails no task."""
     if not isinstance(ending, CodingCompleted):
         return None
-    if ending.unchecked or ending.only_with_own_tests or ending.goes_unnoticed:
-        text = f"The branch {ending.branch}: {ending.verdict}"
-        return Gap(text=text, fails=bool(ending.unchecked))
+    text = f"The branch {ending.branch}: {ending.verdict}"
+    if not ending.unchecked and (ending.only_with_own_tests or ending.goes_unnoticed):
+        return Gap(text=text, fails=False)
+    if ending.unchecked or ending.progress:
+        version = artifacts_of(ending)[0].version
+        return Gap(text=text, fails=bool(ending.unchecked), red_check_of=version)
     return None
 
 
@@ -92,17 +109,18 @@ def artifacts_of(job: CodingCompleted, tool: str = CHANGE_CODE) -> tuple[Artifac
     diff = job.diff[:_LONGEST_DIFF]
     if diff != job.diff:
         diff += "\n[The rest of the diff is on the branch.]"
+    version = {"name": job.branch, "commit": job.commit}
     found: list[Json] = [
-        {"kind": "branch", "name": job.branch, "url": job.repository, "changed": True},
-        {"kind": "diff", "name": job.branch, "title": job.verdict, "text": diff},
+        {"kind": "branch", **version, "url": job.repository, "changed": True},
+        {"kind": "diff", **version, "title": job.verdict, "text": diff},
         *({"kind": "file", "name": file, "changed": True} for file in job.files[:_MOST_FILES]),
     ]
     if check := job.verification:
         told = {"title": check.command, "text": check.output}
-        if job.only_with_own_tests or job.goes_unnoticed or job.unofficial:
+        if job.only_with_own_tests or job.goes_unnoticed or job.unofficial or job.progress:
             shown = job.old_tests if job.old_tests and job.only_with_own_tests else check
             told = {"title": job.verdict, "text": f"{job.verdict}\n{shown.output}"}
-        found.append({"kind": "verification", "name": job.branch, **told})
+        found.append({"kind": "verification", **version, **told})
     if job.url:
         found.append({"kind": "link", "name": job.url, "url": job.url})
     return tuple(Artifact(**fields, tool=tool) for fields in found)

@@ -33,6 +33,7 @@ from shunter_schemas import (
     Sampling,
     Setup,
     Task,
+    ToolCall,
     ToolSearch,
 )
 
@@ -44,7 +45,7 @@ _LONGEST_ABOUT = 2000
 _LONGEST_CALL = 500
 _EVIDENCE = 24_000
 _NO_PROJECT = "This task has no project."
-_TOWARDS_AN_EDIT = (*EDIT_TOOLS, "read_file", "search_files", "notify_user")
+_TOWARDS_AN_EDIT = (*EDIT_TOOLS, "read_file", "search_files", "ask_user", "notify_user")
 _REFUSALS_IN_CHAT = 2  # After so many calls that could not run, the model must answer.
 
 
@@ -85,7 +86,9 @@ def search(goal: GoalRun, brief: Brief, query: str) -> ContextRequested:
     return context(goal, brief).model_copy(update={"lane": lane, "search": wish})
 
 
-def check(goal: GoalRun, brief: Brief, tool: str, arguments: Json) -> CheckRequested:
+def check(
+    goal: GoalRun, brief: Brief, tool: str, arguments: Json, edits: tuple[ToolCall, ...]
+) -> CheckRequested:
     return CheckRequested(
         lane=f"{goal.lane}-check-{goal.children.checks + 1}",
         reply_to=goal.route,
@@ -93,6 +96,7 @@ def check(goal: GoalRun, brief: Brief, tool: str, arguments: Json) -> CheckReque
         tool=tool,
         arguments=arguments,
         branches=goal.branches,
+        edits=edits,
     )
 
 

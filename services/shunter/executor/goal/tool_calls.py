@@ -40,8 +40,9 @@ from shunter_schemas.attachments import IMAGE_SCHEME
 from shunter_schemas.tools import RUN_COMMAND
 
 from ..state import GoalRun, Running
-from ..tools.builtin.goal_tools import ASK_USER, CHANGE_CODE, NOTIFY_USER, SEARCH_TOOLS
+from ..tools.builtin.goal_tools import ASK_USER, CHANGE_CODE, NOTIFY_USER, PUSH_BRANCH, SEARCH_TOOLS
 from . import coding_jobs, requests
+from .commands import is_edit
 
 _MOST_AT_ONCE = 8
 _LONGEST_RETELLING = 300
@@ -73,9 +74,22 @@ def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
         return requests.search(goal, brief, arguments["query"])
     if call.name == RUN_COMMAND and traits.safe:
         return _run(goal, brief, arguments, approval=None)
-    if traits.checked:
-        return requests.check(goal, brief, call.name, arguments)
+    if call.name == PUSH_BRANCH and goal.edits:  # Then the same call comes here again.
+        return coding_jobs.verification(goal, brief)
+    if (edits := _to_preview(goal)) or traits.checked:
+        return requests.check(goal, brief, call.name, arguments, edits)
     return _propose(goal, brief, _action(goal, spec, arguments))
+
+
+def _to_preview(goal: GoalRun) -> tuple[ToolCall, ...]:
+    """The edits of this turn, if the first may need an approval and doesn't show them all."""
+    first = goal.loop.pending[0]
+    if goal.edits or not is_edit(first):
+        return ()
+    specs = ((call, goal.spec_of(call.name)) for call in goal.loop.pending if is_edit(call))
+    edits = tuple(call for call, spec in specs if spec and not argument_error(spec, call.arguments))
+    hides_some = first.name in ("write_file", "delete_file") or first.arguments.get("replace_all")
+    return edits if len(edits) > 1 or hides_some else ()
 
 
 def next_alongside(goal: GoalRun, brief: Brief) -> Event | None:
@@ -103,7 +117,7 @@ def after_check(goal: GoalRun, brief: Brief, checked: CheckCompleted) -> Event:
     spec, arguments = goal.spec_of(goal.loop.pending[0].name), _arguments(goal)
     assert spec, "only a tool that the goal has is asked"
     if checked.problem is None:
-        return _propose(goal, brief, _action(goal, spec, arguments, checked.details))
+        return _propose(goal, brief, _action(goal, spec, arguments, checked))
     gap = _gap(goal, arguments, f"was not run. {checked.problem}")
     return _error(goal, checked.problem, gap=_open_to_any(gap))
 
@@ -189,6 +203,13 @@ def _after_run(
     )
 
 
+def unpushed(goal: GoalRun, failure: Failure) -> GoalObserved:
+    """The result of a push whose edits have not come through their check."""
+    text = f"Nothing is pushed. {failure.message}"
+    gap = _gap(goal, _arguments(goal), f"was not run. {failure.message}")
+    return _error(goal, text, gap=_open_to_any(gap))
+
+
 def _unchanged(goal: GoalRun, call: ToolCall, result: str) -> GoalObserved:
     """To look again at what may have changed is no sign of being stuck. A chat doesn't wait."""
     is_own = not is_outside(call.name) and goal.traits_of(call.name).reads
@@ -229,18 +250,21 @@ def _why_not_again(goal: GoalRun, brief: Brief, call: ToolCall, arguments: Json)
     return None
 
 
-def _action(goal: GoalRun, spec: ToolSpec, arguments: Json, details: str | None = None) -> Action:
+def _action(
+    goal: GoalRun, spec: ToolSpec, arguments: Json, checked: CheckCompleted | None = None
+) -> Action:
     if spec.name == ASK_USER.name:
         return Question(text=arguments["question"])
     if spec.name == NOTIFY_USER.name:
         return Note(text=arguments["note"])
     later_writes = goal.brief.later_writes if goal.brief else ()
     traits = goal.traits_of(spec.name)
+    if checked and checked.details:
+        traits = traits.model_copy(update={"target": f"{traits.target} {checked.details}"})
     return ToolAction(
         tool=spec,
-        traits=traits.model_copy(update={"target": f"{traits.target} {details}"})
-        if details
-        else traits,
+        traits=traits,
+        preview=checked.preview if checked else None,
         arguments=arguments,
         retry=goal.loop.retries(goal.loop.pending[0]),
         changed=goal.loop.outdated is not None,

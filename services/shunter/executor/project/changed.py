@@ -52,9 +52,9 @@ class ChangedProject(Project):
             path
         )
 
-    async def _matching(self, folder: Path, glob: str) -> list[str]:
+    async def matching(self, folder: Path, glob: str) -> list[str]:
         rest = await self._rest.below(self._name_of(folder), glob)
-        return sorted({*await super()._matching(folder, glob), *rest})
+        return sorted({*await super().matching(folder, glob), *rest})
 
     async def _entries(self, folder: Path) -> tuple[list[str], str]:
         entries, note = await super()._entries(folder)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from functools import lru_cache
 
 from shunter.base.encoding import BinaryData, Decoded, decode
@@ -11,6 +12,8 @@ from shunter_schemas.limits import MAX_IMAGE_BYTES, MAX_TOOL_RESULT_BYTES
 from ..tools.base import Result, ToolError
 
 _ROOM_FOR_NOTES = 200
+_LINE_NUMBER = re.compile(r"(?m)^\d+\t")
+_EMBEDDED_IMAGE = re.compile(r'("(?:image/\w+|application/pdf)": ?)"[\w+/=\\]{200,}"')
 
 
 def text_in(data: bytes, name: str) -> Decoded:
@@ -22,7 +25,9 @@ def text_in(data: bytes, name: str) -> Decoded:
         raise ToolError(f"Refused: {error}") from None
 
 
-def shown(data: bytes, name: str, lines: tuple[int, int | None], limit: int) -> Result:
+def shown(
+    data: bytes, name: str, lines: tuple[int, int | None], limit: int, *, numbered: bool
+) -> Result:
     """An image; or of a text, as much of the range of lines as the limit allows."""
     if kind := image_type(name):
         if len(data) > MAX_IMAGE_BYTES:
@@ -30,7 +35,21 @@ def shown(data: bytes, name: str, lines: tuple[int, int | None], limit: int) -> 
         url = f"data:{kind};base64,{base64.b64encode(data).decode()}"
         return Result(text=f"{name} is an image.", images=(url,))
     text, encoding = text_in(data, name)
+    if name.endswith(".ipynb"):
+        text = _EMBEDDED_IMAGE.sub(r'\1"[An image is left out.]"', text)
+    if numbered and "\n" in text.rstrip("\n") and not data.startswith(b"%PDF-"):
+        text = _with_line_numbers(text)
     return Result(text=with_encoding(excerpt(text, name, *lines, limit), encoding))
+
+
+def _with_line_numbers(text: str) -> str:
+    lines = text.removesuffix("\n").split("\n")
+    return "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
+
+
+def without_line_numbers(text: str) -> str:
+    """For a text that a model has copied from a read, numbers and all."""
+    return _LINE_NUMBER.sub("", text)
 
 
 def excerpt(text: str, name: str, start: int, end: int | None, limit: int) -> str:
@@ -44,7 +63,8 @@ def excerpt(text: str, name: str, start: int, end: int | None, limit: int) -> st
         return whole
     given = whole[:room].rpartition("\n")[0]
     if not given:
-        return f"{whole[:room]}\n[Line {start:,} goes on. search_files shows any part of it.]"
+        more = f" The next has start_line={start + 1}." if start < len(lines) else ""
+        return f"{whole[:room]}\n[Line {start:,} goes on. search_files shows any part of it.{more}]"
     last = start + given.count("\n")
     return f"{given}\n[Lines {start}-{last} of {len(lines):,}. Go on with start_line={last + 1}.]"
 

@@ -143,7 +143,7 @@ class Project:
         if not (folder := await self.check(path)).is_dir():
             raise ToolError(f"{path!r} is not a folder of the project. {await self._like(path)}")
         if glob:
-            names = await self._matching(folder, glob)
+            names = await self.matching(folder, glob)
             return at_most(names, _MOST_ENTRIES, "files") or "No file matches."
         entries, note = await self._entries(folder)
         return _lines(at_most(entries, _MOST_ENTRIES, "entries"), note) or "The folder is empty."
@@ -175,7 +175,7 @@ class Project:
         below = (name for name in every if name.startswith(prefix))
         return [name for name in below if wanted(name) or (prefix and wanted(name[len(prefix) :]))]
 
-    async def _matching(self, folder: Path, glob: str) -> list[str]:
+    async def matching(self, folder: Path, glob: str) -> list[str]:
         return await asyncio.to_thread(self._visible, await self._files(folder, glob))
 
     def _visible(self, names: list[str]) -> list[str]:

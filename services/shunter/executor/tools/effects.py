@@ -126,15 +126,18 @@ async def check_edit(toolbox: Toolbox, query: CheckCall) -> CallVerdict:
 
 async def _checked(toolbox: Toolbox, lane: LaneId, request: CheckRequested) -> CheckCompleted:
     """Why the call can't work, if its tool can tell that without running it."""
-    arguments, details = request.arguments, None
+    arguments, details, preview = request.arguments, None, None
     try:
         caller = replace(await toolbox.caller(lane, request.project), branches=request.branches)
         tool = await toolbox.checking(caller, request.tool)
         if tool and tool.check and not argument_error(tool.spec, tool.traits.own(arguments)):
             details = await tool.check(tool.traits.completed(arguments))
+        if request.edits and caller.project:
+            preview = await toolbox.editor(caller, caller.project).preview(request.edits)
     except _TOOL_ERRORS as error:
         return CheckCompleted(reply_to=request.reply_to, problem=_failure(error).message)
-    return CheckCompleted(reply_to=request.reply_to, details=details and sanitise(details))
+    details = details and sanitise(details)
+    return CheckCompleted(reply_to=request.reply_to, details=details, preview=preview)
 
 
 async def _caller(

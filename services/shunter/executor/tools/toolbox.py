@@ -10,7 +10,7 @@ from shunter.bus.subjects import LaneId
 from shunter.config.agents import command_traits, enabled_agents
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets
-from shunter.repository.git import has_commits_of_its_own, place_in_repository
+from shunter.repository.git import place_in_repository
 from shunter.repository.merging import MergeConflict
 from shunter.repository.mirror import Mirror, is_commit
 from shunter.rules.arguments import files_in
@@ -18,10 +18,12 @@ from shunter.rules.tool_names import is_outside
 from shunter.stores.access.projects import Projects
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
+from shunter_schemas.artifacts import branch_name
 
 from ..memory.store import Memories
 from ..memory.tools import memory_tools, reminder
 from ..project.changed import ChangedProject
+from ..project.editor import Editor
 from ..project.folder import Project
 from . import selection
 from .base import READS, Caller, Result, Tool, ToolError, matches
@@ -35,7 +37,6 @@ from .builtin.tickets import TICKET_TOOLS
 from .builtin.web import web_tools
 from .outside.sources import Sources
 
-_NO_COMMIT = "No code can be changed until the user makes a first commit in the repository."
 _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
 
 
@@ -57,6 +58,12 @@ class ConfiguredCaller(Caller):
     def command_tools(self, project: str, *, may_edit: bool) -> list[Tool]:
         traits = command_traits(self.config, project)
         return command_tools(traits, self.config.projects[project], may_edit=may_edit)
+
+    @property
+    def may_verify(self) -> bool:
+        if self.project is None or not self.config.projects[self.project].verify:
+            return False
+        return command_traits(self.config, self.project).safe
 
     @property
     def tool_patterns(self) -> tuple[str, ...]:
@@ -101,7 +108,7 @@ class Toolbox:
         """The context that a goal gets before its first tool call."""
         project = await self._project(caller)
         overview = await project.overview(caller.limit) if project else ""
-        if named := [name for name in caller.branches if not is_commit(name)]:
+        if named := {branch_name(each): None for each in caller.branches if not is_commit(each)}:
             overview += f"\n\nYou see the project with the changes of {', '.join(named)}."
         remembered = await reminder(self.memories, caller, about) if self.memories else ""
         rules, passages = await project.guidance(about, caller.limit) if project else ("", "")
@@ -128,10 +135,7 @@ class Toolbox:
         outside, incomplete = caller.allowed(outside), bool(problems) and not request.chat
         if caller.project:
             changing = []
-            follows = path and caller.config.projects[caller.project].follows_checkout
-            if place == "" and path and follows and not await has_commits_of_its_own(path):
-                problems.append(_NO_COMMIT)
-            elif place == "":
+            if place == "":
                 changing = await self._coding_tools(caller, caller.project)
             elif self.config.coding.agents:
                 problems.append(_NOT_A_REPOSITORY)
@@ -163,6 +167,7 @@ class Toolbox:
             validator=validator.spec if validator else None,
             others=others,
             found=tuple(spec.name for spec in found),
+            may_verify=caller.may_verify,
         )
         return toolset, problems
 
@@ -187,17 +192,17 @@ class Toolbox:
             settings = await self._settings.of(caller.client, project)
             agents = [agent.offer for agent in enabled_agents(caller.config, settings, project)]
         change = change_tools(agents, caller.config.projects[project]) if agents else []
-        # Until there is a branch, there is nothing to push.
-        has_branches = agents or await caller.mirror(project).branches()
-        push = caller.push_tools(project) if has_branches else []
-        return [*self._edit_tools(caller, project), *change, *push]
+        return [*self._edit_tools(caller, project), *change, *caller.push_tools(project)]
 
-    def _edit_tools(self, caller: ConfiguredCaller, project: str) -> list[Tool]:
+    def editor(self, caller: ConfiguredCaller, project: str) -> Editor:
         async def unedited() -> Project:
             named = tuple(name for name in caller.branches if not is_commit(name))
             return cast(Project, await self._project(replace(caller, branches=named)))
 
-        return edit_tools(caller, caller.config.projects[project], caller.mirror(project), unedited)
+        return Editor(caller, caller.config.projects[project], caller.mirror(project), unedited)
+
+    def _edit_tools(self, caller: ConfiguredCaller, project: str) -> list[Tool]:
+        return edit_tools(self.editor(caller, project), caller.config.projects[project])
 
     async def _project(self, caller: ConfiguredCaller) -> Project | None:
         """The user's own folder, unless the goal works on some branch."""

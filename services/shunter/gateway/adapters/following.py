@@ -117,9 +117,12 @@ def answer_of(task: TaskView) -> str | None:
 
 
 def error_of(task: TaskView) -> str:
+    """With the answer, if that says where the task has left a change."""
+    error = task.error or "The task failed."
     if task.state == "cancelled":
-        return f"The task was cancelled. {task.error or ''}".strip()
-    return task.error or "The task failed."
+        error = f"The task was cancelled. {task.error or ''}".strip()
+    has_a_change = any(each["kind"] == "diff" for each in task.artifacts)
+    return f"{error}\n\n{task.answer}" if has_a_change and answer_of(task) is None else error
 
 
 def _is_partial(task: TaskView) -> bool:

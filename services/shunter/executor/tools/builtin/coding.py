@@ -1,22 +1,26 @@
 """The tools that the coding worker runs, and the one that publishes a change."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
+from shunter.base.json_schema import without
 from shunter.base.text import shortened
 from shunter.config.projects import ProjectConfig
 from shunter.repository.mirror import Mirror
 from shunter_schemas import AgentOffer, Artifact, Json, Traits
 from shunter_schemas.agents import ANY_AGENT
+from shunter_schemas.tools import COMMIT_MESSAGE, KEEP_CHANGES, NETWORK
 
-from ..base import Result, ToolError
+from ..base import Result, Tool, ToolError
 from ..function_tools import Text, Tools
 
 _NO_VERIFY = "The project has none."
 _Instructions: TypeAlias = Annotated[Text, Field(description="The whole change, and its purpose.")]
 _Earlier: TypeAlias = Annotated[str, Field(description="An earlier branch that it is to update.")]
+_Network: TypeAlias = Annotated[bool, Field(description="Ask for the internet, as to install.")]
 _Files: TypeAlias = Annotated[list[Text] | None, Field(description="The paths that it concerns.")]
 
 
@@ -59,26 +63,30 @@ def terms_of_a_change(project: ProjectConfig) -> str:
     return " ".join([*terms, check])
 
 
-def command_tools(traits: Traits, project: ProjectConfig, *, may_edit: bool) -> Tools:
-    """Only a command that needs no approval of its own can come under that of the task's edits."""
-    tools, tests = Tools(), f" `{project.verify}` runs the tests." if project.verify else ""
+def command_tools(traits: Traits, project: ProjectConfig, *, may_edit: bool) -> list[Tool]:
+    """Only a command that needs no approval of its own can ask for more than it has."""
+    tools, more = Tools(), may_edit and traits.safe
+    facts = ["Its changes are kept only with keep_changes." if more else "Its changes are lost."]
+    if traits.safe:
+        facts.append("It has no network, no root and no secret files.")
+    if project.verify:
+        facts.append(f"`{project.verify}` runs the tests.")
 
-    if may_edit and traits.safe:
+    @tools.add(traits=traits, facts=" ".join(facts))
+    def run_command(
+        command: Text,
+        keep_changes: bool = False,
+        network: _Network = False,
+        commit_message: str = "",
+    ) -> str:
+        """Run a shell command in a copy of the project. {facts}"""
+        raise ToolError("A goal passes this call on to the coding worker.")
 
-        @tools.add(traits=traits, tests=tests)
-        def run_command(command: Text, keep_changes: bool = False) -> str:
-            """Run a shell command in a copy of the project. Only with keep_changes do its changes
-            become edits, as a formatter's should.{tests}"""
-            raise ToolError("A goal passes this call on to the coding worker.")
-
-    else:
-
-        @tools.add(traits=traits, tests=tests)
-        def run_command(command: Text) -> str:  # type: ignore[misc]
-            """Run a shell command in a copy of the project. Its changes are not kept.{tests}"""
-            raise ToolError("A goal passes this call on to the coding worker.")
-
-    return tools
+    if more:
+        return tools
+    spec = tools[0].spec
+    parameters = without(spec.parameters, dict.fromkeys((KEEP_CHANGES, NETWORK, COMMIT_MESSAGE)))
+    return [replace(tools[0], spec=spec.model_copy(update={"parameters": parameters}))]
 
 
 def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
@@ -86,9 +94,12 @@ def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
 
     async def check(arguments: Json) -> str:
         own = {branch.name for branch in await mirror.branches()}
+        if not arguments.get("branch"):
+            raise ToolError("There is no branch to push yet. Only a change of yours makes one.")
         for branch in filter(None, (arguments["branch"], arguments.get("to"))):
             if branch not in own:
-                raise ToolError(f'There is no branch "{branch}". Only a change of yours makes one.')
+                fix = "To push your own change, name no branch."
+                raise ToolError(f'There is no branch "{branch}". {fix}')
         commits = (shortened(line, 400) for line in await mirror.new_commits(arguments["branch"]))
         return f"Its commits: {'; '.join(commits) or 'none is new'}."
 
@@ -101,10 +112,10 @@ def push_tools(mirror: Mirror, project: ProjectConfig) -> Tools:
         ),
         check=check,
     )
-    async def push_branch(branch: Text, to: _Earlier = "") -> Result:
-        """Push a branch that an earlier change has made, if the user asks for that."""
+    async def push_branch(branch: str = "", to: _Earlier = "") -> Result:
+        """Push your change, or an earlier one's branch, if the user asks for that."""
         await check({"branch": branch, "to": to})
-        await mirror.push(branch, name := to or branch)
+        await mirror.origin.push(branch, name := to or branch)
         pushed = Artifact(
             kind="branch", name=name, title="Pushed", changed=True, tool="push_branch"
         )

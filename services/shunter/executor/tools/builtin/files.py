@@ -1,6 +1,7 @@
 """The tools that read a project and a task's attachments."""
 
 import asyncio
+from functools import partial
 from itertools import islice
 from typing import Annotated, TypeAlias
 
@@ -9,6 +10,7 @@ from pydantic import Field
 from shunter.bus.log import Log
 from shunter.stores.attachments import attached_file
 from shunter_schemas import Attachment
+from shunter_schemas.coding import some_of
 
 from ...project import contents
 from ...project.folder import Project, at_most
@@ -22,7 +24,7 @@ Line: TypeAlias = Annotated[int, Field(ge=1)]
 _Count: TypeAlias = Annotated[int, Field(ge=1, le=500)]
 
 _NO_MATCHES = "No matches. Try one word, or another."
-_NOT_SEARCHED = "\n[Files that git ignores, and secret files, are not searched.]"
+_DOCUMENTS = "*.{doc,docx,odt,xls,xlsx,ods,ppt,pptx,odp,epub}"
 
 
 def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
@@ -59,7 +61,8 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
         own = next((each for each in attached(path) if path.endswith(each.name)), None)
         data = await (content_of(own) if own else the_project().read(path))
         lines = start_line, end_line
-        return await asyncio.to_thread(contents.shown, data, path, lines, caller.limit)
+        show = partial(contents.shown, data, path, lines, caller.limit, numbered=own is None)
+        return await asyncio.to_thread(show)
 
     @tools.add()
     async def list_files(path: ProjectPath = ".", glob: _Glob = "") -> str:
@@ -77,7 +80,7 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
         if not names_an_attachment(path):
             found += await the_project().search(wanted, path, glob)
         if not found:
-            return _NO_MATCHES + _NOT_SEARCHED * bool(project and await project.hides_any())
+            return "\n".join([_NO_MATCHES, *(await _not_searched(project) if project else [])])
         return _within(at_most(found, MOST_MATCHES, "matches"), caller.limit)
 
     if project is None:
@@ -94,6 +97,15 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
         return await project.git_diff(path, revision)
 
     return tools
+
+
+async def _not_searched(project: Project) -> list[str]:
+    notes = []
+    if await project.hides_any():
+        notes.append("[Files that git ignores, and secret files, are not searched.]")
+    if documents := await project.matching(project.root, _DOCUMENTS):
+        notes.append(f"[These documents can't be read as text: {some_of(documents)}.]")
+    return notes
 
 
 def _within(matches: str, limit: int) -> str:

@@ -23,6 +23,7 @@ ASK_USER = spec_of(ask_user)
 NOTIFY_USER = spec_of(notify_user)
 SEARCH_TOOLS = search_tools.__name__
 CHANGE_CODE = "change_code"
+PUSH_BRANCH = "push_branch"
 
 
 def search_spec(names: Iterable[str]) -> ToolSpec:

@@ -1,13 +1,11 @@
 """`fetch_url`, which asks for each host and keeps away from private addresses."""
 
 import asyncio
-import ipaddress
-import socket
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 
 import httpx2
 
+from shunter.base.addresses import allowed_addresses
 from shunter.rules.arguments import host_in
 from shunter_schemas import Artifact, Json, Traits
 from shunter_schemas.limits import MAX_IMAGE_BYTES
@@ -18,7 +16,6 @@ from ..function_tools import Text, Tools
 from .files import Line
 
 _MOST_REDIRECTS = 5
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _TRAITS = Traits(
     read_only=False,
     harmless=True,
@@ -49,14 +46,6 @@ def web_tools(private_hosts: Collection[str], limit: int) -> Tools:
     return tools
 
 
-def is_public(address: str) -> bool:
-    ip = ipaddress.ip_address(address)
-    if isinstance(ip, ipaddress.IPv6Address):
-        translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
-        ip = ip.ipv4_mapped or ip.sixtofour or translated or ip
-    return ip.is_global and not ip.is_multicast
-
-
 def _parsed(text: str) -> httpx2.URL:
     """The host must be the very one that the approval names."""
     try:
@@ -70,7 +59,8 @@ def _parsed(text: str) -> httpx2.URL:
 
 async def _get(url: httpx2.URL, private_hosts: Collection[str]) -> tuple[httpx2.Response, bytes]:
     for _ in range(_MOST_REDIRECTS):
-        response, data = await _get_once(url, await _addresses(url, private_hosts))
+        addresses = await allowed_addresses(url.raw_host.decode(), private_hosts)
+        response, data = await _get_once(url, addresses)
         if not response.has_redirect_location:
             if not response.is_success:
                 raise ToolError(f"The server says {response.status_code} {response.reason_phrase}.")
@@ -79,17 +69,6 @@ async def _get(url: httpx2.URL, private_hosts: Collection[str]) -> tuple[httpx2.
             raise ToolError(f"The page has moved to another host. Fetch {target} if you need it.")
         url = target
     raise ToolError("The page redirects too often.")
-
-
-async def _addresses(url: httpx2.URL, private_hosts: Collection[str]) -> list[str]:
-    loop = asyncio.get_running_loop()
-    found = await loop.getaddrinfo(url.raw_host.decode(), None, type=socket.SOCK_STREAM)
-    addresses = list(dict.fromkeys(str(each[4][0]) for each in found))
-    listed = any(fnmatchcase(url.host, pattern.lower()) for pattern in private_hosts)
-    if not (listed or all(map(is_public, addresses))):
-        fix = "The user can list it in private_hosts."
-        raise ToolError(f"Refused: {url.host} has a private address. {fix}")
-    return addresses
 
 
 async def _get_once(url: httpx2.URL, addresses: list[str]) -> tuple[httpx2.Response, bytes]:
