@@ -67,7 +67,10 @@ async def _try(config: Config, name: str, project: ProjectConfig) -> Trial:
     if check.passed:
         return Trial(can_run=True, told="It passes.")
     if ran.exit_code is None:
-        return Trial(can_run=True, told=f"It runs, but did not end.\n{ran.told.splitlines()[-1]}")
+        ending = ran.told.splitlines()[-1]
+        if "verify_timeout" in ending:
+            ending = f"The trial was stopped after {project.verify_timeout}."
+        return Trial(can_run=True, told=f"It runs, but did not end. {ending}")
     if decide.cannot_run(check):
         fix = "Install the project's dependencies in its folder"
         if project.url:

@@ -79,7 +79,7 @@ def for_project(clone: Path, place: Path, installed: Iterable[Path]) -> Toolchai
         _add_rust(found)
     if (clone / "go.mod").exists() and (go := _program("go")):
         found.add_installation(go.parent.parent)
-        found.caches.append(Path.home() / "go" / "pkg" / "mod")
+        found.caches += [Path.home() / "go/pkg/mod", platformdirs.user_cache_path("go-build")]
     for lock_file, name in _MANAGERS.items():
         if (clone / lock_file).exists() and (program := _program(name)):
             found.visible += installation_of(program)
