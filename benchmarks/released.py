@@ -50,10 +50,10 @@ def run() -> None:
     show_table(["", "THIS CHECKOUT", COMMIT.upper(), "RATIO"], rows)
 
 
-def checked_out() -> Path:
+def checked_out(commit: str = COMMIT) -> Path:
     """Gives its `shunter` command."""
-    (folder := cache_dir() / f"release-{COMMIT}").mkdir(parents=True, exist_ok=True)
-    files = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, check=True, capture_output=True)
+    (folder := cache_dir() / f"release-{commit}").mkdir(parents=True, exist_ok=True)
+    files = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True)
     subprocess.run(["tar", "x", "-C", folder], input=files.stdout, check=True)
     subprocess.run([sys.executable, folder / "scripts" / "setup", "run"], check=True)
     return folder / ".venv" / "bin" / "shunter"

@@ -1,6 +1,6 @@
 """Clients, their keys, and their projects."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import AwareDatetime, ConfigDict, Field, model_validator
@@ -91,6 +91,12 @@ class KeyView(NewKey):
     created_by: str
     rotated_at: datetime | None = None
     revoked_at: datetime | None = None
+
+    @property
+    def works(self) -> bool:
+        """It is not revoked, and has not expired."""
+        has_expired = self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+        return not (self.revoked_at or has_expired)
 
 
 class KeyRotation(Model):

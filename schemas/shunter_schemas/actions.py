@@ -136,7 +136,11 @@ class ToolAction(Model):
     restored: bool = False
     """Its task was open in a backup that has been restored, so the call may have run since."""
     made_by_original: bool = False
-    """Its task is a fork, whose original made this call after the point of the fork."""
+    """Its task is a fork, whose original made this call."""
+    used_by_earlier_try: bool = sparse(False)
+    """Its task is another try of one that had already changed something with this tool."""
+    wide_memory: bool = sparse(False)
+    """It stores a memory for every goal or every project, in words that are not the user's."""
     earlier: Earlier | None = None
     """What came of this very call before, anywhere in the task. The approval worker sets it."""
     preview: Preview | None = sparse(None)

@@ -56,8 +56,8 @@ class Assessment(Model):
     """The policy's assessment of an action."""
 
     action_type: str
-    """One of those that `require_approval` lists; or `cloud_use`, `unknown_outcome`, `question`
-    or `note`."""
+    """One of those that `require_approval` lists; or `cloud_use`, `unknown_outcome`, `memory`,
+    `question` or `note`."""
     risk: Risk
     reversible: bool
     description: str
@@ -206,3 +206,8 @@ class ApprovalView(Assessment):
     """The start of its task's text."""
     project: str | None = None
     conversation: str | None = None
+
+    @property
+    def number(self) -> int:
+        """Its place among its task's requests and notes, from 1."""
+        return int(self.id.rpartition(".")[2])

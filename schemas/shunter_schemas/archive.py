@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from .base import Event, Model, Route
+from .base import Event, Model, Route, sparse
 from .lanes import DeadLetter
 
 ERASURE = Route(lane="erasure", queue="erasure")
@@ -18,6 +18,8 @@ class TaskDeleted(Event):
     """Its turn there is to be erased too."""
     remembered: bool = False
     """It has stored a memory."""
+    project: str | None = sparse(None)
+    """Its mirror may hold the task's edits."""
 
     @property
     def route(self) -> Route:

@@ -4,6 +4,9 @@ from fnmatch import fnmatchcase
 
 from .base import Model, Usd, sparse
 
+TRIGGER_PREFIX = "trigger-"
+"""How the name of a trigger begins, as a caller."""
+
 
 class Principal(Model):
     """The key or the listener that work came from, with the limits that follow the work."""

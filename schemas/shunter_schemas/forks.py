@@ -18,7 +18,7 @@ class Fork(Model):
     prompts: dict[str, str] = Field(default={})
     """Prompts in place of the workers' own, by name."""
     later_writes: tuple[str, ...] = ()
-    """A digest of each approved call that the original began after `at`."""
+    """A digest of each write of the original. The fork asks before it makes one anew."""
 
 
 class NewFork(Model):

@@ -39,7 +39,7 @@ class Brief(Model):
     messages: tuple[str, ...] = sparse(())
     """What the user has added since the request."""
     later_writes: tuple[str, ...] = ()
-    """In a fork: a digest of each write that the original made after the point of the fork."""
+    """In a fork: a digest of each write that the original made."""
     shared: tuple[Artifact, ...] = ()
     """What the task's other goals had found when this one started."""
     branches: tuple[str, ...] = ()

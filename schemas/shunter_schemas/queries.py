@@ -78,13 +78,33 @@ class TaskFilter(Paged):
     before: AwareDatetime | None = None
 
 
-class ListTasks(TaskFilter, Ask[Page[TaskView]]):
+class TaskSelection(TaskFilter):
+    """A filter with the parts that only the workers use."""
+
+    ids: tuple[str, ...] | None = None
+    states: tuple[TaskState, ...] = ()
+    open_since: AwareDatetime | None = None
+    """It is open, or was at this time."""
+
+
+class ListTasks(TaskSelection, Ask[Page[TaskView]]):
     """A client's tasks, newest first."""
 
     subject = "shunter.query.tasks"
     reply = Page[TaskView]
 
-    ids: tuple[str, ...] | None = None
+
+class Count(Model):
+    """The number of things that pass a filter."""
+
+    count: int
+
+
+class CountTasks(TaskSelection, Ask[Count]):
+    """How many of a client's tasks there are, on all pages together."""
+
+    subject = "shunter.query.task-count"
+    reply = Count
 
 
 class AiLogFilter(Paged):
@@ -303,6 +323,15 @@ class DeleteMemoriesOf(Ask[Page[Memory]]):
     task: Id
 
 
+class DeleteEditsOf(Ask[Model]):
+    """Delete a task's commits from the mirrors, apart from those on a result branch."""
+
+    subject = "shunter.command.forget-edits"
+    reply = Model
+
+    task: Id
+
+
 class ForgetClient(Ask[Model]):
     """Delete a removed client's memories and mirrors."""
 
@@ -351,6 +380,7 @@ ASKS = (
     CancelTask,
     SteerTask,
     ListTasks,
+    CountTasks,
     ListAiLog,
     ListModels,
     QueryOllama,
@@ -366,6 +396,7 @@ ASKS = (
     ListMemories,
     DeleteMemory,
     DeleteMemoriesOf,
+    DeleteEditsOf,
     ForgetClient,
     PruneBranches,
     ListCopies,

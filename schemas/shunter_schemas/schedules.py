@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
-from .base import Json, Model, Priority
-from .callers import Principal
+from .base import Json, Model, Priority, Usd, sparse
+from .callers import TRIGGER_PREFIX, Principal
 from .ids import Id
 
 MAX_SCHEDULED_TEXT = 32_000
@@ -51,3 +51,14 @@ class Schedule(NewSchedule):
     """Why the latest occurrence was refused, if it was."""
     caller: Principal | None = None
     """Whoever made it. Its tasks are theirs."""
+    untrusted: bool = sparse(False)
+    """Like the next two, it comes from the task that made the schedule."""
+    deadline: str | None = sparse(None)
+    max_cost_usd: Usd | None = sparse(None)
+
+    @property
+    def is_untrusted(self) -> bool:
+        """A trigger's is, also if it was stored without the flag."""
+        caller = self.caller
+        by_trigger = caller and not caller.key and caller.name.startswith(TRIGGER_PREFIX)
+        return self.untrusted or bool(by_trigger)

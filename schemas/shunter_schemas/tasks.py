@@ -63,6 +63,8 @@ class Task(Model):
     branches: tuple[str, ...] = sparse(())
     outside_tools: tuple[str, ...] = sparse(())
     """The MCP servers and HTTP tools that it had when it was admitted."""
+    earlier_writes: tuple[str, ...] = sparse(())
+    """If it is another try: the tools that earlier ones wrote with, and a fork's `later_writes`."""
 
     @property
     def named_model(self) -> str | None:

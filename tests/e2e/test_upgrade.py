@@ -1,4 +1,4 @@
-"""A data folder of the first release, with tasks in flight, under this one."""
+"""A data folder of each released format, with tasks in flight, under this one."""
 
 import os
 
@@ -10,10 +10,11 @@ from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, direc
 from tests.support.system import alive, descendants
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def test_it_opens_whole_and_finishes_them(system):
+@pytest.mark.parametrize("release", ["1f65385", "dbdc2d8"])
+def test_it_opens_whole_and_finishes_them(system, release):
     def waiting(id):
         return wait_for(lambda: system.client.task(id).approvals)[0]
 
@@ -21,7 +22,7 @@ def test_it_opens_whole_and_finishes_them(system):
     held = Reply("Held.", gate=(gate := Gate()))
     with errands(direct().when(lambda prompt: "Hold on" in prompt.last, held)).serve() as url:
         system.use(url, top="takeover_seconds = 3")
-        today, system.program = system.program, [checked_out()]
+        today, system.program = system.program, [checked_out(release)]
         client = system.up().client
         done = client.run("What does a mutex do?", conversation="c").id
         asking = [client.submit(text) for text in (NEEDS_APPROVAL, NEEDS_AN_ANSWER)]

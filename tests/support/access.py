@@ -19,7 +19,9 @@ async def key(http, client, *roles, **fields):
     """A new key. Its client is added if need be; with None, it is a service key."""
     if client:
         await ok(http.post("/v1/clients", json={"name": client}))
-    body = {"name": "bot", "client": client, "service": not client, "roles": roles or ["admin"]}
+    taken = {each["name"] for each in await items(http, "/v1/keys")}
+    name = f"bot-{len(taken)}" if "bot" in taken else "bot"
+    body = {"name": name, "client": client, "service": not client, "roles": roles or ["admin"]}
     return Bearer(await ok(http.post("/v1/keys", json=body | fields)))
 
 

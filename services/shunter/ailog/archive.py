@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
+from uuid import UUID
 
-from sqlalchemy import any_, bindparam, delete, exists, select, tuple_
+from sqlalchemy import Select, any_, bindparam, delete, exists, select, text, tuple_, update
 from sqlalchemy.dialects.postgresql import array
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlmodel import col
@@ -20,6 +21,7 @@ from .packing import PackedEvent, Packer, decompress, unpack
 from .rows import Write, writes_for
 from .storing import locked_transaction, store
 from .tables import (
+    HAS_TEXT,
     ApprovalRow,
     AttemptRow,
     DeadLetterRow,
@@ -149,23 +151,55 @@ class Archive:
 
     async def expire(self, before: datetime, most: int, *, outside: bool) -> int:
         """Erase old scopes that have left the log, and say how many."""
-        old = (
-            select(col(ScopeRow.client), col(ScopeRow.scope))
-            .where(col(ScopeRow.outside) == outside, col(ScopeRow.time) <= before)
-            .where(~exists().where(_KEYS[LoggedScopeRow] == _KEYS[ScopeRow]))
-            .order_by(col(ScopeRow.time))
-        )
         async with locked_transaction(self._database) as connection:
-            if scopes := [(c, s) for c, s in await connection.execute(old.limit(most))]:
+            old = _old(before, outside=outside).limit(most)
+            if scopes := [(c, s) for c, s in await connection.execute(old)]:
                 await _erase(connection, scopes)
         return len(scopes)
 
+    async def drop_text_of_calls(self, before: datetime, most: int) -> int:
+        """Leave only their figures in the AI log, and say of how many."""
+        async with locked_transaction(self._database) as connection:
+            old = _old(before, outside=True).where(text(HAS_TEXT)).limit(most)
+            if scopes := [(c, s) for c, s in await connection.execute(old)]:
+                await _drop_text(connection, scopes)
+        return len(scopes)
+
+
+def _old(before: datetime, *, outside: bool) -> Select[str, str]:
+    """The scopes that have left the log, and whose last event is no later than this."""
+    return (
+        select(col(ScopeRow.client), col(ScopeRow.scope))
+        .where(col(ScopeRow.outside) == outside, col(ScopeRow.time) <= before)
+        .where(~exists().where(_KEYS[LoggedScopeRow] == _KEYS[ScopeRow]))
+        .order_by(col(ScopeRow.time))
+    )
+
 
 async def _erase(connection: AsyncConnection, scopes: list[Scope]) -> None:
-    used = await connection.scalars(select(col(ScopeRow.parts)).where(_KEYS[ScopeRow].in_(scopes)))
-    hashes = [*{hash for some in used for hash in some}]
+    hashes = await _parts_of(connection, scopes)
     for table, key in _KEYS.items():
         await connection.execute(delete(table).where(key.in_(scopes)))
+    await _delete_unused(connection, hashes)
+
+
+async def _drop_text(connection: AsyncConnection, scopes: list[Scope]) -> None:
+    hashes = await _parts_of(connection, scopes)
+    for statement, table in (
+        (update(ScopeRow).values(events=b"", parts=[]), ScopeRow),
+        (update(AttemptRow).values(error=None).where(col(AttemptRow.error) != ""), AttemptRow),
+        (delete(DeadLetterRow), DeadLetterRow),
+    ):
+        await connection.execute(statement.where(_KEYS[table].in_(scopes)))
+    await _delete_unused(connection, hashes)
+
+
+async def _parts_of(connection: AsyncConnection, scopes: list[Scope]) -> list[UUID]:
+    used = await connection.scalars(select(col(ScopeRow.parts)).where(_KEYS[ScopeRow].in_(scopes)))
+    return [*{hash for some in used for hash in some}]
+
+
+async def _delete_unused(connection: AsyncConnection, hashes: list[UUID]) -> None:
     in_use = exists().where(col(ScopeRow.parts).contains(array([col(PartRow.hash)])))
     await connection.execute(delete(PartRow).where(_PARTS, ~in_use), {"hashes": hashes})
 

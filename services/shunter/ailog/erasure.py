@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from nats.js.errors import NotFoundError
 
-from shunter.bus import streams, subjects
+from shunter.bus import subjects
 from shunter.bus.backup_hold import wait_for_backup
-from shunter.bus.bodies import Bodies
-from shunter.bus.log import Entry, Log
+from shunter.bus.log import Log
+from shunter.bus.overwriting import ask_for_compaction
 from shunter.bus.queries import Unavailable, ask
 from shunter.bus.records import in_log
 from shunter.bus.subjects import LaneId
@@ -18,12 +18,20 @@ from shunter.stores.access.clients import Clients
 from shunter.stores.access.keys import Keys
 from shunter.stores.conversations import Conversations
 from shunter.stores.outbox import Outbox
+from shunter.stores.responses import erase_responses
 from shunter.stores.schedules import Schedules
 from shunter.stores.settings_store import SettingsStore
-from shunter_schemas import ClientRemoved, DeleteMemoriesOf, Failure, ForgetClient, TaskDeleted
+from shunter_schemas import (
+    ClientRemoved,
+    DeleteEditsOf,
+    DeleteMemoriesOf,
+    Failure,
+    ForgetClient,
+    TaskDeleted,
+)
 
 from .archive import Archive
-from .purging import Purger, ScopeToPurge
+from .purging import Purger
 
 
 class Erasure(Handler):
@@ -42,7 +50,7 @@ class Erasure(Handler):
         try:
             match require_known(await self._log.envelope(delivery)).data:
                 case TaskDeleted() as deleted:
-                    await self._erase_task(client, task, deleted, entries)
+                    await self._erase_task(client, task, deleted)
                 case ClientRemoved(name=name):
                     await self._erase_client(name)
         except Unavailable:
@@ -63,22 +71,24 @@ class Erasure(Handler):
         await self._purger.purge_client(client)
         await self._archive.erase_client(client)
         await Outbox(self._log).erase(client)
+        await erase_responses(self._log, client)
+        await ask_for_compaction(js)
         await ask(self._log.nc, ForgetClient(client=client))
 
-    async def _erase_task(
-        self, client: str, task: str, deleted: TaskDeleted, entries: list[Entry]
-    ) -> None:
+    async def _erase_task(self, client: str, task: str, deleted: TaskDeleted) -> None:
         if deleted.conversation:
             await Conversations(self._log).erase_turn(client, deleted.conversation, task)
         if deleted.remembered:
             await ask(self._log.nc, DeleteMemoriesOf(client=client, task=task))
+        if deleted.project:
+            await wait_for_backup(self._log.js)
+            await ask(self._log.nc, DeleteEditsOf(client=client, task=task))
         await self._archive.erase((client, task))
         await Outbox(self._log).erase(client, task)
+        await erase_responses(self._log, client, task)
         await self._purger.delete_resent(client, task)
-        # A writer that died before its append has left a body to which no event refers.
-        bodies = await Bodies(self._log.nc, streams.BODIES).names_in(f"{client}/{task}")
-        # Last, as this message goes with it.
-        await self._purger.purge([ScopeToPurge.of(entries)._replace(bodies=bodies)])
+        await ask_for_compaction(self._log.js)
+        await self._purger.overwrite(client, task)  # Last, as this message goes with it.
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Whoever asked sees that the task is still there."""

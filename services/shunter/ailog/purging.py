@@ -14,7 +14,9 @@ from shunter.bus.backup_hold import wait_for_backup
 from shunter.bus.bodies import REFERENCE, Bodies
 from shunter.bus.connection import retry_on_outage
 from shunter.bus.log import Entry, Log
+from shunter.bus.overwriting import overwrite_message
 from shunter.bus.subjects import LaneId
+from shunter_schemas import TaskDeleted
 
 from .writer import QUEUE
 
@@ -67,6 +69,19 @@ class Purger:
             await self._bodies.delete(name)
         await self._purge(await self._log.end() + 1, subjects.events(client))
         await self.delete_resent(client)
+
+    async def overwrite(self, client: str, scope: str) -> None:
+        """Delete a scope message by message, which also clears its bytes in NATS's files."""
+        await wait_for_backup(self._log.js)
+        await self._retired.add(client, scope)
+        await asyncio.sleep(self._log.tuning.retire_grace)
+        # By folder, as a writer that died before its append left a body to which no event refers.
+        for name in await self._bodies.names_in(f"{client}/{scope}"):
+            await self._bodies.overwrite(name)
+        entries = self._log.read(subjects.events(client, scope))
+        found = [(subjects.type_of(e.subject) == TaskDeleted.type, e.seq) async for e in entries]
+        for _, seq in sorted(found):  # Until the event that asks for it goes, a crash resumes this.
+            await overwrite_message(self._log.js, subjects.LOG, seq)
 
     async def delete_resent(self, client: str, scope: str = "*") -> None:
         """A purge by one of a follower's filters would move it past its other filters' events."""

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 from unicodedata import normalize
 
 from sqlalchemy import (
     JSON,
     RowMapping,
+    Select,
     Text,
     and_,
     case,
@@ -23,6 +25,8 @@ from shunter.stores.database import Database
 from shunter_schemas import (
     ArchivedEvent,
     Copy,
+    Count,
+    CountTasks,
     DeadLetter,
     DeadLetterView,
     Envelope,
@@ -48,6 +52,18 @@ from .tables import (
 
 
 async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
+    statement = _selected(query)
+    rows, cursor = await page_of(database, statement, col(TaskRow.seq), query, newest_first=True)
+    return Page[TaskView](items=tuple(map(_view, rows)), next=cursor)
+
+
+async def count_tasks(database: Database, query: CountTasks) -> Count:
+    statement = _selected(query).with_only_columns(func.count(col(TaskRow.seq)))
+    async with database.transaction() as connection:
+        return Count(count=await connection.scalar(statement) or 0)
+
+
+def _selected(query: ListTasks | CountTasks) -> Select[*tuple[Any, ...]]:
     cost = col(AttemptRow.cost_usd)
     total = (
         select(case((func.count() == func.count(cost), func.coalesce(func.sum(cost), 0))))
@@ -67,12 +83,15 @@ async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
     statement = select(TaskRow, total.label("cost_usd"), asks.label("asks")).filter_by(
         **query.model_dump(include={"client", "project", "conversation"}, exclude_none=True)
     )
-    if query.state in ("completed", "failed", "cancelled"):
-        statement = statement.filter_by(state=query.state)
-        if query.state != "completed":
+    states = {query.state} if query.state else set(query.states)
+    if states and states <= {"completed", "failed", "cancelled"}:
+        statement = statement.where(col(TaskRow.state).in_(states))
+        if "completed" not in states:
             statement = statement.where(text(HAS_NOT_COMPLETED))
-    elif query.state:
-        statement = statement.where(text(IS_OPEN), state == query.state)
+    elif states:
+        statement = statement.where(text(IS_OPEN), state.in_(states))
+    if query.open_since:
+        statement = statement.where(or_(text(IS_OPEN), col(TaskRow.closed_at) >= query.open_since))
     if query.ids is not None:
         statement = statement.where(col(TaskRow.id).in_(query.ids))
     if query.since:
@@ -84,8 +103,7 @@ async def list_tasks(database: Database, query: ListTasks) -> Page[TaskView]:
         found = and_(*(searched.op("~*")(_in_any_case(word)) for word in words))
         # The open tasks and the closed ones each have an index of their own.
         statement = statement.where(found, or_(text(IS_OPEN), and_(text(f"NOT {IS_OPEN}"), found)))
-    rows, cursor = await page_of(database, statement, col(TaskRow.seq), query, newest_first=True)
-    return Page[TaskView](items=tuple(map(_view, rows)), next=cursor)
+    return statement
 
 
 def _in_any_case(word: str) -> str:

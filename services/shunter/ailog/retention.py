@@ -12,8 +12,10 @@ from nats.js.errors import APIError
 
 from shunter.base.cancellation import stopping
 from shunter.bus import subjects
+from shunter.bus.backup_hold import wait_for_backup
 from shunter.bus.consumers import consumers_of
 from shunter.bus.log import Entry, Log
+from shunter.bus.overwriting import compact_if_asked
 from shunter.bus.queries import Unavailable
 from shunter.bus.records import has_ended, in_log
 from shunter.bus.room import TIGHT
@@ -30,6 +32,7 @@ from .watching import ENDINGS
 from .writer import QUEUE
 
 _BATCH = 500
+_CENTURY = 100 * 365 * 86400
 
 logger = structlog.get_logger()
 
@@ -65,6 +68,12 @@ class Retention:
             if (age := self._archive_seconds(outside=outside)) < math.inf:
                 while await self._archive.expire(_ago(age), _BATCH, outside=outside) == _BATCH:
                     pass
+        if age_of_text := self._config.archive_retention.call_text:
+            cutoff = _ago(seconds_in(age_of_text))
+            while await self._archive.drop_text_of_calls(cutoff, _BATCH) == _BATCH:
+                pass
+        await wait_for_backup(self._log.js)
+        await compact_if_asked(self._log.js)
 
     async def _rest(self) -> None:
         """Tasks may be waiting for room, so a log that is tight ends it."""
@@ -78,8 +87,13 @@ class Retention:
     async def _purge(self, *, outside: bool) -> None:
         last, cutoff = None, _ago(await self._log_seconds(outside=outside))
         while due := await self._archive.logged(cutoff, last, _BATCH, outside=outside):
-            written, leaving, gone = await self._written(), [], []
+            leaving, gone = [], []
+            by_all, by_follower = await self._written(), await self._followed()
+            expiry = _ago(min(self._text_seconds(outside=outside), _CENTURY))
             for each in due:
+                written = by_all
+                if each.time > expiry:  # No follower keeps text for longer than the config does.
+                    written = min(by_all, by_follower.get(each.client, by_all))
                 entries = await in_log(self._log, each.client, each.scope)
                 if not entries or await self._may_leave(each, entries, written):
                     gone.append((each.client, each.scope))
@@ -92,16 +106,22 @@ class Retention:
             last = due[-1]
 
     async def _written(self) -> int:
-        """Webhooks are always waited for, and traces and followers while there is room."""
-        queues = [QUEUE.name]
+        """Webhooks are always waited for, and traces while there is room."""
+        queues = [QUEUE.name, *await self._consumers(subjects.WEBHOOK_PREFIX)]
         if self._config.otlp_endpoint and not await self._is_crowded():
             queues.append(ENDINGS.name)
-        awaited = [subjects.WEBHOOK_PREFIX]
-        if await self._log.room.share() < TIGHT:
-            awaited.append(subjects.follower(""))
-        names = (each.name for each in await consumers_of(self._log.js, subjects.LOG))
-        queues += (name for name in names if name.startswith(tuple(awaited)))
         return min([await self._purger.written(queue) for queue in queues])
+
+    async def _followed(self) -> dict[str, int]:
+        """How far each client's follower has come. None is waited for once the log is tight."""
+        if await self._log.room.share() >= TIGHT:
+            return {}
+        names = await self._consumers(prefix := subjects.follower(""))
+        return {name.removeprefix(prefix): await self._purger.written(name) for name in names}
+
+    async def _consumers(self, prefix: str) -> list[str]:
+        consumers = await consumers_of(self._log.js, subjects.LOG)
+        return [each.name for each in consumers if each.name.startswith(prefix)]
 
     async def _is_crowded(self) -> bool:
         return await self._log.room.share() > self._log.tuning.crowded_share
@@ -109,13 +129,17 @@ class Retention:
     async def _log_seconds(self, *, outside: bool) -> float:
         if await self._log.room.share() >= TIGHT:
             return 0
-        age = min(seconds_in(self._config.log_retention), self._archive_seconds(outside=outside))
+        age = min(seconds_in(self._config.log_retention), self._text_seconds(outside=outside))
         is_brief = outside or await self._is_crowded()
         return min(age, self._log.tuning.brief_retention) if is_brief else age
 
     def _archive_seconds(self, *, outside: bool) -> float:
         kept = self._config.archive_retention
         return seconds_in(age) if (age := kept.calls if outside else kept.tasks) else math.inf
+
+    def _text_seconds(self, *, outside: bool) -> float:
+        age = self._config.archive_retention.call_text if outside else None
+        return min(self._archive_seconds(outside=outside), seconds_in(age) if age else math.inf)
 
     async def _may_leave(self, logged: Logged, entries: list[Entry], written: int) -> bool:
         if entries[-1].seq > written or _is_being_erased(entries):

@@ -29,6 +29,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 IS_OPEN = "closed_at IS NULL"
 HAS_NOT_COMPLETED = "state IN ('failed', 'cancelled')"
 IS_NO_SUCCESS = "status <> 'success'"
+HAS_TEXT = "outside AND octet_length(events) > 0"
 SEARCHED = (
     "(id || ' ' || coalesce(text, '') || ' ' || coalesce(answer, '') || ' ' || coalesce(error, ''))"
 )
@@ -64,6 +65,7 @@ class ScopeRow(SQLModel, table=True):
     __tablename__ = "archive"
     __table_args__ = (
         Index("archive_oldest", "outside", "time"),
+        _where("archive_with_text", HAS_TEXT, "time"),
         Index(
             "archive_parts", "parts", postgresql_using="gin", postgresql_with={"fastupdate": "off"}
         ),
@@ -79,6 +81,7 @@ class ScopeRow(SQLModel, table=True):
     """That of its last event."""
     parts: list[UUID] = _column(ARRAY(Uuid))
     events: bytes = _column(LargeBinary)
+    """Empty for a call of which only the figures are kept."""
 
 
 class PartRow(SQLModel, table=True):

@@ -10,6 +10,7 @@ from shunter.hosting.service import Service
 from shunter.stores.database import Database
 from shunter_schemas import (
     ERASURE,
+    CountTasks,
     GetUsage,
     ListAiLog,
     ListCopies,
@@ -38,6 +39,7 @@ async def wire(service: Service) -> None:
     service.resources.push_async_callback(database.close)
     service.consume(QUEUE, Writer(log, database), slots=_BATCH)
     service.answer(ListTasks, partial(queries.list_tasks, database))
+    service.answer(CountTasks, partial(queries.count_tasks, database))
     service.answer(ListAiLog, partial(ai_log.list_ai_log, log, database))
     service.answer(GetUsage, partial(usage.get_usage, database))
     service.answer(ListSpeeds, partial(usage.list_speeds, database))

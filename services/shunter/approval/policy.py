@@ -35,7 +35,16 @@ _RESTORED = (
     "Check first: it may take effect twice."
 )
 _MADE_BY_ORIGINAL = "The task that this is a fork of has made this call. It may take effect twice."
+_USED_BY_EARLIER_TRY = (
+    "An earlier try of this task has already used this tool. Check first: it may take effect twice."
+)
 _REDACTED = f"The arguments hold {HIDDEN}, which will not become the secret again."
+_WIDE_MEMORY = {
+    "action_type": "memory",
+    "risk": "medium",
+    "reversible": True,
+    "impact": "Later tasks will be told this, and the words are the model's own.",
+}
 _FINAL: tuple[ActionType, ...] = ("delete", "email_send", "git_push")
 _IMPACT: Mapping[ActionType, str] = {
     "code_change": "It changes files or a repository.",
@@ -50,6 +59,8 @@ _IMPACT: Mapping[ActionType, str] = {
 
 def assess(action: Action) -> Assessment:
     match action:
+        case ToolAction(wide_memory=True):
+            return _tool(action).model_copy(update=_WIDE_MEMORY)
         case ToolAction():
             return _tool(action)
         case SpendAction():
@@ -85,7 +96,7 @@ def grant_for_edits(action: ToolAction) -> str:
 def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
     """`grants` are what a person has allowed for the task, each up to a risk."""
     match action := proposed.action:
-        case ToolAction(unknown_outcome=None) if not _warnings(action):
+        case ToolAction(unknown_outcome=None, wide_memory=False) if not _warnings(action):
             verdict = _tool(action)
             # The type of a tool that says nothing is a guess, and a guess waives nothing.
             types = {verdict.action_type, *(["external_write"] if _is_silent(action) else [])}
@@ -94,7 +105,7 @@ def must_ask(proposed: Proposed, grants: Mapping[str, Risk]) -> bool:
                 needed[grant_for_edits(action)] = {"code_change"}
             return any(
                 riskier(verdict.risk, grants.get(grant, "safe"))
-                and not kinds.isdisjoint(proposed.require_approval)
+                and (action.used_by_earlier_try or not kinds.isdisjoint(proposed.require_approval))
                 for grant, kinds in needed.items()
             )
     return True
@@ -130,6 +141,8 @@ def _tool(action: ToolAction) -> Assessment:
         impact = ["The tool says nothing about its effects, so it may do anything.", *impact[1:]]
     if traits.target:
         impact.append(traits.target)
+    if action.used_by_earlier_try:
+        impact.insert(0, _USED_BY_EARLIER_TRY)
     impact = [*_warnings(action), *impact]
     if action.unknown_outcome:
         impact = [action.unknown_outcome, "Check first: it may take effect twice.", *impact]

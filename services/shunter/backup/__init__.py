@@ -11,7 +11,7 @@ in an order that makes them look, together, like the state after a crash:
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -31,6 +31,7 @@ from shunter.stores.access.keys import Keys
 from shunter_schemas import Json, KeyView, Model
 
 from . import repositories, snapshots, tables, tails
+from .marker import restoring
 from .recovery import flag_open_writes
 
 _MANIFEST = "manifest.json"
@@ -81,6 +82,7 @@ def manifest_in(folder: Path) -> Manifest:
 async def save(config: Config, folder: Path, files: Mapping[str, str] | None = None) -> Manifest:
     """`files` are the texts of small files of the data folder, by their names."""
     async with _log(config) as log:
+        await streams.check_not_half_restored(log.js)
         if subjects.LOG not in await snapshots.names(log.js):
             raise SetupError("No worker has run on this NATS server. Check nats_url.")
         with _new(folder):
@@ -120,20 +122,24 @@ async def _save_in_order(
     return saved, columns, time
 
 
-async def load(config: Config, folder: Path) -> Restored:
+async def load(
+    config: Config, folder: Path, on_loaded: Callable[[], object] = lambda: None
+) -> Restored:
+    """No worker starts on these servers before it has ended, and `on_loaded` has been called."""
     manifest = manifest_in(folder)
-    async with _log(config) as log:
-        if present := await snapshots.names(log.js):
-            fix = "Restore into an empty server, or a new SHUNTER_DATA_DIR."
-            raise SetupError(f"NATS already has the stream {present[0]}. {fix}")
+    async with _log(config) as log, restoring(log.js, config) as is_second_try:
         await tables.load(config, folder, manifest.tables)
-        await repositories.load(folder / "repositories", repositories_dir(config))
+        mirrors = folder / "repositories", repositories_dir(config)
+        await repositories.load(*mirrors, replace=is_second_try)
         close_mirrors(config)
         await snapshots.load(log.nc, folder, manifest.streams, config.nats_replicas)
         for stream in manifest.streams:
             await tails.load(log.js, folder, stream)
-        keys = tuple(key for key in await Keys(log.js).of("*") if not key.revoked_at)
-        return Restored(open_tasks=await flag_open_writes(log, config), keys=keys)
+        await tables.note_logged(config, (await log.js.stream_info(subjects.LOG)).state.first_seq)
+        keys = tuple(key for key in await Keys(log.js).of("*") if key.works)
+        restored = Restored(open_tasks=await flag_open_writes(log, config), keys=keys)
+        on_loaded()
+    return restored
 
 
 def files_in(folder: Path) -> dict[str, str]:

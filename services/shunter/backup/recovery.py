@@ -17,6 +17,7 @@ from shunter.engine.journal import Lane
 from shunter.executor import worker as executor
 from shunter.intake.admission import Admission
 from shunter.prompting.prompts import Prompts
+from shunter.stores.access.keys import Keys
 from shunter.stores.schedules import Schedules
 from shunter.triage.inbox import Inbox
 from shunter.triage.schedule_runner import ScheduleRunner
@@ -48,7 +49,10 @@ async def flag_open_writes(log: Log, config: Config) -> int:
 
 async def _admit_what_was_due(log: Log, admission: Admission) -> None:
     """The old system may have run these tasks too, so they must be among the open ones."""
-    schedule_runner, now = ScheduleRunner(Schedules(log.js), admission), datetime.now(UTC)
+    schedule_runner, now = (
+        ScheduleRunner(Schedules(log.js), Keys(log.js), admission),
+        datetime.now(UTC),
+    )
     while await schedule_runner.tick(now):
         pass
     inbox = Inbox(log, admission)

@@ -2,14 +2,15 @@
 
 import asyncio
 import shutil
+from functools import partial
 from pathlib import Path
 
 from shunter.base.errors import SetupError
 from shunter.repository.mirror import mirror_lock
 
 _TRIES = 3
-_MADE_AGAIN = ("trees", "tree", "worktrees")
-"""Checkouts for reading."""
+_MADE_AGAIN = ("trees", "tree", "worktrees", "histories")
+"""Checkouts for reading, and packs for commands."""
 
 
 async def save(source: Path, target: Path) -> None:
@@ -18,9 +19,13 @@ async def save(source: Path, target: Path) -> None:
             await asyncio.to_thread(_copy_whole, mirror.parent, target / mirror.parent.name)
 
 
-async def load(source: Path, target: Path) -> None:
-    if await asyncio.to_thread(source.exists):
-        await asyncio.to_thread(shutil.copytree, source, target, symlinks=True, dirs_exist_ok=True)
+async def load(source: Path, target: Path, *, replace: bool) -> None:
+    """With `replace`, the folders of these mirrors are what an unfinished restore has left."""
+    for mirror in await asyncio.to_thread(lambda: sorted(source.glob("*"))):
+        if replace:  # Git's objects are read-only, so they can't be copied over.
+            await asyncio.to_thread(shutil.rmtree, target / mirror.name, True)
+        copy = partial(shutil.copytree, symlinks=True, dirs_exist_ok=True)
+        await asyncio.to_thread(copy, mirror, target / mirror.name)
 
 
 def _copy_whole(source: Path, target: Path) -> None:

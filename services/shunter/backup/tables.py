@@ -19,12 +19,18 @@ FROM_THE_LOG = (
 )
 OF_THEIR_OWN = ("ledger", "memories")
 _TABLES = (*FROM_THE_LOG, *OF_THEIR_OWN)
+_VERSIONS = ("ailog_version", "ledger_version", "memory_version")
 _LAST_WITH_EVENTS = "6"
 """The ailog's last revision that has the table `events`. Up to it, migrations only add."""
 _COLUMNS = """
     SELECT attname FROM pg_attribute
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
     ORDER BY attnum
+"""
+_MAY_BE_LOGGED = """
+    INSERT INTO logged_scopes (client, scope, outside, time)
+    SELECT client, scope, outside, time FROM archive WHERE last_seq >= $1
+    ON CONFLICT DO NOTHING
 """
 _NEXT_MEMORY = "SELECT setval(pg_get_serial_sequence('memories', 'id'), max(id)) FROM memories"
 
@@ -43,6 +49,23 @@ async def save(
     return saved
 
 
+async def check_empty(database: asyncpg.Connection) -> None:
+    for table in _TABLES:
+        exists = await _columns(database, table)
+        if exists and await database.fetchval(f"SELECT EXISTS (SELECT FROM {table})"):
+            raise SetupError(f'The table "{table}" has rows. Use an empty database.')
+
+
+async def drop_all(database: asyncpg.Connection) -> None:
+    await database.execute(f"DROP TABLE IF EXISTS {', '.join((*_TABLES, *_VERSIONS))}")
+
+
+async def note_logged(config: Config, first_seq: int) -> None:
+    """A purge that ran during the backup has noted scopes as gone that the saved log still has."""
+    async with connected(config) as database:
+        await database.execute(_MAY_BE_LOGGED, first_seq)
+
+
 async def load(config: Config, folder: Path, saved: dict[str, list[str]]) -> None:
     async with connected(config) as database:
         if "events" in saved and await _columns(database, "archive"):
@@ -54,8 +77,6 @@ async def load(config: Config, folder: Path, saved: dict[str, list[str]]) -> Non
             for table, columns in saved.items():
                 if table not in _TABLES or not {*columns} <= {*await _columns(database, table)}:
                     raise SetupError("The backup is from a newer release. Restore it with that.")
-                if await database.fetchval(f"SELECT EXISTS (SELECT FROM {table})"):
-                    raise SetupError(f'The table "{table}" has rows. Use an empty database.')
                 file = folder / f"{table}.csv"
                 await database.copy_to_table(table, columns=columns, source=file, format="csv")
             await database.execute(_NEXT_MEMORY)

@@ -68,6 +68,18 @@ def self_contained(schema: Json, most_references: int = 200) -> Json:
     return dict(expand(schema, ()))
 
 
+def rebased(schema: Any, root: str) -> Any:
+    """A schema, for use inside another one that has it at `root`."""
+    match schema:
+        case {"$ref": str(ref), **rest} if ref.startswith("#"):
+            return {"$ref": root + ref[1:], **rebased(rest, root)}
+        case dict():
+            return {key: rebased(value, root) for key, value in schema.items()}
+        case list():
+            return [rebased(item, root) for item in schema]
+    return schema
+
+
 def referred(schema: Any, ref: str) -> Any:
     """The part of the schema that a local `$ref` points to, if there is one."""
     for step in ref.split("/")[1:]:

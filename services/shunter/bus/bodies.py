@@ -6,12 +6,15 @@ import json
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from nats.aio.client import Client
+from nats.js.api import ObjectInfo, ObjectMeta
 from nats.js.errors import NotFoundError
 from nats.js.object_store import ObjectStore
 
 from .connection import retry_on_outage
+from .overwriting import overwrite_message
 
 REFERENCE = "Shunter-Dataref"
 _LARGEST_INLINE = 512 * 1024
@@ -47,8 +50,9 @@ class Bodies:
         await self.put_as(name := f"{folder}/{uuid.uuid4().hex}", body)
         return name
 
-    async def put_as(self, name: str, body: bytes) -> None:
-        await retry_on_outage(lambda: self._store.put(name, body))
+    async def put_as(self, name: str, body: bytes, description: str | None = None) -> None:
+        meta = ObjectMeta(name=name, description=description)
+        await retry_on_outage(lambda: self._store.put(name, body, meta))
 
     async def get(self, name: str) -> bytes:
         async def read() -> bytes:
@@ -59,12 +63,26 @@ class Bodies:
 
         return await retry_on_outage(read)
 
-    async def names_in(self, folder: str) -> list[str]:
+    async def listed(self, folder: str | None = None) -> list[ObjectInfo]:
+        """The oldest first."""
         try:
             stored = await retry_on_outage(lambda: self._store.list(ignore_deletes=True))
         except NotFoundError:
             return []
-        return [each.name for each in stored if each.name.startswith(f"{folder}/")]
+        return [each for each in stored if folder is None or each.name.startswith(f"{folder}/")]
+
+    async def names_in(self, folder: str) -> list[str]:
+        return [each.name for each in await self.listed(folder)]
+
+    async def overwrite(self, name: str) -> None:
+        """Delete the body, and its bytes in the server's files."""
+        js, stream = self._nc.jetstream(), f"OBJ_{self._bucket}"
+        with suppress(NotFoundError):
+            info = await retry_on_outage(lambda: self._store.get_info(name))
+            last_chunk = partial(js.get_last_msg, stream, f"$O.{self._bucket}.C.{info.nuid}")
+            while seq := (await retry_on_outage(last_chunk)).seq:
+                await overwrite_message(js, stream, seq)
+        await self.delete(name)
 
     async def delete(self, name: str) -> None:
         with suppress(NotFoundError):

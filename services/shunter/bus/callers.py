@@ -20,6 +20,9 @@ from nats.aio.msg import Msg
 from . import subjects
 from .subjects import LaneId
 
+ERROR_DETAIL = "x-shunter-detail"
+"""In a refusal's head: a message for the caller that must not be in the log."""
+
 _HEADER = "Shunter-Call"
 _WAITING = b"+"
 _GOES_ON = b">"

@@ -1,6 +1,7 @@
 """The streams and buckets that Shunter needs. Any number of replicas may set them up at once."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -32,6 +33,7 @@ SESSIONS = "shunter-sessions"
 WEBHOOKS = "shunter-webhooks"
 
 SESSION_SECONDS = 7 * 86400
+RESPONSE_SECONDS = 2 * 86400
 GB = 1024**3
 _NO_ROOM = 10047
 
@@ -39,14 +41,21 @@ _NO_ROOM = 10047
 async def set_up(nc: Client, config: Config) -> None:
     check_version(nc)
     js, replicas = nc.jetstream(), config.nats_replicas
+    await check_not_half_restored(js)
     for stream in _streams(config):
         create = partial(js.add_stream, stream, num_replicas=replicas)
         await retry_on_outage(partial(_ensure, js, str(stream.name), create, replicas, stream))
+    room = max(int(config.log_max_gb * GB) // 8, 2 * MAX_BODY_BYTES)
+    responses = api.StreamConfig(max_age=RESPONSE_SECONDS, max_bytes=room)
     buckets: dict[str, Callable[[], Awaitable[object]]] = {
         f"OBJ_{BODIES}": partial(js.create_object_store, BODIES, replicas=replicas),
         f"OBJ_{REPLIES}": partial(js.create_object_store, REPLIES, replicas=replicas, ttl=60),
         f"OBJ_{RESPONSES}": partial(
-            js.create_object_store, RESPONSES, replicas=replicas, ttl=86400
+            js.create_object_store,
+            RESPONSES,
+            replicas=replicas,
+            ttl=responses.max_age,
+            max_bytes=responses.max_bytes,
         ),
         f"KV_{FAILURES}": partial(
             js.create_key_value, bucket=FAILURES, replicas=replicas, ttl=86400
@@ -70,9 +79,15 @@ async def set_up(nc: Client, config: Config) -> None:
         },
     }
     for name, create_bucket in buckets.items():
-        await retry_on_outage(
-            partial(_ensure, js, name, create_bucket, replicas, api.StreamConfig())
-        )
+        wanted = responses if name == f"OBJ_{RESPONSES}" else api.StreamConfig()
+        await retry_on_outage(partial(_ensure, js, name, create_bucket, replicas, wanted))
+
+
+async def check_not_half_restored(js: JetStreamContext) -> None:
+    with suppress(NotFoundError):
+        await retry_on_outage(partial(js.stream_info, subjects.RESTORING))
+        fix = "Run `shunter restore` again, which starts afresh."
+        raise SetupError(f"A restore into this system has not finished. {fix}")
 
 
 def check_version(nc: Client) -> None:
@@ -89,7 +104,7 @@ def _streams(config: Config) -> list[api.StreamConfig]:
     return [
         api.StreamConfig(
             name=subjects.LOG,
-            subjects=["shunter.log.>", subjects.resent()],
+            subjects=["shunter.log.>", subjects.resent(), subjects.FILLER],
             max_bytes=room,
             discard=api.DiscardPolicy.NEW,
             allow_direct=True,
@@ -134,6 +149,7 @@ async def _ensure(
         sized = replace(
             current,
             max_bytes=wanted.max_bytes or current.max_bytes,
+            max_age=wanted.max_age or current.max_age,
             num_replicas=replicas,
             subjects=[*dict.fromkeys([*(current.subjects or ()), *(wanted.subjects or ())])],
             republish=current.republish or wanted.republish,

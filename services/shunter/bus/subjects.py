@@ -2,9 +2,16 @@
 
 from typing import NamedTuple
 
+from shunter.base.digests import id_from_key
+
 LOG = "SHUNTER_LOG"
 INBOX = "SHUNTER_INBOX"
 TIMERS = "SHUNTER_TIMERS"
+RESTORING = "SHUNTER_RESTORING"
+"""An empty stream that exists while a restore has not finished."""
+
+FILLER = "shunter.filler"
+"""Where bytes go that only fill up a block of the log."""
 
 NOBODY = "all"
 """The queue of an event that nobody must act on."""
@@ -66,6 +73,11 @@ def followers(client: str, scope: str) -> str:
 
 def submit(client: str) -> str:
     return f"shunter.submit.{client}"
+
+
+def inbox_lane(task: str) -> str:
+    """The lane of a `task.rejected`, which names the id that the task would have had."""
+    return f"inbox-{id_from_key(task)}"
 
 
 def api(client: str, operation: str) -> str:

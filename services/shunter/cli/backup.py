@@ -51,13 +51,16 @@ def restore(
     from shunter.local.folder import Folder
     from shunter.local.nats_users import restore_users
 
-    manifest = manifest_in(folder)
+    manifest, files, users = manifest_in(folder), files_in(folder), list[str]()
+
+    def restore_files() -> None:
+        if files:
+            Folder().create()
+        users.extend(restore_users(Folder(), files))
+
     with _servers_alone() as config:
         _log_warnings(config)
-        restored = asyncio.run(load(config, folder))
-    if files := files_in(folder):
-        Folder().create()
-    users = restore_users(Folder(), files)
+        restored = asyncio.run(load(config, folder, restore_files))
     if as_json:
         whole = manifest.model_dump(mode="json") | restored.model_dump(mode="json")
         print(json.dumps(whole | {"nats_users": users}))

@@ -1,7 +1,9 @@
 """Puts a task's request to the person who is following it."""
 
+import os
 import select
 import sys
+import termios
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +16,7 @@ from shunter_schemas.approvals import CLOUD_USE
 from .approval import approver, described, merged, parse_arguments
 from .output import say
 
+_LONGEST_LINE = 65536
 _ABOUT_CLOUD = {
     **dict.fromkeys(("y", "yes"), ("approve", False)),
     **dict.fromkeys(("n", "no"), ("reject", False)),
@@ -29,6 +32,8 @@ class _AnsweredElsewhere(Exception):
 def put_to_user(client: Client, id: str, *, attended: bool) -> None:
     if (approval := client.approval(id)).state != "pending":
         return
+    if attended:  # What was typed while the task ran is no answer to this.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
     say("\n".join(described(approval)))
     if not attended:
         say(_how_to_answer(approval))
@@ -67,10 +72,10 @@ def _ask(approval: ApprovalView, prompt: Callable[[str], str | None]) -> dict[st
     choices = {"y": "yes", "n": "no", "e": "edit the arguments"}
     if approval.action_type != "cloud_spend":
         choices["s"] = "say what to change"
-    if approval.action_type not in ("cloud_spend", "unknown_outcome"):
+    if approval.action_type not in ("cloud_spend", "unknown_outcome", "memory"):
         choices["a"] = "allow this tool for the task"
     question = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices.values())
-    # There is no default: a stray Enter, typed while the task ran, must not approve anything.
+    # There is no default, so that a stray Enter approves nothing.
     while (choice := (prompt(question) or "").lower()) not in (*choices, "yes", "no"):
         pass
     match choice[0]:
@@ -99,6 +104,7 @@ def _prompt(client: Client, id: str, question: str) -> str | None:
     while not select.select([sys.stdin], [], [], 1)[0]:
         if client.approval(id).state != "pending":
             raise _AnsweredElsewhere
-    if not (line := sys.stdin.buffer.readline()):  # Ctrl-D
+    # A terminal gives one line for each read. A buffer could keep the next for another request.
+    if not (line := os.read(sys.stdin.fileno(), _LONGEST_LINE)):  # Ctrl-D
         raise KeyboardInterrupt
     return line.decode(errors="replace").strip() or None

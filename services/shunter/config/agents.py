@@ -11,7 +11,7 @@ from .coding import AgentConfig, AgentSettings
 from .models import TIERS
 from .root import Config
 from .settings import EffectiveSettings
-from .tiers import nearest, runs_locally, tiers_of
+from .tiers import nearest, tiers_of
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ def configured_agent(config: Config, settings: EffectiveSettings, name: str) -> 
     paid = (agent.cost or agent.preset.cost) == "paid"
     usual = (own.paid_model or "cloud_coding") if paid else "local_standard"
     model = _model(config, settings, own.model or usual)
-    paid = paid or (model in config.models and not runs_locally(config, model))
+    paid = paid or (model in config.models and not config.runs_locally(model))
     paid_model = own.paid_model and _model(config, settings, own.paid_model)
     known = (each for each in (model, paid_model) if each and each in config.models)
-    in_cloud = frozenset(each for each in known if not runs_locally(config, each))
+    in_cloud = frozenset(each for each in known if not config.runs_locally(each))
     return Agent(name, agent, own, model, paid_model, paid, in_cloud)
 
 

@@ -1,9 +1,11 @@
 """The tables of the config file for models, their servers, their GPUs and their tiers."""
 
+import ipaddress
 import re
 import shlex
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +23,7 @@ from shunter_schemas import Chat, Json, Priority
 from .section import Dollars, HttpUrl, Section, secret_in
 
 CPU = "cpu"
+IN_PROCESS = "python/"
 OLLAMA = "ollama_chat/"
 OLLAMA_URL = "http://127.0.0.1:11434"
 LEAST_OLLAMA_CONTEXT = 4096
@@ -30,6 +33,16 @@ LOAD_OPTIONS = frozenset(
     {"num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict"}
 )
 """Ollama loads a model again when one of these changes."""
+_PRIVATE_DOMAINS = (
+    ".localhost",
+    ".local",
+    ".lan",
+    ".home",
+    ".home.arpa",
+    ".internal",
+    ".svc",
+    ".ts.net",
+)
 
 KvCacheType: TypeAlias = Literal["f16", "q8_0", "q4_0"]
 Protocol: TypeAlias = Literal["openai", "responses", "anthropic"]
@@ -42,6 +55,18 @@ def _as_root(url: str) -> str:
 
 def _has_cloud_tag(id: str) -> bool:
     return ollama_name(id).endswith((":cloud", "-cloud"))
+
+
+def _is_ollamas_own(url: str) -> bool:
+    return f".{urlsplit(url).hostname}".endswith(".ollama.com")
+
+
+def _is_private(host: str) -> bool:
+    """Whether the name alone shows that the host is in a private network."""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
 def _as_chat(id: str) -> str:
@@ -119,7 +144,9 @@ class ServerConfig(_Served):
         """The table of one of its models, in which the model's `own` keys stand."""
         is_ollama = self.kind == "ollama"
         id = _as_chat(str(own.get("id", (OLLAMA if is_ollama else "openai/") + name)))
-        in_cloud = is_ollama and (own.get("remote") or _has_cloud_tag(id))
+        in_cloud = is_ollama and (
+            own.get("remote") or _has_cloud_tag(id) or _is_ollamas_own(self.url)
+        )
         elsewhere = {"gpu", "slots"} if in_cloud else set()
         shared = self.model_dump(include=set(_Served.model_fields) - elsewhere, exclude_unset=True)
         backend = {} if is_ollama else {"backend": self.kind}
@@ -168,7 +195,24 @@ class ModelConfig(_Served):
     @property
     def in_ollamas_cloud(self) -> bool:
         """Whether its Ollama only passes its calls on, as a tag such as `120b-cloud` says."""
-        return bool(self.ollama_base) and (self.remote or _has_cloud_tag(self.id))
+        if self.ollama_base is None:
+            return False
+        return self.remote or _has_cloud_tag(self.id) or _is_ollamas_own(self.ollama_base)
+
+    @property
+    def may_be_local(self) -> bool:
+        """False if its table has a sign of the cloud, and doesn't say `remote = false`."""
+        if self.in_ollamas_cloud or self.remote:
+            return False
+        if self.gpu or self.on_own_server or self.id.startswith(IN_PROCESS):
+            return True
+        if self.api_base is None:
+            return False
+        if "remote" in self.model_fields_set:
+            return True
+        is_providers = self.id.startswith(("anthropic/", "gemini/", "openrouter/"))
+        in_own_network = _is_private(urlsplit(self.api_base).hostname or "")
+        return in_own_network and not (is_providers or self.usd_per_million_output)
 
     @property
     def server(self) -> str | None:

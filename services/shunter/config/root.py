@@ -63,6 +63,8 @@ class ArchiveRetention(Section):
     tasks: Duration | None = None
     calls: Duration | None = None
     """Those from the model endpoints."""
+    call_text: Duration | None = None
+    """After this, only their figures are kept."""
 
     @model_validator(mode="before")
     @classmethod
@@ -144,10 +146,8 @@ class Config(Servers, Observability):
                 raise ValueError(
                     f'tiers.{tier}: there is no model "{name}". {suggest(name, self.models)}'
                 )
-            if name and tier.startswith("local") and self.models[name].in_ollamas_cloud:
-                raise ValueError(
-                    f'tiers.{tier}: model "{name}" runs in Ollama\'s cloud. Give it a cloud tier.'
-                )
+            if name and (problem := self.problem_with_tier(tier, name)):
+                raise ValueError(f"tiers.{tier}: {problem}")
         for name, model in self.models.items():
             for other in (name, *model.also) if model.also else ():
                 if other not in self.models or self.models[other].gpu not in self.gpus:
@@ -170,6 +170,27 @@ class Config(Servers, Observability):
                 if problem := self.problem_with_model(name, getattr(agent, key)):
                     raise ValueError(f"coding.agents.{name}.{key}: {problem}")
         return self
+
+    def runs_locally(self, name: str) -> bool:
+        """Whether the model is on the user's own machines."""
+        model = self.models[name]
+        if model.gpu or model.in_ollamas_cloud or model.remote:
+            return bool(model.gpu)
+        if tiers := [tier for tier, other in self.tiers if other == name]:
+            return model.may_be_local and any(tier.startswith("local") for tier in tiers)
+        return model.may_be_local
+
+    def problem_with_tier(self, tier: str, name: str) -> str | None:
+        """Routing sends text to a local tier without asking."""
+        model = self.models[name]
+        if not tier.startswith("local") or self.runs_locally(name):
+            return None
+        if model.in_ollamas_cloud:
+            return f'model "{name}" runs in Ollama\'s cloud. Give it a cloud tier.'
+        if model.api_base and not (model.may_be_local or model.remote):
+            fix = "Give it a cloud tier; or, if the server is your own, set its remote = false."
+            return f'by its address, its id or its price, model "{name}" is in the cloud. {fix}'
+        return f'model "{name}" runs in the cloud. Give it a cloud tier.'
 
     def problem_with_model(self, agent: str, model: str | None) -> str | None:
         """An agent that bills elsewhere has its provider's names for models."""

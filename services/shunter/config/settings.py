@@ -106,22 +106,30 @@ def _problem(config: Config, scope: Scope, key: str, changes: Json) -> str | Non
         Overridable.model_validate(_nested({key: value}))
     except ValidationError as error:
         return cause_of(error.errors()[0])
-    if key.startswith("tiers.") and value not in config.models:
-        return f'there is no model "{value}". {suggest(value, config.models)}'
+    if key.startswith("tiers."):
+        return _problem_with_tier(config, key, value)
     if fnmatchcase(key, "agents.*model"):
         return config.problem_with_model(key.split(".")[1], value)
     return None
 
 
+def _problem_with_tier(config: Config, key: str, model: str) -> str | None:
+    if model not in config.models:
+        return f'there is no model "{model}". {suggest(model, config.models)}'
+    return config.problem_with_tier(key.removeprefix("tiers."), model)
+
+
 def _overriding(
     config: Config, overrides: Overrides, scope: Scope
 ) -> Iterator[tuple[Level, str, Any]]:
-    """A newer release's key, or a model that has left the config, is passed over."""
+    """A newer release's key, or a model that can no longer have its tier, is passed over."""
     for level, name in scope.layers.items():
         for key, value in overrides.get(name, {}).items():
             if key == CLOUD_CONSENT and name != scope.name:
                 continue
-            if _is_known(key) and (not key.startswith("tiers.") or value in config.models):
+            if _is_known(key) and not (
+                key.startswith("tiers.") and _problem_with_tier(config, key, value)
+            ):
                 yield level, key, value
 
 

@@ -5,16 +5,14 @@ import sys
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import distribution
-from urllib.parse import urlsplit
 
 from shunter.base.errors import SetupError
 from shunter_schemas import Json
 
-from .models import TIERS, ModelConfig
+from .models import IN_PROCESS, TIERS, ModelConfig
 from .root import Config
 from .settings import EffectiveSettings
 
-IN_PROCESS = "python/"
 LOCAL_TIMEOUT, CLOUD_TIMEOUT = 300, 120
 _LITELLMS_TABLE = "litellm/model_prices_and_context_window_backup.json"
 
@@ -28,23 +26,7 @@ def tiers_of(config: Config) -> dict[str, str]:
             "No model is configured. Add [servers.NAME] or [models.NAME], or use `shunter up`."
         )
     first = next(iter(config.models))
-    return {"local_standard" if runs_locally(config, first) else "cloud_reasoning": first}
-
-
-def runs_locally(config: Config, name: str) -> bool:
-    """Whether the model is on the user's own machines."""
-    model = config.models[name]
-    own_server = model.id.startswith(IN_PROCESS) or model.on_own_server
-    if model.gpu or model.in_ollamas_cloud:
-        return bool(model.gpu)
-    if tiers := [tier for tier, other in config.tiers if other == name]:
-        return any(map(is_local, tiers)) and (own_server or bool(model.api_base))
-    if own_server or model.api_base is None:
-        return own_server
-    if model.usd_per_million_output is not None:
-        return model.usd_per_million_output == 0
-    loopback = urlsplit(model.api_base).hostname in ("127.0.0.1", "localhost", "::1")
-    return loopback and not model.id.startswith(("anthropic/", "gemini/", "openrouter/"))
+    return {"local_standard" if config.runs_locally(first) else "cloud_reasoning": first}
 
 
 def is_local(tier: str | None) -> bool:
@@ -114,5 +96,5 @@ def _litellms_table() -> dict[str, Json]:
 
 def timeout_of(config: Config, name: str) -> float:
     """A local server may have to load its model, and reads a long prompt slowly."""
-    usual = LOCAL_TIMEOUT if runs_locally(config, name) else CLOUD_TIMEOUT
+    usual = LOCAL_TIMEOUT if config.runs_locally(name) else CLOUD_TIMEOUT
     return config.models[name].timeout or usual

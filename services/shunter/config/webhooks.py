@@ -48,13 +48,15 @@ class Trigger(Signed):
     text: Annotated[str, Field(pattern=r"\S")]
     events: _Names | None = None
     filter: dict[str, Wanted] = Field(default_factory=dict)
+    exclude: dict[str, Wanted] = Field(default_factory=dict)
+    contains: dict[str, Wanted] = Field(default_factory=dict)
     client: Id = DEFAULT_CLIENT
     project: Id | None = None
     metadata: dict[str, str] = Field(default_factory=dict)
     deadline: Duration | None = None
     max_cost_usd: Dollars | None = None
 
-    @field_validator("filter", mode="before")
+    @field_validator("filter", "exclude", "contains", mode="before")
     @classmethod
     def _as_paths(cls, table: Any) -> Any:
         """TOML reads `issue.state = "open"` as a table in a table."""

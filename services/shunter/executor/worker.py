@@ -16,6 +16,7 @@ from shunter.repository.mirror import close_mirrors
 from shunter.stores.database import Database
 from shunter_schemas import (
     CheckCall,
+    DeleteEditsOf,
     DeleteMemoriesOf,
     DeleteMemory,
     ForgetClient,
@@ -59,6 +60,7 @@ async def wire(service: Service) -> None:
         raise SetupError("\n".join(missing))
     close_mirrors(config)
     toolbox = await wire_for_reading(service)
+    service.keep_running(partial(cleanup.keep_releasing_pins, log, config))
     own = handlers(log, load_prompts(config.prompts_dir), toolbox)
     for queue in ("executor", "context"):
         service.consume(Queue.of_events(queue), own[queue])
@@ -74,6 +76,7 @@ async def wire_for_reading(service: Service) -> Toolbox:
     toolbox = Toolbox(service.log, config, sources, _wire_memory(service))
     service.answer(CheckCall, partial(check_edit, toolbox))
     service.answer(PruneBranches, partial(cleanup.prune, service.log, config))
+    service.answer(DeleteEditsOf, partial(cleanup.forget_edits, config))
     service.answer(ForgetClient, partial(cleanup.forget_client, config, toolbox.memories))
     return toolbox
 

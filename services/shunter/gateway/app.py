@@ -11,6 +11,7 @@ from .adapters.routes import add_agent_protocols
 from .auth.revocation import EndRevokedStreams
 from .cors import Cors
 from .models import anthropic_routes, ollama_routes, openai_routes, response_routes
+from .models.byte_budget import ByteBudget, ReleaseShares
 from .openapi import add_openapi
 from .pages.app import create_pages
 from .routes import (
@@ -37,6 +38,7 @@ def add_model_endpoints(app: FastAPI) -> None:
     for routes in (openai_routes, response_routes, anthropic_routes):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(ollama_routes.router, prefix="/ollama")
+    app.add_middleware(ReleaseShares)
 
 
 def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
@@ -44,6 +46,7 @@ def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
     # FastAPI's own docs pages load scripts from a CDN.
     app = FastAPI(title="Shunter", version=version("shunter"), openapi_url=None)
     app.state.admin_token, app.state.link = admin_token, None
+    app.state.byte_budget = ByteBudget()
     app.state.validities = WeakValueDictionary()
     add_model_endpoints(app)  # First, as routes are tried in turn.
     app.include_router(public.router)

@@ -81,12 +81,22 @@ def body_of(shape: type[BaseModel]) -> Json:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-async def json_body(request: Request, limit: int = MAX_BODY_BYTES) -> Any:
+async def json_body(request: Request) -> Any:
     """The body, held to the limits, whatever its content type says."""
-    body = await raw_body(request, limit)
-    if (encoding := request.headers.get("content-encoding", "").lower()) not in ("", "identity"):
-        body = await asyncio.to_thread(_decompressed, body, encoding, limit)
-    return parse_body(body, limit)
+    body = await raw_body(request, MAX_BODY_BYTES)
+    if encoding := encoding_of(request):
+        body = await decompressed(body, encoding, MAX_BODY_BYTES)
+    return parse_body(body)
+
+
+def encoding_of(request: Request) -> str:
+    """Empty for a body that is not compressed."""
+    encoding = request.headers.get("content-encoding", "").lower()
+    return "" if encoding == "identity" else encoding
+
+
+async def decompressed(body: bytes, encoding: str, limit: int) -> bytes:
+    return await asyncio.to_thread(_decompressed, body, encoding, limit)
 
 
 def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:

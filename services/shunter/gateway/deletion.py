@@ -6,6 +6,7 @@ from contextlib import suppress
 from shunter.bus.log import Conflict, new_envelope
 from shunter.bus.queries import ask
 from shunter.bus.subjects import LaneId
+from shunter.stores.responses import scopes_after
 from shunter.stores.schedules import Schedules, id_for_call
 from shunter_schemas import (
     ERASURE,
@@ -32,20 +33,29 @@ async def begin(bus: GatewayContext, events: Sequence[Envelope]) -> Deletion:
     schedules = await Schedules(bus.log.js).of(client)
     copies = (
         *(await ask(bus.log.nc, ListCopies(client=client, task=id))).items,
+        *await _continuations(bus, client, id),
         *_named_in(events),
         *(Copy(kind="schedule", name=s.id) for s in schedules if s.id in made or s.last_task == id),
     )
     if submitted.conversation:  # A turn that is not recorded yet could not be erased.
         await bus.admission.turn_taking.advance(client, submitted.conversation)
     remembered = any(call.tool == "remember" for call in calls)
-    deleted = TaskDeleted(conversation=submitted.conversation, remembered=remembered)
+    deleted = TaskDeleted(
+        conversation=submitted.conversation, remembered=remembered, project=submitted.project
+    )
     await _record(bus, lane, deleted)
     return Deletion(copies=copies)
 
 
 async def begin_for_call(bus: GatewayContext, client: str, scope: str) -> Deletion:
+    copies = await _continuations(bus, client, scope)
     await _record(bus, LaneId(client, scope, ERASURE.lane), TaskDeleted())
-    return Deletion()
+    return Deletion(copies=tuple(copies))
+
+
+async def _continuations(bus: GatewayContext, client: str, scope: str) -> list[Copy]:
+    later = await scopes_after(bus.log, client, scope)
+    return [Copy(kind="later_turn", name=name) for name in later]
 
 
 async def _record(bus: GatewayContext, lane: LaneId, deleted: TaskDeleted) -> None:

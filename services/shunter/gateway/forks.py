@@ -1,16 +1,18 @@
 """Admits forks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from shunter.base.digests import digest, id_from_key
 from shunter.base.errors import Invalid, SetupError
 from shunter.base.parsing import parse_as
 from shunter.engine.forks import PREFIX
 from shunter.intake.admission import Resubmission
+from shunter.rules.recording import FORK
 from shunter_schemas import (
     Envelope,
     Fork,
     NewFork,
+    Outcome,
     Setup,
     Submission,
     TaskSubmitted,
@@ -45,7 +47,7 @@ async def admit(
         at=new.at,
         model=new.model or before.model,
         prompts=before.prompts | new.prompts,
-        later_writes=(*before.later_writes, *_writes_after(events, new.at)),
+        later_writes=(*before.later_writes, *_writes(events.values())),
     )
     turns = (each.data.task for each in events.values() if isinstance(each.data, TurnStarted))
     # It is told what the task was told of its conversation, and adds nothing to that.
@@ -56,15 +58,17 @@ async def admit(
     return await bus.admission.admit(client, again, key, traceparent, who.principal)
 
 
-def _writes_after(events: Mapping[int, Envelope], at: int) -> Iterator[str]:
-    first_start: dict[str, int] = {}
-    for seq, envelope in events.items():
-        if isinstance(envelope.data, ToolStarted):
-            first_start.setdefault(envelope.lane, seq)
-    for envelope in events.values():
-        call = envelope.data
-        if isinstance(call, ToolRequested) and call.leave and first_start.get(call.call, 0) > at:
-            yield digest(call.tool, call.arguments)
+def _writes(events: Iterable[Envelope]) -> Iterator[str]:
+    """The approved calls that began, or whose result a fork took from its own original."""
+    approved: dict[str, ToolRequested] = {}
+    for envelope in events:
+        event = envelope.data
+        if isinstance(event, ToolRequested) and event.leave:
+            approved[event.call] = event
+        elif isinstance(event, ToolStarted | Outcome) and envelope.lane in approved:
+            call = approved.pop(envelope.lane)
+            if isinstance(event, ToolStarted) or call.leave == FORK:
+                yield digest(call.tool, call.arguments)
 
 
 def _check(bus: GatewayContext, asked: TaskSubmitted, new: NewFork) -> None:

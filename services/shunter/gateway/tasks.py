@@ -1,12 +1,14 @@
 """Reads, cancels and steers a task, for the routes, the pages and the adapters alike."""
 
+from typing import cast
+
 from fastapi import HTTPException
 
 from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
 from shunter.bus.queries import ask
 from shunter.bus.records import record_of
-from shunter_schemas import CancelTask, Envelope, SteerTask, TaskSubmitted, TaskView
+from shunter_schemas import CancelTask, Envelope, SteerTask, TaskRejected, TaskSubmitted, TaskView
 from shunter_schemas.views import CHANGES_A_TASK
 
 from .auth.rights import Identity
@@ -14,8 +16,13 @@ from .context import GatewayContext, request_timeout
 from .status.missing_workers import MissingWorkers
 
 
-def no_such_task(id: str) -> HTTPException:
-    return HTTPException(404, f'There is no task "{id}".')
+async def no_such_task(log: Log, client: str, id: str) -> HTTPException:
+    detail = f'There is no task "{id}".'
+    rejection = subjects.events(client, lane=subjects.inbox_lane(id), type=TaskRejected.type)
+    if entry := await log.last(rejection):
+        reason = cast(TaskRejected, (await log.envelope(entry)).data).reason
+        detail += f" A submission with this id was rejected: {reason}"
+    return HTTPException(404, detail)
 
 
 async def events_of_task(log: Log, client: str, id: str) -> dict[int, Envelope]:
@@ -28,7 +35,7 @@ async def events_of_task(log: Log, client: str, id: str) -> dict[int, Envelope]:
 async def record_of_task(log: Log, client: str, id: str) -> list[Entry]:
     entries = await record_of(log, client, id)
     if not entries or subjects.type_of(entries[0].subject) != TaskSubmitted.type:
-        raise no_such_task(id)
+        raise await no_such_task(log, client, id)
     return entries
 
 

@@ -190,4 +190,4 @@ def _asked(event: TaskSubmitted, submission: AnySubmission) -> Any:
         {"settings", "agents", "context_tokens", "setup", "caller", "outside_tools", *inherited},
         True,
     )
-    return event.model_dump(exclude={**changing, "fork": {"later_writes"}})
+    return event.model_dump(exclude={**changing, "earlier_writes": True, "fork": {"later_writes"}})

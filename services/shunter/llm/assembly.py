@@ -85,6 +85,8 @@ class Assembly:
     def __init__(self, *, verbatim: bool = False) -> None:
         self.begun = False
         """Whether the model has written anything."""
+        self.has_thought = False
+        """Whether it has reasoned, of which a provider may show less than it bills."""
         self.signed: list[Thought] = []
         self.finish_reason: str | None = None
         self.prompt_seconds: float | None = None
@@ -115,6 +117,7 @@ class Assembly:
             reasoning, text = self._tags.split(_text_in(content, "text"))
             apart = delta.get("reasoning_content") or delta.get("reasoning") or ""
             apart += _text_in(content, "thinking")
+            self.has_thought |= bool(apart or self.signed or delta.get("thinks"))
             self.begun |= bool(content or apart or self.calls)
             return self._gather(apart + reasoning, text)
         return []
@@ -192,8 +195,11 @@ def _usage(reported: Json) -> Usage | None:
     lives = parts.get("cache_creation_token_details") or {}
     cache["hour_cache_write_tokens"] = lives.get("ephemeral_1h_input_tokens") or None
     thought = (reported.get("completion_tokens_details") or {}).get("reasoning_tokens") or None
+    total = reported.get("total_tokens")
+    total = max(total if isinstance(total, int) else 0, asked + said)
     more = {
-        "total_tokens": reported.get("total_tokens") or asked + said,
+        "total_tokens": total,
+        "completion_tokens": total - asked,  # xAI counts reasoning only in the total.
         "reasoning_tokens": thought,
     }
     try:

@@ -35,6 +35,7 @@ from .providers.errors import fault_of
 from .replies import Reply
 
 PREEMPTED = Failure(kind="preempted", message="A foreground call needed the GPU.")
+_WORDS_NOT_KEPT = "The server's words are not kept, as they may quote the prompt."
 
 AfterFault = Callable[[Fault, dict[str, Any]], Outcome | AttemptFailed]
 T = TypeVar("T")
@@ -68,6 +69,11 @@ class Exchange(ABC):
 
     @property
     def tools_as_schema(self) -> bool:
+        return False
+
+    @property
+    def may_compact(self) -> bool:
+        """Whether the provider may first summarise the prompt, and bill that as another call."""
         return False
 
     @property
@@ -161,6 +167,10 @@ class ModelAttempt:
             if owner and fault.server_is_down and (server := self._model.config.server):
                 owner.found_down(server)
             result = self._after_fault(fault, self._report())
+            if decide.is_textless(self._request) and not fault.is_outage:
+                message = f"It failed with {fault.failure.code}. {_WORDS_NOT_KEPT}"
+                failure = fault.failure.model_copy(update={"message": message})
+                result = result.model_copy(update={"failure": failure})
         if owner and ticket:
             back = decide.caller_is_back(self._request, result)
             owner.finished(ticket, back, self._exchange.assembly.prompt_seconds)
@@ -192,8 +202,9 @@ class ModelAttempt:
             cost = Decimal(0)
         elif price and usage:
             cost = price.of_usage(usage) if usage.cost is None else usage.cost
-        else:
-            estimated = cost is not None
+        elif cost is not None:
+            estimated, bound = True, self._most_used(response)
+            cost = min(cost, price.of_usage(bound)) if price and bound else cost
         if decide.is_textless(self._request):
             figures = response.model_dump(include={"finish_reason", "model_version", "usage"})
             response = Response(**figures)
@@ -205,6 +216,17 @@ class ModelAttempt:
             "cost_usd": cost,
             "cost_estimated": estimated,
         }
+
+    def _most_used(self, response: Response) -> Usage | None:
+        """For a reply that has stopped early, if its provider has counted the prompt by then."""
+        usage, exchange = response.usage, self._exchange
+        if response.finish_reason or not (usage and usage.prompt_tokens) or exchange.may_compact:
+            return None
+        calls = (call.name + call.arguments for call in response.tool_calls)
+        written = len("".join([response.text, *calls]).encode())
+        if exchange.assembly.has_thought or not written:
+            written = exchange.demand.output
+        return usage.model_copy(update={"completion_tokens": max(written, usage.completion_tokens)})
 
 
 def _believable_usage(response: Response) -> Usage | None:

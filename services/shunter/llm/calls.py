@@ -53,7 +53,7 @@ from .attempt import Exchange, ModelAttempt
 from .catalog import Catalog
 from .context import load_request, may_be_cut
 from .decide import failed_with
-from .faults import CALLER_GONE, SERVER_DOWN, Fault, not_allowed, refused
+from .faults import CALLER_GONE, SERVER_DOWN, Fault, in_ollamas_cloud, not_allowed
 from .gates import Gates, GpuSlot, agent_of, come_back_later, take_slot
 from .gpu.gpu_queue import GpuQueue
 from .gpu.instances import LoadRequest
@@ -203,8 +203,7 @@ class CallModel(Effect[LlmRequested]):
         if caller and not model.open_to(caller):
             raise not_allowed(caller, model.name)
         if model.local and (await model.details()).get("remote_host"):
-            fix = f"Set models.{model.name}.remote = true, and give it a price."
-            raise refused("no_cloud", f'Model "{model.name}" runs in Ollama\'s cloud. {fix}')
+            raise in_ollamas_cloud(model.name)
         if request.outside:
             await exchanges.check(request, model)
         return _Routed(job, model, routing, settings, choices, caller)
@@ -256,6 +255,9 @@ class CallModel(Effect[LlmRequested]):
         exchange = await self._exchange(call, booked_to)
         reserved, runs = None, request.action not in ("load", "unload") or not request.outside
         if runs and not _manages(request):
+            # Its Ollama may have been silent when the call was routed.
+            if model.local and model.config.ollama_base and await model.is_passed_on():
+                raise in_ollamas_cloud(model.name)
             demand = exchange.demand if model.paid else None
             gates = self._services.gates
             reserved = await gates.pass_through(job, model, demand, call.settings, call.caller)
@@ -290,7 +292,8 @@ class CallModel(Effect[LlmRequested]):
             slot = await take_slot(job, owner, model, load, booked_to, has_twin)
         if not (outside and link):
             return await for_task(log, services.prompts, job, model, slot)
-        api, body, outlet = APIS[outside.api], from_json(await link.body()), Outlet(link, slot)
+        api, body = APIS[outside.api], from_json(await link.body())
+        outlet = Outlet(link, slot, textless=outside.textless)
         patience, cut = log.tuning.first_token_factor, await may_be_cut(request, model)
         call = Call(request, api, body, outside.id, model, slot, outlet, patience, cut, link)
         return await exchanges.exchange_for(call, services.prompts)

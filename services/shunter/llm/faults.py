@@ -67,6 +67,11 @@ def not_allowed(caller: Principal, model: str) -> Fault:
     return refused("model_not_allowed", f'"{caller.name}" may use {own} alone, and not "{model}".')
 
 
+def in_ollamas_cloud(model: str) -> Fault:
+    fix = f"Set models.{model}.remote = true, and give it a price."
+    return refused("no_cloud", f'Model "{model}" runs in Ollama\'s cloud. {fix}')
+
+
 def out_of_memory(message: str) -> Fault:
     return Fault("request_failed", OUT_OF_MEMORY, message, retry=True)
 

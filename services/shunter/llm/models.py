@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from shunter.base.errors import SetupError
-from shunter.config.models import LEAST_OLLAMA_CONTEXT, ModelConfig, ollama_name
+from shunter.config.models import IN_PROCESS, LEAST_OLLAMA_CONTEXT, ModelConfig, ollama_name
 from shunter.config.root import Config
-from shunter.config.tiers import IN_PROCESS, runs_locally, tiers_of, timeout_of
+from shunter.config.tiers import tiers_of, timeout_of
 from shunter_schemas import Json, Principal
 
+from .faults import server_down
 from .money.prices import FREE, Price
 from .providers import Provider
 from .providers.compatible import Compatible, is_compatible
@@ -65,6 +66,16 @@ class Model:
                 async with asyncio.timeout(QUESTION_SECONDS):
                     self._details = time.monotonic() + _DETAILS_SECONDS, await self._ask_details()
         return self._details[1]
+
+    async def is_passed_on(self) -> bool:
+        """Whether its Ollama sends its calls to the cloud. Raises a Fault if that doesn't say."""
+        if details := await self.details():
+            return bool(details.get("remote_host"))
+        try:
+            async with asyncio.timeout(QUESTION_SECONDS):
+                return bool((await self._entry_in("api/tags")).get("remote_host"))
+        except UNANSWERED:
+            raise server_down(self.config.server) from None
 
     def forget_details(self) -> None:
         self._details = 0, self._details[1]
@@ -155,7 +166,7 @@ def load(config: Config, name: str, shared: HttpServer | None = None) -> Model:
         price = Price(own.usd_per_million_input, own.usd_per_million_output)
     if price and own.usd_per_million_cached_input is not None:
         price = replace(price, cached=own.usd_per_million_cached_input)
-    local = runs_locally(config, name)
+    local = config.runs_locally(name)
     declared_own = local and (bool(own.slots) or name in tiers_of(config).values())
     spoken = frozenset(protocols if own.protocols is None or not server else own.protocols)
     return Model(

@@ -2,10 +2,10 @@
 
 import json
 from contextlib import suppress
-from typing import Any
 
 from pydantic_core import from_json
 
+from shunter.base.json_schema import rebased
 from shunter.base.text import compact
 from shunter.prompting.prompts import Prompts
 from shunter_schemas import Chat, Json, Message, ReplySchema
@@ -44,7 +44,7 @@ def adapt(prompts: Prompts, chat: Chat) -> Chat:
     schemas = {tool.name: tool.parameters for tool in chat.tools if chat.tool_choice != "none"}
     if chat.tool_choice != "required":
         schemas[ANSWER] = chat.reply_schema.json_schema if chat.reply_schema else {"type": "string"}
-    choices = {name: _rebased(schema, f"#/$defs/{name}") for name, schema in schemas.items()}
+    choices = {name: rebased(schema, f"#/$defs/{name}") for name, schema in schemas.items()}
     referred = {name: schema for name, schema in choices.items() if schema != schemas[name]}
     if ANSWER in choices:
         choices[ANSWER] = _answer(choices[ANSWER])
@@ -103,18 +103,6 @@ def _choice(name: str, parameters: Json) -> Json:
         "properties": {"tool": {"enum": [name]}, "arguments": parameters},
         "required": ["tool", "arguments"],
     }
-
-
-def _rebased(schema: Any, root: str) -> Any:
-    """A tool's schema, for use inside another one that has a copy of it at `root`."""
-    match schema:
-        case {"$ref": str(ref), **rest} if ref.startswith("#"):
-            return {"$ref": root + ref[1:], **_rebased(rest, root)}
-        case dict():
-            return {key: _rebased(value, root) for key, value in schema.items()}
-        case list():
-            return [_rebased(item, root) for item in schema]
-    return schema
 
 
 def _flattened(message: Message) -> Message:

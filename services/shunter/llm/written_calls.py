@@ -45,8 +45,13 @@ def written_calls(tools: Sequence[ToolSpec], text: str) -> list[WrittenCall]:
         if (calls := _tagged(unquoted)) and all(call[1] in names for call in calls):
             return calls
     any_name = "|".join(map(re.escape, names))
+    if listed := _list_at_end(any_name, text, unquoted):
+        with suppress(ValueError):
+            if (calls := _pythonic(listed)) and all(call[1] in names for call in calls):
+                return calls
     if (
-        any(marker in unquoted for marker in _MARKERS)
+        listed
+        or any(marker in unquoted for marker in _MARKERS)
         or re.search(
             rf'"(name|tool)"\s*:\s*"({any_name})"\s*,\s*"(arguments|parameters)"', unquoted
         )
@@ -61,6 +66,15 @@ def unfenced(text: str) -> str:
     """The text, less a code fence around the whole of it."""
     found = _FENCED.fullmatch(text.strip())
     return found[1].strip() if found and "\n```" not in found[1] else text
+
+
+def _list_at_end(any_name: str, text: str, unquoted: str) -> str | None:
+    """A list of calls in Python's style with which the text ends, unless it is quoted."""
+    if not text.rstrip().endswith("]") or not unquoted.rstrip().endswith(")]"):
+        return None
+    start = re.compile(rf"\[\s*({any_name})\(")
+    found = start.search(text) if start.search(unquoted) else None
+    return text[found.start() :].strip() if found else None
 
 
 def _tagged(text: str) -> list[WrittenCall]:

@@ -17,10 +17,9 @@ from shunter.base.errors import SetupError
 from shunter.base.paths import config_file
 from shunter.bus import connection, credentials, streams
 from shunter.config.loading import ConfigFile, load_config
-from shunter.config.models import ModelConfig, ServerConfig
+from shunter.config.models import IN_PROCESS, ModelConfig, ServerConfig
 from shunter.config.root import Config
 from shunter.config.secrets import hide_passwords
-from shunter.config.tiers import IN_PROCESS
 from shunter.llm.gpu.backends.program import argv_of
 from shunter.llm.gpu.placement import devices
 from shunter.prompting.action_files import load_actions

@@ -68,6 +68,11 @@ def draft(servers: Sequence[Server], listener_port: int) -> Draft:
         draft.lines += [f"port = {GATEWAY_PORT}", ""]
     else:
         draft.lines += [f"# port = {GATEWAY_PORT}    # It was taken, so a free one is used.", ""]
+    draft.lines += [
+        "# Prompts and replies of your programs are erased after this time. Their figures stay.",
+        'archive_retention = { call_text = "30d" }',
+        "",
+    ]
     if not servers:
         draft.found.append("No model server.")
         draft.steps.append("Start Ollama, llama.cpp or vLLM, and run `shunter init --force`.")
@@ -91,6 +96,10 @@ def draft(servers: Sequence[Server], listener_port: int) -> Draft:
     ]
     if not any(server.url.endswith(f":{listener_port}") for server in servers):
         draft.steps.append(f"Point your programs at http://127.0.0.1:{listener_port}.")
+    draft.steps.append(
+        "Your programs' prompts and replies will be erased after 30 days. For another time, edit "
+        "archive_retention."
+    )
     draft.steps.append(
         "Start Shunter with `shunter up`, or for good with `shunter service install`."
     )

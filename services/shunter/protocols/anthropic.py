@@ -42,8 +42,9 @@ class Anthropic(Dialect):
         return {"thinking": {"type": "adaptive" if think else "disabled"}, **level}
 
     def unpriced(self, body: Json) -> str | None:
-        usual = {"speed": "standard", "inference_geo": "global", "container": None}
-        extra = (name for name, value in usual.items() if body.get(name) not in (None, value))
+        usual: Json = {"speed": "standard", "inference_geo": "global"}
+        usual |= dict.fromkeys(("container", "fallbacks", "thread", "mcp_servers"))
+        extra = (name for name, value in usual.items() if body.get(name) not in (None, [], value))
         return next(extra, None) or hosted_tool(body, _CALLERS_OWN_TOOLS)
 
 
@@ -330,6 +331,8 @@ def chunk_of(document: Json) -> Json:
             return {"model": message.get("model"), "usage": _reported(message.get("usage"))}
         case {"type": "content_block_start", "content_block": {"type": "tool_use"} as use}:
             return chunk(tool_calls=[call_delta(document["index"], use["id"], use["name"], "")])
+        case {"type": "content_block_start", "content_block": {"type": kind}} if kind != "text":
+            return chunk(thinks=True)
         case {"type": "content_block_delta", "delta": {"partial_json": part}}:
             return chunk(tool_calls=[call_delta(document["index"], None, None, part)])
         case {"type": "content_block_delta", "delta": delta}:
@@ -355,7 +358,7 @@ def chunk_of(document: Json) -> Json:
 
 def _reported(usage: Json | None) -> Json:
     """A stream gives the input at its start, and may give only the output at its end."""
-    usage = usage or {}
+    usage = _with_iterations(usage or {})
     counts = {"completion_tokens": usage.get("output_tokens")}
     if (new := usage.get("input_tokens")) is not None:
         read, written = (
@@ -365,6 +368,20 @@ def _reported(usage: Json | None) -> Json:
         details["cache_creation_token_details"] = usage.get("cache_creation")
         counts |= {"prompt_tokens": new + read + written, "prompt_tokens_details": details}
     return counts
+
+
+def _with_iterations(usage: Json) -> Json:
+    """The top-level counts leave out the iterations that are not the message's own."""
+    iterations = usage.get("iterations") or []
+    if all(each["type"] == "message" for each in iterations):
+        return usage
+    if not any(each["type"] == "message" for each in iterations):
+        iterations = [usage, *iterations]
+    names = ("input", "output", "cache_read_input", "cache_creation_input")
+    total: Json = {f"{n}_tokens": sum(i.get(f"{n}_tokens") or 0 for i in iterations) for n in names}
+    hour = "ephemeral_1h_input_tokens"
+    for_an_hour = sum((each.get("cache_creation") or {}).get(hour) or 0 for each in iterations)
+    return total | {"cache_creation": {hour: for_an_hour}}
 
 
 API = Api("messages", Anthropic(), "chat", _MessagesRequest, _MessageWriter, chunk_of)

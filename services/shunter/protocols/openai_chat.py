@@ -65,6 +65,9 @@ def unpriced_field(body: Json) -> str | None:
         return name
     if body.get("service_tier") not in _USUAL_TIERS:
         return "service_tier"
+    cache = body.get("prompt_cache_options")
+    if isinstance(cache, dict) and cache.get("ttl") not in (None, "30m"):
+        return "prompt_cache_options.ttl"
     return hosted_tool(body, ("function", "custom", "namespace", "local_shell", "apply_patch"))
 
 

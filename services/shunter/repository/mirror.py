@@ -27,10 +27,10 @@ from .filters import Filters
 from .git import GitError, git, git_bytes, has_commits_of_its_own, place_in_repository
 from .origin import FETCHED, TAGS, Origin
 
-_DAY = 86400
-_TREE_DAYS, _PIN_DAYS = 1, 30
+PINNED = "refs/pinned"
+
+_TREE_SECONDS = 86400
 _RESULTS = "shunter/"
-_PINNED = "refs/pinned"
 _GOALS_MERGED = "Merge the results of earlier goals"
 _PROJECT_MERGED = "Merge the project's later commits"
 _LFS_IN_A_TREE = 64 << 20
@@ -163,9 +163,9 @@ class Mirror:
         if not (pin := self._folder / "pins" / ".".join(key)).exists():
             async with self._lock():
                 if not pin.exists():
-                    await self._forget_unused()
+                    await self._remove_unused_trees()
                     (draft := self._folder / "pin").write_text(commit := await make())
-                    await self._git("update-ref", f"{_PINNED}/{pin.name}", commit)
+                    await self._git("update-ref", f"{PINNED}/{pin.name}", commit)
                     draft.rename(pin)
         return pin.read_text()
 
@@ -217,7 +217,7 @@ class Mirror:
         if not tree.exists():
             async with self._lock():
                 if not tree.exists():
-                    await self._forget_unused()
+                    await self._remove_unused_trees()
                     await asyncio.to_thread(shutil.rmtree, self._folder / "tree", True)
                     await self._git("worktree", "add", "-f", "-f", "--detach", "../tree", commit)
                     await self._filters.fill(self._folder / "tree", _LFS_IN_A_TREE)
@@ -286,21 +286,13 @@ class Mirror:
         if commands := "".join(f"delete refs/heads/{branch}\n" for branch in branches):
             await git_bytes(self.path, "update-ref", "--stdin", stdin=commands.encode())
 
-    async def _forget_unused(self) -> None:
-        def older(folder: str, days: int) -> list[Path]:
-            entries = (self._folder / folder).iterdir()
-            return [path for path in entries if time.time() - path.stat().st_mtime > days * _DAY]
-
-        for tree in (trees := older("trees", _TREE_DAYS)):
+    async def _remove_unused_trees(self) -> None:
+        trees = (self._folder / "trees").iterdir()
+        unused = [tree for tree in trees if time.time() - tree.stat().st_mtime > _TREE_SECONDS]
+        for tree in unused:
             await asyncio.to_thread(shutil.rmtree, tree)
-        for pin in (pins := older("pins", _PIN_DAYS)):
-            await self._git("update-ref", "-d", f"{_PINNED}/{pin.name}")
-            pin.unlink()
-        if trees:
+        if unused:
             await self._git("worktree", "prune")
-        if pins and time.time() - _last_change(mark := self._folder / "pruned") > _DAY:
-            await self._git("prune", "--expire=1.day.ago")
-            mark.touch()
 
     async def _git(self, *arguments: str | Path) -> str:
         return await git(self.path, *arguments)
@@ -312,7 +304,3 @@ class Mirror:
             (self._folder / name).mkdir(exist_ok=True)
         async with mirror_lock(self._folder):
             yield
-
-
-def _last_change(file: Path) -> float:
-    return file.stat().st_mtime if file.exists() else 0

@@ -15,10 +15,13 @@ from shunter.base.errors import Invalid, StateConflict, TooLarge, suggest
 from shunter.bus import streams
 from shunter.bus.buckets import Bucket, KvEntry
 from shunter.bus.subjects import LaneId
-from shunter_schemas import NewSchedule, Principal, Schedule
+from shunter_schemas import NewSchedule, Schedule
+
+from .task_callers import Origin
 
 _GRACE = timedelta(minutes=1)
 _LARGEST = 256_000
+_NOBODY = Origin()
 
 
 def id_for_call(call: LaneId) -> str:
@@ -91,12 +94,12 @@ class Schedules:
         self._bucket = Bucket(js, streams.SCHEDULES)
 
     async def add(
-        self, client: str, new: NewSchedule, id: str, caller: Principal | None = None
+        self, client: str, new: NewSchedule, id: str, origin: Origin = _NOBODY
     ) -> Schedule:
         """Repeating this gives the schedule that the first time stored."""
         while not (stored := await self._bucket.get(f"{client}.{id}")).value:
             schedule = Schedule(
-                **dict(new) | {"id": id}, caller=caller, next_at=first(new, datetime.now(UTC))
+                **dict(new) | {"id": id}, **origin._asdict(), next_at=first(new, datetime.now(UTC))
             )
             if len(document := schedule.model_dump_json().encode()) > _LARGEST:
                 raise TooLarge("The schedule is larger than the limit of 256 KB.")

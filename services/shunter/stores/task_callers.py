@@ -11,31 +11,36 @@ from shunter_schemas import PLAN, Principal, TaskSubmitted
 _CACHED = 1024
 
 
-class _Origin(NamedTuple):
-    caller: Principal | None
-    max_cost: Decimal | None
-    untrusted: bool
+class Origin(NamedTuple):
+    """Whose a task is, and the limits that go with all that it starts."""
+
+    caller: Principal | None = None
+    max_cost_usd: Decimal | None = None
+    untrusted: bool = False
+    deadline: str | None = None
+    """Only a duration, as a point in time would be past for a later task."""
 
 
 class TaskCallers:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._known = LruCache[_Origin](_CACHED)
+        self._known = LruCache[Origin](_CACHED)
 
     async def of(self, lane: LaneId) -> Principal | None:
-        return (await self._read(lane)).caller
+        return (await self.origin(lane)).caller
 
     async def max_cost(self, lane: LaneId) -> Decimal | None:
-        return (await self._read(lane)).max_cost
+        return (await self.origin(lane)).max_cost_usd
 
     async def is_untrusted(self, lane: LaneId) -> bool:
-        return (await self._read(lane)).untrusted
+        return (await self.origin(lane)).untrusted
 
-    async def _read(self, lane: LaneId) -> _Origin:
-        async def read() -> _Origin:
+    async def origin(self, lane: LaneId) -> Origin:
+        async def read() -> Origin:
             entry = await self._log.first(lane.sibling(PLAN.lane).filter)
             event = entry and (await self._log.envelope(entry)).data
             task = event if isinstance(event, TaskSubmitted) else TaskSubmitted(text="")
-            return _Origin(task.caller, task.max_cost_usd, task.untrusted)
+            duration = task.deadline if task.timer and task.timer.at is None else None
+            return Origin(task.caller, task.max_cost_usd, task.untrusted, duration)
 
         return await self._known.get(lane[:2], read)

@@ -61,13 +61,12 @@ class Inbox(Handler):
     async def _admit(self, delivery: Delivery) -> None:
         # Outsiders choose the headers, so the body is never taken by reference here.
         headers = delivery.headers or {}
-        key = headers.get("Nats-Msg-Id") or _position(delivery)
         body = None
         try:
             body = parse_body(delivery.payload)
             submission = parse_submission(body)
             await self._admission.admit(
-                _client(delivery), submission, key, headers.get("traceparent")
+                _client(delivery), submission, _key(delivery), headers.get("traceparent")
             )
         except Refused as refusal:
             await self._reject(delivery, str(refusal), body)
@@ -86,7 +85,9 @@ class Inbox(Handler):
             client = check_id(_client(delivery))
         except ValueError:
             client = "_unknown"
-        lane = LaneId(client, f"_rejected-{id_from_key(_position(delivery))}", "inbox")
+        task = rejected.task_id or id_from_key(_key(delivery))
+        scope = f"_rejected-{id_from_key(_position(delivery))}"
+        lane = LaneId(client, scope, subjects.inbox_lane(task))
         traceparent = (delivery.headers or {}).get("traceparent")
         with suppress(Conflict):
             await self._log.append(
@@ -104,6 +105,10 @@ def _conversation(payload: bytes) -> str | None:
 
 def _client(delivery: Delivery) -> str:
     return delivery.subject.rpartition(".")[2]
+
+
+def _key(delivery: Delivery) -> str:
+    return (delivery.headers or {}).get("Nats-Msg-Id") or _position(delivery)
 
 
 def _position(delivery: Delivery) -> str:

@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 import structlog
 
 from shunter.base.cancellation import stopping
-from shunter.base.errors import BacklogFull, Refused, StorageFull
+from shunter.base.errors import BacklogFull, Forbidden, Refused, StorageFull
 from shunter.bus.buckets import KvEntry
 from shunter.intake.admission import Admission
 from shunter.stores import schedules
+from shunter.stores.access.keys import Keys
 from shunter.stores.schedules import Schedules
 from shunter_schemas import Schedule, Submission
 
@@ -23,8 +24,9 @@ logger = structlog.get_logger()
 
 
 class ScheduleRunner:
-    def __init__(self, store: Schedules, admission: Admission) -> None:
+    def __init__(self, store: Schedules, keys: Keys, admission: Admission) -> None:
         self._store = store
+        self._keys = keys
         self._admission = admission
         self._revision = 0
         self._next: dict[str, datetime] = {}
@@ -53,9 +55,10 @@ class ScheduleRunner:
             time := schedules.due(schedule := schedules.parsed(stored), now)
         ):
             return False
-        client, submission = stored.key.partition(".")[0], _submission(schedule, time)
+        client, submission = stored.key.partition(".")[0], self._submission(schedule, time)
         moved: dict[str, object] = {"next_at": schedules.after(schedule, time), "last_error": None}
         try:
+            await self._check_key(schedule)
             moved["last_task"] = await self._admission.admit(
                 client, submission, "", None, schedule.caller
             )
@@ -67,9 +70,19 @@ class ScheduleRunner:
         await self._store.replace(stored, schedule.model_copy(update=moved))
         return True
 
+    async def _check_key(self, schedule: Schedule) -> None:
+        id = schedule.caller.key if schedule.caller else None
+        key = await self._keys.find(id) if id else None
+        if key and not key.works:
+            fix = "Delete the schedule, and make it again with another key."
+            raise Forbidden(f'Its key "{key.name}" is revoked, or has expired. {fix}')
 
-def _submission(schedule: Schedule, time: datetime) -> Submission:
-    return Submission(
-        **schedule.model_dump(include={"text", "project", "priority", "metadata"}),
-        task_id=f"{schedule.id}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}",
-    )
+    def _submission(self, schedule: Schedule, time: datetime) -> Submission:
+        note = self._admission.requests.prompts.text("untrusted").strip()
+        own = {"text", "project", "priority", "metadata", "deadline", "max_cost_usd"}
+        return Submission(
+            **schedule.model_dump(include=own),
+            task_id=f"{schedule.id}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}",
+            untrusted=schedule.is_untrusted,
+            context=note if schedule.is_untrusted else None,
+        )

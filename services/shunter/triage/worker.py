@@ -11,11 +11,13 @@ from shunter.engine.handler import Handler
 from shunter.hosting.service import Service
 from shunter.intake.admission import Admission
 from shunter.prompting.prompts import Prompts
+from shunter.stores.access.keys import Keys
 from shunter.stores.schedules import Schedules
 from shunter_schemas import TURN
 
 from . import decide
 from .inbox import Inbox
+from .revoked_keys import RevokedKeys
 from .schedule_runner import ScheduleRunner
 from .start_gate import QUEUES, Gate, Gated, Waiting
 from .state import Triage
@@ -48,7 +50,8 @@ async def wire(service: Service) -> None:
     service.consume(Queue.of_events(TURN.queue), Turns(log, admission.turn_taking))
     if not service.since:  # The inbox and the schedules wait for a system that will stay up.
         service.consume(Queue("inbox", subjects.INBOX, subjects.submit("*")), Inbox(log, admission))
-        service.keep_running(ScheduleRunner(Schedules(log.js), admission).run)
+        service.keep_running(ScheduleRunner(Schedules(log.js), Keys(log.js), admission).run)
+        service.keep_running(RevokedKeys(log).run)
 
 
 def _always(handler: Handler) -> Callable[..., Handler]:

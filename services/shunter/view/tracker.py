@@ -10,6 +10,7 @@ from shunter_schemas import (
     CANCELLED,
     ApprovalDecided,
     ApprovalNoted,
+    ApprovalProposed,
     ApprovalRequested,
     ApprovalResolved,
     ApprovalView,
@@ -38,11 +39,13 @@ from shunter_schemas import (
     TaskSubmitted,
     TaskTriaged,
     TaskView,
+    ToolAction,
     ToolOutput,
     ToolRequested,
     TurnQueued,
     TurnStarted,
 )
+from shunter_schemas.tools import RUN_COMMAND
 from shunter_schemas.views import CHANGES_A_TASK, approval_view
 
 from .summaries import went_to_cloud
@@ -118,6 +121,7 @@ class TaskTracker:
         self._turn: Wait | None = None
         self._answering: Call | None = None
         self._goal_of_lane: dict[str, Goal] = {}
+        self._writing_tools: set[str] = set()
 
     @property
     def open(self) -> bool:
@@ -160,6 +164,12 @@ class TaskTracker:
     def calls(self) -> list[Call]:
         return [work for work in self.works.values() if isinstance(work, Call)]
 
+    @property
+    def writes(self) -> list[ToolRun]:
+        """The calls that may have changed something outside the task's own workspace."""
+        runs = (work for work in self.works.values() if isinstance(work, ToolRun))
+        return [r for r in runs if r.tool in self._writing_tools and (r.attempt or r.reused)]
+
     def titles(self, goals: Iterable[str]) -> list[str]:
         return [self.goals[id].title for id in goals]
 
@@ -195,6 +205,10 @@ class TaskTracker:
                 self.whole.state, self.whole.began = "running", envelope.time
                 self.fork, self.model = event.fork, event.model
                 self.attachments = tuple(file.name for file in event.files)
+            case ApprovalProposed(action=ToolAction(tool=tool, traits=traits)):
+                in_workspace = traits.approved_once == "task" or tool.name == RUN_COMMAND
+                if not (traits.changes_nothing or in_workspace):
+                    self._writing_tools.add(tool.name)
             case TaskSteered():
                 self.messages.append(event.text)
             case TurnQueued() if self.open:
@@ -242,7 +256,7 @@ class TaskTracker:
                     self._answering = work
             case ToolRequested():
                 title = shortened(describe_call(event.tool, event.arguments), _LONGEST_TITLE)
-                work = ToolRun(id=event.call, title=title, began=time)
+                work = ToolRun(id=event.call, title=title, began=time, tool=event.tool)
             case CodingRequested():
                 title = shortened(event.instructions, _LONGEST_TITLE)
                 work = Job(id=event.job, title=title, began=time)

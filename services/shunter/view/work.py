@@ -224,6 +224,7 @@ class ToolRun(Work):
     kind = "tool"
     activity = "tool"
 
+    tool: str = ""
     result: str = ""
     output: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=OUTPUT_LINES))
     """A command's latest lines."""

@@ -1,7 +1,7 @@
 """The agent over A2A, through the official client."""
 
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import httpx
 import pytest
@@ -11,9 +11,10 @@ from a2a.types import TaskState
 from a2a.utils import errors
 
 from shunter.testing import call
-from shunter_schemas import TaskSubmitted
+from shunter_schemas import ApprovalDecided, TaskSubmitted
 from tests.support.access import items, key
-from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, direct, errands
+from tests.support.scripts import ANSWER, NEEDS_AN_ANSWER, NEEDS_APPROVAL, direct, doing, errands
+from tests.support.waiting import until
 
 
 @asynccontextmanager
@@ -57,7 +58,7 @@ async def test_an_approval_and_a_question_are_input_required(stack):
     async with connected(stack) as client:
         task = await task_after(client, NEEDS_APPROVAL)
         assert task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
-        with pytest.raises(errors.InvalidParamsError, match='Say "approve" or "reject"'):
+        with pytest.raises(errors.InvalidParamsError, match='Say "approve 1" or "reject 1"'):
             await say(client, "Yes, but monthly", task_id=task.id)
         assert await items(stack.http, "/v1/schedules") == []
         done = await task_after(client, "Approve.", task_id=task.id)
@@ -68,6 +69,56 @@ async def test_an_approval_and_a_question_are_input_required(stack):
         assert "Which colour?" in task.status.message.parts[0].text
         done = await task_after(client, "Red", task_id=task.id)
         assert "Red" in done.artifacts[0].parts[0].text
+
+
+async def test_an_answer_that_is_sent_again_does_not_reach_the_next_request(stack):
+    schedules = [call("schedule_task", text=text, cron="0 9 1 1 *") for text in ("One", "Two")]
+    await stack.run(doing(*schedules, call("ask_user", question="Which colour?")))
+    async with connected(stack) as client:
+        id = (await task_after(client, "Do it")).id
+        second = await task_after(client, "approve", task_id=id)
+        assert 'Say "approve 2"' in second.status.message.parts[0].text
+
+        with pytest.raises(errors.InvalidParamsError, match="must name its own"):
+            await say(client, "approve", task_id=id)
+        repeated = await task_after(client, "approve 1", task_id=id)
+        assert repeated.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+        with pytest.raises(errors.InvalidParamsError, match="already approved"):
+            await say(client, "reject 1", task_id=id)
+        assert len(await items(stack.http, "/v1/schedules")) == 1
+
+        await say(client, "Approve 2.", task_id=id)
+        with pytest.raises(errors.InvalidParamsError, match='Say "answer 3: "'):
+            await say(client, "yes", task_id=id)
+        await say(client, "answer 3: Red", task_id=id)
+    decisions = (await stack.finished(id)).of(ApprovalDecided)
+    assert [each.answer for each in decisions] == [None, None, "Red"]
+
+
+@pytest.mark.usefixtures("with_ailog")
+async def test_a_list_counts_every_page_and_a_subscriber_hears_that_input_is_required(stack):
+    async def listed(**fields):
+        return await client.list_tasks(types.ListTasksRequest(page_size=2, **fields))
+
+    async def has_all():
+        return (await listed(status=TaskState.TASK_STATE_COMPLETED)).total_size == 3
+
+    await stack.run(errands())
+    async with connected(stack, streaming=True) as client:
+        waiting = await stack.submit(NEEDS_APPROVAL)
+        await stack.pending()
+        for _ in range(3):
+            await stack.task("Hi")
+        await until(has_all)
+
+        plain, whole = await listed(), await listed(include_artifacts=True)
+        assert (plain.total_size, [len(task.artifacts) for task in plain.tasks]) == (4, [0, 0])
+        assert [task.artifacts[0].parts[0].text for task in whole.tasks] == [ANSWER] * 2
+        assert (await listed(status=TaskState.TASK_STATE_WORKING)).total_size == 0
+
+        async with aclosing(client.subscribe(types.SubscribeToTaskRequest(id=waiting))) as events:
+            first = await anext(events)
+        assert first.task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
 
 
 async def test_only_its_own_client_sees_a_task_and_only_an_approver_answers(stack):

@@ -7,7 +7,10 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from shunter.base.json_schema import violations
+from shunter.gateway.adapters.mcp_server import _tool_of
 from shunter.testing import ScriptedModel
+from shunter_schemas import ActionView
 from tests.support.access import key, ok
 from tests.support.scripts import ANSWER, NEEDS_APPROVAL, errands
 
@@ -53,6 +56,7 @@ async def test_an_approval_is_for_a_person_and_the_task_is_for_its_client(stack)
         waiting = await client.call_tool("run_task", {"text": NEEDS_APPROVAL, "task_id": "t"})
         (asked,) = waiting.structured_content["approvals"]
         assert asked["url"] in waiting.content[0].text
+        assert waiting.structured_content["instructions"] == waiting.content[0].text
         for tool in ("follow_task", "cancel_task"):
             refused = await rival.call_tool(tool, {"id": "t"})
             assert (refused.is_error, refused.content[0].text) == (True, 'There is no task "t".')
@@ -83,3 +87,12 @@ async def test_a_named_action_is_a_tool(stack, tmp_path):
         tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
         result = await client.call_tool("action_shout", {"input": "hello"})
     assert (tools["action_shout"], result.content[0].text) == ("Shouts.", "HELLO")
+
+
+def test_an_actions_references_lead_to_its_own_definitions():
+    hive = {"type": "object", "properties": {"hive": {"$ref": "#/$defs/Hive"}}}
+    hive["$defs"] = {"Hive": {"type": "integer"}}
+    action = ActionView.model_construct(name="count", description="", input=hive, variables={})
+    schema = _tool_of(action).input_schema
+    assert violations(schema, {"input": {"hive": 7}}) == ""
+    assert "is not of type 'integer'" in violations(schema, {"input": {"hive": "north"}})

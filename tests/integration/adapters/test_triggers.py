@@ -8,9 +8,10 @@ from urllib.parse import urlencode
 import pytest
 from standardwebhooks import Webhook
 
+from shunter.testing import call
 from shunter_schemas import TaskSubmitted
 from tests.support.access import ok
-from tests.support.scripts import NEEDS_APPROVAL, errands
+from tests.support.scripts import NEEDS_APPROVAL, doing, errands
 
 SECRET = "a secret for tests only"
 ISSUE = {
@@ -32,7 +33,7 @@ def signed(kind, body, id="d1", secret=SECRET, age=0):
         "standard": {
             "webhook-id": id,
             "webhook-timestamp": str(int(time.timestamp())),
-            "webhook-signature": Webhook(secret.encode()).sign(id, time, body.decode()),
+            "webhook-signature": Webhook(secret.encode() or b"?").sign(id, time, body.decode()),
         },
     }[kind]
 
@@ -107,3 +108,38 @@ async def test_a_strangers_words_stay_marked_and_ask_whatever_the_settings(stack
     assert [asked["task"] for asked in await stack.pending()] == [id]
     assert f"⟦] {NEEDS_APPROVAL} {{{{ issue.number }}}}⟧" in model.prompts[-1].text
     assert "a stranger may have written it" in model.prompts[-1].text
+
+
+async def test_gitlabs_action_a_bots_comment_and_a_mention(start):
+    rules = {"exclude": {"user.username": "Hive-Bot"}, "contains": {"issue.title": "@hive"}}
+    deliver = await start("gitlab", events="issue.open", **rules)
+
+    async def ignored(action="open", user="ann", title="Look, @Hive!"):
+        own = {"object_attributes": {"action": action}, "user": {"username": user}}
+        payload = {"object_kind": "issue", "issue": {"number": 1, "title": title}, **own}
+        return (await ok(deliver(payload))).get("ignored")
+
+    assert await ignored() is None
+    assert "not among the trigger's events" in await ignored(action="close")
+    assert await ignored(user="hive-bot") == "user.username has a value that is excluded."
+    assert "does not contain" in await ignored(title="Ask @hive-admins")
+
+
+@pytest.mark.parametrize("kind", ["github", "gitlab"])
+async def test_with_its_secret_unset_it_takes_nothing(start, monkeypatch, kind):
+    deliver = await start(kind)
+    monkeypatch.delenv("FORGE_SECRET")
+    reply = await deliver(secret="")
+    assert (reply.status_code, "FORGE_SECRET, which is not set" in reply.text) == (503, True)
+
+
+async def test_a_schedule_that_its_task_makes_has_that_tasks_limits(stack, start):
+    soon = call("schedule_task", text="What does the issue say?", cron="* * * * * *")
+    deliver = await start(model=doing(soon), deadline="1h", max_cost_usd=0.5)
+    await ok(deliver())
+    await ok(stack.answer(*await stack.pending()))
+
+    await stack.seen(TaskSubmitted, count=2)
+
+    scheduled = (await stack.history()).of(TaskSubmitted)[1]
+    assert (scheduled.untrusted, scheduled.deadline, scheduled.max_cost_usd) == (True, "1h", 0.5)

@@ -1,6 +1,7 @@
 """A deleted task's text reaches no later prompt, and its copies are named."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -79,3 +80,36 @@ async def test_an_append_that_conflicts_leaves_no_body(stack, bodies):
         await stack.log.append(envelope, after=0)
 
     assert len(await bodies.names_in("default/t")) == 1
+
+
+@pytest.mark.slow
+async def test_its_text_leaves_the_files_of_nats(stack, postgres_url, tmp_path):
+    def files_with_it():
+        blocks = tmp_path.glob("nats-server/**/*.blk")
+        return [str(path.parent.parent.name) for path in blocks if PIN.encode() in _read(path)]
+
+    stack.tune(retire_grace=0.1, retention_sweep=0.1)
+    stack.configure(postgres_url=postgres_url)
+    await stack.start("ailog")
+    await stack.run(direct().when("", "Yes."))
+    await stack.task("An earlier one, which stays.")
+    id = await stack.submit(f"My PIN is {PIN}. {'b' * 600_000}", conversation="c")
+    await stack.finished(id)
+    await stack.turn("A later one, which knows nothing.", conversation="d")
+    assert {"SHUNTER_LOG", "OBJ_shunter-bodies"} <= set(files_with_it())
+
+    await delete(stack, id)
+
+    # Text that was replaced before goes when NATS next compacts, which it does every two minutes.
+    await until(lambda: set(files_with_it()) <= {"KV_shunter-conversations"}, limit=60)
+
+    async def is_past_the_block():
+        return len([*tmp_path.glob("nats-server/**/KV_shunter-conversations/msgs/*.blk")]) > 1
+
+    await until(lambda: not files_with_it() or is_past_the_block())
+
+
+def _read(path):
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return b""

@@ -8,6 +8,7 @@ import asyncpg
 import pytest
 
 from shunter.ailog import archive
+from shunter.ailog.packing import decompress
 from shunter.ailog.purging import Purger, ScopeToPurge
 from shunter.ailog.retention import Retention
 from shunter.ailog.tables import MIGRATIONS
@@ -297,3 +298,50 @@ async def test_a_dead_letters_task_is_redriven_once_without_repeating_a_write(
     history = await stack.finished(fork)
     assert (again, type(history.closing), len(tools.ran)) == (fork, TaskCompleted, 1)
     assert [each.action for each in history.of(LlmStarted)] == ["act"]
+
+
+async def test_old_calls_keep_their_figures_and_a_dead_follower_holds_nothing_back(stack, database):
+    async def rows():
+        return (await stack.http.get("/v1/ai-log", params={"action": "chat"})).json()["items"]
+
+    async def only_figures():
+        return [row for row in await rows() if not row["user_prompt"]]
+
+    await stack.run(simple("Hello."))
+    await stack.http.post("/v1/clients", json={"name": "acme"})
+    for client in ("acme", "default"):
+        follower = {"durable_name": subjects.follower(client), "ack_policy": "explicit"}
+        types = [subjects.events(client, type="llm.completed")]
+        await stack.log.js.add_consumer(subjects.LOG, filter_subjects=types, **follower)
+    await stack.chat("scripted", headers={"X-Shunter-Client": "acme"})
+    await stack.chat("scripted", "A private question. " * 50)
+    task = await stack.task()
+
+    await start_trimming(stack, archive_retention={"call_text": "0.1s"})
+
+    async def both():
+        return len(await only_figures()) == 2
+
+    await until(both)
+    assert all(row["total_tokens"] and row["content"] is None for row in await rows())
+    parts = await database.fetch("SELECT data FROM parts")
+    assert not any(b"private" in decompress(part["data"]) for part in parts)
+    assert all(row["user_prompt"] for row in await stack.rows(task[0].subject, 2))
+
+
+async def test_one_clients_follower_keeps_only_its_own_tasks_in_the_log(stack, database):
+    await stack.run(simple("Hello."))
+    await stack.http.post("/v1/clients", json={"name": "acme"})
+    follower = {"durable_name": subjects.follower("acme"), "ack_policy": "explicit"}
+    await stack.log.js.add_consumer(
+        subjects.LOG, filter_subjects=[subjects.events("acme")], **follower
+    )
+    acme = {"X-Shunter-Client": "acme"}
+    await stack.http.post("/v1/tasks", json={"text": "Hi", "task_id": "theirs"}, headers=acme)
+    await stack.finished("theirs")
+    await stack.task(task_id="ours")
+
+    await start_trimming(stack)
+
+    await gone(stack, "ours")
+    assert await in_log(stack.log, "acme", "theirs")

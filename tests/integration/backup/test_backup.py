@@ -9,8 +9,11 @@ import pytest
 
 from shunter import backup
 from shunter.backup import snapshots
-from shunter.bus import subjects
+from shunter.base.errors import SetupError
+from shunter.bus import streams, subjects
 from shunter.bus.queues import QUEUES
+from shunter.bus.records import in_log
+from shunter.bus.retired import RetiredScopes
 from shunter.engine.consumer import Queue
 from shunter.hosting.replicas import has_replica
 from shunter.testing import call
@@ -37,7 +40,7 @@ def restore(stack, postgres_url, open_log, tmp_path):
     async def idle():
         return not any([await has_replica(stack.log.js, name) for name in QUEUES])
 
-    async def restore():
+    async def restore(meanwhile=None):
         """Stop the system, and make it anew from a backup: the one that is there, or a new one."""
         running = [name for name in (*TASK_WORKERS, "ailog") if stack.services[name]]
         await asyncio.gather(*map(stack.stop, [*running, "gateway"]))
@@ -49,6 +52,8 @@ def restore(stack, postgres_url, open_log, tmp_path):
         database = await asyncpg.connect(postgres_url)
         await database.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         await database.close()
+        if meanwhile:
+            await meanwhile()
         restored = await backup.load(stack.config, tmp_path / "saved")
         stack.log = await open_log(stack.config)  # The old one remembers events that are gone.
         await stack.run()
@@ -150,3 +155,53 @@ async def test_a_backup_made_under_load_loses_no_task_and_repeats_no_write(
         assert len(turns) == sum(task["conversation"] == f"c{lane}" for task in tasks)
         assert (await stack.turn(f"n{lane}-999", f"c{lane}"))["state"] == "completed"
     assert await items(stack.http, "/v1/dead-letters") == []
+
+
+@pytest.mark.usefixtures("with_ailog")
+@pytest.mark.parametrize("step", ["snapshots.load", "tails.load", "flag_open_writes"])
+async def test_a_restore_that_was_cut_off_starts_no_worker_and_can_be_run_again(
+    stack, tools, restore, tmp_path, monkeypatch, step
+):
+    async def cut_off():
+        with monkeypatch.context() as patch:
+            patch.setattr(f"shunter.backup.{step}", None)
+            with pytest.raises(TypeError):
+                await backup.load(stack.config, tmp_path / "saved")
+        with pytest.raises(SetupError, match="Run `shunter restore` again"):
+            await streams.set_up(stack.log.nc, stack.config)
+
+    await stack.run(doing(MAIL))
+    await ok(stack.http.post("/v1/schedules", json={"text": "Tick", "cron": "0 3 1 1 *"}))
+    await stack.rows(await stack.submit(), 1)
+    await stack.pending()
+
+    await restore(cut_off)
+
+    (asked,) = await stack.pending()
+    assert "may have run since" in asked["impact"]
+    assert len(await items(stack.http, "/v1/schedules")) == 1
+
+
+@pytest.mark.usefixtures("with_ailog")
+async def test_a_scope_that_was_being_purged_during_the_backup_still_leaves(
+    stack, tools, restore, postgres_url
+):
+    async def is_noted_as_purged():
+        return await database.fetchval("DELETE FROM logged_scopes RETURNING true")
+
+    async def has_left():
+        return not await in_log(stack.log, "default", "t")
+
+    await stack.run(direct().when("", "Hi."))
+    await stack.task(task_id="t")
+    database = await asyncpg.connect(postgres_url)
+    await until(is_noted_as_purged)
+    await database.close()
+    await RetiredScopes(stack.log.js).add("default", "t")
+
+    await restore()
+
+    stack.tune(retire_grace=0.1, retention_sweep=0.1)
+    stack.configure(log_retention="0.1s")
+    await stack.start("ailog")
+    await until(has_left)

@@ -169,3 +169,21 @@ async def test_a_conversations_project_is_shown_cleared_and_chosen_again(stack):
     turns = await items(stack.http, "/v1/conversations/c/turns")
     tasks = [await ok(stack.http.get(f"/v1/tasks/{turn['task']}")) for turn in turns]
     assert [task["project"] for task in tasks] == ["app", None, "app"]
+
+
+async def test_text_that_was_begun_before_a_question_is_not_sent_as_its_answer(stack):
+    question = call("ask_user", question="Which hive?")
+    asking = Reply(tool_calls=question.tool_calls, gate=(gate := Gate()))
+    async with chat(stack, direct().when("", asking, "Done.")) as pilot:
+        await send(pilot, "Paint")
+        await until(lambda: gate.held)
+        await pilot.press(*"Hurry")
+        gate.open()
+        await until(lambda: pilot.app.asked, limit=60)
+        await pilot.press("enter")
+        await shown(pilot, "A question came while you typed")
+        assert len(await stack.pending()) == 1
+        await send(pilot, "North")
+        await until(lambda: not pilot.app.asked)
+    (asked,) = await items(stack.http, "/v1/approvals")
+    assert asked["decision"]["answer"] == "North"

@@ -78,6 +78,21 @@ async def test_a_model_in_ollamas_cloud_is_neither_local_nor_free(stack, ollama,
     assert ollama.requests == []
 
 
+async def test_a_model_is_not_taken_for_local_while_its_ollama_does_not_say(
+    stack, ollama, monkeypatch
+):
+    async def no_answer(*_):
+        raise TimeoutError
+
+    ollama.model.when("", "Hi.")
+    monkeypatch.setattr("shunter.llm.providers.server.HttpServer.ask", no_answer)
+    await stack.serve_models(
+        models={"a": {"id": "ollama/a", "api_base": ollama.url, "attempts": 1}}
+    )
+    assert refusal(await stack.chat("a"))[0] == 503
+    assert ollama.requests == []
+
+
 async def test_a_preload_and_an_unload_wait_their_turn_and_are_true(stack, ollama, serve):
     ollama.model.when("", Reply("Done.", gate=(gate := Gate())))
     client = await serve()

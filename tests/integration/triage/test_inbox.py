@@ -151,3 +151,12 @@ async def test_a_submitter_achieves_nothing_but_its_own_submission(stack, outsid
     entries = stack.log.read(subjects.events())
     scopes = {entry.subject.rsplit(".", 4)[0] async for entry in entries}
     assert scopes == {f"shunter.log.default.{id}" for id in "abc"}
+
+
+async def test_asking_for_a_rejected_task_gives_the_reason(stack, outsider):
+    await outsider.publish(SUBJECT, body(task_id="t", projekt="app"))
+    await stack.seen(TaskRejected)
+    for path in ("/v1/tasks/t", "/v1/tasks/t/events"):
+        reply = await stack.http.get(path)
+        assert (reply.status_code, "was rejected: projekt: unknown" in reply.text) == (404, True)
+    assert "rejected" not in (await stack.http.get("/v1/tasks/other")).text

@@ -7,6 +7,7 @@ import pytest
 
 from shunter.bus.buckets import Bucket
 from shunter.intake.admission import Admission
+from shunter.stores.access.keys import Keys
 from shunter.stores.schedules import Schedules
 from shunter.triage.schedule_runner import ScheduleRunner
 from shunter_schemas import NewSchedule, TaskCompleted, TaskSubmitted
@@ -16,7 +17,9 @@ HOURLY = NewSchedule(text="Count the bees", cron="0 * * * *", project="app", mis
 
 
 def replica(stack):
-    return ScheduleRunner(Schedules(stack.log.js), Admission(stack.log, stack.config))
+    return ScheduleRunner(
+        Schedules(stack.log.js), Keys(stack.log.js), Admission(stack.log, stack.config)
+    )
 
 
 async def catch_up(schedule_runner, now):

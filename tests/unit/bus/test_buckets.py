@@ -12,7 +12,7 @@ OWNERS = {
     "JOBS": "stores/job_queue.py",
     "LEASES": "bus/leases.py",
     "MEASUREMENTS": "llm/gpu/measurements.py",
-    "RESPONSES": "gateway/models/response_routes.py",
+    "RESPONSES": "stores/responses.py",
     "RETIRED": "bus/retired.py",
     "SCHEDULES": "stores/schedules.py",
     "SESSIONS": "gateway/auth/sessions.py",
@@ -27,6 +27,7 @@ def test_one_module_opens_each_kv_bucket():
         (name, str(file.relative_to(SOURCE)))
         for file in SOURCE.rglob("*.py")
         if file.parent.name != "backup"
+        and file.name != "overwriting.py"  # They handle whole streams.
         for name in re.findall(r"streams\.([A-Z]+)\b", file.read_text())
         if name in buckets - {"BODIES", "REPLIES"}
     }

@@ -29,6 +29,7 @@ def reply_to(text, finish_reason="stop"):
         f"[TOOL_CALLS][{CALL}]",
         '[TOOL_CALLS]read_file[ARGS]{"path": "a"}',
         "[read_file(path='a')]",
+        "Let me look at it.\n\n[read_file(path='a')]",
         "<|channel|>commentary to=functions.read_file <|constrain|>json"
         '<|message|>{"path":"a"}<|call|>',
         f"Not `<tool_call>` as such, but:\n<tool_call>{CALL}</tool_call>",
@@ -49,6 +50,7 @@ def test_a_tool_call_written_as_text_is_recovered(text):
         "<function=read_file><parameter=path>a</parameter></function>",
         'read_file(path="a")',
         "[read_file(path=os.environ)]",
+        "I will look: [read_file(path=a)]",
         f"<tool_call>{CALL.replace('read_file', 'remove_file')}</tool_call>",
     ],
 )
@@ -66,6 +68,7 @@ def test_what_only_looks_like_a_call_is_asked_again_and_never_an_answer(text):
         f"A call looks like this:\n\n```\n<tool_call>{CALL}</tool_call>\n```\n\nI ran none.",
         f"```\n{CALL}\n```\nor else\n```\n{CALL}\n```",
         f"The log says:\n> <tool_call>{CALL}</tool_call>",
+        "Llama writes it as `[read_file(path='a')]`",
         "Your parser looks for `<tool_call>`.",
     ],
 )

@@ -86,6 +86,17 @@ async def test_a_persons_edit_rejection_and_answer_are_taken_as_recorded():
         assert {(reply.attempt, reply.cost_usd) for reply in fork.of(LlmCompleted)} == {(0, 0)}
 
 
+async def test_a_fork_of_a_fork_knows_of_the_write_that_the_first_fork_reused():
+    world = world_of(ANN)
+    await world.submit()
+    await approving(world)
+    first = await approving(world, await world.fork())
+
+    second = await approving(world, await world.fork(0, task=first[0].subject))
+
+    assert "has made this call" in second.one(ApprovalRequested).impact
+
+
 async def test_leave_for_the_whole_task_is_not_inherited():
     world = world_of(ANN, BOB)
     await world.until_asked()

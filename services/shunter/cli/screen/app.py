@@ -29,6 +29,8 @@ _REDRAW_SECONDS = 0.1
 _QUIET_SECONDS = 3
 _READING_SECONDS = 0.5
 """For this long a new request takes no approval, which was meant for the one before it."""
+_NEW_QUESTION = "A question came while you typed. Enter now sends your text as its answer."
+_NO_QUESTION = "The question no longer waits. Enter now sends your text as a new message."
 
 
 class ChatApp(App[None]):
@@ -68,6 +70,11 @@ class ChatApp(App[None]):
         self.asked: ApprovalView | None = None
         """The request that is shown, once the keys answer it."""
         self._shown: str | None = None
+        self._question: ApprovalView | None = None
+        """The request that is shown, if it is a question."""
+        self._typing = False
+        self._typed_for: ApprovalView | None = None
+        """The question that was shown when the entry's text was begun."""
         self._client, self._conversation, self._project = client, conversation, project
         self._followed: dict[str, tuple[TaskTracker, Turn]] = {}
         self._changed: set[str] = set()
@@ -129,23 +136,36 @@ class ChatApp(App[None]):
             for task in found.open_tasks:
                 self._follow(task, self._add_turn(""))
 
+    def on_text_area_changed(self, changed: Entry.Changed) -> None:
+        if changed.text_area is self._entry:
+            if not self._typing:
+                self._typed_for = self._question
+            self._typing = bool(self._entry.text)
+
     def on_entry_sent(self, sent: Entry.Sent) -> None:
-        if sent.text.strip():
-            self._entry.clear()
-            self._send(sent.text, self.asked)
+        if not sent.text.strip():
+            return
+        if self._typed_for is not self._question:
+            self._typed_for = self._question
+            self._status.update(styles.error(_NEW_QUESTION if self._question else _NO_QUESTION))
+            return
+        self._entry.clear()
+        self._typing = False
+        self._send(sent.text, self._question)
 
     @work
-    async def _send(self, text: str, asked: ApprovalView | None) -> None:
+    async def _send(self, text: str, question: ApprovalView | None) -> None:
         where: dict[str, Any] = {"conversation": self._conversation, "project": self._project}
         try:
-            if asked and asked.action_type == "question":
-                await self._decide(asked, "approve", answer=text)
+            if question:
+                await self._decide(question, "approve", answer=text)
                 return
             async with self._in_order:
                 files = dict(self._files)
                 where |= {"model": self._model, "attachments": files}
                 task = await self._client.submit(text, **where)
         except ShunterError as error:
+            self._typing, self._typed_for = True, question
             self._entry.insert(text, (0, 0))
             self._status.update(styles.error(str(error)))
         else:
@@ -207,9 +227,10 @@ class ChatApp(App[None]):
 
         if self._shown != (shown := request.id if request else None):
             self._shown, self.asked = shown, None
+            self._question = request if request and request.action_type == "question" else None
             self.screen_stack[0].set_class(request is not None, "asking")
             if request:
-                hint = ["  Type your answer below."] if request.action_type == "question" else []
+                hint = ["  Type your answer below."] if self._question else []
                 self._request.update(styles.plain("\n".join([*described(request), *hint])))
                 self.set_timer(_READING_SECONDS, take_answers)
 
@@ -233,7 +254,8 @@ class ChatApp(App[None]):
             "edit": kind not in (None, "question", "cloud_use"),
             "always": kind == "cloud_use",
             "instruct": kind not in (None, "question", "cloud_spend", "cloud_use"),
-            "allow": kind not in (None, "question", "cloud_spend", "cloud_use", "unknown_outcome"),
+            "allow": kind
+            not in (None, "question", "cloud_spend", "cloud_use", "unknown_outcome", "memory"),
             **dict.fromkeys(("cancel", "steer"), state in ("waiting", "running")),
             **dict.fromkeys(("attach", "model", "project"), free and kind is None),
             "retry": state in ("failed", "cancelled") and self._last is not None,

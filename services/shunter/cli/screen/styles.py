@@ -72,6 +72,9 @@ def ending(tracker: TaskTracker) -> RenderableType:
     changed = [each.name for each in tracker.artifacts if each.changed and each.text is None]
     lines = [plain(f"Changed: {', '.join(changed)}", TOOL)] if changed else []
     lines += (plain(f"Not done: {text}", WAIT) for text in tracker.task.not_done)
+    if tracker.task.state in ("failed", "cancelled") and tracker.writes:
+        lines.append(plain("It had made these calls. Another try may repeat them.", WAIT))
+        lines += (plain(f"▸ {one_line(work.title, 200)}", TOOL) for work in tracker.writes)
     if tracker.error:
         lines.append(error(tracker.error))
     if tracker.task.state == "cancelled":

@@ -39,6 +39,7 @@ from shunter_schemas.approvals import DEADLINE
 from shunter_schemas.attachments import IMAGE_SCHEME
 from shunter_schemas.tools import RUN_COMMAND
 
+from ..memory import reach
 from ..state import GoalRun, Running
 from ..tools.builtin.goal_tools import ASK_USER, CHANGE_CODE, NOTIFY_USER, PUSH_BRANCH, SEARCH_TOOLS
 from . import coding_jobs, requests
@@ -65,7 +66,11 @@ def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
     arguments = _arguments(goal)
     if reason := _why_not_again(goal, brief, call, arguments):
         return _error(goal, reason, refused=True)
-    if traits.safe and call.name not in _OWN_WAY:
+    if (
+        traits.safe
+        and call.name not in _OWN_WAY
+        and not _is_wide_memory(goal, call.name, arguments)
+    ):
         return _run(goal, brief, arguments, approval=None)
     # Nobody is asked about a call that could not run.
     if problem := argument_error(spec, traits.own(arguments)):
@@ -79,6 +84,13 @@ def next_step(goal: GoalRun, brief: Brief, call: ToolCall) -> Event:
     if (edits := _to_preview(goal)) or traits.checked:
         return requests.check(goal, brief, call.name, arguments, edits)
     return _propose(goal, brief, _action(goal, spec, arguments))
+
+
+def _is_wide_memory(goal: GoalRun, tool: str, arguments: Json) -> bool:
+    if tool != reach.REMEMBER or goal.brief is None:
+        return False
+    task = goal.brief.task
+    return reach.needs_approval(arguments, task.project, (task.text, *goal.brief.messages))
 
 
 def _to_preview(goal: GoalRun) -> tuple[ToolCall, ...]:
@@ -258,6 +270,8 @@ def _action(
     if spec.name == NOTIFY_USER.name:
         return Note(text=arguments["note"])
     later_writes = goal.brief.later_writes if goal.brief else ()
+    earlier_writes = set(goal.brief.task.earlier_writes if goal.brief else ())
+    call = digest(spec.name, arguments)
     traits = goal.traits_of(spec.name)
     if checked and checked.details:
         traits = traits.model_copy(update={"target": f"{traits.target} {checked.details}"})
@@ -268,7 +282,9 @@ def _action(
         arguments=arguments,
         retry=goal.loop.retries(goal.loop.pending[0]),
         changed=goal.loop.outdated is not None,
-        made_by_original=digest(spec.name, arguments) in later_writes,
+        made_by_original=call in later_writes,
+        wide_memory=_is_wide_memory(goal, spec.name, arguments),
+        used_by_earlier_try=not earlier_writes.isdisjoint((spec.name, call)),
     )
 
 

@@ -11,7 +11,7 @@ from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.config.secrets import Secrets
 from shunter.stores.task_callers import TaskCallers
-from shunter_schemas import Memory, MemoryKind, Traits
+from shunter_schemas import Json, Memory, MemoryKind, Traits
 
 from ..tools.base import Caller, ToolError
 from ..tools.function_tools import ShortText, Text, Tools
@@ -26,13 +26,16 @@ _Everywhere: TypeAlias = Annotated[bool, Field(description="Not just for this pr
 def memory_tools(log: Log, memories: Memories, secrets: Secrets, caller: Caller) -> Tools:
     tools = Tools()
 
-    @tools.add(traits=Traits(read_only=False, risk="safe"))
+    async def check(arguments: Json) -> None:
+        if await TaskCallers(log).is_untrusted(caller.lane):
+            raise ToolError("A stranger wrote part of this task, so it can store no memory.")
+
+    @tools.add(traits=Traits(read_only=False, risk="safe"), check=check)
     async def remember(
         text: ShortText, kind: MemoryKind = "lesson", everywhere: _Everywhere = False
     ) -> str:
-        """Keep a lesson, or a preference of the user's, for later tasks."""
-        if await TaskCallers(log).is_untrusted(caller.lane):
-            raise ToolError("A stranger wrote part of this task, so it can store no memory.")
+        """Keep a lesson, or a preference in the user's own words, for later tasks."""
+        await check({})
         project = None if everywhere else caller.project
         memory = await memories.add(caller, project, kind, secrets.redact(text))
         return f"Remembered, as number {memory.id}."

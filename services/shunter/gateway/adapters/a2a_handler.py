@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from datetime import UTC
 from typing import Any, NoReturn
 
 from a2a import types
@@ -14,13 +15,16 @@ from a2a.utils import errors
 from fastapi import Request, Response
 
 from shunter.base.parsing import parse_as
-from shunter_schemas import ApprovalView, Json, NewMessage, TaskFilter, TaskReference, TaskView
+from shunter_schemas import ApprovalView, Json, NewMessage, TaskReference, TaskSelection, TaskView
 
 from .. import problems
 from . import a2a_messages as messages
+from .a2a_answers import answer_in, how_to_answer, is_repeat
 from .agent import Agent
 from .following import Draft, Ended, Progress, Waiting
 from .streams import REFUSALS
+
+_USUAL_PAGE = 50
 
 
 async def handle(agent: Agent, request: Request) -> Response:
@@ -96,25 +100,26 @@ class _Handler(RequestHandler):
         self, params: types.ListTasksRequest, context: Context
     ) -> types.ListTasksResponse:
         states = [name for name, state in messages.STATES.items() if state == params.status]
-        which = {
+        if params.status and not states:
+            return types.ListTasksResponse(page_size=params.page_size or _USUAL_PAGE)
+        fields = {
             "conversation": params.context_id and messages.conversation_of(params.context_id),
-            "state": states[0] if len(states) == 1 else None,
+            "states": states,
             "cursor": params.page_token,
-            "limit": (size := params.page_size or 50),
+            "limit": params.page_size or _USUAL_PAGE,
         }
+        if params.HasField("status_timestamp_after"):
+            fields["open_since"] = params.status_timestamp_after.ToDatetime(UTC)
         with _as_a2a():
-            page = await self._agent.tasks(
-                parse_as(TaskFilter, {k: v for k, v in which.items() if v})
-            )
-        since = params.status_timestamp_after.ToNanoseconds()
-        tasks = [
-            task
-            for task in map(messages.task_of, page.items)
-            if params.status in (TaskState.TASK_STATE_UNSPECIFIED, task.status.state)
-            and task.status.timestamp.ToNanoseconds() >= since
-        ]
+            which = parse_as(TaskSelection, {k: v for k, v in fields.items() if v})
+            page = await self._agent.tasks(which)
+            total = await self._agent.count_tasks(which)
+        tasks = [messages.task_of(task) for task in page.items]
+        if not params.include_artifacts:
+            for task in tasks:
+                task.ClearField("artifacts")
         return types.ListTasksResponse(
-            tasks=tasks, next_page_token=page.next or "", page_size=size, total_size=len(tasks)
+            tasks=tasks, next_page_token=page.next or "", page_size=which.limit, total_size=total
         )
 
     async def _take(self, params: types.SendMessageRequest) -> tuple[str, int]:
@@ -128,11 +133,13 @@ class _Handler(RequestHandler):
             return await agent.submit(asked, f"a2a/{asked.conversation}/{message.message_id}"), 0
         after = await agent.now()
         _check_open(task := await self._view(message.task_id))
-        if waiting := await agent.pending(task.id):
-            await agent.decide(*messages.answer_in(message, waiting))
+        text, requests = messages.text_of(message), await agent.requests(task.id)
+        if found := answer_in(text.strip(), messages.data_of(message), requests):
+            request, answer = found
+            if not is_repeat(request, answer):
+                await agent.decide(request.id, answer)
         else:
-            said = parse_as(NewMessage, {"text": messages.text_of(message)})
-            await agent.steer(task.id, said.text)
+            await agent.steer(task.id, parse_as(NewMessage, {"text": text}).text)
         return task.id, after
 
     async def _until(self, id: str, after: int, *kinds: type) -> None:
@@ -145,12 +152,17 @@ class _Handler(RequestHandler):
         task, working = await self._agent.task(id), TaskState.TASK_STATE_WORKING
         ids: Json = {"task_id": id, "context_id": messages.context_of(task)}
         # It may have ended already, and a client would stop reading at that.
-        yield types.Task(id=id, context_id=ids["context_id"], status={"state": working})
+        first = types.TaskStatus(state=working)
+        if until is Ended and (waiting := await self._agent.pending(id)):
+            first = messages.status_of(task, self._asks(waiting))
+        yield types.Task(id=id, context_id=ids["context_id"], status=first)
         async with aclosing(self._agent.updates(id, after, live=True)) as updates:
             async for update in updates:
                 match update:
                     case Progress(line):
                         status = messages.status(task, working, line)
+                        if until is Ended and (waiting := await self._agent.pending(id)):
+                            status = messages.status_of(task, self._asks(waiting))
                         yield types.TaskStatusUpdateEvent(**ids, status=status)
                     case Draft(text, restarts):
                         more: Json = {"artifact": messages.draft(text), "append": not restarts}
@@ -177,7 +189,8 @@ class _Handler(RequestHandler):
 
     def _asks(self, approvals: Sequence[ApprovalView]) -> list[Json]:
         return [
-            each.model_dump(mode="json", exclude_none=True) | {"url": self._agent.link_to(each)}
+            each.model_dump(mode="json", exclude_none=True)
+            | {"url": self._agent.link_to(each), "how_to_answer": how_to_answer(each)}
             for each in approvals
         ]
 

@@ -15,7 +15,7 @@ from shunter.base.digests import id_from_key
 from shunter.base.errors import Invalid
 from shunter.base.parsing import parse_as
 from shunter.base.text import as_text
-from shunter_schemas import Answer, ApprovalView, Json, Submission, TaskView, check_id
+from shunter_schemas import Json, Submission, TaskView, check_id
 
 from .chats import attachment
 from .following import answer_of, error_of
@@ -31,7 +31,6 @@ STATES = {
 }
 _OPTIONS = {"project", "model", "kind", "priority", "result_schema", "deadline", "max_cost_usd"}
 _CONTEXT = "a2a_context"
-_WORDS = {"approve": "approve", "yes": "approve", "reject": "reject", "no": "reject"}
 
 
 def conversation_of(context: str) -> str:
@@ -67,21 +66,8 @@ def submission_of(request: types.SendMessageRequest) -> Submission:
     return parse_as(Submission, fields)
 
 
-def answer_in(message: types.Message, waiting: Sequence[ApprovalView]) -> tuple[str, Answer]:
-    """Words approve only if they are nothing but a yes, as "yes, but not that one" is no yes."""
-    given = next((each for each in _data(message) if isinstance(each, dict)), {})
-    if "id" not in given and len(waiting) > 1:
-        raise Invalid('Several approvals wait. Send a data part: {"id": …, "decision": …}.')
-    id, text = str(given.pop("id", waiting[0].id)), text_of(message).strip()
-    if id not in (approval.id for approval in waiting):
-        raise Invalid(f'This task does not wait for the approval "{id[:100]}".')
-    if given:
-        return id, parse_as(Answer, given)
-    if waiting[0].action_type == "question":
-        return id, parse_as(Answer, {"answer": text})
-    if decision := _WORDS.get(text.casefold().rstrip(".!")):
-        return id, parse_as(Answer, {"decision": decision})
-    raise Invalid('The task waits for approval. Say "approve" or "reject", or send a data part.')
+def data_of(message: types.Message) -> Json:
+    return next((each for each in _data(message) if isinstance(each, dict)), {})
 
 
 def task_of(task: TaskView, asks: Sequence[Json] = ()) -> types.Task:
@@ -94,9 +80,11 @@ def task_of(task: TaskView, asks: Sequence[Json] = ()) -> types.Task:
 
 
 def status_of(task: TaskView, asks: Sequence[Json] = ()) -> types.TaskStatus:
-    """`asks` are the approvals that wait, each with its `url`."""
+    """`asks` are the approvals that wait, each with its `url` and `how_to_answer`."""
     if asks and not task.closed_at:
-        text = "\n".join(f"{ask['description']} ({ask['url']})" for ask in asks)
+        text = "\n".join(
+            f"{ask['description']} ({ask['url']})\n{ask['how_to_answer']}" for ask in asks
+        )
         return status(task, TaskState.TASK_STATE_INPUT_REQUIRED, text, {"approvals": asks})
     has_failed = task.state in ("failed", "cancelled")
     return status(task, STATES[task.state], error_of(task) if has_failed else task.waiting_for)

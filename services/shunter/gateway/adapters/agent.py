@@ -13,6 +13,7 @@ from shunter_schemas import (
     Answer,
     ApprovalFilter,
     ApprovalView,
+    CountTasks,
     ListApprovals,
     ListTasks,
     Page,
@@ -67,6 +68,10 @@ class Agent:
         self.who.check_route("GET /v1/tasks")
         return await ask(self.bus.log.nc, ListTasks(client=self.who.client, **dict(which)))
 
+    async def count_tasks(self, which: TaskFilter) -> int:
+        self.who.check_route("GET /v1/tasks")
+        return (await ask(self.bus.log.nc, CountTasks(client=self.who.client, **dict(which)))).count
+
     async def cancel(self, id: str) -> TaskView:
         self.who.check_route("POST /v1/tasks/{id}/cancel")
         return await tasks.cancel(self.who, self.bus, id)
@@ -83,6 +88,10 @@ class Agent:
     async def pending(self, task: str) -> tuple[ApprovalView, ...]:
         self.who.check_route("GET /v1/approvals")
         return await following.pending(self.bus.log, self.who.client, task)
+
+    async def requests(self, task: str) -> tuple[ApprovalView, ...]:
+        self.who.check_route("GET /v1/approvals")
+        return await following.requests(self.bus.log, self.who.client, task)
 
     async def decide(self, id: str, answer: Answer) -> ApprovalView:
         self.who.check_route("POST /v1/approvals/{id}")

@@ -27,7 +27,8 @@ from .streams import REFUSALS, abandon, task_stream
 NAME = "shunter"
 _PATHS = ("chat/completions", "responses", "messages", "api/chat", "api/generate")
 
-OnSuccess = Callable[[bytes], Awaitable[None]]
+OnSuccess = Callable[[str, bytes], Awaitable[None]]
+"""Is given the scope of the call or the task, and the end of the reply."""
 
 
 def is_agent(bus: GatewayContext, model: object) -> bool:
@@ -177,7 +178,7 @@ class _Reply:
 
     async def _kept(self, end: bytes) -> bytes:
         if self._on_success:
-            await self._on_success(end)
+            await self._on_success(self._task, end)
         return end
 
 

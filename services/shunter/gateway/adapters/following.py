@@ -15,6 +15,7 @@ from shunter_schemas import (
     ApprovalDecided,
     ApprovalRequested,
     ApprovalView,
+    Envelope,
     LlmDelta,
     LlmRequested,
     TaskView,
@@ -99,16 +100,22 @@ async def updates(
 
 
 async def pending(log: Log, client: str, task: str) -> tuple[ApprovalView, ...]:
-    found: dict[str, ApprovalView] = {}
+    return tuple(each for each in await requests(log, client, task) if each.state == "pending")
+
+
+async def requests(log: Log, client: str, task: str) -> tuple[ApprovalView, ...]:
+    """All that the task has asked of a person, decided or not."""
+    asked: dict[str, Envelope] = {}
+    decided: dict[str, Envelope] = {}
     async with request_timeout():
         async for entry in log.read(subjects.events(client, task, APPROVALS.lane, "approval.*")):
             if subjects.type_of(entry.subject) in (ApprovalRequested.type, ApprovalDecided.type):
                 envelope = await log.envelope(entry)
                 if isinstance(envelope.data, ApprovalRequested):
-                    found[envelope.data.id] = approval_view(envelope)
+                    asked[envelope.data.id] = envelope
                 elif isinstance(envelope.data, ApprovalDecided):
-                    found.pop(envelope.data.id, None)
-    return tuple(found.values())
+                    decided[envelope.data.id] = envelope
+    return tuple(approval_view(envelope, decided.get(id)) for id, envelope in asked.items())
 
 
 def answer_of(task: TaskView) -> str | None:

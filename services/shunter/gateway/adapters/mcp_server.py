@@ -16,6 +16,7 @@ from pydantic import ConfigDict, Field
 from starlette.types import Receive, Scope, Send
 
 from shunter.base.errors import NotFound, suggest
+from shunter.base.json_schema import rebased
 from shunter.base.parsing import parse_as
 from shunter.view.text import one_line
 from shunter_schemas import (
@@ -160,9 +161,13 @@ _TOOLS: Mapping[str, _Tool] = {
 
 def _tool_of(action: ActionView) -> types.Tool:
     required = [name for name, schema in action.variables.items() if "default" not in schema]
-    properties = {"input": action.input}
+    properties = {"input": rebased(action.input, "#/properties/input")}
     if action.variables:
-        own = {"type": "object", "properties": action.variables, "required": required}
+        variables = {
+            name: rebased(schema, f"#/properties/variables/properties/{name}")
+            for name, schema in action.variables.items()
+        }
+        own = {"type": "object", "properties": variables, "required": required}
         properties["variables"] = own
     needed = ["input", "variables"] if required else ["input"]
     schema = {"type": "object", "properties": properties, "required": needed}
@@ -210,7 +215,9 @@ async def _state(agent: Agent, task: TaskView) -> types.CallToolResult:
     ]
     lines = [f"Task {task.id} has not ended. Call follow_task to wait for it."]
     lines += (f"Ask the user to answer this at {a['url']}: {a['description']}" for a in asks)
-    return _result("\n".join(lines), shown | {"approvals": asks})
+    # Some clients show their model only the structured content.
+    text = "\n".join(lines)
+    return _result(text, shown | {"approvals": asks, "instructions": text})
 
 
 def _result(text: str, structured: Json | None, *, failed: bool = False) -> types.CallToolResult:

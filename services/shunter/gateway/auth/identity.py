@@ -3,7 +3,6 @@
 import hmac
 import math
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, TypeVar
 
@@ -55,7 +54,12 @@ async def identify(request: Request, token: Token, x_shunter_client: ForClient =
         async with request_timeout():
             if (key := await look()) is None:
                 raise unauthorised()
-        revocation.watch(request, digest(token), look)
+        if request.method == "POST":  # Work that has begun outlasts a rotation.
+            revocation.watch(
+                request, key.id, partial(_key_by_id, await context_of(request), key.id)
+            )
+        else:
+            revocation.watch(request, digest(token), look)
     named = x_shunter_client
     who = Identity.of_listener(listener, named) if listener else Identity(key, named)
     request.state.who = who
@@ -98,12 +102,18 @@ async def valid_key(bus: GatewayContext, token: str) -> KeyView | None:
     return await usable_key(bus, await Keys(bus.log.js).holder_of(token))
 
 
+async def _key_by_id(bus: GatewayContext, id: str) -> KeyView | None:
+    return await usable_key(bus, await Keys(bus.log.js).find(id))
+
+
 async def usable_key(bus: GatewayContext, key: KeyView | None) -> KeyView | None:
     """The key, unless it is revoked or has expired, or its client is disabled."""
-    if key is None or key.revoked_at or (key.expires_at and key.expires_at <= datetime.now(UTC)):
+    if key is None or not key.works:
         return None
-    enabled = key.client is None or (await bus.admission.clients.get(key.client)).enabled
-    return key if enabled else None
+    if key.client is None:
+        return key
+    client = await bus.admission.clients.find(key.client)
+    return key if client and client.enabled else None
 
 
 Who = Annotated[Identity, Depends(identify)]

@@ -7,7 +7,8 @@ from shunter.protocols.anthropic import API
 from shunter.protocols.reading import read
 from shunter_schemas import Json
 
-from .calls import Calling, body_of_call
+from .bodies import body_of_call
+from .calls import Calling
 from .dispatch import dispatch
 
 router = APIRouter(tags=["Anthropic's protocol"])

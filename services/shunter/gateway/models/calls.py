@@ -24,11 +24,10 @@ from shunter_schemas import (
     Priority,
     Route,
 )
-from shunter_schemas.limits import MAX_CALL_BYTES
 
 from ..auth.identity import ForClient, Token, identify, listener_of, unauthorised
 from ..auth.rights import Identity
-from ..context import GatewayContext, context_of, json_body, request_timeout
+from ..context import GatewayContext, context_of, request_timeout
 
 AUTO = "auto"
 
@@ -154,10 +153,3 @@ async def _agent(
 
 
 Calling = Annotated[Caller, Depends(_caller)]
-
-
-async def body_of_call(request: Request) -> Json:
-    if not isinstance(body := await json_body(request, MAX_CALL_BYTES), dict):
-        raise Malformed("The body must be a JSON object.")
-    any_case = request.scope["path"].startswith("/ollama/")  # As Ollama reads its fields.
-    return {name.casefold(): value for name, value in body.items()} if any_case else body

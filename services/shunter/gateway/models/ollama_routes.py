@@ -16,7 +16,8 @@ from ..adapters import as_model
 from ..auth.identity import Who
 from ..auth.rights import Identity
 from ..context import Bus, GatewayContext
-from .calls import Calling, body_of_call
+from .bodies import body_of_call
+from .calls import Calling
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay

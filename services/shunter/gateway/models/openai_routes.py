@@ -12,11 +12,11 @@ from shunter.config.models import ollama_name
 from shunter.protocols import APIS
 from shunter.protocols.openai_other import FORM, INFILL
 from shunter_schemas import Json
-from shunter_schemas.limits import MAX_CALL_BYTES
 
 from ..auth.identity import Who
-from ..context import Bus, raw_body
-from .calls import AUTO, Calling, body_of_call
+from ..context import Bus
+from .bodies import body_of_call, bytes_of_call
+from .calls import AUTO, Calling
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
@@ -96,7 +96,7 @@ def _model(name: str) -> Json:
 
 async def _form(request: Request) -> Json:
     async def content() -> AsyncGenerator[bytes, None]:
-        yield await raw_body(request, MAX_CALL_BYTES)
+        yield await bytes_of_call(request)
 
     async def value_of(given: str | UploadFile) -> str | Json:
         if isinstance(given, str):

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from shunter.base.cancellation import stop
 from shunter.base.errors import TooLarge
-from shunter.bus.callers import Head, Piece
+from shunter.bus.callers import ERROR_DETAIL, Head, Piece
 from shunter.bus.queries import Unavailable
 from shunter.engine.journal import Lane
 from shunter.prompting.tokens import TOO_LONG
@@ -21,6 +21,7 @@ from shunter.protocols.api import CONTEXT_EXCEEDED, Api, Pings
 from shunter_schemas import CancelRequested, Event, Failure, Json, LlmCompleted, LlmFailed
 from shunter_schemas.limits import MAX_BODY_BYTES
 
+from ..auth.revocation import Validity
 from ..context import request_timeout, wait_for_disconnect
 from .calls import Caller
 from .upload import Upload
@@ -35,6 +36,7 @@ _STATUS_BY_CODE |= {
     "stalled": 504,
 }
 _STATUS_BY_CODE |= {f"http_{status}": status for status in (400, 404, 413, 422, 503)}
+_STATUS_BY_CODE["invalid_api_key"] = 401
 _STATUS_BY_CODE["http_501"] = 400  # What llama.cpp says of a model that lacks a feature.
 _STATUS_BY_KIND = {"over_budget": 402, "rate_limited": 429, "safety_blocked": 400, "refused": 400}
 # OpenAI's names, which clients act on.
@@ -48,6 +50,7 @@ _CODES |= dict.fromkeys(["monthly_budget", "too_dear"], "insufficient_quota")
 _PINGS_LEFT_OUT = 5
 """So the first comes after 50 s, just before a proxy's usual timeout."""
 _STOPPING = Failure(kind="interrupted", code="connection", message="The gateway is stopping.")
+_REVOKED = Failure(kind="refused", code="invalid_api_key", message="The key no longer works.")
 _BROKE_OFF = Failure(
     kind="request_failed",
     code="broken",
@@ -74,10 +77,10 @@ class Relay(Response):
         caller: Caller,
         api: Api,
         body: Json,
-        on_success: Callable[[bytes], Awaitable[None]] | None = None,
+        on_success: Callable[[str, bytes], Awaitable[None]] | None = None,
         upload: Upload | None = None,
     ) -> None:
-        """`on_success` is given the end of the reply, before the caller is."""
+        """`on_success` is given the call's scope and the end of the reply, before the caller is."""
         super().__init__()
         lane, self._request = caller.lane_and_request(api, body)
         self._size = len(self._request.model_dump_json().encode())
@@ -119,6 +122,8 @@ class Relay(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
+        # Taken over from the middleware, which would end a stream without saying why.
+        self._validity: Validity | None = scope.get("state", {}).pop("validity", None)
         answering = asyncio.create_task(self._answer())
         listening = asyncio.create_task(self._listen(receive))
         try:
@@ -137,6 +142,7 @@ class Relay(Response):
 
     async def _answer(self) -> None:
         following = asyncio.create_task(self._await_outcome())
+        watching = asyncio.create_task(self._await_revocation())
         try:
             async with request_timeout():
                 await self._caller.link.admission.check_storage(self._size)
@@ -145,13 +151,13 @@ class Relay(Response):
             while isinstance(news := await self._next(), bytes):
                 await self._write(news, more=True)
         finally:
-            await stop(following)
+            await stop(following, watching)
         if isinstance(news, Failure):
             return await self._fail(news)
         self._open, held = False, self._fitted(b"".join(self._held))
         if isinstance(news, LlmCompleted):
             if self._on_success:
-                await self._on_success(held)
+                await self._on_success(self._lane.id.scope, held)
         elif news.attempt != self._attempt or not held:
             return await self._fail(news.failure)
         elif self._started and self._head and self._head.status >= 300:
@@ -185,15 +191,24 @@ class Relay(Response):
         finally:
             self._news.put_nowait(outcome or _STOPPING)
 
+    async def _await_revocation(self) -> None:
+        if self._validity:
+            await self._validity.wait_until_lost()
+            self._news.put_nowait(_REVOKED)
+
     async def _fail(self, failure: Failure) -> None:
         status = _STATUS_BY_CODE.get(failure.code or "") or _STATUS_BY_KIND.get(failure.kind, 502)
-        error = status, failure.message, _CODES.get(failure.code or "", failure.code)
+        told = self._head.headers if self._head else {}
+        error = (
+            status,
+            told.get(ERROR_DETAIL, failure.message),
+            _CODES.get(failure.code or "", failure.code),
+        )
         if self._pings and not self._started and self._dialect.is_told_in_stream(error[2]):
             await self._write(await self._open_stream(self._pings), more=True)
         if self._started:
             return await self._write(self._dialect.error_frame(*error), more=False)
-        retry_after = self._head and self._head.headers.get("retry-after")
-        headers = {"retry-after": retry_after} if retry_after else {}
+        headers = {"retry-after": told["retry-after"]} if "retry-after" in told else {}
         await self._start(Head(status, headers | {"content-type": "application/json"}))
         return await self._write(json.dumps(self._dialect.error(*error)).encode(), more=False)
 

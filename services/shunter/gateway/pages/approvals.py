@@ -82,6 +82,8 @@ def _answer_in(form: dict[str, str], request: ApprovalView) -> Json:
     decision, instruction = form.get("decision"), filled_in(form, "instruction")
     if decision == "reject":
         return {"decision": decision, **filled_in(form, "reason", "always")}
+    if filled_in(form, "reason"):
+        raise Invalid.at_fields({"reason": "press Reject, or clear this for another answer."})
     if decision == "send_back" and instruction:
         return {"decision": "edit", **instruction}
     if decision == "send_back":

@@ -22,6 +22,7 @@ from shunter_schemas import (
     TurnView,
 )
 
+from ..adapters.following import requests
 from ..auth.identity import with_priority
 from ..context import request_timeout
 from ..routes.approvals import answer_with
@@ -35,6 +36,8 @@ router = APIRouter()
 
 TURNS_A_PAGE = 20
 _LISTED = 50
+_ATTACHMENT_BYTES = 6_000_000
+"""In base64, and with a message, that fits the limit of a request's body."""
 
 Reader = Annotated[PageContext, requires("GET /v1/conversations")]
 Sender = Annotated[PageContext, requires("POST /v1/tasks")]
@@ -79,9 +82,7 @@ async def send(ctx: Sender, id: Id) -> Json:
     if form.get("steer"):
         await _steer(ctx, form["steer"], form)
     elif form.get("question") and not form.get("turn"):
-        ctx.who.require("Answering", "approve")
-        answer = Answer(decision="approve", answer=_words(form))
-        await answer_with(ctx.who, ctx.bus, form["question"][:100], answer)
+        await _answer(ctx, form["question"][:100], _words(form))
     else:
         await _submit(ctx, id, form)
     return {"go": f"{ctx.base}/chat/{id}"} if "until" in ctx.request.query_params else {}
@@ -110,7 +111,13 @@ async def retry(ctx: Sender, id: Id) -> Json:
     async with request_timeout():
         first, *_ = await record_of_task(ctx.bus.log, ctx.client, id)
         asked = cast(TaskSubmitted, (await ctx.bus.log.envelope(first)).data)
-        changes = {"fork": None, "priority": ctx.who.at_most(asked.priority)}
+        writes = {work.tool for work in (await ctx.trackers.of(ctx.client, id)).writes}
+        writes.update(asked.earlier_writes, asked.fork.later_writes if asked.fork else ())
+        changes = {
+            "fork": None,
+            "priority": ctx.who.at_most(asked.priority),
+            "earlier_writes": tuple(sorted(writes)),
+        }
         again = Resubmission(
             id_from_key(f"{id}/{key}"), asked.project, asked.model_copy(update=changes)
         )
@@ -128,6 +135,21 @@ async def _submit(ctx: PageContext, conversation: str, form: dict[str, str]) -> 
             await ctx.bus.admission.conversations.clear_project(ctx.client, conversation)
         asked = with_priority(ctx.request, asked)
         await ctx.bus.admission.admit(ctx.client, asked, key_of(form), None, ctx.who.principal)
+
+
+async def _answer(ctx: PageContext, question: str, text: str) -> None:
+    ctx.who.require("Answering", "approve")
+    try:
+        await answer_with(ctx.who, ctx.bus, question, Answer(decision="approve", answer=text))
+    except HTTPException as refusal:
+        if refusal.status_code != 409:
+            raise
+        task = question.rpartition(".")[0]
+        for asked in await requests(ctx.bus.log, ctx.client, task):
+            if asked.id == question and asked.decision and asked.decision.answer == text:
+                return  # This is a repeat, as the reply to the first was lost.
+        detail = "The question that you began to answer no longer waits, so this was not sent."
+        raise HTTPException(409, detail) from None
 
 
 async def _steer(ctx: PageContext, task: str, form: dict[str, str]) -> None:
@@ -163,6 +185,7 @@ async def _page(
     return ctx.page(
         "chat.html",
         running=running,
+        attachment_limit=_ATTACHMENT_BYTES,
         question=next((ask for ask in asks if ask.action_type == "question"), None),
         model=cards[-1].model if cards else None,
         models=await model_names(ctx),

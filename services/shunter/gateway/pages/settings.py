@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from shunter.base.errors import Refused
+from shunter.base.errors import Invalid, Refused
 from shunter.base.text import parse_json
 from shunter.config.settings import CLOUD_CONSENT, Scope
 from shunter.stores.settings_store import SettingsStore
@@ -54,9 +54,10 @@ async def save(
     scope, form = await _scope(ctx, everybody, project), await ctx.form()
     listed = _groups(ctx, await _settings(ctx, scope))
     controls = {control.key: control for group in listed for control in group.controls}
-    patch = {key: _value(controls[key], text) for key, text in form.items() if key in controls}
-    if key := form.get("inherit"):
-        patch = {key: None}
+    if inherited := form.get("inherit"):
+        patch: Json = {inherited: None}
+    else:
+        patch = {key: _value(controls[key], text) for key, text in form.items() if key in controls}
     await change(ctx.who, ctx.bus, scope, patch)
     return {"said": "Saved." if patch else "Nothing was changed."}
 
@@ -98,6 +99,8 @@ def _value(control: Control, text: str) -> Any:
     """The field's value. Unreadable text is passed on, for the settings to name its error."""
     if control.kind == "set":
         return text.split()
+    if control.kind == "number" and not text.strip():  # The inherited limit may be far higher.
+        raise Invalid.at_fields({control.key: "give a number, or use Reset to inherit one."})
     if control.kind in ("number", "switch"):
         with suppress(ValueError):
             if isinstance(value := parse_json(text), int | float):

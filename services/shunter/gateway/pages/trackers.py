@@ -65,7 +65,7 @@ class TrackerCache:
                 await self._from_archive(kept, client, id)
         if kept.tracker.whole.began is None:
             self._kept.pop((client, id), None)
-            raise no_such_task(id)
+            raise await no_such_task(self._log, client, id)
         return kept.tracker
 
     async def read_ahead(self) -> None:
@@ -97,7 +97,7 @@ class TrackerCache:
         after = ReadArchive(client=client, task=id, cursor=str(seq - 1), limit=1)
         for archived in (await ask(self._log.nc, after)).items:
             return Envelope.model_validate_json(archived.event)
-        raise no_such_task(id)
+        raise await no_such_task(self._log, client, id)
 
     async def _add(self, kept: _KeyRecord, entry: Entry) -> None:
         envelope = await self._log.envelope(entry)

@@ -23,6 +23,7 @@ from shunter_schemas import (
     Page,
     SignInLink,
 )
+from shunter_schemas.callers import TRIGGER_PREFIX
 from shunter_schemas.changes import SYSTEM, KeyChange
 from shunter_schemas.settings import seconds_in
 
@@ -60,6 +61,9 @@ async def issue(who: Identity, bus: GatewayContext, new: NewKey, once: str) -> I
     who.check_new_key(new := new.model_copy(update={"priority": who.at_most(new.priority)}))
     if new.expires_at and new.expires_at <= datetime.now(UTC):
         raise Invalid.at_fields({"expires_at": "it is in the past."})
+    if new.name in ("admin", *bus.config.listeners) or new.name.startswith(TRIGGER_PREFIX):
+        whose = "the admin token, a listener or a trigger"
+        raise Invalid.at_fields({"name": f"the usage of {whose} has this name. Choose another."})
     if new.requests_per_minute and not bus.rate_limits:
         raise Invalid("requests_per_minute: the gateway needs Redis for it. Set redis_url.")
     async with request_timeout():
@@ -100,7 +104,7 @@ async def rotate_key(
 
 @router.delete("/keys/{id}")
 async def revoke_key(who: Who, bus: Bus, id: Id) -> KeyView:
-    """Revoke a key. Its open streams end within seconds."""
+    """Revoke a key. Its calls, its tasks and its open streams end within seconds."""
     async with request_timeout():
         key = await Keys(bus.log.js).revoke(who.confined_to or who.named or "*", id)
         if key is None:

@@ -9,6 +9,7 @@ from shunter.base.digests import id_from_key
 from shunter.base.parsing import parse_as
 from shunter.bus.changes import record_change
 from shunter.stores.schedules import Schedules
+from shunter.stores.task_callers import Origin
 from shunter_schemas import Id, NewSchedule, Page, Schedule, ScheduleAdded, ScheduleDeleted
 
 from ..auth.identity import Client, Who, with_priority
@@ -31,7 +32,7 @@ async def add_schedule(
     async with request_timeout():
         await bus.admission.check_names(who.client, new.project)
         added = await Schedules(bus.log.js).add(
-            who.client, with_priority(request, new), id, who.principal
+            who.client, with_priority(request, new), id, Origin(who.principal)
         )
         once = idempotency_key and (id, idempotency_key)
         await record_change(bus.log, who.client, ScheduleAdded(id=id, by=who.label), once)

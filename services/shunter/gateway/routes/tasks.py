@@ -117,7 +117,7 @@ async def delete_task(client: Client, bus: Bus, id: Scope) -> Deletion:
     async with request_timeout():
         is_call = id.startswith(subjects.CALL_PREFIX)
         if not (entries := await (record_of if is_call else record_of_task)(bus.log, client, id)):
-            raise no_such_task(id)
+            raise await no_such_task(bus.log, client, id)
         if not (await bus.log.retired(client, id) or has_ended(id, entries)):
             raise HTTPException(409, f'Task "{id}" has not ended. Cancel it first.')
         if is_call:

@@ -1,5 +1,6 @@
 """Decides whether a delivery is wanted, and fills a trigger's templates from it."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -19,13 +20,30 @@ def why_ignored(trigger: Trigger, delivery: Delivery) -> str | None:
     event, payload = delivery.event, delivery.payload
     if trigger.kind == "github" and event == "ping":
         return "It is a ping."
-    names = (event, f"{event}.{payload.get('action')}")
+    action = "object_attributes.action" if trigger.kind == "gitlab" else "action"
+    names = (event, *(f"{event}.{each}" for each in _found(payload, action)))
     if trigger.events and not any(fnmatchcase(n, each) for n in names for each in trigger.events):
         return f'The event "{event[:100]}" is not among the trigger\'s events.'
     for path, wanted in trigger.filter.items():
-        if not {as_text(each) for each in _found(payload, path)} & set(map(as_text, wanted)):
+        if _texts(payload, path).isdisjoint(map(as_text, wanted)):
             return f"{path} does not pass the filter."
+    for path, unwanted in trigger.exclude.items():
+        excluded = {as_text(each).casefold() for each in unwanted}
+        if any(text.casefold() in excluded for text in _texts(payload, path)):
+            return f"{path} has a value that is excluded."
+    for path, words in trigger.contains.items():
+        if not any(_has_word(text, as_text(w)) for text in _texts(payload, path) for w in words):
+            return f"{path} does not contain what the trigger looks for."
     return None
+
+
+def _texts(payload: Json, path: str) -> set[str]:
+    return {as_text(each) for each in _found(payload, path)}
+
+
+def _has_word(text: str, word: str) -> bool:
+    """`@bot` is not in `@bot-admins`, nor in `ann@bot.example`."""
+    return bool(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text, re.IGNORECASE))
 
 
 def filled(template: str, payload: Json, *, marked: bool) -> str:

@@ -8,6 +8,7 @@ from shunter.base.digests import id_from_key
 from shunter.base.errors import NotFound, StateConflict
 from shunter.base.parsing import parse_as
 from shunter_schemas import Id, Principal, Submission, Triggered
+from shunter_schemas.callers import TRIGGER_PREFIX
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from ..context import Bus, raw_body, request_timeout
@@ -36,7 +37,7 @@ async def trigger(bus: Bus, name: Id, request: Request, response: Response) -> T
         "priority": "background",
         "untrusted": True,
     }
-    caller = Principal(name=f"trigger-{name}")
+    caller = Principal(name=TRIGGER_PREFIX + name)
     with suppress(StateConflict):  # It has come before, and the trigger was edited since.
         async with request_timeout():
             await bus.admission.admit(

@@ -10,6 +10,7 @@ import standardwebhooks
 
 from shunter.base.errors import Invalid, Unauthenticated
 from shunter.base.parsing import parse_body
+from shunter.bus.queries import Unavailable
 from shunter.config.webhooks import Trigger
 from shunter_schemas import Json
 
@@ -24,6 +25,8 @@ class Delivery(NamedTuple):
 
 
 def verified(trigger: Trigger, headers: Headers, body: bytes) -> Delivery:
+    if problem := trigger.problem("This trigger"):  # Anybody can sign with an empty secret.
+        raise Unavailable(problem)
     delivery = _SENDERS[trigger.kind](trigger, headers, body)
     return delivery._replace(id=delivery.id or _digest(body))
 

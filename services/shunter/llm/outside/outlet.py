@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from shunter.bus.callers import CallerLink, Head
+from shunter.bus.callers import ERROR_DETAIL, CallerLink, Head
 from shunter.protocols.api import Api
 from shunter_schemas import Json, LlmRequested
 
@@ -19,7 +19,8 @@ class Outlet:
     the call's cost is booked.
     """
 
-    def __init__(self, link: CallerLink, slot: GpuSlot) -> None:
+    def __init__(self, link: CallerLink, slot: GpuSlot, *, textless: bool) -> None:
+        self._textless = textless
         self.holding = bool(slot.ticket and slot.ticket.preemptible)
         self._link = link
         self._head: Head | None = None
@@ -47,6 +48,8 @@ class Outlet:
         """Without a body, the gateway words the error."""
         headers = {"content-type": media_type} if body else {}
         headers |= {"retry-after": f"{fault.wait:g}"} if fault.wait else {}
+        if self._textless and not body:
+            headers[ERROR_DETAIL] = fault.failure.message[:500]
         if headers:
             await self._link.send(body, Head(status, headers), held=True)
 

@@ -49,6 +49,10 @@ class PassThrough(Exchange):
             raise refused("unpriced", f"No budget can cover what {field} may cost. {fix}")
 
     @property
+    def may_compact(self) -> bool:
+        return '"compact' in compact(self._body.get("context_management"))
+
+    @property
     def demand(self) -> Demand:
         """The chat is only what we understand of the body, so the body's own size counts too."""
         usual, text = super().demand, compact(self._body)
@@ -60,6 +64,8 @@ class PassThrough(Exchange):
         most = max(usual.most, len(without_images(text).encode()))
         if _FETCHED.search(text):
             most = max(most, self.model.config.context or _LARGEST_CONTEXT)
+        if self.may_compact:
+            most, output = 2 * most + output, 2 * output
         stores = '"cache_control"' in text
         return Demand(usual.likely, most, output, stores, stores and '"ttl"' in text)
 

@@ -4,11 +4,12 @@ import hashlib
 import hmac
 import secrets
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from nats.js import JetStreamContext
 
 from shunter.base.digests import id_from_key
-from shunter.base.errors import StateConflict
+from shunter.base.errors import Invalid, StateConflict
 from shunter.config.secrets import API_KEY
 from shunter_schemas import IssuedKey, KeyView, NewKey
 
@@ -24,6 +25,8 @@ class _KeyRecord(KeyView):
     """Until then the token from before the latest rotation works too."""
     rotation: str | None = None
     """Stands for the request that made that rotation."""
+    work_stopped: bool = False
+    """It no longer works, and its tasks have been cancelled."""
 
     def accepts(self, token: str) -> bool:
         in_grace = self.old_until is not None and datetime.now(UTC) < self.old_until
@@ -35,6 +38,12 @@ class _KeyRecord(KeyView):
         return KeyView(**dict(self))
 
 
+class KeyVersion(NamedTuple):
+    revision: int
+    key: KeyView
+    work_stopped: bool
+
+
 class Keys:
     """Each is kept under `key.CLIENT.ID`. As a client's name, `*` stands for all and for none."""
 
@@ -44,6 +53,7 @@ class Keys:
     async def issue(self, new: NewKey, by: str, idempotency_key: str) -> IssuedKey:
         owner = new.client or _NO_CLIENT
         id = id_from_key(f"{owner}/{idempotency_key}")[:16]
+        await self._check_name(new, id)
         token = _new_token(id)
         made = {"id": id, "created_at": datetime.now(UTC), "created_by": by}
         record = _KeyRecord(**dict(new), **made, digest=_digest(token))
@@ -52,6 +62,14 @@ class Keys:
             fix = "Its token can't be shown again: revoke it, and make another."
             raise StateConflict(f'This request has already made the key "{id}". {fix}')
         return IssuedKey(**dict(record), token=token)
+
+    async def _check_name(self, new: NewKey, id: str) -> None:
+        """Usage is booked by a client and a name, and a service key may act for any client."""
+        for other in await self.of("*"):
+            same_client = new.service or other.service or other.client == new.client
+            if other.name == new.name and other.id != id and same_client and other.works:
+                fix = "Choose another name, or rotate or revoke that key."
+                raise Invalid.at_fields({"name": f"the key {other.id} has this name. {fix}"})
 
     async def holder_of(self, token: str) -> KeyView | None:
         found = API_KEY.fullmatch(token)
@@ -88,6 +106,21 @@ class Keys:
             return None
         key = f"key.{found.client or _NO_CLIENT}.{id}"
         return _KeyRecord.model_validate_json(await self._bucket.update(key, _revoked)).view
+
+    async def changes(self, after: int) -> list[KeyVersion]:
+        """The keys that were written after this revision."""
+        found = []
+        for entry in await self._bucket.changes("key.*.*", after):
+            record = _KeyRecord.model_validate_json(entry.value)
+            found.append(KeyVersion(entry.revision, record.view, record.work_stopped))
+        return found
+
+    async def note_work_stopped(self, key: KeyView) -> None:
+        def noted(stored: bytes) -> bytes:
+            record = _KeyRecord.model_validate_json(stored)
+            return record.model_copy(update={"work_stopped": True}).model_dump_json().encode()
+
+        await self._bucket.update(f"key.{key.client or _NO_CLIENT}.{key.id}", noted)
 
     async def _find(self, pattern: str) -> _KeyRecord | None:
         stored = await self._bucket.get(pattern)

@@ -52,8 +52,8 @@ def schedule_tools(log: Log, caller: Caller) -> Tools:
         """Have a new task run later: once `at` a time, or by `cron`. It is now {now}."""
         with _as_tool_error():
             new = parsed({"text": text, "at": at, "cron": cron, "timezone": timezone})
-            id, owner = id_for_call(caller.lane), await TaskCallers(log).of(caller.lane)
-            schedule = await Schedules(log.js).add(caller.client, new, id, owner)
+            id, origin = id_for_call(caller.lane), await TaskCallers(log).origin(caller.lane)
+            schedule = await Schedules(log.js).add(caller.client, new, id, origin)
         added = ScheduleAdded(id=id, by=f"task {caller.task}")
         await record_change(log, caller.client, added, once=id)
         return f"Schedule {schedule.id} is stored. It next runs at {schedule.next_at}."

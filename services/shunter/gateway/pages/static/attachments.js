@@ -15,6 +15,17 @@ function show() {
   });
   document.getElementById("attached").replaceChildren(...items);
   newKey(document.getElementById("compose"));
+  document.getElementById("compose-problem").textContent = tooLarge(files);
+}
+
+// Says so if the files can't go with one message. It is asked before any is read.
+export function tooLarge(some) {
+  const limit = Number(document.getElementById("files")?.dataset.limit);
+  const total = some.reduce((sum, file) => sum + file.size, 0);
+  if (!some.length || total <= limit) return "";
+  const largest = some.toSorted((one, other) => other.size - one.size)[0];
+  const size = (bytes) => `${(bytes / 1e6).toLocaleString("en", { maximumFractionDigits: 1 })} MB`;
+  return `${largest.name} has ${size(largest.size)}, and a message's files may have ${size(limit)} in all. Remove it, or attach a smaller one.`;
 }
 
 // Every pasted picture is called image.png.

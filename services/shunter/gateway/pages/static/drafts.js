@@ -29,9 +29,25 @@ export function holdsTyping(element) {
 export function keep(field) {
   if (!field.id || !field.closest("[data-draft]")) return;
   newKey(field.form);
+  if (field.id === "text" && field.form.elements.question) noteQuestion(field);
   field.toggleAttribute("data-edited", isEdited(field));
   if (!isEdited(field)) sessionStorage.removeItem(place(field));
   else sessionStorage.setItem(place(field), JSON.stringify(isBox(field) ? field.checked : field.value));
+}
+
+const questionPlace = (form) => `${place(form)}-question`;
+
+// A message answers only the question that was shown when it was begun.
+function noteQuestion(field) {
+  if (!isEdited(field)) sessionStorage.removeItem(questionPlace(field.form));
+  else if (sessionStorage.getItem(questionPlace(field.form)) === null) bindToShownQuestion(field.form);
+}
+
+export const questionOf = (form) => sessionStorage.getItem(questionPlace(form)) ?? "";
+
+export function bindToShownQuestion(form) {
+  sessionStorage.setItem(questionPlace(form), form.elements.question.value);
+  newKey(form);
 }
 
 // Marks the folds around an element as the reader's own, and gives them.
@@ -59,6 +75,8 @@ export function keyOf(form) {
   return key;
 }
 
+export const wasSent = (form) => sessionStorage.getItem(place(form)) !== null;
+
 // Another draft needs another key.
 export const newKey = (form) => sessionStorage.removeItem(place(form));
 
@@ -75,7 +93,10 @@ export function revert(field) {
 export function discard(draft) {
   const forms = draft.matches("form") ? [draft] : [...draft.querySelectorAll("form")];
   for (const element of [...forms, ...fieldsIn(draft)]) sessionStorage.removeItem(place(element));
-  for (const form of forms) form.reset();
+  for (const form of forms) {
+    sessionStorage.removeItem(questionPlace(form));
+    form.reset();
+  }
   for (const field of fieldsIn(draft)) field.removeAttribute("data-edited");
 }
 

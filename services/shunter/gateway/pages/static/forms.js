@@ -1,12 +1,13 @@
 // Sends a form as JSON, and shows what is wrong with it at its fields.
 
-import { attachedTo, drop, encoded } from "./attachments.js";
-import { discard, fieldsIn, isEdited, keep, keyOf, leaveFor, revert, signOut, touch } from "./drafts.js";
+import { attachedTo, drop, encoded, tooLarge } from "./attachments.js";
+import { bindToShownQuestion, discard, fieldsIn, isEdited, keep, keyOf, leaveFor, questionOf, revert, signOut, touch, wasSent } from "./drafts.js";
 import { remove } from "./requests.js";
 import { load } from "./live.js";
 
 const SAID_MS = 4000;
 const LOST = "There was no answer. Send it again: nothing happens twice.";
+const NEW_QUESTION = "A question came while you typed. Press Answer if this is your answer to it, or send it as a new message.";
 
 const said = document.getElementById("said");
 const sentence = (text) => text[0].toUpperCase() + text.slice(1);
@@ -59,12 +60,22 @@ function watchTyping(form) {
 }
 
 async function post(form, submitter, files) {
+  const asks = form.elements.question;
+  if (asks?.value && !submitter?.name && !questionOf(form) && !wasSent(form)) {
+    bindToShownQuestion(form);
+    return [false, { detail: NEW_QUESTION }];
+  }
+  if (tooLarge(files)) return [false, { detail: tooLarge(files) }];
   const values = { ...valuesOf(form, submitter), key: keyOf(form) };
+  if (asks) values.question = questionOf(form);
   try {
     if (files.length) values.attachments = JSON.stringify(await Promise.all(files.map(encoded)));
     const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(values) };
     const response = await fetch(form.getAttribute("action"), request);
-    return [response.ok, await response.json()];
+    const reply = await response.json();
+    if (asks && response.ok && asks.value === values.question) asks.value = "";
+    if (asks && response.status === 409) bindToShownQuestion(form);
+    return [response.ok, reply];
   } catch (error) {
     return [false, { detail: error.cause instanceof File ? error.message : LOST }];
   }

@@ -1,0 +1,76 @@
+"""Cancels the tasks of keys that are revoked or have expired.
+
+Every replica does, as a second cancel changes nothing.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection
+
+import structlog
+
+from shunter.base.cancellation import stopping
+from shunter.bus import subjects
+from shunter.bus.log import Log
+from shunter.bus.milestones import milestones
+from shunter.bus.queries import Unavailable, ask
+from shunter.bus.retired import Retired
+from shunter.stores.access.keys import Keys
+from shunter_schemas import PLAN, CancelTask, KeyView, TaskSubmitted
+
+_SETTLING_SECONDS = 30
+"""By then, a request that was let in just before the key's end has made its task."""
+
+logger = structlog.get_logger()
+
+
+class RevokedKeys:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._keys = Keys(log.js)
+        self._revision = 0
+        self._watched: dict[str, KeyView] = {}
+        self._dead_since: dict[str, float] = {}
+        self._scanned = 0
+        """The place in the log up to which no task of the dead keys is open."""
+
+    async def run(self) -> None:
+        while not stopping():
+            try:
+                await self._tick()
+            except (Unavailable, Retired) as error:
+                logger.warning("revocation.delayed", error=str(error))
+            await asyncio.sleep(self._log.tuning.revocation_check)
+
+    async def _tick(self) -> None:
+        for version in await self._keys.changes(after=self._revision):
+            self._revision = version.revision
+            self._watched[version.key.id] = version.key
+            if version.work_stopped:
+                del self._watched[version.key.id]
+                self._dead_since.pop(version.key.id, None)
+        now = time.monotonic()
+        dead = [key for key in self._watched.values() if not key.works]
+        if not dead:
+            return
+        for key in dead:
+            if key.id not in self._dead_since:
+                self._dead_since[key.id], self._scanned = now, 0
+        end = await self._log.end()
+        for client in {key.client or "*" for key in dead}:
+            await self._cancel_tasks(client, {key.id for key in dead})
+        self._scanned = end
+        for key in dead:
+            if now - self._dead_since[key.id] > _SETTLING_SECONDS:
+                await self._keys.note_work_stopped(key)
+
+    async def _cancel_tasks(self, client: str, keys: Collection[str]) -> None:
+        submissions = subjects.events(client, lane=PLAN.lane, type=TaskSubmitted.type)
+        async for entry in self._log.read(submissions, self._scanned):
+            envelope = await self._log.envelope(entry)
+            caller = envelope.data.caller if isinstance(envelope.data, TaskSubmitted) else None
+            if caller is None or caller.key not in keys:
+                continue
+            if (await milestones(self._log, envelope.client, envelope.subject)).open:
+                await ask(self._log.nc, CancelTask(client=envelope.client, task=envelope.subject))
+                logger.info("revocation.cancelled", task=envelope.subject, key=caller.key)
