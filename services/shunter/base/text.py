@@ -17,6 +17,8 @@ _TOO_DEEP = f"it is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
 
 def sanitise(text: str) -> str:
     """Join the halves of surrogate pairs, and replace any half that is alone."""
+    if text.isascii():  # Python knows this without reading it, which counts for an image's data.
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
