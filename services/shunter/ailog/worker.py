@@ -20,13 +20,14 @@ from shunter_schemas import (
     ReadArchive,
 )
 
-from . import ai_log, queries, usage, watching
-from .archive import Archive
-from .erasure import Erasure
-from .followers import Followers
-from .retention import Retention
+from . import tracing
+from .archive.archive import Archive
+from .archive.writer import QUEUE, Writer
+from .queries import ai_log, tasks, usage
+from .retention.erasure import Erasure
+from .retention.followers import Followers
+from .retention.sweep import Retention
 from .tables import MIGRATIONS
-from .writer import QUEUE, Writer
 
 _BATCH = 256
 
@@ -38,14 +39,14 @@ async def wire(service: Service) -> None:
     database = Database(config.postgres_url, MIGRATIONS)
     service.resources.push_async_callback(database.close)
     service.consume(QUEUE, Writer(log, database), slots=_BATCH)
-    service.answer(ListTasks, partial(queries.list_tasks, database))
-    service.answer(CountTasks, partial(queries.count_tasks, database))
+    service.answer(ListTasks, partial(tasks.list_tasks, database))
+    service.answer(CountTasks, partial(tasks.count_tasks, database))
     service.answer(ListAiLog, partial(ai_log.list_ai_log, log, database))
     service.answer(GetUsage, partial(usage.get_usage, database))
     service.answer(ListSpeeds, partial(usage.list_speeds, database))
-    service.answer(ReadArchive, partial(queries.read_archive, database))
-    service.answer(ListCopies, partial(queries.list_copies, database))
-    service.answer(ListDeadLetters, partial(queries.list_dead_letters, database))
+    service.answer(ReadArchive, partial(tasks.read_archive, database))
+    service.answer(ListCopies, partial(tasks.list_copies, database))
+    service.answer(ListDeadLetters, partial(tasks.list_dead_letters, database))
 
     archive = Archive(log, database)
     erasures = Queue(ERASURE.queue, subjects.LOG, subjects.events(queue=ERASURE.queue))
@@ -53,4 +54,4 @@ async def wire(service: Service) -> None:
     lease = Lease(log.js, "retention", config.takeover_seconds)
     retention = Retention(log, config, archive, Followers(log, database))
     service.keep_running(partial(lease.run, retention.run))
-    await watching.wire(service)
+    await tracing.wire(service)

@@ -87,7 +87,8 @@ def rebuild(as_json: AsJson = False) -> None:
     """Write the AI log and the task index anew from the archive. Tasks may go on meanwhile."""
     import asyncio
 
-    from shunter.ailog import archive, tables
+    from shunter.ailog import tables
+    from shunter.ailog.archive import archive
     from shunter.bus.queries import Unavailable
     from shunter.config.loading import load_config
     from shunter.local.folder import Folder

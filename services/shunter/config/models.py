@@ -293,12 +293,12 @@ def tables_on(servers: Mapping[str, ServerConfig], name: str, own: Json) -> dict
     (_, first), *rest = servers.items()
     table = first.table_for(name, own)
     pooled = table.get("gpu") and not {"gpu", "also"} & set(own)
-    twins = {
+    stand_ins = {
         f"{name}@{key}": server.table_for(name, own)
         for key, server in rest
         if pooled and server.gpu and server.kind == first.kind
     }
-    return {name: table | {"also": tuple(twins)} if twins else table, **twins}
+    return {name: table | {"also": tuple(stand_ins)} if stand_ins else table, **stand_ins}
 
 
 class Tiers(Section):

@@ -14,8 +14,8 @@ from shunter_schemas import (
     Response,
 )
 
-from . import schema_tools
 from .faults import NO_NATIVE_TOOLS, OUTAGES, Fault
+from .replies import schema_tools
 
 ENTRANCE = "calls"
 MAX_REPAIRS = 2

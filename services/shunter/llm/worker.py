@@ -32,20 +32,20 @@ from shunter_schemas import (
     ReserveMoney,
 )
 
-from .calls import CallModel, Services, direct_queue
-from .catalog import open_catalog
+from .calls.effect import CallModel, Services, direct_queue
+from .calls.gates import Gates
+from .catalog.catalog import open_catalog
+from .catalog.listing import Listing
 from .decide import ENTRANCE, resume
-from .gates import Gates
 from .gpu import memory_leases, status
 from .gpu.gpu_queue import GpuQueue
 from .gpu.leader import GpuLeader
 from .gpu.placement import QUEUE_PREFIX
-from .listing import Listing
 from .money.costs import get_costs
 from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
 from .money.table import MIGRATIONS
-from .router import Router
+from .routing.router import Router
 
 logger = structlog.get_logger()
 

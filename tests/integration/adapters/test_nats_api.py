@@ -9,7 +9,7 @@ from operator import itemgetter
 import nats
 import pytest
 
-from shunter.ailog import retention
+from shunter.ailog.retention import sweep as retention
 from shunter.bus import subjects
 from shunter.bus.records import in_log
 from shunter.local import nats_users

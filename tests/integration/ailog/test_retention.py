@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import asyncpg
 import pytest
+from shunter.ailog.retention.purging import Purger, ScopeToPurge
+from shunter.ailog.retention.sweep import Retention
 
-from shunter.ailog import archive
-from shunter.ailog.packing import decompress
-from shunter.ailog.purging import Purger, ScopeToPurge
-from shunter.ailog.retention import Retention
+from shunter.ailog.archive import archive
+from shunter.ailog.archive.packing import decompress
 from shunter.ailog.tables import MIGRATIONS
 from shunter.bus import streams, subjects, timers
 from shunter.bus.records import in_log

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from starlette.responses import Response
 
-from shunter.ailog import retention
+from shunter.ailog.retention import sweep as retention
 from shunter.bus import subjects
 from shunter.testing import call
 from tests.support.access import items, key, submit

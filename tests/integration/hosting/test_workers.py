@@ -14,7 +14,7 @@ from shunter.bus.subjects import LaneId
 from shunter.engine import consumer
 from shunter.executor import decide as executor
 from shunter.hosting.service import Service
-from shunter.llm import replies
+from shunter.llm.replies import checking as replies
 from shunter.planner import decide as planner
 from shunter.planner.worker import wire
 from shunter.testing import REFERENCE_TASK, Gate, Reply, call, reference_model

@@ -10,7 +10,7 @@ import pytest
 
 from shunter.base.errors import SetupError
 from shunter.config.root import Config
-from shunter.llm import models
+from shunter.llm.catalog import models
 from shunter.llm.money.prices import FREE, Price
 from shunter.local.discovery import PAID_MODELS
 from shunter.testing import REFERENCE_TASK, Gate, Reply, ScriptedModel, ToolUse, call, error, triage

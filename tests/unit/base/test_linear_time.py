@@ -20,9 +20,9 @@ from shunter.executor.project.search import Query, selector
 from shunter.executor.tools.base import Result, ToolError
 from shunter.executor.tools.outside.artifacts import with_artifacts
 from shunter.gateway.pages import markup
-from shunter.llm.assembly import Assembly, with_unopened_reasoning
 from shunter.llm.faults import Fault
-from shunter.llm.written_calls import unfenced, written_calls
+from shunter.llm.replies.assembly import Assembly, with_unopened_reasoning
+from shunter.llm.replies.written_calls import unfenced, written_calls
 from shunter.prompting import templates
 from shunter.protocols.reading import without_images
 from shunter_schemas import Response, ToolSpec

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shunter.ailog.packing import Packer, unpack
+from shunter.ailog.archive.packing import Packer, unpack
 from shunter.bus.abridging import Abridged, Sources, is_abridged, own_text
 from shunter.bus.log import new_envelope
 from shunter.bus.subjects import LaneId

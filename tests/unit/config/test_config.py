@@ -3,7 +3,7 @@ import pytest
 from shunter.base.errors import SetupError
 from shunter.config.loading import load_config
 from shunter.config.secrets import Secrets
-from shunter.llm import models
+from shunter.llm.catalog import models
 
 GOOD = """\
 [gpus.main]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shunter.llm.assembly import Assembly, with_unopened_reasoning
+from shunter.llm.replies.assembly import Assembly, with_unopened_reasoning
 
 
 def assembled(*deltas):

@@ -5,7 +5,7 @@ import pytest
 from shunter.config.models import ModelConfig
 from shunter.llm.faults import Fault
 from shunter.llm.providers.errors import fault_of
-from shunter.llm.replies import check
+from shunter.llm.replies.checking import check
 from shunter.testing.model import ScriptedError
 from shunter_schemas import Chat, RawToolCall, Response, ToolSpec
 

@@ -3,7 +3,7 @@ import pytest
 from shunter.config.root import Config
 from shunter.config.tiers import tiers_of, timeout_of
 from shunter.llm.faults import Fault
-from shunter.llm.routing import RoutingNeeds, RoutingOptions, route
+from shunter.llm.routing.rules import RoutingNeeds, RoutingOptions, route
 
 LOCAL = {"local_fast": "8k", "local_standard": "32k", "local_large": "48k"}
 CLOUD = {"cloud_reasoning": "thinker", "cloud_coding": "coder", "cloud_premium": "best"}

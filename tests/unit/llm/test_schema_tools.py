@@ -2,7 +2,7 @@
 
 import json
 
-from shunter.llm.schema_tools import adapt
+from shunter.llm.replies.schema_tools import adapt
 from shunter.prompting.prompt_files import load_prompts
 from shunter_schemas import Chat, Message, ToolCall, ToolSpec
 

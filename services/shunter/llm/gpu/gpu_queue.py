@@ -266,7 +266,7 @@ class GpuQueue:
             return False
         if outage.server_is_down and self.servers.restarts(self.device.models[ticket.model].server):
             return False
-        return ticket.priority == "foreground" or ticket.has_twin
+        return ticket.priority == "foreground" or ticket.has_stand_in
 
     def _carry_out(self, action: Action, tickets: dict[Call, Ticket], now: float) -> None:
         match action:

@@ -24,7 +24,7 @@ class Ticket:
     booked_to: Attribution
     thread: str | None = None
     tokens: int = 0
-    has_twin: bool = False
+    has_stand_in: bool = False
     """The same model is on another server too, so it need not wait for this one."""
     lease: ResidentModel | None = None
     """Set if it asks for memory, and for no model."""

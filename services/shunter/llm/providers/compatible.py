@@ -11,8 +11,8 @@ from shunter.protocols.openai_chat import chunk_of, thinking_fields
 from shunter.protocols.openai_other import INFILL, infill_chunk
 from shunter_schemas import Embedding, Json
 
-from ..openai_format import merged
 from . import Embedded
+from .openai_format import merged
 from .server import QUESTION_SECONDS, UNANSWERED, HttpServer, ServerError
 
 # For OpenAI's own models, behind whatever proxy, litellm knows which parameters each refuses.

@@ -24,8 +24,8 @@ from shunter.protocols.reading import SAMPLERS
 from shunter_schemas import Embedding, Json, Usage
 
 from ..money.prices import Price
-from ..openai_format import merged
 from . import Embedded
+from .openai_format import merged
 from .server import HttpServer
 
 litellm.suppress_debug_info = True

@@ -1,0 +1,1 @@
+"""Writes ended scopes and the rows of the indexes to PostgreSQL."""

@@ -1,0 +1,1 @@
+"""Answers queries on the task index, the AI log and the usage."""

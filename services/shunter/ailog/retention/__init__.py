@@ -1,0 +1,1 @@
+"""Takes what is old or deleted out of the log and the archive."""

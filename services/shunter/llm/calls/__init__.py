@@ -1,0 +1,1 @@
+"""Makes a model call: its gates, its attempts and its retries."""

@@ -1,0 +1,178 @@
+"""Every model that can be called: the config's, and those that its servers turn out to have."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+
+from shunter.base.errors import suggest
+from shunter.config.models import TIERS, ModelConfig, ollama_name, tables_on
+from shunter.config.root import Config
+from shunter.config.tiers import tiers_of
+from shunter_schemas import Json
+
+from ..faults import refused, server_down
+from ..gpu.backends.program import with_port
+from ..gpu.placement import Device, devices
+from ..providers.server import QUESTION_SECONDS, UNANSWERED, HttpServer
+from .models import Model, load, prepare_litellm
+
+
+class Catalog:
+    """A server's model is entered when it is first asked for, in each replica that is asked."""
+
+    def __init__(self, config: Config) -> None:
+        models = {name: with_port(model) for name, model in config.models.items()}
+        self.config = config = config.model_copy(update={"models": models})
+        """A copy, whose models grow with `models`."""
+        self.configured = tuple(config.models)
+        self.models = {name: load(config, name) for name in config.models}
+        self.devices = devices(config)
+        own = (model for model in self.models.values() if model.config.ollama_base)
+        self.servers = {str(m.config.server): m.server for m in own if m.server} | {
+            each.api_base: HttpServer(each.api_base, each.api_key)
+            for each in config.servers.values()
+        }
+        """Those that can list their models, by `api_base`."""
+        self._others = {each.api_base for each in config.servers.values() if each.kind != "ollama"}
+        self._tiers = tiers_of(config) if config.models or not config.servers else {}
+
+    def device_of(self, model: str) -> Device | None:
+        return next((device for device in self.devices if model in device.models), None)
+
+    async def tiers(self) -> dict[str, str]:
+        """With servers alone, the only tier is the newest local model that can chat.
+
+        Raises a Fault if there is none yet, and a server that may have one is down.
+        """
+        if self._tiers:
+            return self._tiers
+        tags = await self.tags()
+        for model in (offered := self.offered(tags)):
+            if model.local and not await model.lacks("completion"):
+                self._tiers = {"local_standard": self._enter(model.name, offered)}
+                return self._tiers
+        self._require_answers(tags)
+        return {}
+
+    async def resolve(self, name: str) -> str:
+        """A tier, or the model's name in `models`. Raises a Fault if there is none."""
+        if found := self._known(name):
+            return found
+        tags = await self.tags()
+        offered = self.offered(tags)
+        if model := next(
+            (
+                m
+                for m in offered
+                if m.name == name or m.config.served_name in (name, ollama_name(name))
+            ),
+            None,
+        ):
+            return self._enter(model.name, offered)
+        self._require_answers(tags)
+        names = {*self.configured, *(model.name for model in offered), *TIERS, "auto"}
+        raise refused("unknown_model", f'There is no model "{name}". {suggest(name, names)}')
+
+    def _require_answers(self, tags: dict[str, dict[str, Json]]) -> None:
+        for server in self.config.servers.values():
+            if server.api_base not in tags:
+                raise server_down(server.url)
+
+    async def tags(self) -> dict[str, dict[str, Json]]:
+        """The models of each server that answers, by their served names, as it lists them now."""
+        others = self._ask(self._others, "models")
+        ollamas, compatible = await asyncio.gather(self.ask_ollamas("api/tags"), others)
+        return {
+            url: {ollama_name(entry["model"]): entry for entry in reply.get("models") or ()}
+            for url, reply in ollamas.items()
+        } | {
+            url: {entry["id"]: {"model": entry["id"]} for entry in reply.get("data") or ()}
+            for url, reply in compatible.items()
+        }
+
+    async def ask_ollamas(self, path: str) -> dict[str, Json]:
+        return await self._ask([url for url in self.servers if url not in self._others], path)
+
+    async def _ask(self, urls: Collection[str], path: str) -> dict[str, Json]:
+        async def ask(url: str) -> Json | None:
+            with suppress(*UNANSWERED):
+                async with asyncio.timeout(QUESTION_SECONDS):
+                    return await self.servers[url].ask(path)
+            return None
+
+        replies = await asyncio.gather(*map(ask, urls))
+        return {url: reply for url, reply in zip(urls, replies, strict=True) if reply is not None}
+
+    def offered(self, tags: dict[str, dict[str, Json]]) -> list[Model]:
+        """The servers' models that the config has no table for, and their stand-ins."""
+        taken = {self.models[name].config.served_name for name in self.configured}
+        having: dict[str, dict[str, Json]] = defaultdict(dict)
+        for key, server in self.config.servers.items():
+            for served, entry in tags.get(server.api_base, {}).items():
+                if served not in taken:
+                    having[served][key] = entry
+        return [model for entries in having.values() for model in self._on_servers(entries)]
+
+    def _on_servers(self, entries: dict[str, Json]) -> list[Model]:
+        """One model, on these servers, whether or not they have it."""
+        first, servers = next(iter(entries.values())), {k: self.config.servers[k] for k in entries}
+        tables = tables_on(servers, first["model"], {"remote": bool(first.get("remote_host"))})
+        own = {name: ModelConfig(**table) for name, table in tables.items()}
+        alone = self.config.model_copy(update={"models": own})
+        return [load(alone, name, self.servers[str(each.server)]) for name, each in own.items()]
+
+    def _enter(self, name: str, offered: list[Model]) -> str:
+        """Enters the model with its stand-ins."""
+        also = next(model.config.also for model in offered if model.name == name)
+        for model in (m for m in offered if m.name in (name, *also) and m.name not in self.models):
+            self.models[model.name], self.config.models[model.name] = model, model.config
+            for device in self.devices:
+                if device.name == model.config.gpu:
+                    device.models[model.name] = model.config
+        return name
+
+    async def to_manage(self, name: str | None, on: str | None = None) -> Model:
+        """A model to pull, make or delete: on this server, where it is, or on the first one.
+
+        Without a name, it only stands for that server.
+        """
+        known = name and self._known(name)
+        if known and (known in TIERS or not self.models[known].config.ollama_base):
+            raise refused("unknown_model", f'"{name}" is no model of an Ollama.')
+        if known and on in (None, self.models[known].config.server):
+            return self.models[known]
+        servers = {
+            key: server
+            for key, server in self.config.servers.items()
+            if server.kind == "ollama" and on in (None, server.url)
+        }
+        if not servers:
+            fix = "Add a [servers.NAME] table, or run this on Ollama's own port."
+            raise refused("unknown_model", f"The config has no Ollama server for that. {fix}")
+        name, tags = name or "file", await self.tags() if name else {}
+        has_it = (
+            key for key, each in servers.items() if ollama_name(name) in tags.get(each.url, {})
+        )
+        return self._on_servers({next(has_it, next(iter(servers))): {"model": name}})[0]
+
+    def _known(self, name: str) -> str | None:
+        for spelling in (name, name.removesuffix(":latest")):
+            if spelling in self.models or spelling in TIERS:
+                return spelling
+        # A program that called the server itself knows the model by the server's name.
+        served = {name, ollama_name(name)}
+        found = [model for model in self.models.values() if model.config.served_name in served]
+        return max(found, key=lambda model: model.config.context or 0).name if found else None
+
+
+@asynccontextmanager
+async def open_catalog(config: Config) -> AsyncIterator[Catalog]:
+    await prepare_litellm(config)
+    catalog = Catalog(config)
+    try:
+        yield catalog
+    finally:
+        for server in {*catalog.servers.values(), *(m.server for m in catalog.models.values())}:
+            if server:
+                await server.aclose()

@@ -1,0 +1,76 @@
+"""Sends an attempt's reply to its gateway."""
+
+import re
+from dataclasses import dataclass
+
+from shunter.bus.callers import ERROR_DETAIL, CallerLink, Head
+from shunter.protocols.api import Api
+from shunter_schemas import Json, LlmRequested
+
+from ..calls.gates import GpuSlot
+from ..catalog.models import Model
+from ..faults import Fault
+
+
+class Outlet:
+    """What has gone to the caller can't be taken back, so a call that may be preempted is held.
+
+    The end of every reply is held too. A caller who had it would hang up, or call again, before
+    the call's cost is booked.
+    """
+
+    def __init__(self, link: CallerLink, slot: GpuSlot, *, textless: bool) -> None:
+        self._textless = textless
+        self.holding = bool(slot.ticket and slot.ticket.preemptible)
+        self._link = link
+        self._head: Head | None = None
+        self._held: list[bytes] = []
+
+    def start(self, status: int, media_type: str, ignored: list[str]) -> None:
+        headers = {"content-type": media_type}
+        if ignored:  # The names are the caller's own text.
+            names = (re.sub(r"[^\w.-]", "?", name, flags=re.ASCII) for name in ignored)
+            headers["x-shunter-ignored"] = ", ".join(names)
+        self._head = Head(status, headers)
+
+    async def write(self, data: bytes) -> None:
+        if self.holding:
+            self._held.append(data)
+        elif data:
+            await self._link.send(data, self._head, held=False)
+
+    async def end(self, data: bytes = b"") -> None:
+        await self._link.send(b"".join([*self._held, data]), self._head, held=True)
+
+    async def refuse(
+        self, fault: Fault, status: int = 502, media_type: str = "", body: bytes = b""
+    ) -> None:
+        """Without a body, the gateway words the error."""
+        headers = {"content-type": media_type} if body else {}
+        headers |= {"retry-after": f"{fault.wait:g}"} if fault.wait else {}
+        if self._textless and not body:
+            headers[ERROR_DETAIL] = fault.failure.message[:500]
+        if headers:
+            await self._link.send(body, Head(status, headers), held=True)
+
+
+@dataclass(frozen=True)
+class Call:
+    """An outside call, about to be made."""
+
+    request: LlmRequested
+    api: Api
+    body: Json
+    id: str
+    model: Model
+    slot: GpuSlot
+    outlet: Outlet
+    patience: float
+    """How many times its `timeout` the model has for its first token."""
+    may_be_cut: bool
+    """Whether Ollama may drop what doesn't fit its context."""
+    link: CallerLink
+
+    @property
+    def streams(self) -> bool:
+        return self.api.dialect.streams(self.body)

@@ -1,0 +1,1 @@
+"""Assembles a model's reply, and checks it."""
