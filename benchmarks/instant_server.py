@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import uvloop
 from aiohttp import web
@@ -23,14 +24,51 @@ def _frame(text: str, finish_reason: str | None = None, **more: object) -> bytes
 
 
 _STREAM = _frame("Hello ") * CHUNKS + _frame("", "stop", usage=_USAGE) + b"data: [DONE]\n\n"
-_VECTOR = {"object": "embedding", "index": 0, "embedding": [n / 7e3 for n in range(DIMENSIONS)]}
-_EMBEDDING = json.dumps({"object": "list", "model": "m", "data": [_VECTOR], "usage": _USAGE})
+_VECTOR = json.dumps([n / 7e3 for n in range(DIMENSIONS)])
+
+
+@cache
+def _embeddings(count: int) -> str:
+    items = (
+        f'{{"object": "embedding", "index": {n}, "embedding": {_VECTOR}}}' for n in range(count)
+    )
+    usage = json.dumps({"prompt_tokens": 500 * count, "total_tokens": 500 * count})
+    return f'{{"object": "list", "model": "m", "data": [{", ".join(items)}], "usage": {usage}}}'
+
+
+_OLLAMAS_HEAD = {"model": "m:latest", "created_at": "2030-01-01T00:00:00Z"}
+_OLLAMAS_END = {"done": True, "done_reason": "stop", "prompt_eval_count": 500, "eval_count": CHUNKS}
+_OLLAMAS_MODEL = {"name": "m:latest", "model": "m:latest", "digest": "1", "size": 2**30}
+_OLLAMAS_ANSWERS = {
+    "tags": {"models": [_OLLAMAS_MODEL]},
+    "ps": {"models": [_OLLAMAS_MODEL | {"size_vram": 2**30, "context_length": 4096}]},
+    "show": {"capabilities": ["completion"], "model_info": {}},
+    "generate": _OLLAMAS_HEAD | {"done": True, "done_reason": "load"},
+    "version": {"version": "0.33.0"},
+}
+
+
+def _line(text: str, **more: object) -> bytes:
+    message = {"message": {"role": "assistant", "content": text}, "done": False}
+    return f"{json.dumps(_OLLAMAS_HEAD | message | more)}\n".encode()
+
+
+_OLLAMAS_STREAM = _line("Hello ") * CHUNKS + _line("", **_OLLAMAS_END)
+
+
+async def _as_ollama(request: web.Request) -> web.Response:
+    await request.read()
+    if answer := _OLLAMAS_ANSWERS.get(request.match_info["path"]):
+        return web.json_response(answer)
+    return web.Response(body=_OLLAMAS_STREAM, content_type="application/x-ndjson")
 
 
 async def _answer(request: web.Request) -> web.Response:
     await request.read()
     if request.path.endswith("embeddings"):
-        return web.Response(text=_EMBEDDING, content_type="application/json")
+        texts = (await request.json())["input"]
+        reply = _embeddings(1 if isinstance(texts, str) else len(texts))
+        return web.Response(text=reply, content_type="application/json")
     return web.Response(body=_STREAM, content_type="text/event-stream")
 
 
@@ -47,7 +85,9 @@ def instant_server(port: int) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    (app := web.Application(client_max_size=2**24)).router.add_post("/{path:.*}", _answer)
+    app = web.Application(client_max_size=2**24)
+    app.router.add_route("*", "/api/{path}", _as_ollama)
+    app.router.add_post("/{path:.*}", _answer)
     web.run_app(
         app, host="127.0.0.1", port=int(sys.argv[1]), print=None, loop=uvloop.new_event_loop()
     )

@@ -18,6 +18,7 @@ import uvloop
 
 from shunter.bus import subjects
 from shunter.cli.output import show_table
+from shunter.client import Client
 from shunter.local.folder import Folder, Running
 from shunter.local.supervisor import Program, Supervisor, answers
 from shunter_schemas import Json
@@ -34,30 +35,49 @@ _CODE = "".join(
 _NUMBERS = count()
 
 
-def _chat(size: int) -> tuple[str, Json]:
+def _chat(size: int, model: str = "scripted") -> tuple[str, Json]:
     """Each is another, so that nothing is saved by storing a text once."""
     messages = [{"role": "user", "content": f"{next(_NUMBERS)} {_CODE[:size]}"}]
-    return "chat/completions", {"model": "scripted", "messages": messages, "stream": True}
+    return "chat/completions", {"model": model, "messages": messages, "stream": True}
 
 
 _WORKLOADS: dict[str, Callable[[], tuple[str, Json]]] = {
     "A streamed chat of 2 KB": lambda: _chat(2000),
     "One of 200 KB": lambda: _chat(200_000),
     "An embedding": lambda: ("embeddings", {"model": "scripted", "input": _CODE[:1500]}),
+    "2 KB, translated for Ollama": lambda: _chat(2000, "on-ollama"),
 }
 
 
+def queued_models(api_base: str) -> str:
+    """A config in which each model's calls go through a GPU's queue."""
+    return f"""{http_model(api_base)}gpu = "card"
+slots = {AT_ONCE}
+[models.on-ollama]
+id = "ollama/m"
+api_base = "{api_base.removesuffix("/v1")}"
+gpu = "other"
+slots = {AT_ONCE}
+[gpus.card]
+vram_gb = 24
+[gpus.other]
+vram_gb = 24
+"""
+
+
 def proxy() -> None:
-    """Outside calls a second on an instant server, beside LiteLLM's proxy with one worker."""
+    """Calls a second through a GPU's queue with a key, beside LiteLLM's proxy with one worker."""
     python, rows = environment("proxy"), []
     with (
         instant_server(free_port()) as url,
-        shunter(http_model(url)) as running,
+        shunter(queued_models(url)) as running,
         _litellm(python.with_name("litellm"), url) as other,
     ):
+        with Client(str(running.status.url), running.defaults["admin_token"]) as client:
+            key = client.add_key("indexer").token
         for name in _WORKLOADS:
             before = cpu_seconds(running)
-            rounds = [uvloop.run(_round(running, other, name)) for _ in range(ROUNDS + 1)]
+            rounds = [uvloop.run(_round(running, key, other, name)) for _ in range(ROUNDS + 1)]
             ours, theirs = (statistics.median(r[n] for r in rounds[1:]) for n in (0, 1))
             spent = {k: v - before[k] for k, v in cpu_seconds(running).items()}
             cpu = (spent[k] * 1000 / sum(r[2] for r in rounds) for k in _BUSY)
@@ -69,10 +89,10 @@ def proxy() -> None:
 _BUSY = ("gateway", "llm", "ailog", "nats", "postgres")
 
 
-async def _round(running: Running, other: str, workload: str) -> tuple[float, float, int]:
+async def _round(running: Running, key: str, other: str, workload: str) -> tuple[float, float, int]:
     """Shunter's clock stops when its AI log has the calls."""
     began = time.perf_counter()
-    ours = await _calls(f"{running.status.url}/v1", running.defaults["admin_token"], workload)
+    ours = await _calls(f"{running.status.url}/v1", key, workload)
     async with await nats.connect(str(running.status.nats_url)) as nc:
         await ailog_caught_up(nc)
     middle = time.perf_counter()
@@ -104,7 +124,9 @@ async def _call(http: aiohttp.ClientSession, base: str, path: str, body: Json) -
 def _litellm(program: Path, api_base: str) -> Iterator[str]:
     """With no database, so it logs nothing."""
     served = {"model": "openai/m", "api_base": api_base, "api_key": "none"}
-    config = {"model_list": [{"model_name": "scripted", "litellm_params": served}]}
+    on_ollama = {"model": "ollama_chat/m", "api_base": api_base.removesuffix("/v1")}
+    models = {"scripted": served, "on-ollama": on_ollama}
+    config = {"model_list": [{"model_name": k, "litellm_params": v} for k, v in models.items()]}
     file = (folder := Folder()).write("litellm.yaml", json.dumps(config))
     base = f"http://127.0.0.1:{(port := free_port())}"
     argv: list[str | Path] = [program, "--config", file, "--host", "127.0.0.1", "--port", str(port)]

@@ -176,6 +176,7 @@ from .lanes import (
 from .llm import (
     AttemptReport,
     Channel,
+    Continuation,
     LlmCompleted,
     LlmDelta,
     LlmFailed,
@@ -386,6 +387,7 @@ __all__ = [
     "ContextFailed",
     "ContextGathered",
     "ContextRequested",
+    "Continuation",
     "Conversation",
     "ConversationView",
     "Copy",

@@ -122,6 +122,10 @@ class Chat(Model):
     grows: bool = False
     """Other calls begin with the same messages, so they are worth caching."""
 
+    @property
+    def has_images(self) -> bool:
+        return any(message.images for message in self.messages)
+
 
 class Usage(Model):
     """Token counts, as the server reported them."""

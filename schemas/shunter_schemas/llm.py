@@ -36,12 +36,26 @@ class OutsideCall(Model):
     """Those of Ollama's options that decide how the model is loaded, such as `num_ctx`."""
     unloads: bool | None = sparse(None)
     """Whether its `keep_alive` is no time. None if it has none."""
+    direct: bool = sparse(False)
+    """A worker took the call straight from the gateway, and stored this event while it ran."""
+
+
+class Continuation(Model):
+    """Names the earlier event of the same scope with whose chat a stored event's chat begins."""
+
+    seq: int
+    """That event's sequence in the log."""
+    messages: int
+    """So many of its messages come first. They are left out of this event's chat."""
+    tools: bool
+    """Whether this event's chat has its tools too, and leaves them out."""
 
 
 class LlmRequested(Request):
     """A lane asks for a model call."""
 
     type = "llm.requested"
+    version = 2
 
     call: str
     """The call's own lane."""
@@ -65,6 +79,12 @@ class LlmRequested(Request):
     unattended: bool = False
     """Although it is in a task, nobody is asked for an approval."""
     outside: OutsideCall | None = sparse(None)
+    continues: Continuation | None = sparse(None)
+    """Set only on the bus. Over HTTP, and in an export, the chat is whole."""
+
+    @classmethod
+    def upgrade(cls, version: int, data: Json) -> Json:
+        return data  # The chat of version 1 is always whole.
 
     @property
     def route(self) -> Route:
@@ -131,7 +151,7 @@ class LlmStarted(Claim, Routing, Attribution):
     """An attempt began."""
 
     type = "llm.started"
-    version = 2
+    version = 3
 
     action: str
     model_id: str
@@ -147,10 +167,12 @@ class LlmStarted(Claim, Routing, Attribution):
     outside: bool = sparse(False)
     ignored: tuple[str, ...] = sparse(())
     """The fields of an outside call that the model's server was not given."""
+    continues: Continuation | None = sparse(None)
+    """Set only on the bus. Over HTTP, and in an export, the chat is whole."""
 
     @classmethod
     def upgrade(cls, version: int, data: Json) -> Json:
-        return data  # Version 1 always has a temperature and a limit.
+        return data  # Version 1 always has a temperature and a limit, and up to 2 a whole chat.
 
 
 class LlmDelta(Event):

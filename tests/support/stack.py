@@ -21,6 +21,7 @@ from shunter.gateway import worker as gateway
 from shunter.gateway.app import create_app
 from shunter.gateway.listeners import ListenerApp
 from shunter.hosting.service import Service
+from shunter.llm.inbound.direct_calls import DirectCalls
 from shunter.protocols import APIS
 from shunter.protocols.reading import read
 from shunter_schemas import LlmCompleted, LlmDelta, LlmFailed, LlmRequested, Route, TaskClosed
@@ -43,6 +44,8 @@ class Stack:
         self._tasks = defaultdict(list)
         self._monkeypatch = monkeypatch
         self._gateways = []
+        self._direct_calls = []
+        monkeypatch.setattr("shunter.llm.worker.DirectCalls", self._noting_direct_calls)
         self.configure(admin_token=TOKEN, projects={"app": {"path": project}})
 
     def configure(self, **changes):
@@ -162,6 +165,7 @@ class Stack:
         return next(gpu for gpu in gpus if gpu["name"] == name)
 
     async def history(self, scope="*", deltas=False):
+        await until(self._has_every_record)
         entries = self.log.read(subjects.events("*", scope))
         envelopes = [await self.log.envelope(entry) async for entry in entries]
         return History(e for e in envelopes if deltas or not isinstance(e.data, LlmDelta))
@@ -226,6 +230,15 @@ class Stack:
         for server, serving, http in self._gateways:
             await http.aclose()
             await halt(server, serving)
+
+    def _noting_direct_calls(self, services):
+        self._direct_calls.append(calls := DirectCalls(services))
+        return calls
+
+    def _has_every_record(self):
+        """That of an outside call is written just after its caller has had the reply."""
+        calls = (call for each in self._direct_calls for call in each._calls.values())
+        return not any(call.has_ended for call in calls)
 
     def _ready(self, name):
         for task in self._tasks[name]:

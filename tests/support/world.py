@@ -28,8 +28,8 @@ from shunter.gateway import forks
 from shunter.gateway.auth.rights import Identity
 from shunter.intake.admission import Admission
 from shunter.llm import worker as llm
-from shunter.llm.calls.effect import Services
 from shunter.llm.calls.gates import Gates
+from shunter.llm.calls.services import Services
 from shunter.llm.catalog.catalog import Catalog
 from shunter.llm.routing.router import Router
 from shunter.planner import worker as planner

@@ -4,12 +4,15 @@ import math
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
+from nats.aio.client import Client
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NotFoundError
 
 from shunter.base.coalescing import Coalescer
 
+from .bucket_cache import BucketCache
 from .connection import CONFLICTS, retry_on_outage
 
 
@@ -21,6 +24,17 @@ class KvEntry(NamedTuple):
     """Empty if it has none now."""
 
 
+_CACHES: WeakKeyDictionary[JetStreamContext, dict[str, BucketCache[KvEntry]]] = WeakKeyDictionary()
+
+
+async def keep_in_memory(nc: Client, js: JetStreamContext, *names: str) -> None:
+    """From now on, `Bucket.cached` saves most reads of these buckets."""
+    for name in names:
+        cache = BucketCache[KvEntry](nc)
+        await cache.watch(name)
+        _CACHES.setdefault(js, {})[name] = cache
+
+
 class Bucket:
     """nats-py's own KV reads may come from a replica that lags. These wait out an outage."""
 
@@ -29,9 +43,16 @@ class Bucket:
         self._stream = f"KV_{name}"
         self._prefix = f"$KV.{name}."
         self._reads = Coalescer[KvEntry]()
+        self._cache = _CACHES.get(js, {}).get(name)
 
     async def get(self, key: str) -> KvEntry:
         return await self._reads.get(key, partial(self._get, key))
+
+    async def cached(self, key: str) -> KvEntry:
+        """For a value that is only read. A change must start from `get`."""
+        if self._cache is None:
+            return await self.get(key)
+        return await self._cache.get(key, partial(self.get, key))
 
     async def _get(self, key: str) -> KvEntry:
         try:

@@ -1,21 +1,26 @@
-"""The link between an outside call's gateway and the llm worker.
+"""The messages between an outside call's gateway and the llm worker, and the gateway's end.
 
-An outside call dies with its caller, so its body and its reply are never stored. The worker asks
-for the one and hands over the other, in plain requests. Each answer also renews the call's lease:
-a gateway that has been killed is noticed before the next call is paid for.
+An outside call dies with its caller, so its body and its reply travel by core NATS, and are never
+stored. A gateway first offers a free call *directly* to the workers. A call that needs the log's
+guarantees, or whose worker falls silent, goes *by the log*, like a task's. The gateway alone
+decides which of the two holds, so two workers never both serve a call.
+
+Each message is a line of JSON, and then any bytes that go with it.
 """
 
-import asyncio
-import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from cachetools import TTLCache
 from nats import errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from pydantic_core import from_json, to_json
+
+from shunter_schemas import Failure, LlmRequested, Model, Routing
 
 from . import subjects
 from .subjects import LaneId
@@ -23,16 +28,26 @@ from .subjects import LaneId
 ERROR_DETAIL = "x-shunter-detail"
 """In a refusal's head: a message for the caller that must not be in the log."""
 
-_HEADER = "Shunter-Call"
-_WAITING = b"+"
-_GOES_ON = b">"
-_ROOM_FOR_HEADERS = 8192
-_PAUSE = 0.25
-_UPLOAD_POLL = 0.005
+# The first byte of a gateway's answer. An empty answer means that nobody waits for the call.
+OK, BY_THE_LOG = b"+", b"-"
+UPLOAD_GOES_ON = b">"
+
+_ROOM_FOR_THE_LINE = 16 * 1024
+_LARGEST_PIECE = 512 * 1024
+_REMEMBERED_CALLS = 100_000
 
 
-class CallerGone(Exception):
-    """Nobody waits for the reply any more."""
+class Offer(Model):
+    """A call that a gateway offers directly. Its request has no chat, which is in the body."""
+
+    lane: LaneId
+    """The caller's."""
+    request: LlmRequested
+    traceparent: str | None
+    size: int
+    """The bytes of its body."""
+    routing: Routing | None = None
+    """Set by a worker that passes the call on to the leader of its model's GPU."""
 
 
 class Head(NamedTuple):
@@ -40,21 +55,49 @@ class Head(NamedTuple):
     headers: dict[str, str]
 
 
-class Piece(NamedTuple):
-    """Some bytes of a reply. A request that is repeated brings the same piece again."""
+class Ending(NamedTuple):
+    """How a call has ended."""
 
     attempt: int
-    offset: int
+    failure: Failure | None
+
+
+class Piece(NamedTuple):
+    """Some bytes of a reply. A piece may be lost or repeated, so each has a number."""
+
+    attempt: int
+    number: int
     held: bool
     """It is not to be sent on until the attempt is known to be the call's last."""
     head: Head | None
+    ending: Ending | None
+    """Set on the last piece of a direct call. Otherwise the log tells how a call has ended."""
     data: bytes
 
 
-class Waiting(Protocol):
+def piece_size(nc: Client) -> int:
+    return min(nc.max_payload - _ROOM_FOR_THE_LINE, _LARGEST_PIECE)
+
+
+def pack(line: object, data: bytes = b"") -> bytes:
+    return b"\n".join((to_json(line), data))
+
+
+def unpack(payload: bytes) -> tuple[bytes, bytes]:
+    line, _, data = payload.partition(b"\n")
+    return line, data
+
+
+class WaitingCaller(Protocol):
     """The gateway's side of one call."""
 
     request_body: bytes
+    is_direct: bool
+
+    def heard_from_worker(self) -> None: ...
+
+    def use_the_log(self, *, is_recorded: bool) -> None:
+        """`is_recorded`: the log may have the call's request already."""
 
     def begin(self, attempt: int) -> bool:
         """Whether the reply may start anew, with this attempt."""
@@ -62,107 +105,87 @@ class Waiting(Protocol):
     def uploaded(self, offset: int, size: int) -> bytes | None:
         """What has come so far of a file that the caller sends. None at its end."""
 
-    def take(self, piece: Piece) -> bool:
-        """Whether more is wanted."""
+    def take(self, piece: Piece) -> int | None:
+        """How many of the attempt's pieces have come. None if no more of them are wanted."""
 
 
 class Callers:
     """The calls that one gateway's callers wait for."""
 
-    def __init__(self) -> None:
+    def __init__(self, nc: Client, takeover_seconds: float) -> None:
         self.subject = subjects.callers(uuid.uuid4().hex)
-        self._waiting: dict[str, Waiting] = {}
+        self._nc = nc
+        self._waiting: dict[str, WaitingCaller] = {}
+        # Their records may still be on the way to the log, and must not be taken for abandoned.
+        self._just_ended = TTLCache[str, None](_REMEMBERED_CALLS, takeover_seconds, time.monotonic)
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    async def serve(self, nc: Client) -> None:
-        async def answer(request: Msg) -> None:
-            call, *asked = json.loads((request.headers or {})[_HEADER])
-            waiting = self._waiting.get(call)
-            await nc.publish(
-                request.reply, _answer(waiting, asked, request.data) if waiting else b""
-            )
-
-        await nc.subscribe(self.subject, cb=answer)
+    async def serve(self) -> None:
+        await self._nc.subscribe(self.subject, cb=self._answer)
+        await self._nc.subscribe(f"{self.subject}.*", cb=self._note_that_nobody_took)
 
     @contextmanager
-    def waiting_for(self, call: LaneId, waiting: Waiting) -> Iterator[None]:
-        self._waiting[call.filter] = waiting
+    def waiting_for(self, id: str, caller: WaitingCaller) -> Iterator[None]:
+        self._waiting[id] = caller
         try:
             yield
         finally:
-            del self._waiting[call.filter]
+            del self._waiting[id]
+            if caller.is_direct:
+                self._just_ended[id] = None
+
+    def has_just_ended(self, id: str) -> bool:
+        return id in self._just_ended
+
+    async def offer(self, id: str, offer: Offer, body: bytes) -> None:
+        """The worker fetches a body that is too large to go with the offer."""
+        message = pack(offer, body if len(body) <= piece_size(self._nc) else b"")
+        await self._nc.publish(subjects.DIRECT_CALLS, message, reply=f"{self.subject}.{id}")
+
+    async def hang_up(self, id: str) -> None:
+        """If this is lost, the worker finds out when it next renews the call's lease."""
+        with suppress(errors.Error):
+            await self._nc.publish(subjects.HUNG_UP, id.encode())
+
+    async def _note_that_nobody_took(self, message: Msg) -> None:
+        """The server itself replies to an offer while no worker is subscribed."""
+        if caller := self._waiting.get(message.subject.rpartition(".")[2]):
+            caller.use_the_log(is_recorded=False)
+
+    async def _answer(self, message: Msg) -> None:
+        line, data = unpack(message.data)
+        id, is_direct, *asked = from_json(line)
+        caller = self._waiting.get(id)
+        if asked == ["is_direct"]:
+            runs_directly = caller.is_direct if caller else id in self._just_ended
+            answer = OK if runs_directly else BY_THE_LOG if caller else b""
+        elif caller is None:
+            answer = b""
+        elif is_direct and not caller.is_direct:
+            answer = BY_THE_LOG
+        else:
+            caller.heard_from_worker()
+            answer = _answer(caller, asked, data)
+        if message.reply:
+            await self._nc.publish(message.reply, answer)
 
 
-def _answer(waiting: Waiting, asked: list[object], data: bytes) -> bytes:
+def _answer(caller: WaitingCaller, asked: list[Any], data: bytes) -> bytes:
     match asked:
-        case ["body", int(attempt), int(offset), int(size)]:
-            wanted = waiting.request_body[offset : offset + size]
-            return _WAITING + wanted if waiting.begin(attempt) else b""
-        case ["upload", int(offset), int(size)]:
-            more = waiting.uploaded(offset, size)
-            return _WAITING if more is None else _WAITING + _GOES_ON + more
-        case ["reply", int(attempt), int(offset), bool(held), list() | None as head]:
-            piece = Piece(attempt, offset, held, Head(*head) if head else None, data)
-            return _WAITING * waiting.take(piece)
-    return _WAITING
-
-
-class CallerLink:
-    """The worker's side of one attempt. Every method raises CallerGone.
-
-    A gateway that is silent gets `seconds` to come back, as it does after an outage of NATS.
-    """
-
-    def __init__(
-        self, nc: Client, subject: str, call: LaneId, attempt: int, seconds: float
-    ) -> None:
-        self._nc = nc
-        self._subject = subject
-        self._call = call.filter
-        self._attempt = attempt
-        self._seconds = seconds
-        self._size = min(nc.max_payload - _ROOM_FOR_HEADERS, 512 * 1024)
-        self._sent = 0
-
-    async def renew(self) -> None:
-        await self._ask(b"", "renew")
-
-    async def body(self) -> bytes:
-        body = bytearray()
-        while True:
-            body += (more := await self._ask(b"", "body", self._attempt, len(body), self._size))
-            if len(more) < self._size:
-                return bytes(body)
-
-    async def upload(self) -> AsyncIterator[bytes]:
-        offset = 0
-        while answer := await self._ask(b"", "upload", offset, self._size):
-            if more := answer.removeprefix(_GOES_ON):
-                offset += len(more)
-                yield more
-            else:
-                await asyncio.sleep(_UPLOAD_POLL)
-
-    async def send(self, data: bytes, head: Head | None, *, held: bool) -> None:
-        for start in range(0, len(data) or 1, self._size):
-            piece = data[start : start + self._size]
-            await self._ask(piece, "reply", self._attempt, self._sent, held, head)
-            self._sent += len(piece)
-
-    async def _ask(self, data: bytes, *what: object) -> bytes:
-        nc, headers = self._nc, {_HEADER: json.dumps([self._call, *what])}
-        silence, patience = 0.0, self._seconds / 4
-        while silence < self._seconds:
-            began = time.monotonic()
-            with suppress(errors.Error, TimeoutError):
-                answer = await nc.request(self._subject, data, patience, headers=headers)
-                if not answer.data:
-                    break
-                return answer.data[len(_WAITING) :]
-            # A stall of this process is not the gateway's silence, nor is an outage of NATS.
-            waited = min(time.monotonic() - began, patience) + _PAUSE
-            silence = silence + waited if nc.is_connected else 0
-            await asyncio.sleep(_PAUSE)
-        raise CallerGone
+        case ["piece", attempt, number, held, head, ending]:
+            if ending:
+                ending = Ending(ending[0], ending[1] and Failure.model_validate(ending[1]))
+            count = caller.take(Piece(attempt, number, held, head and Head(*head), ending, data))
+            return b"" if count is None else OK + str(count).encode()
+        case ["begin", attempt]:
+            return OK if caller.begin(attempt) else b""
+        case ["body", offset, size]:
+            return OK + caller.request_body[offset : offset + size]
+        case ["upload", offset, size]:
+            more = caller.uploaded(offset, size)
+            return OK if more is None else OK + UPLOAD_GOES_ON + more
+        case ["use_the_log", is_recorded]:
+            caller.use_the_log(is_recorded=is_recorded)
+    return OK

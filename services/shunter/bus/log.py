@@ -1,6 +1,5 @@
 """The one stream that holds every event: conditional appends, and reads without a consumer."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,8 +20,8 @@ from shunter.config.root import Config
 from shunter.config.secrets import Secrets
 from shunter_schemas import Envelope, Event, TaskSubmitted
 
-from . import streams, subjects
-from .abridging import Abridged, Sources, is_abridged, own_text
+from . import continuations, streams, subjects
+from .abridging import is_abridged, unabridged
 from .bodies import REFERENCE, Bodies
 from .connection import CONFLICTS, REQUEST_TIMEOUT, retry_on_outage
 from .requests import StreamRequests
@@ -88,7 +87,7 @@ class Log:
         self.room = Room(self.js, config)
         self._requests = StreamRequests(nc, subjects.LOG)
         self._writes: dict[object, float] = {}
-        self._sources = Sources()
+        self._continuations = continuations.Continuations(self._stored_event)
         self._bodies = Bodies(nc, streams.BODIES)
         self._retired = RetiredScopes(self.js)
         self._secrets = Secrets.of(config)
@@ -99,10 +98,10 @@ class Log:
         lane = LaneId(envelope.client, envelope.subject, envelope.lane)
         if isinstance(envelope.data, TaskSubmitted) and await self.retired(*lane[:2]):
             raise Conflict
-        stored = self._sources.abridge(lane[:2], envelope, self._secrets.redact)
+        document = self._continuations.shortened(envelope).model_dump_json()
         with self.writing():
-            seq = await self._append(lane, envelope, stored.body, after)
-        self._sources.add(lane[:2], seq, stored.own_text, stored.fields)
+            seq = await self._append(lane, envelope, self._secrets.redact(document).encode(), after)
+        self._continuations.note(envelope, seq)
         return seq
 
     @contextmanager
@@ -220,39 +219,46 @@ class Log:
         entries, pending = await self._get(filter, 0, 1)
         return len(entries) + pending
 
-    async def body(self, entry: Entry) -> bytes:
+    async def envelope(self, entry: Entry) -> Envelope:
         """The whole event. Raises Retired if its scope has left the log since it was read."""
-        if not subjects.is_in_a_lane(entry.subject):  # A submission is an outsider's own bytes.
-            return await self.stored(entry) if subjects.is_live(entry.subject) else entry.payload
-        scope, body = LaneId.of(entry.subject)[:2], await self.stored(entry)
-        if not is_abridged(body):
-            self._sources.note(scope, entry.seq, body)
-            return body
-        event = Abridged(body)
-        texts = {seq: text for seq in event.sources if (text := self._sources.get(scope, seq))}
-        if missing := [*event.sources - texts.keys()]:
-            found = await asyncio.gather(*(self._source(scope, seq) for seq in missing))
-            texts |= zip(missing, found, strict=True)
-        fields = event.fields(texts)
-        self._sources.add(scope, entry.seq, event.own_text, fields)
-        return event.whole(fields)
+        envelope = Envelope.model_validate_json(await self.stored(entry))
+        if not subjects.is_in_a_lane(entry.subject):
+            return envelope
+        return await self._continuations.whole(envelope, entry.seq)
+
+    async def body(self, entry: Entry) -> bytes:
+        """The same as JSON."""
+        body = await self.stored(entry)
+        if continuations.MARK in body and subjects.type_of(entry.subject) in continuations.TYPES:
+            whole = await self._continuations.whole(Envelope.model_validate_json(body), entry.seq)
+            return whole.model_dump_json().encode()
+        return body
 
     async def stored(self, entry: Entry) -> bytes:
-        """The event, which may be abridged."""
-        return await self._bodies.unpack(entry.payload, entry.headers)
+        """The event, whose chat may only continue an earlier one's."""
+        in_a_lane = subjects.is_in_a_lane(entry.subject)
+        if not (in_a_lane or subjects.is_live(entry.subject)):
+            return entry.payload  # A submission is an outsider's own bytes, headers and all.
+        body = await self._bodies.unpack(entry.payload, entry.headers)
+        if in_a_lane and is_abridged(body):
+            return await unabridged(body, partial(self._source, LaneId.of(entry.subject)[:2]))
+        return body
 
-    async def _source(self, scope: tuple[str, str], seq: int) -> str:
+    async def _stored_event(self, scope: tuple[str, str], seq: int) -> Envelope:
+        body = await self._source(scope, seq)
+        if is_abridged(body):
+            body = await unabridged(body, partial(self._source, scope))
+        return Envelope.model_validate_json(body)
+
+    async def _source(self, scope: tuple[str, str], seq: int) -> bytes:
+        """The bytes of an event that a later one of this scope refers to."""
         try:
-            text = own_text(await self.stored(await self.at(seq)))
+            entry = await self.at(seq)
+            return await self._bodies.unpack(entry.payload, entry.headers)
         except (LookupError, NotFoundError):
             if await self.retired(*scope):
                 raise Retired from None
             raise
-        self._sources.add(scope, seq, text)
-        return text
-
-    async def envelope(self, entry: Entry) -> Envelope:
-        return Envelope.model_validate_json(await self.body(entry))
 
     async def _pack(
         self, lane: LaneId, envelope: Envelope, body: bytes

@@ -31,6 +31,7 @@ MEASUREMENTS = "shunter-measurements"
 RETIRED = "shunter-retired"
 SESSIONS = "shunter-sessions"
 WEBHOOKS = "shunter-webhooks"
+SELDOM_WRITTEN = (ACCESS, SETTINGS)
 
 SESSION_SECONDS = 7 * 86400
 RESPONSE_SECONDS = 2 * 86400

@@ -21,6 +21,10 @@ LIVE = "_live"
 WEBHOOK_PREFIX = "webhook-"
 """How the queues begin that copy events to the webhooks' outbox."""
 
+DIRECT_CALLS = "shunter.calls.any"
+HUNG_UP = "shunter.calls.hung-up"
+"""Where gateways offer outside calls to the llm workers, and name those whose caller has gone."""
+
 CALL_PREFIX = "_call-"
 CALL_LANES = ("caller", "call")
 """How the scope of an outside call begins, and its two lanes. No task has a lane of these names."""
@@ -106,6 +110,11 @@ def repeated(subject: str) -> str:
 def callers(gateway: str) -> str:
     """Where one gateway process serves its outside calls to the llm worker."""
     return f"shunter.callers.{gateway}"
+
+
+def direct_calls_for(gpu: str) -> str:
+    """Where the replica that leads a GPU's queue takes the calls that others have routed."""
+    return f"shunter.calls.gpu.{gpu}"
 
 
 def timer(lane: LaneId, name: str, queue: str) -> str:

@@ -119,6 +119,9 @@ class Effect(ABC, Generic[R]):
         """
         return self.failed(state, request.reply_to, OUTCOME_UNKNOWN)
 
+    async def take_over(self, request: R, lane: Lane[EffectState]) -> None:
+        """For an effect that may have begun without a delivery. Raises RetryLater while it runs."""
+
     def in_fork(self, request: R, fork: Fork) -> R:
         """The request, with the changes that its task's fork asks for."""
         return request
@@ -181,6 +184,7 @@ class Effects(Handler, Generic[R]):
         message, request, seq, requeues, lane = await self._open(delivery)
         if delivery.count > 1 or requeues:
             await lane.catch_up()
+        await self._effect.take_over(request, lane)
         while not (state := lane.state).closed and state.requeues == requeues and not state.pause:
             if state.claim and state.claim.delivery >= delivery.count:
                 raise Superseded

@@ -1,8 +1,10 @@
 """Begins a task's erasure, and finds what will remain of it."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from shunter.bus import subjects
 from shunter.bus.log import Conflict, new_envelope
 from shunter.bus.queries import ask
 from shunter.bus.subjects import LaneId
@@ -45,6 +47,16 @@ async def begin(bus: GatewayContext, events: Sequence[Envelope]) -> Deletion:
     )
     await _record(bus, lane, deleted)
     return Deletion(copies=copies)
+
+
+async def wait_for_record(bus: GatewayContext, client: str, scope: str) -> None:
+    """A call's record is written just after its caller has had the reply."""
+    if bus.callers.has_just_ended(scope.removeprefix(subjects.CALL_PREFIX)):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                call = LaneId(client, scope, subjects.CALL_LANES[1])
+                while not await bus.outcomes.look_up(call):  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
 
 
 async def begin_for_call(bus: GatewayContext, client: str, scope: str) -> Deletion:

@@ -7,6 +7,7 @@ import nats
 from fastapi import FastAPI
 
 from shunter.bus import connection, streams
+from shunter.bus.buckets import keep_in_memory
 from shunter.bus.callers import Callers
 from shunter.config.root import Config
 from shunter.hosting import metrics
@@ -37,12 +38,13 @@ async def run(
     try:
         await streams.set_up(nc, config)
         log = metrics.CountedLog(nc, config, "gateway")
+        await keep_in_memory(nc, log.js, *streams.SELDOM_WRITTEN)
         metrics.start_at_zero("gateway", config)
         app.state.overview = Overview(log, config)
         app.state.trackers = TrackerCache(log)
         await app.state.trackers.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
-        await (callers := Callers()).serve(nc)
+        await (callers := Callers(nc, config.takeover_seconds)).serve()
         await (outcomes := Outcomes(log)).listen()
         link = GatewayContext(
             log, Feed(log), Admission(log, config), config, sessions, callers, outcomes, limits

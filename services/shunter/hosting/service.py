@@ -13,6 +13,7 @@ from nats.js.errors import NotFoundError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter.bus import connection, queries, streams
+from shunter.bus.buckets import keep_in_memory
 from shunter.bus.log import Log
 from shunter.config.root import Config
 from shunter.engine.consumer import Consumer, Queue
@@ -114,6 +115,7 @@ class Service:
         try:
             self.log = metrics.CountedLog(nc, self.config, self.name)
             await streams.set_up(nc, self.config)
+            await keep_in_memory(nc, self.log.js, *streams.SELDOM_WRITTEN)
             async with self.resources:
                 await self._wire(self)
                 await self._app.start()

@@ -14,13 +14,11 @@ from shunter_schemas import (
     Response,
 )
 
-from .faults import NO_NATIVE_TOOLS, OUTAGES, Fault
+from .faults import NO_NATIVE_TOOLS
 from .replies import schema_tools
 
 ENTRANCE = "calls"
-MAX_REPAIRS = 2
 MAX_PREEMPTIONS = 3
-_LONGEST_WAIT = 30.0
 
 
 def chat_to_send(
@@ -53,27 +51,6 @@ def _insisting(chat: Chat, state: EffectState) -> Chat:
         return chat
     schema = chat.reply_schema.model_copy(update={"enforced": True})
     return chat.model_copy(update={"reply_schema": schema, "tool_choice": "none"})
-
-
-def wait_before_retry(
-    state: EffectState, fault: Fault, model: str, attempts: int, first: float
-) -> float | None:
-    """Seconds until the next attempt on this model, or None if there is to be none."""
-    if not fault.retry:
-        return None
-    if fault.failure.kind == "unparsable":
-        return 0 if state.count("unparsable") < MAX_REPAIRS else None
-    if fault.failure.code == NO_NATIVE_TOOLS and not refused_tools(state, model):
-        return 0
-    failed = sum(
-        retry.model == model and retry.failure.kind in ("request_failed", "rate_limited")
-        for retry in retries(state)
-        if (retry.failure.code in OUTAGES) == fault.is_outage
-    )
-    if failed + 1 >= attempts:
-        return None
-    backoff = min(first * 2.0 ** min(failed, 16), _LONGEST_WAIT)
-    return backoff if fault.wait is None else fault.wait
 
 
 def resume(paused: Pause, number: int) -> LlmResumed:

@@ -3,6 +3,7 @@
 import re
 
 from shunter.config.secrets import hide_passwords
+from shunter.prompting.tokens import TOO_LONG
 from shunter_schemas import Failure, FailureKind, Principal
 
 NO_NATIVE_TOOLS = "no_native_tools"
@@ -16,6 +17,11 @@ _NO_MEMORY = re.compile(
     r"|requires more (system|gpu) memory",
     re.IGNORECASE,
 )
+# vLLM's words for a prompt that fits, but not together with the output limit.
+_LIMIT_TOO_HIGH = re.compile(
+    r"_tokens' is too large|\d in the completion|requested [1-9]\d* output"
+)
+_ABOUT_IMAGES = re.compile("image|vision|multimodal|mmproj", re.IGNORECASE)
 CALLER_GONE = Failure(kind="cancelled", message="Nobody waits for the reply any more.")
 
 
@@ -78,3 +84,12 @@ def out_of_memory(message: str) -> Fault:
 
 def says_out_of_memory(words: str) -> bool:
     return bool(_NO_MEMORY.search(words))
+
+
+def is_about_the_limit(failure: Failure) -> bool:
+    return failure.code == TOO_LONG and bool(_LIMIT_TOO_HIGH.search(failure.message))
+
+
+def refuses_images(failure: Failure) -> bool:
+    """Only Ollama says beforehand that a model can't see. Any server may find an image broken."""
+    return (failure.code or "").startswith("http_") and bool(_ABOUT_IMAGES.search(failure.message))

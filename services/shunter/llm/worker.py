@@ -32,8 +32,9 @@ from shunter_schemas import (
     ReserveMoney,
 )
 
-from .calls.effect import CallModel, Services, direct_queue
+from .calls.effect import CallModel, direct_queue
 from .calls.gates import Gates
+from .calls.services import Services
 from .catalog.catalog import open_catalog
 from .catalog.listing import Listing
 from .decide import ENTRANCE, resume
@@ -41,6 +42,7 @@ from .gpu import memory_leases, status
 from .gpu.gpu_queue import GpuQueue
 from .gpu.leader import GpuLeader
 from .gpu.placement import QUEUE_PREFIX
+from .inbound.direct_calls import DirectCalls
 from .money.costs import get_costs
 from .money.jobs import reserve_for_job
 from .money.ledger import Ledger
@@ -95,7 +97,9 @@ async def wire(service: Service) -> None:
         else:
             slots = config.concurrency * (1 + 2 * (queue == ENTRANCE))
             service.consume(Queue.of_events(queue), handler, slots)
-    await _wire_gpus(service, services)
+    direct_calls = DirectCalls(services)
+    service.keep_running(direct_calls.run)
+    await _wire_gpus(service, services, direct_calls)
 
 
 async def wire_for_reading(service: Service) -> Ledger | None:
@@ -110,7 +114,7 @@ async def wire_for_reading(service: Service) -> Ledger | None:
     return ledger
 
 
-async def _wire_gpus(service: Service, services: Services) -> None:
+async def _wire_gpus(service: Service, services: Services, direct_calls: DirectCalls) -> None:
     config, log, devices = services.catalog.config, service.log, services.catalog.devices
     service.answer(ListGpus, partial(status.list_gpus, log.nc, devices))
     service.answer(HoldGpu, partial(memory_leases.forward, log.nc, devices))
@@ -125,7 +129,10 @@ async def _wire_gpus(service: Service, services: Services) -> None:
         if device.not_here:
             logger.warning("gpu.not_here", gpu=device.name, reason=device.not_here)
         else:
-            service.keep_running(GpuLeader(log, config, device, handler_for, services.owned).run)
+            leader = GpuLeader(
+                log, config, device, handler_for, direct_calls.take_routed, services.owned
+            )
+            service.keep_running(leader.run)
     # Calls that wait for a GPU that has left the config are routed anew.
     for name in (consumer.name for consumer in await consumers_of(log.js, subjects.LOG)):
         if name.startswith(QUEUE_PREFIX) and not any(is_within(name, queue) for queue in queues):

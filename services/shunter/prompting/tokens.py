@@ -41,7 +41,7 @@ def _images(chat: Chat) -> int:
 
 
 def _bytes(chat: Chat) -> int:
-    return sum(len(text.encode()) for text in _texts(chat))
+    return sum(len(text) if text.isascii() else len(text.encode()) for text in _texts(chat))
 
 
 def _texts(chat: Chat) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """OpenAI's chat completions."""
 
-import json
 import time
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from shunter_schemas import Chat, Image, Json, Message, ReplySchema, Response, Thought, Usage
 from shunter_schemas.chat import Temperature
@@ -26,7 +26,7 @@ class OpenAi(Dialect):
     limit_fields = ("max_completion_tokens", "n_predict", "max_tokens")
 
     def frame(self, document: Json) -> bytes:
-        return f"data: {json.dumps(document)}\n\n".encode()
+        return b"data: %b\n\n" % to_json(document)
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return openai_error(status, message, code)
@@ -334,12 +334,19 @@ def usage_of(usage: Usage | None) -> Json:
 def chunk_of(document: Json) -> Json:
     """Also for a whole reply, and for a completion. Only the first choice is logged."""
     choices = []
-    for choice in (each for each in document.get("choices") or () if not each.get("index")):
+    for choice in document.get("choices") or ():
+        if choice.get("index"):
+            continue
         delta = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
-        calls = [{"index": n, **call} for n, call in enumerate(delta.get("tool_calls") or ())]
-        choices.append(choice | {"delta": delta | {"tool_calls": calls}})
-    kept = {name: document.get(name) for name in ("model", "timings")}
-    return kept | {"choices": choices, "usage": reported_usage(document)}
+        if calls := delta.get("tool_calls"):
+            delta = delta | {"tool_calls": [{"index": n, **call} for n, call in enumerate(calls)]}
+        choices.append({"delta": delta, "finish_reason": choice.get("finish_reason")})
+    return {
+        "model": document.get("model"),
+        "timings": document.get("timings"),
+        "choices": choices,
+        "usage": reported_usage(document),
+    }
 
 
 def reported_usage(document: Json) -> Json | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from shunter.base.text import compact, parse_json
 from shunter_schemas import Chat, Image, Json, Message, Sampling, ToolCall, ToolSpec
@@ -63,18 +63,18 @@ class Request(Shape):
 
     model: str = ""
     stream: bool = False
-    _problems: list[str] = PrivateAttr(default_factory=list)
-    _ignored: list[str] = PrivateAttr(default_factory=list)
-    _joiner: str = PrivateAttr("\n")
+    _problems: tuple[str, ...] = ()
+    _ignored: tuple[str, ...] = ()
+    _joiner: str = "\n"
 
     def chat(self) -> Chat:
         return Chat(messages=())
 
     def refuse(self, field: str, why: str = "it can't be translated") -> None:
-        self._problems.append(f"{field}: {why}.")
+        self._problems += (f"{field}: {why}.",)
 
     def ignore(self, field: str) -> None:
-        self._ignored.append(field)
+        self._ignored += (field,)
 
     def message(self, role: Role, parts: Iterable[str | Image], **more: Any) -> Message:
         texts: list[str] = []
@@ -113,9 +113,17 @@ class Request(Shape):
 @dataclass(frozen=True)
 class Reading:
     chat: Chat
-    ignored: tuple[str, ...] = ()
     problem: str | None = None
     """Why the chat is not all that the caller has asked for."""
+    request: Request | None = None
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The fields of the body that the chat leaves out."""
+        if (request := self.request) is None:
+            return ()
+        found = dict.fromkeys(name[:80] for name in (*request.unknown_fields(), *request._ignored))
+        return tuple(name for name in found if name not in request.essential)[:_MOST_IGNORED]
 
 
 def read(shape: type[Request], body: Json, joiner: str = "\n") -> Reading:
@@ -135,9 +143,7 @@ def read(shape: type[Request], body: Json, joiner: str = "\n") -> Reading:
     for name in shape.essential:
         if body.get(name) and (name, body[name]) not in (("n", 1), ("best_of", 1)):
             request.refuse(name)
-    ignored = dict.fromkeys(name[:80] for name in (*request.unknown_fields(), *request._ignored))
-    names = [name for name in ignored if name not in shape.essential][:_MOST_IGNORED]
-    return Reading(chat, tuple(names), " ".join(dict.fromkeys(request._problems[:5])) or None)
+    return Reading(chat, " ".join(dict.fromkeys(request._problems[:5])) or None, request)
 
 
 def one_system_message(messages: Iterable[Message]) -> tuple[Message, ...]:

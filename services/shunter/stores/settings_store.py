@@ -1,4 +1,4 @@
-"""The store of the settings' overrides: one document, which is read afresh for each use."""
+"""The store of the settings' overrides: one document."""
 
 import json
 from functools import lru_cache
@@ -24,8 +24,11 @@ class SettingsStore:
         # Bounded, as a submission that is about to be refused may name any client or project.
         self._effective = lru_cache(maxsize=128)(self._resolve)
 
-    async def of(self, client: str, project: str | None = None) -> EffectiveSettings:
-        return self._effective(await self._bucket.get(_KEY), Scope(client, project))
+    async def of(
+        self, client: str, project: str | None = None, *, fresh: bool = False
+    ) -> EffectiveSettings:
+        stored = await (self._bucket.get(_KEY) if fresh else self._bucket.cached(_KEY))
+        return self._effective(stored, Scope(client, project))
 
     async def explain(self, scope: Scope) -> list[Setting]:
         return settings.explain(self._config, _parsed(await self._bucket.get(_KEY)), scope)

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
+from cachetools import LRUCache
+
 from shunter.bus import subjects
-from shunter.bus.abridging import Abridged, is_abridged
 from shunter.bus.log import Log
 from shunter.bus.milestones import CLOSING
 from shunter.bus.queries import Unavailable
@@ -40,6 +41,7 @@ _ENDINGS = (*CLOSING, TaskRejected.type, DeadLetter.type, *_CHANGES)
 _CALL_ENDINGS = (LlmCompleted.type, LlmFailed.type)
 _LINGER = 0.1
 _PACKED_AT_ONCE = 8
+_QUICK_STARTS_KEPT = 256
 
 
 class Writer(Handler):
@@ -48,22 +50,29 @@ class Writer(Handler):
         self._database = database
         self._waiting: list[tuple[list[Write], asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
+        self._quick_starts = LRUCache[str, tuple[Delivery, Envelope]](_QUICK_STARTS_KEPT)
         self._packing = asyncio.Semaphore(_PACKED_AT_ONCE)
 
     async def available(self) -> bool:
         return await self._database.available()
 
     async def handle(self, delivery: Delivery) -> None:
-        body = await self._log.stored(delivery)
-        if is_abridged(body):  # No row holds a prompt.
-            body = Abridged(body).with_values({"chat": {"messages": []}})
-        envelope = require_known(Envelope.model_validate_json(body))
+        # No row holds a prompt, so the event need not be whole.
+        envelope = require_known(Envelope.model_validate_json(await self._log.stored(delivery)))
+        if _is_start_of_quick_call(envelope):  # Its outcome follows at once, and brings the row.
+            self._quick_starts[envelope.id] = delivery, envelope
+            return
         client, scope, type = envelope.client, envelope.subject, envelope.type
         writes, archiving = [*writes_for(delivery.seq, envelope)], list[Write]()
-        if type in _ENDINGS or (type in _CALL_ENDINGS and scope.startswith("_")):
+        if start := self._quick_starts.pop(envelope.causedby or "", None):
+            writes += writes_for(start[0].seq, start[1])
+            archiving = await writes_to_archive(self._log, [start[0], delivery])
+        elif type in _ENDINGS or (type in _CALL_ENDINGS and scope.startswith("_")):
             async with self._packing:
                 entries = await in_log(self._log, client, scope)
                 archiving = await writes_to_archive(self._log, entries)
+            if entries and subjects.type_of(entries[0].subject) == LlmStarted.type:
+                writes += writes_for(entries[0].seq, await self._log.envelope(entries[0]))
         # Apart, so that a scope which PostgreSQL refuses still has its rows.
         await asyncio.gather(*map(self._write, filter(None, [writes, archiving])))
 
@@ -98,3 +107,9 @@ class Writer(Handler):
         for _, done in batch:
             if not done.done():
                 done.set_exception(error) if error else done.set_result(None)
+
+
+def _is_start_of_quick_call(envelope: Envelope) -> bool:
+    """An outside call that ended at once has no request in the log, and only two events."""
+    is_outside = envelope.subject.startswith(subjects.CALL_PREFIX)
+    return is_outside and envelope.type == LlmStarted.type and envelope.causedby is None

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import structlog
 from nats.js.errors import APIError
@@ -14,15 +15,16 @@ from shunter.base.cancellation import stopping
 from shunter.bus import subjects
 from shunter.bus.backup_hold import wait_for_backup
 from shunter.bus.consumers import consumers_of
-from shunter.bus.log import Entry, Log
+from shunter.bus.log import Conflict, Entry, Log, new_envelope
 from shunter.bus.overwriting import compact_if_asked
 from shunter.bus.queries import Unavailable
 from shunter.bus.records import has_ended, in_log
 from shunter.bus.room import TIGHT
 from shunter.bus.subjects import LaneId
 from shunter.config.root import Config
+from shunter.engine.effects import INTERRUPTED
 from shunter.stores.conversations import Conversations
-from shunter_schemas import TaskDeleted, TaskSubmitted
+from shunter_schemas import LlmFailed, LlmStarted, Route, TaskDeleted, TaskSubmitted
 from shunter_schemas.settings import seconds_in
 
 from ..archive.archive import Archive, Logged
@@ -68,6 +70,7 @@ class Retention:
             if (age := self._archive_seconds(outside=outside)) < math.inf:
                 while await self._archive.expire(_ago(age), _BATCH, outside=outside) == _BATCH:
                     pass
+        await self._close_half_records()
         if age_of_text := self._config.archive_retention.call_text:
             cutoff = _ago(seconds_in(age_of_text))
             while await self._archive.drop_text_of_calls(cutoff, _BATCH) == _BATCH:
@@ -151,6 +154,25 @@ class Retention:
             return False
         ended = has_ended(logged.scope, entries)
         return ended and not await self._awaited_by_conversation(entries[0])
+
+    async def _close_half_records(self) -> None:
+        """A worker that died between a quick call's two events has left a start with no outcome."""
+        caller_lane, call_lane = subjects.CALL_LANES
+        cutoff = _ago(2 * self._log.tuning.brief_retention)
+        async for entry in self._log.read(subjects.events(lane=call_lane, type=LlmStarted.type)):
+            started = await self._log.envelope(entry)
+            if started.time > cutoff:
+                return
+            last = await self._log.last(LaneId.of(entry.subject).filter)
+            if started.causedby is None and last and last.seq == entry.seq:
+                report = started.data.model_dump(include={"attempt", "model", "tier"})
+                reply_to = Route(lane=caller_lane, queue=subjects.NOBODY)
+                lost = LlmFailed(
+                    **report, cost_usd=Decimal(0), reply_to=reply_to, failure=INTERRUPTED
+                )
+                ending = new_envelope(lost, LaneId.of(entry.subject), 2, self._log.source, started)
+                with suppress(Conflict):
+                    await self._log.append(ending, after=entry.seq)
 
     async def _archive_the_oldest(self) -> None:
         """The writer may have given up on a scope, or PostgreSQL may be another one by now."""

@@ -2,12 +2,14 @@
 
 import hmac
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Header, HTTPException, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
+from fastapi.security.utils import get_authorization_scheme_param
 from redis import RedisError
 
 from shunter.base.digests import digest
@@ -22,13 +24,17 @@ from .rights import ROUTES, Identity, Listener
 
 Asked = TypeVar("Asked", Submission, ActionInput, NewSchedule, NewKey)
 
+_FOR_OPENAPI = HTTPBearer(auto_error=False)
 
-async def _token(
-    request: Request,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> str:
+
+def token_in(headers: Mapping[str, str]) -> str:
     """Anthropic's clients have a header of their own."""
-    return bearer.credentials if bearer else request.headers.get("x-api-key", "")
+    scheme, token = get_authorization_scheme_param(headers.get("authorization"))
+    return token if token and scheme.lower() == "bearer" else headers.get("x-api-key", "")
+
+
+async def _token(request: Request, _: Annotated[object, Depends(_FOR_OPENAPI)]) -> str:
+    return token_in(request.headers)
 
 
 Token = Annotated[str, Depends(_token)]

@@ -29,10 +29,6 @@ class Validity:
                 self._valid, self._at = bool(await self._look()), time.monotonic()
         return self._valid
 
-    async def wait_until_lost(self) -> None:
-        while await self.holds():  # noqa: ASYNC110
-            await asyncio.sleep(self._seconds / 4)
-
 
 def watch(request: Request, credential: str, look: Callable[[], Awaitable[object]]) -> None:
     """The credential has just been found valid. Have the response end when `look` says it isn't."""

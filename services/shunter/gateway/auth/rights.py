@@ -138,8 +138,13 @@ class Identity:
     def principal(self) -> Principal:
         if self.key is None:
             return Principal(name="admin")
-        own = self.key.model_dump(include={"name", "models", "monthly_budget_usd"})
-        return Principal(**own, key=self.key.id or None, free_only=bool(self.listener))
+        return Principal(
+            name=self.key.name,
+            key=self.key.id or None,
+            models=self.key.models,
+            monthly_budget_usd=self.key.monthly_budget_usd,
+            free_only=bool(self.listener),
+        )
 
     @property
     def reach(self) -> Json:

@@ -2,16 +2,17 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import Annotated
 
-from fastapi import Depends, Header, Request
+from fastapi import Request
+from pydantic import Field
 
 from shunter.base.errors import Forbidden, Malformed
+from shunter.base.json_schema import self_contained
+from shunter.base.parsing import parse_as
 from shunter.bus import subjects
 from shunter.config.models import TIERS
 from shunter.protocols.api import Api
 from shunter.protocols.ollama import action_of, is_no_time, load_options_of
-from shunter.protocols.reading import for_the_log, read
 from shunter.stores import job_tokens
 from shunter_schemas import (
     Chat,
@@ -19,13 +20,14 @@ from shunter_schemas import (
     Id,
     Json,
     LlmRequested,
+    Model,
     OutsideCall,
     Principal,
     Priority,
     Route,
 )
 
-from ..auth.identity import ForClient, Token, identify, listener_of, unauthorised
+from ..auth.identity import identify, listener_of, token_in, unauthorised
 from ..auth.rights import Identity
 from ..context import GatewayContext, context_of, request_timeout
 
@@ -33,6 +35,7 @@ AUTO = "auto"
 
 _PASSED_ON = ("anthropic-beta", "anthropic-version")
 _LONGEST_NAME = 350
+_NO_CHAT = Chat(messages=())
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class Caller:
     context: int | None = None
 
     def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
-        id, action, reading = uuid.uuid4().hex, action_of(api, body), read(api.request, body)
+        """The request has no chat yet, as a direct call's worker reads that from the body."""
+        id, action = uuid.uuid4().hex, action_of(api, body)
         scope, (lane, call), job = subjects.CALL_PREFIX + id, subjects.CALL_LANES, None
         if self.job:
             if action not in ("chat", "complete"):
@@ -66,7 +70,7 @@ class Caller:
             reply_to=Route(lane=lane, queue=subjects.NOBODY),
             job=job.job if job else None,
             action=action,
-            chat=Chat(messages=()) if self.textless else for_the_log(reading.chat),
+            chat=_NO_CHAT,
             priority=self.priority,
             model=job.model if job else self._model(api, body),
             project=self.project,
@@ -77,7 +81,6 @@ class Caller:
                 gateway=self.link.callers.subject,
                 caller=self.principal,
                 headers=self.headers,
-                untranslatable=reading.problem,
                 textless=self.textless,
                 **self._for_ollama(api, body),
             ),
@@ -106,37 +109,60 @@ class Caller:
         return None if bare == AUTO else bare
 
 
-async def _caller(
-    request: Request,
-    token: Token,
-    x_shunter_priority: Annotated[Priority | None, Header()] = None,
-    x_shunter_client: ForClient = None,
-    x_shunter_agent: Annotated[Id, Header(description="Whom the cost is booked to.")] = "api",
-    x_shunter_project: Annotated[Id | None, Header()] = None,
-    x_shunter_context: Annotated[
-        int | None, Header(ge=1, lt=2**31, description="Ollama's `num_ctx`, in any protocol.")
-    ] = None,
-    traceparent: Annotated[str | None, Header()] = None,
-) -> Caller:
-    headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
+class _Headers(Model):
+    """Shunter's own request headers, by their names in lower case."""
+
+    priority: Priority | None = Field(None, alias="x-shunter-priority")
+    client: Id | None = Field(
+        None,
+        alias="x-shunter-client",
+        description="The client that a service key, or the admin token, acts for.",
+    )
+    agent: Id = Field("api", alias="x-shunter-agent", description="Whom the cost is booked to.")
+    project: Id | None = Field(None, alias="x-shunter-project")
+    context: int | None = Field(
+        None,
+        alias="x-shunter-context",
+        ge=1,
+        lt=2**31,
+        description="Ollama's `num_ctx`, in any protocol.",
+    )
+    traceparent: str | None = None
+
+
+def _described_headers() -> Json:
+    schemas = self_contained(_Headers.model_json_schema())["properties"]
+    parameters = [{"name": k, "in": "header", "schema": schema} for k, schema in schemas.items()]
+    return {"parameters": parameters, "security": [{"HTTPBearer": []}]}
+
+
+HEADERS = _described_headers()
+"""For OpenAPI. `caller_of` reads them itself, which is far quicker than FastAPI's way."""
+
+
+async def caller_of(request: Request) -> Caller:
+    given = dict(request.headers.items())
+    passed_on = {name: given[name] for name in _PASSED_ON if name in given}
+    own, token = parse_as(_Headers, given), token_in(given)
     if not listener_of(request) and (job := job_tokens.job_of(token)):
-        return await _agent(await context_of(request), job, token, headers)
-    who, bus = await identify(request, token, x_shunter_client), await context_of(request)
+        return await _agent(await context_of(request), job, token, passed_on)
+    who, bus = await identify(request, token, own.client), await context_of(request)
     async with request_timeout():
-        await bus.admission.check_names(who.client, x_shunter_project)
-        settings = await bus.admission.settings.of(who.client, x_shunter_project)
-    textless = not (settings.log_call_text and (who.key is None or who.key.log_call_text))
-    whose = (who.at_most(x_shunter_priority or "foreground"), x_shunter_agent, x_shunter_project)
+        await bus.admission.check_names(who.client, own.project)
+        settings = await bus.admission.settings.of(who.client, own.project)
+    keeps_text = settings.log_call_text and (who.key is None or who.key.log_call_text)
     return Caller(
-        bus,
-        who.client,
-        *whose,
-        traceparent,
-        headers,
-        who.principal,
-        textless=textless,
+        link=bus,
+        client=who.client,
+        priority=who.at_most(own.priority or "foreground"),
+        agent=own.agent,
+        project=own.project,
+        traceparent=own.traceparent,
+        headers=passed_on,
+        principal=who.principal,
+        textless=not keeps_text,
         who=who,
-        context=x_shunter_context,
+        context=own.context,
     )
 
 
@@ -150,6 +176,3 @@ async def _agent(
         raise unauthorised()
     whose = (attempt.priority, attempt.agent, attempt.project)
     return Caller(bus, job.client, *whose, claim.traceparent, headers, job=(job.scope, attempt))
-
-
-Calling = Annotated[Caller, Depends(_caller)]

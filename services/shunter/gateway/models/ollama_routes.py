@@ -17,7 +17,7 @@ from ..auth.identity import Who
 from ..auth.rights import Identity
 from ..context import Bus, GatewayContext
 from .bodies import body_of_call
-from .calls import Calling
+from .calls import HEADERS, caller_of
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
@@ -34,57 +34,66 @@ async def greet() -> Response:
     return PlainTextResponse("Ollama is running")
 
 
-@router.post("/api/chat")
-async def chat(caller: Calling, request: Request) -> Response:
+@router.post("/api/chat", openapi_extra=HEADERS)
+async def chat(request: Request) -> Response:
     """Streams unless `stream` is false. Without messages, it loads or unloads the model."""
+    caller = await caller_of(request)
     return await dispatch(caller, request, APIS["api/chat"], await body_of_call(request))
 
 
-@router.post("/api/generate")
-async def generate(caller: Calling, request: Request) -> Response:
+@router.post("/api/generate", openapi_extra=HEADERS)
+async def generate(request: Request) -> Response:
     """Streams unless `stream` is false. Without a prompt, it loads or unloads the model."""
+    caller = await caller_of(request)
     return await dispatch(caller, request, APIS["api/generate"], await body_of_call(request))
 
 
-@router.post("/api/embed")
-async def embed(caller: Calling, request: Request) -> Response:
+@router.post("/api/embed", openapi_extra=HEADERS)
+async def embed(request: Request) -> Response:
     """The AI log gets the texts, and not the vectors."""
+    caller = await caller_of(request)
     return await dispatch(caller, request, APIS["api/embed"], await body_of_call(request))
 
 
-@router.post("/api/embeddings")
-async def embed_one(caller: Calling, request: Request) -> Response:
+@router.post("/api/embeddings", openapi_extra=HEADERS)
+async def embed_one(request: Request) -> Response:
     """Ollama's older route, for one text."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["api/embeddings"], await body_of_call(request))
 
 
-@router.post("/api/pull")
-async def pull(caller: Calling, request: Request) -> Response:
+@router.post("/api/pull", openapi_extra=HEADERS)
+async def pull(request: Request) -> Response:
     """To the server that has the model, or else to the first."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["api/pull"], await _about_a_model(request))
 
 
-@router.post("/api/create")
-async def create(caller: Calling, request: Request) -> Response:
+@router.post("/api/create", openapi_extra=HEADERS)
+async def create(request: Request) -> Response:
     """On the server that has the model that it is made from, or else on the first."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["api/create"], await _about_a_model(request))
 
 
-@router.post("/api/blobs/{digest}")
-async def upload_blob(caller: Calling, digest: _Digest) -> Response:
+@router.post("/api/blobs/{digest}", openapi_extra=HEADERS)
+async def upload_blob(request: Request, digest: _Digest) -> Response:
     """A file of any size for `create`, to the first server."""
+    caller = await caller_of(request)
     return Relay(caller, APIS[BLOBS], _about_a_blob("POST", digest), upload=Upload())
 
 
-@router.head("/api/blobs/{digest}")
-async def find_blob(caller: Calling, digest: _Digest) -> Response:
+@router.head("/api/blobs/{digest}", openapi_extra=HEADERS)
+async def find_blob(request: Request, digest: _Digest) -> Response:
     """Whether the first server has the file."""
+    caller = await caller_of(request)
     return Relay(caller, APIS[BLOBS], _about_a_blob("HEAD", digest))
 
 
-@router.post("/api/copy")
-async def copy(caller: Calling, request: Request) -> Response:
+@router.post("/api/copy", openapi_extra=HEADERS)
+async def copy(request: Request) -> Response:
     """Gives a model another name on its server."""
+    caller = await caller_of(request)
     body = await body_of_call(request)
     for field in ("source", "destination"):
         if not isinstance(body.get(field), str):
@@ -93,9 +102,10 @@ async def copy(caller: Calling, request: Request) -> Response:
     return Relay(caller, APIS["api/copy"], names)
 
 
-@router.delete("/api/delete")
-async def delete(caller: Calling, request: Request) -> Response:
+@router.delete("/api/delete", openapi_extra=HEADERS)
+async def delete(request: Request) -> Response:
     """Removes the model from its server."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["api/delete"], await _about_a_model(request))
 
 

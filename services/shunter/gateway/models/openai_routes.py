@@ -16,7 +16,7 @@ from shunter_schemas import Json
 from ..auth.identity import Who
 from ..context import Bus
 from .bodies import body_of_call, bytes_of_call
-from .calls import AUTO, Calling
+from .calls import AUTO, HEADERS, caller_of
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
@@ -24,52 +24,60 @@ from .relay import Relay
 router = APIRouter(tags=["OpenAI's protocol"])
 
 
-@router.post("/chat/completions")
-async def complete_chat(caller: Calling, request: Request) -> Response:
+@router.post("/chat/completions", openapi_extra=HEADERS)
+async def complete_chat(request: Request) -> Response:
     """`model` is a model, a tier or `auto`. Over the budget, the status is 402."""
+    caller = await caller_of(request)
     return await dispatch(caller, request, APIS["chat/completions"], await body_of_call(request))
 
 
-@router.post("/completions")
-async def complete_text(caller: Calling, request: Request) -> Response:
+@router.post("/completions", openapi_extra=HEADERS)
+async def complete_text(request: Request) -> Response:
     """Continues `prompt`, up to `suffix` if there is one."""
+    caller = await caller_of(request)
     return await dispatch(caller, request, APIS["completions"], await body_of_call(request))
 
 
-@router.post("/embeddings")
-async def embed(caller: Calling, request: Request) -> Response:
+@router.post("/embeddings", openapi_extra=HEADERS)
+async def embed(request: Request) -> Response:
     """The AI log gets the texts, and not the vectors."""
+    caller = await caller_of(request)
     return await dispatch(caller, request, APIS["embeddings"], await body_of_call(request))
 
 
-@router.post("/rerank")
-async def rerank(caller: Calling, request: Request) -> Response:
+@router.post("/rerank", openapi_extra=HEADERS)
+async def rerank(request: Request) -> Response:
     """For a model whose server has this route."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["rerank"], await body_of_call(request))
 
 
-@router.post("/infill")
-async def infill(caller: Calling, request: Request) -> Response:
+@router.post("/infill", openapi_extra=HEADERS)
+async def infill(request: Request) -> Response:
     """llama.cpp's route. A request without a `model` is routed."""
+    caller = await caller_of(request)
     body = await body_of_call(request)
     return Relay(caller, APIS[INFILL], body | {"model": body.get("model") or AUTO})
 
 
-@router.post("/audio/speech")
-async def speak(caller: Calling, request: Request) -> Response:
+@router.post("/audio/speech", openapi_extra=HEADERS)
+async def speak(request: Request) -> Response:
     """For a free model whose server has this route."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["audio/speech"], await body_of_call(request))
 
 
-@router.post("/audio/transcriptions")
-async def transcribe(caller: Calling, request: Request) -> Response:
+@router.post("/audio/transcriptions", openapi_extra=HEADERS)
+async def transcribe(request: Request) -> Response:
     """For a free model whose server has this route."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["audio/transcriptions"], await _form(request))
 
 
-@router.post("/audio/translations")
-async def translate(caller: Calling, request: Request) -> Response:
+@router.post("/audio/translations", openapi_extra=HEADERS)
+async def translate(request: Request) -> Response:
     """For a free model whose server has this route."""
+    caller = await caller_of(request)
     return Relay(caller, APIS["audio/translations"], await _form(request))
 
 

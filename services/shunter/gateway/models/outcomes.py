@@ -1,14 +1,15 @@
-"""Tells the gateway how its model calls have ended."""
+"""Tells the gateway how the model calls that go by the log have ended."""
 
-import asyncio
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from nats.aio.msg import Msg
 
 from shunter.bus import subjects
+from shunter.bus.callers import Ending
 from shunter.bus.log import Entry, Log
 from shunter.bus.subjects import LaneId
-from shunter_schemas import LlmCompleted, LlmFailed
+from shunter_schemas import AttemptReport, LlmCompleted, LlmFailed
 
 _TYPES = (LlmCompleted.type, LlmFailed.type)
 
@@ -20,9 +21,9 @@ class Outcomes:
     """
 
     def __init__(self, log: Log) -> None:
+        self.stopped = False
         self._log = log
-        self._heard: dict[LaneId, asyncio.Queue[Entry | None]] = {}
-        self._stopped = False
+        self._listeners: dict[LaneId, Callable[[Entry | None], None]] = {}
 
     async def listen(self) -> None:
         for type in _TYPES:
@@ -30,28 +31,28 @@ class Outcomes:
             await self._log.nc.subscribe(subjects.repeated(ends), cb=self._hear)
 
     def stop(self) -> None:
-        self._stopped = True
-        for heard in self._heard.values():
-            heard.put_nowait(None)
+        self.stopped = True
+        for listener in self._listeners.values():
+            listener(None)
 
-    async def of(self, call: LaneId) -> LlmCompleted | LlmFailed | None:
-        """To be awaited from before the call is requested. None if the gateway stops first."""
-        self._heard[call] = heard = asyncio.Queue[Entry | None]()
+    @contextmanager
+    def awaiting(self, call: LaneId, listener: Callable[[Entry | None], None]) -> Iterator[None]:
+        """The listener gets the call's closing event; or None, if the gateway stops first."""
+        self._listeners[call] = listener
         try:
-            while not self._stopped:
-                entry = None
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._log.tuning.outcome_look):
-                        entry = await heard.get()
-                entry = entry or (None if self._stopped else await self._log.last(call.filter))
-                if entry and subjects.type_of(entry.subject) in _TYPES:
-                    event = (await self._log.envelope(entry)).data
-                    assert isinstance(event, LlmCompleted | LlmFailed)
-                    return event
-            return None
+            yield
         finally:
-            del self._heard[call]
+            del self._listeners[call]
+
+    async def look_up(self, call: LaneId) -> Entry | None:
+        entry = await self._log.last(call.filter)
+        return entry if entry and subjects.type_of(entry.subject) in _TYPES else None
+
+    async def ending_in(self, entry: Entry) -> Ending:
+        event = (await self._log.envelope(entry)).data
+        assert isinstance(event, AttemptReport)
+        return Ending(event.attempt, event.failure if isinstance(event, LlmFailed) else None)
 
     async def _hear(self, message: Msg) -> None:
-        if heard := self._heard.get(LaneId.of(message.subject)):
-            heard.put_nowait(Entry.of(message))
+        if listener := self._listeners.get(LaneId.of(message.subject)):
+            listener(Entry.of(message))

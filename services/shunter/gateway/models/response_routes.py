@@ -22,7 +22,7 @@ from ..auth.identity import Who
 from ..context import Bus, request_timeout
 from .bodies import body_of_call
 from .byte_budget import share_of
-from .calls import Calling
+from .calls import HEADERS, caller_of
 from .dispatch import dispatch
 
 router = APIRouter(tags=["OpenAI's protocol"])
@@ -30,9 +30,10 @@ router = APIRouter(tags=["OpenAI's protocol"])
 _LAST_EVENT = re.compile(rb"^data: ?(\{.*)", re.MULTILINE)
 
 
-@router.post("/responses")
-async def create_response(caller: Calling, request: Request) -> Response:
+@router.post("/responses", openapi_extra=HEADERS)
+async def create_response(request: Request) -> Response:
     """Unless `store` is false, the same key can continue the response for a day."""
+    caller = await caller_of(request)
     body = await body_of_call(request)
     owner = caller.job[0] if caller.job else caller.principal or ""
     store, previous = Responses(caller.link.log, caller.client, owner), None

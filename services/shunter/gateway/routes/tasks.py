@@ -116,6 +116,8 @@ async def delete_task(client: Client, bus: Bus, id: Scope) -> Deletion:
     """
     async with request_timeout():
         is_call = id.startswith(subjects.CALL_PREFIX)
+        if is_call:
+            await deletion.wait_for_record(bus, client, id)
         if not (entries := await (record_of if is_call else record_of_task)(bus.log, client, id)):
             raise await no_such_task(bus.log, client, id)
         if not (await bus.log.retired(client, id) or has_ended(id, entries)):

@@ -8,7 +8,6 @@ from contextlib import aclosing, asynccontextmanager
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from shunter.bus.callers import CallerGone
 from shunter.prompting.tokens import TOO_LONG, likely_tokens, most_tokens
 from shunter_schemas import (
     CANCELLED,
@@ -29,6 +28,7 @@ from shunter_schemas import (
 from .. import decide
 from ..catalog.models import Model
 from ..faults import BROKEN, CALLER_GONE, Fault, stalled
+from ..inbound.link import CallerGone
 from ..providers.errors import fault_of
 from ..replies.assembly import Assembly
 from ..replies.checking import Reply

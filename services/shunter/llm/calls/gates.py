@@ -10,7 +10,6 @@ from typing import NoReturn
 from redis import RedisError
 
 from shunter.base.cancellation import stopping
-from shunter.base.digests import digest
 from shunter.bus.queries import Unavailable
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effects import Job, LaneChanged
@@ -119,7 +118,7 @@ def _thread_of(job: Job[LlmRequested]) -> str | None:
     if not (request.chat.grows or (request.outside and request.action == "chat")):
         return None
     end = next((n for n, message in enumerate(messages) if message.role == "user"), len(messages))
-    return digest(job.message.client, [message.content for message in messages[: end + 1]])
+    return str(hash((job.message.client, *(message.content for message in messages[: end + 1]))))
 
 
 @dataclass(frozen=True)

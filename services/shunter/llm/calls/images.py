@@ -1,25 +1,14 @@
 """Gives a task's prompt the data of its images, or tells a model that it can't see them."""
 
-import re
 from contextlib import suppress
 
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter.stores.attachments import image_at
-from shunter_schemas import Chat, Failure, Message
+from shunter_schemas import Chat, Message
 
 _UNSEEN = "[There is an image here, which you can't see. Say so if it matters.]"
-_ABOUT_IMAGES = re.compile("image|vision|multimodal|mmproj", re.IGNORECASE)
-
-
-def has_images(chat: Chat) -> bool:
-    return any(message.images for message in chat.messages)
-
-
-def refuses_images(failure: Failure) -> bool:
-    """Only Ollama says beforehand that a model can't see. Any server may find an image broken."""
-    return (failure.code or "").startswith("http_") and bool(_ABOUT_IMAGES.search(failure.message))
 
 
 async def with_images(log: Log, lane: LaneId, chat: Chat, *, sees: bool) -> Chat:
@@ -29,7 +18,7 @@ async def with_images(log: Log, lane: LaneId, chat: Chat, *, sees: bool) -> Chat
             with suppress(Unavailable):
                 if url := await image_at(log, lane, image.url):
                     images.append(image.model_copy(update={"url": url}))
-        note = f"\n{_UNSEEN}" * (len(images) < len(message.images))
+        note = f"\n{_UNSEEN}" if len(images) < len(message.images) else ""
         return message.model_copy(
             update={"images": tuple(images), "content": message.content + note}
         )

@@ -11,7 +11,7 @@ from shunter_schemas import Chat, LlmRequested, Response, Sampling
 
 from .. import decide
 from ..catalog.models import Model
-from ..providers.errors import is_about_the_limit
+from ..faults import is_about_the_limit, refuses_images
 from ..providers.openai_format import request_for
 from ..replies import checking, schema_tools
 from ..replies.assembly import Assembly, with_unopened_reasoning
@@ -19,7 +19,7 @@ from ..replies.checking import Reply
 from .attempt import ProviderExchange
 from .deltas import Deltas
 from .gates import GpuSlot
-from .images import has_images, refuses_images, with_images
+from .images import with_images
 
 _LEAST_LIMIT = 256
 
@@ -45,7 +45,7 @@ async def for_task(
         "think": None if think and await model.lacks("thinking") else think,
     }
     exchange = TaskExchange(log, job, model, slot, chat)
-    if has_images(chat):
+    if chat.has_images:
         earlier = (r.failure for r in decide.retries(job.state) if r.model == model.name)
         blind = any(map(refuses_images, earlier)) or await model.lacks("vision")
         exchange.sent = await with_images(log, job.lane.id, chat, sees=not blind)

@@ -91,13 +91,6 @@ class GpuQueue:
         """The model calls that run in this replica."""
         return [t for t in self.tickets.values() if t.admitted and not (t.lease or t.inherited)]
 
-    def is_idle_with(self, model: str) -> bool:
-        """Whether the model is loaded, and nothing waits or runs."""
-        if self.stopped or any(not (t.lease and t.admitted) for t in self.tickets.values()):
-            return False
-        resident = self._present_as(model)
-        return resident is not None and resident.phase == "loaded"
-
     def finished(self, ticket: Ticket, back: bool | None, prompt_seconds: float | None) -> None:
         """The call has its whole reply. `back` is whether its caller will call again, if known."""
         if ticket.call:

@@ -1,7 +1,7 @@
 """The replica that holds a GPU's lease, and alone takes calls from that GPU's queues."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -36,6 +36,7 @@ class GpuLeader:
         config: Config,
         device: Device,
         handler: Callable[[GpuQueue, str, Overflow], Handler],
+        take_direct_call: Callable[[Msg], Awaitable[None]],
         owned: dict[str, GpuQueue],
     ) -> None:
         """`owned` has the queue, under its device's name, while this replica leads it."""
@@ -44,6 +45,7 @@ class GpuLeader:
         self._config = config
         self._device = device
         self._handler = handler
+        self._take_direct_call = take_direct_call
         self._lease = Lease(log.js, f"gpu.{device.key}", config.takeover_seconds, patient=True)
         self._backends = backends_of(config, device)
         self._leaving: set[asyncio.Task[None]] = set()
@@ -98,6 +100,7 @@ class GpuLeader:
             for subject, callback in (
                 (status.subject(self._device), tell_status),
                 (memory_leases.subject(self._device), answer_holder),
+                (subjects.direct_calls_for(self._device.key), self._take_direct_call),
                 (subjects.events(type=LlmFailed.type), notice_cancel),
             ):
                 subscription = await log.nc.subscribe(subject, cb=callback)
@@ -112,7 +115,7 @@ class GpuLeader:
         """The lease is free once this returns. The calls that run here go on after that."""
 
         async def see_out(published: list[Ticket]) -> None:
-            # A call that began at the entrance belongs to none of these consumers.
+            # A direct call belongs to none of these consumers.
             with suppress(TimeoutError):
                 async with asyncio.timeout(config.stop_seconds + config.stop_write_seconds):
                     await handover.see_out(published)

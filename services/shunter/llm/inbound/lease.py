@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import suppress
 
-from shunter.bus.callers import CallerGone, CallerLink
 from shunter.bus.log import Conflict, Log, new_envelope
 from shunter.engine.effects import Job
 from shunter_schemas import CancelRequested, LlmRequested
+
+from .link import CallerGone, CallerLink
 
 
 async def cancel_when_lost(

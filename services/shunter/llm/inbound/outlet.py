@@ -1,15 +1,19 @@
 """Sends an attempt's reply to its gateway."""
 
+import asyncio
 import re
 from dataclasses import dataclass
 
-from shunter.bus.callers import ERROR_DETAIL, CallerLink, Head
+from shunter.bus.callers import ERROR_DETAIL, Head
 from shunter.protocols.api import Api
 from shunter_schemas import Json, LlmRequested
 
 from ..calls.gates import GpuSlot
 from ..catalog.models import Model
 from ..faults import Fault
+from .link import CallerGone, CallerLink, TakenOver
+
+_MOST_UNSENT = 256 * 1024
 
 
 class Outlet:
@@ -25,6 +29,8 @@ class Outlet:
         self._link = link
         self._head: Head | None = None
         self._held: list[bytes] = []
+        self._unsent = bytearray()
+        self._sending: asyncio.Task[Exception | None] | None = None
 
     def start(self, status: int, media_type: str, ignored: list[str]) -> None:
         headers = {"content-type": media_type}
@@ -34,18 +40,39 @@ class Outlet:
         self._head = Head(status, headers)
 
     async def write(self, data: bytes) -> None:
+        """All that is written before the model is next waited for goes as one piece."""
         if self.holding:
             self._held.append(data)
         elif data:
-            await self._link.send(data, self._head, held=False)
+            self._unsent += data
+            if self._sending and (self._sending.done() or len(self._unsent) > _MOST_UNSENT):
+                await self._wait_for_sending()
+            if self._sending is None:
+                self._sending = asyncio.create_task(self._send_unsent())
 
     async def end(self, data: bytes = b"") -> None:
+        await self._wait_for_sending()
         await self._link.send(b"".join([*self._held, data]), self._head, held=True)
+
+    async def _send_unsent(self) -> Exception | None:
+        try:
+            while self._unsent:
+                data, self._unsent = bytes(self._unsent), bytearray()
+                await self._link.send(data, self._head, held=False)
+        except (CallerGone, TakenOver) as error:
+            return error
+        return None
+
+    async def _wait_for_sending(self) -> None:
+        sending, self._sending = self._sending, None
+        if sending and (error := await sending):
+            raise error
 
     async def refuse(
         self, fault: Fault, status: int = 502, media_type: str = "", body: bytes = b""
     ) -> None:
         """Without a body, the gateway words the error."""
+        await self._wait_for_sending()
         headers = {"content-type": media_type} if body else {}
         headers |= {"retry-after": f"{fault.wait:g}"} if fault.wait else {}
         if self._textless and not body:

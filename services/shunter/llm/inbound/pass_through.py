@@ -43,6 +43,7 @@ class PassThrough(Exchange):
         self._response: aiohttp.ClientResponse | None = None
         self._refusal: ServerError | None = None
         self._error: bytes | None = None
+        self._hides_usage = needs_usage(call)
         may_bill = call.model.paid or not call.model.local
         if may_bill and (field := call.api.dialect.unpriced(self._body)):
             fix = f'Leave it out for model "{call.model.name}".'
@@ -139,7 +140,8 @@ class PassThrough(Exchange):
             if (self.assembly.finish_reason or self._error) and not outlet.holding:
                 await outlet.write(b"".join(live))
                 outlet.holding, live = True, []
-            live += [self._without_key(frame) if self._error else frame] * wanted
+            if wanted:
+                live.append(self._without_key(frame) if self._error else frame)
         await outlet.write(b"".join(live))
 
     def _listen(self, frame: bytes) -> bool:
@@ -151,11 +153,11 @@ class PassThrough(Exchange):
             self.assembly.add(chunk(self.assembly.finish_reason or "stop"))
             return True
         with suppress(ValueError, TypeError, KeyError, AttributeError):
-            said = self._call.api.chunk_of(document := json.loads(data))
+            said = self._call.api.chunk_of(document := json.loads(data.decode()))
             if error := document.get("error") or said.get("error"):
                 self._error = json.dumps({"error": error}).encode()
             self.assembly.add(said)
-            return not (needs_usage(self._call) and document["usage"] and not document["choices"])
+            return not (self._hides_usage and document["usage"] and not document["choices"])
         return True
 
     async def _refuse(self, fault: Fault) -> None:

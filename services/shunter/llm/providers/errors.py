@@ -13,7 +13,7 @@ from shunter.base.text import both_ends, sanitise
 from shunter.config.models import ModelConfig
 from shunter.config.secrets import HIDDEN, hide_passwords
 from shunter.prompting.tokens import TOO_LONG
-from shunter_schemas import Failure, ToolSpec
+from shunter_schemas import ToolSpec
 
 from ..faults import (
     BROKEN,
@@ -34,10 +34,6 @@ _REFUSES_TOOLS = re.compile(r"does not support tools|requires --jinja|--enable-a
 _UNPARSED_CALL = re.compile(r"error parsing tool call|XML syntax error")  # Ollama's words.
 # llama.cpp's words for a cache that its slots share and have filled for the moment.
 _CACHE_FULL = "Context size has been exceeded"
-# vLLM's words for a prompt that fits, but not together with the output limit.
-_LIMIT_TOO_HIGH = re.compile(
-    r"_tokens' is too large|\d in the completion|requested [1-9]\d* output"
-)
 _TOO_LONG = re.compile(
     r"ContextWindowExceeded|context[ _](length|size|window)|prompt is too long|input token count"
     r"|input \(\d+ tokens\) is (too large|larger)",
@@ -45,10 +41,6 @@ _TOO_LONG = re.compile(
 )
 # How OpenAI, Anthropic and Gemini point at a tool.
 _BAD_TOOL = re.compile(r"function_declarations\[(\d+)|tools[.\[](\d+)(?!\]\.function_decl)")
-
-
-def is_about_the_limit(failure: Failure) -> bool:
-    return failure.code == TOO_LONG and bool(_LIMIT_TOO_HIGH.search(failure.message))
 
 
 def fault_of(error: Exception, model: ModelConfig, tools: Sequence[ToolSpec]) -> Fault:

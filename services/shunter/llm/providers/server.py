@@ -134,8 +134,8 @@ async def _reads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 def data_of(frame: bytes, response: aiohttp.ClientResponse) -> bytes:
     if response.content_type != "text/event-stream":
         return frame.strip()
-    lines = (line for line in frame.splitlines() if line.startswith(b"data:"))
-    return b"\n".join(line.removeprefix(b"data:").strip() for line in lines)
+    lines = [line[5:].strip() for line in frame.splitlines() if line.startswith(b"data:")]
+    return b"\n".join(lines)
 
 
 def _document(text: bytes) -> Json:

@@ -14,7 +14,7 @@ class AccessBucket:
 
     async def get(self, key: str) -> bytes:
         """The key's value, which is empty if it has none."""
-        return (await self._bucket.get(key)).value
+        return (await self._bucket.cached(key)).value
 
     async def changes(self, pattern: str, after: int = 0) -> list[KvEntry]:
         return await self._bucket.changes(pattern, after)

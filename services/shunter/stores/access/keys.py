@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import secrets
 from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from nats.js import JetStreamContext
@@ -31,11 +32,12 @@ class _KeyRecord(KeyView):
     def accepts(self, token: str) -> bool:
         in_grace = self.old_until is not None and datetime.now(UTC) < self.old_until
         digests = (self.digest, self.old_digest if in_grace else None)
-        return any(hmac.compare_digest(each, _digest(token)) for each in digests if each)
+        given = _digest(token)
+        return any(hmac.compare_digest(each, given) for each in digests if each)
 
-    @property
+    @cached_property
     def view(self) -> KeyView:
-        return KeyView(**dict(self))
+        return KeyView(**self.model_dump(include=set(KeyView.model_fields)))
 
 
 class KeyVersion(NamedTuple):
@@ -124,7 +126,12 @@ class Keys:
 
     async def _find(self, pattern: str) -> _KeyRecord | None:
         stored = await self._bucket.get(pattern)
-        return _KeyRecord.model_validate_json(stored) if stored else None
+        return _parsed(stored) if stored else None
+
+
+@lru_cache(maxsize=1024)
+def _parsed(stored: bytes) -> _KeyRecord:
+    return _KeyRecord.model_validate_json(stored)
 
 
 def _revoked(stored: bytes) -> bytes:

@@ -8,7 +8,7 @@ from alembic import op
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
-from ...archive.packing import Packer, compress
+from shunter.ailog.archive.packing import Packer, compress
 
 revision = "7"
 down_revision = "6"
