@@ -56,8 +56,11 @@ def changes_made_once(evidence: Evidence) -> Iterator[str]:
 
 def _outside_calls(evidence: Evidence) -> dict[str, str]:
     """The name that its caller gave each, by its scope."""
-    requests = (e for e in evidence.of("llm.requested") if e["subject"].startswith("_"))
-    return {e["subject"]: e["data"]["chat"]["messages"][0]["content"] for e in requests}
+    names = {}
+    for event in evidence.of("llm.requested", "llm.started"):
+        if event["subject"].startswith("_") and (messages := event["data"]["chat"]["messages"]):
+            names[event["subject"]] = messages[0]["content"]
+    return names
 
 
 def attempts_logged(evidence: Evidence) -> Iterator[str]:
@@ -68,8 +71,12 @@ def attempts_logged(evidence: Evidence) -> Iterator[str]:
             yield f"{attempt} began {started[attempt]} times, and its row is {rows.get(attempt)}."
     names = _outside_calls(evidence)
     logged = Counter(names.get(row["task"], row["task"]) for row in evidence.ai_log)
+    # A worker that dies takes with it the start of a free outside call that it had just begun.
+    excused = evidence.llm_faults
     for task, count in Counter(evidence.model_requests).items():
-        if count > logged[task]:
+        if count == logged[task] + 1 and task.startswith("call-") and excused:
+            excused -= 1
+        elif count > logged[task]:
             yield f"The model server had {count} requests of {task}, and the log {logged[task]}."
 
 

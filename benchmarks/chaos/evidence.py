@@ -36,6 +36,9 @@ class Evidence:
     replies: dict[str, str] = field(default_factory=dict)
     """The text of each outside call that ended with no error."""
 
+    llm_faults: int = 0
+    """How often an llm worker was killed or frozen."""
+
     # What the outside world saw.
     effects: list[Json] = field(default_factory=list)
     model_requests: list[str] = field(default_factory=list)
@@ -107,7 +110,6 @@ async def _archived(url: str) -> dict[int, Json]:
 
 def _slim(event: Json) -> Json:
     """No promise is about prompts, and they are most of a long run's events."""
-    event.pop("abridged", None)
     bulky = ("brief", "tools", "traits", *["chat"] * (not event["subject"].startswith("_")))
     return event | {"data": {k: v for k, v in event["data"].items() if k not in bulky}}
 

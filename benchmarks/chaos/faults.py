@@ -38,6 +38,7 @@ class Faults:
         """`disk` is a small one that holds the data folder, and may be filled."""
         self._disk, self._kinds = disk, (*KINDS, *["fill the disk"] * bool(disk))
         self.done: Counter[str] = Counter()
+        self.to_llm_workers = 0
         self._pids, self._redis_url, self._outside = pids, redis_url, outside
         self._dice = random.Random(seed)
 
@@ -53,6 +54,8 @@ class Faults:
 
     async def _inflict(self, kind: str, worker: str, luck: float) -> None:
         victim = self._pids(worker)[round(luck)]
+        if worker == "llm" and kind in ("kill a worker", "freeze a worker"):
+            self.to_llm_workers += 1
         match kind:
             case "kill a worker":
                 _signal(victim, signal.SIGKILL)

@@ -165,6 +165,8 @@ class LlmStarted(Claim, Routing, Attribution):
     chat: Chat
     """What was sent: with repair turns, and with tools as a schema where the model needs that."""
     outside: bool = sparse(False)
+    priority: Priority | None = sparse(None)
+    """That of an outside call, whose request may not be in the log."""
     ignored: tuple[str, ...] = sparse(())
     """The fields of an outside call that the model's server was not given."""
     continues: Continuation | None = sparse(None)

@@ -136,7 +136,7 @@ def test_the_commands_for_tools_memories_schedules_and_settings(up):
     risks = {tool["name"]: tool["risk"] for tool in up.json("tool", "list")["items"]}
     assert (risks["office__look"], risks["office__send_mail"]) == ("safe", "medium")
 
-    up.client.run("Keep this")
+    up.client.run("Keep this: bees like limes.")
     (memory,) = up.json("memory", "list", "--query", "lime")["items"]
     assert up.json("memory", "delete", str(memory["id"])) == {"deleted": memory["id"]}
 

@@ -52,7 +52,11 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         for each in (system, restored):
             with_office(each, office, url, second)
         client = system.up().client
-        done = client.submit("Write to Ann", conversation="c", metadata={"large": "bee " * 200_000})
+        done = client.submit(
+            "Write to Ann: bees like lime trees",
+            conversation="c",
+            metadata={"large": "bee " * 200_000},
+        )
         tail = system.spawn("tail", "--task", done, "--type", "tool.*")
         client.decide(asked(system, done), "approve")
         answer = client.wait(done).answer
@@ -73,7 +77,7 @@ def test_a_task_is_tailed_forked_and_deleted_and_a_backup_restores_the_rest(
         assert system.json("log", "rebuild")["events"] == len(system.history(done))
         assert system.json("dead-letter", "list")["items"] == []
 
-        waiting = client.submit("Write again")
+        waiting = client.submit("Write again: bees like lime trees")
         pending = asked(system, waiting)
         client.schedule("Count", cron="0 9 1 1 *", id="yearly")
         client.change_settings({"max_goals": 2})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from shunter.base.cancellation import stopping
-from shunter.base.lru import LruCache
+from shunter.base.lru import ReadThroughCache
 from shunter.base.text import shortened
 from shunter.bus import subjects
 from shunter.bus.log import Log
@@ -49,7 +49,7 @@ class Index:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._items: dict[str, dict[str, _Item]] = defaultdict(dict)
-        self._tasks = LruCache[Json](_KEPT_TASKS)
+        self._tasks = ReadThroughCache[Json](_KEPT_TASKS)
         self._seq = 0
         self._lock = asyncio.Lock()
 

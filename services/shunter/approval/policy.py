@@ -7,8 +7,8 @@ from typing import get_args
 from shunter.base.digests import digest
 from shunter.base.text import dollars, may_cost, shortened, words_in
 from shunter.config.secrets import HIDDEN, is_redacted
-from shunter.rules.arguments import describe_call, files_in, host_in
-from shunter.rules.tool_names import DELETES
+from shunter.tool_calls.arguments import describe_call, files_in, host_in
+from shunter.tool_calls.names import DELETES
 from shunter_schemas import (
     Action,
     ActionType,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from shunter.rules.allowance import Allowance
+from shunter.engine.allowance import Allowance
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalDeferred,

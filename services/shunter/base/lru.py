@@ -1,19 +1,18 @@
 """A bounded cache of values that are read asynchronously."""
 
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 T = TypeVar("T")
 
 
-class LruCache(Generic[T]):
+class ReadThroughCache(Generic[T]):
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._values: OrderedDict[Hashable, T] = OrderedDict()
+        self._values = LRUCache[Hashable, T](size)
 
     async def get(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
-        self._values[key] = value = self._values.pop(key) if key in self._values else await read()
-        if len(self._values) > self._size:
-            self._values.popitem(last=False)
-        return value
+        if key not in self._values:
+            self._values[key] = await read()
+        return self._values[key]

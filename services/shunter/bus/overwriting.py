@@ -19,6 +19,7 @@ from .connection import retry_on_outage
 _LARGEST_BLOCK = 8 * 1024 * 1024
 _FILLER = bytes(256 * 1024)
 _FLAG = "compaction"
+_PART_OF_THE_LOG = (subjects.LOG, f"OBJ_{streams.BODIES}")
 _FILLER_SUBJECTS = {
     subjects.LOG: subjects.FILLER,
     **{f"OBJ_{name}": f"$O.{name}.C._filler" for name in (streams.BODIES, streams.RESPONSES)},
@@ -40,15 +41,21 @@ async def ask_for_compaction(js: JetStreamContext) -> None:
         pass
 
 
-async def compact_if_asked(js: JetStreamContext) -> None:
-    """Fill up the last block of each stream that holds users' text, once for many deletions."""
+async def compact_if_asked(js: JetStreamContext, spare_bytes: float) -> None:
+    """Fill up the last block of each stream that holds users' text, once for many deletions.
+
+    The filler is there for a moment, in which it must take no more of the log than `spare_bytes`.
+    """
     bucket = Bucket(js, streams.RETIRED)
     if not (asked := await bucket.get(_FLAG)).value:
         return
     for stream, subject in _FILLER_SUBJECTS.items():
-        limit = (await retry_on_outage(partial(js.stream_info, stream))).config.max_bytes or 0
+        info = await retry_on_outage(partial(js.stream_info, stream))
+        limit = info.config.max_bytes or 0
         # A stream with a small limit has blocks of a quarter of that.
         block = min(limit // 4, _LARGEST_BLOCK) if limit > 0 else _LARGEST_BLOCK
+        if not info.state.messages or (stream in _PART_OF_THE_LOG and block > spare_bytes):
+            continue
         with suppress(APIError):  # The stream is full, and so its blocks end soon anyway.
             for _ in range(block // len(_FILLER) + 1):
                 await retry_on_outage(partial(js.publish, subject, _FILLER))

@@ -26,9 +26,6 @@ def show_settings(
         _show(client.settings(client=for_client, project=project), as_json)
 
 
-app.command("list", hidden=True)(show_settings)
-
-
 @app.command("set")
 def set_value(
     key: str,

@@ -13,8 +13,8 @@ from shunter.config.secrets import HIDDEN
 from shunter.engine.effects import Job
 from shunter.prompting import project_rules
 from shunter.repository.git import GitError
+from shunter.repository.secret_files import SecretFiles
 from shunter.repository.workspace import Change
-from shunter.rules.secret_files import SecretFiles
 from shunter_schemas import (
     CodingAdopted,
     CodingRequested,

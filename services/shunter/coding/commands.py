@@ -19,8 +19,8 @@ from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.repository.git import GitError
 from shunter.repository.mirror import Mirror
 from shunter.repository.workspace import Workspace
-from shunter.rules.binding import CHANGED
 from shunter.stores.approved import REDACTED, changed_by_redaction
+from shunter.tool_calls.binding import CHANGED
 from shunter_schemas import (
     Edits,
     Failure,

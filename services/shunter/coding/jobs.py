@@ -11,19 +11,19 @@ from shunter.config.agents import Agent, configured_agent, enabled_agents, only_
 from shunter.config.models import ModelConfig
 from shunter.config.root import Config
 from shunter.config.settings import EffectiveSettings
+from shunter.engine import allowance
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job, LaneChanged, Unclaimed
 from shunter.engine.handler import RetryLater
 from shunter.engine.journal import Lane
 from shunter.repository.git import GitError
 from shunter.repository.mirror import Mirror, branch_for
-from shunter.rules import allowance
-from shunter.rules.binding import CHANGED
 from shunter.stores import job_tokens
 from shunter.stores.access.projects import Projects
 from shunter.stores.approved import REDACTED, allowance_of, changed_by_redaction
 from shunter.stores.job_queue import JobQueue, Limit, QueuedJob
 from shunter.stores.settings_store import SettingsStore
+from shunter.tool_calls.binding import CHANGED
 from shunter_schemas import (
     AttemptFailed,
     CloudAction,

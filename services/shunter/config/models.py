@@ -210,9 +210,21 @@ class ModelConfig(_Served):
             return False
         if "remote" in self.model_fields_set:
             return True
-        is_providers = self.id.startswith(("anthropic/", "gemini/", "openrouter/"))
-        in_own_network = _is_private(urlsplit(self.api_base).hostname or "")
-        return in_own_network and not (is_providers or self.usd_per_million_output)
+        if not _is_private(urlsplit(self.api_base).hostname or ""):
+            return False
+        if self.usd_per_million_output is not None:
+            return self.usd_per_million_output == 0
+        return not self.id.startswith(("anthropic/", "gemini/", "openrouter/"))
+
+    @property
+    def is_surely_local(self) -> bool:
+        """Another machine of the network may be a proxy to the cloud, unless its table says not."""
+        if not self.may_be_local:
+            return False
+        if self.api_base is None or self.on_own_server or "remote" in self.model_fields_set:
+            return True
+        is_loopback = urlsplit(self.api_base).hostname in ("127.0.0.1", "localhost", "::1")
+        return is_loopback or self.usd_per_million_output == 0
 
     @property
     def server(self) -> str | None:

@@ -178,7 +178,7 @@ class Config(Servers, Observability):
             return bool(model.gpu)
         if tiers := [tier for tier, other in self.tiers if other == name]:
             return model.may_be_local and any(tier.startswith("local") for tier in tiers)
-        return model.may_be_local
+        return model.is_surely_local
 
     def problem_with_tier(self, tier: str, name: str) -> str | None:
         """Routing sends text to a local tier without asking."""
@@ -187,9 +187,9 @@ class Config(Servers, Observability):
             return None
         if model.in_ollamas_cloud:
             return f'model "{name}" runs in Ollama\'s cloud. Give it a cloud tier.'
-        if model.api_base and not (model.may_be_local or model.remote):
+        if model.api_base and not (model.remote or model.is_surely_local):
             fix = "Give it a cloud tier; or, if the server is your own, set its remote = false."
-            return f'by its address, its id or its price, model "{name}" is in the cloud. {fix}'
+            return f'by its address, its id or its price, model "{name}" may be in the cloud. {fix}'
         return f'model "{name}" runs in the cloud. Give it a cloud tier.'
 
     def problem_with_model(self, agent: str, model: str | None) -> str | None:

@@ -13,7 +13,6 @@ from shunter.bus.leases import replica_id
 from shunter.bus.log import Log
 from shunter.bus.retired import Retired
 from shunter.bus.subjects import LaneId
-from shunter.rules.recording import needs_recorded_result
 from shunter_schemas import (
     APPROVALS,
     CANCELLED,
@@ -39,6 +38,7 @@ from .effect_state import EffectState
 from .forks import Forks
 from .handler import Delivery, Handler, RetryLater, Superseded
 from .journal import Lane, require_known
+from .recording import needs_recorded_result
 
 R = TypeVar("R", bound=Request)
 

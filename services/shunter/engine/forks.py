@@ -1,14 +1,14 @@
 """Tells a handler whether a task is a fork, and gives it the recording."""
 
-from shunter.base.lru import LruCache
+from shunter.base.lru import ReadThroughCache
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.bus.records import events_of
 from shunter.bus.subjects import LaneId
-from shunter.rules.recording import Recording
 from shunter_schemas import PLAN, Fork, TaskSubmitted
 
 from .handler import RetryLater
+from .recording import Recording
 
 PREFIX = "fork-"
 """Every fork's id starts like this, so that no other task costs a look at its first event."""
@@ -19,8 +19,8 @@ _CACHED = 16
 class Forks:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._forks = LruCache[Fork | None](_CACHED)
-        self._recordings = LruCache[Recording](_CACHED)
+        self._forks = ReadThroughCache[Fork | None](_CACHED)
+        self._recordings = ReadThroughCache[Recording](_CACHED)
 
     async def of(self, lane: LaneId) -> Fork | None:
         if not lane.scope.startswith(PREFIX):

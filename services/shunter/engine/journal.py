@@ -1,12 +1,13 @@
 """Lanes: small state machines whose only store is their own events in the log."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any, Generic, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from shunter.bus import retired
 from shunter.bus.log import Conflict, Log, new_envelope
@@ -103,7 +104,7 @@ class Journal:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._lanes: OrderedDict[LaneId, Lane[Any]] = OrderedDict()
+        self._lanes = LRUCache[LaneId, Lane[Any]](_CACHED_LANES)
         # These locks only spare the process conflicts with itself. Correctness needs none.
         self._locks: WeakValueDictionary[LaneId, asyncio.Lock] = WeakValueDictionary()
 
@@ -120,5 +121,3 @@ class Journal:
             yield lane
             if not lane.state.closed:
                 self._lanes[id] = lane
-                if len(self._lanes) > _CACHED_LANES:
-                    self._lanes.popitem(last=False)

@@ -2,8 +2,8 @@
 
 from shunter.prompting import compaction
 from shunter.prompting.prompts import Prompts, bullets
-from shunter.rules.arguments import describe_call
-from shunter.rules.gaps import CUT_OFF
+from shunter.tool_calls.arguments import describe_call
+from shunter.tool_calls.gaps import CUT_OFF
 from shunter_schemas import (
     CANCELLED,
     ApprovalProposed,

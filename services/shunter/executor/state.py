@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 from shunter.base.json_schema import without
-from shunter.rules.gaps import left_after
+from shunter.tool_calls.gaps import left_after
 from shunter_schemas import (
     APPROVALS,
     ApprovalProposed,

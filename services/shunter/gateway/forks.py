@@ -6,8 +6,8 @@ from shunter.base.digests import digest, id_from_key
 from shunter.base.errors import Invalid, SetupError
 from shunter.base.parsing import parse_as
 from shunter.engine.forks import PREFIX
+from shunter.engine.recording import FORK
 from shunter.intake.admission import Resubmission
-from shunter.rules.recording import FORK
 from shunter_schemas import (
     Envelope,
     Fork,

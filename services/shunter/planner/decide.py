@@ -7,7 +7,7 @@ from typing import Any
 from shunter.base.text import compact, parse_json, shortened
 from shunter.config.tuning import Tuning
 from shunter.prompting.prompts import Prompts
-from shunter.rules.gaps import CUT_OFF
+from shunter.tool_calls.gaps import CUT_OFF
 from shunter_schemas import (
     PLAN,
     CancelConfirmed,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Self
 
-from shunter.rules.gaps import left_after
+from shunter.tool_calls.gaps import left_after
 from shunter_schemas import (
     TRIAGE,
     Artifact,

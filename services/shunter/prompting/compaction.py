@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from shunter.base.text import shortened
-from shunter.rules.arguments import describe_call
+from shunter.tool_calls.arguments import describe_call
 from shunter_schemas import (
     Chat,
     ChatHistory,

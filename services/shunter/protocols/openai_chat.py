@@ -1,11 +1,11 @@
 """OpenAI's chat completions."""
 
+import json
 import time
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
-from pydantic_core import to_json
 
 from shunter_schemas import Chat, Image, Json, Message, ReplySchema, Response, Thought, Usage
 from shunter_schemas.chat import Temperature
@@ -26,7 +26,7 @@ class OpenAi(Dialect):
     limit_fields = ("max_completion_tokens", "n_predict", "max_tokens")
 
     def frame(self, document: Json) -> bytes:
-        return b"data: %b\n\n" % to_json(document)
+        return f"data: {json.dumps(document)}\n\n".encode()
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return openai_error(status, message, code)

@@ -20,11 +20,11 @@ from shunter.base.errors import SetupError
 from shunter.config.tuning import Tuning
 from shunter.engine.decisions import Machine
 from shunter.engine.effect_state import EffectState
+from shunter.engine.recording import FORK
 from shunter.executor import worker as executor
 from shunter.llm.decide import chat_to_send
 from shunter.planner import worker as planner
 from shunter.prompting.prompts import Prompts
-from shunter.rules.recording import FORK
 from shunter.triage import worker as triage
 from shunter_schemas import (
     APPROVALS,

@@ -6,9 +6,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.rules.secret_files import SecretFiles
-
 from .git import TooMuchOutput, git, git_bytes, names_in
+from .secret_files import SecretFiles
 
 _KEPT_SECONDS = 600
 

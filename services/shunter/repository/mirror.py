@@ -17,7 +17,6 @@ from shunter.base.locks import locked
 from shunter.base.paths import data_dir, make_private_in
 from shunter.bus.subjects import LaneId
 from shunter.config.root import DEFAULT_CLIENT, Config
-from shunter.rules.secret_files import SecretFiles
 from shunter_schemas import Edits, ResultBranch
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
@@ -26,6 +25,7 @@ from .edits import Edit
 from .filters import Filters
 from .git import GitError, git, git_bytes, has_commits_of_its_own, place_in_repository
 from .origin import FETCHED, TAGS, Origin
+from .secret_files import SecretFiles
 
 PINNED = "refs/pinned"
 

@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from shunter.rules.secret_files import SecretFiles
-
 from . import commits, gitignore
 from .git import git, git_bytes, has_commits_of_its_own, listing_of, names_in, read_only
 from .installed import environments_in
 from .merging import merge, three_way
+from .secret_files import SecretFiles
 
 SUBJECT = "The checkout as Shunter found it"
 _UNCOMMITTED = "Uncommitted work"

@@ -23,7 +23,6 @@ from shunter.base.text import sanitise
 from shunter.bus.subjects import LaneId
 from shunter.config.projects import ProjectConfig
 from shunter.config.root import Config
-from shunter.rules.secret_files import SecretFiles
 from shunter_schemas import Step
 
 from . import commits, gitignore, history, snapshots
@@ -31,6 +30,7 @@ from .filters import Filters
 from .git import ISOLATED, GitError, TooMuchOutput, git, git_bytes, listing_of, names_in, pathspecs
 from .installed import Installed, installed_in, sorted_out
 from .mirror import Mirror
+from .secret_files import SecretFiles
 
 # What agents and test runs leave behind. Files that the project tracks are never left out.
 _LITTER = (

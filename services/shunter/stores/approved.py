@@ -7,7 +7,7 @@ from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter.config.secrets import HIDDEN, is_redacted
-from shunter.rules.allowance import Allowance
+from shunter.engine.allowance import Allowance
 from shunter_schemas import APPROVALS, ApprovalDecided, Failure, Json
 
 REDACTED = Failure(

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from shunter.base.lru import LruCache
+from shunter.base.lru import ReadThroughCache
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
 from shunter_schemas import PLAN, Principal, TaskSubmitted
@@ -24,7 +24,7 @@ class Origin(NamedTuple):
 class TaskCallers:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._known = LruCache[Origin](_CACHED)
+        self._known = ReadThroughCache[Origin](_CACHED)
 
     async def of(self, lane: LaneId) -> Principal | None:
         return (await self.origin(lane)).caller

@@ -1,7 +1,7 @@
 """An event in one line."""
 
 from shunter.base.text import shortened
-from shunter.rules.arguments import describe_call
+from shunter.tool_calls.arguments import describe_call
 from shunter_schemas import (
     ApprovalDecided,
     ApprovalResolved,

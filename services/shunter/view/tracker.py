@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from shunter.base.text import shortened
-from shunter.rules.arguments import describe_call
+from shunter.tool_calls.arguments import describe_call
 from shunter_schemas import (
     APPROVALS,
     CANCELLED,

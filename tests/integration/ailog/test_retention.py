@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import asyncpg
 import pytest
-from shunter.ailog.retention.purging import Purger, ScopeToPurge
-from shunter.ailog.retention.sweep import Retention
 
 from shunter.ailog.archive import archive
 from shunter.ailog.archive.packing import decompress
+from shunter.ailog.retention.purging import Purger, ScopeToPurge
+from shunter.ailog.retention.sweep import Retention
 from shunter.ailog.tables import MIGRATIONS
 from shunter.bus import streams, subjects, timers
+from shunter.bus.bodies import Bodies
 from shunter.bus.records import in_log
 from shunter.bus.subjects import LaneId
 from shunter.client import Client, ShunterError
@@ -247,7 +248,7 @@ async def test_a_deleted_task_leaves_nothing_and_never_runs_again(stack, databas
     assert (await stack.http.get("/ui/@default/tasks/t")).status_code == 404
     for table, column in {"archive": "scope", "tasks": "id", "ai_log": "task"}.items():
         assert {row[0] for row in await database.fetch(f"SELECT {column} FROM {table}")} == {other}
-    assert await bodies(stack) == 0
+    assert await Bodies(stack.log.nc, streams.BODIES).listed() == []
     assert await as_user(stack, lambda c: [*c.approvals(task=id)]) == []
     again = await stack.http.post("/v1/tasks", json={"task_id": "t", "text": "Again"})
     assert (again.status_code, "was deleted" in again.text) == (409, True)

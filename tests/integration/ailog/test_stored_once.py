@@ -45,6 +45,8 @@ async def chat(stack, *texts, headers=None):
 
 
 async def left_the_log(stack, scope):
+    await until(stack._has_every_record)
+
     async def is_gone():
         return not await in_log(stack.log, "default", scope)
 
@@ -68,11 +70,12 @@ async def test_a_goals_requests_add_only_what_is_new_and_read_whole(stack, proje
     assert history.of(LlmStarted)[-1].chat == last
     entries = await in_log(stack.log, "default", history[0].subject)
     prompts = b"".join(e.payload for e in entries if ".llm." in e.subject)
-    for text in (noise("task", 3000), noise(0, 3000), noise(7, 3000)):
-        assert prompts.count(text.split("\n")[10].encode()) <= 1
+    texts = noise("task", 3000), noise(0, 3000), noise(7, 3000)
+    # Triage's prompt has the task too, in a message of its own.
+    assert [prompts.count(text.split("\n")[10].encode()) for text in texts] == [2, 1, 1]
     async with sse(stack.http, f"/v1/tasks/{history[0].subject}/events") as frames:
         sent = [event async for _, type, event in frames if type == "llm.started"][-1]
-    assert (sent["dataversion"], sent["data"]["chat"]) == (2, last.model_dump(mode="json"))
+    assert (sent["dataversion"], sent["data"]["chat"]) == (3, last.model_dump(mode="json"))
 
 
 async def test_an_agents_history_is_kept_once_and_goes_with_its_last_call(stack, database):

@@ -50,7 +50,7 @@ async def test_a_listener_has_the_free_models_alone_and_its_own_client(stack, se
     assert (
         "Hi." in (await http.post("/api/chat", json={"model": "auto", "stream": False, **HI})).text
     )
-    request = next(each for each in await stack.history() if each.type == "llm.requested")
+    request = next(each for each in await stack.history() if each.type == "llm.started")
     assert (request.client, request.data.priority) == ("home", "background")
     assert {each.caller for each in (await stack.history()).of(LlmStarted)} == {"lan"}
 

@@ -95,7 +95,7 @@ async def test_a_removed_client_leaves_no_text_and_takes_no_others(stack, postgr
             http.post("/v1/schedules", json={"text": word, "cron": "0 9 1 1 *"}, headers=headers)
         )
         await stack.finished(await submit(http, headers, word, conversation="c"))
-    await stack.finished(await submit(http, acme, "Keep this"))
+    await stack.finished(await submit(http, acme, "Keep acme-honey"))
     await submit(http, acme, NEEDS_APPROVAL, task_id="open")
 
     assert "Disable it first" in (await http.delete("/v1/clients/acme")).text

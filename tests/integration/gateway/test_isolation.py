@@ -199,7 +199,7 @@ async def probe(http, route, headers, names, client="nobody", project="nothing")
 @pytest.mark.slow
 @pytest.mark.usefixtures("with_ailog")
 async def test_no_route_shows_or_touches_what_is_another_clients(stack, project):
-    remember = call("remember", text="Likes marmalade.", kind="preference")
+    remember = call("remember", text="Remember marmalade.", kind="preference")
     stack.use(
         direct()
         .when("Hold on", Reply("Held.", gate=(gate := Gate())))

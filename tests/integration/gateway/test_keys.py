@@ -1,6 +1,6 @@
 import asyncio
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 
@@ -8,7 +8,7 @@ from shunter.bus import streams
 from shunter.bus.buckets import Bucket
 from shunter.client import Client, ShunterError
 from shunter.testing import call
-from shunter_schemas import ApprovalDecided, LlmRequested, TaskClosed, TaskRejected, TaskSubmitted
+from shunter_schemas import ApprovalDecided, LlmStarted, TaskClosed, TaskRejected, TaskSubmitted
 from tests.support.access import Bearer, acting, items, key, ok, submit
 from tests.support.scripts import doing, simple
 from tests.support.stack import TOKEN, sse, take
@@ -97,7 +97,7 @@ async def test_a_keys_priority_is_a_ceiling(stack, tmp_path):
         headers = batch | ({"X-Shunter-Priority": named} if named else {})
         reply = await http.post("/v1/chat/completions", json=chat, headers=headers)
         history = await stack.history(reply.headers["X-Shunter-Call"])
-        assert (history[0].client, history.one(LlmRequested).priority) == ("acme", "background")
+        assert (history[0].client, history.one(LlmStarted).priority) == ("acme", "background")
 
     def python_client():
         with Client(str(http.base_url), batch.token) as shunter:
@@ -116,7 +116,7 @@ async def test_only_a_service_key_or_the_admin_token_is_believed_about_the_appro
         (own, "k" * 200, f"key {own.id} (bot), for {'k' * 200}"[:200]),
         (own, None, f"key {own.id} (bot)"),
         (acting("acme", service), "kim", "kim"),
-        (acting("acme", service), None, f"key {service.id} (bot)"),
+        (acting("acme", service), None, f"key {service.id} (bot-1)"),
     ]:
         id = await submit(http, own)
         (asked,) = await until(lambda: items(http, "/v1/approvals?state=pending", own))
@@ -160,7 +160,7 @@ async def test_a_service_key_acts_for_any_client_and_follows_all(stack):
 async def test_each_admin_reaches_as_far_as_its_place(stack):
     http = await stack.gateway()
     own, service = await key(http, "default"), await key(http, None)
-    budget = {"monthly_budget_usd": 1000}
+    budget, numbers = {"monthly_budget_usd": 1000}, count()
     for method, path, body, least in [
         ("PATCH", "settings", {"max_goals": 2, "model_preference": "economy"}, own),
         ("PATCH", "settings?project=app", {"require_approval": []}, own),
@@ -178,6 +178,8 @@ async def test_each_admin_reaches_as_far_as_its_place(stack):
         callers = [own, service, None]
         for caller in callers:
             headers = acting("default", caller or {}) if caller is not own else own
+            if path == "keys":
+                body = body | {"name": f"k{next(numbers)}"}
             response = await http.request(method, f"/v1/{path}", json=body, headers=headers)
             allowed = callers.index(caller) >= callers.index(least)
             assert response.is_success if allowed else response.status_code == 403, (body, caller)

@@ -7,7 +7,6 @@ import json
 import pytest
 
 from shunter.testing import Gate, Reply, ScriptedModel
-from shunter_schemas import LlmRequested
 from tests.support.stack import said
 from tests.support.waiting import until
 
@@ -33,7 +32,11 @@ async def test_the_next_waits_its_turn_and_a_small_call_passes_it(stack, monkeyp
 
     monkeypatch.setattr("shunter.gateway.models.byte_budget._TOTAL", 3_000_000)
     monkeypatch.setattr("shunter.gateway.models.bodies.MAX_CALL_BYTES", 3_000_000)
-    stack.use(ScriptedModel().when("Hi", "Hello.").when("", Reply("Seen.", gate=(gate := Gate()))))
+    stack.use(
+        model := ScriptedModel()
+        .when("Hi", "Hello.")
+        .when("", Reply("Seen.", gate=(gate := Gate())))
+    )
     await stack.serve_models()
     budget = stack.http.app.state.byte_budget
     first = post()
@@ -43,7 +46,7 @@ async def test_the_next_waits_its_turn_and_a_small_call_passes_it(stack, monkeyp
     leaving.cancel()
 
     assert said(await stack.chat("scripted")) == "Hello."
-    assert len((await stack.history()).of(LlmRequested)) == 2
+    assert len(model.prompts) == 2
 
     gate.open()
     assert [said(await each) for each in (first, second)] == ["Seen."] * 2

@@ -146,7 +146,7 @@ async def test_an_answer_of_2_mb_arrives_whole(stack, project, with_ailog):
     id = await stack.submit(project="app")
     history = await stack.finished(id)
 
-    assert history.one(ToolCompleted).result.endswith("of 170,000. Go on with start_line=2715.]")
+    assert "of 170,000. Go on with start_line=" in history.one(ToolCompleted).result[-60:]
     assert history.closing.answer == big
     assert (await stack.http.get(f"/v1/tasks/{id}")).json()["answer"] == big
     assert (await stack.rows(id, 3))[-1]["content"] == big

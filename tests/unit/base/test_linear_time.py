@@ -9,7 +9,6 @@ from contextlib import suppress
 
 import pytest
 
-from shunter.base.cpu_limit import OutOfTime, cpu_limit
 from shunter.base.errors import suggest
 from shunter.base.json_schema import own_schema_error, violations
 from shunter.base.text import words_in
@@ -20,6 +19,7 @@ from shunter.executor.project.search import Query, selector
 from shunter.executor.tools.base import Result, ToolError
 from shunter.executor.tools.outside.artifacts import with_artifacts
 from shunter.gateway.pages import markup
+from shunter.gateway.pages.cpu_limit import OutOfTime, cpu_limit
 from shunter.llm.faults import Fault
 from shunter.llm.replies.assembly import Assembly, with_unopened_reasoning
 from shunter.llm.replies.written_calls import unfenced, written_calls

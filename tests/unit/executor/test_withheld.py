@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from shunter.executor.tools.base import ToolError
-from shunter.rules.secret_files import SecretFiles
+from shunter.repository.secret_files import SecretFiles
 from shunter.testing import call
 from shunter_schemas import Traits
 from tests.support.coding import commit, git

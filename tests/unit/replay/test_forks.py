@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from shunter.base.errors import Refused
+from shunter.engine import recording
 from shunter.executor.tools.base import NoResult
-from shunter.rules import recording
 from shunter.testing import call
 from shunter_schemas import (
     ApprovalDecided,

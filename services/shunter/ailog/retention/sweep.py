@@ -76,7 +76,8 @@ class Retention:
             while await self._archive.drop_text_of_calls(cutoff, _BATCH) == _BATCH:
                 pass
         await wait_for_backup(self._log.js)
-        await compact_if_asked(self._log.js)
+        room = self._log.room
+        await compact_if_asked(self._log.js, spare_bytes=room.limit * TIGHT - await room.used())
 
     async def _rest(self) -> None:
         """Tasks may be waiting for room, so a log that is tight ends it."""

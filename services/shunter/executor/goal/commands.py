@@ -1,6 +1,6 @@
 """What a call of `run_command` needs approval for, which depends on its arguments."""
 
-from shunter.rules.gaps import EDIT_TOOLS
+from shunter.tool_calls.gaps import EDIT_TOOLS
 from shunter_schemas import Json, ToolCall, Traits
 from shunter_schemas.tools import KEEP_CHANGES, NETWORK, RUN_COMMAND
 

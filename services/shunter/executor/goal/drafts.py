@@ -1,7 +1,7 @@
 """What happens between a model's result and the end of its goal: reminders, checks and reviews."""
 
 from shunter.prompting.prompts import Prompts, bullets
-from shunter.rules.gaps import CUT_OFF
+from shunter.tool_calls.gaps import CUT_OFF
 from shunter_schemas import (
     Brief,
     Event,
@@ -85,4 +85,6 @@ def draft_stands(goal: GoalRun, mode: PlannedMode) -> GoalCompleted:
     gaps = [Gap(text=f"The review still found: {point}") for point in _findings(mode.review)]
     if failure := mode.review.failure:
         gaps.append(Gap(text=f"A result was not reviewed. {failure.message}", fails=False))
-    return completed(goal, mode.draft.result, gaps + [CUT_OFF] * mode.draft.cut)
+    if mode.draft.cut:
+        gaps = [*gaps, CUT_OFF]
+    return completed(goal, mode.draft.result, gaps)

@@ -16,8 +16,8 @@ from shunter.prompting.prompts import (
     reply_schema,
     user_turns,
 )
-from shunter.rules.arguments import describe_call
-from shunter.rules.gaps import EDIT_TOOLS
+from shunter.tool_calls.arguments import describe_call
+from shunter.tool_calls.gaps import EDIT_TOOLS
 from shunter_schemas import (
     Brief,
     Chat,

@@ -8,10 +8,10 @@ from shunter.base.digests import digest
 from shunter.base.errors import suggest
 from shunter.base.json_schema import argument_error
 from shunter.base.text import shortened
-from shunter.rules.arguments import describe_call
-from shunter.rules.binding import CHANGED
-from shunter.rules.gaps import EDIT_TOOLS
-from shunter.rules.tool_names import is_outside
+from shunter.tool_calls.arguments import describe_call
+from shunter.tool_calls.binding import CHANGED
+from shunter.tool_calls.gaps import EDIT_TOOLS
+from shunter.tool_calls.names import is_outside
 from shunter_schemas import (
     Action,
     ApprovalProposed,

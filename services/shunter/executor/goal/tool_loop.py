@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Self
 
 from shunter.base.text import shortened
-from shunter.rules.arguments import describe_call
+from shunter.tool_calls.arguments import describe_call
 from shunter_schemas import ChatHistory, GoalObserved, Image, Json, Message, ToolCall
 
 

@@ -15,7 +15,7 @@ from shunter.base.encoding import BinaryData, decode
 from shunter.prompting import project_rules
 from shunter.repository import gitignore
 from shunter.repository.git import names_in, pathspecs, read_only
-from shunter.rules.secret_files import SecretFiles
+from shunter.repository.secret_files import SecretFiles
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from ..tools.base import ToolError

@@ -60,7 +60,9 @@ def selector(glob: str | None) -> Callable[[str], bool]:
     before, _, rest = glob.removeprefix("./").partition("{")
     choices, closed, after = rest.partition("}")
     globs = [before + each + after for each in choices.split(",")] if closed else [before + rest]
-    return matcher(["*"] * glob.startswith("!") + globs)
+    if glob.startswith("!"):  # It takes away from all files.
+        globs = ["*", *globs]
+    return matcher(globs)
 
 
 def _around(line: bytes, at: int) -> str:

@@ -15,10 +15,10 @@ from shunter.engine.journal import Lane
 from shunter.engine.overflow import Overflow
 from shunter.engine.tool_effect import CUT_OFF, ToolEffect
 from shunter.repository.git import GitError
-from shunter.rules.binding import CHANGED
-from shunter.rules.gaps import EDIT_TOOLS
-from shunter.rules.tool_names import is_outside
 from shunter.stores.approved import REDACTED, changed_by_redaction
+from shunter.tool_calls.binding import CHANGED
+from shunter.tool_calls.gaps import EDIT_TOOLS
+from shunter.tool_calls.names import is_outside
 from shunter_schemas import (
     PLAN,
     CallVerdict,

@@ -13,10 +13,10 @@ from shunter.config.secrets import Secrets
 from shunter.repository.git import place_in_repository
 from shunter.repository.merging import MergeConflict
 from shunter.repository.mirror import Mirror, is_commit
-from shunter.rules.arguments import files_in
-from shunter.rules.tool_names import is_outside
 from shunter.stores.access.projects import Projects
 from shunter.stores.settings_store import SettingsStore
+from shunter.tool_calls.arguments import files_in
+from shunter.tool_calls.names import is_outside
 from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
 from shunter_schemas.artifacts import branch_name
 

@@ -155,7 +155,8 @@ class _Reply:
             async for update in updates:
                 match update:
                     case Progress(line):
-                        gap = "\n" * bool(self._reasoning and self._reasoning[-1] != "\n")
+                        in_a_line = self._reasoning and not self._reasoning.endswith("\n")
+                        gap = "\n" if in_a_line else ""
                         yield self._piece(reasoning=f"{gap}{line}\n")
                     case Thinking(text):
                         yield self._piece(reasoning=text)

@@ -90,11 +90,11 @@ class McpResponse(Response):
     async def _list(self, context: _Context, params: object) -> types.ListToolsResult:
         who, admission = self._agent.who, self._agent.bus.admission
         projects = await admission.projects.of(who.client)
+        names = f" The projects are: {', '.join(projects)}." if projects else ""
         tools = [
             types.Tool(
                 name=name,
-                description=f"{tool.run.__doc__}"
-                + (f" The projects are: {', '.join(projects)}." * bool(projects and tool.starts)),
+                description=f"{tool.run.__doc__}{names if tool.starts else ''}",
                 input_schema=tool.shape.model_json_schema(),
                 annotations=types.ToolAnnotations(read_only_hint=tool.right == "read"),
             )

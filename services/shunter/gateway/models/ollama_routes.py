@@ -3,7 +3,7 @@
 import hashlib
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from shunter.base.errors import Malformed
@@ -17,7 +17,7 @@ from ..auth.identity import Who
 from ..auth.rights import Identity
 from ..context import Bus, GatewayContext
 from .bodies import body_of_call
-from .calls import HEADERS, caller_of
+from .calls import HEADERS, Caller, caller_of
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
@@ -25,6 +25,8 @@ from .upload import Upload
 
 router = APIRouter(tags=["Ollama's protocol"])
 
+_Authorised = Annotated[Caller, Depends(caller_of)]
+"""For a route with parameters, which must be checked only after the caller is."""
 _Digest = Annotated[str, Path(pattern=r"^sha256[:-][0-9a-fA-F]{64}$")]
 
 
@@ -77,16 +79,14 @@ async def create(request: Request) -> Response:
 
 
 @router.post("/api/blobs/{digest}", openapi_extra=HEADERS)
-async def upload_blob(request: Request, digest: _Digest) -> Response:
+async def upload_blob(caller: _Authorised, digest: _Digest) -> Response:
     """A file of any size for `create`, to the first server."""
-    caller = await caller_of(request)
     return Relay(caller, APIS[BLOBS], _about_a_blob("POST", digest), upload=Upload())
 
 
 @router.head("/api/blobs/{digest}", openapi_extra=HEADERS)
-async def find_blob(request: Request, digest: _Digest) -> Response:
+async def find_blob(caller: _Authorised, digest: _Digest) -> Response:
     """Whether the first server has the file."""
-    caller = await caller_of(request)
     return Relay(caller, APIS[BLOBS], _about_a_blob("HEAD", digest))
 
 

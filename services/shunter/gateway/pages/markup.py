@@ -14,8 +14,9 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from shunter.base.cpu_limit import OutOfTime, cpu_limit
 from shunter.view.text import printable
+
+from .cpu_limit import OutOfTime, cpu_limit
 
 # Longer texts are shown plain, as the gateway does nothing else while it renders one.
 _LONGEST_MARKDOWN = 100_000

@@ -1,13 +1,13 @@
 """Keeps the stories of the tasks that people look at, so that a look reads only what is new."""
 
 import asyncio
-from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
+from cachetools import LRUCache
 from fastapi import HTTPException
 from nats.aio.msg import Msg
 
@@ -37,7 +37,7 @@ class Card(NamedTuple):
 
 
 @dataclass
-class _KeyRecord:
+class _Followed:
     tracker: TaskTracker
     archived: bool = False
     trail: MissingWorkers = field(default_factory=MissingWorkers)
@@ -48,14 +48,11 @@ class _KeyRecord:
 class TrackerCache:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._kept: OrderedDict[tuple[str, str], _KeyRecord] = OrderedDict()
+        self._kept = LRUCache[tuple[str, str], _Followed](_MOST)
 
     async def of(self, client: str, id: str) -> TaskTracker:
         """The task as the log has it now. Raises a 404 if there is none."""
-        kept = self._kept.setdefault((client, id), _KeyRecord(TaskTracker(id)))
-        self._kept.move_to_end((client, id))
-        if len(self._kept) > _MOST:
-            self._kept.popitem(last=False)
+        kept = self._kept.setdefault((client, id), _Followed(TaskTracker(id)))
         async with request_timeout(), kept.lock:
             with suppress(Retired):
                 async for entry in self._log.read(subjects.events(client, id), kept.tracker.seq):
@@ -99,13 +96,13 @@ class TrackerCache:
             return Envelope.model_validate_json(archived.event)
         raise await no_such_task(self._log, client, id)
 
-    async def _add(self, kept: _KeyRecord, entry: Entry) -> None:
+    async def _add(self, kept: _Followed, entry: Entry) -> None:
         envelope = await self._log.envelope(entry)
         kept.tracker.add(entry.seq, envelope)
         kept.trail.add(entry)
         kept.heard_at = envelope.time
 
-    async def _from_archive(self, kept: _KeyRecord, client: str, id: str) -> None:
+    async def _from_archive(self, kept: _Followed, client: str, id: str) -> None:
         """It no longer changes, but it may be erased."""
         first = ReadArchive(client=client, task=id, limit=1)
         if kept.archived and (await ask(self._log.nc, first)).items:

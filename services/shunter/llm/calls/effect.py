@@ -1,11 +1,11 @@
 """The model call as an effect of the log: it is routed, put in its queue, and attempted."""
 
+from shunter.engine.allowance import pause
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import INTERRUPTED, Attempt, Effect, Job, Unclaimed
 from shunter.engine.handler import RetryLater
 from shunter.engine.journal import Lane
 from shunter.engine.overflow import Overflow, Share
-from shunter.rules.allowance import pause
 from shunter_schemas import (
     AttemptFailed,
     Claim,

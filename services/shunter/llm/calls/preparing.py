@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from shunter.base.cancellation import stop
+from shunter.engine.allowance import pause
 from shunter.engine.effect_state import EffectState
 from shunter.engine.effects import Attempt, Unclaimed
 from shunter.engine.handler import RetryLater
 from shunter.protocols import APIS
-from shunter.rules.allowance import pause
 from shunter_schemas import (
     AttemptFailed,
     Attribution,
@@ -25,6 +25,7 @@ from shunter_schemas import (
 )
 
 from .. import decide
+from ..catalog.models import Model
 from ..faults import CALLER_GONE, SERVER_DOWN, Fault, in_ollamas_cloud
 from ..gpu.gpu_queue import GpuQueue
 from ..gpu.instances import LoadRequest
@@ -94,9 +95,8 @@ async def _attempt(services: Services, call: RoutedCall, gpu: GpuQueue | None) -
     only_loads = request.outside is not None and request.action in ("load", "unload")
     runs_the_model, reserved = not (only_loads or manages(request)), None
     if runs_the_model:
-        # Its Ollama may have been silent when the call was routed.
-        if model.local and model.config.ollama_base and await model.is_passed_on():
-            raise in_ollamas_cloud(model.name)
+        if model.local and model.config.ollama_base:
+            await _check_is_local(model, gpu)
         demand = exchange.demand if model.paid else None
         reserved = await services.gates.pass_through(job, model, demand, call.settings, call.caller)
     claim = LlmStarted(
@@ -112,8 +112,21 @@ async def _attempt(services: Services, call: RoutedCall, gpu: GpuQueue | None) -
         chat=Chat(messages=()) if decide.is_textless(request) else exchange.chat,
         ignored=tuple(exchange.ignored),
         outside=request.outside is not None,
+        priority=request.priority if request.outside else None,
     )
     return ModelAttempt(request, claim, exchange, partial(_after_fault, services, call))
+
+
+async def _check_is_local(model: Model, gpu: GpuQueue | None) -> None:
+    """Its Ollama may have been silent when the call was routed."""
+    try:
+        is_passed_on = await model.is_passed_on()
+    except Fault:
+        if gpu and model.config.server:
+            gpu.found_down(model.config.server)
+        raise
+    if is_passed_on:
+        raise in_ollamas_cloud(model.name)
 
 
 async def _exchange(

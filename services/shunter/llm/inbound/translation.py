@@ -4,6 +4,7 @@ import json
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from shunter.config.models import ModelConfig
 from shunter.prompting.prompts import Prompts
 from shunter.protocols.anthropic import budget_within
 from shunter.protocols.api import UnusableReply, chunk
@@ -62,22 +63,8 @@ async def translation_of(call: Call, prompts: Prompts) -> "Translation":
     if any(message.cache_control for message in chat.messages) and not config.takes_cache_marks:
         ignored.append("cache_control")
     if call.api.generates:
-        wishes = chat.sampling or Sampling()
-        think = config.think if wishes.think is None else wishes.think
-        if think and await model.lacks("thinking"):
-            think, ignored = None, ignored + ["think"] * bool(wishes.think)
-        limit = wishes.max_tokens or (config.output_cap if model.paid else config.max_output_tokens)
-        if limit and limit > (config.max_output_tokens or limit):
-            limit, ignored = config.max_output_tokens, [*ignored, call.api.dialect.limit_fields[-1]]
-        temperature = config.temperature if wishes.temperature is None else wishes.temperature
-        settled = {"think": think, "max_tokens": limit, "temperature": temperature}
-        if limit and wishes.thinking_budget and wishes.thinking_budget >= limit:
-            settled["thinking_budget"] = budget_within(limit)
-            settled["think"] = think if settled["thinking_budget"] else None
-        wishes = wishes.model_copy(update=settled)
-        stated = {*config.options, *wishes.model_dump(exclude_none=True)}
-        usual = {name: value for name, value in habit.sampling.items() if name not in stated}
-        chat = chat.model_copy(update={"sampling": wishes.model_copy(update=usual)})
+        sampling, changed = await _sampling(call, config, chat.sampling or Sampling(), habit)
+        chat, ignored = chat.model_copy(update={"sampling": sampling}), ignored + changed
     elif chat.embedding:
         how = chat.embedding.model_copy(update={"truncate": call.may_be_cut})
         chat = chat.model_copy(update={"embedding": how})
@@ -88,6 +75,38 @@ async def translation_of(call: Call, prompts: Prompts) -> "Translation":
     if config.options != model.config.options:
         extra["defaults"] = config.options
     return Translation(call, chat, extra, ignored, by_choice)
+
+
+async def _sampling(
+    call: Call, config: ModelConfig, asked: Sampling, habit: _Habit
+) -> tuple[Sampling, list[str]]:
+    """What is sent, and the caller's fields that it goes against. The config gives the defaults."""
+    changed = []
+    think = config.think if asked.think is None else asked.think
+    if think and await call.model.lacks("thinking"):
+        think = None
+        if asked.think:
+            changed.append("think")
+    limit = asked.max_tokens or (config.output_cap if call.model.paid else config.max_output_tokens)
+    if limit and config.max_output_tokens and limit > config.max_output_tokens:
+        limit = config.max_output_tokens
+        changed.append(call.api.dialect.limit_fields[-1])
+    budget = asked.thinking_budget
+    if limit and budget and budget >= limit:
+        budget = budget_within(limit)
+        if budget is None:
+            think = None
+    temperature = config.temperature if asked.temperature is None else asked.temperature
+    settled = {
+        "think": think,
+        "max_tokens": limit,
+        "temperature": temperature,
+        "thinking_budget": budget,
+    }
+    sampling = asked.model_copy(update=settled)
+    stated = {*config.options, *sampling.model_dump(exclude_none=True)}
+    usual = {name: value for name, value in habit.sampling.items() if name not in stated}
+    return sampling.model_copy(update=usual), changed
 
 
 def _unseen(message: Message) -> Message:

@@ -33,8 +33,12 @@ class Ollama:
         self._server = server
 
     def ignores(self, request: Json) -> list[str]:
-        unknown = [name for name in ("thinking_budget", "parallel_tool_calls") if name in request]
-        return unknown + ["tool_choice"] * (request.get("tool_choice") == "required")
+        unknown: list[str] = [
+            name for name in ("thinking_budget", "parallel_tool_calls") if name in request
+        ]
+        if request.get("tool_choice") == "required":
+            unknown.append("tool_choice")
+        return unknown
 
     def stream(self, request: Json) -> AsyncGenerator[Json, None]:
         shape = request.get("response_format")

@@ -9,7 +9,7 @@ import pytest
 from shunter.llm.gpu import cards
 from shunter.llm.gpu.backends.ollama import OllamaServer
 from shunter.testing import Gate, Reply, ScriptedModel, triage
-from shunter_schemas import LlmQueued, LlmRouted, LlmStarted
+from shunter_schemas import LlmQueued, LlmRequested, LlmRouted, LlmStarted
 from tests.support.card import card as card
 from tests.support.ollama import GB, Ollama
 from tests.support.servers import new_folder
@@ -68,7 +68,7 @@ async def test_a_model_that_is_first_called_while_another_is_described_is_served
         return await shapes(server, names)
 
     async def routed():
-        return len((await stack.history()).of(LlmRouted)) == 2
+        return len((await stack.history()).of(LlmRequested)) == 2
 
     shapes, asked, gate = OllamaServer.shapes, [], Gate()
     monkeypatch.setattr(OllamaServer, "shapes", slowly)
@@ -175,7 +175,8 @@ async def test_calls_for_a_server_that_is_down_leave_room_for_others(stack, serv
     await serve(models={"down": {"id": "openai/x", "api_base": url, "gpu": "main", "vram_gb": 1}})
     for _ in range(20):
         stack.chat("down", priority="background")
-    await stack.seen(LlmRouted, count=20 + 15)
+    await stack.seen(LlmRequested, count=20)
+    await stack.seen(LlmRouted, count=15)
     assert said(await stack.chat("a", priority="background")) == "Hi."
     gpu = await stack.gpu()
     assert len(gpu["queue"]) + gpu["backlog"] >= 15
@@ -228,7 +229,7 @@ async def test_a_call_goes_to_the_host_that_is_free_and_survives_one_that_dies(
         await until(lambda busy=busy: one.gate.held + two.gate.held == busy)
     assert (one.gate.held, two.gate.held) == (1, 1)
     calls += [stack.chat(model, "hold", "background") for _ in range(4)]
-    await stack.seen(LlmRouted, count=6)
+    await stack.seen(LlmRequested, count=6)
     await one.stop()
     two.gate.open()
     assert list(map(said, await asyncio.gather(*calls))) == ["two"] * 6

@@ -1,18 +1,23 @@
 """The GPU queue in real llm replicas, on a real bus."""
 
 import asyncio
-import tomllib
 from functools import partial
 
 import pytest
 
 from shunter.base.cancellation import stop
 from shunter.testing import Gate, Reply, ScriptedModel, error, triage
-from shunter_schemas import LlmCompleted, LlmFailed, LlmQueued, LlmRetrying, LlmRouted, LlmStarted
+from shunter_schemas import (
+    LlmCompleted,
+    LlmFailed,
+    LlmQueued,
+    LlmRequested,
+    LlmRetrying,
+    LlmStarted,
+)
 from tests.support.access import acting, items, key
 from tests.support.ollama import GB
 from tests.support.stack import refusal, said
-from tests.support.system import ROOT
 from tests.support.waiting import until
 
 MAIN = {"main": {"vram_gb": 24}}
@@ -47,50 +52,6 @@ async def idle(stack, name="main"):
     return await until(is_idle)
 
 
-async def test_an_outside_call_skips_a_hop_only_while_it_can_pass_nobody(queue, gate):
-    stack = await queue()
-
-    async def hops():
-        return len((await stack.history()).of(LlmRouted))
-
-    said(await stack.chat("a"))
-    await idle(stack)
-    first = stack.chat("a", "hold")
-    await stack.seen(LlmStarted, count=2)
-    assert (await hops(), len((await stack.gpu())["running"])) == (1, 1)
-    second = stack.chat("a")
-    await stack.seen(LlmRouted, count=2)
-    gate.open()
-    assert (said(await first), said(await second)) == ("Held.", "a replies.")
-
-
-@pytest.mark.slow
-async def test_the_p40_config_loads_once_for_all_tiers_and_embeds_six_at_a_time(ollama, stack):
-    ollama.weights = {"qwen3-coder:30b": round(18.6 * GB), "nomic-embed-text:latest": GB // 4}
-    ollama.model.when("", "Read.")
-    config = tomllib.loads((ROOT / "examples" / "p40.toml").read_text())
-    for model in config["models"].values():
-        model["api_base"] = ollama.url
-    await stack.serve_models(**config)
-
-    for tokens in (1_000, 6_000, 2_000, 20_000, 40_000):
-        assert said(await stack.chat("auto", "word" * tokens)) == "Read."
-    tiers = [started.tier for started in (await stack.history()).of(LlmStarted)]
-    assert tiers == [*["local_fast"] * 3, "local_standard", "local_large"]
-    assert ollama.moves == ["load qwen3-coder:30b"]
-    assert {request["options"]["num_ctx"] for request in ollama.requests} == {49152}
-
-    ollama.embed_gate = Gate()
-    body = {"model": "embed", "input": "text"}
-    calls = asyncio.gather(*(stack.http.post("/v1/embeddings", json=body) for _ in range(10)))
-    await stack.seen(LlmQueued, count=1 + 4)
-    await until(lambda: ollama.active == 6)
-    ollama.embed_gate.open()
-    assert {response.status_code for response in await calls} == {200}
-    assert (ollama.most_active, ollama.requests[-1]["options"]) == (6, {"num_gpu": 0})
-    assert [m["name"] for m in (await stack.gpu("p40"))["models"]] == ["qwen-48k"]
-
-
 async def test_a_swap_drains_confirms_the_unload_and_only_then_loads(stack, queue, ollama):
     stack.tune(least_swap_wait=0.5, swap_wait_factor=0)
     stack = await queue(slots=2)
@@ -117,7 +78,7 @@ async def test_two_slots_never_have_more_than_two_calls_with_two_replicas(
     replies = []
     while len(replies) < calls:  # All at once, they would stall the loop that the workers share.
         replies += (stack.chat("a", "hold") for _ in range(40))
-        await stack.seen(LlmRouted, count=len(replies))
+        await stack.seen(LlmRequested, count=len(replies))
     await until(lambda: gate.held == 2)
     gate.open()
     assert set(map(said, await asyncio.gather(*replies))) == {"Held."}

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import httpx2
 
 from shunter.base.addresses import allowed_addresses
-from shunter.rules.arguments import host_in
+from shunter.tool_calls.arguments import host_in
 from shunter_schemas import Artifact, Json, Traits
 from shunter_schemas.limits import MAX_IMAGE_BYTES
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from shunter.base.text import parse_json, shortened
-from shunter.rules.arguments import files_in
+from shunter.tool_calls.arguments import files_in
 from shunter_schemas import Artifact, Json
 from shunter_schemas.artifacts import merged
 

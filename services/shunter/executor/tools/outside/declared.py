@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from shunter.base.digests import digest
 from shunter.config.secrets import HIDDEN, secret_of
 from shunter.config.tools import Source, ToolRule
-from shunter.rules.tool_names import says_it_writes
+from shunter.tool_calls.names import says_it_writes
 from shunter_schemas import Json, ToolSpec, Traits
 
 from ..base import Caller, Check, Result, Tool

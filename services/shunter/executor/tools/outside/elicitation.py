@@ -32,7 +32,7 @@ async def elicit(ask: Ask, server: str, wish: types.ElicitRequestParams) -> type
                 return _DECLINED
             value = _value(answer.strip(), field)
             given = {} if value is None else {name: value}
-            schema = {"properties": {name: field}, "required": [name] * (name in required)}
+            schema = {"properties": {name: field}, "required": [name] if name in required else []}
             spec = ToolSpec(name=server, description="", parameters=schema)
             if not (problem := argument_error(spec, given)):
                 content |= given

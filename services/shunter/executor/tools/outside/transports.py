@@ -109,7 +109,8 @@ def _mended(head: bytes, tail: bytes) -> bytes:
     try:
         message = from_json(brace + rest, allow_partial="trailing-strings")
         texts = [each for each in message["result"].get("content", ()) if "text" in each]
-        last_id = _LAST_ID.search(head[-_TAIL:] * (len(tail) < _TAIL) + tail)
+        end = head[-_TAIL:] + tail if len(tail) < _TAIL else tail
+        last_id = _LAST_ID.search(end)
         id = message["id"] if "id" in message or not last_id else json.loads(last_id[1])
     except (ValueError, LookupError, TypeError, AttributeError):
         return b"\n"

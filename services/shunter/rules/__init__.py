@@ -1,1 +1,0 @@
-"""Pure rules about tool calls, approvals and forks, which several workers apply."""

@@ -1,0 +1,1 @@
+"""What all workers know of a tool call: its name, its arguments, and what it leaves undone."""
