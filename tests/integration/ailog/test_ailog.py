@@ -5,11 +5,11 @@ import asyncpg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from shunter.ailog.retention.purging import Purger
 from sqlmodel import SQLModel
 
 from shunter.ailog.archive import storing
 from shunter.ailog.archive.rows import writes_for
+from shunter.ailog.retention.purging import Purger
 from shunter.ailog.tables import MIGRATIONS
 from shunter.bus import subjects
 from shunter.bus.records import in_archive

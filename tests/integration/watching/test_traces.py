@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
-from shunter.ailog.tracing import ENDINGS
 
+from shunter.ailog.tracing import ENDINGS
 from shunter.bus import subjects
 from shunter.testing import ScriptedModel, call, error
 from shunter.testing.reference import REFERENCE_TASK, reference_model
