@@ -33,15 +33,6 @@ _OUTAGES = (
 logger = structlog.get_logger()
 
 
-def _parse_headers(raw: bytes) -> dict[str, str]:
-    lines = (line.partition(":") for line in raw.decode(errors="replace").split("\r\n"))
-    return {name.strip(): value.strip() for name, colon, value in lines if colon}
-
-
-# nats-py's own looks at each character of each name, which is half the cost of reading the log.
-Client._parse_header_lines = staticmethod(_parse_headers)  # type: ignore[method-assign]
-
-
 def options(config: Config, name: str) -> dict[str, Any]:
     """Arguments for `nats.connect`, which then waits for a server, but not for one that refuses."""
     if config.nats_url is None:

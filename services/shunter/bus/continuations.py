@@ -5,7 +5,7 @@ stored event names the earlier one that its chat continues, and holds only the r
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from cachetools import LRUCache
@@ -15,8 +15,8 @@ from shunter_schemas import Chat, Continuation, Envelope, LlmRequested, LlmStart
 Scope: TypeAlias = tuple[str, str]
 WithChat: TypeAlias = LlmRequested | LlmStarted
 
-TYPES = (LlmRequested.type, LlmStarted.type)
-MARK = b'"continues":{"seq":'
+_TYPES = (LlmRequested.type, LlmStarted.type)
+_MARK = b'"continues":{"seq":'
 
 _REQUESTS_OF_A_SCOPE = 4
 """Goals that run side by side take turns, so the latest request may not be the one to continue."""
@@ -27,6 +27,11 @@ _MOST_CHARACTERS = 8_000_000
 class _Request(NamedTuple):
     seq: int
     chat: Chat
+
+
+def may_continue(body: bytes, type: str) -> bool:
+    """Whether an event's JSON may lack the beginning of its chat. It is not parsed to tell."""
+    return type in _TYPES and _MARK in body
 
 
 class Continuations:
@@ -44,9 +49,8 @@ class Continuations:
         if not isinstance(event, WithChat):
             return envelope
         recent = self._recent.get((envelope.client, envelope.subject), ())
-        options = [_continuation(event.chat, earlier) for earlier in reversed(recent)]
-        best = max(options, key=lambda each: (each.messages, each.tools), default=None)
-        if best is None or not (best.messages or best.tools):
+        best = _best_continuation(event.chat, recent)
+        if best is None:
             return envelope
         rest: dict[str, object] = {"messages": event.chat.messages[best.messages :]}
         if best.tools:
@@ -77,6 +81,13 @@ class Continuations:
             self.note(envelope, seq)
         return envelope
 
+    async def whole_body(self, body: bytes, type: str, seq: int) -> bytes:
+        """The same as `whole`, for an event's JSON."""
+        if not may_continue(body, type):
+            return body
+        whole = await self.whole(Envelope.model_validate_json(body), seq)
+        return whole.model_dump_json().encode()
+
     async def _chat_at(self, scope: Scope, seq: int) -> Chat:
         """Goes back to a chat that is known or whole, and then forwards again."""
         chain: list[tuple[int, WithChat]] = []
@@ -99,14 +110,25 @@ class Continuations:
             self._stored[scope, seq] = chat
 
 
-def _continuation(chat: Chat, earlier: _Request) -> Continuation:
+def _best_continuation(chat: Chat, recent: Sequence[_Request]) -> Continuation | None:
+    """Names the request that shares the most messages, and among those one with the same tools."""
+    shared = {earlier.seq: _shared_messages(chat, earlier.chat) for earlier in recent}
+    most = max(shared.values(), default=0)
+    closest = [earlier for earlier in reversed(recent) if shared[earlier.seq] == most]
+    for earlier in closest:
+        if chat.tools and chat.tools == earlier.chat.tools:
+            return Continuation(seq=earlier.seq, messages=most, tools=True)
+    return Continuation(seq=closest[0].seq, messages=most, tools=False) if most else None
+
+
+def _shared_messages(chat: Chat, earlier: Chat) -> int:
     shared = 0
-    for own, other in zip(chat.messages, earlier.chat.messages, strict=False):
-        if own is not other and own != other:
+    for own, other in zip(chat.messages, earlier.messages, strict=False):
+        # The fields are compared, as pydantic's own comparison takes ten times as long.
+        if own is not other and vars(own) != vars(other):
             break
         shared += 1
-    same_tools = bool(chat.tools) and chat.tools == earlier.chat.tools
-    return Continuation(seq=earlier.seq, messages=shared, tools=same_tools)
+    return shared
 
 
 def _joined(earlier: Chat, event: WithChat) -> Chat:

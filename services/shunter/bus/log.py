@@ -18,12 +18,13 @@ from nats.js.errors import APIError, NotFoundError
 from shunter.base.trace_context import first_span, next_span
 from shunter.config.root import Config
 from shunter.config.secrets import Secrets
-from shunter_schemas import Envelope, Event, TaskSubmitted
+from shunter_schemas import Envelope, Event, Json, TaskSubmitted
 
-from . import continuations, streams, subjects
+from . import streams, subjects
 from .abridging import is_abridged, unabridged
 from .bodies import REFERENCE, Bodies
 from .connection import CONFLICTS, REQUEST_TIMEOUT, retry_on_outage
+from .continuations import Continuations
 from .requests import StreamRequests
 from .retired import Retired, RetiredScopes
 from .room import Room
@@ -32,6 +33,7 @@ from .subjects import LaneId
 _PAGE, _PAGE_BYTES = 256, 1024 * 1024
 _DELTA_TTL = "10m"
 _FOLLOWER_TIMEOUT = 0.25
+_PREVIOUS = "Nats-Expected-Last-Subject-Sequence"
 
 
 class Conflict(Exception):
@@ -46,6 +48,12 @@ class Entry:
     subject: str
     payload: bytes
     headers: Mapping[str, str] | None
+
+    @property
+    def previous(self) -> int | None:
+        """The sequence of the event before it in its lane, or 0. A restored entry may not say."""
+        previous = (self.headers or {}).get(_PREVIOUS)
+        return None if previous is None else int(previous)
 
     @classmethod
     def of(cls, message: Msg) -> Self:
@@ -87,7 +95,7 @@ class Log:
         self.room = Room(self.js, config)
         self._requests = StreamRequests(nc, subjects.LOG)
         self._writes: dict[object, float] = {}
-        self._continuations = continuations.Continuations(self._stored_event)
+        self._continuations = Continuations(self._stored_event)
         self._bodies = Bodies(nc, streams.BODIES)
         self._retired = RetiredScopes(self.js)
         self._secrets = Secrets.of(config)
@@ -122,7 +130,7 @@ class Log:
     async def _append(self, lane: LaneId, envelope: Envelope, body: bytes, after: int) -> int:
         subject, payload, headers = await self._pack(lane, envelope, body)
         # Every write to a lane carries this very filter: a cluster misses writes that use another.
-        headers["Nats-Expected-Last-Subject-Sequence"] = str(after)
+        headers[_PREVIOUS] = str(after)
         headers["Nats-Expected-Last-Subject-Sequence-Subject"] = lane.filter
         tries = 0
 
@@ -196,6 +204,17 @@ class Log:
             if entries:
                 yield entries
 
+    async def last_of_each_subject(self, filter: str, most: int) -> list[Entry]:
+        """The latest entry of each matching subject, or none if they are too many or too large."""
+        query = {"multi_last": [filter], "batch": most, "max_bytes": _PAGE_BYTES}
+        entries, pending = await self._direct_get(query)
+        return [] if pending else entries
+
+    async def at_any_replica(self, seq: int) -> Entry | None:
+        """Far quicker than `at`, but a replica that lags may not have the entry yet."""
+        entries, _ = await self._direct_get({"seq": seq, "batch": 1})
+        return entries[0] if entries and entries[0].seq == seq else None
+
     async def retired(self, client: str, scope: str) -> bool:
         """Whether the scope has left the log, or is about to."""
         return await self._retired.has(client, scope)
@@ -227,12 +246,9 @@ class Log:
         return await self._continuations.whole(envelope, entry.seq)
 
     async def body(self, entry: Entry) -> bytes:
-        """The same as JSON."""
-        body = await self.stored(entry)
-        if continuations.MARK in body and subjects.type_of(entry.subject) in continuations.TYPES:
-            whole = await self._continuations.whole(Envelope.model_validate_json(body), entry.seq)
-            return whole.model_dump_json().encode()
-        return body
+        """The whole event, as JSON."""
+        body, type = await self.stored(entry), subjects.type_of(entry.subject)
+        return await self._continuations.whole_body(body, type, entry.seq)
 
     async def stored(self, entry: Entry) -> bytes:
         """The event, whose chat may only continue an earlier one's."""
@@ -270,6 +286,9 @@ class Log:
     async def _get(self, filter: str, after: int, most: int) -> tuple[list[Entry], int]:
         """Some entries, and how many remain."""
         query = {"seq": after + 1, "next_by_subj": filter, "batch": most, "max_bytes": _PAGE_BYTES}
+        return await self._direct_get(query)
+
+    async def _direct_get(self, query: Json) -> tuple[list[Entry], int]:
         messages, pending = await retry_on_outage(partial(self._requests.get, query))
         return [*map(Entry.of, messages)], pending
 

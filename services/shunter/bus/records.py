@@ -19,10 +19,13 @@ from .log import Entry, Log
 from .queries import ask
 from .subjects import LaneId
 
+_MOST_FROM_INDEX = 100
+"""A scope with more subjects would need too many single reads."""
+
 
 async def record_of(log: Log, client: str, scope: str) -> list[Entry]:
     """Raises Unavailable if it is in the archive, and that is down."""
-    entries = await in_log(log, client, scope)
+    entries = await _read_lasting(log, subjects.events(client, scope))
     # Asked last, as a purge may have begun during the read.
     return await in_archive(log, client, scope) if await log.retired(client, scope) else entries
 
@@ -33,8 +36,38 @@ async def events_of(log: Log, client: str, scope: str) -> dict[int, Envelope]:
 
 
 async def in_log(log: Log, client: str, scope: str) -> list[Entry]:
-    entries = log.read(subjects.events(client, scope))
-    return [entry async for entry in entries if LaneId.of(entry.subject).name != subjects.LIVE]
+    """The scope's lasting events, in order, at a cost that doesn't grow with a backlog.
+
+    To read them in order, NATS would pass over all the events of other tasks between them.
+    """
+    filter = subjects.events(client, scope)
+    entries = await _from_index(log, filter)
+    return entries + await _read_lasting(log, filter, after=entries[-1].seq if entries else 0)
+
+
+async def _read_lasting(log: Log, filter: str, after: int = 0) -> list[Entry]:
+    return [entry async for entry in log.read(filter, after) if not subjects.is_live(entry.subject)]
+
+
+async def _from_index(log: Log, filter: str) -> list[Entry]:
+    """All of a scope's lasting events, or none if they can't all be found in this way.
+
+    NATS's index has the last event of each subject, and each event names the one before it.
+    """
+    latest = await log.last_of_each_subject(filter, _MOST_FROM_INDEX)
+    unchecked = [entry for entry in latest if not subjects.is_live(entry.subject)]
+    found = {entry.seq: entry for entry in unchecked}
+    while unchecked:
+        previous = unchecked.pop().previous
+        if previous is None:
+            return []
+        if previous and previous not in found:
+            earlier = await log.at_any_replica(previous)
+            if earlier is None:
+                return []
+            found[previous] = earlier
+            unchecked.append(earlier)
+    return [found[seq] for seq in sorted(found)]
 
 
 async def in_archive(log: Log, client: str, scope: str) -> list[Entry]:

@@ -49,7 +49,7 @@ class StreamRequests:
         """The messages of one batch, and how many more there are."""
         request = await self._ask(self._direct_get, to_json(query), None)
         status = request.end.result().headers or {}
-        if status.get("Status") not in ("204", "404"):
+        if status.get("Status") not in ("204", "404", "413"):  # 413: too many subjects match.
             raise NoRespondersError
         return request.stored, int(status.get("Nats-Num-Pending", 0))
 

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Generic, Protocol, TypeAlias, TypedDict, TypeVar, cast
 
@@ -78,13 +78,22 @@ class Job(Generic[R]):
     claimant: Claimant
     held: AsyncExitStack
     """What the attempt holds. It is given back however the attempt ends, or fails to start."""
+    claiming: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while the claim is being stored, for an attempt that may start before that."""
 
     @property
     def state(self) -> EffectState:
         return self.lane.state
 
+    async def is_claimed(self) -> bool:
+        """Whether this attempt's claim stands. It waits for one that is being stored."""
+        async with self.claiming:
+            claim = self.state.claim
+        return claim is not None and self.claimant == claim.model_dump(include=set(self.claimant))
+
 
 Unclaimed: TypeAlias = Outcome | AttemptFailed | Requeued | Pause
+Running: TypeAlias = asyncio.Task[Outcome | AttemptFailed]
 
 
 class LaneChanged(Exception):
@@ -131,6 +140,10 @@ class Effect(ABC, Generic[R]):
 
     def must_finish(self, claim: Claim) -> bool:
         """Whether a clean stop should wait for this attempt."""
+        return False
+
+    def may_start_unclaimed(self, claim: Claim) -> bool:
+        """Whether the attempt is so harmless that it may run while its claim is being stored."""
         return False
 
     def decisions(
@@ -234,8 +247,17 @@ class Effects(Handler, Generic[R]):
         if self._effect.must_finish(attempt.claim):
             self._unrepeatable.add(task := asyncio.current_task())
             job.held.callback(self._unrepeatable.discard, task)
-        if await job.lane.append(attempt.claim, cause=job.message):
-            await self._run(job.lane, attempt)
+        starts_early = self._effect.may_start_unclaimed(attempt.claim)
+        if not starts_early and not await _claim(job, attempt):
+            return
+        running = asyncio.create_task(attempt.run())
+        try:
+            if starts_early and not await _claim(job, attempt):
+                return
+            await self._watch(job.lane, attempt.claim, running)
+        finally:
+            await stop(running)
+        await _record_result(job.lane, attempt, running)
 
     def _without_attempt(self, request: R, state: EffectState) -> Event | None:
         if state.cancelled:
@@ -254,24 +276,26 @@ class Effects(Handler, Generic[R]):
             return self._effect.failed(lane.state, request.reply_to, NOT_APPROVED)
         return outcome
 
-    async def _run(self, lane: Lane[EffectState], attempt: Attempt) -> None:
-        def still_mine() -> bool:
-            return lane.state.claim == attempt.claim
+    async def _watch(self, lane: Lane[EffectState], claim: Claim, running: Running) -> None:
+        """Wait until the attempt ends, is cancelled, or is taken over by another worker."""
+        while not running.done() and lane.state.claim == claim and not lane.state.cancelled:
+            await asyncio.wait([running], timeout=self._log.tuning.effect_watch)
+            if not running.done():
+                await lane.catch_up()
 
-        running = asyncio.create_task(attempt.run())
-        try:
-            while not running.done() and still_mine() and not lane.state.cancelled:
-                await asyncio.wait([running], timeout=self._log.tuning.effect_watch)
-                if not running.done():
-                    await lane.catch_up()
-        finally:
-            await stop(running)
-        while still_mine():
-            result = attempt.cancelled() if running.cancelled() else running.result()
-            if await lane.append(result):
-                return
-        if not lane.state.closed:
-            raise Superseded
+
+async def _claim(job: Job[R], attempt: Attempt) -> bool:
+    async with job.claiming:
+        return await job.lane.append(attempt.claim, cause=job.message)
+
+
+async def _record_result(lane: Lane[EffectState], attempt: Attempt, running: Running) -> None:
+    while lane.state.claim == attempt.claim:
+        result = attempt.cancelled() if running.cancelled() else running.result()
+        if await lane.append(result):
+            return
+    if not lane.state.closed:
+        raise Superseded
 
 
 def _wait_left(lane: Lane[EffectState]) -> float:

@@ -12,7 +12,6 @@ from typing import Annotated, Any
 import zstandard
 from fastapi import Depends, HTTPException, Request
 from pydantic import BaseModel
-from starlette.types import Receive
 
 from shunter.base.errors import Malformed
 from shunter.base.parsing import parse_body, too_large
@@ -66,12 +65,6 @@ async def request_timeout() -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise Unavailable(_NATS_DOWN) from None
-
-
-async def wait_for_disconnect(receive: Receive) -> None:
-    """Returns when the caller has gone."""
-    while (await receive())["type"] != "http.disconnect":
-        pass
 
 
 def body_of(shape: type[BaseModel]) -> Json:

@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Thread
 
+from cachetools import LRUCache
+
 from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 _NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
@@ -30,9 +32,8 @@ _READ_ONLY = [
 
 _Marker = tuple[Path, int, int]
 """Where a `.git` is, its inode and its owner."""
-_PLACES: dict[tuple[Path, _Marker], str] = {}
-"""Every goal asks, and to start git costs as much as all else that a goal does."""
-_MOST_PLACES = 1000
+_PLACES = LRUCache[tuple[Path, _Marker], str](1000)
+"""Each folder's place in its checkout. To ask git costs as much as all else that a goal does."""
 
 
 class GitError(Exception):
@@ -130,8 +131,6 @@ async def place_in_repository(folder: Path) -> str | None:
     inside, _, place = os.fsdecode(answer).partition("\n")
     if inside != "true":
         return None
-    if len(_PLACES) >= _MOST_PLACES:
-        _PLACES.clear()
     return _PLACES.setdefault((folder, marker), place.rstrip("\n"))
 
 
@@ -147,7 +146,8 @@ async def has_commits_of_its_own(folder: Path) -> bool:
 
 def _nearest_marker(folder: Path) -> _Marker | None:
     for place in (folder, *folder.parents):
-        with suppress(OSError):
-            about = (place / ".git").stat()
-            return place, about.st_ino, about.st_uid
+        if os.access(f"{place}/.git", os.F_OK):  # Far quicker than a `stat` that fails.
+            with suppress(OSError):
+                about = (place / ".git").stat()
+                return place, about.st_ino, about.st_uid
     return None

@@ -1,6 +1,5 @@
 """A stream of chunks as an OpenAI-compatible server on loopback."""
 
-import asyncio
 import json
 import socket
 import threading
@@ -13,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from shunter.base.disconnects import Disconnected, unless_disconnected
 from shunter_schemas import Json
 
 from .model import ScriptedError
@@ -24,11 +24,10 @@ Stream = Callable[[Json], AsyncGenerator[Json, None]]
 def serve(stream: Stream, port: int) -> Iterator[str]:
     async def complete(request: Request) -> Response:
         """As a real server does, it stops working for a caller who hangs up."""
-        answering = asyncio.create_task(answer(await request.json()))
-        gone = asyncio.ensure_future(request.receive())
-        await asyncio.wait([answering, gone], return_when=asyncio.FIRST_COMPLETED)
-        gone.cancel()
-        return Response(status_code=499) if answering.cancel() else answering.result()
+        try:
+            return await unless_disconnected(request.receive, answer(await request.json()))
+        except Disconnected:
+            return Response(status_code=499)
 
     async def answer(body: Json) -> Response:
         chunks = stream(body)

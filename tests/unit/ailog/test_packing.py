@@ -35,7 +35,7 @@ def test_a_packed_scope_reads_back_byte_for_byte(chats):
     bodies = [body.replace(b'"call":"c"', b'"data":"%b"' % (b"A" * 5000)) for body in bodies]
     for seq, body in enumerate(bodies):
         packer.add(seq, "g", ("llm.requested", "task.submitted")[seq % 2], body)
-    assert [e.body(packer.parts).encode() for e in unpack(packer.packed())] == bodies
+    assert [e.body(packer.parts) for e in unpack(packer.packed())] == bodies
 
 
 def test_two_clients_share_no_part():

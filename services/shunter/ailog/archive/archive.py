@@ -12,10 +12,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlmodel import col
 
 from shunter.bus import subjects
+from shunter.bus.continuations import Continuations, may_continue
 from shunter.bus.log import Entry, Log
 from shunter.bus.milestones import CLOSING
 from shunter.stores.database import Database
-from shunter_schemas import ArchivedEvent, Envelope, Model
+from shunter_schemas import ArchivedEvent, Envelope, LlmRequested, Model
 
 from ..tables import (
     HAS_TEXT,
@@ -64,13 +65,13 @@ class _Timed(Model):
 
 
 async def writes_to_archive(log: Log, entries: Sequence[Entry]) -> list[Write]:
-    """For all that the log has of one scope."""
+    """The rows that archive one scope's entries. A chat stays as short as the log has it."""
     if not entries:
         return []
     client, scope, _ = subjects.LaneId.of(entries[0].subject)
     packer = Packer(client)
     for entry in entries:
-        lane, body = subjects.LaneId.of(entry.subject).name, await log.body(entry)
+        lane, body = subjects.LaneId.of(entry.subject).name, await log.stored(entry)
         packer.add(entry.seq, lane, subjects.type_of(entry.subject), body)
     time, outside = _Timed.model_validate_json(body).time, scope.startswith(subjects.CALL_PREFIX)
     logged = {"client": client, "scope": scope, "outside": outside, "time": time}
@@ -88,14 +89,36 @@ async def read(
     wanted: Callable[[PackedEvent], bool] = lambda _: True,
     most: int | None = None,
 ) -> list[ArchivedEvent]:
+    """The first `most` of a scope's events that are `wanted`, each with its whole chat."""
     packed = await connection.scalar(select(col(ScopeRow.events)).where(_KEYS[ScopeRow] == scope))
-    events = [*islice(filter(wanted, unpack(packed)), most)] if packed else []
-    parts = {}
-    if hashes := [*{hash for event in events for hash in event.hashes}]:
-        rows = await connection.execute(select(PartRow).where(_PARTS), {"hashes": hashes})
-        if len(parts := {row.hash: decompress(row.data) for row in rows}) < len(hashes):
-            return []  # It has been erased meanwhile.
-    return [ArchivedEvent(seq=e.seq, type=e.type, event=e.body(parts)) for e in events]
+    if not packed:
+        return []
+    every = list(unpack(packed))
+    events = list(islice(filter(wanted, every), most))
+    needed = {event.seq: event for event in events}
+    if any(may_continue(b"".join(event.pieces), event.type) for event in events):
+        earlier = (event for event in every if event.seq < events[-1].seq)
+        needed |= {event.seq: event for event in earlier if event.type == LlmRequested.type}
+    hashes = {hash for event in needed.values() for hash in event.hashes}
+    parts = await _read_parts(connection, hashes)
+    if len(parts) < len(hashes):
+        return []  # The scope has been erased meanwhile.
+
+    async def event_at(_: Scope, seq: int) -> Envelope:
+        return Envelope.model_validate_json(needed[seq].body(parts))
+
+    continuations, whole = Continuations(event_at), []
+    for event in events:
+        body = await continuations.whole_body(event.body(parts), event.type, event.seq)
+        whole.append(ArchivedEvent(seq=event.seq, type=event.type, event=body.decode()))
+    return whole
+
+
+async def _read_parts(connection: AsyncConnection, hashes: set[UUID]) -> dict[UUID, bytes]:
+    if not hashes:
+        return {}
+    rows = await connection.execute(select(PartRow).where(_PARTS), {"hashes": list(hashes)})
+    return {row.hash: decompress(row.data) for row in rows}
 
 
 class Archive:

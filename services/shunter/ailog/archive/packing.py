@@ -32,10 +32,10 @@ class PackedEvent(NamedTuple):
     def hashes(self) -> list[UUID]:
         return [UUID(piece.decode()) for piece in self.pieces[1::2]]
 
-    def body(self, parts: Mapping[UUID, bytes]) -> str:
+    def body(self, parts: Mapping[UUID, bytes]) -> bytes:
         pieces = list(self.pieces)
         pieces[1::2] = [parts[each] for each in self.hashes]
-        return b"".join(pieces).decode()
+        return b"".join(pieces)
 
 
 @dataclass
@@ -85,7 +85,8 @@ def _split(type: str, body: bytes) -> Iterator[tuple[bytes, bool]]:
         for message in messages:
             text = _MESSAGE + message.removesuffix(b",")
             yield text, len(text) >= _SMALLEST_PART
-            yield b"," * message.endswith(b","), False
+            if message.endswith(b","):
+                yield b",", False
         tools, *after = (border + rest).partition(_AFTER_TOOLS)
         yield tools, bool(border) and len(tools) >= _SMALLEST_PART
         yield b"".join(after), False

@@ -73,17 +73,19 @@ class Writer(Handler):
                 archiving = await writes_to_archive(self._log, entries)
             if entries and subjects.type_of(entries[0].subject) == LlmStarted.type:
                 writes += writes_for(entries[0].seq, await self._log.envelope(entries[0]))
-        # Apart, so that a scope which PostgreSQL refuses still has its rows.
-        await asyncio.gather(*map(self._write, filter(None, [writes, archiving])))
+        # They are queued apart, so that a scope which PostgreSQL refuses still has its rows.
+        await asyncio.gather(*(self._queue(some) for some in (writes, archiving) if some))
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Nobody waits for a row."""
 
-    async def _write(self, writes: list[Write]) -> None:
-        self._waiting.append((writes, done := asyncio.get_running_loop().create_future()))
+    def _queue(self, writes: list[Write]) -> asyncio.Future[None]:
+        """Add the writes to the next batch. The future is done when that has been committed."""
+        done = asyncio.get_running_loop().create_future()
+        self._waiting.append((writes, done))
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
-        await done
+        return done
 
     async def _flush(self) -> None:
         while self._waiting:
@@ -105,8 +107,12 @@ class Writer(Handler):
                 return
             error = fault
         for _, done in batch:
-            if not done.done():
-                done.set_exception(error) if error else done.set_result(None)
+            if done.done():
+                continue
+            if error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
 
 
 def _is_start_of_quick_call(envelope: Envelope) -> bool:

@@ -134,6 +134,8 @@ def _recall(all_preferences: bool) -> Executable:
 def _searchable(text: str) -> str:
     """In the C locale PostgreSQL knows only the cases of ASCII, so other words come in each."""
     text = storable(text[:_LONGEST_QUERY])
+    if text.isascii():
+        return text
     others = (word for word in text.split() if not word.isascii())
     return " ".join([text, *(f"{word.lower()} {word.title()} {word.upper()}" for word in others)])
 

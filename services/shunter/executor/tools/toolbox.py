@@ -30,7 +30,7 @@ from .base import READS, Caller, Result, Tool, ToolError, matches
 from .builtin import goal_tools
 from .builtin.coding import change_tools, command_tools, push_tools
 from .builtin.edits import edit_tools
-from .builtin.files import file_tools
+from .builtin.files import FILE_TOOLS, file_tools
 from .builtin.findings import finding_tools
 from .builtin.scheduling import schedule_tools
 from .builtin.tickets import TICKET_TOOLS
@@ -88,12 +88,13 @@ class Toolbox:
         return ConfiguredCaller(lane, project, path, config=config)
 
     async def find(self, caller: ConfiguredCaller, name: str) -> Tool:
-        tools = self._without_files(caller)
         if is_outside(name):
             outside = caller.allowed(await self.sources.named_like(caller, name))
             tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
-        elif all(tool.name != name for tool in tools):  # To read a branch, it is checked out.
+        elif name in FILE_TOOLS:  # Only these need the goal's branch to be checked out.
             tools = await self._file_tools(caller)
+        else:
+            tools = self._without_files(caller)
         for tool in tools:
             if tool.name == name:
                 return tool

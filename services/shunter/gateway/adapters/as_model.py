@@ -1,6 +1,5 @@
 """The models `shunter` and `shunter/PROJECT`, for which a chat runs a task."""
 
-import asyncio
 import json
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -8,7 +7,7 @@ from contextlib import aclosing
 
 from fastapi import HTTPException, Request, Response
 
-from shunter.base.cancellation import stop
+from shunter.base.disconnects import Disconnected, unless_disconnected
 from shunter.base.errors import Forbidden, Malformed, NotFound, suggest
 from shunter.protocols.api import Api
 from shunter.protocols.ollama import action_of
@@ -18,7 +17,7 @@ from shunter_schemas import Response as ModelResponse
 
 from .. import problems
 from ..auth.rights import Identity
-from ..context import GatewayContext, request_timeout, wait_for_disconnect
+from ..context import GatewayContext, request_timeout
 from .agent import Agent
 from .chats import submission_of
 from .following import Ended, Progress, Thinking, Waiting, answer_of, error_of
@@ -88,16 +87,12 @@ async def reply(
     if api.dialect.streams(body):
         options = {"media_type": api.dialect.media_type, "ping_message_factory": own.ping}
         return task_stream(agent, own.frames(), hung_up, headers=headers, **options)
-    answering = asyncio.create_task(own.document(headers))
-    gone = asyncio.create_task(wait_for_disconnect(request.receive))
     try:
-        done, _ = await asyncio.wait([answering, gone], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await stop(answering, gone)
-    if answering not in done:
+        document = await unless_disconnected(request.receive, own.document(headers))
+    except Disconnected:
         await hung_up()
         return Response(status_code=499)
-    return Response(answering.result(), headers=headers, media_type="application/json")
+    return Response(document, headers=headers, media_type="application/json")
 
 
 class _Reply:

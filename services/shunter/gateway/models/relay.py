@@ -9,12 +9,12 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from shunter.base.cancellation import stop
+from shunter.base.disconnects import wait_for_disconnect
 from shunter.bus.callers import ERROR_DETAIL, Ending, Head
 from shunter.protocols.api import Api, Pings
 from shunter_schemas import Failure, Json
 
 from ..auth.revocation import Validity
-from ..context import wait_for_disconnect
 from .calls import Caller
 from .errors import code_of, status_of
 from .pending_call import BROKE_OFF, PendingCall

@@ -1,13 +1,12 @@
 """Routes for named actions. Each call is a task, which the route waits for."""
 
-import asyncio
 import uuid
 from contextlib import aclosing, suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Request
 
-from shunter.base.cancellation import stop
+from shunter.base.disconnects import Disconnected, unless_disconnected
 from shunter.base.errors import Invalid, Malformed
 from shunter.base.parsing import parse_as
 from shunter.bus import subjects
@@ -28,7 +27,7 @@ from shunter_schemas import (
 )
 
 from ..auth.identity import Client, Who, with_priority
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout, wait_for_disconnect
+from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
 
 router = APIRouter()
 
@@ -65,17 +64,15 @@ async def run_action(
     except Invalid as refusal:  # Here 422 stands for a safety block alone.
         raise Malformed(str(refusal)) from None
 
-    ending = asyncio.create_task(_closing(bus, client, id))
-    gone = asyncio.create_task(wait_for_disconnect(request.receive))
     try:
-        done, _ = await asyncio.wait([ending, gone], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await stop(ending, gone)
-    if ending not in done and not (idempotency_key or given.task_id):  # Nobody can ask again.
-        with suppress(Unavailable):
-            await ask(bus.log.nc, CancelTask(client=client, task=id))
+        closing = await unless_disconnected(request.receive, _closing(bus, client, id))
+    except Disconnected:
+        closing = None
+        if not (idempotency_key or given.task_id):  # Nobody can ask again.
+            with suppress(Unavailable):
+                await ask(bus.log.nc, CancelTask(client=client, task=id))
     whose = {"X-Shunter-Task": id}
-    match ending.result() if ending in done else None:
+    match closing:
         case TaskCompleted(result=result):
             return ActionResult(result=result, task=id)
         case TaskFailed(failure=failure):

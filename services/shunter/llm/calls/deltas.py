@@ -7,7 +7,8 @@ from itertools import groupby
 
 from shunter.bus import subjects
 from shunter.bus.log import Log, new_envelope
-from shunter_schemas import Channel, Envelope, LlmDelta
+from shunter.engine.effects import Job
+from shunter_schemas import Channel, LlmDelta, LlmRequested
 
 # Each piece is a synced write. A reader waits only for the first ones, and then lags the text.
 _FIRST_INTERVAL, _GROWTH, _LONGEST_INTERVAL = 0.05, 1.25, 0.15
@@ -15,11 +16,10 @@ _UNFOLLOWED_INTERVAL, _FOLLOWER_TRUSTED = 5, 2
 
 
 class Deltas:
-    def __init__(self, log: Log, request: Envelope, call: str, attempt: int) -> None:
+    def __init__(self, log: Log, job: Job[LlmRequested]) -> None:
         self._log = log
-        self._request = request
-        self._call = call
-        self._attempt = attempt
+        self._job = job
+        self._request = job.message
         self._waiting: list[tuple[Channel, str]] = []
         self._sent = 0
         self._interval = _FIRST_INTERVAL
@@ -72,8 +72,11 @@ class Deltas:
         return True
 
     async def _send(self, channel: Channel, text: str) -> None:
+        if not await self._job.is_claimed():  # No text may stand before `llm.started`.
+            return
         self._sent += 1
-        delta = LlmDelta(call=self._call, attempt=self._attempt, channel=channel, text=text)
+        call, attempt = self._job.request.call, self._job.claimant["attempt"]
+        delta = LlmDelta(call=call, attempt=attempt, channel=channel, text=text)
         lane = subjects.LaneId(self._request.client, self._request.subject, subjects.LIVE)
-        key = f"{self._call}.{self._attempt}.{self._sent}"
+        key = f"{call}.{attempt}.{self._sent}"
         await self._log.show(new_envelope(delta, lane, key, self._log.source, self._request))

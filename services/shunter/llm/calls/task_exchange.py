@@ -20,6 +20,7 @@ from .attempt import ProviderExchange
 from .deltas import Deltas
 from .gates import GpuSlot
 from .images import with_images
+from .sampling import with_defaults
 
 _LEAST_LIMIT = 256
 
@@ -29,28 +30,24 @@ async def for_task(
 ) -> "TaskExchange":
     if decide.refused_tools(job.state, model.name):
         model.native_tools = False
-    asked, config = job.request.chat, model.config
+    asked = job.request.chat
     # Only a schema makes a model call a tool everywhere: Ollama ignores `tool_choice`, llama.cpp
     # lets any text come first, and Anthropic refuses it while the model thinks.
     may_answer = asked.tool_choice != "required"
     native = bool(asked.tools) and may_answer and await model.has_native_tools()
     chat = decide.chat_to_send(prompts, job.request, job.state, native_tools=native)
-    wishes = chat.sampling or Sampling()
-    think = config.think if wishes.think is None else wishes.think
+    sampling = await with_defaults(chat.sampling or Sampling(), model, model.config)
     # Left without a limit, vLLM takes all the room that there is.
     unlimited = model.free and any(is_about_the_limit(r.failure) for r in decide.retries(job.state))
-    settled = {
-        "temperature": config.temperature if wishes.temperature is None else wishes.temperature,
-        "max_tokens": None if unlimited else _limit(chat, wishes.max_tokens, model),
-        "think": None if think and await model.lacks("thinking") else think,
-    }
+    limit = None if unlimited else _limit(chat, sampling.max_tokens, model)
     exchange = TaskExchange(log, job, model, slot, chat)
     if chat.has_images:
         earlier = (r.failure for r in decide.retries(job.state) if r.model == model.name)
         blind = any(map(refuses_images, earlier)) or await model.lacks("vision")
         exchange.sent = await with_images(log, job.lane.id, chat, sees=not blind)
-        exchange.ignored = ["images"] * blind
-    exchange.sampling = wishes.model_copy(update=settled)
+        if blind:
+            exchange.ignored.append("images")
+    exchange.sampling = sampling.model_copy(update={"max_tokens": limit})
     return exchange
 
 
@@ -70,7 +67,7 @@ class TaskExchange(ProviderExchange):
         self.sent = chat
         """The same with its images' data, which the log doesn't repeat."""
         self._request = job.request
-        self._deltas = Deltas(log, job.message, job.request.call, job.claimant["attempt"])
+        self._deltas = Deltas(log, job)
 
     async def run(self) -> Reply:
         chat = self.sent.model_copy(update={"sampling": self.sampling})

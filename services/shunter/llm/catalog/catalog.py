@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 from shunter.base.errors import suggest
 from shunter.config.models import TIERS, ModelConfig, ollama_name, tables_on
@@ -14,8 +15,11 @@ from shunter_schemas import Json
 from ..faults import refused, server_down
 from ..gpu.backends.program import with_port
 from ..gpu.placement import Device, devices
+from ..providers.ollama_client import OllamaClient
 from ..providers.server import QUESTION_SECONDS, UNANSWERED, HttpServer
 from .models import Model, load, prepare_litellm
+
+T = TypeVar("T")
 
 
 class Catalog:
@@ -81,24 +85,22 @@ class Catalog:
 
     async def tags(self) -> dict[str, dict[str, Json]]:
         """The models of each server that answers, by their served names, as it lists them now."""
-        others = self._ask(self._others, "models")
-        ollamas, compatible = await asyncio.gather(self.ask_ollamas("api/tags"), others)
-        return {
-            url: {ollama_name(entry["model"]): entry for entry in reply.get("models") or ()}
-            for url, reply in ollamas.items()
-        } | {
-            url: {entry["id"]: {"model": entry["id"]} for entry in reply.get("data") or ()}
-            for url, reply in compatible.items()
-        }
+        ollamas = self.ask_ollamas(lambda ollama: ollama.models("tags"))
+        of_ollamas, of_others = await asyncio.gather(ollamas, self._ask(self._others, _models_of))
+        return of_ollamas | of_others
 
-    async def ask_ollamas(self, path: str) -> dict[str, Json]:
-        return await self._ask([url for url in self.servers if url not in self._others], path)
+    async def ask_ollamas(self, question: Callable[[OllamaClient], Awaitable[T]]) -> dict[str, T]:
+        """The answer of each Ollama that gives one, by its URL."""
+        urls = [url for url in self.servers if url not in self._others]
+        return await self._ask(urls, lambda server: question(OllamaClient(server)))
 
-    async def _ask(self, urls: Collection[str], path: str) -> dict[str, Json]:
-        async def ask(url: str) -> Json | None:
+    async def _ask(
+        self, urls: Collection[str], question: Callable[[HttpServer], Awaitable[T]]
+    ) -> dict[str, T]:
+        async def ask(url: str) -> T | None:
             with suppress(*UNANSWERED):
                 async with asyncio.timeout(QUESTION_SECONDS):
-                    return await self.servers[url].ask(path)
+                    return await question(self.servers[url])
             return None
 
         replies = await asyncio.gather(*map(ask, urls))
@@ -164,6 +166,12 @@ class Catalog:
         served = {name, ollama_name(name)}
         found = [model for model in self.models.values() if model.config.served_name in served]
         return max(found, key=lambda model: model.config.context or 0).name if found else None
+
+
+async def _models_of(server: HttpServer) -> dict[str, Json]:
+    """The models of an OpenAI-compatible server, with entries like Ollama's."""
+    entries = (await server.ask("models")).get("data") or ()
+    return {entry["id"]: {"model": entry["id"]} for entry in entries}
 
 
 @asynccontextmanager

@@ -10,6 +10,7 @@ from shunter_schemas import Json, ListModels, ModelView, OllamaReply, Page, Prin
 
 from ..faults import Fault, server_down
 from ..providers.compatible import limits_of
+from ..providers.ollama_client import OllamaClient
 from ..providers.server import QUESTION_SECONDS, UNANSWERED, ServerError
 from .catalog import Catalog
 from .models import Model
@@ -50,10 +51,11 @@ class Listing:
     async def ollama(self, query: QueryOllama) -> OllamaReply:
         if query.route == "show":
             return await self._show(query)
-        replies = (await self._catalog.ask_ollamas(f"api/{query.route}")).values()
         if query.route == "version":
-            return OllamaReply(body=next(iter(replies), {"version": _PROTOCOL_VERSION}))
-        loaded = (entry for reply in replies for entry in reply.get("models") or ())
+            versions = await self._catalog.ask_ollamas(OllamaClient.version)
+            return OllamaReply(body={"version": next(iter(versions.values()), _PROTOCOL_VERSION)})
+        replies = await self._catalog.ask_ollamas(lambda ollama: ollama.models("ps"))
+        loaded = (entry for entries in replies.values() for entry in entries.values())
         return OllamaReply(body={"models": [e for e in loaded if self._may_see(query.caller, e)]})
 
     def _may_see(self, caller: Principal | None, entry: Json) -> bool:
@@ -83,10 +85,9 @@ class Listing:
             return missing
         if not (model.config.ollama_base and model.server):
             return OllamaReply(body=await _described(model))
-        asked = {"model": model.config.served_name, "verbose": query.verbose}
         try:
             async with asyncio.timeout(QUESTION_SECONDS):
-                shown = await model.server.ask("api/show", asked)
+                shown = await model.ollama.show(model.config.served_name, verbose=query.verbose)
             return OllamaReply(body=_with_context(shown, model.config.context))
         except ServerError as error:
             return OllamaReply(status=error.status_code or 502, body={"error": str(error)})

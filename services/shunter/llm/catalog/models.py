@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from shunter.base.errors import SetupError
-from shunter.config.models import IN_PROCESS, LEAST_OLLAMA_CONTEXT, ModelConfig, ollama_name
+from shunter.config.models import IN_PROCESS, LEAST_OLLAMA_CONTEXT, ModelConfig
 from shunter.config.root import Config
 from shunter.config.tiers import tiers_of, timeout_of
 from shunter_schemas import Json, Principal
@@ -17,7 +17,8 @@ from ..faults import server_down
 from ..money.prices import FREE, Price
 from ..providers import Provider
 from ..providers.compatible import Compatible, is_compatible
-from ..providers.ollama_api import Ollama, modelfile_options
+from ..providers.ollama_api import Ollama
+from ..providers.ollama_client import ModelList, OllamaClient, modelfile_options
 from ..providers.server import QUESTION_SECONDS, UNANSWERED, HttpServer
 
 _DETAILS_SECONDS, _PROBE_SECONDS = 2, 1
@@ -51,6 +52,16 @@ class Model:
     def free(self) -> bool:
         return self.price == FREE or (self.price is None and not self.needs_price)
 
+    @property
+    def default_limit(self) -> int | None:
+        """The output limit of an outside call that sets none. A paid call always needs one."""
+        return self.config.output_cap if self.paid else self.config.max_output_tokens
+
+    @property
+    def ollama(self) -> OllamaClient:
+        assert self.server, "only a model of an Ollama has one"
+        return OllamaClient(self.server)
+
     def open_to(self, caller: Principal | None) -> bool:
         return not caller or caller.may_use(
             self.name.partition("@")[0], self.name, self.config.served_name, free=self.free
@@ -73,7 +84,7 @@ class Model:
             return bool(details.get("remote_host"))
         try:
             async with asyncio.timeout(QUESTION_SECONDS):
-                return bool((await self._entry_in("api/tags")).get("remote_host"))
+                return bool((await self._entry_in("tags")).get("remote_host"))
         except UNANSWERED:
             raise server_down(self.config.server) from None
 
@@ -90,15 +101,14 @@ class Model:
         """The context with which its Ollama has it loaded now."""
         with suppress(*UNANSWERED):
             async with asyncio.timeout(QUESTION_SECONDS):
-                return (await self._entry_in("api/ps")).get("context_length")
+                return (await self._entry_in("ps")).get("context_length")
         return None
 
     async def _ask_details(self) -> Json:
-        assert self.server
-        known, digest = self._details[1], (await self._entry_in("api/tags")).get("digest")
+        known, digest = self._details[1], (await self._entry_in("tags")).get("digest")
         if digest and digest == known.get("digest"):
             return known
-        shown = await self.server.ask("api/show", {"model": self.config.served_name})
+        shown = await self.ollama.show(self.config.served_name)
         info = shown.get("model_info") or {}
         return {
             "digest": digest,
@@ -108,11 +118,8 @@ class Model:
             "trained_context": info.get(f"{info.get('general.architecture')}.context_length"),
         }
 
-    async def _entry_in(self, path: str) -> Json:
-        assert self.server
-        entries = (await self.server.ask(path)).get("models") or ()
-        own = (each for each in entries if ollama_name(each["model"]) == self.config.served_name)
-        return next(own, {})
+    async def _entry_in(self, which: ModelList) -> Json:
+        return (await self.ollama.models(which)).get(self.config.served_name, {})
 
     async def is_unreachable(self) -> bool:
         """Whether its server takes no connection. However many calls ask, it is tried seldom."""

@@ -4,8 +4,9 @@ from shunter.config.models import OLLAMA, ModelConfig
 from shunter.config.tiers import listed_in_litellm
 from shunter.protocols.anthropic import with_thinking_budget
 from shunter.protocols.openai_chat import wants_usage
-from shunter_schemas import Json
+from shunter_schemas import Json, Sampling
 
+from ..calls.sampling import with_defaults
 from ..providers.compatible import is_compatible
 from ..providers.ollama_api import keep_alive_of, load_options
 from ..providers.openai_format import merged
@@ -13,7 +14,7 @@ from .defaults import without_clashes
 from .outlet import Call
 
 
-def body_to_send(call: Call, can_think: bool) -> tuple[Json, list[str]]:
+async def body_to_send(call: Call) -> tuple[Json, list[str]]:
     """The body, and those of the caller's fields that it doesn't have as they were."""
     api, config, ignored = call.api, call.model.config, list[str]()
     name = config.id.removeprefix(OLLAMA) if config.ollama_base else config.served_name
@@ -21,7 +22,7 @@ def body_to_send(call: Call, can_think: bool) -> tuple[Json, list[str]]:
     body = {k: v for k, v in call.body.items() if k.casefold() != "model"}
     body["destination" if api.action == "copy" else "model"] = name
     if call.request.action in ("chat", "complete"):
-        body, ignored = _with_config(call, body, can_think)
+        body, ignored = await _with_config(call, body)
     if api.dialect.protocol == "ollama" and not api.manages:
         body, changed = _with_load_options(call, body)
         ignored += changed
@@ -39,12 +40,11 @@ def needs_usage(call: Call) -> bool:
     return silent and call.streams and call.model.paid and not call.model.config.is_mistral
 
 
-def _with_config(call: Call, body: Json, can_think: bool) -> tuple[Json, list[str]]:
+async def _with_config(call: Call, body: Json) -> tuple[Json, list[str]]:
     """What the config states is a default. Only its output limit also overrides the caller's."""
     dialect, config = call.api.dialect, without_clashes(call.model.config, call.request.chat)
-    defaults = config.options | (
-        {} if config.temperature is None else {"temperature": config.temperature}
-    )
+    sampling = await with_defaults(Sampling(), call.model, config)
+    defaults = config.options | sampling.model_dump(include={"temperature"}, exclude_none=True)
     options = merged(defaults, dialect.options_of(body))
     limits = _limits(call, options)
     changed = [name for name in limits if options.get(name) is not None]
@@ -53,7 +53,7 @@ def _with_config(call: Call, body: Json, can_think: bool) -> tuple[Json, list[st
         body = body | {"options": options} if options else body
     else:
         body = options
-    if config.think is not None and (can_think or not config.think):
+    if sampling.think is not None:
         body = merged(_thinking(call, config, body), body)
     if dialect.protocol == "anthropic" and limits:
         body = with_thinking_budget(body)
@@ -78,7 +78,8 @@ def _needs_a_budget(config: ModelConfig) -> bool:
 def _limits(call: Call, options: Json) -> Json:
     """The fields to set, so that the output keeps to the config's limit and a paid one to any."""
     config, fields = call.model.config, call.api.dialect.limit_fields
-    if not (limit := config.output_cap if call.model.paid else config.max_output_tokens):
+    limit = call.model.default_limit
+    if not limit:
         return {}
     given = {name: options[name] for name in fields if options.get(name) is not None}
     # To llama.cpp and Ollama, a limit that is not positive is none.

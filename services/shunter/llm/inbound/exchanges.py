@@ -8,6 +8,7 @@ from ..calls.attempt import Exchange
 from ..catalog.models import Model
 from ..faults import refused
 from ..providers import Completer, Embedder
+from .bodies import body_to_send
 from .loading import Loading
 from .outlet import Call
 from .pass_through import PassThrough
@@ -39,5 +40,5 @@ async def exchange_for(call: Call, prompts: Prompts) -> Exchange:
         return Loading(call)
     if not direct:
         return await translation_of(call, prompts)
-    can_think = not (call.model.config.think and await call.model.lacks("thinking"))
-    return PassThrough(call, can_think)
+    body, ignored = await body_to_send(call)
+    return PassThrough(call, body, ignored)

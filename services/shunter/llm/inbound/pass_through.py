@@ -23,7 +23,7 @@ from ..faults import Fault, refused
 from ..providers.server import DONE, ServerError, data_of, frames_of, is_stream
 from ..replies.assembly import Assembly
 from ..replies.checking import Reply, as_it_came
-from .bodies import body_to_send, needs_usage
+from .bodies import needs_usage
 from .outlet import Call
 from .routes import goes_as_it_is_to_v1
 
@@ -34,9 +34,9 @@ _ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 
 class PassThrough(Exchange):
-    def __init__(self, call: Call, can_think: bool) -> None:
+    def __init__(self, call: Call, body: Json, ignored: list[str]) -> None:
         self._call = call
-        self._body, ignored = body_to_send(call, can_think)
+        self._body = body
         chat = call.request.chat.model_copy(update={"sampling": call.api.sampling_of(self._body)})
         super().__init__(call.model, call.slot, chat, Assembly(verbatim=True), call.patience)
         self.ignored = ignored

@@ -12,6 +12,7 @@ from shunter.protocols.reading import for_the_log, read
 from shunter_schemas import Chat, Json, Message, RawToolCall, Response, Sampling
 
 from ..calls.attempt import ProviderExchange
+from ..calls.sampling import with_defaults
 from ..faults import Fault
 from ..providers import Completer, Embedder, Selective
 from ..providers.openai_format import request_for
@@ -81,13 +82,11 @@ async def _sampling(
     call: Call, config: ModelConfig, asked: Sampling, habit: _Habit
 ) -> tuple[Sampling, list[str]]:
     """What is sent, and the caller's fields that it goes against. The config gives the defaults."""
-    changed = []
-    think = config.think if asked.think is None else asked.think
-    if think and await call.model.lacks("thinking"):
-        think = None
-        if asked.think:
-            changed.append("think")
-    limit = asked.max_tokens or (config.output_cap if call.model.paid else config.max_output_tokens)
+    sampling, changed = await with_defaults(asked, call.model, config), []
+    think = sampling.think
+    if asked.think and not think:
+        changed.append("think")
+    limit = asked.max_tokens or call.model.default_limit
     if limit and config.max_output_tokens and limit > config.max_output_tokens:
         limit = config.max_output_tokens
         changed.append(call.api.dialect.limit_fields[-1])
@@ -96,14 +95,9 @@ async def _sampling(
         budget = budget_within(limit)
         if budget is None:
             think = None
-    temperature = config.temperature if asked.temperature is None else asked.temperature
-    settled = {
-        "think": think,
-        "max_tokens": limit,
-        "temperature": temperature,
-        "thinking_budget": budget,
-    }
-    sampling = asked.model_copy(update=settled)
+    sampling = sampling.model_copy(
+        update={"think": think, "max_tokens": limit, "thinking_budget": budget}
+    )
     stated = {*config.options, *sampling.model_dump(exclude_none=True)}
     usual = {name: value for name, value in habit.sampling.items() if name not in stated}
     return sampling.model_copy(update=usual), changed

@@ -1,12 +1,11 @@
 """Ollama's own protocol, which alone can set a model's context and how long it stays loaded."""
 
 import json
-import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from shunter.base.json_schema import self_contained
-from shunter.config.models import CPU, LOAD_OPTIONS, OLLAMA, ModelConfig
+from shunter.config.models import CPU, OLLAMA, ModelConfig
 from shunter.protocols.ollama import chunk_of, is_no_time, think_value
 from shunter.protocols.reading import SAMPLERS
 from shunter_schemas import Embedding, Json
@@ -87,15 +86,6 @@ def keep_alive_of(config: ModelConfig, asked: object = None) -> object:
     """The call's, or else the config's. In a queue, no time at all is for the queue to honour."""
     keep_alive = config.keep_alive if asked is None else asked
     return None if config.swappable and is_no_time(keep_alive) else keep_alive
-
-
-def modelfile_options(shown: Json) -> dict[str, int | bool]:
-    """The load options among the `parameters` of /api/show, which are a line each."""
-    options: dict[str, int | bool] = {}
-    for name, value in re.findall(r"^(\w+) +(\S+)$", shown.get("parameters") or "", re.MULTILINE):
-        if name in LOAD_OPTIONS:  # Go writes a large number as 1.048576e+06.
-            options[name] = value == "true" if name == "use_mmap" else int(float(value))
-    return options
 
 
 def _tool(tool: Json) -> Json:

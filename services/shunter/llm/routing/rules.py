@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from shunter.config.models import TIERS, ModelConfig
 from shunter.config.root import Settings
@@ -59,7 +60,7 @@ class RoutingOptions:
         tier = nearest(tier, self.tiers)
         return Routing(model=self.tiers[tier], tier=tier, reason=reason)
 
-    @property
+    @cached_property
     def local(self) -> list[str]:
         return [tier for tier in TIERS if is_local(tier) and tier in self.tiers]
 
@@ -145,13 +146,13 @@ def _local(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
         largest = max(choices.local, key=lambda t: _context(choices.models[choices.tiers[t]]))
         context = _context(choices.models[choices.tiers[largest]])
         if need.tokens > context * _BENEFIT_OF_THE_DOUBT:
-            raise refused(
-                TOO_LONG,
+            message = (
                 f"The prompt has about {need.tokens} tokens, but the largest local context length "
                 f"is {context}. Shorten it, or raise models.{choices.tiers[largest]}.context."
-                + _NO_CLOUD
-                * choices.cloud_barred,
             )
+            if choices.cloud_barred:
+                message += _NO_CLOUD
+            raise refused(TOO_LONG, message)
         return choices.at(largest, f"{because}No local tier is larger.")
     if need.priority == "foreground":
         up = [tier for tier in holding if choices.tiers[tier] not in need.down]

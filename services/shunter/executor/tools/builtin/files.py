@@ -23,6 +23,8 @@ _Glob: TypeAlias = Annotated[str, Field(max_length=200, description="Such as *.p
 Line: TypeAlias = Annotated[int, Field(ge=1)]
 _Count: TypeAlias = Annotated[int, Field(ge=1, le=500)]
 
+FILE_TOOLS = ("read_file", "list_files", "search_files", "git_log", "git_diff")
+
 _NO_MATCHES = "No matches. Try one word, or another."
 _DOCUMENTS = "*.{doc,docx,odt,xls,xlsx,ods,ppt,pptx,odp,epub}"
 

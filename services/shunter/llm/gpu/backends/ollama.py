@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
-from shunter.config.models import ModelConfig, ollama_name
+from shunter.config.models import ModelConfig
 from shunter_schemas import Json
 
-from ...providers.ollama_api import keep_alive_of, modelfile_options
+from ...providers.ollama_api import keep_alive_of
+from ...providers.ollama_client import OllamaClient, modelfile_options
 from ..memory import Shape
 from .base import POLL_SECONDS, Backend, LoadedModel
 
@@ -25,6 +26,7 @@ _SHIFT_IS_A_LOAD_OPTION = (0, 30, 9)
 class OllamaServer(Backend):
     def __init__(self, url: str, key: str | None) -> None:
         super().__init__(url, key)
+        self._ollama = OllamaClient(self._server)
         self._embedders: set[str] = set()
         self._shapes: dict[tuple[str, str | None], Shape] = {}
         """By name and digest."""
@@ -36,12 +38,12 @@ class OllamaServer(Backend):
 
     async def loaded_models(self) -> list[LoadedModel]:
         async with self._asking("list its loaded models"):
-            return list(map(self._loaded, (await self._server.ask("api/ps")).get("models") or ()))
+            entries = await self._ollama.models("ps")
+            return [self._loaded(name, entry) for name, entry in entries.items()]
 
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
         async with self._asking("list its models"):
-            listed = (await self._server.ask("api/tags")).get("models") or ()
-            entries = {ollama_name(entry["model"]): entry for entry in listed}
+            entries = await self._ollama.models("tags")
         shapes = {}
         for name in names & set(entries):
             key = name, entries[name].get("digest")
@@ -51,7 +53,7 @@ class OllamaServer(Backend):
 
     async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
         name, own = model.served_name, dict(options)
-        body: Json = {"model": name}
+        body: Json = {}
         if "shift" in own:
             body["shift"] = own.pop("shift")
         if own:
@@ -59,17 +61,11 @@ class OllamaServer(Backend):
         if (keep_alive := keep_alive_of(model)) is not None:
             body["keep_alive"] = keep_alive
         async with self._asking(f"load {name}", seconds):
-            if name in self._embedders:
-                await self._server.ask("api/embed", {**body, "input": []})
-            else:
-                await self._server.ask("api/generate", {**body, "stream": False})
+            await self._ollama.load(name, body, embeds=name in self._embedders)
 
     async def unload(self, name: str, seconds: float) -> None:
         async with self._asking(f"unload {name}", seconds):
-            await self._server.ask(
-                "api/generate", {"model": name, "keep_alive": 0, "stream": False}
-            )
-            # That returns before the memory is free.
+            await self._ollama.unload(name)
             while await self._has_loaded(name):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
 
@@ -81,8 +77,8 @@ class OllamaServer(Backend):
             for each in await self.loaded_models()
         )
 
-    def _loaded(self, entry: Json) -> LoadedModel:
-        name, expires_at = ollama_name(entry["model"]), entry.get("expires_at")
+    def _loaded(self, name: str, entry: Json) -> LoadedModel:
+        expires_at = entry.get("expires_at")
         return LoadedModel(
             name,
             entry.get("size"),
@@ -94,15 +90,17 @@ class OllamaServer(Backend):
 
     async def _shape(self, name: str, entry: Json) -> Shape:
         async with self._asking(f"describe {name}"):
-            version = _release(await self._server.ask("api/version"))
-            shown = await self._server.ask("api/show", {"model": name})
-            # Arrays come only in a verbose reply, which also has the whole vocabulary.
+            version = _release(await self._ollama.version())
+            shown = await self._ollama.show(name)
             info = shown.get("model_info") or {}
             if any(".attention." in key and value in (None, []) for key, value in info.items()):
-                shown = await self._server.ask("api/show", {"model": name, "verbose": True})
+                shown = await self._ollama.show(name, verbose=True)
                 info = shown.get("model_info") or {}
         embeds = "embedding" in (shown.get("capabilities") or ())
-        (self._embedders.add if embeds else self._embedders.discard)(name)
+        if embeds:
+            self._embedders.add(name)
+        else:
+            self._embedders.discard(name)
         modelfile = shown.get("modelfile") or ""
         files = re.findall(r"^(?:FROM|ADAPTER) .*(sha256-\w+)", modelfile, re.MULTILINE)
         weights_id, *adapters = files or [f"{name}@{entry.get('digest')}"]
@@ -118,7 +116,7 @@ class OllamaServer(Backend):
         )
 
 
-def _release(reply: Json) -> tuple[int, ...]:
+def _release(version: str) -> tuple[int, ...]:
     """A build from source calls itself 0.0.0, and is taken to be new."""
-    numbers = tuple(map(int, re.findall(r"\d+", str(reply.get("version")))[:3]))
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
     return numbers if any(numbers) else _SHIFT_IS_A_LOAD_OPTION
