@@ -1,5 +1,6 @@
 """A model server that answers at once, in a process of its own: `python -m … PORT`."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from aiohttp import web
 from shunter.local.servers import listens
 
 CHUNKS, DIMENSIONS = 20, 768
+NEVER_ENDING = "Go on for ever."
+"""The prompt of a call that keeps its slot, with a token every few seconds."""
 _HEAD = {"id": "a", "object": "chat.completion.chunk", "created": 1, "model": "m"}
 _USAGE = {"prompt_tokens": 500, "completion_tokens": CHUNKS, "total_tokens": 500 + CHUNKS}
 
@@ -63,8 +66,13 @@ async def _as_ollama(request: web.Request) -> web.Response:
     return web.Response(body=_OLLAMAS_STREAM, content_type="application/x-ndjson")
 
 
-async def _answer(request: web.Request) -> web.Response:
-    await request.read()
+async def _answer(request: web.Request) -> web.StreamResponse:
+    if NEVER_ENDING.encode() in await request.read():
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        while True:
+            await response.write(_frame("Hello "))
+            await asyncio.sleep(5)
     if request.path.endswith("embeddings"):
         texts = (await request.json())["input"]
         reply = _embeddings(1 if isinstance(texts, str) else len(texts))
@@ -89,5 +97,10 @@ if __name__ == "__main__":
     app.router.add_route("*", "/api/{path}", _as_ollama)
     app.router.add_post("/{path:.*}", _answer)
     web.run_app(
-        app, host="127.0.0.1", port=int(sys.argv[1]), print=None, loop=uvloop.new_event_loop()
+        app,
+        shutdown_timeout=0.1,
+        host="127.0.0.1",
+        port=int(sys.argv[1]),
+        print=None,
+        loop=uvloop.new_event_loop(),
     )

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 
 import aiohttp
@@ -16,7 +16,7 @@ from shunter.base.paths import cache_dir
 from shunter.cli.output import show_table
 
 from .harness import ROOT, free_port, http_model, scratch
-from .instant_server import instant_server
+from .instant_server import NEVER_ENDING, instant_server
 from .load import seconds_to_first_token
 from .start import SHUNTER, start_and_idle
 
@@ -28,12 +28,13 @@ def run() -> None:
     """A warm `up`, idle memory, and the time added before a first token, against the release."""
     programs = SHUNTER, checked_out()
     with instant_server(free_port()) as url, ExitStack() as homes:
-        config = f'{http_model(url)}gpu = "card"\n[gpus.card]\nvram_gb = 24\n'
+        config = f'{http_model(url)}gpu = "card"\nslots = 2\n[gpus.card]\nvram_gb = 24\n'
         envs = [homes.enter_context(_home(config)) for _ in programs]
         both = [*zip(programs, envs, strict=True)]
         starts = [[start_and_idle(*each) for each in both] for _ in range(ROUNDS + 1)][1:]
         systems = [homes.enter_context(_up(*each)) for each in both]
-        direct, *through = asyncio.run(_first_tokens([(url, ""), *systems]))
+        idle = asyncio.run(_added(url, systems))
+        busy = asyncio.run(_added_beside_a_call(url, systems))
 
     def median(figure: int) -> list[float]:
         return [statistics.median(round[side][figure] for round in starts) for side in (0, 1)]
@@ -42,7 +43,8 @@ def run() -> None:
         "A warm `up`, seconds": median(0),
         "Idle, own processes: PSS in MB": median(2),
         "Idle, with the servers: PSS in MB": median(3),
-        "Added before a first token through a GPU's queue, ms": [t - direct for t in through],
+        "Added before a first token on an idle GPU, ms": idle,
+        "… while another call runs on it": busy,
     }
     rows = (
         (k, f"{new:.1f}", f"{old:.1f}", f"{new / old:.2f}") for k, (new, old) in figures.items()
@@ -80,8 +82,20 @@ def _up(program: Path, env: dict[str, str]) -> Iterator[tuple[str, str]]:
             process.communicate()
 
 
-async def _first_tokens(ways: list[tuple[str, str]]) -> list[float]:
-    """The median of each, in milliseconds."""
+async def _added_beside_a_call(server: str, systems: list[tuple[str, str]]) -> list[float]:
+    messages = [{"role": "user", "content": NEVER_ENDING}]
+    body = {"model": "scripted", "messages": messages, "stream": True}
+    async with aiohttp.ClientSession() as http, AsyncExitStack() as running:
+        for base, token in systems:
+            headers = {"Authorization": f"Bearer {token}"}
+            call = http.post(f"{base}/chat/completions", json=body, headers=headers)
+            await (await running.enter_async_context(call)).content.readline()
+        return await _added(server, systems)
+
+
+async def _added(server: str, systems: list[tuple[str, str]]) -> list[float]:
+    """How much later each system's median first token comes than the server's, in milliseconds."""
+    ways = [(server, ""), *systems]
     times: list[list[float]] = [[] for _ in ways]
     async with aiohttp.ClientSession() as http:
         for _ in range(CALLS):
@@ -91,4 +105,5 @@ async def _first_tokens(ways: list[tuple[str, str]]) -> list[float]:
                 own.append(
                     await seconds_to_first_token(http, f"{base}/chat/completions", "scripted")
                 )
-    return [statistics.median(each) * 1000 for each in times]
+    direct, *through = (statistics.median(each) * 1000 for each in times)
+    return [each - direct for each in through]

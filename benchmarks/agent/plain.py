@@ -9,7 +9,7 @@ import openai
 from shunter.base.json_schema import argument_error
 from shunter.bus.log import Log
 from shunter.bus.subjects import LaneId
-from shunter.coding.commands import CommandCall, Place, run_command
+from shunter.coding.commands import CloneSpec, CommandCall, run_command
 from shunter.coding.runners.bubblewrap import Bubblewrap
 from shunter.config.agents import command_traits
 from shunter.config.root import Config
@@ -45,9 +45,9 @@ class Work:
 async def command(
     config: Config, lane: LaneId, branches: tuple[str, ...], line: str, limit: int
 ) -> str:
-    place = Place(config, lane.scope, lane, 1, branches)
+    spec = CloneSpec(config, lane.scope, lane, 1, branches)
     call = CommandCall(command=line, limit=limit)
-    return (await run_command(Bubblewrap(config), place, call, lambda _: None)).told
+    return (await run_command(Bubblewrap(config), spec, call, lambda _: None)).told
 
 
 async def solve(config: Config, project: str, text: str) -> Work:

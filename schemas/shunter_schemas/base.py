@@ -19,10 +19,21 @@ def sparse(default: Any) -> Any:
     return Field(default, exclude_if=lambda value: value == default)
 
 
+def stored_as(name: str, default: Any = ...) -> Any:
+    """A field whose name in JSON is part of a released format, and differs from that in Python."""
+    return Field(default, validation_alias=name, serialization_alias=name)
+
+
 class Model(BaseModel):
     """Frozen, and blind to the fields that a newer release adds."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
 
 
 GENERIC = ConfigDict(use_attribute_docstrings=False)

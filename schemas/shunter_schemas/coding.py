@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from .approvals import Pause
-from .base import Complexity, Event, Json, Model, Priority, Route, Usd, sparse
+from .base import Complexity, Event, Json, Model, Priority, Route, Usd, sparse, stored_as
 from .failures import Failure
 from .lanes import AttemptFailed, Charge, Claim, Outcome, Request, Requeued
 from .tools import Edits
@@ -31,7 +31,7 @@ class CodingRequested(Request):
     """The earlier results that it builds on."""
     complexity: Complexity = "simple"
     priority: Priority = "foreground"
-    leave: str
+    approval: str = stored_as("leave")
     """The approval's id, or `policy`."""
     binding: str | None = None
     """That of the project as the change was approved."""

@@ -2,7 +2,7 @@
 
 from .actions import CallRecord, Gap
 from .artifacts import Artifact
-from .base import PLAN, Complexity, Event, Model, Route, Topic, sparse
+from .base import PLAN, Complexity, Event, Model, Route, Topic, sparse, stored_as
 from .chat import Message
 from .failures import Failure
 from .replies import ReviewReply
@@ -28,7 +28,7 @@ class Brief(Model):
     """The results of the goals that this one depends on."""
     earlier_failure: str | None = None
     """Set on the retry: why the first attempt failed."""
-    earlier_deeds: tuple[CallRecord, ...] = ()
+    earlier_records: tuple[CallRecord, ...] = stored_as("earlier_deeds", ())
     """Set on the retry: what the first attempt did, or was refused."""
     earlier_gaps: tuple[Gap, ...] = ()
     """Set on the retry: what the first attempt left undone."""
@@ -131,7 +131,8 @@ class GoalObserved(Event):
     """The call never ran: it repeats an earlier one, or names no tool."""
     unsent: bool = False
     """The tool could not be reached, so the call may be tried again."""
-    deed: CallRecord | None = None
+    record: CallRecord | None = stored_as("deed", None)
+    """Set if the call changed something, or was rejected."""
     gap: Gap | None = None
     artifacts: tuple[Artifact, ...] = ()
     call: str | None = sparse(None)
@@ -216,7 +217,8 @@ class GoalWork(Model):
     """What an attempt at a goal leaves behind."""
 
     artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[CallRecord, ...] = ()
+    records: tuple[CallRecord, ...] = stored_as("deeds", ())
+    """The calls that changed something, or were rejected."""
     gaps: tuple[Gap, ...] = ()
     results: str = sparse("")
     """What its tools gave, in short. It is kept only for a retry or a later turn."""

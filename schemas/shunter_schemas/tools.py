@@ -5,7 +5,7 @@ from pydantic import Field
 from .actions import Preview, Traits
 from .artifacts import Artifact
 from .attachments import Attachment
-from .base import Event, Json, Model, Route, sparse
+from .base import Event, Json, Model, Route, sparse, stored_as
 from .chat import ToolCall, ToolSpec
 from .failures import Failure
 from .lanes import AttemptFailed, Claim, Outcome, Request, Requeued
@@ -150,7 +150,7 @@ class ToolRequested(Request):
     project: str | None
     tool: str
     arguments: Json
-    leave: str | None = None
+    approval: str | None = stored_as("leave", None)
     """The approval's id, or `policy`. Without approval, only a safe tool runs."""
     binding: str | None = None
     """That of the tool as it was approved."""

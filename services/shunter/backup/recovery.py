@@ -85,7 +85,7 @@ async def _claim_approved(log: Log, approvals: LaneId, prompts: Prompts) -> None
         await goals.handle(Delivery(*stored, 1, datetime.now(UTC)))
     async for entry in log.read(subjects.events(*approvals[:2], type=ToolRequested.type)):
         message = await log.envelope(entry)
-        if isinstance(request := message.data, ToolRequested) and request.leave:
+        if isinstance(request := message.data, ToolRequested) and request.approval:
             claim = ToolStarted(
                 attempt=1, worker="restore", delivery=0, tool=request.tool, idempotent=False
             )

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 _MARK = b'{"abridged":'
 _VERSION_STEP = 100
-"""This was added to the stored `dataversion`."""
+"""The number that was added to an abridged event's stored `dataversion`."""
 
 
 def is_abridged(body: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""While a backup is being made, nothing that it may still need is deleted."""
+"""Stops deletions while a backup is being made, as it may still need what they would remove."""
 
 import asyncio
 from collections.abc import AsyncIterator

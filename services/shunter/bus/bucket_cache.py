@@ -17,7 +17,7 @@ from .connection import REQUEST_TIMEOUT
 T = TypeVar("T")
 
 _KEPT_SECONDS = 1
-"""This bounds the age of a value if word of a write is lost."""
+"""The longest that a value is kept. It bounds the harm if word of a write is lost."""
 _MOST_KEYS = 4096
 
 
@@ -26,7 +26,7 @@ class BucketCache(Generic[T]):
         self._nc = nc
         self._values = TTLCache[str, T](_MOST_KEYS, _KEPT_SECONDS, time.monotonic)
         self._settled_at = 0.0
-        """By this time, the latest write has been stored or has failed."""
+        """The time by which the latest write has been stored, or has failed."""
 
     async def watch(self, bucket: str) -> None:
         await self._nc.subscribe(f"$KV.{bucket}.>", cb=self._hear)

@@ -19,16 +19,16 @@ from .connection import CONFLICTS, retry_on_outage
 class KvEntry(NamedTuple):
     key: str
     revision: int
-    """0 if the key has never had a value."""
+    """The key's latest revision, or 0 if it has never had a value."""
     value: bytes
-    """Empty if it has none now."""
+    """The key's value, which is empty if it has none now."""
 
 
 _CACHES: WeakKeyDictionary[JetStreamContext, dict[str, BucketCache[KvEntry]]] = WeakKeyDictionary()
 
 
 async def keep_in_memory(nc: Client, js: JetStreamContext, *names: str) -> None:
-    """From now on, `Bucket.cached` saves most reads of these buckets."""
+    """Start to watch these buckets, so that `Bucket.cached` can save most of their reads."""
     for name in names:
         cache = BucketCache[KvEntry](nc)
         await cache.watch(name)
@@ -49,7 +49,10 @@ class Bucket:
         return await self._reads.get(key, partial(self._get, key))
 
     async def cached(self, key: str) -> KvEntry:
-        """For a value that is only read. A change must start from `get`."""
+        """Read a key, from memory if possible.
+
+        A change of its value must start from `get` instead.
+        """
         if self._cache is None:
             return await self.get(key)
         return await self._cache.get(key, partial(self.get, key))

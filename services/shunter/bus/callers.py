@@ -26,7 +26,7 @@ from . import subjects
 from .subjects import LaneId
 
 ERROR_DETAIL = "x-shunter-detail"
-"""In a refusal's head: a message for the caller that must not be in the log."""
+"""The header of a refusal that carries a message for the caller which must not be in the log."""
 
 # The first byte of a gateway's answer. An empty answer means that nobody waits for the call.
 OK, BY_THE_LOG = b"+", b"-"
@@ -63,12 +63,12 @@ class Ending(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Some bytes of a reply. A piece may be lost or repeated, so each has a number."""
+    """A numbered part of a reply. The number shows when a piece is lost or repeated."""
 
     attempt: int
     number: int
     held: bool
-    """It is not to be sent on until the attempt is known to be the call's last."""
+    """Whether the gateway must hold the piece back until it knows that no other attempt follows."""
     head: Head | None
     ending: Ending | None
     """Set on the last piece of a direct call. Otherwise the log tells how a call has ended."""
@@ -145,7 +145,10 @@ class Callers:
         await self._nc.publish(subjects.DIRECT_CALLS, message, reply=f"{self.subject}.{id}")
 
     async def hang_up(self, id: str) -> None:
-        """If this is lost, the worker finds out when it next renews the call's lease."""
+        """Tell the workers that a caller has gone.
+
+        One that misses this learns it at its next renewal.
+        """
         with suppress(errors.Error):
             await self._nc.publish(subjects.HUNG_UP, id.encode())
 
@@ -160,7 +163,8 @@ class Callers:
         caller = self._waiting.get(id)
         if asked == ["is_direct"]:
             runs_directly = caller.is_direct if caller else id in self._just_ended
-            answer = OK if runs_directly else BY_THE_LOG if caller else b""
+            otherwise = BY_THE_LOG if caller else b""
+            answer = OK if runs_directly else otherwise
         elif caller is None:
             answer = b""
         elif is_direct and not caller.is_direct:

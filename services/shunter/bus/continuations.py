@@ -82,7 +82,7 @@ class Continuations:
         return envelope
 
     async def whole_body(self, body: bytes, type: str, seq: int) -> bytes:
-        """The same as `whole`, for an event's JSON."""
+        """An event's JSON, with its whole chat."""
         if not may_continue(body, type):
             return body
         whole = await self.whole(Envelope.model_validate_json(body), seq)
@@ -139,5 +139,5 @@ def _joined(earlier: Chat, event: WithChat) -> Chat:
 
 
 def _characters_in(chat: Chat) -> int:
-    """With a guess at what else a message and a tool hold."""
+    """The size of a chat's texts, plus a guess at what else each message and tool holds."""
     return sum(len(each.content) + 500 for each in chat.messages) + 500 * (len(chat.tools) + 1)

@@ -59,7 +59,7 @@ def nats_refusal(error: Exception | None) -> str | None:
 
 
 def refusal(server: str, key: str, error: BaseException) -> str | None:
-    """The same for PostgreSQL and Redis, whose URL is in `key`. Their clients' words say enough."""
+    """The error to show if PostgreSQL or Redis has refused the URL in the config's `key`."""
     if _REFUSED.search(said := str(error)):
         return (
             f"{server} can't be entered: {said.rstrip('.')}. Check the password and TLS in {key}."

@@ -28,7 +28,7 @@ logger = structlog.get_logger()
 
 
 def replica_id() -> str:
-    """This process, as claims and leases name it."""
+    """The name that claims and leases give to this process."""
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
@@ -109,7 +109,7 @@ class Lease:
         return time.monotonic() < self._trusted_until
 
     async def run(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Until cancelled: wait for the lease, and run the job for as long as it is held."""
+        """Wait for the lease and run the job while it is held, again and again until cancelled."""
         while not stopping():
             self._revision = 0
             if await self._write(self._seconds):

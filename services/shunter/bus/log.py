@@ -57,7 +57,7 @@ class Entry:
 
     @classmethod
     def of(cls, message: Msg) -> Self:
-        """From a direct get, or from the log's repetition of what it has stored."""
+        """The entry in a direct get's reply, or in the log's repetition of what it stored."""
         headers = message.headers or {}
         return cls(int(headers["Nats-Sequence"]), headers["Nats-Subject"], message.data, headers)
 
@@ -114,7 +114,7 @@ class Log:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Around a write that waits out an outage, so that `stalled` can tell of it."""
+        """Marks a write that waits out an outage, so that `stalled` can report it."""
         self._writes[write := object()] = time.monotonic()
         try:
             yield
@@ -181,7 +181,7 @@ class Log:
                 yield entry
 
     async def pages(self, filter: str, after: int) -> AsyncIterator[list[Entry]]:
-        """The same, as the server sends them. None is empty.
+        """The entries that `read` gives, in the batches that the server sends. No batch is empty.
 
         NATS seeks a wildcard's next match message by message, to the log's end if there is none.
         So a read of one scope, whose events may all be old, never asks for more than there are.
@@ -284,7 +284,7 @@ class Log:
         return lane.subject(envelope.type, queue), payload, headers
 
     async def _get(self, filter: str, after: int, most: int) -> tuple[list[Entry], int]:
-        """Some entries, and how many remain."""
+        """The next matching entries, and the number of those that remain."""
         query = {"seq": after + 1, "next_by_subj": filter, "batch": most, "max_bytes": _PAGE_BYTES}
         return await self._direct_get(query)
 

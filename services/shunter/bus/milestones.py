@@ -13,7 +13,7 @@ CLOSING = frozenset(type for type, kind in EVENTS.items() if issubclass(kind, Ta
 @dataclass(frozen=True)
 class Milestones:
     submitted: Entry | None
-    """None if the log has no such task."""
+    """The task's first event, or None if the log has no such task."""
     closing: Entry | None
 
     @property

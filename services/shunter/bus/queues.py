@@ -10,13 +10,13 @@ QUEUES = {
     "ailog": ("ailog", "erasure"),
     "gateway": (),
 }
-"""For each worker, the first word in the names of its queues: `gpu` for `gpu-main-foreground`."""
+"""The first words of each worker's queue names, such as `gpu` for `gpu-main-foreground`."""
 
 _WORKER_OF = {word: worker for worker, words in QUEUES.items() for word in words}
 
 
 def worker_of(queue: str) -> str | None:
-    """None for a consumer that is not one of Shunter's queues."""
+    """The worker that consumes a queue, or None for a consumer that is not one of Shunter's."""
     return _WORKER_OF.get(queue.partition("-")[0])
 
 

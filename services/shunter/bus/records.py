@@ -24,7 +24,7 @@ _MOST_FROM_INDEX = 100
 
 
 async def record_of(log: Log, client: str, scope: str) -> list[Entry]:
-    """Raises Unavailable if it is in the archive, and that is down."""
+    """A scope's lasting events. Raises Unavailable if they are in the archive, and that is down."""
     entries = await _read_lasting(log, subjects.events(client, scope))
     # Asked last, as a purge may have begun during the read.
     return await in_archive(log, client, scope) if await log.retired(client, scope) else entries

@@ -26,7 +26,7 @@ class _Request:
 
 
 class StreamRequests:
-    """Each is tried once. An outage raises what it does in nats-py."""
+    """Sends each request once. An outage raises the same errors as in nats-py."""
 
     def __init__(self, nc: Client, stream: str) -> None:
         self._nc = nc

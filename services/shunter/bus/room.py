@@ -13,13 +13,13 @@ from . import streams, subjects
 from .connection import retry_on_outage
 
 TIGHT = 0.65
-"""From this share on, whatever has ended leaves the log at once."""
+"""The share of the log from which whatever has ended leaves it at once."""
 ACCEPTING = 0.8
-"""From here on, new tasks and outside calls are refused."""
+"""The share from which new tasks and outside calls are refused."""
 STARTING = 0.9
 """Tasks start only while all that run could end below this."""
 FULL = 0.95
-"""From here on, no effect begins. The rest is for cancels, answers and closing events."""
+"""The share from which no effect begins. The rest is for cancels, answers and closing events."""
 
 _FRESH_SECONDS = 1
 
@@ -36,7 +36,7 @@ class Room:
         self._lock = asyncio.Lock()
 
     async def used(self, max_age: float = _FRESH_SECONDS) -> int:
-        """In bytes."""
+        """The bytes that the log holds, as measured at most `max_age` seconds ago."""
         asked = time.monotonic()
         async with self._lock:
             if self._measured < asked - max_age:
@@ -50,7 +50,7 @@ class Room:
         return await self.used() / self.limit
 
     async def seconds_full(self) -> float | None:
-        """None while it is not."""
+        """How long the log has been full, or None if it is not."""
         await self.used()
         return self._full_since and time.monotonic() - self._full_since
 

@@ -66,7 +66,7 @@ def is_live(subject: str) -> bool:
 
 
 def is_in_a_lane(subject: str) -> bool:
-    """False for a delta, a timer, a submission, and an event from the archive."""
+    """Whether this is a lasting event in the log. A delta, a timer or a submission is not."""
     return subject.startswith("shunter.log.") and LaneId.of(subject).name not in (LIVE, "*")
 
 

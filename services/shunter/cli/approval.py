@@ -102,7 +102,7 @@ def described(approval: "ApprovalView") -> Iterator[str]:
         where = f", in project {approval.project}" if approval.project else ""
         yield f"  For: {one_line(approval.request, 200)}{where}"
     if tool := approval.details.get("tool"):
-        again = " again" * (approval.action_type == "unknown_outcome")
+        again = " again" if approval.action_type == "unknown_outcome" else ""
         yield f"  Run {tool}{again}. {one_line(approval.details.get('about', ''), 300)}"
     else:
         yield f"  {approval.description}"

@@ -56,7 +56,7 @@ def fit(
     if as_json:
         print(found.model_dump_json())
     else:
-        slots = f"{found.slots} slot{'s' * (found.slots > 1)}"
+        slots = f"{found.slots} slots" if found.slots > 1 else "1 slot"
         cache = f"context {found.context}, {found.kv_cache_type}, {slots}"
         show_fields(
             model=found.model,

@@ -99,7 +99,7 @@ class Transport:
 
 
 def path_of(id: str, collection: str = "tasks") -> str:
-    mark = "_" * id.startswith("_call-")  # An outside call's scope.
+    mark = "_" if id.startswith("_call-") else ""  # An outside call's scope.
     return f"/v1/{collection}/{mark}{_checked(id.removeprefix(mark))}"
 
 

@@ -67,16 +67,16 @@ class RunCommand(ToolEffect):
             gone = f'Client "{lane.client}" has no project "{request.project}" any more.'
             return self.failed(job.state, request.reply_to, _failure(gone))
         traits = command_traits(config, request.project or "")
-        if not traits.safe and (request.binding != traits.binding or not request.leave):
+        if not traits.safe and (request.binding != traits.binding or not request.approval):
             return self.failed(job.state, request.reply_to, CHANGED)
         online = bool(request.arguments.get(NETWORK))
         if online or request.arguments.get(KEEP_CHANGES):
-            if not (traits.safe and request.leave):
+            if not (traits.safe and request.approval):
                 return self.failed(job.state, request.reply_to, _failure(_NOT_HERE))
             if request.binding != traits.binding:
                 return self.failed(job.state, request.reply_to, CHANGED)
-        if request.leave and await changed_by_redaction(
-            services.log, lane, request.arguments, request.leave
+        if request.approval and await changed_by_redaction(
+            services.log, lane, request.arguments, request.approval
         ):
             return self.failed(job.state, request.reply_to, REDACTED)
         claim = ToolStarted(
@@ -98,7 +98,7 @@ class _CommandAttempt:
     async def run(self) -> Outcome:
         request, lane = self.job.request, self.job.lane.id
         output = Output(self.services.log, lane, self.claim, self.job.message)
-        place = Place(
+        place = CloneSpec(
             self.config, request.project or "", lane, self.claim.attempt, request.branches
         )
         try:
@@ -119,7 +119,7 @@ class _CommandAttempt:
 
 
 @dataclass(frozen=True)
-class Place:
+class CloneSpec:
     """Says what a command's clone holds, and where it lies."""
 
     config: Config
@@ -146,7 +146,7 @@ class Ran(NamedTuple):
 
 
 async def run_command(
-    runner: Runner, place: Place, call: CommandCall, show: Callable[[str], None]
+    runner: Runner, place: CloneSpec, call: CommandCall, show: Callable[[str], None]
 ) -> Ran:
     """Raises a Fault if the sandbox or the project's setup fails."""
     config, project = place.config, place.config.projects[place.project]

@@ -92,7 +92,7 @@ class RunJob(Effect[CodingRequested]):
         if not request.needs_an_agent:
             return await self._verify_edits(job, config)
         if await changed_by_redaction(
-            self._services.log, job.lane.id, request.arguments, request.leave
+            self._services.log, job.lane.id, request.arguments, request.approval
         ):
             return self.failed(job.state, request.reply_to, REDACTED)
         try:

@@ -60,7 +60,7 @@ def choose(
 
 def consents(request: CodingRequested, agents: Sequence[Agent], preference: Preference) -> bool:
     """An approved name, a preference for quality, or having no local agent allows the cloud."""
-    named = request.agent not in (None, ANY_AGENT) and request.leave != "policy"
+    named = request.agent not in (None, ANY_AGENT) and request.approval != "policy"
     return named or preference == "quality" or not only_local(agents)
 
 
@@ -119,7 +119,7 @@ def _named(request: CodingRequested, agents: Sequence[Agent], preference: Prefer
     if (agent := by_name.get(name)) is None:
         raise NoAgent(f'No agent "{name}" is enabled for this project. {suggest(name, by_name)}')
     # The name is a model's word, unless a person has approved it.
-    if agent.paid and preference == "economy" and request.leave == "policy":
+    if agent.paid and preference == "economy" and request.approval == "policy":
         raise NoAgent(f'Agent "{name}" is paid, and the preference is "economy".')
     if agent.config.remote and request.branches:
         raise NoAgent(f'Agent "{name}" can\'t start from the branch of an earlier job.')

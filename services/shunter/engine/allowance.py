@@ -25,7 +25,7 @@ class Allowance:
     usd: Decimal = Decimal(0)
     """What the task may spend beyond its client's budget and threshold."""
     refusal: ApprovalDecided | None = None
-    """Once there is one, the task doesn't ask for money again."""
+    """A person's refusal to spend, after which the task doesn't ask for money again."""
     cloud: Consent | None = None
     """Whether its text may go to the cloud. None until a person has said."""
 

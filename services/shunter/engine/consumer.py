@@ -39,7 +39,7 @@ class Queue:
     vital: bool = False
     """Whether a task can't go on without its messages in this queue."""
     from_now: bool = False
-    """Whether it leaves out what was stored before it first existed."""
+    """Whether a new consumer skips the messages that were stored before it was made."""
 
     @classmethod
     def of_events(cls, name: str) -> "Queue":

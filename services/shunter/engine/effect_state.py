@@ -27,7 +27,7 @@ class EffectState:
     requeued: Requeued | None = None
     """The latest one, unless something has gone wrong since."""
     pause: Pause | None = None
-    """Set while the effect waits for approval. Requeueing ends that."""
+    """The request for approval that the effect waits on, until it is requeued."""
     cancelled: bool = False
     closed: bool = False
 

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Generic, Protocol, TypeAlias, TypedDict, TypeVar, cast
 
@@ -78,18 +78,10 @@ class Job(Generic[R]):
     claimant: Claimant
     held: AsyncExitStack
     """What the attempt holds. It is given back however the attempt ends, or fails to start."""
-    claiming: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held while the claim is being stored, for an attempt that may start before that."""
 
     @property
     def state(self) -> EffectState:
         return self.lane.state
-
-    async def is_claimed(self) -> bool:
-        """Whether this attempt's claim stands. It waits for one that is being stored."""
-        async with self.claiming:
-            claim = self.state.claim
-        return claim is not None and self.claimant == claim.model_dump(include=set(self.claimant))
 
 
 Unclaimed: TypeAlias = Outcome | AttemptFailed | Requeued | Pause
@@ -129,7 +121,10 @@ class Effect(ABC, Generic[R]):
         return self.failed(state, request.reply_to, OUTCOME_UNKNOWN)
 
     async def take_over(self, request: R, lane: Lane[EffectState]) -> None:
-        """For an effect that may have begun without a delivery. Raises RetryLater while it runs."""
+        """Settle an attempt that began without a delivery.
+
+        Raises RetryLater while that still runs.
+        """
 
     def in_fork(self, request: R, fork: Fork) -> R:
         """The request, with the changes that its task's fork asks for."""
@@ -140,10 +135,6 @@ class Effect(ABC, Generic[R]):
 
     def must_finish(self, claim: Claim) -> bool:
         """Whether a clean stop should wait for this attempt."""
-        return False
-
-    def may_start_unclaimed(self, claim: Claim) -> bool:
-        """Whether the attempt is so harmless that it may run while its claim is being stored."""
         return False
 
     def decisions(
@@ -247,13 +238,10 @@ class Effects(Handler, Generic[R]):
         if self._effect.must_finish(attempt.claim):
             self._unrepeatable.add(task := asyncio.current_task())
             job.held.callback(self._unrepeatable.discard, task)
-        starts_early = self._effect.may_start_unclaimed(attempt.claim)
-        if not starts_early and not await _claim(job, attempt):
+        if not await job.lane.append(attempt.claim, cause=job.message):
             return
         running = asyncio.create_task(attempt.run())
         try:
-            if starts_early and not await _claim(job, attempt):
-                return
             await self._watch(job.lane, attempt.claim, running)
         finally:
             await stop(running)
@@ -263,12 +251,12 @@ class Effects(Handler, Generic[R]):
         if state.cancelled:
             return self._effect.failed(state, request.reply_to, CANCELLED)
         # Work that takes its worker down with it must not go round for ever.
-        if state.count("interrupted") + bool(state.claim) > MAX_INTERRUPTIONS:
+        if state.count("interrupted") + (1 if state.claim else 0) > MAX_INTERRUPTIONS:
             return self._effect.failed(state, request.reply_to, INTERRUPTED)
         return self._effect.lost(request, state) if state.claim else None
 
     async def _reused(self, request: R, lane: Lane[EffectState]) -> Outcome | None:
-        """In a fork: the recorded result, if the request has one."""
+        """The recorded result that a fork reuses for this request, if there is one."""
         if lane.seq or (fork := await self._forks.of(lane.id)) is None:
             return None
         outcome = (await self._forks.recording(lane.id, fork)).outcome(lane.id.name, request)
@@ -282,11 +270,6 @@ class Effects(Handler, Generic[R]):
             await asyncio.wait([running], timeout=self._log.tuning.effect_watch)
             if not running.done():
                 await lane.catch_up()
-
-
-async def _claim(job: Job[R], attempt: Attempt) -> bool:
-    async with job.claiming:
-        return await job.lane.append(attempt.claim, cause=job.message)
 
 
 async def _record_result(lane: Lane[EffectState], attempt: Attempt, running: Running) -> None:

@@ -74,7 +74,10 @@ class Overflow:
         return own
 
     async def open(self, queue: str) -> None:
-        """Before a message is sent there, so that another replica finds it if this one dies."""
+        """Start to consume a queue.
+
+        Call this before sending to it, so that other replicas find it.
+        """
         if queue not in self._known:
             handler = self._handler(queue, self)
             consumer = Consumer(

@@ -31,7 +31,7 @@ from shunter_schemas import (
 )
 
 FORK = "fork"
-"""Who settles a reused approval. As a request's `leave`, it is good for a recorded result alone."""
+"""Who settles a reused approval. A request with it may only get a recorded result."""
 
 _NO_RESULT = ("cancelled", "dead_letter")
 _OUTCOME_UNKNOWN = Failure(
@@ -97,7 +97,7 @@ class Recording:
 
 def needs_recorded_result(request: Request) -> bool:
     """Whether the request has only a reused approval, with which it must not run."""
-    return isinstance(request, ToolRequested | CodingRequested) and request.leave == FORK
+    return isinstance(request, ToolRequested | CodingRequested) and request.approval == FORK
 
 
 def _asking(lane: Mapping[int, Event]) -> list[tuple[int, Event]]:

@@ -77,7 +77,7 @@ async def release_idle_pins(log: Log, config: Config) -> None:
 
 
 async def _of_open_tasks(log: Log, client: str) -> set[str]:
-    """Such a task may have waited for long to push its branch."""
+    """The branches of a client's open tasks, which may have waited for long to push them."""
     needed = set()
     async for entry in log.read(subjects.events(client, type=CodingCompleted.type)):
         if (await milestones(log, client, subjects.LaneId.of(entry.subject).scope)).open:

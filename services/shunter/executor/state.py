@@ -109,7 +109,7 @@ class GoalRun:
     messages: tuple[str, ...] = ()
     heard: int = 0
     """The user's messages, and how many of them the model has been told."""
-    deeds: tuple[CallRecord, ...] = ()
+    records: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
 
@@ -161,7 +161,7 @@ class GoalRun:
         return replace(goal, awaited=None, loop=loop, mode=self.mode.after(event))
 
     def turned_to(self, lane: str | None) -> Self:
-        """The same goal, with this lane's read as its awaited one and its first pending call."""
+        """A copy of the goal with this lane's read as its awaited one and first pending call."""
         if not (at := next((n for n, r in enumerate(self.alongside, 1) if r.call == lane), 0)):
             return self
         assert isinstance(self.awaited, ToolRequested)
@@ -176,7 +176,7 @@ class GoalRun:
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
-        """As the model is told of them."""
+        """The goal's tools, as the model is told of them."""
         return tuple(
             spec.model_copy(update={"parameters": without(spec.parameters, filled)})
             if (filled := self._state_for(spec))
@@ -201,7 +201,7 @@ class GoalRun:
 
     @property
     def is_verifying(self) -> bool:
-        """Whether it waits for a job that has no agent, and only checks or keeps its own work."""
+        """Whether the goal waits for a job with no agent, which checks or keeps its own work."""
         return isinstance(self.awaited, CodingRequested) and not self.awaited.needs_an_agent
 
     @property
@@ -211,7 +211,10 @@ class GoalRun:
 
     @property
     def is_failing(self) -> bool:
-        """Whether it fails once that is done. With only a check that doesn't pass, it goes on."""
+        """Whether the goal fails once its change is on a branch.
+
+        After a red check alone, it goes on.
+        """
         return self.handing_over is not None and self.handing_over.kind != "incomplete"
 
     @property
@@ -264,11 +267,11 @@ class GoalRun:
         return replace(self, awaited=request, children=self.children.plus(request), loop=loop)
 
     def _observed(self, event: GoalObserved) -> Self:
-        ran, record, goal = isinstance(self.awaited, Running), event.deed, self
+        ran, record, goal = isinstance(self.awaited, Running), event.record, self
         wrote = ran and not self.traits_of(self.loop.pending[0].name).changes_nothing
         if record:
             gaps = left_after(self.gaps, record, self.loop.iterations)
-            goal = replace(goal, deeds=(*self.deeds, record), gaps=gaps)
+            goal = replace(goal, records=(*self.records, record), gaps=gaps)
         if event.edits:
             message = record and record.arguments.get(COMMIT_MESSAGE, "").strip()
             edits = self.edits or event.edits

@@ -70,7 +70,7 @@ async def wire(service: Service) -> None:
 
 
 async def wire_for_reading(service: Service) -> Toolbox:
-    """Only what commands such as `shunter memory` need: no goal is taken."""
+    """Wire only what commands such as `shunter memory` need. No goal is taken."""
     config = service.config
     sources = Sources(config, service.resources, open_cache(config, service.resources))
     toolbox = Toolbox(service.log, config, sources, _wire_memory(service))

@@ -83,7 +83,7 @@ async def json_body(request: Request) -> Any:
 
 
 def encoding_of(request: Request) -> str:
-    """Empty for a body that is not compressed."""
+    """The body's compression, which is empty if it has none."""
     encoding = request.headers.get("content-encoding", "").lower()
     return "" if encoding == "identity" else encoding
 
@@ -93,7 +93,7 @@ async def decompressed(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def _decompressed(body: bytes, encoding: str, limit: int) -> bytes:
-    """At most one byte more than the limit, however much the body holds."""
+    """The body's content, cut one byte past the limit, however much it holds."""
     try:
         if encoding == "gzip":
             return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)

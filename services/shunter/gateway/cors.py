@@ -15,7 +15,7 @@ def pattern_of(origins: Iterable[str]) -> str:
 
 
 class Cors(CORSMiddleware):
-    """Only for the routes that take a token, and not for the pages, which take a cookie."""
+    """Allows other origins on routes that take a token. Pages take a cookie, and allow none."""
 
     def __init__(self, app: ASGIApp, origins: Iterable[str]) -> None:
         super().__init__(

@@ -32,7 +32,7 @@ class _Reader:
         self.entries: list[Entry] = []
         self.size = 0
         self.behind = True
-        """It may have missed something, so the log must be read before the buffer."""
+        """Whether the reader may have missed something, and so must read the log first."""
         self.news = asyncio.Event()
 
     def push(self, entry: Entry) -> None:
@@ -60,7 +60,7 @@ class Feed:
         self._in_order = True
         self._ended = False
         self._wanted = asyncio.Event()
-        """Set while there is a reader, and for a while after."""
+        """An event that is set while there is a reader, and for a while after."""
         self._last_left = 0.0
         self._to_wake: set[_Reader] = set()
         self._waking: asyncio.Task[None] | None = None
@@ -80,7 +80,7 @@ class Feed:
     async def batches(
         self, client: str, scope: str, after: int, *, live: bool = True
     ) -> AsyncGenerator[list[Entry], None]:
-        """The same, with all that is there together: a write costs more than an event."""
+        """A scope's entries, with all that have come in one batch, as each write is costly."""
         async with AsyncExitStack() as reading:
             reader = reading.enter_context(self._reader(client, scope))
             if live:
@@ -150,7 +150,7 @@ class Feed:
                 self._waking = asyncio.create_task(self._wake())
 
     async def _wake(self) -> None:
-        """In rounds, with a pause to take in what came meanwhile.
+        """Wake the readers in rounds, with a pause to take in what came meanwhile.
 
         Without it, each event of a burst would cost a write to every reader, and hold up the next.
         """

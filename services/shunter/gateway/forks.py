@@ -63,11 +63,11 @@ def _writes(events: Iterable[Envelope]) -> Iterator[str]:
     approved: dict[str, ToolRequested] = {}
     for envelope in events:
         event = envelope.data
-        if isinstance(event, ToolRequested) and event.leave:
+        if isinstance(event, ToolRequested) and event.approval:
             approved[event.call] = event
         elif isinstance(event, ToolStarted | Outcome) and envelope.lane in approved:
             call = approved.pop(envelope.lane)
-            if isinstance(event, ToolStarted) or call.leave == FORK:
+            if isinstance(event, ToolStarted) or call.approval == FORK:
                 yield digest(call.tool, call.arguments)
 
 

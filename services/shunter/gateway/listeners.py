@@ -30,7 +30,10 @@ _OWN_ORIGINS = (
 
 
 class ListenerApp:
-    """With no token, only these checks keep a web page from using the models of its reader."""
+    """Serves a listener.
+
+    It has no token, so only its checks keep web pages from using the models.
+    """
 
     def __init__(self, gateway: FastAPI, config: Config, name: str) -> None:
         self._listener = Listener(name, config.listeners[name])

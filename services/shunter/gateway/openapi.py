@@ -24,7 +24,7 @@ def add_openapi(app: FastAPI) -> None:
 
     @app.get("/openapi.json", include_in_schema=False)
     def describe() -> Response:
-        """It runs in a thread, as the first one takes over a second."""
+        """Serve the OpenAPI document, from a thread, as it takes over a second to make."""
         return Response(document(), media_type="application/json")
 
 

@@ -27,7 +27,7 @@ async def serve(
     supervised: bool,
     health_port: int | None,
 ) -> None:
-    """With a `health_port`, it follows another gateway, whose ports it takes once it can serve."""
+    """Run a gateway. With a `health_port`, it takes over another's ports once it can serve."""
     if config.admin_token is None:
         raise SetupError("The gateway needs a token. Set SHUNTER_ADMIN_TOKEN.")
     if missing := not read_only and config.missing_trigger_secrets():
@@ -66,5 +66,8 @@ async def serve(
 
 
 def _has_callers(link: GatewayContext | None) -> bool:
-    """Without NATS, none of them would get any more."""
+    """Whether callers wait for replies.
+
+    While NATS is down none can get one, so they don't count.
+    """
     return link is not None and link.log.nc.is_connected and len(link.callers) > 0

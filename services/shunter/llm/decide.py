@@ -46,7 +46,7 @@ def _with_repairs(prompts: Prompts, chat: Chat, state: EffectState) -> Chat:
 
 
 def _insisting(chat: Chat, state: EffectState) -> Chat:
-    """Once a reply has missed a schema that was only checked, the server enforces it."""
+    """The chat, with its schema enforced by the server once a reply has missed it."""
     if chat.reply_schema is None or chat.reply_schema.enforced or not state.count("unparsable"):
         return chat
     schema = chat.reply_schema.model_copy(update={"enforced": True})

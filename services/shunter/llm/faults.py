@@ -91,5 +91,5 @@ def is_about_the_limit(failure: Failure) -> bool:
 
 
 def refuses_images(failure: Failure) -> bool:
-    """Only Ollama says beforehand that a model can't see. Any server may find an image broken."""
+    """Whether a server has refused a call's images, as it is blind or found one broken."""
     return (failure.code or "").startswith("http_") and bool(_ABOUT_IMAGES.search(failure.message))

@@ -95,7 +95,7 @@ async def wire(service: Service) -> None:
         if queue in map(direct_queue, get_args(Priority)):
             await service.consume_with_overflow(queue, direct)
         else:
-            slots = config.concurrency * (1 + 2 * (queue == ENTRANCE))
+            slots = 3 * config.concurrency if queue == ENTRANCE else config.concurrency
             service.consume(Queue.of_events(queue), handler, slots)
     direct_calls = DirectCalls(services)
     service.keep_running(direct_calls.run)
@@ -103,7 +103,7 @@ async def wire(service: Service) -> None:
 
 
 async def wire_for_reading(service: Service) -> Ledger | None:
-    """Only what `shunter cost` needs: no model is loaded, and no call is taken."""
+    """Wire only what `shunter cost` needs. No model is loaded, and no call is taken."""
     config, ledger = service.config, None
     if config.postgres_url:
         ledger = Ledger(

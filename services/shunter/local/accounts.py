@@ -84,7 +84,8 @@ def _exports(outsiders: Sequence[NatsUser]) -> list[str]:
     importers: dict[str, list[str]] = {}
     for each in outsiders:
         exported = [
-            f'service: "{subject}"' + ", response_type: stream" * subject.startswith(_PULL)
+            f'service: "{subject}"'
+            + (", response_type: stream" if subject.startswith(_PULL) else "")
             for subject in each.services
         ]
         exported += [] if each.submit_only else [f'stream: "{subjects.stored(each.client)}"']

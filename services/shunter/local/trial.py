@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shunter.base.paths import data_dir, make_private
 from shunter.bus.subjects import LaneId
 from shunter.coding import decide
-from shunter.coding.commands import CommandCall, Place, run_command
+from shunter.coding.commands import CloneSpec, CommandCall, run_command
 from shunter.coding.runners.bubblewrap import Bubblewrap
 from shunter.coding.tally import Tally
 from shunter.config.projects import ProjectConfig
@@ -60,7 +60,7 @@ def try_check(
 
 
 async def _try(config: Config, name: str, project: ProjectConfig) -> Trial:
-    place = Place(config, name, LaneId(DEFAULT_CLIENT, "trial", "trial"), 1, ())
+    place = CloneSpec(config, name, LaneId(DEFAULT_CLIENT, "trial", "trial"), 1, ())
     call, tally = CommandCall(command=project.verify or "", limit=_SHOWN), Tally()
     ran = await run_command(Bubblewrap(config), place, call, tally.add)
     check = Verification(command=call.command, exit_code=ran.exit_code, output=ran.told)

@@ -119,7 +119,7 @@ def react(plan: Plan, message: Envelope) -> Event:
         case LlmCompleted(cut=True) if awaited and plan.task and _wants_a_value(plan.task):
             return _closing(plan, _CUT_OFF, event.text)
         case LlmCompleted() if awaited:
-            return _answered(plan, event.marked_text, [CUT_OFF] * event.cut)
+            return _answered(plan, event.marked_text, [CUT_OFF] if event.cut else [])
     return InputIgnored(input=message.type)
 
 

@@ -93,7 +93,7 @@ def start(prompts: Prompts, plan: Plan, goal: PlannedGoal) -> GoalStarted:
         joins=plan.branches_for(goal) if goal.id == JOIN else (),
         last_attempt=goal.attempts + 1 >= goal.most_attempts or triage.kind == "simple_query",
         earlier_failure=goal.failure.message if goal.failure else None,
-        earlier_deeds=goal.deeds,
+        earlier_records=goal.records,
         earlier_gaps=goal.gaps,
         earlier_results=goal.results,
         edits=goal.edits,

@@ -53,7 +53,7 @@ class PlannedGoal:
     failure: Failure | None = None
     skipped_for: str | None = None
     artifacts: tuple[Artifact, ...] = ()
-    deeds: tuple[CallRecord, ...] = ()
+    records: tuple[CallRecord, ...] = ()
     gaps: tuple[Gap, ...] = ()
     results: str = ""
     edits: Edits | None = None
@@ -251,14 +251,14 @@ class Plan:
     def _settled(self, event: GoalSettled) -> Self:
         earlier = next(goal.artifacts for goal in self.goals if goal.id == event.goal)
         # One goal may have made the very call that failed in another.
-        goals = (replace(g, gaps=reduce(left_after, event.deeds, g.gaps)) for g in self.goals)
+        goals = (replace(g, gaps=reduce(left_after, event.records, g.gaps)) for g in self.goals)
         settled = replace(self, goals=tuple(goals))._with(
             event.goal,
             running=None,
             result=None if event.failure else event.result,
             failure=event.failure,
             artifacts=merged([*earlier, *event.artifacts]),
-            deeds=event.deeds,
+            records=event.records,
             gaps=event.gaps,
             results=event.results,
             edits=event.edits,

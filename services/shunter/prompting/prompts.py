@@ -151,7 +151,8 @@ def _describe_outcome(outcome: GoalOutcome) -> str:
 
 def describe_artifact(artifact: Artifact) -> str:
     about = dict.fromkeys(filter(None, [artifact.name, artifact.title, artifact.url]))
-    return f"- {artifact.kind}{' (changed)' * artifact.changed}: {', '.join(about)}"
+    kind = f"{artifact.kind} (changed)" if artifact.changed else artifact.kind
+    return f"- {kind}: {', '.join(about)}"
 
 
 @cache

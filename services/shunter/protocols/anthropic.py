@@ -173,7 +173,9 @@ class _MessagesRequest(Request):
         for block in turn.content:
             match block.type:
                 case "tool_result" if isinstance(block.content, list):
-                    parts = [*["Error:"] * block.is_error, *map(self._part, block.content)]
+                    parts = [self._part(each) for each in block.content]
+                    if block.is_error:
+                        parts.insert(0, "Error:")
                     more = {"tool_call_id": block.tool_use_id, "cache_control": block.cache_control}
                     yield self.message("tool", parts, **more)
                 case "tool_use":

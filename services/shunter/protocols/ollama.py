@@ -161,7 +161,7 @@ class _ChatRequest(_Generation):
                 [*map(_image, each.images), each.content],
                 tool_calls=calls,
                 tool_call_id=each.tool_call_id or answers,
-                reasoning=(Thought(text=each.thinking),) * bool(each.thinking),
+                reasoning=(Thought(text=each.thinking),) if each.thinking else (),
             )
 
 

@@ -133,7 +133,9 @@ class _Message(Shape):
     @property
     def thoughts(self) -> tuple[Thought, ...]:
         plain = self.reasoning_content or self.reasoning
-        return tuple(map(thought_of, self.thinking_blocks)) or (Thought(text=plain),) * bool(plain)
+        if self.thinking_blocks:
+            return tuple(map(thought_of, self.thinking_blocks))
+        return (Thought(text=plain),) if plain else ()
 
 
 def thought_of(block: Json) -> Thought:

@@ -107,7 +107,7 @@ class _Item(Shape):
         if self.encrypted_content.startswith(SIGNED):
             return _THOUGHTS.validate_json(self.encrypted_content.removeprefix(SIGNED))
         text = "\n\n".join(part.text for part in self.content or self.summary)
-        return (Thought(text=text),) * bool(text)
+        return (Thought(text=text),) if text else ()
 
 
 class _Tool(Shape):

@@ -136,7 +136,7 @@ class Gated(Handler):
         await self._decisions.give_up(delivery, failure)
 
 
-class Waiting(Handler):
+class QueuedStarts(Handler):
     """Holds the head of one queue until the gate lets it start."""
 
     def __init__(self, log: Log, gate: Gate, decisions: Handler, priority: Priority) -> None:

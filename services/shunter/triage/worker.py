@@ -19,7 +19,7 @@ from . import decide
 from .inbox import Inbox
 from .revoked_keys import RevokedKeys
 from .schedule_runner import ScheduleRunner
-from .start_gate import QUEUES, Gate, Gated, Waiting
+from .start_gate import QUEUES, Gate, Gated, QueuedStarts
 from .state import Triage
 from .turns import Turns
 
@@ -42,7 +42,7 @@ async def wire(service: Service) -> None:
     triage, gate = decisions(log, admission.requests.prompts), Gate(log)
     queues = {
         priority: await service.consume_with_overflow(
-            queue, _always(Waiting(log, gate, triage, priority)), slots=1
+            queue, _always(QueuedStarts(log, gate, triage, priority)), slots=1
         )
         for priority, queue in QUEUES.items()
     }

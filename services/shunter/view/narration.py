@@ -68,7 +68,9 @@ def describe(envelope: Envelope) -> str | None:
         case TaskTriaged() if event.kind != "chat":
             return f"Taken as a {event.kind.replace('_', ' ')}."
         case TaskPlanned():
-            return f"Planned {len(event.goals)} goal{'s' * (len(event.goals) != 1)}."
+            return (
+                "Planned 1 goal." if len(event.goals) == 1 else f"Planned {len(event.goals)} goals."
+            )
         case GoalStarted(attempt=1) if not (event.brief.direct or event.brief.chat):
             return f"[{event.goal}] {one_line(event.brief.title, 100)}"
         case GoalStarted() if event.attempt > 1:

@@ -2,15 +2,18 @@
 
 import asyncio
 import random
+from itertools import pairwise
 
 import asyncpg
 import pytest
 
+from shunter.ailog.archive.packing import decompress
 from shunter.bus import subjects
-from shunter.bus.records import in_log
+from shunter.bus.queries import ask
+from shunter.bus.records import in_archive, in_log
 from shunter.client import Client
 from shunter.testing import Gate, Reply, ScriptedModel, call
-from shunter_schemas import LlmRequested, LlmStarted
+from shunter_schemas import LlmRequested, LlmStarted, ReadArchive
 from tests.support.access import items, ok
 from tests.support.scripts import direct, simple
 from tests.support.stack import TOKEN, said, sse
@@ -76,6 +79,22 @@ async def test_a_goals_requests_add_only_what_is_new_and_read_whole(stack, proje
     async with sse(stack.http, f"/v1/tasks/{history[0].subject}/events") as frames:
         sent = [event async for _, type, event in frames if type == "llm.started"][-1]
     assert (sent["dataversion"], sent["data"]["chat"]) == (3, last.model_dump(mode="json"))
+
+
+async def test_the_archive_gives_each_page_of_a_task_as_the_log_did(stack, project, database):
+    (project / "a.txt").write_text(noise(1, 3000))
+    await stack.run(direct().when("", *(call("read_file", path=p) for p in "ab"), "Read."))
+    await stack.start("ailog")
+    history = await stack.task(noise("task", 3000), project="app")
+    id = history[0].subject
+    logged = await in_log(stack.log, "default", id)
+    await until(lambda: in_archive(stack.log, "default", id))
+
+    for before, entry in pairwise(logged):
+        query = ReadArchive(client="default", task=id, cursor=str(before.seq), limit=1)
+        (archived,) = (await ask(stack.log.nc, query)).items
+        assert archived.event.encode() == await stack.log.body(entry)
+    assert b'"continues":' in decompress(await database.fetchval("SELECT events FROM archive"))
 
 
 async def test_an_agents_history_is_kept_once_and_goes_with_its_last_call(stack, database):

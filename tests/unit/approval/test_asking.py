@@ -62,7 +62,7 @@ async def test_a_read_runs_unasked_and_a_write_waits_and_then_runs_once():
     history = await world.finish()
     assert world.ran[1:] == [SENT]
     assert history.one(ApprovalDecided).by == "kim"
-    assert history.of(ToolRequested)[1].leave == "t.1"
+    assert history.of(ToolRequested)[1].approval == "t.1"
 
 
 async def test_a_rejection_is_heard_with_its_reason_and_is_not_asked_again():

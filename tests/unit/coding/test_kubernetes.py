@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from shunter.bus.subjects import LaneId
 from shunter.coding.decide import Fault
-from shunter.coding.runners.pods import Ended, Waiting, state_of
+from shunter.coding.runners.pods import Ended, Pending, state_of
 from shunter.local.agents import PACKAGES
 from shunter.repository.workspace import attempt_name
 from tests.support.system import ROOT
@@ -34,7 +34,7 @@ def test_a_steps_exit_code_is_in_its_message_unless_the_container_was_killed():
 
 
 def test_a_first_failed_pull_is_waited_out():
-    assert isinstance(state({"waiting": {"reason": "ErrImagePull"}}), Waiting)
+    assert isinstance(state({"waiting": {"reason": "ErrImagePull"}}), Pending)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_first_failed_pull_is_waited_out():
 )
 def test_why_a_pod_was_deleted_is_left_to_its_job_to_say(reason, words):
     pod = {"metadata": {"name": "p", "deletionTimestamp": "2026-01-01T00:00:00Z"}}
-    assert isinstance(state_of("agent", {}, pod, "agent"), Waiting)
+    assert isinstance(state_of("agent", {}, pod, "agent"), Pending)
     verdict = {"type": "FailureTarget", "status": "True", "reason": reason}
     with pytest.raises(Fault, match=words):
         state_of("agent", {"status": {"conditions": [verdict]}}, pod, "agent")

@@ -27,7 +27,7 @@ def configured(agents, tiers=None):
 
 def tried(agents=FOUR, budget="50", settings=(), tiers=None, **asked):
     """Each choice in turn, if all of them fail."""
-    asked = {"project": "app", "instructions": "Fix it.", "leave": "policy", **asked}
+    asked = {"project": "app", "instructions": "Fix it.", "approval": "policy", **asked}
     request = CodingRequested(job="j", reply_to=PLAN, **asked)
     config = configured(agents, tiers)
     settings = effective_settings(config, {"/": dict(settings)}, Scope())
@@ -89,7 +89,7 @@ def test_agents_are_tried_in_the_order_of_the_first_rule_that_matches(given, exp
 
 def test_under_economy_only_a_person_can_name_a_paid_agent():
     asked = {"agent": "claude-code", "settings": {"model_preference": "economy"}}
-    assert order(**asked, leave="t.1") == "claude-code"
+    assert order(**asked, approval="t.1") == "claude-code"
     with pytest.raises(NoAgent, match='is paid, and the preference is "economy"'):
         order(**asked)
 

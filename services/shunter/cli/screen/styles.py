@@ -45,7 +45,7 @@ def results(tracker: TaskTracker) -> RenderableType:
     """The results and the errors of the tools and the coding agents."""
     works = [work for work in tracker.works.values() if _has_result(work)]
     lines = [line for work in works[-_MOST_WORKS:] for line in _result(work)]
-    return Group(*lines, *[Text()] * bool(lines))
+    return Group(*lines, Text()) if lines else Group()
 
 
 def _has_result(work: Work) -> bool:

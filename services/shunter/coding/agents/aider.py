@@ -40,7 +40,7 @@ async def work(job: Assignment) -> None:
         # The repository's .env outranks the usual names, and Aider's own outrank that.
         env |= usual | {f"AIDER_{name}": value for name, value in usual.items()}
     if job.model:
-        argv.append(f"--model={'openai/' * bool(job.endpoint)}{job.model}")
+        argv.append(f"--model=openai/{job.model}" if job.endpoint else f"--model={job.model}")
     await job.run(argv, env, partial(read, job))
     job.report.ended = True
 

@@ -33,7 +33,7 @@ from .base import (
     write_script,
 )
 from .cluster import Cluster
-from .pods import Ended, Running, Waiting, state_of
+from .pods import Ended, Pending, Running, state_of
 
 _LAST_READS = 5
 _NOT_ROOT = 1000
@@ -148,7 +148,7 @@ class _JobRun(Run):
 
     async def _begun(self, step: Step) -> Running | Ended:
         give_up = time.monotonic() + seconds_in(self._settings.start_timeout)
-        while isinstance(state := await self._state(step), Waiting):
+        while isinstance(state := await self._state(step), Pending):
             if time.monotonic() > give_up:
                 raise state.fault
             if state.fault.failure.code == "unschedulable":  # The cluster may yet grow.
@@ -194,7 +194,7 @@ class _JobRun(Run):
                     self._lines_read = number
                     on_line(line.decode(errors="replace"))
 
-    async def _state(self, step: Step) -> Waiting | Running | Ended:
+    async def _state(self, step: Step) -> Pending | Running | Ended:
         job = await self._cluster.job(self._plan.workspace.name)
         if pod := job and await self._cluster.pod_of(job):
             self._pod = pod["metadata"]["name"]

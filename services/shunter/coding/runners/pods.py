@@ -13,7 +13,7 @@ _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunConta
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Pending:
     fault: Fault
     """What it comes to, if the wait lasts too long."""
 
@@ -30,7 +30,7 @@ class Ended:
 
 def state_of(
     step: Step, job: Json | None, pod: Json | None, agent_image: str | None
-) -> Waiting | Running | Ended:
+) -> Pending | Running | Ended:
     """Raises a Fault if the step will never end well."""
     status = pod.get("status", {}) if pod else {}
     statuses = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
@@ -45,7 +45,7 @@ def state_of(
         evicted = interrupted("Its Pod was evicted or deleted.")
         if failed:
             raise evicted
-        return Waiting(evicted)  # At a deadline, too, the Pod is deleted before the Job says why.
+        return Pending(evicted)  # At a deadline, too, the Pod is deleted before the Job says why.
     match container.get("state"):
         case {"terminated": ended}:
             return Ended(_exit_code(step, ended))
@@ -60,7 +60,7 @@ def state_of(
             if reason in _NO_IMAGE:
                 raise blame("image_pull", f"Its Pod can't pull {container['image']}: {detail}")
             raise blame("pod", f"Its Pod can't start: {detail}")
-    return Waiting(_hindrance(pod))
+    return Pending(_hindrance(pod))
 
 
 _GONE = "Its Pod has gone."

@@ -33,7 +33,7 @@ def needs_tools(brief: Brief) -> bool:
 
 
 def tools_for(task: Task) -> tuple[str, ...]:
-    """Its conversation's, and those that read what the turn has been given."""
+    """The tools of a turn: its conversation's, and those that read what it has been given."""
     has_files = any(not image_type(each.name) for each in task.all_attachments)
     reads = has_files or (task.project and task.reply and not task.setup)
     own = task.setup.tools if task.setup else ()
@@ -81,7 +81,7 @@ def validation(goal: GoalRun, brief: Brief, reply: str) -> ToolRequested:
 def verdict(
     prompts: Prompts, goal: GoalRun, brief: Brief, outcome: ToolCompleted | ToolFailed
 ) -> GoalReworked | Failure | None:
-    """None if the reply stands."""
+    """What follows from the validator's result, or None if the reply stands."""
     if isinstance(outcome, ToolFailed) and outcome.failure.code == "unsent":
         return outcome.failure
     reason = outcome.failure.message if isinstance(outcome, ToolFailed) else _objection(outcome)
@@ -121,7 +121,10 @@ def with_new_ids(goal: GoalRun, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, 
 
 
 def _objection(outcome: ToolCompleted) -> str | None:
-    """Only a plain yes is one, so that a validator with other habits lets nothing through."""
+    """The validator's objection.
+
+    Only a plain yes counts as none, so an odd one lets nothing pass.
+    """
     with suppress(ValueError):
         match parse_json(outcome.result):
             case True | {"valid": True}:

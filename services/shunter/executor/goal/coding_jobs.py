@@ -36,7 +36,7 @@ def request(goal: GoalRun, brief: Brief, arguments: Json, approval: str) -> Codi
         continues=_continued(goal, brief),
         complexity=brief.complexity,
         priority=brief.task.priority,
-        leave=approval,
+        approval=approval,
         binding=goal.traits_of(CHANGE_CODE).binding,
     )
 

@@ -61,13 +61,13 @@ def _is_to_change_code(goal: GoalRun, brief: Brief) -> bool:
 
 def _owes_an_edit(goal: GoalRun, brief: Brief) -> bool:
     """A small model often describes a fix, and calls that done."""
-    return _is_to_change_code(goal, brief) and not (goal.deeds or goal.edits)
+    return _is_to_change_code(goal, brief) and not (goal.records or goal.edits)
 
 
 def _may_be_unfixed(goal: GoalRun, brief: Brief) -> bool:
-    """It has done nothing but talk, so the check must say whether there was nothing to fix."""
-    deeds = (*brief.earlier_deeds, *goal.deeds)
-    only_talked = all(deed.tool in (ASK_USER.name, NOTIFY_USER.name) for deed in deeds)
+    """Whether the goal has only talked, so that the check must say if there was anything to fix."""
+    records = (*brief.earlier_records, *goal.records)
+    only_talked = all(record.tool in (ASK_USER.name, NOTIFY_USER.name) for record in records)
     unchecked = goal.toolset.may_verify and goal.children.jobs == 0
     return _is_to_change_code(goal, brief) and only_talked and unchecked
 

@@ -20,6 +20,7 @@ from shunter.tool_calls.arguments import describe_call
 from shunter.tool_calls.gaps import EDIT_TOOLS
 from shunter_schemas import (
     Brief,
+    CallRecord,
     Chat,
     CheckRequested,
     ContextRequested,
@@ -71,7 +72,7 @@ def context(goal: GoalRun, brief: Brief) -> ContextRequested:
 
 
 def longest_result(brief: Brief) -> int:
-    """In characters: about a quarter of the context."""
+    """The most characters of a tool's result that the model sees: a quarter of its context."""
     return min(max(brief.task.context_tokens, 2000), 100_000)
 
 
@@ -224,13 +225,15 @@ def _turns(prompts: Prompts, brief: Brief, text: str, *more: str) -> tuple[Messa
         parts.append(prompts.text("found", results=brief.earlier_results))
     if brief.messages:
         parts.append(prompts.text("steer", messages=bullets(brief.messages)))
-    if brief.earlier_deeds:
-        deeds = (
-            f"- {shortened(describe_call(deed.tool, deed.arguments), _LONGEST_CALL)}: {deed.told}"
-            for deed in brief.earlier_deeds
-        )
-        parts.append(prompts.text("already_done", deeds="\n".join(deeds)))
+    if brief.earlier_records:
+        done = "\n".join(map(_describe_record, brief.earlier_records))
+        parts.append(prompts.text("already_done", deeds=done))
     return user_turns(brief.task, "\n\n".join([*parts, *more]))
+
+
+def _describe_record(record: CallRecord) -> str:
+    call = shortened(describe_call(record.tool, record.arguments), _LONGEST_CALL)
+    return f"- {call}: {record.told}"
 
 
 def _call(

@@ -105,7 +105,7 @@ def _to_preview(goal: GoalRun) -> tuple[ToolCall, ...]:
 
 
 def next_alongside(goal: GoalRun, brief: Brief) -> Event | None:
-    """While a read runs: the turn's next call, if that is a read too. Or the cancel of one."""
+    """The event to append while a read runs: the turn's next read, or the cancel of a read."""
     if goal.cancelling:
         running = (read.cancel_route for read in goal.alongside)
         first = [goal.cancellable] if goal.cancellable else []
@@ -190,10 +190,10 @@ def _after_run(
         text = edited + _shortened(outcome.result, limit)
         if traits.changes_nothing and not outcome.images and goal.loop.shows(call, text):
             return _unchanged(goal, call, text)
-        deed: Literal["done"] | None = None if traits.changes_nothing else "done"
+        done: Literal["done"] | None = None if traits.changes_nothing else "done"
         lane = goal.awaited.route.lane if goal.awaited else ""
         images = tuple(f"{IMAGE_SCHEME}/{lane}/{n}" for n in range(len(outcome.images)))
-        told = _told(goal, text, deed, arguments, outcome.artifacts, gap)
+        told = _told(goal, text, done, arguments, outcome.artifacts, gap)
         return told.model_copy(update={"images": images, "edits": outcome.edits})
     failure, spec = outcome.failure, goal.spec_of(call.name)
     if failure.code == CHANGED.code:
@@ -223,7 +223,10 @@ def unpushed(goal: GoalRun, failure: Failure) -> GoalObserved:
 
 
 def _unchanged(goal: GoalRun, call: ToolCall, result: str) -> GoalObserved:
-    """To look again at what may have changed is no sign of being stuck. A chat doesn't wait."""
+    """The result of a read that has given the same as before.
+
+    To look again at what may have changed is no sign of being stuck, except in a chat.
+    """
     is_own = not is_outside(call.name) and goal.traits_of(call.name).reads
     if not (goal.repeats(call) and (is_own or (goal.brief and goal.brief.chat))):
         return GoalObserved(goal=goal.id, text=min(result, _UNCHANGED, key=len), succeeded=True)
@@ -238,7 +241,7 @@ def _limit(goal: GoalRun, brief: Brief) -> int:
 
 
 def in_doubt(goal: GoalRun, last: Event) -> str | None:
-    """For a goal that is cancelled: a sentence on a write that may have taken effect."""
+    """A sentence on a write of a cancelled goal that may have taken effect, if there is one."""
     match goal.awaited, last:
         case ToolRequested() as call, ToolFailed(failure=Failure(code="outcome_unknown")):
             tool, arguments = call.tool, call.arguments
@@ -253,10 +256,13 @@ def in_doubt(goal: GoalRun, last: Event) -> str | None:
 
 
 def _why_not_again(goal: GoalRun, brief: Brief, call: ToolCall, arguments: Json) -> str | None:
-    settled = (*brief.earlier_deeds, *(deed for deed in goal.deeds if deed.outcome != "done"))
-    for deed in settled:
-        if deed.tool == call.name and arguments in (deed.arguments, deed.edited_from):
-            return f"This very call was made before, and is not run again. Then: {deed.told}"
+    settled = (
+        *brief.earlier_records,
+        *(record for record in goal.records if record.outcome != "done"),
+    )
+    for record in settled:
+        if record.tool == call.name and arguments in (record.arguments, record.edited_from):
+            return f"This very call was made before, and is not run again. Then: {record.told}"
     if not goal.traits_of(call.name).changes_nothing and goal.repeats(call):
         return "You already made this very call, and its result is above. Don't repeat it."
     return None
@@ -289,7 +295,7 @@ def _action(
 
 
 def _arguments(goal: GoalRun) -> Json:
-    """Those of the first pending call. A person's edit outlasts a change of the tool."""
+    """The first pending call's arguments. A person's edit of them outlasts a change of the tool."""
     call = goal.loop.pending[0]
     given = call.arguments if goal.loop.outdated is None else goal.loop.outdated
     return goal.traits_of(call.name).completed(given)
@@ -306,7 +312,7 @@ def _gap(goal: GoalRun, arguments: Json, fate: str, *, fails: bool = True) -> Ga
 
 
 def _open_to_any(gap: Gap | None) -> Gap | None:
-    """Its target may be just what was wrong, so any later call of the tool makes it good."""
+    """A gap that any later call of the tool closes, as its target may have been wrong."""
     return gap and gap.model_copy(update={"arguments": {}})
 
 
@@ -333,7 +339,7 @@ def _run(goal: GoalRun, brief: Brief, arguments: Json, approval: str | None) -> 
         project=brief.task.project,
         tool=goal.loop.pending[0].name,
         arguments=arguments,
-        leave=approval,
+        approval=approval,
         binding=goal.traits_of(goal.loop.pending[0].name).binding,
         branches=goal.branches,
         attachments=brief.task.all_attachments,
@@ -356,7 +362,7 @@ def _told(
     artifacts: tuple[Artifact, ...] = (),
     gap: Gap | None = None,
 ) -> GoalObserved:
-    """With an outcome, the call goes on record as a deed."""
+    """The event that gives the model a call's result. With an outcome, the call goes on record."""
     call, told = goal.loop.pending[0], shortened(text, _LONGEST_RETELLING)
     own = goal.traits_of(call.name).completed(call.arguments)
     ran: Json = {"arguments": call.arguments if arguments is None else arguments}
@@ -365,7 +371,7 @@ def _told(
         goal=goal.id,
         text=text,
         succeeded=outcome in (None, "done"),
-        deed=CallRecord(tool=call.name, **ran, outcome=outcome, told=told) if outcome else None,
+        record=CallRecord(tool=call.name, **ran, outcome=outcome, told=told) if outcome else None,
         artifacts=artifacts,
         gap=gap,
     )

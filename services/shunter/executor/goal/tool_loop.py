@@ -48,7 +48,7 @@ class ToolLoop:
 
     def with_result(self, event: GoalObserved, *, ran_a_write: bool) -> Self:
         """The loop once the first pending call has its result."""
-        call, record = self.pending[0], event.deed
+        call, record = self.pending[0], event.record
         is_news = record and record.outcome == "done" and not _among(call, self.made)
         wrote = ran_a_write or (record is not None and record.outcome != "rejected")
         text = event.text

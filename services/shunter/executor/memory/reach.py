@@ -12,7 +12,7 @@ _NEGATIONS = {"no", "not", "t", "never", "dont", "avoid", "stop", "without", "ca
 
 
 def needs_approval(arguments: Json, project: str | None, users_texts: Iterable[str]) -> bool:
-    """Only a lesson for one project needs neither the user's own words nor their approval."""
+    """Whether to ask first. A lesson for one project, or the user's own words, are just kept."""
     is_lesson = arguments.get("kind", "lesson") == "lesson"
     if is_lesson and project and not arguments.get("everywhere"):
         return False

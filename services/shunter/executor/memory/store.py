@@ -132,7 +132,10 @@ def _recall(all_preferences: bool) -> Executable:
 
 
 def _searchable(text: str) -> str:
-    """In the C locale PostgreSQL knows only the cases of ASCII, so other words come in each."""
+    """The text to search for, with each word that is not ASCII in all of its cases.
+
+    In the C locale, PostgreSQL knows only the cases of ASCII.
+    """
     text = storable(text[:_LONGEST_QUERY])
     if text.isascii():
         return text

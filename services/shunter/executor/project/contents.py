@@ -48,7 +48,7 @@ def _with_line_numbers(text: str) -> str:
 
 
 def without_line_numbers(text: str) -> str:
-    """For a text that a model has copied from a read, numbers and all."""
+    """Strip the line numbers from a text that a model has copied from a read."""
     return _LINE_NUMBER.sub("", text)
 
 

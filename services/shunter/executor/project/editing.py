@@ -46,7 +46,7 @@ class _Edit:
 class TextFile:
     name: str
     text: str = ""
-    """With its own line ends, and its byte order mark."""
+    """The file's text, with its own line ends and its byte order mark."""
     codec: str = "utf-8"
 
     @classmethod
@@ -71,7 +71,7 @@ class TextFile:
         return self._with(found, new)
 
     def replaced_everywhere(self, old: str, new: str) -> tuple[bytes, int]:
-        """With the number of places."""
+        """The file's new content, and the number of places that were changed."""
         if not (found := self._places_of(old)):
             raise ToolError(self._missing(old))
         return self._with(found, new), len(found)

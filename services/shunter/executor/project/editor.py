@@ -33,7 +33,7 @@ class Change(NamedTuple):
 
 
 class Editor:
-    """Its methods take the arguments of any edit tool, which say which tool that is."""
+    """Makes edits. A method takes the arguments of any edit tool, and tells the tool by them."""
 
     def __init__(
         self,

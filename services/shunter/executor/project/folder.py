@@ -61,7 +61,7 @@ class Project:
         return real
 
     def _meant_by(self, path: str) -> Path:
-        """For src/main.py, models write "/src/main.py", or invent "/home/me/app/src/main.py"."""
+        """The path that a model means by "/src/main.py", or by "/home/me/app/src/main.py"."""
         if (from_root := self.root / path.lstrip("/")).exists():
             return from_root
         given = self.root / path
@@ -84,7 +84,7 @@ class Project:
         return real
 
     async def check_files(self, paths: Iterable[str]) -> None:
-        """The same for those of the paths that are files of the project. Others may be anything."""
+        """Raise ToolError if one of the paths is a file of the project that a task may not see."""
         for file in filter(None, map(self._file_at, paths)):
             await self.check(file)
 
@@ -121,7 +121,7 @@ class Project:
         return (text := await asyncio.to_thread(found)) and f"{_RETRIEVED}\n\n{text}"
 
     def _texts(self, names: list[str]) -> dict[str, str]:
-        """Of the first files that are small, no secret and no link."""
+        """The texts of as many files as may be scanned, without large, secret and linked ones."""
         texts, room = {}, _MOST_SCANNED
         for name in names:
             if room <= 0:
@@ -167,7 +167,7 @@ class Project:
         return await asyncio.to_thread(lambda: len(self._visible(names)) < len(names))
 
     async def _files(self, place: Path, glob: str | None = None) -> list[str]:
-        """Those at or below the place that git doesn't ignore. Some may be secret."""
+        """The files at or below the place that git doesn't ignore. Secret files are among them."""
         prefix, wanted = "" if place == self.root else self._name_of(place), selector(glob)
         every = await gitignore.files(self.root, also=self._secret.readable)
         if prefix and not prefix.endswith("/"):
@@ -262,7 +262,8 @@ class Project:
         return None
 
     def _name_of(self, real: Path) -> str:
-        return f"{real.relative_to(self.root)}{'/' * real.is_dir()}"
+        name = str(real.relative_to(self.root))
+        return f"{name}/" if real.is_dir() else name
 
     async def _withheld(self, names: list[str]) -> dict[str, str]:
         """The reason for each of these paths that is withheld. A folder's ends in a slash."""
@@ -325,7 +326,10 @@ def _diff_as_text(patch: bytes) -> str:
 def _names_in(folder: Path) -> list[str]:
     with os.scandir(folder) as entries:
         shown = (entry for entry in entries if entry.name != ".git")
-        return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in shown)
+        return sorted(
+            f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name
+            for entry in shown
+        )
 
 
 def _lines(*parts: str) -> str:

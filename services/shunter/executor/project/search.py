@@ -22,7 +22,7 @@ _OPTIONS.case_sensitive, _OPTIONS.log_errors, _OPTIONS.never_nl = False, False, 
 
 
 class Query:
-    """It matches as plain text, and also as a regular expression if it is one."""
+    """A search that matches as plain text, and also as a regular expression if it is one."""
 
     def __init__(self, text: str) -> None:
         plain = unicodedata.normalize("NFC", sanitise(text))
@@ -54,7 +54,7 @@ class Query:
 
 
 def selector(glob: str | None) -> Callable[[str], bool]:
-    """As in .gitignore, and with `{a,b}` for either."""
+    """A test of paths against a pattern as in .gitignore, in which `{a,b}` stands for either."""
     if not glob:
         return lambda _: True
     before, _, rest = glob.removeprefix("./").partition("{")
@@ -70,4 +70,6 @@ def _around(line: bytes, at: int) -> str:
         return text
     start = max(len(line[:at].decode(errors="ignore").lstrip()) - _BEFORE_A_MATCH, 0)
     end = start + _LONGEST_LINE
-    return f"{'…' * bool(start)}{text[start:end]}{'…' * (end < len(text))}"
+    before = "…" if start else ""
+    after = "…" if end < len(text) else ""
+    return before + text[start:end] + after

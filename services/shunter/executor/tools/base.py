@@ -27,7 +27,7 @@ class NoResult(ToolError):
 
 
 Check: TypeAlias = Callable[[Json], Awaitable[str | None]]
-"""Raises ToolError if a call with these arguments can't work. It changes nothing.
+"""A test of a call's arguments, which changes nothing, and raises ToolError if they can't work.
 
 It may give details for whoever approves the call.
 """
@@ -69,7 +69,7 @@ class Tool:
     run: Callable[[Json], Awaitable[Result]]
     traits: Traits = field(default_factory=lambda: READS)
     idempotent: bool = True
-    """Whether it may run again when nobody knows if it ran."""
+    """Whether the tool may run again when nobody knows if it ran."""
     timeout: float = TIMEOUT
     check: Check | None = None
 

@@ -94,8 +94,8 @@ class RunTool(ToolEffect):
         except _TOOL_ERRORS as error:
             return self.failed(job.state, request.reply_to, _failure(error))
         # Shunter's own safe tools send nothing away, and may well be asked about the marker.
-        if (request.leave or is_outside(tool.name)) and await changed_by_redaction(
-            self._toolbox.log, job.lane.id, request.arguments, request.leave
+        if (request.approval or is_outside(tool.name)) and await changed_by_redaction(
+            self._toolbox.log, job.lane.id, request.arguments, request.approval
         ):
             return self.failed(job.state, request.reply_to, REDACTED)
         if problem := argument_error(tool.spec, tool.traits.own(request.arguments)):
@@ -151,7 +151,7 @@ async def _caller(
 
 def _check_approval(tool: Tool, request: ToolRequested) -> None:
     """The goal judged by what it knew of the tool. The server or the config may have changed."""
-    if not (tool.traits.safe or request.leave):
+    if not (tool.traits.safe or request.approval):
         raise ToolError(f"{tool.name} now needs an approval, so it was not run.")
     if tool.traits.completed(request.arguments) != request.arguments:
         raise ToolError(f"The config of {tool.name} has changed meanwhile, so it was not run.")

@@ -24,11 +24,11 @@ Ask: TypeAlias = Callable[[str], Awaitable[str | None]]
 """Gives the answer, which may be empty; or None if the user declines."""
 
 ASK: ContextVar[Ask | None] = ContextVar("ask", default=None)
-"""Set while a tool runs."""
+"""The function with which the running tool asks a person."""
 
 
 class Questions:
-    """Those of one attempt, one at a time. They are in a lane of their own, and no worker's."""
+    """The questions of one attempt, which are asked one at a time, in a lane of their own."""
 
     def __init__(self, log: Log, call: LaneId, attempt: int) -> None:
         self._log = log

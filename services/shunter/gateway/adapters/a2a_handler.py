@@ -21,7 +21,7 @@ from .. import problems
 from . import a2a_messages as messages
 from .a2a_answers import answer_in, how_to_answer, is_repeat
 from .agent import Agent
-from .following import Draft, Ended, Progress, Waiting
+from .following import Draft, Ended, NeedsAnswers, Progress
 from .streams import REFUSALS
 
 _USUAL_PAGE = 50
@@ -58,7 +58,7 @@ class _Handler(RequestHandler):
         with _as_a2a():
             id, after = await self._take(params)
             if not params.configuration.return_immediately:
-                await self._until(id, after, Waiting, Ended)
+                await self._until(id, after, NeedsAnswers, Ended)
             return await self._task(id)
 
     @validate_request_params
@@ -67,7 +67,7 @@ class _Handler(RequestHandler):
     ) -> AsyncGenerator[Event, None]:
         with _as_a2a():
             id, after = await self._take(params)
-            async with aclosing(self._events(id, after, Waiting)) as events:
+            async with aclosing(self._events(id, after, NeedsAnswers)) as events:
                 async for event in events:
                     yield event
 
@@ -167,7 +167,7 @@ class _Handler(RequestHandler):
                     case Draft(text, restarts):
                         more: Json = {"artifact": messages.draft(text), "append": not restarts}
                         yield types.TaskArtifactUpdateEvent(**ids, **more)
-                    case Waiting(approvals):
+                    case NeedsAnswers(approvals):
                         status = messages.status_of(task, self._asks(approvals))
                         yield types.TaskStatusUpdateEvent(**ids, status=status)
                     case Ended(ended):

@@ -17,7 +17,7 @@ from shunter_schemas import Answer, ApprovalView, Json, Message, TaskReference, 
 from .. import problems
 from .agent import Agent
 from .chats import attachment, submission_of
-from .following import Draft, Ended, Progress, Thinking, Waiting, answer_of, error_of
+from .following import Draft, Ended, NeedsAnswers, Progress, Thinking, answer_of, error_of
 from .streams import REFUSALS, abandon, task_stream
 
 _OPTIONS = {"project", "model", "kind", "priority", "metadata", "result_schema"}
@@ -105,7 +105,7 @@ async def _resume(agent: Agent, given: core.RunAgentInput) -> tuple[str, int]:
 
 
 def _answer(entry: core.ResumeEntry) -> Answer:
-    """Only an explicit yes approves."""
+    """The answer that an entry gives. Only an explicit yes approves."""
     if entry.status == "cancelled":
         return Answer(decision="reject")
     fields = dict(entry.payload) if isinstance(entry.payload, dict) else {}
@@ -136,7 +136,7 @@ class _Run:
         try:
             async with aclosing(self._agent.updates(self._task, after, live=True)) as updates:
                 async for update in updates:
-                    self.finished = isinstance(update, Waiting | Ended)
+                    self.finished = isinstance(update, NeedsAnswers | Ended)
                     match update:
                         case Progress(line):
                             events = self._reason(f"{line}\n")
@@ -144,7 +144,7 @@ class _Run:
                             events = self._reason(text)
                         case Draft(text, restarts):
                             events = self._write(text, restarts)
-                        case Waiting(approvals):
+                        case NeedsAnswers(approvals):
                             events = self._interrupt(approvals)
                         case Ended(task):
                             events = self._end(task)

@@ -20,7 +20,7 @@ from ..auth.rights import Identity
 from ..context import GatewayContext, request_timeout
 from .agent import Agent
 from .chats import submission_of
-from .following import Ended, Progress, Thinking, Waiting, answer_of, error_of
+from .following import Ended, NeedsAnswers, Progress, Thinking, answer_of, error_of
 from .streams import REFUSALS, abandon, task_stream
 
 NAME = "shunter"
@@ -155,7 +155,7 @@ class _Reply:
                         yield self._piece(reasoning=f"{gap}{line}\n")
                     case Thinking(text):
                         yield self._piece(reasoning=text)
-                    case Waiting(approvals):
+                    case NeedsAnswers(approvals):
                         for each in (each for each in approvals if each.id not in told):
                             told.add(each.id)
                             link = self._agent.link_to(each)

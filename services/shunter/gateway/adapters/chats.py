@@ -50,7 +50,7 @@ def _image(number: int, url: str) -> Json:
 
 
 def _latest_images(messages: Sequence[Message], most: int) -> list[str]:
-    """One that was refused when it was sent must not fail every later message too."""
+    """The user's latest usable images. One that was refused must not fail every later message."""
     sent = (image.url for message in messages if message.role == "user" for image in message.images)
     usable = [url for url in dict.fromkeys(sent) if _is_usable(url)]
     return usable[-most:] if most > 0 else []

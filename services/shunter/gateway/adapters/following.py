@@ -44,11 +44,11 @@ class Draft:
 
     text: str
     restarts: bool
-    """It replaces all that came before."""
+    """Whether this text replaces all that came before."""
 
 
 @dataclass(frozen=True)
-class Waiting:
+class NeedsAnswers:
     """A person must answer these."""
 
     approvals: tuple[ApprovalView, ...]
@@ -59,7 +59,7 @@ class Ended:
     task: TaskView
 
 
-Update: TypeAlias = Progress | Thinking | Draft | Waiting | Ended
+Update: TypeAlias = Progress | Thinking | Draft | NeedsAnswers | Ended
 
 
 async def updates(
@@ -74,7 +74,7 @@ async def updates(
         yield Ended(await view_of(log, client, id))
         return
     if after and (waiting := await pending(log, client, id)):
-        yield Waiting(waiting)
+        yield NeedsAnswers(waiting)
     async with aclosing(bus.feed.follow(client, id, after, live=live)) as entries:
         async for entry in entries:
             type = subjects.type_of(entry.subject)
@@ -92,7 +92,7 @@ async def updates(
                 case ApprovalRequested():
                     waiting = await pending(log, client, id)  # It may be decided by now.
                     if any(approval.id == event.id for approval in waiting):
-                        yield Waiting(waiting)
+                        yield NeedsAnswers(waiting)
             if type in CLOSING:
                 yield Ended(await view_of(log, client, id))
                 return
@@ -119,12 +119,12 @@ async def requests(log: Log, client: str, task: str) -> tuple[ApprovalView, ...]
 
 
 def answer_of(task: TaskView) -> str | None:
-    """None if it has ended without one. A task that left something undone says so in its answer."""
+    """The task's answer, which says what was left undone, or None if it has ended without one."""
     return (task.answer or "") if task.state == "completed" or _is_partial(task) else None
 
 
 def error_of(task: TaskView) -> str:
-    """With the answer, if that says where the task has left a change."""
+    """The task's error, followed by its answer if that says where it has left a change."""
     error = task.error or "The task failed."
     if task.state == "cancelled":
         error = f"The task was cancelled. {task.error or ''}".strip()

@@ -35,7 +35,7 @@ from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .. import problems
 from .agent import Agent
-from .following import Ended, Progress, Waiting, answer_of, error_of
+from .following import Ended, NeedsAnswers, Progress, answer_of, error_of
 from .streams import REFUSALS
 
 _ACTION = "action_"
@@ -196,7 +196,7 @@ async def _wait(
                 match update:
                     case Progress(line):
                         await context.session.report_progress(next(steps), message=line)
-                    case Waiting(approvals) if {each.id for each in approvals} - known:
+                    case NeedsAnswers(approvals) if {each.id for each in approvals} - known:
                         break
                     case Ended(task):
                         return await _state(agent, task)

@@ -42,14 +42,14 @@ from .agent import Agent
 from .streams import REFUSALS
 
 _AT_ONCE, _MOST_WAITING = 16, 2000
-"""For each client, so that one's burst holds up no other."""
+"""The limits on one client's requests, so that its burst holds up no other client."""
 _ID = '{"id": "first"}'
 
 logger = structlog.get_logger()
 
 
 async def serve(bus: GatewayContext, ready: asyncio.Event) -> None:
-    """Until cancelled."""
+    """Answer clients' requests on NATS, until cancelled."""
     slots: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, _AT_ONCE))
     running: dict[str, set[asyncio.Task[None]]] = defaultdict(set)
 

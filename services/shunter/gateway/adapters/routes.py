@@ -59,12 +59,12 @@ async def describe_agent(bus: Bus, request: Request) -> Json:
 
 
 async def _load(module: str) -> None:
-    """In a thread, as an import would hold up every stream for up to a second."""
+    """Import an adapter in a thread, as that would hold up every stream for up to a second."""
     await asyncio.to_thread(importlib.import_module, f".{module}", __package__)
 
 
 async def _buffered(request: Request) -> Request:
-    """The same request for an SDK to read, once its body is known to be within the limit."""
+    """A copy of the request for an SDK to read, whose body is known to be within the limit."""
     unread: list[Message] = [
         {"type": "http.request", "body": await raw_body(request, MAX_BODY_BYTES)}
     ]

@@ -118,11 +118,11 @@ class Identity:
     """The caller of a request."""
 
     key: KeyView | None
-    """None for the admin token."""
+    """The caller's key, or None for the admin token."""
     named: str | None = None
     """The client that the request says it is for."""
     listener: Listener | None = None
-    """Set if it came through one, for which `key` stands."""
+    """The listener that the request came through, if any. `key` then stands for it."""
 
     @classmethod
     def of_listener(cls, listener: Listener, named: str | None) -> "Identity":
@@ -228,5 +228,5 @@ class Identity:
 
 
 def _stand_in(**fields: Any) -> KeyView:
-    """For a caller who has no key."""
+    """A key that holds the rights of a caller who has none."""
     return KeyView(id="", created_at=datetime.now(UTC), created_by="config", **fields)

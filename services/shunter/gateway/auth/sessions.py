@@ -41,7 +41,10 @@ class Sessions:
         return SignInLink(path=f"/ui/sign-in?code={code}", expires_at=expires_at)
 
     async def redeem(self, code: str) -> SessionOwner | None:
-        """Only the first to come gets it."""
+        """Use up a sign-in code, and give its owner.
+
+        Only the first request with a code succeeds.
+        """
         stored = await self._stored("link", code)
         holder = _holder(stored)
         return holder if holder and await self._bucket.replace(stored, b"") else None

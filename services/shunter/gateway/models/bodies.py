@@ -39,7 +39,7 @@ async def bytes_of_call(request: Request) -> bytes:
 
 
 async def _received(request: Request, most: int) -> bytes:
-    """It waits for `most` bytes of the budget once the body turns out not to be small."""
+    """Read the body. Once that turns out to be large, wait for `most` bytes of the budget."""
     share, chunks, size = share_of(request), [], 0
     try:
         async with asyncio.timeout(None) as silence:

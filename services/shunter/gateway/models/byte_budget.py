@@ -50,7 +50,10 @@ class Share:
         self.size = 0
 
     async def add(self, size: int) -> None:
-        """One that holds some already doesn't wait, or all holders could wait for each other."""
+        """Take more bytes.
+
+        A request that holds some doesn't wait, or all could wait for each other.
+        """
         if self.size:
             self._budget.change(-size)
         elif size > SMALL:

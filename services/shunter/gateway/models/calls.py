@@ -49,10 +49,10 @@ class Caller:
     headers: dict[str, str]
     principal: Principal | None = None
     job: tuple[str, CodingStarted] | None = None
-    """For a coding agent: its task, to which its calls belong, and its attempt."""
+    """The task and the attempt of a coding agent, to which its calls belong."""
     textless: bool = False
     who: Identity | None = None
-    """None for a coding agent."""
+    """The caller's identity, which a coding agent doesn't have."""
     context: int | None = None
 
     def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
@@ -97,7 +97,7 @@ class Caller:
         return {"load_options": options | load_options_of(body), "unloads": unloads}
 
     def _model(self, api: Api, body: Json) -> str | None:
-        """None to have the call routed."""
+        """The model that the call names, or None to have it routed."""
         name = body.get("model")
         if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
             raise Malformed("model: name one. `GET /v1/models` lists them.")
@@ -137,7 +137,7 @@ def _described_headers() -> Json:
 
 
 HEADERS = _described_headers()
-"""For OpenAPI. `caller_of` reads them itself, which is far quicker than FastAPI's way."""
+"""The headers, for OpenAPI. `caller_of` reads them itself, which is far quicker than FastAPI."""
 
 
 async def caller_of(request: Request) -> Caller:
@@ -169,7 +169,10 @@ async def caller_of(request: Request) -> Caller:
 async def _agent(
     bus: GatewayContext, job: subjects.LaneId, token: str, headers: dict[str, str]
 ) -> Caller:
-    """Its priority, its project and its model are the job's, whatever it asks for."""
+    """A coding agent as a caller.
+
+    It gets its job's priority, project and model, whatever it asks.
+    """
     async with request_timeout():
         claim = await job_tokens.claim_for(bus.log, job, token)
     if claim is None or not isinstance(attempt := claim.data, CodingStarted):

@@ -17,7 +17,7 @@ async def usable_models(who: Identity, bus: GatewayContext) -> list[ModelView]:
 
 
 async def models_for(who: Identity, bus: GatewayContext) -> list[ModelView]:
-    """The same with `auto` and the agent."""
+    """The models that the caller may use, with `auto` and the agent."""
     own = await usable_models(who, bus)
     routed = [ModelView(name=AUTO, model=AUTO, served_name=AUTO, free=True)]
     names = await as_model.names_for(who, bus)

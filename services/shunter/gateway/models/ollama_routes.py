@@ -26,7 +26,7 @@ from .upload import Upload
 router = APIRouter(tags=["Ollama's protocol"])
 
 _Authorised = Annotated[Caller, Depends(caller_of)]
-"""For a route with parameters, which must be checked only after the caller is."""
+"""The caller of a route with parameters, which must be checked only after the caller is."""
 _Digest = Annotated[str, Path(pattern=r"^sha256[:-][0-9a-fA-F]{64}$")]
 
 
@@ -66,14 +66,14 @@ async def embed_one(request: Request) -> Response:
 
 @router.post("/api/pull", openapi_extra=HEADERS)
 async def pull(request: Request) -> Response:
-    """To the server that has the model, or else to the first."""
+    """Pull a model to the server that has it, or else to the first server."""
     caller = await caller_of(request)
     return Relay(caller, APIS["api/pull"], await _about_a_model(request))
 
 
 @router.post("/api/create", openapi_extra=HEADERS)
 async def create(request: Request) -> Response:
-    """On the server that has the model that it is made from, or else on the first."""
+    """Create a model on the server that has the one that it is made from, or else on the first."""
     caller = await caller_of(request)
     return Relay(caller, APIS["api/create"], await _about_a_model(request))
 

@@ -47,7 +47,7 @@ async def embed(request: Request) -> Response:
 
 @router.post("/rerank", openapi_extra=HEADERS)
 async def rerank(request: Request) -> Response:
-    """For a model whose server has this route."""
+    """Rank documents with a model whose server has this route."""
     caller = await caller_of(request)
     return Relay(caller, APIS["rerank"], await body_of_call(request))
 
@@ -62,21 +62,21 @@ async def infill(request: Request) -> Response:
 
 @router.post("/audio/speech", openapi_extra=HEADERS)
 async def speak(request: Request) -> Response:
-    """For a free model whose server has this route."""
+    """Make speech with a free model whose server has this route."""
     caller = await caller_of(request)
     return Relay(caller, APIS["audio/speech"], await body_of_call(request))
 
 
 @router.post("/audio/transcriptions", openapi_extra=HEADERS)
 async def transcribe(request: Request) -> Response:
-    """For a free model whose server has this route."""
+    """Transcribe audio with a free model whose server has this route."""
     caller = await caller_of(request)
     return Relay(caller, APIS["audio/transcriptions"], await _form(request))
 
 
 @router.post("/audio/translations", openapi_extra=HEADERS)
 async def translate(request: Request) -> Response:
-    """For a free model whose server has this route."""
+    """Translate audio with a free model whose server has this route."""
     caller = await caller_of(request)
     return Relay(caller, APIS["audio/translations"], await _form(request))
 

@@ -71,7 +71,7 @@ class PendingCall:
         """The caller's lane, once the call may be in the log."""
         self._has_ended = False
         self._is_committed = False
-        """Some of the reply may have reached the caller, so no other attempt can follow."""
+        """Whether some of the reply may have reached the caller, so no attempt can follow."""
         self._pieces = 0
         self._silent_seconds = 0.0
         self._last_look = time.monotonic()
@@ -93,7 +93,7 @@ class PendingCall:
         self._news.put_nowait(failure)
 
     async def next_news(self, seconds: float) -> News | None:
-        """None if there was none in this time."""
+        """The next news of the call, or None if there is none within this time."""
         if self._news.empty():
             try:
                 async with asyncio.timeout(seconds):

@@ -21,7 +21,7 @@ from .pending_call import BROKE_OFF, PendingCall
 from .upload import Upload
 
 _PINGS_LEFT_OUT = 5
-"""So the first comes after 50 s, just before a proxy's usual timeout."""
+"""The pings that are skipped, so that the first comes after 50 s, before a proxy times out."""
 _HUNG_UP = Failure(kind="cancelled", message="The caller has gone.")
 _REVOKED = Failure(kind="refused", code="invalid_api_key", message="The key no longer works.")
 

@@ -32,7 +32,7 @@ _LAST_EVENT = re.compile(rb"^data: ?(\{.*)", re.MULTILINE)
 
 @router.post("/responses", openapi_extra=HEADERS)
 async def create_response(request: Request) -> Response:
-    """Unless `store` is false, the same key can continue the response for a day."""
+    """Create a response. Unless `store` is false, the same key can continue it for a day."""
     caller = await caller_of(request)
     body = await body_of_call(request)
     owner = caller.job[0] if caller.job else caller.principal or ""
@@ -74,7 +74,7 @@ async def get_response(who: Who, bus: Bus, id: str) -> Json:
 
 @router.delete("/responses/{id}")
 async def delete_response(who: Who, bus: Bus, id: str) -> Json:
-    """It can no longer be continued. Its row in the AI log stays."""
+    """Delete a response, so that it can't be continued. Its row in the AI log stays."""
     await get_response(who, bus, id)
     async with request_timeout():
         await Responses(bus.log, who.client, who.principal).delete(id)
@@ -91,7 +91,7 @@ async def _history(request: Request, store: Responses, last: StoredResponse) -> 
 
 
 async def _resolved(store: Responses, items: list[Any]) -> list[Any]:
-    """With each `item_reference` replaced. One to a provider's own item is left to that."""
+    """The items, with each `item_reference` replaced, unless it names a provider's own item."""
     outputs: dict[str, dict[str, Json]] = {}
     whole = []
     for item in items:
@@ -110,7 +110,7 @@ async def _resolved(store: Responses, items: list[Any]) -> list[Any]:
 
 
 def _is_reference(item: object) -> bool:
-    """Its type may be left out."""
+    """Whether the item is an `item_reference`, whose type may be left out."""
     if not (isinstance(item, dict) and "id" in item):
         return False
     return item.get("type") == "item_reference" or set(item) == {"id"}

@@ -8,7 +8,10 @@ _MOST_HELD = 4 * 1024 * 1024
 
 
 class Upload:
-    """It can be read once. The caller is slowed down to the pace of that."""
+    """A request's body that is read once, as it comes.
+
+    The caller is slowed to the reader's pace.
+    """
 
     def __init__(self) -> None:
         self._held = bytearray()

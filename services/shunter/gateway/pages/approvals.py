@@ -44,7 +44,7 @@ async def inbox(ctx: Reader) -> Response:
 async def one_request(
     ctx: Annotated[PageContext, requires("GET /v1/approvals/{id}")], id: ApprovalId
 ) -> Response:
-    """While it waits, whoever may answer it sees the conversation that led to it."""
+    """One request's page. While it waits, that shows the conversation that led to it."""
     approval, turns = await get_approval(ctx.client, ctx.bus, id), tuple[TurnView, ...]()
     if approval.conversation and approval.state == "pending":
         admission = ctx.bus.admission

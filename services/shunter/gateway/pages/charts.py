@@ -43,7 +43,7 @@ def memory(gpu: GpuView) -> list[Bar[Share]]:
 
 
 def timeline(gpu: GpuView) -> Timeline:
-    """It reaches back just far enough for what there is."""
+    """The GPU's recent work, in the shortest window that holds all of it."""
     oldest = max((span.age_seconds for span in gpu.recent), default=0)
     seconds = next((window for window in _WINDOWS if oldest <= window), _WINDOWS[-1])
     lanes: dict[str, list[Bar[GpuSpan]]] = {}

@@ -37,7 +37,7 @@ router = APIRouter()
 TURNS_A_PAGE = 20
 _LISTED = 50
 _ATTACHMENT_BYTES = 6_000_000
-"""In base64, and with a message, that fits the limit of a request's body."""
+"""The most that can be attached. In base64, with a message, it fits the limit of a request."""
 
 Reader = Annotated[PageContext, requires("GET /v1/conversations")]
 Sender = Annotated[PageContext, requires("POST /v1/tasks")]
@@ -105,7 +105,7 @@ async def cancel(
 
 @router.post("/tasks/{id}/retry")
 async def retry(ctx: Sender, id: Id) -> Json:
-    """The same request, as a new task of the same conversation."""
+    """Submit a task's request again, as a new task of the same conversation."""
     ctx.who.require("Trying a task again", "read")
     key = key_of(await ctx.form())
     async with request_timeout():

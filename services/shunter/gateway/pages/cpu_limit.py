@@ -12,7 +12,7 @@ class OutOfTime(BaseException):
 
 @contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
-    """Raises OutOfTime, even from within a regex. Only the main thread can be stopped."""
+    """Raise OutOfTime after so much CPU time, even in a regex. Only the main thread is limited."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

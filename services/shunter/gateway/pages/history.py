@@ -111,7 +111,7 @@ async def event(ctx: Reader, id: Id, seq: int) -> Response:
 
 @router.get("/tasks/{id}/export")
 async def export(ctx: Reader, id: Id) -> Response:
-    """As `shunter task export` prints it."""
+    """Download a task's events, as `shunter task export` prints them."""
     events = await events_of_task(ctx.bus.log, ctx.client, id)
     return Response(
         "".join(f"{envelope.model_dump_json()}\n" for envelope in events.values()),

@@ -52,7 +52,7 @@ def _seconds_for(text: str) -> float:
 
 class _Renderer(RendererHTML):
     def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        """As text: fetching it would tell its host whatever a model has put in the address."""
+        """Show an image as text. To fetch it would tell its host what a model put in the URL."""
         return str(escape(f"[image: {tokens[idx].content}] ({tokens[idx].attrs['src']})"))
 
     def renderToken(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:  # noqa: N802

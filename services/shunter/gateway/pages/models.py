@@ -26,13 +26,13 @@ class Row(NamedTuple):
     model: ModelView
     tiers: list[str]
     queues: list[tuple[str, GpuModel]]
-    """Its place on each GPU."""
+    """The model's place on each GPU."""
     loaded_by_ollama: bool
     speed: ModelSpeed | None
 
     @property
     def state(self) -> str | None:
-        """None if Shunter can't load or unload it."""
+        """Whether the model is loaded, or None if Shunter can't load or unload it."""
         if states := [each.state for _, each in self.queues if each.swap_seconds is not None]:
             return next((state for state in states if state != "unloaded"), "unloaded")
         if self.model.ollama and self.model.local:

@@ -72,7 +72,7 @@ class PageContext:
         return self.with_query()
 
     def with_query(self, **changes: object) -> str:
-        """This page's address, with other filters."""
+        """The address of this page, with these filters changed."""
         query = {k: v for k, v in {**self.request.query_params, **changes}.items() if v}
         return self.request.url.path + (f"?{urlencode(query)}" if query else "")
 
@@ -119,7 +119,7 @@ def key_of(form: dict[str, str]) -> str:
 
 
 async def or_error_text(answer: Awaitable[T]) -> T | str:
-    """For one part of a page, which needn't take the others down with it."""
+    """The answer or its error's text, so that one part of a page can't take the others down."""
     try:
         return await answer
     except Unavailable as outage:

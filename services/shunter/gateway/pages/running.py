@@ -36,7 +36,7 @@ async def running(ctx: Annotated[PageContext, requires("GET /v1/processes")]) ->
 
 
 async def _since(ctx: PageContext, job: OpenJob) -> datetime | None:
-    """When it began to run, or to wait."""
+    """The time at which a job began to run, or to wait."""
     with suppress(HTTPException):
         if work := (await ctx.trackers.of(ctx.client, job.task)).works.get(job.job):
             return work.phases[-1].began

@@ -26,7 +26,7 @@ from ..status.missing_workers import MissingWorkers
 from ..tasks import no_such_task
 
 LONG = 1000
-"""From this many events on, a first look would keep a person waiting."""
+"""The number of events from which a task's first view would keep a person waiting."""
 _MOST = 200
 _QUIET = timedelta(seconds=2)
 
@@ -66,7 +66,7 @@ class TrackerCache:
         return kept.tracker
 
     async def read_ahead(self) -> None:
-        """From now on, fold each long task as it ends, so that nobody has to wait for that."""
+        """Start to fold each long task as it ends, so that nobody has to wait for that."""
         for type in CLOSING:
             await self._log.nc.subscribe(subjects.events(type=type), cb=self._fold_if_long)
 
@@ -77,7 +77,7 @@ class TrackerCache:
                 await self.of(client, id)
 
     async def card(self, client: str, id: str) -> Card:
-        """With a missing worker among its waits, which no event can tell of."""
+        """A task's card. Its waits include a missing worker, which no event can tell of."""
         tracker = await self.of(client, id)
         kept = self._kept.get((client, id))
         if kept and tracker.open and datetime.now(UTC) - kept.heard_at > _QUIET:
@@ -103,7 +103,7 @@ class TrackerCache:
         kept.heard_at = envelope.time
 
     async def _from_archive(self, kept: _Followed, client: str, id: str) -> None:
-        """It no longer changes, but it may be erased."""
+        """Read an archived task. It no longer changes, but it may have been erased."""
         first = ReadArchive(client=client, task=id, limit=1)
         if kept.archived and (await ask(self._log.nc, first)).items:
             return

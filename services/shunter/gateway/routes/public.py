@@ -47,7 +47,7 @@ async def readiness(request: Request) -> Response:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
-    """For Prometheus: this process's own figures, and the backlog and replicas of every worker."""
+    """Give Prometheus this process's own figures, and the backlog and replicas of every worker."""
     link, body = request.app.state.link, generate_latest()
     gauges = await gauges_of(link and request.app.state.overview)
     return Response(body + generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)

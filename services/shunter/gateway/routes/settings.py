@@ -1,6 +1,6 @@
 """Routes for settings."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
 
@@ -63,8 +63,9 @@ async def change(who: Identity, bus: GatewayContext, scope: Scope, patch: Json) 
 
 
 async def store(bus: GatewayContext, scope: Scope, patch: Json, by: str) -> None:
+    wider: Literal["client", "global"] = "client" if scope.client else "global"
     changed = SettingsChanged(
-        level="project" if scope.project else "client" if scope.client else "global",
+        level="project" if scope.project else wider,
         project=scope.project,
         values=dotted(patch),
         by=by,

@@ -19,7 +19,7 @@ router = APIRouter()
 async def list_deliveries(
     who: Who, bus: Bus, paged: Annotated[Paged, Query()]
 ) -> Page[WebhookDelivery]:
-    """Those that are still being tried, and those that were given up."""
+    """List the deliveries that are still being tried, and those that were given up."""
     async with request_timeout():
         return await Outbox(bus.log).page(*_reach(who), paged)
 

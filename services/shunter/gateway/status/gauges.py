@@ -12,7 +12,10 @@ _PATIENCE = 5  # Half of what Prometheus allows a scrape by default.
 
 
 async def gauges_of(overview: Overview | None) -> CollectorRegistry:
-    """While NATS is down, only that is reported: a stale backlog would mislead."""
+    """The system's gauges.
+
+    While NATS is down they say only that, as a stale backlog would mislead.
+    """
     registry, system = CollectorRegistry(), None
     if overview and overview.connected:
         with suppress(TimeoutError):

@@ -22,7 +22,7 @@ class MissingWorkers:
         """The sequences of its messages, by their queue."""
         self._latest: dict[str, int] = {}
         self._latest_sent: dict[str, int] = {}
-        """For each lane: its last event, and the last one that went to a queue."""
+        """The sequence of each lane's last event, and of its last one that went to a queue."""
 
     def add(self, entry: Entry) -> None:
         lane, queue = subjects.LaneId.of(entry.subject).name, queue_of(entry.subject)

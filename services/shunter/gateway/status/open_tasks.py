@@ -30,7 +30,10 @@ class _Followed:
 
 
 class OpenTasks:
-    """For one caller at a time. A call that is cancelled keeps what it had learnt."""
+    """Follows which tasks are open, for one caller at a time.
+
+    A cancelled call keeps its progress.
+    """
 
     def __init__(self, log: Log, client: str) -> None:
         self._log = log

@@ -20,7 +20,7 @@ class WorkerStatus:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._empty_until: dict[str, int] = {}
-        """For a queue with no consumer: how far the log is known to hold nothing for it."""
+        """The sequence up to which the log holds nothing for each queue that has no consumer."""
 
     async def take(self) -> tuple[WorkerView, ...]:
         streams = (subjects.LOG, subjects.INBOX, subjects.TIMERS)

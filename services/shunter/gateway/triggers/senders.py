@@ -19,7 +19,7 @@ Headers = Mapping[str, str]
 
 class Delivery(NamedTuple):
     id: str
-    """The same when it comes again."""
+    """The delivery's id, which is the same when it is sent again."""
     event: str
     payload: Json
 

@@ -51,7 +51,7 @@ class Exchange(ABC):
         self.slot = slot
         self.chat = chat
         self.sampling = chat.sampling or Sampling()
-        """As it is sent, with what the config adds."""
+        """The sampling settings as they are sent, with what the config adds."""
         self.ignored: list[str] = []
         self.billable = False
         """The request may have reached the model."""
@@ -61,7 +61,7 @@ class Exchange(ABC):
 
     @abstractmethod
     async def run(self) -> Reply:
-        """Raises a Fault, or CallerGone."""
+        """Send the request, and read its reply. Raises a Fault, or CallerGone."""
 
     @property
     def response(self) -> Response:
@@ -181,7 +181,7 @@ class ModelAttempt:
 
     @asynccontextmanager
     async def _until_preempted(self) -> AsyncIterator[None]:
-        """Raises TimeoutError if a foreground call takes the slot."""
+        """Runs a block that ends with TimeoutError if a foreground call takes the slot."""
         if (ticket := self._slot.ticket) is None:
             yield
             return
@@ -218,7 +218,7 @@ class ModelAttempt:
         }
 
     def _most_used(self, response: Response) -> Usage | None:
-        """For a reply that has stopped early, if its provider has counted the prompt by then."""
+        """The most that a stopped reply can have used, if its prompt has been counted."""
         usage, exchange = response.usage, self._exchange
         if response.finish_reason or not (usage and usage.prompt_tokens) or exchange.may_compact:
             return None
@@ -230,7 +230,7 @@ class ModelAttempt:
 
 
 def _believable_usage(response: Response) -> Usage | None:
-    """Before the end it may be a first count. And a server that doesn't count may send zeros."""
+    """The reported usage, unless it is a first count before the end, or a server's mere zeros."""
     if not (response.finish_reason and (usage := response.usage)):
         return None
     said = bool(response.text or response.reasoning or response.tool_calls)

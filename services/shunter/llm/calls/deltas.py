@@ -51,7 +51,10 @@ class Deltas:
             await self._pause()
 
     async def _pause(self) -> None:
-        """While nobody follows the task, text gathers, for whoever comes later."""
+        """Wait until the next delta is due.
+
+        While nobody follows the task, that takes far longer.
+        """
         latest = time.monotonic() + _UNFOLLOWED_INTERVAL
         while not await self._ends_within(self._interval):
             self._interval = min(self._interval * _GROWTH, _LONGEST_INTERVAL)
@@ -72,8 +75,6 @@ class Deltas:
         return True
 
     async def _send(self, channel: Channel, text: str) -> None:
-        if not await self._job.is_claimed():  # No text may stand before `llm.started`.
-            return
         self._sent += 1
         call, attempt = self._job.request.call, self._job.claimant["attempt"]
         delta = LlmDelta(call=call, attempt=attempt, channel=channel, text=text)

@@ -30,7 +30,7 @@ from .services import Services
 
 
 def direct_queue(priority: Priority) -> str:
-    """For calls to models that have no queue of their own."""
+    """The queue for calls to models that have no queue of their own."""
     return f"direct-{priority}"
 
 
@@ -93,10 +93,6 @@ class CallModel(Effect[LlmRequested]):
     def must_finish(self, claim: Claim) -> bool:
         """An outside caller may have had half of the reply, so no other replica can give it."""
         return isinstance(claim, LlmStarted) and claim.outside
-
-    def may_start_unclaimed(self, claim: Claim) -> bool:
-        """A task's call to a free local model costs nothing if its claim is then refused."""
-        return isinstance(claim, LlmStarted) and claim.free and not (claim.cloud or claim.outside)
 
     def lost(self, request: LlmRequested, state: EffectState) -> AttemptFailed:
         return LlmRetrying(**report_without_worker(state), failure=INTERRUPTED)

@@ -46,7 +46,7 @@ class GpuSlot:
 
     @property
     def context(self) -> Json:
-        """The same as a field of a request."""
+        """The field of a request that asks for this context."""
         return {"context": self.num_ctx} if self.num_ctx else {}
 
 
@@ -56,15 +56,15 @@ class Demand:
 
     likely: int
     most: int
-    """Both of the prompt."""
+    """The likely and the largest size of the prompt."""
     output: int
     stores: bool = False
     for_an_hour: bool = False
     """Whether the prompt is written to the provider's cache, and for the longer time."""
 
     def cost(self, price: Price, prompt: int) -> Decimal:
-        usual = price.of(prompt, self.output, written=prompt * self.stores)
-        return usual + price.for_an_hour(prompt * self.for_an_hour)
+        usual = price.of(prompt, self.output, written=prompt if self.stores else 0)
+        return usual + price.for_an_hour(prompt) if self.for_an_hour else usual
 
 
 async def take_slot(

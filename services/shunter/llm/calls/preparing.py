@@ -33,7 +33,7 @@ from ..inbound import exchanges
 from ..inbound.embedding_batches import Batch, LeaderOfBatch, Member, PartOfBatch
 from ..inbound.lease import cancel_when_lost
 from ..inbound.link import CallerGone, CallerLink
-from ..inbound.outlet import Call, Outlet
+from ..inbound.responder import Call, Responder
 from ..money.budget import NeedsApproval
 from ..money.prices import FREE
 from .attempt import Exchange, ModelAttempt
@@ -118,7 +118,10 @@ async def _attempt(services: Services, call: RoutedCall, gpu: GpuQueue | None) -
 
 
 async def _check_is_local(model: Model, gpu: GpuQueue | None) -> None:
-    """Its Ollama may have been silent when the call was routed."""
+    """Refuse a model of Ollama's cloud.
+
+    Its Ollama may have been silent when the call was routed.
+    """
     try:
         is_passed_on = await model.is_passed_on()
     except Fault:
@@ -178,7 +181,7 @@ async def _inbound_call(
         id=outside.id,
         model=call.model,
         slot=slot,
-        outlet=Outlet(link, slot, textless=outside.textless),
+        responder=Responder(link, slot, textless=outside.textless),
         patience=services.log.tuning.first_token_factor,
         may_be_cut=await may_be_cut(request, call.model),
         link=link,

@@ -64,7 +64,7 @@ def final_failure(state: EffectState, fault: Fault, model: str) -> Failure:
 def _another_prompt_may_work(
     request: LlmRequested, state: EffectState, fault: Fault, policy: RetryPolicy
 ) -> bool:
-    """Once, the next attempt leaves out the images, or the output limit, that were refused."""
+    """Whether to try once more without the images, or the output limit, that were refused."""
     was_blind = any(refuses_images(retry.failure) for retry in retries(state))
     if request.chat.has_images and refuses_images(fault.failure) and not was_blind:
         return True

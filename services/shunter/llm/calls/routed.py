@@ -29,7 +29,7 @@ class RoutedCall:
     choices: RoutingOptions
     caller: Principal | None
     link: CallerLink | None
-    """None for a task's own call."""
+    """The link to an outside call's gateway, or None for a task's own call."""
 
     @property
     def request(self) -> LlmRequested:
@@ -49,7 +49,7 @@ def manages(request: LlmRequested) -> bool:
 async def route_call(
     services: Services, job: Job[LlmRequested], link: CallerLink | None
 ) -> RoutedCall:
-    """Raises a Fault if no model may serve the call, RetryLater, or CallerGone."""
+    """Choose the call's model. Raises a Fault if none may serve it, RetryLater, or CallerGone."""
     request = job.request
     if request.reply_to.queue == NOBODY and not request.outside:
         raise CallerGone  # A stored outside call, from before they had this field.

@@ -65,7 +65,7 @@ class TaskExchange(ProviderExchange):
     ) -> None:
         super().__init__(model, slot, chat, Assembly(), log.tuning.first_token_factor)
         self.sent = chat
-        """The same with its images' data, which the log doesn't repeat."""
+        """The chat with its images' data, which the log doesn't repeat."""
         self._request = job.request
         self._deltas = Deltas(log, job)
 

@@ -37,7 +37,7 @@ class Catalog:
             each.api_base: HttpServer(each.api_base, each.api_key)
             for each in config.servers.values()
         }
-        """Those that can list their models, by `api_base`."""
+        """The servers that can list their models, by `api_base`."""
         self._others = {each.api_base for each in config.servers.values() if each.kind != "ollama"}
         self._tiers = tiers_of(config) if config.models or not config.servers else {}
 
@@ -45,7 +45,9 @@ class Catalog:
         return next((device for device in self.devices if model in device.models), None)
 
     async def tiers(self) -> dict[str, str]:
-        """With servers alone, the only tier is the newest local model that can chat.
+        """Each tier's model.
+
+        With servers alone, the one tier is the newest local model that can chat.
 
         Raises a Fault if there is none yet, and a server that may have one is down.
         """

@@ -30,15 +30,15 @@ class Model:
     config: ModelConfig
     provider: Provider
     price: Price | None
-    """None if unknown, which is not zero."""
+    """The model's price, or None if that is unknown, which is not the same as zero."""
     timeout: float
     local: bool
     needs_price: bool
-    """It may send a bill, so it is not called at an unknown price."""
+    """Whether the model may send a bill, so that it is not called at an unknown price."""
     native_tools: bool | None
     server: HttpServer | None = None
     protocols: frozenset[str] = frozenset()
-    """Those in which `server` takes an outside call as it is."""
+    """The protocols in which `server` takes an outside call as it is."""
     context_key: str | None = None
     """The key of the config that has set its Ollama's context, if one has."""
     _details: tuple[float, Json] = field(default=(0, {}), init=False)
@@ -130,7 +130,7 @@ class Model:
         return bool(self.server) and self._unreachable[1]
 
     async def lacks(self, capability: str) -> bool:
-        """Only Ollama says. Others have every capability until they refuse a request."""
+        """Whether the model is known to lack a capability. Only Ollama tells that beforehand."""
         known = (await self.details()).get("capabilities")
         return known is not None and capability not in known
 

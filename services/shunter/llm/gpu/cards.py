@@ -12,12 +12,12 @@ import pynvml
 class Memory(NamedTuple):
     total: int
     used: int
-    """By all programs, and by the driver itself."""
+    """The bytes that all programs use, and the driver itself."""
 
 
 @cache
 def all_cards() -> tuple[int, ...]:
-    """Their numbers in `nvidia-smi`. None without a driver."""
+    """The cards' numbers in `nvidia-smi`. Without a driver there are none."""
     try:
         pynvml.nvmlInit()
         return tuple(range(pynvml.nvmlDeviceGetCount()))
@@ -26,7 +26,7 @@ def all_cards() -> tuple[int, ...]:
 
 
 def visible_cards() -> tuple[int, ...]:
-    """Those that CUDA_VISIBLE_DEVICES leaves. As in CUDA, an unknown name ends its list."""
+    """The cards that CUDA_VISIBLE_DEVICES leaves. As in CUDA, an unknown name ends its list."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return all_cards()
@@ -54,7 +54,7 @@ def total_of(cards: Collection[int]) -> int | None:
 
 
 def memory_of(cards: Iterable[int]) -> Memory | None:
-    """Of these cards together. None if one doesn't tell, as one with unified memory doesn't."""
+    """The memory of these cards together, or None if one doesn't tell, as with unified memory."""
     try:
         found = [
             pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(n)) for n in cards

@@ -81,4 +81,6 @@ def count_swap(device: Device, resident: ResidentModel) -> None:
 
 
 def _label(resident: ResidentModel) -> str:
-    return "(other)" if resident.foreign else "(lease)" if resident.lease else resident.name
+    if resident.foreign:
+        return "(other)"
+    return "(lease)" if resident.lease else resident.name

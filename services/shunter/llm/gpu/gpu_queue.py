@@ -121,7 +121,7 @@ class GpuQueue:
         raise server_down(url)
 
     def admit_at_once(self, ticket: Ticket, resident: ResidentModel) -> None:
-        """For a lease that an earlier leader has granted, or a call that still runs there."""
+        """Admit a lease that an earlier leader has granted, or a call that still runs there."""
         now = time.monotonic()
         if resident.phase != "loaded":
             self.gpu.found(resident, now, loaded=True)

@@ -15,7 +15,7 @@ from .state import Gpu
 
 _GUESSED_BYTES_A_SECOND = GB
 _MOST_SPARE = 32
-"""Some programs ask for another context at each call, so unused instances are forgotten."""
+"""The most unused instances that are kept. Some programs ask for a new context at each call."""
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class LoadRequest:
     """How a call needs Ollama to load its model. Other servers load a model in one way."""
 
     num_ctx: int | None = None
-    """None leaves it to the Modelfile and the server."""
+    """The context that the call asks for. None leaves it to the Modelfile and the server."""
     options: tuple[tuple[str, int | bool], ...] = ()
-    """Its other load options, and `shift`."""
+    """The call's other load options, and `shift`."""
     enough: int | None = None
-    """For a task's call, which any load with so much context can serve."""
+    """The least context of a load that can serve a task's call."""
     exact: bool = False
-    """It can't be sent with a `num_ctx`, so no other load than its own can serve it."""
+    """Whether the call can't be sent with a `num_ctx`, so that only its own load can serve it."""
 
 
 @dataclass(eq=False)
@@ -40,12 +40,12 @@ class Instance:
     shape: Shape
     served_name: str
     model: ModelConfig | None = None
-    """None until the queue has a use for it."""
+    """The config's entry for the model, or None until the queue has a use for it."""
     num_ctx: int | None = None
-    """None if its server chooses."""
+    """The context that the load asks for, or None if its server chooses."""
     options: Mapping[str, int | bool] = field(default_factory=dict)
     context: int | None = None
-    """None until its server has shown its choice."""
+    """The context that the load has, or None until its server has shown its choice."""
     estimate: Estimate | None = None
     measured: int | None = None
     """What a load really took."""
@@ -75,7 +75,7 @@ class Instance:
         return digest(own, server, self.shape.weights_id, context, *sorted(self.options.items()))
 
     def is_like(self, shape: Shape, options: Mapping[str, int | bool]) -> bool:
-        """Whether it is such a load, apart from its context."""
+        """Whether this load has these weights and options, whatever its context."""
         same = (self.shape.weights_id, self.shape.adapters) == (shape.weights_id, shape.adapters)
         return same and self.options == options
 
@@ -89,7 +89,7 @@ class Instance:
 class Instances:
     def __init__(self, device: Device, gpu: Gpu) -> None:
         self.shapes: dict[tuple[str | None, str], Shape] = {}
-        """By server and served name, as the servers last told."""
+        """Each model's shape by its server and served name, as the servers last told."""
         self.of: dict[ResidentModel, Instance] = {}
         self._device = device
         self._gpu = gpu
@@ -101,7 +101,7 @@ class Instances:
                 self._fixed[model.served_as] = self._add_fixed(name, model)
 
     def on(self, server: str | None) -> list[Instance]:
-        """Those that this server loads and unloads."""
+        """The instances that this server loads and unloads."""
         return [
             instance
             for resident, instance in self.of.items()
@@ -165,7 +165,7 @@ class Instances:
         return best
 
     def spills(self, instance: Instance) -> bool:
-        """Whether it takes more than the card has."""
+        """Whether the instance takes more memory than the card has."""
         size = instance.measured or (instance.estimate.total if instance.estimate else 0)
         return size > self._device.room
 
@@ -241,7 +241,7 @@ class Instances:
         return self._add(Instance(resident, shape, served_name, None, num_ctx, options, context))
 
     def _assign(self, instance: Instance, name: str, model: ModelConfig, shape: Shape) -> None:
-        """From now on it is loaded under this entry of the config."""
+        """Have the instance loaded under this entry of the config from now on."""
         context = instance.context
         if context is None and model.ollama_base:
             context = self._likely_context(model.server)

@@ -12,7 +12,7 @@ class Measurement(BaseModel):
     """Bytes. None if neither its server nor the card has told."""
     load_seconds: float
     token_seconds: float = 0
-    """For each token of a prompt."""
+    """The seconds that each token of a prompt takes to read."""
     context: int | None = None
 
 

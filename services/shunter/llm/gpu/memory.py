@@ -24,9 +24,9 @@ class Shape:
     """What a server tells of a model before it loads it."""
 
     weights_id: str
-    """The same for two names of one file, which Ollama serves from one load."""
+    """An id that two names of one file share, as Ollama serves them from one load."""
     weights: int | None = None
-    """None if its server doesn't tell."""
+    """The bytes of the weights, or None if the server doesn't tell."""
     cache_values: int = 0
     """Values that the KV cache holds for each token."""
     window_values: int = 0
@@ -38,14 +38,14 @@ class Shape:
     """Bytes for encoding an image. The projector's weights are part of `weights`."""
     trained_context: int | None = None
     num_ctx: int | None = None
-    """Its Modelfile's."""
+    """The context that the Modelfile sets."""
     load_options: Mapping[str, int | bool] = field(default_factory=dict)
-    """Its Modelfile's others."""
+    """The Modelfile's other load options."""
     shifts: bool | None = None
     """Ollama's `shift`, unless a call sets it. None where a change of it needs no new load."""
     adapters: tuple[str, ...] = ()
     one_slot: bool = False
-    """Its server runs one of its calls at a time, however it is set up."""
+    """Whether the server runs one call of this model at a time, however it is set up."""
     keeps_prompts: bool = True
     """Whether its server is expected to cache prompts outside its slots."""
 
@@ -150,7 +150,7 @@ def _vision(keys: _Keys) -> int:
 class Estimate:
     shape: Shape
     context: int | None
-    """None for a server other than Ollama."""
+    """The context that is estimated for, or None for a server other than Ollama."""
     slots: int
     bytes_a_value: float
     stated: int | None
@@ -188,11 +188,11 @@ class Estimate:
 
     @property
     def least(self) -> int:
-        """It is unlikely to fit in less."""
+        """The bytes below which the model is unlikely to fit."""
         return self.stated or self.weights
 
     def largest_context(self, room: float) -> int:
-        """0 if there is none."""
+        """The largest context with which the model fits this room, or 0 if there is none."""
         most = self.shape.trained_context or self.context or 0
         contexts = [*range(_CONTEXT_STEP, most, _CONTEXT_STEP), most]
         fitting = bisect_right(

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from nats import errors
 from nats.aio.client import Client
@@ -31,7 +32,7 @@ def subject(device: Device) -> str:
 
 
 async def forward(nc: Client, devices: list[Device], asked: HoldGpu) -> LeaseVerdict:
-    """To the replica that runs the GPU's queue."""
+    """Pass a request for memory on to the replica that runs the GPU's queue."""
     gpus = {device.name: device for device in devices if device.name == device.key}
     if (device := gpus.get(asked.gpu)) is None:
         return LeaseVerdict(problem=f'There is no GPU "{asked.gpu}". {suggest(asked.gpu, gpus)}')
@@ -93,7 +94,7 @@ class MemoryLeases:
             )
         view = GpuLeaseView(
             **dict(lease),
-            state="stopping" if ticket.preempted else "granted" if ticket.admitted else "waiting",
+            state=_state_of(ticket),
             wait=ticket.wait,
             expires_in_seconds=self._seconds,
         )
@@ -122,3 +123,9 @@ class MemoryLeases:
 
     def _key(self, client: str, id: str) -> str:
         return f"memory.{self._queue.device.key}.{client}.{id}"
+
+
+def _state_of(ticket: Ticket) -> Literal["waiting", "granted", "stopping"]:
+    if ticket.preempted:
+        return "stopping"
+    return "granted" if ticket.admitted else "waiting"

@@ -32,7 +32,7 @@ class Line:
     priority: Priority
     calls: list[Call]
     due_at: float
-    """From then on it outranks the models in use, so as to start within its longest wait."""
+    """The time from which the line outranks the models in use, to start within its longest wait."""
     rank: Rank
 
     @property
@@ -109,7 +109,7 @@ def _longest_swap_wait(gpu: Gpu, cost: float) -> float:
 
 
 def slot_turn_ends(gpu: Gpu, line: Line, now: float) -> float:
-    """Until then, the threads that have the model's slots keep them against the line's others."""
+    """The time until which the threads in the model's slots keep them against the line's others."""
     resident = line.resident
     staying = [
         *(hold.call for hold in slot_holds(gpu, line, now)),

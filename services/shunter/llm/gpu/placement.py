@@ -27,12 +27,12 @@ class Device:
 
     name: str
     key: str
-    """Its name in subjects."""
+    """The device's name in subjects."""
     vram_gb: float | None
     max_wait: Mapping[Priority, float]
     models: dict[str, ModelConfig] = field(default_factory=dict)
     cards: tuple[int, ...] = ()
-    """Set if this machine has the GPU, and can read its memory."""
+    """The GPU's cards, if this machine has them and can read their memory."""
     not_here: str | None = None
     """Why no replica on this machine may run its queue."""
 

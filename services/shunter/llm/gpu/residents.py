@@ -61,31 +61,31 @@ class ResidentModel:
     """Bytes."""
     slots: int = 1
     fixed: bool = False
-    """Its server never unloads it."""
+    """Whether its server never unloads the model."""
     foreign: bool = False
     """Another program loaded it."""
     lease: bool = False
-    """It is no model, but memory that a program holds for as long as its one call runs."""
+    """Whether this is no model, but memory that a program holds while its one call runs."""
     server: str | None = None
     weights: str | None = None
     """A server has one load at a time of the same weights."""
     orphaned: bool = False
     """No name leads to its weights any more, so only its server can unload it."""
     paused: bool = False
-    """Its server may be about to evict it, so it starts no call."""
+    """Whether no call may start, as its server may be about to evict the model."""
     unload_when_idle: bool = False
     evictions: list[Eviction] = field(default_factory=list)
-    """Those that its own loads have caused."""
+    """The evictions that this model's loads have caused."""
     keeps_prompts: bool = False
     """Whether its server is expected to cache prompts outside its slots, until that is measured."""
     phase: Literal["unloaded", "loading", "loaded", "unloading"] = "unloaded"
     since: float = NEVER
-    """When it entered this phase."""
+    """The time at which the model entered this phase."""
     draining: bool = False
     loaded_for: Priority | None = None
     """The calls that are owed a turn in return for its load."""
     loaded_late: bool = False
-    """One of those had already waited past its bound."""
+    """Whether one of those calls had already waited past its bound."""
     loads: int = 0
     last_used: float = NEVER
     last_served: dict[Priority, float] = field(default_factory=dict)
@@ -93,19 +93,19 @@ class ResidentModel:
     unload_time: Typical = field(default_factory=lambda: Typical(0))
     call_time: Typical = field(default_factory=lambda: Typical(5))
     left_at: float | None = None
-    """When a caller left without saying whether it would be back."""
+    """The time at which a caller left without saying whether it would be back."""
     pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
     """How long it then took for the next call to come."""
     foreground_left_at: float | None = None
     foreground_pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
-    """The same for its foreground calls alone."""
+    """The pauses between the model's foreground calls."""
     threads: dict[str, Thread] = field(default_factory=dict)
     in_slots: dict[str | None, float] = field(default_factory=dict)
     """The threads that its slots served last, and since when each has had its slot."""
     cold_rate: Typical = field(default_factory=lambda: Typical(0))
     """Seconds for each token of a prompt that it has not seen since it was loaded."""
     switch_rate: Typical = field(default_factory=lambda: Typical(0))
-    """The same for one that it has seen, when other threads have had its slots since."""
+    """Seconds for each token of a prompt that it has seen, if others have had its slots since."""
 
     def replaces(self, other: "ResidentModel") -> bool:
         """Whether the other is the same weights, with other load options."""
@@ -125,7 +125,7 @@ class ResidentModel:
         return call.tokens * rate
 
     def reread_seconds(self, call: "Call") -> float:
-        """What it loses if the model is unloaded."""
+        """The time that the call's thread loses if the model is unloaded."""
         return call.tokens * self.cold_rate.mean if call.thread else 0
 
     def would_be_cut_off(self, call: "Call", now: float) -> bool:
@@ -161,10 +161,10 @@ class Call:
     priority: Priority
     client: str
     since: float
-    """When it was asked for."""
+    """The time at which the call was asked for."""
     caller: str | None = None
     """The task that makes it. Calls from the model endpoints have none."""
     preemptible: bool = False
     thread: str | None = None
-    """None if no other call will begin like it."""
+    """The conversation that the call belongs to, or None if no other call will begin like it."""
     tokens: int = 0

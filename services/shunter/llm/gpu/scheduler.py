@@ -32,7 +32,7 @@ class Plan:
     actions: list[Action] = field(default_factory=list)
     blocked: list[Blocked] = field(default_factory=list)
     again_at: float = 0
-    """When to ask again if nothing happens."""
+    """The time at which to schedule again if nothing happens."""
 
 
 def schedule(gpu: Gpu, now: float) -> Plan:

@@ -44,7 +44,7 @@ class Servers:
         self.others: int | None = None
         """The memory that is held outside the queue, if the card can be read."""
         self.described_at: dict[str | None, float] = dict.fromkeys(backends, NEVER)
-        """When each server was last asked which models it has."""
+        """The time at which each server was last asked which models it has."""
         self.never_found: set[str] = set()
         """The models that their servers have been asked for, and have never had."""
         self.once_found: set[str] = set()
@@ -55,7 +55,7 @@ class Servers:
         self._measurements = measurements
         self._uncounted = set(backends)
         self._failed_loads: dict[ResidentModel, tuple[float, Fault]] = {}
-        """Those that ran out of memory, with when to try again."""
+        """The models whose load ran out of memory, with the time to try again."""
         self._load_deadline: asyncio.Timeout | None = None
 
     @property
@@ -80,7 +80,7 @@ class Servers:
         return refused("not_pulled", message)
 
     def refusal(self, name: str, instance: Instance) -> Fault | None:
-        """Only the config's `allow_spill = false` refuses a model that its server would run."""
+        """The refusal of a model that doesn't fit the card, if its config forbids it to spill."""
         device, measured, estimate = self._device, instance.measured, instance.estimate
         if device.models[name].allow_spill or not (measured and estimate):
             return None
@@ -108,7 +108,7 @@ class Servers:
         return None
 
     def restarts(self, url: str | None) -> bool:
-        """Whether it is a program of the queue's own, which is started again if it dies."""
+        """Whether the server is a program of the queue's own, which is started again if it dies."""
         return isinstance(self._backends.get(url or ""), Program)
 
     def too_large(self, size: int) -> Fault | None:
@@ -258,7 +258,7 @@ class Servers:
     def _learn(
         self, instance: Instance, loaded: frozenset[ResidentModel], gone: list[ResidentModel]
     ) -> None:
-        """From now on the queue itself unloads what the server would, and so in its turn."""
+        """Note what a load has evicted, so that next time the queue unloads that itself."""
         resident, now = instance.resident, time.monotonic()
         resident.evictions = [each for each in resident.evictions if now < each.until]
         resident.evictions += (Eviction(each, loaded, now + _EVICTION_SECONDS) for each in gone)
@@ -327,7 +327,7 @@ class Servers:
         return found
 
     def _is_here(self, url: str, loaded: LoadedModel) -> bool:
-        """Unless the config has the model on another GPU of this server, or on the CPU."""
+        """Whether a loaded model is on this GPU: the config has it on no other, nor on the CPU."""
         served_as = url, loaded.name
         return not any(m.gpu and m.served_as == served_as for m in self._config.models.values())
 

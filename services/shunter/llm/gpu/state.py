@@ -23,7 +23,7 @@ class Run:
     rate: Typical | None = None
     """The rate that its prompt is a measure of. None if the prompt is cached."""
     new_tokens: int = 0
-    """Those that follow a prompt which its model has seen. No cache can have them."""
+    """The tokens that follow a prompt which the model has seen. No cache can have them."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Hold:
     began: float
     until: float
     slot_until: float = NEVER
-    """Until then its slot is kept too."""
+    """The time until which the caller's slot is kept too."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Load:
     resident: ResidentModel
     turn: Priority | None
     replaced: tuple[ResidentModel, ...] = ()
-    """Its server unloads these as a part of the load."""
+    """The models that the server unloads as a part of the load."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Unload:
 
 @dataclass(frozen=True)
 class Drain:
-    """These models start no more calls, as they are about to be unloaded."""
+    """Lets these models start no more calls, as they are about to be unloaded."""
 
     residents: frozenset[ResidentModel]
 
@@ -84,10 +84,10 @@ class Gpu:
     clients_served: dict[str, float] = field(default_factory=dict)
     tuning: Tuning = field(default_factory=Tuning)
     swaps: dict[float, float] = field(default_factory=dict)
-    """When each recent one ended, and its seconds."""
+    """The seconds of each recent swap, by the time of its end."""
 
     def swap_share(self, now: float) -> float:
-        """Of the last hour."""
+        """The share of the last hour that went to swaps."""
         return sum(seconds for end, seconds in self.swaps.items() if end > now - _HOUR) / _HOUR
 
     @property

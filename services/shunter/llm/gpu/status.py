@@ -132,7 +132,7 @@ async def ask_owner(nc: Client, device: Device, *, in_full: bool) -> GpuView:
 
 
 async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[GpuView]:
-    """To all but an admin, other clients' calls are only counted, and have no name."""
+    """Every GPU's queue. To all but an admin, other clients' calls are counted, and not named."""
 
     def own(calls: tuple[GpuCall, ...]) -> tuple[GpuCall, ...]:
         return tuple(call for call in calls if query.all_clients or call.client == query.client)

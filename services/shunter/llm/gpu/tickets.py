@@ -25,26 +25,26 @@ class Ticket:
     thread: str | None = None
     tokens: int = 0
     has_stand_in: bool = False
-    """The same model is on another server too, so it need not wait for this one."""
+    """Whether the model is on another server too, so that the call need not wait for this one."""
     lease: ResidentModel | None = None
-    """Set if it asks for memory, and for no model."""
+    """The memory that is asked for, if the ticket is for no model."""
     load: LoadRequest = field(default_factory=LoadRequest)
     unloads: bool | None = None
     """Whether its model is to be unloaded afterwards. None if the call doesn't say."""
     inherited: bool = False
-    """It runs in the replica that led the queue before."""
+    """Whether the call runs in the replica that led the queue before."""
     arrived: float = field(default_factory=time.monotonic)
 
     call: Call | None = None
-    """Set while the scheduler knows of it."""
+    """The call as the scheduler sees it, while that knows of it."""
     wait: Wait | None = None
     admitted: bool = False
     num_ctx: int | None = None
-    """What it must tell Ollama, to be served by the load that the queue has chosen."""
+    """The context that the call must ask Ollama for, to get the load that the queue has chosen."""
     span: Span | None = None
-    """Its time on the GPU."""
+    """The call's time on the GPU."""
     fault: Fault | None = None
-    """It will not be admitted."""
+    """The reason for which the call will not be admitted."""
     void: bool = False
     """The call may have ended, or the queue has moved to another replica."""
     preempted: bool = False

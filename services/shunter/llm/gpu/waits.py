@@ -54,7 +54,9 @@ def backlog_seconds(gpu: Gpu, resident: ResidentModel, now: float) -> float:
 def _reason(blocked: Blocked) -> str:
     resident = blocked.line.resident
     name = f'{"Lease" if resident.lease else "Model"} "{resident.name}"'
-    others = " and ".join(f'{"the lease " * other.lease}"{other.name}"' for other in blocked.by)
+    others = " and ".join(
+        f'the lease "{other.name}"' if other.lease else f'"{other.name}"' for other in blocked.by
+    )
     match blocked.cause:
         case "slot" if resident.slots == 1:
             return f'The slot of model "{resident.name}" is taken.'

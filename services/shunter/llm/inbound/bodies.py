@@ -11,7 +11,7 @@ from ..providers.compatible import is_compatible
 from ..providers.ollama_api import keep_alive_of, load_options
 from ..providers.openai_format import merged
 from .defaults import without_clashes
-from .outlet import Call
+from .responder import Call
 
 
 async def body_to_send(call: Call) -> tuple[Json, list[str]]:

@@ -80,9 +80,9 @@ class DirectCall:
         if not self._interrupted.done():
             self._interrupted.set_result(cause)
 
-    def hurry(self) -> None:
+    def write_even_if_full(self) -> None:
         if self._is_open:
-            self._record.hurry()
+            self._record.write_even_if_full()
 
     async def serve(self) -> None:
         """Returns once the call has ended or has been handed over, and its record is written."""
@@ -161,7 +161,7 @@ class DirectCall:
         record = self._record
         if record.is_empty:
             return await self.link.use_the_log(is_recorded=False)
-        record.hurry()
+        record.write_even_if_full()
         await self._write_the_rest()
         await self.link.use_the_log(is_recorded=True)
         # The request's own delivery may be waiting for its next look at the call.
@@ -219,7 +219,10 @@ class DirectCall:
         return await prepare_attempt(services, call, gpu)
 
     async def _pass_on(self, call: RoutedCall, device: Device) -> NoReturn:
-        """Only a call that has just come goes on directly, as no record of it is begun."""
+        """Pass the call to its GPU's leader.
+
+        If a record of it is begun, it goes by the log instead.
+        """
         if not self._record.is_empty or self._offer.routing:
             raise _NeedsTheLog
         message = pack(self._offer.model_copy(update={"routing": call.routing}), self._body)

@@ -17,7 +17,7 @@ from .link import CallerGone, TakenOver
 from .slots import DirectSlots
 
 _MOST_BYTES_HELD = 256 * 1024 * 1024
-"""While the log is full or slow, calls go on until their unwritten records take so much."""
+"""The most memory for unwritten records. Up to this, calls go on while the log is full or slow."""
 _BYTES_FOR_A_CALL = 16 * 1024
 
 logger = structlog.get_logger()
@@ -106,12 +106,12 @@ class DirectCalls:
     async def _wind_down(self) -> None:
         config = self._config
         for call in self._calls.values():
-            call.hurry()
+            call.write_even_if_full()
             if not call.is_running:
                 call.interrupt("needs_the_log")
         await self._wait_for_calls(config.stop_seconds + config.stop_write_seconds)
         for call in self._calls.values():
-            call.hurry()
+            call.write_even_if_full()
             call.interrupt("needs_the_log")
         if self._services.log.nc.is_connected:
             await self._wait_for_calls(config.takeover_seconds)

@@ -21,7 +21,7 @@ from ..faults import Fault
 from ..replies.assembly import Assembly
 from ..replies.checking import Reply
 from .exchanges import exchange_for
-from .outlet import Call, Outlet
+from .responder import Call, Responder
 
 _VECTORS = {"embeddings": "data", "api/embed": "embeddings"}
 """The routes that take several texts, each with the field of its reply that has the vectors."""
@@ -34,7 +34,7 @@ _SMALL_SHARE = 4
 class Member:
     texts: list[str]
     reply: asyncio.Future[Json | None] = field(default_factory=asyncio.Future)
-    """Its part of the batch's reply. None if it is to be made by itself."""
+    """The member's part of the batch's reply, or None if its call is to be made by itself."""
 
 
 @dataclass
@@ -125,14 +125,14 @@ class LeaderOfBatch(Exchange):
     async def _ask_for(self, members: list[Member]) -> list[Json] | None:
         call, collector = self._call, _Collector()
         texts = [text for member in members for text in member.texts]
-        merged = replace(call, body=call.body | {"input": texts}, outlet=collector)
+        merged = replace(call, body=call.body | {"input": texts}, responder=collector)
         with suppress(Fault, ValueError, KeyError, TypeError):
             await (await exchange_for(merged, self._prompts)).run()
             return _split(from_json(collector.data), _VECTORS[call.api.path], members)
         return None
 
 
-class _Collector(Outlet):
+class _Collector(Responder):
     """Takes the batch's reply, which is for no one caller."""
 
     def __init__(self) -> None:
@@ -196,5 +196,5 @@ async def _give(call: Call, reply: Json, assembly: Assembly) -> None:
     tokens = reply.get("prompt_eval_count") or (reply.get("usage") or {}).get("prompt_tokens")
     usage = {"prompt_tokens": tokens, "completion_tokens": 0} if tokens else None
     assembly.add(chunk("stop") | {"usage": usage, "model": reply.get("model")})
-    call.outlet.start(200, "application/json", [])
-    await call.outlet.end(to_json(reply))
+    call.responder.start(200, "application/json", [])
+    await call.responder.end(to_json(reply))

@@ -10,14 +10,14 @@ from ..faults import refused
 from ..providers import Completer, Embedder
 from .bodies import body_to_send
 from .loading import Loading
-from .outlet import Call
 from .pass_through import PassThrough
+from .responder import Call
 from .routes import passes_through
 from .translation import translation_of
 
 
 async def check(request: LlmRequested, model: Model) -> None:
-    """Raises a Fault, before the call has to wait, if the model can't serve it."""
+    """Raise a Fault if the model can't serve the call, before that has to wait."""
     assert request.outside
     api, chat, name = APIS[request.outside.api], request.chat, f'Model "{model.name}"'
     if api.action == "audio" and not model.free:
@@ -26,8 +26,9 @@ async def check(request: LlmRequested, model: Model) -> None:
         raise refused("unsupported", f"{name} is on a server that can't unload it.")
     if passes_through(request, model):
         return
-    needed = Embedder if chat.embedding else Completer if chat.completion else object
-    if api.writer is None or not isinstance(model.provider, needed):
+    cannot_embed = chat.embedding and not isinstance(model.provider, Embedder)
+    cannot_complete = chat.completion and not isinstance(model.provider, Completer)
+    if api.writer is None or cannot_embed or cannot_complete:
         route = api.path.removeprefix("../")
         raise refused("unsupported", f"{name} is on a server that has nothing like {route}.")
     if problem := request.outside.untranslatable:

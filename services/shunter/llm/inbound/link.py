@@ -22,7 +22,7 @@ from shunter.bus.callers import (
 from shunter_schemas import Json, OutsideCall
 
 _WINDOW_BYTES = 1024 * 1024
-"""So much of a reply is sent before the gateway has to confirm it."""
+"""The bytes of a reply that are sent before the gateway has to confirm them."""
 _PAUSE = 0.25
 _UPLOAD_POLL = 0.005
 
@@ -95,7 +95,7 @@ class CallerLink:
         self._unconfirmed, self._unconfirmed_bytes = [], 0
 
     async def send(self, data: bytes, head: Head | None, *, held: bool) -> None:
-        """By the log, the gateway has all of the reply once a held piece has been sent."""
+        """Send a part of the reply. For a call by the log, a held part is confirmed on return."""
         if self._call.id in self._hung_up:
             raise CallerGone
         for start in range(0, len(data) or 1, self._size):

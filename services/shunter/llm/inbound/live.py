@@ -8,7 +8,9 @@ from ..replies.assembly import Assembly
 
 
 class LiveReply:
-    """In most protocols a tool call is whole before anything else begins.
+    """Writes a reply as it comes.
+
+    Most protocols need a tool call whole before anything else begins.
 
     Some servers mix their calls' pieces. Whatever comes amid a call then waits for the reply's end.
     """
@@ -22,7 +24,7 @@ class LiveReply:
         """How many have begun."""
         self._open = False
         self._parts = 0
-        """Of the open call's arguments, how many have been written."""
+        """The number of parts of the open call's arguments that have been written."""
         self._mixed = False
         self._held: list[tuple[bool, str]] = []
 

@@ -9,7 +9,7 @@ from ..calls.attempt import Exchange
 from ..gpu.backends.ollama import OllamaServer
 from ..replies.assembly import Assembly
 from ..replies.checking import Reply
-from .outlet import Call
+from .responder import Call
 
 
 class Loading(Exchange):
@@ -29,6 +29,6 @@ class Loading(Exchange):
                 await server.unload(config.served_name, self.model.timeout)
         assert call.api.writer
         reply = call.api.writer(call.body, call.id).whole(Response(finish_reason=action))
-        call.outlet.start(200, "application/json", [])
-        await call.outlet.end(f"{json.dumps(reply)}\n".encode())
+        call.responder.start(200, "application/json", [])
+        await call.responder.end(f"{json.dumps(reply)}\n".encode())
         return Reply()

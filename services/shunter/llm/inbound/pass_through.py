@@ -24,7 +24,7 @@ from ..providers.server import DONE, ServerError, data_of, frames_of, is_stream
 from ..replies.assembly import Assembly
 from ..replies.checking import Reply, as_it_came
 from .bodies import needs_usage
-from .outlet import Call
+from .responder import Call
 from .routes import goes_as_it_is_to_v1
 
 _LARGEST_CONTEXT = 1_000_000
@@ -61,7 +61,8 @@ class PassThrough(Exchange):
         copies = max([1, *(count for count in asked if isinstance(count, int))])
         if isinstance(prompts := self._body.get("prompt"), list):
             copies *= max(sum(isinstance(each, str | list) for each in prompts), 1)
-        output = (usual.output or self.model.config.output_cap * self._call.api.generates) * copies
+        cap = self.model.config.output_cap if self._call.api.generates else 0
+        output = (usual.output or cap) * copies
         most = max(usual.most, len(without_images(text).encode()))
         if _FETCHED.search(text):
             most = max(most, self.model.config.context or _LARGEST_CONTEXT)
@@ -71,7 +72,7 @@ class PassThrough(Exchange):
         return Demand(usual.likely, most, output, stores, stores and '"ttl"' in text)
 
     async def run(self) -> Reply:
-        outlet = self._call.outlet
+        responder = self._call.responder
         try:
             async with aclosing(self.heard(self._frames())) as batches:
                 async for batch in batches:
@@ -81,14 +82,14 @@ class PassThrough(Exchange):
             raise
         assert self._response
         if self._error:
-            await outlet.end()
+            await responder.end()
             raise self.fault_of(ServerError(self._error))
         if self.assembly.finish_reason is None:
             if is_stream(self._response) and self._call.api.generates:
                 message = "The server sent no whole reply."
                 raise Fault("request_failed", "incomplete", message, retry=False)
             self.assembly.add(chunk("stop"))
-        await outlet.end()
+        await responder.end()
         return as_it_came(self.response)
 
     async def _frames(self) -> AsyncGenerator[list[bytes], None]:
@@ -103,12 +104,12 @@ class PassThrough(Exchange):
             async with server.open(method, path, headers=headers, **content) as response:
                 self._response = response
                 media_type = response.headers.get("content-type", "application/json")
-                self._call.outlet.start(response.status, media_type, self.ignored)
+                self._call.responder.start(response.status, media_type, self.ignored)
                 if response.content_type.startswith("audio/"):
                     async for piece in response.content.iter_any():
                         yield [piece]
                     return
-                self._call.outlet.holding |= not is_stream(response)
+                self._call.responder.holding |= not is_stream(response)
                 async for batch in frames_of(response):
                     yield batch
         except ServerError as error:
@@ -116,7 +117,7 @@ class PassThrough(Exchange):
             raise
 
     def _request(self) -> tuple[str, str, Json]:
-        """Its method, its path, and its content as aiohttp's arguments."""
+        """The request's method, its path, and its content as aiohttp's arguments."""
         api, body = self._call.api, self._body
         if api.path == BLOBS and body["method"] == "HEAD":
             return "HEAD", f"{BLOBS}/{body['digest']}", {}
@@ -134,15 +135,15 @@ class PassThrough(Exchange):
         return None if self._call.api.action == "create" else super()._silence()
 
     async def _pass_on(self, frames: list[bytes]) -> None:
-        outlet, live = self._call.outlet, list[bytes]()
+        responder, live = self._call.responder, list[bytes]()
         for frame in frames:
             wanted = self._listen(frame)
-            if (self.assembly.finish_reason or self._error) and not outlet.holding:
-                await outlet.write(b"".join(live))
-                outlet.holding, live = True, []
+            if (self.assembly.finish_reason or self._error) and not responder.holding:
+                await responder.write(b"".join(live))
+                responder.holding, live = True, []
             if wanted:
                 live.append(self._without_key(frame) if self._error else frame)
-        await outlet.write(b"".join(live))
+        await responder.write(b"".join(live))
 
     def _listen(self, frame: bytes) -> bool:
         """Whether the frame is for the caller. One that we can't read is."""
@@ -162,16 +163,16 @@ class PassThrough(Exchange):
 
     async def _refuse(self, fault: Fault) -> None:
         """A server's error goes back as it is, unless the caller would act on it wrongly."""
-        error, outlet = self._refusal, self._call.outlet
+        error, responder = self._refusal, self._call.responder
         # The key that the server refuses is not the caller's; and servers word a long prompt each
         # in their own way, where clients know one.
         ollamas_own = self._call.api.dialect.protocol == "ollama" and not self.model.context_key
         reworded = fault.failure.code == TOO_LONG and not ollamas_own
         if error is None or error.status_code in (None, 401, 403) or reworded:
-            return await outlet.refuse(fault)
+            return await responder.refuse(fault)
         media_type = error.headers.get("content-type", "application/json")
         body = self._without_key(error.body)
-        return await outlet.refuse(fault, error.status_code or 502, media_type, body)
+        return await responder.refuse(fault, error.status_code or 502, media_type, body)
 
     def _without_key(self, data: bytes) -> bytes:
         key = self.model.server and self.model.server.key

@@ -57,7 +57,7 @@ class CallRecord(Lane[EffectState]):
         routed = LlmRouted(**dict(routing), call=self.id.name, queue="", request=0, number=0)
         self.state = replace(self.state, requeued=routed)
 
-    def hurry(self) -> None:
+    def write_even_if_full(self) -> None:
         """Write what there is, also if the log has no room for new calls."""
         self._is_urgent = True
 

@@ -21,7 +21,7 @@ from ..replies.assembly import Assembly
 from ..replies.checking import Reply, as_it_came
 from .defaults import without_clashes
 from .live import LiveReply
-from .outlet import Call
+from .responder import Call
 
 _UNSEEN = "[The tool returned an image, but you can't see images.]"
 _BROKEN_OFF = (None, "error", "abort", "malformed_call", "schema_enforcement_failed")
@@ -33,9 +33,9 @@ class _Habit:
     """How a server reads a protocol that it is not called in."""
 
     joiner: str = "\n"
-    """Between the parts of a message."""
+    """The text that is put between the parts of a message."""
     sampling: Json = field(default_factory=dict)
-    """For a call that states none. It overrides the Modelfile's."""
+    """The sampling settings of a call that states none. They override the Modelfile's."""
 
 
 _OPENAIS_SAMPLING = {"temperature": 1, "top_p": 1}
@@ -120,7 +120,7 @@ class Translation(ProviderExchange):
         assert call.api.writer
         self._call = call
         self._by_choice = by_choice
-        """Its tools are put as a schema, so its reply can only be read once it is whole."""
+        """Whether the tools are put as a schema, so the reply can be read only when whole."""
         self._writer = call.api.writer(call.body, call.id)
         self._request = request_for(chat, call.model.config) | call.slot.context | extra
         if isinstance(provider := call.model.provider, Selective) and call.api.generates:
@@ -131,24 +131,24 @@ class Translation(ProviderExchange):
 
     async def run(self) -> Reply:
         call, dialect = self._call, self._call.api.dialect
-        call.outlet.start(
+        call.responder.start(
             200, dialect.media_type if call.streams else "application/json", self.ignored
         )
         try:
             if self.chat.embedding:
-                await call.outlet.end(json.dumps(await self._embed()).encode())
+                await call.responder.end(json.dumps(await self._embed()).encode())
                 return Reply()
             response = await self._generate()
             if call.streams:
-                await call.outlet.end(
+                await call.responder.end(
                     self._framed(self._writer.ending(response)) + dialect.last_frame
                 )
             else:
-                await call.outlet.end(json.dumps(self._writer.whole(response)).encode())
+                await call.responder.end(json.dumps(self._writer.whole(response)).encode())
         except UnusableReply as error:
             raise Fault("unparsable", "malformed_call", str(error), retry=False) from None
         except Fault as fault:
-            await call.outlet.refuse(fault)
+            await call.responder.refuse(fault)
             raise
         return as_it_came(response)
 
@@ -199,7 +199,7 @@ class Translation(ProviderExchange):
 
     async def _write(self, documents: list[Json]) -> None:
         if self._call.streams:
-            await self._call.outlet.write(self._framed(documents))
+            await self._call.responder.write(self._framed(documents))
 
     def _framed(self, documents: list[Json]) -> bytes:
         return b"".join(map(self._call.api.dialect.frame, documents))

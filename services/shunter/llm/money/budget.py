@@ -24,7 +24,7 @@ async def reserve(
     *,
     in_task: bool,
 ) -> None:
-    """Raises NeedsApproval if a person could allow the call, and a Fault if nobody can."""
+    """Reserve a call's cost. Raises NeedsApproval if a person could allow it, or else a Fault."""
     may_ask = in_task and "cloud_spend" in settings.require_approval
     expensive = may_ask and cost > settings.approval_threshold_usd
     if not expensive:

@@ -44,7 +44,7 @@ class _Fund(NamedTuple):
     owner: str
     usd: Decimal
     rows: ColumnElement[bool]
-    """Those that draw on it."""
+    """The condition for the rows that draw on this fund."""
     fix: str = "Raise settings.monthly_budget_usd."
 
 
@@ -68,7 +68,7 @@ class Ledger:
     async def reserve(
         self, reservation: Reservation, budget: Decimal, project_budget: Decimal | None = None
     ) -> None:
-        """Raises a Fault if a budget doesn't cover it."""
+        """Reserve a call's worst case. Raises a Fault if a budget doesn't cover it."""
         client, project = reservation.lane.client, reservation.project
         all_monthly = and_(_ROW.month == this_month(), ~_ROW.allowed)
         monthly, caller = and_(all_monthly, _ROW.client == client), reservation.caller
@@ -122,7 +122,7 @@ class Ledger:
                 await self.settle(LaneId(owner, task, call), attempt)
 
     async def sweep(self) -> None:
-        """Until cancelled, settle what a crash or an outage has left open."""
+        """Settle what a crash or an outage has left open, again and again until cancelled."""
         while not stopping():
             with suppress(Unavailable):
                 await self.settle_all()
@@ -131,7 +131,10 @@ class Ledger:
     async def _reserve(
         self, reservation: Reservation, funds: list[_Fund], *, allowed: bool
     ) -> _Shortage | None:
-        """Raises a Fault at the task's own limit, which no allowance lifts."""
+        """Reserve from the funds.
+
+        Raises a Fault at the task's own limit, which no allowance lifts.
+        """
         own = await self._own_fund(reservation.lane)
         if await self._try(reservation, [*own, *funds], allowed) is None:
             return None

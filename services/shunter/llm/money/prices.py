@@ -18,7 +18,7 @@ class Price:
     above: "tuple[int, Price] | None" = None
     """The price of a whole call whose prompt has more tokens than this."""
     cached: Decimal | None = field(default=None, compare=False)
-    """For input that is read from the cache. If that is unknown, it costs like any other."""
+    """The price of input that is read from the cache. If unknown, it is that of any other input."""
     cache_write: Decimal | None = field(default=None, compare=False)
 
     def of(self, prompt: int, completion: int, cached: int = 0, written: int = 0) -> Decimal:
@@ -38,7 +38,7 @@ class Price:
         return usual + self.for_an_hour(usage.hour_cache_write_tokens or 0)
 
     def for_an_hour(self, written: int) -> Decimal:
-        """What it costs on top to keep these tokens cached for an hour."""
+        """The extra cost of keeping these tokens cached for an hour."""
         return written * self.input * (_HOUR_WRITE - _USUAL_WRITE) / 10**6
 
 

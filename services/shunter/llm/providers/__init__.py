@@ -27,7 +27,7 @@ class Selective(Protocol):
 @runtime_checkable
 class Completer(Protocol):
     def complete(self, request: Json) -> AsyncGenerator[Json, None]:
-        """As `stream`, for a request with `prompt` and `suffix` in place of messages."""
+        """The chunks for a request that has `prompt` and `suffix` in place of messages."""
 
 
 class Embedded(NamedTuple):

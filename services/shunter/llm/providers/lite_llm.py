@@ -43,7 +43,7 @@ cast(Json, _FINISH_REASON_MAP).update(
 _SPEAK_OPENAI = ("openrouter", "deepseek", "mistral", "groq", "xai", "together_ai", "hosted_vllm")
 _ALWAYS = ("messages", "context", "defaults")
 _OURS = ("think", "thinking_budget", "top_k", *SAMPLERS)
-"""Not OpenAI's, so litellm would not drop them for a provider that refuses them."""
+"""The fields that OpenAI lacks, which litellm would pass on to a provider that refuses them."""
 
 
 class LiteLlm:

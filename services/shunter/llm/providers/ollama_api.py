@@ -95,7 +95,10 @@ def _tool(tool: Json) -> Json:
 
 
 def _messages(messages: list[Json]) -> list[Json]:
-    """Some templates head a tool's result with its name, and know no ids."""
+    """Ollama's form of the messages.
+
+    A result gets its tool's name, as some templates know no ids.
+    """
     tool_names: dict[str | None, str] = {}
     converted = []
     for message in messages:

@@ -27,7 +27,10 @@ class OllamaClient:
         return {ollama_name(entry["model"]): entry for entry in entries}
 
     async def show(self, name: str, *, verbose: bool = False) -> Json:
-        """Only a verbose reply has the model's arrays, and it also has the whole vocabulary."""
+        """Describe a model.
+
+        Only a verbose reply has its arrays, and that has the vocabulary too.
+        """
         return await self._server.ask("api/show", {"model": name, "verbose": verbose})
 
     async def load(self, name: str, settings: Json, *, embeds: bool) -> None:
@@ -38,7 +41,7 @@ class OllamaClient:
             await self._server.ask("api/generate", {"model": name, **settings, "stream": False})
 
     async def unload(self, name: str) -> None:
-        """This returns before the memory is free."""
+        """Begin to unload a model. This returns before the memory is free."""
         await self.load(name, {"keep_alive": 0}, embeds=False)
 
 

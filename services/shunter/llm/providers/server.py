@@ -104,7 +104,7 @@ def is_stream(response: aiohttp.ClientResponse) -> bool:
 
 
 async def frames_of(response: aiohttp.ClientResponse) -> AsyncGenerator[list[bytes], None]:
-    """For each read, the events or lines that it completes. Any other reply is one frame."""
+    """The events or lines that each read completes. A reply that is no stream is one frame."""
     end, rest = _FRAME_ENDS.get(response.content_type), bytearray()
     async for piece in _reads(response):
         searched = max(len(rest) - 2, 0)

@@ -80,13 +80,16 @@ class GrowingCall:
 
 
 class Assembly:
-    """If it is `verbatim`, reasoning that a model writes in tags stays in the text."""
+    """A response as it grows.
+
+    If `verbatim`, reasoning that is written in tags stays in the text.
+    """
 
     def __init__(self, *, verbatim: bool = False) -> None:
         self.begun = False
         """Whether the model has written anything."""
         self.has_thought = False
-        """Whether it has reasoned, of which a provider may show less than it bills."""
+        """Whether the model has reasoned, of which a provider may show less than it bills."""
         self.signed: list[Thought] = []
         self.finish_reason: str | None = None
         self.prompt_seconds: float | None = None
@@ -186,7 +189,7 @@ def with_unopened_reasoning(response: Response) -> Response:
 
 
 def _usage(reported: Json) -> Usage | None:
-    """Some servers leave the total out, or send the counts as null until the end."""
+    """The reported usage. Some servers leave the total out, or send null counts until the end."""
     asked, said = reported.get("prompt_tokens"), reported.get("completion_tokens")
     if not (isinstance(asked, int) and isinstance(said, int)):
         return None

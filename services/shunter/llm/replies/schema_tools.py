@@ -22,7 +22,7 @@ def replies_by_choice(chat: Chat) -> bool:
 
 
 def adapt(prompts: Prompts, chat: Chat) -> Chat:
-    """The same chat, with no tools and no tool messages."""
+    """A copy of the chat for a model without native tools: it has no tools and no tool messages."""
     messages = [_flattened(message) for message in chat.messages]
     if not replies_by_choice(chat):
         # Calls in JSON would only teach a small model to answer in JSON.

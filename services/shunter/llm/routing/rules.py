@@ -16,7 +16,7 @@ from ..faults import refused
 # A count of tokens is an estimate. Within this margin the server has the last word.
 _BENEFIT_OF_THE_DOUBT = 1.5
 _WORTH_WAITING = {"complex": 60, "critical": 300}
-"""For so many seconds more, a foreground call waits for `local_large`."""
+"""The extra seconds that a foreground call of each complexity waits for `local_large`."""
 _NO_CLOUD = ' A cloud model would need your consent: see the setting "cloud".'
 
 
@@ -32,11 +32,11 @@ class RoutingNeeds:
     preferred: str | None = None
     """The tier of the goal's role."""
     demanding: bool = False
-    """It plans, works on a goal or reviews, which the smallest models do badly."""
+    """Whether the call plans, works on a goal or reviews, which the smallest models do badly."""
     local_failures: int = 0
     loaded: frozenset[str] = frozenset()
     waits: Mapping[str, float] = field(default_factory=dict)
-    """For each model in a queue: about how long a call would wait, with any swap."""
+    """The likely wait for each model that has a queue, with any swap."""
     down: frozenset[str] = frozenset()
     """Models whose server could not be reached."""
     too_small: frozenset[str] = frozenset()
@@ -72,7 +72,10 @@ class RoutingOptions:
 
     @property
     def lacks_consent(self) -> bool:
-        """To prefer quality, or to have no local tier, is consent already."""
+        """Whether the cloud needs asking for.
+
+        To prefer quality, or to have no local tier, is consent.
+        """
         implied = self.settings.model_preference == "quality" or not self.local
         return self.settings.cloud == "ask" and self.consent != "given" and not implied
 
@@ -90,7 +93,7 @@ class RoutingOptions:
 
 
 def route(need: RoutingNeeds, choices: RoutingOptions) -> Routing:
-    """Raises a Fault if no model may serve the call."""
+    """Choose the call's model. Raises a Fault if none may serve it."""
     routing = _route(need, choices)
     cloud = routing.model in choices.in_cloud
     if cloud and choices.settings.cloud == "never":

@@ -14,7 +14,7 @@ from ..catalog.catalog import Catalog
 from ..gpu import status
 
 _UNSEEN_SECONDS = 0.25
-"""For so long, a call that was sent to a queue may not yet show in it."""
+"""The time for which a call that was sent to a queue may not yet show in it."""
 _FIRST_CALL_SECONDS = 5
 
 

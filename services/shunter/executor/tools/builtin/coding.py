@@ -64,7 +64,10 @@ def terms_of_a_change(project: ProjectConfig) -> str:
 
 
 def command_tools(traits: Traits, project: ProjectConfig, *, may_edit: bool) -> list[Tool]:
-    """Only a command that needs no approval of its own can ask for more than it has."""
+    """The tool `run_command`.
+
+    Its calls can ask for more rights only if it needs no approval itself.
+    """
     tools, more = Tools(), may_edit and traits.safe
     facts = ["Its changes are kept only with keep_changes." if more else "Its changes are lost."]
     if traits.safe:

@@ -33,7 +33,7 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
     tools = Tools()
 
     def attached(path: str, glob: str = "") -> list[Attachment]:
-        """Those at or below the path. Without a project, the name alone will do."""
+        """The attachments at or below the path. Without a project, the name alone will do."""
         place, wanted = path.removeprefix("./").strip("/"), selector(glob)
         return [
             each

@@ -72,7 +72,7 @@ async def _get(url: httpx2.URL, private_hosts: Collection[str]) -> tuple[httpx2.
 
 
 async def _get_once(url: httpx2.URL, addresses: list[str]) -> tuple[httpx2.Response, bytes]:
-    """By an address that was checked, as a second look-up could give another."""
+    """Fetch the URL from an address that was checked, as a second look-up could give another."""
     headers = {"Host": url.netloc.decode(), "User-Agent": "shunter", "Accept-Encoding": "identity"}
     named = {"sni_hostname": url.raw_host.decode()}
     async with httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(), timeout=30) as http:

@@ -78,7 +78,7 @@ class Connection:
         return listed
 
     async def call(self, tool: str, arguments: Json, *, repeatable: bool) -> types.CallToolResult:
-        """Only a call that is `repeatable` is ever sent twice."""
+        """Call a tool of the server. A call is sent a second time only if it is `repeatable`."""
         if repeatable:
             await self.tools()
             with suppress(NoResult, NotSent):

@@ -27,7 +27,7 @@ class DeclaredTool:
     target: str
     """Where its calls go, in words."""
     address: object
-    """The same in full, as JSON."""
+    """The whole address of the tool, as JSON."""
     rule: ToolRule
     timeout: float
     cache: bool
@@ -59,7 +59,7 @@ def with_rule(hints: Traits, rule: ToolRule) -> Traits:
 def as_tool(
     declared: DeclaredTool, name: str, source: Source, caller: Caller, cache: Cache | None
 ) -> Tool | None:
-    """None if the tool needs a project, and the task has none."""
+    """The tool as this caller may use it, or None if it needs a project and the task has none."""
     schema, rule = declared.spec.parameters, declared.rule
     values = fill.values_for(source, caller)
     lacking = {name for name, value in values.items() if value is None}
@@ -91,7 +91,7 @@ def as_tool(
 
 
 def _settings(source: Source, client: str) -> str:
-    """Its `env` and `headers`, less the secrets: a token that is replaced is no other target."""
+    """A source's `env` and `headers` without their secrets, as a new token is no other target."""
     text = source.credentials(client).model_dump_json()
     for secret in filter(None, (secret_of(key, name) for key, name in source.variables())):
         text = text.replace(json.dumps(secret, ensure_ascii=False)[1:-1], HIDDEN)

@@ -77,7 +77,7 @@ async def _send(http: httpx2.AsyncClient, config: HttpTool, client: str, argumen
 
 
 def _request(config: HttpTool, client: str, arguments: Json) -> httpx2.Request:
-    """Not built by the shared client, which would send one caller's cookies for the next."""
+    """Build the request apart from the shared client, which would add another caller's cookies."""
     try:
         url = httpx2.URL(PLACEHOLDER.sub(lambda found: _encoded(found[1], arguments), config.url))
     except httpx2.InvalidURL as error:

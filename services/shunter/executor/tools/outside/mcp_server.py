@@ -30,7 +30,7 @@ class Server:
         self._connections: dict[str | None, Connection] = {}
 
     async def declared(self, client: str, *, patient: bool, fresh: bool) -> list[DeclaredTool]:
-        """Raises ToolError."""
+        """The tools that the server lists for this client. Raises ToolError."""
         key = client if client in self._config.per_client else None
         if key not in self._connections:
             self._connections[key] = Connection(self._name, self._config, key, self._start_wait)

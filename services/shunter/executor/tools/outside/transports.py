@@ -86,7 +86,10 @@ class _Mended(httpx2.AsyncByteStream):
 
 
 async def _messages(chunks: AsyncIterable[bytes], *, by_line: bool) -> AsyncIterator[bytes]:
-    """Of one that is beyond the limit, only the start and the very end are ever held."""
+    """The messages in a stream.
+
+    Only the start and the very end of one beyond the limit are kept.
+    """
     head, tail = bytearray(), b""
     async for chunk in chunks:
         for piece in re.split(rb"(?<=\n)", chunk) if by_line else [chunk]:
@@ -127,7 +130,7 @@ async def _output_of(process: Process) -> AsyncIterator[bytes]:
 
 
 async def _end(process: Process) -> None:
-    """As the protocol asks: close its input, and only then send signals."""
+    """End a server as the protocol asks: close its input, and only then send signals."""
     assert process.stdin
     process.stdin.close()
     try:

@@ -29,9 +29,9 @@ class LoadedModel:
     context: int | None = None
     slots: int | None = None
     expires_at: datetime | None = None
-    """When its server will unload it, if it stays idle."""
+    """The time at which its server will unload the model, if that stays idle."""
     shape: Shape | None = None
-    """As it was loaded, if that is known. Its name may have new weights by now."""
+    """The shape with which the model was loaded, if known. Its name may have new weights by now."""
 
     @property
     def has_expired(self) -> bool:

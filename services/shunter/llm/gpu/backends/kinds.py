@@ -13,7 +13,7 @@ _KINDS: dict[str, type[Backend]] = {"ollama": OllamaServer, "llama.cpp": LlamaRo
 
 
 def backends_of(config: Config, device: Device) -> dict[str, Backend]:
-    """By the servers' URLs."""
+    """The back ends of a device's servers, by their URLs."""
     backends: dict[str, Backend] = {}
     for model in device.models.values():
         if not (model.swappable and model.server) or model.server in backends:

@@ -13,7 +13,7 @@ from .base import POLL_SECONDS, Backend, LoadedModel
 
 _IN_MEMORY = ("loading", "loaded")
 _RUNNING = (*_IN_MEMORY, "sleeping")
-"""One that sleeps has a process, but has freed its memory."""
+"""The states in which a model has a process. One that sleeps has freed its memory."""
 _NOT_THERE = ("downloading", "downloaded", "incomplete")
 
 
@@ -26,7 +26,7 @@ class LlamaRouter(Backend):
     def __init__(self, url: str, key: str | None) -> None:
         super().__init__(url, key)
         self._limits: dict[str, tuple[Json, Limits]] = {}
-        """Of each model, with the status that it had when they were read."""
+        """Each model's limits, with the status that it had when they were read."""
 
     async def loaded_models(self) -> list[LoadedModel]:
         async with self._asking("list its models"):

@@ -29,11 +29,11 @@ class OllamaServer(Backend):
         self._ollama = OllamaClient(self._server)
         self._embedders: set[str] = set()
         self._shapes: dict[tuple[str, str | None], Shape] = {}
-        """By name and digest."""
+        """The shapes that have been read, by name and digest."""
         self._latest: dict[str, Shape] = {}
 
     async def recover(self) -> None:
-        """It may be another release now."""
+        """Forget what the server has said, as it may be another release now."""
         self._shapes.clear()
 
     async def loaded_models(self) -> list[LoadedModel]:

@@ -67,7 +67,7 @@ class Program(Backend):
         self._users = (self._folder / "users").open("a")
         fcntl.flock(self._users, fcntl.LOCK_SH)
         self._keeper: subprocess.Popen[bytes] | None = None
-        """Set if this worker has started it."""
+        """The keeper's process, if this worker has started it."""
         self._starting = False
         self._limits: Limits | None = None
 

@@ -15,7 +15,7 @@ _USUAL_SLOTS = 256
 
 class Vllm(Backend):
     def kept_while_unloaded(self, size: float) -> float:
-        """Its CUDA context and its graphs."""
+        """The room that a sleeping vLLM's CUDA context and graphs take."""
         return max(2 * GB, size / 8)
 
     async def loaded_models(self) -> list[LoadedModel]:
@@ -31,7 +31,7 @@ class Vllm(Backend):
         return [LoadedModel(model["id"], context=model.get("max_model_len"), slots=_USUAL_SLOTS)]
 
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
-        """Its other names, and its adapters, are the same load."""
+        """The models' shapes. All of the server's names and adapters stand for the same load."""
         async with self._asking("list its models"):
             served = [model["id"] for model in await self._models()]
         return {name: Shape(self.url) for name in served if name in names or name == served[0]}

@@ -16,7 +16,7 @@ from .link import CallerGone, CallerLink, TakenOver
 _MOST_UNSENT = 256 * 1024
 
 
-class Outlet:
+class Responder:
     """What has gone to the caller can't be taken back, so a call that may be preempted is held.
 
     The end of every reply is held too. A caller who had it would hang up, or call again, before
@@ -71,7 +71,7 @@ class Outlet:
     async def refuse(
         self, fault: Fault, status: int = 502, media_type: str = "", body: bytes = b""
     ) -> None:
-        """Without a body, the gateway words the error."""
+        """Send the caller an error. Without a body, the gateway words it."""
         await self._wait_for_sending()
         headers = {"content-type": media_type} if body else {}
         headers |= {"retry-after": f"{fault.wait:g}"} if fault.wait else {}
@@ -91,7 +91,7 @@ class Call:
     id: str
     model: Model
     slot: GpuSlot
-    outlet: Outlet
+    responder: Responder
     patience: float
     """How many times its `timeout` the model has for its first token."""
     may_be_cut: bool
