@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import uvloop
@@ -70,9 +70,11 @@ async def _answer(request: web.Request) -> web.StreamResponse:
     if NEVER_ENDING.encode() in await request.read():
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        while True:
-            await response.write(_frame("Hello "))
-            await asyncio.sleep(5)
+        with suppress(ConnectionError):
+            while True:
+                await response.write(_frame("Hello "))
+                await asyncio.sleep(5)
+        return response
     if request.path.endswith("embeddings"):
         texts = (await request.json())["input"]
         reply = _embeddings(1 if isinstance(texts, str) else len(texts))
