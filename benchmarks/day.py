@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal, TypeAlias
 
 from shunter.cli.output import show_table
 from shunter.config.models import GpuConfig
@@ -27,7 +28,12 @@ POLICIES: dict[str, Policy] = {
     "grouped": grouped_by_model,
 }
 LOADS = (0.2, 0.4, 0.6, 0.8, 1.0)
+HISTORIES = {"chat": 2000, "agent": 8000}
+"""The tokens of a caller's prompt, on the days that have prompts to read."""
+_TOKEN_SECONDS, _DISK_SECONDS = 0.004, 0.0001
 _INDEXER_THREADS = 4
+
+Caches: TypeAlias = Literal["none needed", "lost", "saved"]
 
 
 @dataclass(frozen=True)
@@ -81,16 +87,18 @@ def _visit(kind: str, chance: random.Random) -> Iterator[Caller]:
             yield calls("embedder", count, (0.3, 1), (0, 0.1))
 
 
-def simulate(callers: list[Caller], policy: Policy) -> Outcome:
+def simulate(callers: list[Caller], policy: Policy, caches: Caches = "none needed") -> Outcome:
     residents = {
         name: ResidentModel(name, size * GB, load_time=Typical(1 + size))
         for name, (size, _) in MODELS.items()
     }
+    for resident in residents.values():
+        resident.keeps_prompts, resident.saves_prompts = True, caches == "saved"
+        resident.save_rate.guess = resident.restore_rate.guess = _DISK_SECONDS
     bounds = P40.max_wait
     gpu = Gpu((P40.vram_gb or 0) * GB, bounds, list(residents.values()))
-    simulator = Simulator(
-        gpu, {residents[name]: load for name, (_, load) in MODELS.items()}, policy
-    )
+    load_seconds = {residents[name]: load for name, (_, load) in MODELS.items()}
+    simulator = Simulator(gpu, load_seconds, policy, _TOKEN_SECONDS)
     kinds: dict[Request, str] = {}
     goal_seconds: list[float] = []
 
@@ -110,6 +118,8 @@ def simulate(callers: list[Caller], policy: Policy) -> Outcome:
             back=not last if is_goal else None,
             then=partial(simulator.after, 0 if last else pause, partial(step, caller, index + 1)),
         )
+        if caches != "none needed" and caller.kind in HISTORIES:
+            request.thread, request.tokens = str(id(caller)), HISTORIES[caller.kind]
         kinds[request] = caller.kind
         simulator.ask(request)
 
@@ -130,23 +140,27 @@ def simulate(callers: list[Caller], policy: Policy) -> Outcome:
 
 def run() -> None:
     """A simulated day on a P40, under three policies. Times are in seconds."""
+    _show(LOADS, {name: (policy, "none needed") for name, policy in POLICIES.items()})
+    print("\nWith histories to read:\n")
+    ways: dict[str, tuple[Policy, Caches]] = {
+        "Shunter, saving slots": (schedule, "saved"),
+        "Shunter": (schedule, "lost"),
+        "grouped": (grouped_by_model, "lost"),
+    }
+    _show(LOADS[:3], ways)
+
+
+def _show(loads: tuple[float, ...], ways: dict[str, tuple[Policy, Caches]]) -> None:
     rows = []
-    for load in LOADS:
+    for load in loads:
         callers = workload(load)
-        for name, policy in POLICIES.items():
-            day = simulate(callers, policy)
+        for name, (policy, caches) in ways.items():
+            day = simulate(callers, policy, caches)
             chat, agent, index = day.waits.values()
-            rows.append(
-                (
-                    *(f"{load:.0%}", name, day.swaps, f"{day.work_hours:.1f}"),
-                    *map(round, (statistics.median(chat), _p95(chat), max(chat), max(agent))),
-                    *(
-                        round(statistics.median(day.goal_seconds)),
-                        round(max(index)),
-                        day.over_bound,
-                    ),
-                )
-            )
+            seconds = [statistics.median(chat), _p95(chat), max(chat), max(agent)]
+            seconds += [statistics.median(day.goal_seconds), max(index)]
+            work = f"{load:.0%}", name, day.swaps, f"{day.work_hours:.1f}"
+            rows.append((*work, *map(round, seconds), day.over_bound))
     header = "LOAD,POLICY,SWAPS,WORK H,CHAT P50,P95,MAX,AGENT MAX,GOAL P50,INDEX MAX,OVER BOUND"
     show_table(header.split(","), rows)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import tempfile
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import httpx
 from shunter.base.paths import cache_dir
 from shunter.local import programs
 from shunter.local.folder import Folder
+from shunter.local.starter import Starter
 from shunter.local.supervisor import Program, Supervisor, answers
 from shunter.testing import Prompt
 from shunter.testing.server import serve
@@ -43,16 +45,27 @@ def packaged_binary() -> Path:
     return programs.installed(cache_dir(), "llama.cpp=9222", say) / "llama-server"
 
 
-def llama_argv(context: int = CONTEXT, *, second_cache: bool = False) -> list[str | Path]:
-    """A server with one slot."""
-    sizes = ["--ctx-size", str(context), "--parallel", "1"]
-    sizes += [] if second_cache else ["--cache-ram", "0"]
-    return [llama_binary(), "--offline", "--host", "127.0.0.1", *sizes, "--chat-template", "chatml"]
+def llama_version() -> str:
+    printed = subprocess.run([llama_binary(), "--version"], capture_output=True, text=True)
+    lines = (printed.stdout + printed.stderr).splitlines()
+    return next(f"llama.cpp {line}" for line in lines if line.startswith("version"))
 
 
-def llama_weights() -> Path:
-    with real_ollama(SMALL):  # Its import of the model is a GGUF file.
-        return max((SMALL.store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
+def llama_argv(
+    context: int = CONTEXT, *, second_cache: bool = False, chatml: bool = True
+) -> list[str | Path]:
+    """A server with one slot. Without `chatml`, each model has its file's template, if any."""
+    options = ["--ctx-size", str(context), "--parallel", "1"]
+    options += [] if second_cache else ["--cache-ram", "0"]
+    options += ["--chat-template", "chatml"] if chatml else []
+    return [llama_binary(), "--offline", "--host", "127.0.0.1", *options]
+
+
+def llama_weights(model: Starter = SMALL) -> Path:
+    if not model.store.exists():
+        with real_ollama(model):  # Its import of the model is a GGUF file.
+            pass
+    return max((model.store / "blobs").iterdir(), key=lambda blob: blob.stat().st_size)
 
 
 @contextmanager

@@ -5,29 +5,28 @@ import itertools
 import math
 import random
 import statistics
+import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import openai
 
 from shunter.base.cancellation import stop
 from shunter.cli.output import show_table
-from shunter.llm.gpu.backends.base import Backend
 from shunter.llm.gpu.backends.llama_cpp import LlamaRouter
-from shunter.llm.gpu.backends.ollama import OllamaServer
 
 from .harness import say, shunter
-from .real_llama import llama_argv, llama_router
-from .real_ollama import EMBEDDER, MEDIUM, SMALL, real_ollama
+from .real_llama import llama_argv, llama_server, llama_version, llama_weights
+from .real_ollama import EMBEDDER, MEDIUM, SMALL
 
-CONTEXT = 2048
-HISTORY_TOKENS, CALLS, REPLY_TOKENS, PAUSE = 1000, 10, 3, 0.3
-COMPLETIONS = 20
-MOST_TIMES = 8
-"""A server alone is stopped after so many times Shunter's time."""
+CONTEXT = 4096
+HISTORY_TOKENS, CALLS, PAUSE = 1000, 10, 0.3
+REPLY_SIZES = 3, 100
+COMPLETIONS, BACKLOG = 20, 20
 _WORDS = "the bee flies to a red flower and takes its food back home in spring"
 _TEXTS = itertools.count()
 _TWO = MEDIUM.name, SMALL.name
@@ -55,12 +54,19 @@ class Way:
             max_retries=100,  # The router fails a call whose model it unloads for another.
         )
 
-    async def agent(self, model: str, calls: float = CALLS, priority: str = "foreground") -> None:
-        messages: list[Any] = [{"role": "user", "content": text(HISTORY_TOKENS)}]
+    async def agent(
+        self, model: str, reply_tokens: int, calls: int = CALLS, priority: str = "foreground"
+    ) -> None:
         async with self.client(priority) as client:
-            while len(messages) < 2 * calls:
+            for number in range(calls):
+                if number % CALLS == 0:  # An agent that goes on begins its next job.
+                    messages: list[Any] = [{"role": "user", "content": text(HISTORY_TOKENS)}]
                 reply = await client.chat.completions.create(
-                    model=model, messages=messages, max_tokens=REPLY_TOKENS, temperature=0
+                    model=model,
+                    messages=messages,
+                    max_tokens=reply_tokens,
+                    temperature=0,
+                    extra_body={"ignore_eos": True},
                 )
                 self.agent_calls += 1
                 assert reply.usage
@@ -71,105 +77,116 @@ class Way:
 
 
 @contextmanager
-def ways_to(url: str, kind: str, vram_gb: float) -> Iterator[tuple[Way, Way]]:
-    server = f'kind = "{kind}"\nurl = "{url}"\ngpu = "main"\ncontext = {CONTEXT}\n'
+def ways_to(url: str, vram_gb: float, more: str = "") -> Iterator[tuple[Way, Way]]:
+    """The router itself, and Shunter before it. `more` goes on from the server's table."""
+    server = f'kind = "llama.cpp"\nurl = "{url}"\ngpu = "main"\n{more}'
     with shunter(f"[gpus.main]\nvram_gb = {vram_gb}\n[servers.box]\n{server}") as running:
         yield Way(url), Way(str(running.status.url), running.defaults["admin_token"])
 
 
-def _ollama(*models: Any, most: int) -> Any:
-    return real_ollama(
-        *models, OLLAMA_MAX_LOADED_MODELS=str(most), OLLAMA_CONTEXT_LENGTH=str(CONTEXT)
-    )
+async def unload_all(direct: Way) -> None:
+    async with aclosing(LlamaRouter(f"{direct.url}/v1", None)) as server:
+        for loaded_model in await server.loaded_models():
+            await server.unload(loaded_model.name, 60)
+    await asyncio.sleep(3)  # Shunter sees it too.
+
+
+@contextmanager
+def _router(most: int) -> Iterator[tuple[Way, Way]]:
+    """A router with its cache in RAM, and room for `most` models of one slot each."""
+    print(llama_version())
+    with tempfile.TemporaryDirectory() as scratch:
+        models = (MEDIUM, SMALL, EMBEDDER)
+        presets = "".join(f"[{each.name}]\nmodel = {llama_weights(each)}\n" for each in models)
+        (file := Path(scratch, "presets.ini")).write_text(f"{presets}embeddings = true\n")
+        argv = [*llama_argv(CONTEXT, second_cache=True), "--slot-save-path", scratch]
+        sizes = "".join(f"[models.{each.name}]\nvram_gb = 1\n" for each in models)
+        with (
+            llama_server("--models-preset", file, "--models-max", str(most), argv=argv) as url,
+            ways_to(url, most, f'slots_dir = "{scratch}"\n{sizes}') as ways,
+        ):
+            yield ways
 
 
 def agents() -> None:
-    """Two agents whose histories grow, on an Ollama with room for one model. In seconds."""
-    with _ollama(MEDIUM, SMALL, most=1) as url, ways_to(url, "ollama", 0.6) as ways:
-        workloads = {"Two models": _TWO, "One model, one slot": (SMALL.name,) * 2}
-        _compare(lambda: OllamaServer(url, None), ways, workloads)
-
-
-def router() -> None:
-    """The same on llama.cpp's router, with --models-max 1. In seconds."""
-    argv = llama_argv(CONTEXT, second_cache=True)
-    with llama_router(*_TWO, most=1, argv=argv) as url, ways_to(url, "llama.cpp", 0.6) as ways:
-        _compare(lambda: LlamaRouter(f"{url}/v1", None), ways, {"Two models": _TWO})
-
-
-def _compare(
-    backend: Callable[[], Backend], ways: tuple[Way, Way], workloads: Mapping[str, tuple[str, ...]]
-) -> None:
+    """Two agents with histories, on llama.cpp's router with room for one model. In seconds."""
     rows = []
-    for name, models in workloads.items():
-        ours, in_turn, own = asyncio.run(_two_agents(backend, *ways, models))
-        times = (f"{seconds:.1f}" for seconds in (own, in_turn, ours))
-        rows.append((name, *times, f"{own / ours:.2f}", f"{ours / in_turn:.2f}"))
-    show_table(["WORKLOAD", "AT ONCE", "IN TURN", "SHUNTER", "AS FAST", "SHUNTER / IN TURN"], rows)
+    with _router(most=1) as ways:
+        for reply in REPLY_SIZES:
+            own, ours = (asyncio.run(_two_agents(way, ways[0], reply)) for way in ways)
+            rows.append((reply, f"{own:.1f}", f"{ours:.1f}", f"{own / ours:.2f}"))
+    show_table(["REPLY", "ALONE", "SHUNTER", "AS FAST"], rows)
 
 
-async def _two_agents(
-    backend: Callable[[], Backend], direct: Way, queued: Way, models: tuple[str, ...]
-) -> list[float]:
-    async def from_cold(way: Way, *, at_once: bool, limit: float | None = None) -> float:
-        server = backend()
-        for loaded_model in await server.loaded_models():
-            await server.unload(loaded_model.name, 60)
-        await server.aclose()
-        await asyncio.sleep(3)  # Shunter sees it too.
-        began, way.agent_calls = time.perf_counter(), 0
-        with suppress(TimeoutError):
-            async with asyncio.timeout(limit):
-                for together in [models] if at_once else zip(models):
-                    await asyncio.gather(*map(way.agent, together))
-        seconds = time.perf_counter() - began
-        say(f"{models}: {way.agent_calls} of {2 * CALLS} calls in {seconds:.1f} s")
-        return seconds
-
-    return [
-        ours := await from_cold(queued, at_once=True),
-        await from_cold(direct, at_once=False),
-        await from_cold(direct, at_once=True, limit=MOST_TIMES * ours),
-    ]
+async def _two_agents(way: Way, direct: Way, reply: int) -> float:
+    await unload_all(direct)
+    began = time.perf_counter()
+    await asyncio.gather(*(way.agent(model, reply) for model in _TWO))
+    seconds = time.perf_counter() - began
+    say(f"Replies of {reply}: {seconds:.1f} s")
+    return seconds
 
 
 def autocomplete() -> None:
-    """Autocomplete's first token, while an agent and an indexer work. In seconds."""
-    with _ollama(SMALL, EMBEDDER, most=2) as url, ways_to(url, "ollama", 1) as ways:
-        own, ours = (asyncio.run(_completions(way)) for way in ways)
-    show_table(
-        ["FIRST TOKEN", "OLLAMA", "SHUNTER", "AS SOON"],
-        (
-            (name, f"{of(own):.2f}", f"{of(ours):.2f}", f"{of(own) / of(ours):.1f}")
-            for name, of in (("Median", statistics.median), ("95th percentile", _p95))
-        ),
+    """The first token of someone who types, beside background work on llama.cpp. In seconds."""
+    rows = []
+    with _router(most=2) as ways:
+        for reply in REPLY_SIZES:
+            own, ours = (asyncio.run(_first_tokens(way, reply)) for way in ways)
+            for name, alone in own.items():
+                figures = f"{alone:.2f}", f"{ours[name]:.2f}", f"{alone / ours[name]:.1f}"
+                rows.append((name, reply, *figures))
+    show_table(["FIRST TOKEN", "REPLY", "ALONE", "SHUNTER", "AS SOON"], rows)
+
+
+async def _first_tokens(way: Way, reply: int) -> Mapping[str, float]:
+    waits = await _completions(way, reply)
+    return {
+        "Beside an agent and an indexer, median": statistics.median(waits),
+        "The same, 95th percentile": _p95(waits),
+        f"Behind {BACKLOG} background calls": await _behind_a_backlog(way, reply),
+    }
+
+
+async def _complete(client: openai.AsyncOpenAI, words: int = 20, reply: int = 3) -> float:
+    """Gives the seconds until the first token."""
+    began = time.perf_counter()
+    stream = await client.completions.create(
+        model=SMALL.name,
+        prompt=text(words),
+        max_tokens=reply,
+        stream=True,
+        extra_body={"ignore_eos": True},
     )
+    arrivals = [time.perf_counter() async for _ in stream]
+    return arrivals[0] - began
 
 
-async def _completions(way: Way) -> list[float]:
+async def _behind_a_backlog(way: Way, reply: int) -> float:
+    async with way.client("background") as batch, way.client() as person:
+        backlog = asyncio.gather(*(_complete(batch, 100, reply) for _ in range(BACKLOG)))
+        await asyncio.sleep(0.5)
+        first_token = await _complete(person)
+        await backlog
+    return first_token
+
+
+async def _completions(way: Way, reply: int) -> list[float]:
     async def index() -> None:
         async with way.client("background") as client:
             while True:
                 await client.embeddings.create(model=EMBEDDER.name, input=text(100))
                 await asyncio.sleep(PAUSE)
 
-    async def complete(client: openai.AsyncOpenAI) -> float:
-        began = time.perf_counter()
-        stream = await client.completions.create(
-            model=SMALL.name, prompt=text(20), max_tokens=REPLY_TOKENS, stream=True
-        )
-        arrivals = [time.perf_counter() async for _ in stream]
-        return arrivals[0] - began
-
-    chance, waits = random.Random(1), []
+    chance, waits, way.agent_calls = random.Random(1), [], 0
     async with way.client() as editor:
-        await complete(editor)
-        async with _meanwhile(index(), way.agent(SMALL.name, 50, "background")):
+        await _complete(editor)
+        async with _meanwhile(index(), way.agent(SMALL.name, reply, 10**6, "background")):
             while not way.agent_calls:  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
             for _ in range(COMPLETIONS):
                 await asyncio.sleep(chance.uniform(0.5, 3))
-                waits.append(await complete(editor))
+                waits.append(await _complete(editor))
     say(f"The agent made {way.agent_calls - 1} calls meanwhile.")
     return waits
 

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,7 +31,7 @@ class Request:
     then: Callable[[], None] = lambda: None
     thread: str | None = None
     tokens: int = 0
-    """Of its prompt, which takes `TOKEN_SECONDS` each unless its thread had the model last."""
+    """The size of its prompt, which must be read unless its thread is cached or saved."""
     preemptible: bool = True
 
     asked: float = math.nan
@@ -46,14 +47,20 @@ class Request:
 
 class Simulator:
     def __init__(
-        self, gpu: Gpu, load_seconds: Mapping[ResidentModel, float], policy: Policy = schedule
+        self,
+        gpu: Gpu,
+        load_seconds: Mapping[ResidentModel, float],
+        policy: Policy = schedule,
+        token_seconds: float = TOKEN_SECONDS,
     ) -> None:
         self.gpu = gpu
         self.now = 0.0
         self.requests: list[Request] = []
         self.loads = 0
         self.prompts_read = 0
-        self._cached: dict[ResidentModel, str | None] = {}
+        self._token_seconds = token_seconds
+        self._cached: dict[ResidentModel, set[str | None]] = defaultdict(set)
+        self._saved: set[str | None] = set()
         self.on_action: Callable[[Action], None] = lambda _: None
         """Sees each action before it is applied."""
         self._load_seconds = load_seconds
@@ -105,11 +112,10 @@ class Simulator:
         match action:
             case Start(call):
                 self._open[call].starts.append(self.now)
-                cold = not call.thread or self._cached.get(call.resident) != call.thread
-                self._cached[call.resident] = call.thread
-                self.prompts_read += cold
-                reading = call.tokens * TOKEN_SECONDS * cold
-                self.after(reading + self._open[call].seconds, partial(self._finish, call, reading))
+                is_saved = call.thread is not None and call.thread in self._saved
+                reading = self._read(call)
+                finish = partial(self._finish, call, None if is_saved else reading)
+                self.after(reading + self._open[call].seconds, finish)
             case Preempt(call):
                 self.after(0.1, partial(self._requeue, call))
             case Load(resident) | Unload(resident) if resident.lease:
@@ -122,7 +128,22 @@ class Simulator:
                 self._cached.pop(resident, None)
                 self.after(UNLOAD_SECONDS, lambda: self.gpu.moved(resident, self.now))
 
-    def _finish(self, call: Call, reading: float) -> None:
+    def _read(self, call: Call) -> float:
+        """The seconds for the call's prompt. A restore is charged for its save too."""
+        resident, cached = call.resident, self._cached[call.resident]
+        if call.thread and call.thread in cached:
+            return 0
+        if not resident.keeps_prompts:
+            cached.clear()
+        cached.add(call.thread)
+        if call.thread and call.thread in self._saved:
+            return call.tokens * (resident.save_rate.mean + resident.restore_rate.mean)
+        if resident.saves_prompts:
+            self._saved.add(call.thread)
+        self.prompts_read += 1
+        return call.tokens * self._token_seconds
+
+    def _finish(self, call: Call, reading: float | None) -> None:
         if request := self._open.pop(call, None):
             request.ended = self.now
             self.gpu.finished(call, self.now, back=request.back, prompt_seconds=reading)

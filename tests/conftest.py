@@ -12,6 +12,7 @@ pytest_plugins = [
     f"tests.support.{name}"
     for name in (
         "servers",
+        "hub",
         "mcp",
         "ollama",
         "stack",

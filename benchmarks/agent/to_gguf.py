@@ -84,7 +84,7 @@ def main(folder: Path, target: str) -> None:
         if count := heads.get(name.split(".")[-2]):
             weights = interleaved(weights, count)
         out.add_tensor(
-            names.get_name(name, (".weight",)),
+            str(names.get_name(name, (".weight",))),
             weights.astype(np.float16) if weights.ndim > 1 else weights,
         )
     out.write_header_to_file()

@@ -106,7 +106,7 @@ class Embedding(Model):
 
     dimensions: int | None = None
     truncate: bool = False
-    """Whether Ollama may cut a text that is too long."""
+    """Whether a text that is too long may be cut, as Ollama does."""
 
 
 class Chat(Model):

@@ -339,6 +339,15 @@ class ForgetClient(Ask[Model]):
     reply = Model
 
 
+class ForgetCaches(Ask[Model]):
+    """Delete the saved slots that hold a task's or a call's text. Without `scope`, a client's."""
+
+    subject = "shunter.command.forget-caches"
+    reply = Model
+
+    scope: Scope | None = None
+
+
 class PruneBranches(Ask[Page[ResultBranch]]):
     """Delete a project's old result branches. The reply lists them."""
 
@@ -398,6 +407,7 @@ ASKS = (
     DeleteMemoriesOf,
     DeleteEditsOf,
     ForgetClient,
+    ForgetCaches,
     PruneBranches,
     ListCopies,
     ReadArchive,

@@ -102,7 +102,7 @@ class GpuView(Model):
     unavailable: tuple[str, ...] = ()
     """The models that it can't serve now."""
     problems: tuple[str, ...] = ()
-    """Servers that are down, and models that can't be run."""
+    """Servers that are down, models that can't be run, and caches that can't be saved."""
     recent: tuple[GpuSpan, ...] = ()
     """The loads, unloads and calls of the last ten minutes, oldest first; about 1,000 at most."""
 

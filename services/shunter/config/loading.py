@@ -94,6 +94,8 @@ def _with_paths_anchored(values: Json, path: Path) -> Json:
         (_tables(values, "projects"), ["path", "ssh_key", "toolchains", "caches"]),
         (agents, ["toolchains", "caches"]),
         (_tables(values, "mcp"), ["cwd"]),
+        (_tables(values, "servers"), ["slots_dir", "models_dir"]),
+        (_tables(values, "models"), ["slots_dir", "models_dir"]),
     ]:
         for table in tables:
             table |= {key: _anchored(table[key], path.parent) for key in keys if key in table}

@@ -4,6 +4,7 @@ import ipaddress
 import re
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
@@ -20,7 +21,7 @@ from pydantic import (
 
 from shunter_schemas import Chat, Json, Priority
 
-from .section import Dollars, HttpUrl, Section, secret_in
+from .section import Dollars, FolderPath, HttpUrl, Section, secret_in
 
 CPU = "cpu"
 IN_PROCESS = "python/"
@@ -43,6 +44,8 @@ _PRIVATE_DOMAINS = (
     ".svc",
     ".ts.net",
 )
+_ONLY_FOR_A_FOLDER = "arguments are for the models of a server with a models_dir"
+_NO_SLOTS_TO_SAVE = "slots_dir needs a gpu, and a llama.cpp server or a command that starts one"
 
 KvCacheType: TypeAlias = Literal["f16", "q8_0", "q4_0"]
 Protocol: TypeAlias = Literal["openai", "responses", "anthropic"]
@@ -105,6 +108,19 @@ class _Served(Section):
     gpu: str | None = None
     slots: PositiveInt | None = None
     kv_cache_type: KvCacheType = "f16"
+    slots_dir: FolderPath | None = None
+    slots_gb: NonNegativeFloat = 20
+    models_dir: FolderPath | None = None
+    arguments: tuple[str, ...] = ()
+
+    @property
+    def saves_slots(self) -> bool:
+        return bool((self.slots_dir or self.models_dir) and self.slots_gb)
+
+    @property
+    def folder_url(self) -> str | None:
+        """Stands for a server that Shunter runs itself, where each model has a port of its own."""
+        return f"{self.models_dir.absolute().as_uri()}#{self.gpu}" if self.models_dir else None
 
     @property
     def api_key(self) -> str | None:
@@ -114,6 +130,8 @@ class _Served(Section):
     def _check_key(self) -> Self:
         if self.api_key_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.api_key_env):
             raise ValueError("api_key_env is the name of an environment variable, not the key")
+        if self.arguments and not self.models_dir:
+            raise ValueError(_ONLY_FOR_A_FOLDER)
         return self
 
 
@@ -123,11 +141,16 @@ class ServerConfig(_Served):
 
     @property
     def api_base(self) -> str:
-        return self.url if self.kind == "ollama" else f"{self.url}/v1"
+        return self.folder_url or (self.url if self.kind == "ollama" else f"{self.url}/v1")
 
     def serves(self, own: Json) -> bool:
         """Whether a model's table is for this server."""
         id, base = _as_chat(str(own.get("id", ""))), own.get("api_base")
+        if folder := own.get("models_dir"):
+            is_ours = Path(folder).expanduser() == self.models_dir
+            return is_ours and own.get("gpu", self.gpu) == self.gpu
+        if self.models_dir:
+            return not (id or base or "command" in own)
         if "command" in own or (base and _as_root(str(base)) != self.url):
             return False
         if self.kind == "ollama":
@@ -136,8 +159,18 @@ class ServerConfig(_Served):
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
-        if self.kind != "ollama" and "url" not in self.model_fields_set:
+        has_url = "url" in self.model_fields_set
+        if self.models_dir and (has_url or self.api_key_env or self.kind != "llama.cpp"):
+            raise ValueError(
+                'with a models_dir, Shunter runs the server itself. Set kind = "llama.cpp", and '
+                "neither url nor api_key_env"
+            )
+        if self.models_dir and self.gpu is None:
+            raise ValueError("there are several GPUs, so set the gpu that its models run on")
+        if self.kind != "ollama" and not (has_url or self.models_dir):
             raise ValueError(f"a server of the kind {self.kind} needs its url")
+        if self.slots_dir and (self.kind != "llama.cpp" or self.gpu in (None, CPU)):
+            raise ValueError(_NO_SLOTS_TO_SAVE)
         return self
 
     def table_for(self, name: str, own: Json) -> Json:
@@ -150,7 +183,8 @@ class ServerConfig(_Served):
         elsewhere = {"gpu", "slots"} if in_cloud else set()
         shared = self.model_dump(include=set(_Served.model_fields) - elsewhere, exclude_unset=True)
         backend = {} if is_ollama else {"backend": self.kind}
-        return {**shared, **backend, **own, "id": id, "api_base": self.api_base}
+        address = {} if self.models_dir else {"api_base": self.api_base}
+        return {**shared, **backend, **own, "id": id, **address}
 
     def model(self, name: str, *, remote: bool = False) -> "ModelConfig":
         return ModelConfig(**self.table_for(name, {"remote": remote}))
@@ -229,7 +263,7 @@ class ModelConfig(_Served):
     @property
     def server(self) -> str | None:
         """None for a provider's own service."""
-        return self.ollama_base or self.api_base
+        return self.ollama_base or self.folder_url or self.api_base
 
     @property
     def served_name(self) -> str:
@@ -282,7 +316,10 @@ class ModelConfig(_Served):
                 f"options.{loading[0]} would make Ollama load the model again. Set it in the "
                 "model's Modelfile; for num_ctx, set context"
             )
-        if self.backend and not (self.api_base and self.id.startswith("openai/")):
+        if self.models_dir and not (self.backend == "llama.cpp" and self.swappable):
+            raise ValueError("its models_dir and its gpu must be those of a [servers.NAME]")
+        has_address = self.api_base or self.models_dir
+        if self.backend and not (has_address and self.id.startswith("openai/")):
             raise ValueError('with a backend, set api_base, and write the id as "openai/NAME"')
         if self.command:
             if "{port}" not in self.command or not shlex.split(self.command):
@@ -291,6 +328,10 @@ class ModelConfig(_Served):
                 raise ValueError("with a command, set a gpu, and neither api_base nor backend")
             if not self.id.startswith("openai/"):
                 raise ValueError('with a command, leave the id out, or write "openai/NAME"')
+        if self.slots_dir and not (
+            self.swappable and (self.command or self.backend == "llama.cpp")
+        ):
+            raise ValueError(_NO_SLOTS_TO_SAVE)
         if self.ollama_base and self.protocols is not None:
             raise ValueError("Ollama is always called in its own protocol, so remove protocols")
         if self.in_ollamas_cloud and self.gpu:

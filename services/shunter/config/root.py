@@ -112,6 +112,7 @@ class Config(Servers, Observability):
     @classmethod
     def _complete_models(cls, values: Any) -> Any:
         try:
+            values = _with_gpu_for_folders(values)
             servers = {
                 k: ServerConfig.model_validate(v) for k, v in values.get("servers", {}).items()
             }
@@ -129,11 +130,14 @@ class Config(Servers, Observability):
                 raise ValueError(f'servers.{name}.gpu: there is no GPU "{server.gpu}". {fix}')
             if server.slots and not server.gpu:
                 raise ValueError(f"servers.{name}.slots: they are for a queue. Set its gpu.")
+            if server.models_dir and len(self.gpus) > 1 and not self.gpus[str(server.gpu)].cards:
+                problem = f'say in cards which one it is, as server "{name}" must be started on it.'
+                raise ValueError(f"gpus.{server.gpu}: {problem}")
         taken = {self.port: "the gateway"}
         for name, listener in self.listeners.items():
             if (other := taken.setdefault(listener.port, own := f'listener "{name}"')) != own:
                 raise ValueError(f"listeners.{name}.port: {other} has this port. Choose another.")
-            for url in (server.url for server in self.servers.values()):
+            for url in (each.url for each in self.servers.values() if not each.models_dir):
                 if url in (f"http://{host}:{listener.port}" for host in ("127.0.0.1", "localhost")):
                     fix = "Move Ollama to another one with OLLAMA_HOST, and set its url."
                     raise ValueError(f"listeners.{name}.port: a server has this port. {fix}")
@@ -170,6 +174,11 @@ class Config(Servers, Observability):
                 if problem := self.problem_with_model(name, getattr(agent, key)):
                     raise ValueError(f"coding.agents.{name}.{key}: {problem}")
         return self
+
+    def saving_slots(self, gpu: str | None = None) -> list[ModelConfig | ServerConfig]:
+        """The tables whose models save their slots, on this GPU or on any."""
+        tables: list[ModelConfig | ServerConfig] = [*self.models.values(), *self.servers.values()]
+        return [table for table in tables if table.saves_slots and gpu in (None, table.gpu)]
 
     def runs_locally(self, name: str) -> bool:
         """Whether the model is on the user's own machines."""
@@ -293,6 +302,19 @@ class Config(Servers, Observability):
             for name, project in self.projects.items()
             if project.path and not project.path.is_dir()
         ]
+
+
+def _with_gpu_for_folders(values: Json) -> Json:
+    """A server that Shunter runs itself gets the only GPU, which needs no table."""
+    gpus = values.get("gpus") or {"main": {}}
+    lacking = {
+        name: {**table, "gpu": next(iter(gpus))}
+        for name, table in values.get("servers", {}).items()
+        if isinstance(table, dict) and table.get("models_dir") and "gpu" not in table
+    }
+    if not lacking or len(gpus) > 1:
+        return values
+    return {**values, "gpus": gpus, "servers": values["servers"] | lacking}
 
 
 def _tables(values: Json) -> Json:

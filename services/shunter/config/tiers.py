@@ -74,7 +74,7 @@ def _tiers(config: Config, settings: EffectiveSettings) -> dict[str, str]:
 
 
 def context_of(model: ModelConfig) -> int | None:
-    own_server = model.ollama_base or (model.api_base and model.id.startswith("openai/"))
+    own_server = model.on_own_server or (model.api_base and model.id.startswith("openai/"))
     if model.task_context or own_server or model.id.startswith(IN_PROCESS):
         return model.task_context
     size = listed_in_litellm(model.id).get("max_input_tokens")

@@ -33,6 +33,8 @@ class Tuning(Section):
     out_of_memory_retry: float = 5
     eviction_wait: float = 1
     """How long a server may take to evict an idle model for one that it has been asked to load."""
+    slot_idle_save: float = 10
+    """How long a conversation's slot is idle before it is saved in any case."""
     first_token_factor: float = 5
     """A model has so many times its `timeout` for its first token, or for a reply sent whole."""
     least_swap_wait: float = 20

@@ -22,6 +22,7 @@ from shunter.stores.settings_store import SettingsStore
 from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import (
     Costs,
+    ForgetCaches,
     GetCosts,
     HoldGpu,
     ListGpus,
@@ -39,6 +40,7 @@ from .catalog.catalog import open_catalog
 from .catalog.listing import Listing
 from .decide import ENTRANCE, resume
 from .gpu import memory_leases, status
+from .gpu.caches import gpu_caches
 from .gpu.gpu_queue import GpuQueue
 from .gpu.leader import GpuLeader
 from .gpu.placement import QUEUE_PREFIX
@@ -118,6 +120,7 @@ async def _wire_gpus(service: Service, services: Services, direct_calls: DirectC
     config, log, devices = services.catalog.config, service.log, services.catalog.devices
     service.answer(ListGpus, partial(status.list_gpus, log.nc, devices))
     service.answer(HoldGpu, partial(memory_leases.forward, log.nc, devices))
+    service.answer(ForgetCaches, partial(gpu_caches.forward, log.nc, config, devices))
     queues = {device.queue(priority) for device in devices for priority in device.max_wait}
     for queue in queues:
         await Consumer(log, config, Queue.of_events(queue), _handler(services, queue)).declare()

@@ -16,15 +16,19 @@ from redis.asyncio import Redis
 from shunter.base.errors import SetupError
 from shunter.base.paths import config_file
 from shunter.bus import connection, credentials, streams
+from shunter.bus.queries import ask
 from shunter.config.loading import ConfigFile, load_config
 from shunter.config.models import IN_PROCESS, ModelConfig, ServerConfig
-from shunter.config.root import Config
+from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import hide_passwords
+from shunter.llm.gguf.files import models_in
+from shunter.llm.gguf.launch import find_llama_server
 from shunter.llm.gpu.backends.program import argv_of
 from shunter.llm.gpu.placement import devices
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
 from shunter.repository.mirror import Mirror
+from shunter_schemas import ListGpus
 
 from . import WORKERS, programs, starter
 from .folder import Folder, Running
@@ -92,6 +96,8 @@ async def checks() -> AsyncIterator[Check]:
         last = f"the starter, {have.repository}" if have else "a starter that it will download"
         detail = f"None is configured. Shunter will use a running Ollama, or else {last}."
         yield Check(name="model", result="note", detail=detail)
+    if running and config.saving_slots():
+        yield await _try("queues", _queues(config))
     async for check in _workers(folder, running):
         yield check
 
@@ -164,6 +170,15 @@ def _disk(folder: Folder) -> Check:
     return Check(name="disk", result="ok" if free > _LITTLE_DISK_GB else "note", detail=detail)
 
 
+async def _queues(config: Config) -> str:
+    """Only the running queues can tell whether saving a model's slots helps."""
+    async with await nats.connect(**connection.options(config, "doctor")) as nc:
+        gpus = await ask(nc, ListGpus(client=DEFAULT_CLIENT))
+    if problems := [problem for gpu in gpus.items for problem in gpu.problems]:
+        raise SetupError(" ".join(problems))
+    return "No model has failed to keep its caches."
+
+
 async def _nats(config: Config) -> str:
     if (url := config.nats_url) is None:
         return f"A private server will be started, from {programs.nats_server()}."
@@ -227,6 +242,10 @@ async def _model(model: ModelConfig) -> str:
         if not (found := shutil.which(program := argv_of(model)[0])):
             raise SetupError(f"There is no program {program} on this machine.")
         return f"The queue starts {found} when it is needed."
+    if model.models_dir:
+        if name not in models_in(model.models_dir):
+            raise SetupError(f'{model.models_dir} has no model "{name}". See `shunter model list`.')
+        return f"It is in {model.models_dir}."
     if base is None:
         return f"{model.id} (not called, as that may cost money)."
     async with httpx2.AsyncClient() as http:
@@ -241,6 +260,11 @@ async def _model(model: ModelConfig) -> str:
 
 
 async def _server(server: ServerConfig) -> str:
+    if folder := server.models_dir:
+        if not (models := models_in(folder)):
+            raise SetupError(f"{folder} has no GGUF file. Get one with `shunter model add`.")
+        program = find_llama_server() or "a llama-server that it will install"
+        return f"Shunter runs {program} on {folder}. Its models: {len(models)}."
     path, key = ("api/tags", "models") if server.kind == "ollama" else ("models", "data")
     headers = {"Authorization": f"Bearer {server.api_key}"} if server.api_key else {}
     async with httpx2.AsyncClient(headers=headers) as http:

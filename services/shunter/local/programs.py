@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import socket
 import stat
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 from shunter.base.errors import SetupError
 from shunter.base.locks import locked
 from shunter.base.paths import cache_dir, program_dir
+from shunter.config.root import Config
 from shunter.config.servers import OLDEST_NATS
 
 _SYSTEM_CACHE = Path("/var/cache/shunter")
@@ -51,6 +53,17 @@ def valkey_bin(say: Callable[[str], None]) -> Path:
 def ollama_bin(say: Callable[[str], None]) -> Path:
     """conda-forge ranks its build for the CPU first, also on a machine with a card."""
     return installed(cache_dir(), "ollama=0.24", say)
+
+
+def provide_llama_server(config: Config, say: Callable[[str], None]) -> None:
+    """Install conda-forge's build if a server of this machine needs one, and PATH has none."""
+    here = (None, socket.gethostname())
+    servers = (each for each in config.servers.values() if each.models_dir)
+    if any(config.gpus[str(each.gpu)].host in here for each in servers):
+        from shunter.llm.gguf.launch import conda_package, find_llama_server
+
+        if find_llama_server() is None:
+            installed(cache_dir(), conda_package(), say)
 
 
 def _open_to_all(path: Path) -> bool:

@@ -21,6 +21,7 @@ from shunter_schemas import Json
 
 from . import WORKERS, forking
 from .folder import Folder, Generation, Process, Running, Status, is_free
+from .programs import provide_llama_server
 from .servers import SERVERS
 from .supervisor import Child, Program, Supervisor, answers
 
@@ -85,6 +86,8 @@ def system(
             from .agents import provide_sandbox
 
             provide_sandbox(terminal.say)
+        if not read_only:
+            provide_llama_server(config, terminal.say)
         defaults, submit_url, programs = _private_servers(folder, config, terminal)
         # Workers may be started by hand, so the model is chosen even without the llm worker.
         if not (config.models or config.servers or read_only):
@@ -178,6 +181,7 @@ class System:
             from .agents import provide_sandbox
 
             provide_sandbox(self.terminal.say)
+        provide_llama_server(config, self.terminal.say)
         return generation, config
 
     def _programs(

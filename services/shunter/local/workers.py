@@ -18,6 +18,7 @@ from shunter.hosting.serving import Lifetime
 from shunter.hosting.watchdog import exit_when_stuck
 
 from .folder import Folder, Running
+from .programs import provide_llama_server
 
 _LOOK_SECONDS = 1
 
@@ -48,6 +49,8 @@ def run_worker(launch: Launch) -> None:
         with folder.starting(shared=True):  # So once its URL answers, all else does.
             pass
     set_up_logging(config, launch.name)
+    if launch.name == "llm" and running is None:
+        provide_llama_server(config, logger.info)
     # Events make many objects and few cycles. By default the collector would run every 700.
     gc.set_threshold(50_000)
     lifetime = Lifetime(lambda: running is not None or _has_good_config())

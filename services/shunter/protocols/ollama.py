@@ -189,6 +189,7 @@ def _image(data: str) -> Image:
 
 
 class _EmbedRequest(Request):
+    truncate: bool | None = None
     input: Texts = []
     prompt: Texts = []
     dimensions: Positive | None = None

@@ -26,6 +26,7 @@ from shunter_schemas import (
     DeleteEditsOf,
     DeleteMemoriesOf,
     Failure,
+    ForgetCaches,
     ForgetClient,
     TaskDeleted,
 )
@@ -73,6 +74,7 @@ class Erasure(Handler):
         await Outbox(self._log).erase(client)
         await erase_responses(self._log, client)
         await ask_for_compaction(js)
+        await self._forget_caches(client, None)
         await ask(self._log.nc, ForgetClient(client=client))
 
     async def _erase_task(self, client: str, task: str, deleted: TaskDeleted) -> None:
@@ -83,12 +85,17 @@ class Erasure(Handler):
         if deleted.project:
             await wait_for_backup(self._log.js)
             await ask(self._log.nc, DeleteEditsOf(client=client, task=task))
+        await self._forget_caches(client, task)
         await self._archive.erase((client, task))
         await Outbox(self._log).erase(client, task)
         await erase_responses(self._log, client, task)
         await self._purger.delete_resent(client, task)
         await ask_for_compaction(self._log.js)
         await self._purger.overwrite(client, task)  # Last, as this message goes with it.
+
+    async def _forget_caches(self, client: str, scope: str | None) -> None:
+        if self._config.saving_slots():
+            await ask(self._log.nc, ForgetCaches(client=client, scope=scope))
 
     async def give_up(self, delivery: Delivery, failure: Failure) -> None:
         """Whoever asked sees that the task is still there."""

@@ -9,11 +9,13 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from shunter.prompting.tokens import TOO_LONG, likely_tokens, most_tokens
+from shunter.protocols.openai_chat import thinking_fields
 from shunter_schemas import (
     CANCELLED,
     AttemptFailed,
     Chat,
     Failure,
+    Json,
     LlmCompleted,
     LlmFailed,
     LlmRequested,
@@ -30,6 +32,7 @@ from ..catalog.models import Model
 from ..faults import BROKEN, CALLER_GONE, Fault, stalled
 from ..inbound.link import CallerGone
 from ..providers.errors import fault_of
+from ..providers.openai_format import merged
 from ..replies.assembly import Assembly
 from ..replies.checking import Reply
 from .gates import Demand, GpuSlot
@@ -52,6 +55,8 @@ class Exchange(ABC):
         self.chat = chat
         self.sampling = chat.sampling or Sampling()
         """The sampling settings as they are sent, with what the config adds."""
+        self.body: Json = {}
+        """The request to the server, or to the model's provider."""
         self.ignored: list[str] = []
         self.billable = False
         """The request may have reached the model."""
@@ -156,7 +161,7 @@ class ModelAttempt:
         result: Outcome | AttemptFailed
         try:
             async with self._until_preempted():
-                reply = await self._exchange.run()
+                reply = await self._run_exchange()
             reply = Reply(cut=reply.cut) if decide.is_textless(self._request) else reply
             result = LlmCompleted(**self._report(), **vars(reply), reply_to=reply_to)
         except TimeoutError:
@@ -173,11 +178,28 @@ class ModelAttempt:
                 result = result.model_copy(update={"failure": failure})
         if owner and ticket:
             back = decide.caller_is_back(self._request, result)
-            owner.finished(ticket, back, self._exchange.assembly.prompt_seconds)
+            # The time for a restored prompt says nothing of how fast the model reads.
+            is_restored = self._slot.use and self._slot.use.restored
+            seconds = None if is_restored else self._exchange.assembly.prompt_seconds
+            owner.finished(ticket, back, seconds)
         return result
 
     def cancelled(self) -> Outcome:
         return LlmFailed(**self._report(), reply_to=self._request.reply_to, failure=CANCELLED)
+
+    async def _run_exchange(self) -> Reply:
+        exchange, cache, use = self._exchange, self._slot.cache, self._slot.use
+        try:
+            return await exchange.run()
+        finally:
+            if cache and use:
+                request = exchange.body
+                if "think" in request:
+                    request = request | thinking_fields(request["think"], own_server=True)
+                cache.note_reply(
+                    use, merged(self._model.config.options, request), exchange.response
+                )
+                cache.release(use)
 
     @asynccontextmanager
     async def _until_preempted(self) -> AsyncIterator[None]:

@@ -22,6 +22,7 @@ from shunter_schemas import Attribution, Json, LlmQueued, LlmRequested, Principa
 from .. import decide
 from ..catalog.models import Model
 from ..faults import refused
+from ..gpu.caches.model_cache import ModelCache, SlotUse
 from ..gpu.gpu_queue import GpuQueue
 from ..gpu.instances import LoadRequest
 from ..gpu.tickets import Ticket
@@ -43,10 +44,15 @@ class GpuSlot:
     ticket: Ticket | None = None
     num_ctx: int | None = None
     """The context that it must ask Ollama for, if any."""
+    cache: ModelCache | None = None
+    use: SlotUse | None = None
+    """The slot of its llama.cpp server that the call must ask for, if that is being saved."""
 
     @property
-    def context(self) -> Json:
-        """The field of a request that asks for this context."""
+    def fields(self) -> Json:
+        """The fields with which a request asks for this context, or for this slot."""
+        if self.use and self.use.is_pinned:
+            return {"id_slot": self.use.slot.number}
         return {"context": self.num_ctx} if self.num_ctx else {}
 
 

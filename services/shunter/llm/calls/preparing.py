@@ -1,6 +1,7 @@
 """Prepares a routed call's next attempt: its slot, its exchange, its money and its claim."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -27,10 +28,12 @@ from shunter_schemas import (
 from .. import decide
 from ..catalog.models import Model
 from ..faults import CALLER_GONE, SERVER_DOWN, Fault, in_ollamas_cloud
+from ..gpu.caches.model_cache import ServerLost
 from ..gpu.gpu_queue import GpuQueue
 from ..gpu.instances import LoadRequest
 from ..inbound import exchanges
 from ..inbound.embedding_batches import Batch, LeaderOfBatch, Member, PartOfBatch
+from ..inbound.folder_change import FolderChange
 from ..inbound.lease import cancel_when_lost
 from ..inbound.link import CallerGone, CallerLink
 from ..inbound.responder import Call, Responder
@@ -41,6 +44,7 @@ from .context import load_request, may_be_cut
 from .gates import GpuSlot, agent_of, take_slot
 from .retries import RetryPolicy, final_failure, wait_before_retry
 from .routed import RoutedCall, manages
+from .saved_prompts import with_saved_prompt
 from .services import Services
 from .task_exchange import for_task
 
@@ -151,6 +155,8 @@ async def _exchange(
     if isinstance(place, Member) and (reply := await place.reply):
         return PartOfBatch(await _inbound_call(services, call, link, GpuSlot()), reply)
     inbound = await _inbound_call(services, call, link, await _slot(services, call, gpu, booked_to))
+    if manages(call.request) and call.model.config.models_dir:
+        return FolderChange(inbound, services.catalog.room_on(call.model.config.gpu))
     exchange = await exchanges.exchange_for(inbound, services.prompts)
     if isinstance(place, Batch):
         return LeaderOfBatch(inbound, place, exchange, services.prompts)
@@ -165,7 +171,14 @@ async def _slot(
     if gpu is None or (request.outside and request.action == "unload"):
         return GpuSlot(gpu, num_ctx=load.num_ctx)
     has_stand_in = services.router.has_stand_in(model.name)
-    return await take_slot(call.job, gpu, model, load, booked_to, has_stand_in)
+    slot = await take_slot(call.job, gpu, model, load, booked_to, has_stand_in)
+    with suppress(ServerLost):
+        return await with_saved_prompt(call, slot)
+    await gpu.requeue(call.job.lane.id, model.name)  # Its model may have to be loaded again.
+    slot = await take_slot(call.job, gpu, model, load, booked_to, has_stand_in)
+    with suppress(ServerLost):
+        return await with_saved_prompt(call, slot)
+    return slot
 
 
 async def _inbound_call(

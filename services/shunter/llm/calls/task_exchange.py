@@ -71,9 +71,9 @@ class TaskExchange(ProviderExchange):
 
     async def run(self) -> Reply:
         chat = self.sent.model_copy(update={"sampling": self.sampling})
-        request = request_for(chat, self.model.config) | self.slot.context
+        self.body = request_for(chat, self.model.config) | self.slot.fields
         try:
-            async with aclosing(self.heard(self.model.provider.stream(request))) as chunks:
+            async with aclosing(self.heard(self.model.provider.stream(self.body))) as chunks:
                 async for chunk in chunks:
                     self._show(self.assembly.add(chunk))
         finally:

@@ -13,6 +13,8 @@ from shunter.config.tiers import tiers_of
 from shunter_schemas import Json
 
 from ..faults import refused, server_down
+from ..gguf.as_ollama import tags_of
+from ..gguf.files import find, is_on_the_hub, models_in
 from ..gpu.backends.program import with_port
 from ..gpu.placement import Device, devices
 from ..providers.ollama_client import OllamaClient
@@ -36,13 +38,22 @@ class Catalog:
         self.servers = {str(m.config.server): m.server for m in own if m.server} | {
             each.api_base: HttpServer(each.api_base, each.api_key)
             for each in config.servers.values()
+            if not each.models_dir
         }
         """The servers that can list their models, by `api_base`."""
-        self._others = {each.api_base for each in config.servers.values() if each.kind != "ollama"}
+        self.folders = {
+            each.api_base: each.models_dir for each in config.servers.values() if each.models_dir
+        }
+        """The `models_dir` of each server that Shunter runs itself, by `api_base`."""
+        others = {each.api_base for each in config.servers.values() if each.kind != "ollama"}
+        self._others = others - set(self.folders)
         self._tiers = tiers_of(config) if config.models or not config.servers else {}
 
     def device_of(self, model: str) -> Device | None:
         return next((device for device in self.devices if model in device.models), None)
+
+    def room_on(self, gpu: str | None) -> float:
+        return next(device.room for device in self.devices if device.name == gpu)
 
     async def tiers(self) -> dict[str, str]:
         """Each tier's model.
@@ -67,15 +78,13 @@ class Catalog:
             return found
         tags = await self.tags()
         offered = self.offered(tags)
-        if model := next(
-            (
-                m
-                for m in offered
-                if m.name == name or m.config.served_name in (name, ollama_name(name))
-            ),
-            None,
-        ):
-            return self._enter(model.name, offered)
+        for model in offered:
+            if model.name == name or model.config.served_name in (name, ollama_name(name)):
+                return self._enter(model.name, offered)
+        for folder in self.folders.values():
+            files = find(await asyncio.to_thread(models_in, folder), name)
+            if files and files.name != name:
+                return await self.resolve(files.name)
         self._require_answers(tags)
         names = {*self.configured, *(model.name for model in offered), *TIERS, "auto"}
         raise refused("unknown_model", f'There is no model "{name}". {suggest(name, names)}')
@@ -89,7 +98,8 @@ class Catalog:
         """The models of each server that answers, by their served names, as it lists them now."""
         ollamas = self.ask_ollamas(lambda ollama: ollama.models("tags"))
         of_ollamas, of_others = await asyncio.gather(ollamas, self._ask(self._others, _models_of))
-        return of_ollamas | of_others
+        of_folders = {url: await asyncio.to_thread(tags_of, f) for url, f in self.folders.items()}
+        return of_ollamas | of_others | of_folders
 
     async def ask_ollamas(self, question: Callable[[OllamaClient], Awaitable[T]]) -> dict[str, T]:
         """The answer of each Ollama that gives one, by its URL."""
@@ -124,41 +134,51 @@ class Catalog:
         tables = tables_on(servers, first["model"], {"remote": bool(first.get("remote_host"))})
         own = {name: ModelConfig(**table) for name, table in tables.items()}
         alone = self.config.model_copy(update={"models": own})
-        return [load(alone, name, self.servers[str(each.server)]) for name, each in own.items()]
+        return [load(alone, name, self.servers.get(str(each.server))) for name, each in own.items()]
 
     def _enter(self, name: str, offered: list[Model]) -> str:
         """Enters the model with its stand-ins."""
         also = next(model.config.also for model in offered if model.name == name)
         for model in (m for m in offered if m.name in (name, *also) and m.name not in self.models):
-            self.models[model.name], self.config.models[model.name] = model, model.config
+            own = self.config.models[model.name] = with_port(model.config)
+            self.models[model.name] = load(self.config, model.name) if own.models_dir else model
             for device in self.devices:
-                if device.name == model.config.gpu:
-                    device.models[model.name] = model.config
+                if device.name == own.gpu:
+                    device.models[model.name] = own
         return name
 
-    async def to_manage(self, name: str | None, on: str | None = None) -> Model:
+    async def to_manage(
+        self, name: str | None, on: str | None = None, *, in_folders: bool = False
+    ) -> Model:
         """A model to pull, make or delete: on this server, where it is, or on the first one.
 
-        Without a name, it only stands for that server.
+        Without a name, it only stands for that server. With `in_folders`, a server that Shunter
+        runs itself will do too, if it has the model or can get it from Hugging Face.
         """
         known = name and self._known(name)
-        if known and (known in TIERS or not self.models[known].config.ollama_base):
+        own = self.models[known].config if known and known not in TIERS else None
+        if known and not (own and (own.ollama_base or (in_folders and own.models_dir))):
             raise refused("unknown_model", f'"{name}" is no model of an Ollama.')
-        if known and on in (None, self.models[known].config.server):
+        if known and own and on in (None, own.server):
             return self.models[known]
         servers = {
             key: server
             for key, server in self.config.servers.items()
-            if server.kind == "ollama" and on in (None, server.url)
+            if (server.kind == "ollama" or (in_folders and server.models_dir))
+            and on in (None, server.api_base)
         }
         if not servers:
             fix = "Add a [servers.NAME] table, or run this on Ollama's own port."
             raise refused("unknown_model", f"The config has no Ollama server for that. {fix}")
         name, tags = name or "file", await self.tags() if name else {}
-        has_it = (
-            key for key, each in servers.items() if ollama_name(name) in tags.get(each.url, {})
-        )
-        return self._on_servers({next(has_it, next(iter(servers))): {"model": name}})[0]
+        for key, server in servers.items():
+            if server.models_dir:
+                if files := find(await asyncio.to_thread(models_in, server.models_dir), name):
+                    return self._on_servers({key: {"model": files.name}})[0]
+            elif ollama_name(name) in tags.get(server.url, {}):
+                return self._on_servers({key: {"model": name}})[0]
+        able = (key for key, each in servers.items() if is_on_the_hub(name) or not each.models_dir)
+        return self._on_servers({next(able, next(iter(servers))): {"model": name}})[0]
 
     def _known(self, name: str) -> str | None:
         for spelling in (name, name.removesuffix(":latest")):

@@ -3,12 +3,16 @@
 import asyncio
 
 from shunter.bus.queries import Unavailable
-from shunter.config.models import TIERS, ollama_name
+from shunter.config.models import TIERS, ModelConfig, ollama_name
 from shunter.config.tiers import context_of, nearest
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import Json, ListModels, ModelView, OllamaReply, Page, Principal, QueryOllama
 
 from ..faults import Fault, server_down
+from ..gguf import as_ollama
+from ..gguf.files import models_in
+from ..gguf.launch import Launch, entry_for
+from ..gpu.backends.program import is_running
 from ..providers.compatible import limits_of
 from ..providers.ollama_client import OllamaClient
 from ..providers.server import QUESTION_SECONDS, UNANSWERED, ServerError
@@ -29,7 +33,7 @@ class Listing:
 
         def view(name: str, model: Model) -> ModelView:
             own = model.config
-            entry = tags.get(own.ollama_base or "", {}).get(own.served_name)
+            entry = tags.get(own.ollama_base or own.folder_url or "", {}).get(own.served_name)
             named: Json = {"name": name, "model": model.name, "served_name": own.served_name}
             named |= {"free": model.free, "local": model.local}
             return ModelView(**named, context=own.context, ollama=entry)
@@ -55,12 +59,29 @@ class Listing:
             versions = await self._catalog.ask_ollamas(OllamaClient.version)
             return OllamaReply(body={"version": next(iter(versions.values()), _PROTOCOL_VERSION)})
         replies = await self._catalog.ask_ollamas(lambda ollama: ollama.models("ps"))
-        loaded = (entry for entries in replies.values() for entry in entries.values())
+        loaded = [entry for entries in replies.values() for entry in entries.values()]
+        loaded += await asyncio.to_thread(self._loaded_from_folders)
         return OllamaReply(body={"models": [e for e in loaded if self._may_see(query.caller, e)]})
 
+    def _loaded_from_folders(self) -> list[Json]:
+        catalog, entries = self._catalog, []
+        models = list(catalog.config.models.values())
+        for server in catalog.config.servers.values():
+            for name, files in models_in(server.models_dir).items() if server.models_dir else ():
+                model, room = entry_for(name, server, models), catalog.room_on(server.gpu)
+                if is_running(model):
+                    entries.append(as_ollama.loaded(files, Launch.plan(files, model, room), room))
+        return entries
+
+    def _shown_from_folder(self, model: ModelConfig) -> Json | None:
+        assert model.models_dir
+        if (files := models_in(model.models_dir).get(model.served_name)) is None:
+            return None
+        return as_ollama.shown(files, Launch.plan(files, model, self._catalog.room_on(model.gpu)))
+
     def _may_see(self, caller: Principal | None, entry: Json) -> bool:
-        served = ollama_name(entry["model"])
-        names = (m.name for m in self._catalog.models.values() if m.config.served_name == served)
+        served = entry["model"], ollama_name(entry["model"])
+        names = (m.name for m in self._catalog.models.values() if m.config.served_name in served)
         return not caller or caller.may_use(entry["model"], *names, free=True)
 
     async def _tiers(self, query: ListModels | QueryOllama) -> dict[str, str]:
@@ -83,6 +104,9 @@ class Listing:
             name = tiers[nearest(name, tiers)]
         if (model := self._catalog.models.get(name)) is None or not model.open_to(query.caller):
             return missing
+        if model.config.models_dir:
+            described = await asyncio.to_thread(self._shown_from_folder, model.config)
+            return OllamaReply(body=described) if described else missing
         if not (model.config.ollama_base and model.server):
             return OllamaReply(body=await _described(model))
         try:

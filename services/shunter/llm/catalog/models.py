@@ -5,6 +5,7 @@ import pkgutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import cast
 
 from shunter.base.errors import SetupError
@@ -14,6 +15,8 @@ from shunter.config.tiers import tiers_of, timeout_of
 from shunter_schemas import Json, Principal
 
 from ..faults import server_down
+from ..gguf.files import models_in
+from ..gguf.launch import capabilities_of
 from ..money.prices import FREE, Price
 from ..providers import Provider
 from ..providers.compatible import Compatible, is_compatible
@@ -68,11 +71,12 @@ class Model:
         )
 
     async def details(self) -> Json:
-        """What its Ollama says of it. Nothing if that is down, which the call itself will say.
+        """What its Ollama or its file says of it. Nothing if the server is down.
 
         A name may get new weights at any time, so its digest is looked at every few seconds.
         """
-        if self.config.ollama_base and self._details[0] <= time.monotonic():
+        can_tell = self.config.ollama_base or self.config.models_dir
+        if can_tell and self._details[0] <= time.monotonic():
             with suppress(*UNANSWERED):
                 async with asyncio.timeout(QUESTION_SECONDS):
                     self._details = time.monotonic() + _DETAILS_SECONDS, await self._ask_details()
@@ -104,7 +108,13 @@ class Model:
                 return (await self._entry_in("ps")).get("context_length")
         return None
 
+    def _read_details(self, folder: Path) -> Json:
+        files = models_in(folder).get(self.config.served_name)
+        return {"capabilities": capabilities_of(files)} if files else {}
+
     async def _ask_details(self) -> Json:
+        if self.config.models_dir:
+            return await asyncio.to_thread(self._read_details, self.config.models_dir)
         known, digest = self._details[1], (await self._entry_in("tags")).get("digest")
         if digest and digest == known.get("digest"):
             return known
@@ -123,6 +133,10 @@ class Model:
 
     async def is_unreachable(self) -> bool:
         """Whether its server takes no connection. However many calls ask, it is tried seldom."""
+        if (
+            self.config.models_dir or self.config.command
+        ):  # Its server runs only once a call has come.
+            return False
         if self.server and self._unreachable[0] <= time.monotonic():
             self._unreachable = time.monotonic() + QUESTION_SECONDS, self._unreachable[1]
             refuses = await self.server.refuses_connections(QUESTION_SECONDS)
@@ -130,7 +144,7 @@ class Model:
         return bool(self.server) and self._unreachable[1]
 
     async def lacks(self, capability: str) -> bool:
-        """Whether the model is known to lack a capability. Only Ollama tells that beforehand."""
+        """Whether the model is known to lack a capability. Most servers don't tell that."""
         known = (await self.details()).get("capabilities")
         return known is not None and capability not in known
 

@@ -33,6 +33,10 @@ class Fit(BaseModel):
 
 async def fit_of(config: Config, name: str, gpu: str | None, context: int | None) -> Fit:
     model = config.models.get(name) or _like_its_neighbours(config, name, gpu)
+    if model.models_dir:
+        raise SetupError(
+            f'Shunter fits model "{name}" to its GPU itself. See `shunter model list`.'
+        )
     if model.ollama_base is None:
         raise SetupError(f'Model "{name}" is not Ollama\'s, so its server fixes what it takes.')
     gpu = gpu or (model.gpu if model.gpu in config.gpus else next(iter(config.gpus), None))

@@ -17,6 +17,7 @@ from shunter_schemas import GpuActivity, Wait, WaitCause
 from ..faults import Fault, server_down
 from . import gauges
 from .backends.base import Backend
+from .caches.gpu_caches import GpuCaches
 from .history import History, Span
 from .instances import Instance
 from .measurements import Measurements
@@ -46,6 +47,7 @@ class GpuQueue:
         self.device = device
         self.gpu = Gpu(device.capacity, device.max_wait, tuning=config.tuning)
         self.servers = Servers(config, device, self.gpu, backends, measurements)
+        self.caches = GpuCaches(config, device)
         self.tickets: dict[LaneId, Ticket] = {}
         self.history = History()
         self.stopped = False
@@ -59,6 +61,7 @@ class GpuQueue:
             async with self._tasks:
                 for url in self.servers.urls:
                     self._tasks.create_task(self._watch(url))
+                self._tasks.create_task(self.caches.run())
                 while not stopping():
                     self._news.clear()
                     pause = self._step(time.monotonic())
@@ -119,6 +122,13 @@ class GpuQueue:
                 return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
         raise server_down(url)
+
+    async def requeue(self, lane: LaneId, model: str) -> None:
+        """Take a call's slot back, and find out what has become of its server."""
+        if ticket := self.tickets.get(lane):
+            self._remove(ticket)
+        self.found_down(url := str(self.device.models[model].server))
+        await self.servers.look(url)
 
     def admit_at_once(self, ticket: Ticket, resident: ResidentModel) -> None:
         """Admit a lease that an earlier leader has granted, or a call that still runs there."""
@@ -303,6 +313,7 @@ class GpuQueue:
         activity: GpuActivity = "load" if resident is wanted else "unload"
         span = self.history.begin(Span(activity, resident.name, resident.since))
         try:
+            await self.caches.save_idle()  # A load too may make its server evict a model.
             await move
             logger.info(
                 "gpu.model", gpu=self.device.name, model=resident.name, state=resident.phase

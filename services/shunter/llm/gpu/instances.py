@@ -249,7 +249,7 @@ class Instances:
         if instance.model is None:
             size = estimate.least or self._device.room
             resident.load_time = Typical(1 + size / _GUESSED_BYTES_A_SECOND)
-        if model.slots or model.ollama_base:  # Other servers tell theirs.
+        if model.slots or shape.slots or model.ollama_base:  # Other servers tell theirs.
             resident.slots = estimate.slots
         resident.name, resident.foreign = name, False
         instance.model, instance.shape, instance.estimate = model, shape, estimate

@@ -15,10 +15,11 @@ from shunter.bus.log import Log
 from shunter.config.root import Config
 from shunter.engine.handler import Handler
 from shunter.engine.overflow import Overflow
-from shunter_schemas import HoldGpu, LlmFailed
+from shunter_schemas import ForgetCaches, HoldGpu, LlmFailed
 
 from . import gauges, memory_leases, status
 from .backends.kinds import backends_of
+from .caches import gpu_caches
 from .gpu_queue import GpuQueue
 from .handover import Handover
 from .measurements import Measurements
@@ -73,6 +74,10 @@ class GpuLeader:
             verdict = await leases.answer(HoldGpu.model_validate_json(message.data))
             await message.respond(verdict.model_dump_json().encode())
 
+        async def forget_caches(message: Msg) -> None:
+            await owner.caches.forget(ForgetCaches.model_validate_json(message.data))
+            await message.respond(b"")
+
         async def tell_status(message: Msg) -> None:
             if message.data:
                 with suppress(TimeoutError):
@@ -95,10 +100,11 @@ class GpuLeader:
         ]
         async with AsyncExitStack() as leading, asyncio.TaskGroup() as tasks:
             self._owned[self._device.name] = owner
-            leading.push_async_callback(self._hand_over, handover, consumers)
+            leading.push_async_callback(self._hand_over, owner, handover, consumers)
             leading.enter_context(gauges.reported(self._device, owner.gpu))
             for subject, callback in (
                 (status.subject(self._device), tell_status),
+                (gpu_caches.subject(self._device), forget_caches),
                 (memory_leases.subject(self._device), answer_holder),
                 (subjects.direct_calls_for(self._device.key), self._take_direct_call),
                 (subjects.events(type=LlmFailed.type), notice_cancel),
@@ -111,7 +117,9 @@ class GpuLeader:
             ended, _ = await asyncio.wait(consumers, return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()
 
-    async def _hand_over(self, handover: Handover, consumers: list[asyncio.Task[None]]) -> None:
+    async def _hand_over(
+        self, owner: GpuQueue, handover: Handover, consumers: list[asyncio.Task[None]]
+    ) -> None:
         """The lease is free once this returns. The calls that run here go on after that."""
 
         async def see_out(published: list[Ticket]) -> None:
@@ -125,6 +133,10 @@ class GpuLeader:
         del self._owned[self._device.name]
         for consumer in consumers:
             consumer.cancel()
+        if self._lease.held:  # Otherwise the slots are another leader's by now.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(config.takeover_seconds / 2):
+                    await owner.caches.save_idle()
         self._leaving.add(leaving := asyncio.create_task(see_out(await handover.publish())))
         leaving.add_done_callback(self._leaving.discard)
 

@@ -1,4 +1,4 @@
-"""Estimates a model's memory on a GPU from Ollama's metadata."""
+"""Estimates a model's memory on a GPU from the keys of its GGUF file."""
 
 import math
 from bisect import bisect_right
@@ -38,14 +38,14 @@ class Shape:
     """Bytes for encoding an image. The projector's weights are part of `weights`."""
     trained_context: int | None = None
     num_ctx: int | None = None
-    """The context that the Modelfile sets."""
+    """The context that the Modelfile sets, or that Shunter starts its server with."""
     load_options: Mapping[str, int | bool] = field(default_factory=dict)
     """The Modelfile's other load options."""
     shifts: bool | None = None
     """Ollama's `shift`, unless a call sets it. None where a change of it needs no new load."""
     adapters: tuple[str, ...] = ()
-    one_slot: bool = False
-    """Whether the server runs one call of this model at a time, however it is set up."""
+    slots: int | None = None
+    """The calls of this model that its server runs at a time, whatever the config says."""
     keeps_prompts: bool = True
     """Whether its server is expected to cache prompts outside its slots."""
 
@@ -150,7 +150,7 @@ def _vision(keys: _Keys) -> int:
 class Estimate:
     shape: Shape
     context: int | None
-    """The context that is estimated for, or None for a server other than Ollama."""
+    """The context that is estimated for, or None if its server tells nothing of the model."""
     slots: int
     bytes_a_value: float
     stated: int | None
@@ -159,7 +159,7 @@ class Estimate:
     @classmethod
     def of(cls, shape: Shape, model: ModelConfig, context: int | None) -> Self:
         stated = round(model.vram_gb * GB) if model.vram_gb else None
-        slots = 1 if shape.one_slot else model.slots or 1
+        slots = shape.slots or model.slots or 1
         context = context and shape.context_for(context)
         return cls(shape, context, slots, _BYTES_A_VALUE[model.kv_cache_type], stated)
 

@@ -94,14 +94,23 @@ def _due_at(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -
     each = resident.call_time.longest / resident.slots
     asked = min(call.since - before * each for before, call in enumerate(calls))
     if oldest.priority == "foreground":
-        lost = sum(gpu.reread_seconds(model, now) for model in gpu.present if model is not resident)
-        # Someone who asks now and then costs one swap, which a card that seldom swaps can spare.
-        seldom = gpu.swap_share(now) * gpu.tuning.swap_wait_factor < 1
-        cost = 0 if seldom and resident.is_occasional(oldest) else resident.swap_seconds
-        patience = _longest_swap_wait(gpu, cost + lost)
-        return min(asked + bound - lead, oldest.since + patience)
+        return min(asked + bound - lead, oldest.since + _patience(gpu, oldest, now))
     # A backlog is always overdue. It gets one turn in each longest wait, and hides nobody.
     return max(asked, resident.last_served.get("background", NEVER)) + bound - lead
+
+
+def _patience(gpu: Gpu, call: Call, now: float) -> float:
+    """How long a foreground call lets the models in use go on, to put a swap off."""
+    resident = call.resident
+    others = [model for model in gpu.present if model is not resident]
+    # Someone who asks now and then costs one swap, which a card that seldom swaps can spare.
+    seldom = gpu.swap_share(now) * gpu.tuning.swap_wait_factor < 1
+    is_occasional = seldom and resident.is_occasional(call)
+    is_new = seldom and call.caller is None and not resident.pauses
+    if others and all(model.saves_prompts for model in others) and (is_occasional or is_new):
+        return 0
+    lost = sum(gpu.reread_seconds(model, now) for model in others)
+    return _longest_swap_wait(gpu, lost if is_occasional else resident.swap_seconds + lost)
 
 
 def _longest_swap_wait(gpu: Gpu, cost: float) -> float:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from itertools import filterfalse
 from urllib.parse import urlsplit
 
+import psutil
+
 from shunter.config.models import CPU, GpuConfig, ModelConfig
 from shunter.config.root import Config
 from shunter_schemas import Priority
@@ -19,6 +21,8 @@ from .backends.program import argv_of
 from .memory import GB
 
 QUEUE_PREFIX = "gpu-"
+_SHARE_OF_RAM = 0.7
+"""What the models that Shunter runs itself may take of a machine that has no NVIDIA card."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,8 @@ def devices(config: Config) -> list[Device]:
 
 def _gpu(config: Config, name: str) -> Device:
     gpu, models = config.gpus[name], [m for m in config.models.values() if m.gpu == name]
-    urls = [*(m.server for m in models), *(s.url for s in config.servers.values() if s.gpu == name)]
+    servers = [server for server in config.servers.values() if server.gpu == name]
+    urls = [*(model.server for model in models), *(server.api_base for server in servers)]
     on_host = gpu.host == socket.gethostname()
     # The cards here are its own only if the config says so, or all its servers are here too.
     said_so = on_host or gpu.cards or gpu.vram_gb is None
@@ -78,6 +83,8 @@ def _gpu(config: Config, name: str) -> Device:
     own = gpu.cards or (cards.visible_cards() if len(config.gpus) == 1 else ())
     memory = cards.memory_of(own) if here and cards.all_cards() else None
     total = cards.total_of(own) if here and cards.all_cards() else None
+    if here and not (total or gpu.cards) and servers and all(each.models_dir for each in servers):
+        total = round(psutil.virtual_memory().total * _SHARE_OF_RAM)
     programs = (argv_of(model)[0] for model in models if model.command)
     if gpu.host and not on_host:
         not_here = f'GPU "{name}" is on the host {gpu.host}. Run an llm worker there.'
@@ -92,4 +99,9 @@ def _gpu(config: Config, name: str) -> Device:
 
 
 def is_loopback(url: str) -> bool:
-    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1", "0.0.0.0")
+    return url.startswith("file:") or urlsplit(url).hostname in (
+        "127.0.0.1",
+        "localhost",
+        "::1",
+        "0.0.0.0",
+    )

@@ -9,6 +9,7 @@ from shunter_schemas import Priority
 
 NEVER = -math.inf
 _GUESSED_TOKEN_SECONDS = 0.005
+_GUESSED_DISK_SECONDS = 0.00005
 _NOTICEABLE_LOSS = 0.25
 """A server keeps prompts outside its slots if a switch costs less than this share of reading."""
 
@@ -106,6 +107,16 @@ class ResidentModel:
     """Seconds for each token of a prompt that it has not seen since it was loaded."""
     switch_rate: Typical = field(default_factory=lambda: Typical(0))
     """Seconds for each token of a prompt that it has seen, if others have had its slots since."""
+    saves_prompts: bool = False
+    """Whether its slots are saved to files, so that a swap loses only the time for that."""
+    save_rate: Typical = field(default_factory=lambda: Typical(_GUESSED_DISK_SECONDS))
+    restore_rate: Typical = field(default_factory=lambda: Typical(_GUESSED_DISK_SECONDS))
+    """Seconds for each token of a slot that is saved, and of one that is restored."""
+
+    @property
+    def token_seconds(self) -> float:
+        """The time to read one token of a prompt. It is a guess until that has been measured."""
+        return self.cold_rate.mean or _GUESSED_TOKEN_SECONDS
 
     def replaces(self, other: "ResidentModel") -> bool:
         """Whether the other is the same weights, with other load options."""
@@ -114,7 +125,9 @@ class ResidentModel:
 
     def switch_seconds(self, call: "Call") -> float:
         """What its thread loses if another takes the slot. With a second cache, it is nothing."""
-        if self.switch_rate.recent:
+        if self.saves_prompts:
+            rate = self._reread_rate
+        elif self.switch_rate.recent:
             rate = self.switch_rate.mean
         elif self.keeps_prompts or self.slots > 1:
             rate = 0
@@ -126,7 +139,7 @@ class ResidentModel:
 
     def reread_seconds(self, call: "Call") -> float:
         """The time that the call's thread loses if the model is unloaded."""
-        return call.tokens * self.cold_rate.mean if call.thread else 0
+        return call.tokens * self._reread_rate if call.thread else 0
 
     def would_be_cut_off(self, call: "Call", now: float) -> bool:
         """Whether a foreground caller is likely to be back before this call's prompt is read.
@@ -136,7 +149,9 @@ class ResidentModel:
         if self.foreground_left_at is None or self.is_warm(call):
             return False
         seen = call.thread in self.threads and self.switch_rate.recent
-        rate = self.switch_rate.mean if seen else self.cold_rate.mean or _GUESSED_TOKEN_SECONDS
+        rate = self.switch_rate.mean if seen else self.token_seconds
+        if self.saves_prompts and call.thread in self.threads:
+            rate = self._reread_rate
         reading, pauses = call.tokens * rate, self.foreground_pauses
         usual = 2 * sum(pause <= reading for pause in pauses) >= max(len(pauses), 1)
         return usual and now < self.foreground_left_at + min(reading, 4 * max(pauses))
@@ -153,6 +168,12 @@ class ResidentModel:
     @property
     def swap_seconds(self) -> float:
         return self.load_time.mean + self.unload_time.mean
+
+    @property
+    def _reread_rate(self) -> float:
+        if self.saves_prompts:
+            return min(self.cold_rate.mean, self.save_rate.mean + self.restore_rate.mean)
+        return self.cold_rate.mean
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,6 @@ from shunter.config.tiers import LOCAL_TIMEOUT, timeout_of
 from ..faults import OUT_OF_MEMORY, Fault, out_of_memory, refused, server_down
 from . import cards
 from .backends.base import POLL_SECONDS, Backend, LoadedModel
-from .backends.program import Program
 from .gauges import count_swap
 from .instances import Instance, Instances
 from .measurements import Measurement, Measurements
@@ -75,6 +74,8 @@ class Servers:
             message = (
                 f'Ollama has no model "{served}". Run `ollama pull {served}`, or correct {fix}.'
             )
+        elif model.models_dir:
+            message = f'{model.models_dir} has no model "{served}". See `shunter model list`.'
         else:
             message = f'Its server has no model "{served}". Correct {fix}.'
         return refused("not_pulled", message)
@@ -109,7 +110,8 @@ class Servers:
 
     def restarts(self, url: str | None) -> bool:
         """Whether the server is a program of the queue's own, which is started again if it dies."""
-        return isinstance(self._backends.get(url or ""), Program)
+        backend = self._backends.get(url or "")
+        return backend is not None and backend.restarts
 
     def too_large(self, size: int) -> Fault | None:
         """Why a lease can't have this much at the moment."""

@@ -56,7 +56,7 @@ def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
         unavailable=tuple(
             name for name, fault in unavailable.items() if fault or _is_deleted(owner, name)
         ),
-        problems=tuple(fault.failure.message for fault in problems),
+        problems=(*(fault.failure.message for fault in problems), *owner.caches.problems),
         recent=owner.history.recent(now) if with_calls else (),
     )
 

@@ -26,6 +26,8 @@ async def body_to_send(call: Call) -> tuple[Json, list[str]]:
     if api.dialect.protocol == "ollama" and not api.manages:
         body, changed = _with_load_options(call, body)
         ignored += changed
+    if call.slot.use:
+        body |= call.slot.fields
     if needs_usage(call):
         given = body.get("stream_options")
         body["stream_options"] = (given if isinstance(given, dict) else {}) | {

@@ -1,4 +1,4 @@
-"""Calls that change which models an Ollama has: pull, delete, copy, create, and its uploads."""
+"""Calls that change which models a server has: pull, delete, copy, create, and its uploads."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ async def model_for(catalog: Catalog, api: str, body: Json, caller: Principal | 
     """The model that the call is about, on the server that is to get it. Raises a Fault."""
     if api == BLOBS:  # A file is for a `create` that is yet to come, on the first server.
         return await catalog.to_manage(None)
-    model = await catalog.to_manage(body["model"])
+    model = await catalog.to_manage(body["model"], in_folders=api in ("api/pull", "api/delete"))
     involved = [model]
     if isinstance(name := body.get("source" if api == "api/copy" else "from"), str) and name:
         involved.append(source := await catalog.to_manage(name))

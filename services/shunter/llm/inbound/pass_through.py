@@ -36,30 +36,29 @@ _ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 class PassThrough(Exchange):
     def __init__(self, call: Call, body: Json, ignored: list[str]) -> None:
         self._call = call
-        self._body = body
-        chat = call.request.chat.model_copy(update={"sampling": call.api.sampling_of(self._body)})
+        chat = call.request.chat.model_copy(update={"sampling": call.api.sampling_of(body)})
         super().__init__(call.model, call.slot, chat, Assembly(verbatim=True), call.patience)
-        self.ignored = ignored
+        self.body, self.ignored = body, ignored
         self._response: aiohttp.ClientResponse | None = None
         self._refusal: ServerError | None = None
         self._error: bytes | None = None
         self._hides_usage = needs_usage(call)
         may_bill = call.model.paid or not call.model.local
-        if may_bill and (field := call.api.dialect.unpriced(self._body)):
+        if may_bill and (field := call.api.dialect.unpriced(self.body)):
             fix = f'Leave it out for model "{call.model.name}".'
             raise refused("unpriced", f"No budget can cover what {field} may cost. {fix}")
 
     @property
     def may_compact(self) -> bool:
-        return '"compact' in compact(self._body.get("context_management"))
+        return '"compact' in compact(self.body.get("context_management"))
 
     @property
     def demand(self) -> Demand:
         """The chat is only what we understand of the body, so the body's own size counts too."""
-        usual, text = super().demand, compact(self._body)
-        asked = (self._body.get(name) for name in ("n", "best_of"))
+        usual, text = super().demand, compact(self.body)
+        asked = (self.body.get(name) for name in ("n", "best_of"))
         copies = max([1, *(count for count in asked if isinstance(count, int))])
-        if isinstance(prompts := self._body.get("prompt"), list):
+        if isinstance(prompts := self.body.get("prompt"), list):
             copies *= max(sum(isinstance(each, str | list) for each in prompts), 1)
         cap = self.model.config.output_cap if self._call.api.generates else 0
         output = (usual.output or cap) * copies
@@ -118,7 +117,7 @@ class PassThrough(Exchange):
 
     def _request(self) -> tuple[str, str, Json]:
         """The request's method, its path, and its content as aiohttp's arguments."""
-        api, body = self._call.api, self._body
+        api, body = self._call.api, self.body
         if api.path == BLOBS and body["method"] == "HEAD":
             return "HEAD", f"{BLOBS}/{body['digest']}", {}
         if api.path == BLOBS:

@@ -67,7 +67,8 @@ async def translation_of(call: Call, prompts: Prompts) -> "Translation":
         sampling, changed = await _sampling(call, config, chat.sampling or Sampling(), habit)
         chat, ignored = chat.model_copy(update={"sampling": sampling}), ignored + changed
     elif chat.embedding:
-        how = chat.embedding.model_copy(update={"truncate": call.may_be_cut})
+        may_be_cut = call.may_be_cut and call.body.get("truncate") is not False
+        how = chat.embedding.model_copy(update={"truncate": may_be_cut})
         chat = chat.model_copy(update={"embedding": how})
     adapted = bool(chat.tools) and config.native_tools is False
     by_choice = adapted and schema_tools.replies_by_choice(chat)
@@ -122,9 +123,9 @@ class Translation(ProviderExchange):
         self._by_choice = by_choice
         """Whether the tools are put as a schema, so the reply can be read only when whole."""
         self._writer = call.api.writer(call.body, call.id)
-        self._request = request_for(chat, call.model.config) | call.slot.context | extra
+        self.body = request_for(chat, call.model.config) | call.slot.fields | extra
         if isinstance(provider := call.model.provider, Selective) and call.api.generates:
-            ignored += provider.ignores(self._request)
+            ignored += provider.ignores(self.body)
         names = {"think": _THINK.get(call.api.dialect.protocol, "think")}
         names["thinking_budget"] = "thinking.budget_tokens"
         self.ignored = list(dict.fromkeys(names.get(name, name) for name in ignored))
@@ -156,7 +157,7 @@ class Translation(ProviderExchange):
         provider = self.model.provider
         complete = self.chat.completion and isinstance(provider, Completer) and provider.complete
         live = LiveReply(self._writer, self.assembly, streams_calls=self._call.streams)
-        async with aclosing(self.heard((complete or provider.stream)(self._request))) as chunks:
+        async with aclosing(self.heard((complete or provider.stream)(self.body))) as chunks:
             async for each in chunks:
                 pieces = self.assembly.add(each)
                 if not self._by_choice:

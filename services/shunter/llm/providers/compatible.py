@@ -74,10 +74,25 @@ class Compatible:
     async def embed(self, texts: list[str], how: Embedding, context: int | None) -> Embedded:
         size = {"dimensions": how.dimensions} if how.dimensions else {}
         body = {"model": self._config.served_name, "input": texts, **size}
-        reply = await self._server.ask("embeddings", body)
+        try:
+            reply = await self._server.ask("embeddings", body)
+        except ServerError:
+            if not (how.truncate and self._config.models_dir):
+                raise
+            reply = await self._server.ask("embeddings", body | {"input": await self._cut(texts)})
         rows = sorted(reply["data"], key=lambda row: row["index"])
         tokens = (reply.get("usage") or {}).get("prompt_tokens")
         return Embedded([row["embedding"] for row in rows], tokens)
+
+    async def _cut(self, texts: list[str]) -> list[list[int]]:
+        """llama.cpp refuses a text that Ollama would cut. The token that ends it is kept."""
+        context = (await limits_of(self._server, self._config.served_name)).context or 0
+        inputs = []
+        for text in texts:
+            reply = await self._server.ask("../tokenize", {"content": text, "add_special": True})
+            *tokens, last = reply["tokens"]
+            inputs.append([*tokens[: context - 2], last])
+        return inputs
 
     def _body(self, request: Json) -> Json:
         body = {k: v for k, v in request.items() if k not in _NOT_OPENAIS}

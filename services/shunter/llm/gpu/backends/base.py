@@ -41,6 +41,9 @@ class LoadedModel:
 class Backend(ABC):
     """Every method raises a Fault. `load` and `unload` return only when they are done."""
 
+    restarts = False
+    """Whether the server is the queue's own, which is started again if it dies."""
+
     def __init__(self, url: str, key: str | None) -> None:
         self.url = url
         self._server = HttpServer(url, key)

@@ -111,7 +111,7 @@ class OllamaServer(Backend):
             load_options=options,
             shifts=family != "deepseek2" if version >= _SHIFT_IS_A_LOAD_OPTION else None,
             adapters=tuple(adapters),
-            one_slot=embeds or family in _ONE_SLOT_FAMILIES,
+            slots=1 if embeds or family in _ONE_SLOT_FAMILIES else None,
             keeps_prompts=version >= _RUNS_LLAMA_SERVER,
         )
 

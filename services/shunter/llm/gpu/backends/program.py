@@ -8,17 +8,19 @@ import asyncio
 import fcntl
 import os
 import random
+import secrets
 import shlex
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from aiohttp import ClientError
+from pydantic import Field
 
 from shunter.base.digests import digest
 from shunter.base.errors import SetupError
@@ -28,6 +30,7 @@ from shunter.config.models import ModelConfig
 
 from ...providers.compatible import Limits, limits_of
 from ...providers.server import ServerError
+from ..caches.slot_client import SlotClient
 from ..memory import Shape
 from .base import Backend, LoadedModel
 from .llama_cpp import keeps_prompts
@@ -38,19 +41,40 @@ _PORTS = range(32000, 32768)
 _POLL_SECONDS = 0.05
 
 
+class _KeyedModel(ModelConfig):
+    """A model whose server Shunter gives a key, so that no other program can call it."""
+
+    own_key: str = Field(repr=False, exclude=True)
+
+    @property
+    def api_key(self) -> str:
+        return self.own_key
+
+
 def with_port(model: ModelConfig) -> ModelConfig:
-    """A model that has a command gets the address at which it runs, or will be started."""
-    if not model.command:
+    """A model that the queue starts gets the address at which it runs, or will be started."""
+    if not (model.command or model.models_dir):
         return model
-    folder = _folder_of(model)
+    folder = folder_of(model)
+    key_file = folder / "key"
     try:
         make_private(folder)
         with locked(folder.parent / "ports.lock"):
-            port = _port_of(folder)
+            address = {"api_base": f"http://127.0.0.1:{_port_of(folder)}/v1"}
+            if model.models_dir and not key_file.exists():
+                key_file.write_text(secrets.token_hex())
     except OSError as error:
-        problem = f"A model with a command needs the folder {folder}: {error.strerror}."
+        problem = f"A model that Shunter starts needs the folder {folder}: {error.strerror}."
         raise SetupError(f"{problem} Set SHUNTER_DATA_DIR.") from None
-    return model.model_copy(update={"api_base": f"http://127.0.0.1:{port}/v1"})
+    if model.command:
+        return model.model_copy(update=address)
+    table = model.model_dump(exclude_unset=True) | address
+    return _KeyedModel(**table, own_key=key_file.read_text())
+
+
+def is_running(model: ModelConfig) -> bool:
+    folder = folder_of(model)
+    return folder.exists() and _keeper_in(folder) is not None
 
 
 def argv_of(model: ModelConfig) -> list[str]:
@@ -60,10 +84,12 @@ def argv_of(model: ModelConfig) -> list[str]:
 
 
 class Program(Backend):
+    restarts = True
+
     def __init__(self, model: ModelConfig) -> None:
         super().__init__(str(model.api_base), model.api_key)
         self._model = model
-        self._folder = _folder_of(model)
+        self._folder = folder_of(model)
         self._users = (self._folder / "users").open("a")
         fcntl.flock(self._users, fcntl.LOCK_SH)
         self._keeper: subprocess.Popen[bytes] | None = None
@@ -99,14 +125,19 @@ class Program(Backend):
         }
 
     async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+        await self.start(argv_of(self._model), {}, seconds)
+
+    async def start(
+        self, argv: Sequence[str], variables: Mapping[str, str], seconds: float
+    ) -> None:
         await self._stop()
         self._starting = True
         try:
-            async with self._asking(f"load {model.served_name}", seconds):
+            async with self._asking(f"load {self._model.served_name}", seconds):
                 # Or whatever has the port would be taken for the program, and get its prompts.
                 if not _is_free(urlsplit(self.url).port or 0):
                     raise ValueError("another program has taken its port. Run `shunter reload`.")
-                self._keeper = keeper = self._start()
+                self._keeper = keeper = self._start_keeper(argv, variables)
                 while keeper.poll() is None and not await self._answers():  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
                 if keeper.returncode is not None:
@@ -121,7 +152,13 @@ class Program(Backend):
     async def unload(self, name: str, seconds: float) -> None:
         await self._stop()
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    async def is_working(self) -> bool:
+        """Whether it is a llama.cpp server with a call in one of its slots."""
+        return bool(await SlotClient(self._server, self._model.served_name).working_slots())
+
+    def _start_keeper(
+        self, command: Sequence[str], variables: Mapping[str, str]
+    ) -> "subprocess.Popen[bytes]":
         """The keeper inherits the lock that says that it runs."""
         env = {
             name: value
@@ -134,12 +171,12 @@ class Program(Backend):
             pid.truncate(0)
             # asyncio would kill its process when this worker's loop closes.
             keeper = subprocess.Popen(
-                [*argv, *argv_of(self._model)],
+                [*argv, *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 pass_fds=[pid.fileno()],
-                env=env,
+                env={**env, **variables},
                 start_new_session=True,
             )
             pid.write(str(keeper.pid))
@@ -169,10 +206,9 @@ class Program(Backend):
         return own_runs or _keeper_in(self._folder) is not None
 
 
-def _folder_of(model: ModelConfig) -> Path:
-    return (
-        data_dir() / "programs" / digest(socket.gethostname(), model.id, model.gpu, model.command)
-    )
+def folder_of(model: ModelConfig) -> Path:
+    source = model.command or model.folder_url
+    return data_dir() / "programs" / digest(socket.gethostname(), model.id, model.gpu, source)
 
 
 def _keeper_in(folder: Path) -> int | None:
