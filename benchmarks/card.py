@@ -23,6 +23,7 @@ from shunter.llm.gpu.memory import GB, Estimate, gb
 from shunter.llm.gpu.placement import is_loopback
 from shunter.local.discovery import ollama_answers, ollama_url
 
+from . import card_bundle, card_llama
 from .harness import client_of, say, shunter
 
 CONTEXT = 32768
@@ -109,22 +110,46 @@ def main() -> int:
     parser.add_argument(
         "models", nargs="*", help="models of the Ollama on this machine, to load and unload"
     )
+    parser.add_argument("--llama-cpp", action="store_true", help="also check llama.cpp's memory")
+    parser.add_argument("--swaps", action="store_true", help="only time swaps on llama.cpp")
+    parser.add_argument("--bundle", type=Path, metavar="FOLDER", help="pack it for another machine")
+    parser.add_argument("--llama-source", type=Path, metavar="CHECKOUT", help="for --bundle")
+    parser.add_argument("--python", default="3.12", help="that machine's version, for --bundle")
     asked = parser.parse_args()
-    if asked.card not in cards.all_cards():
-        sys.exit(f"This machine has no NVIDIA card {asked.card}, or no driver for it.")
-    table = {"kind": "ollama", "url": ollama_url()} if ollama_answers() else {}
-    if asked.models and not (table and is_loopback(table["url"])):
-        sys.exit("No Ollama of this machine answers at OLLAMA_HOST.")
-    if table and not asked.models:
-        say("To check the estimates too, name some of your Ollama's models.")
-    checks = [*_figures(asked.card), *_queue(asked.card)]
-    for name in asked.models:
-        model = ServerConfig.model_validate(table).model(name)
-        checks.append(asyncio.run(_estimate(asked.card, model)))
+    if asked.bundle:
+        if asked.llama_source is None:
+            parser.error("--bundle needs --llama-source, with a checkout of llama.cpp")
+        card_bundle.pack(asked.bundle, asked.llama_source, asked.python)
+        return 0
+    card = asked.card if asked.card in cards.all_cards() else None
+    if card is None:
+        lack = f"This machine has no NVIDIA card {asked.card}, or no driver for it."
+        if not (asked.llama_cpp or asked.swaps):
+            sys.exit(lack)
+        print(f"{lack} This is only a rehearsal, on the CPU.")
+    if asked.swaps:
+        card_llama.compare_swaps(card)
+        return 0
+    checks = [] if card is None else _checks(card, asked.models)
+    if asked.llama_cpp:
+        checks += card_llama.estimates(card)
     show_table(
         ["CHECK", "", ""], ((what, "ok" if ok else "FAILED", how) for what, ok, how in checks)
     )
     return not all(ok for _, ok, _ in checks)
+
+
+def _checks(card: int, models: list[str]) -> list[Check]:
+    table = {"kind": "ollama", "url": ollama_url()} if ollama_answers() else {}
+    if models and not (table and is_loopback(table["url"])):
+        sys.exit("No Ollama of this machine answers at OLLAMA_HOST.")
+    if table and not models:
+        say("To check the estimates too, name some of your Ollama's models.")
+    checks = [*_figures(card), *_queue(card)]
+    for name in models:
+        model = ServerConfig.model_validate(table).model(name)
+        checks.append(asyncio.run(_estimate(card, model)))
+    return checks
 
 
 if __name__ == "__main__":

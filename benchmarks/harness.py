@@ -30,7 +30,7 @@ def say(text: str) -> None:
 @contextmanager
 def scratch(config: str, within: Path | None = None, /, **tables: Json) -> Iterator[None]:
     """A home for one system. `tables` go into the config by way of the environment."""
-    kept = for_downloads("HF_", "REQUESTS_CA_", "LANG")
+    kept = for_downloads("HF_", "REQUESTS_CA_", "LANG", "LD_LIBRARY_PATH", "CUDA_")
     with tempfile.TemporaryDirectory(prefix="shunter-bench-", dir=within) as folder:
         home = Path(folder)
         (home / "app").mkdir()

@@ -17,8 +17,9 @@ Kind: TypeAlias = Literal["full", "hybrid", "window"]
 
 _ARCHITECTURES = {"full": "llama", "hybrid": "lfm2", "window": "gemma3"}
 _WINDOW = 128
+_QUANT = gguf.GGMLQuantizationType.Q4_0
 _LETTERS = ["▁", *string.ascii_lowercase]
-# As Qwen3's does, it opens the reply with a think block, which it leaves out of earlier turns.
+# As Qwen3's does, it opens the reply with a think block of four tokens, which earlier turns lack.
 _TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n\n</think>\n\n{% endif %}"
@@ -26,6 +27,7 @@ _TEMPLATE = (
 _VOCABULARY = {
     "<unk>": gguf.TokenType.UNKNOWN,
     **dict.fromkeys(["<s>", "<|im_end|>", "<|im_start|>"], gguf.TokenType.CONTROL),
+    **dict.fromkeys(["<think>", "</think>", "\n\n"], gguf.TokenType.USER_DEFINED),
     **{f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)},
     **dict.fromkeys(_LETTERS, gguf.TokenType.NORMAL),
 }
@@ -53,15 +55,19 @@ def write_model(path: Path, kind: Kind, seed: int = 1, size: Size = TINY, parts:
     chance = np.random.default_rng(seed)
 
     def drawn(shape: tuple[int, ...]) -> Any:
-        values = chance.standard_normal(shape, np.float32) * 1.7 / math.sqrt(size.width)
-        return values if size == TINY or shape[-1] < size.width else values.astype(np.float16)
+        return chance.standard_normal(shape, np.float32) * 1.7 / math.sqrt(size.width)
 
-    # The layers of a large model share their numbers, so that it is made in seconds.
-    draw = drawn if size == TINY else cache(drawn)
+    @cache
+    def quantised(shape: tuple[int, ...]) -> Any:
+        """The layers of a large model share their numbers, so that it is made in seconds."""
+        return gguf.quantize(drawn(shape), _QUANT)
+
     for name, shape in tensors.items():
-        values = np.ones(shape, np.float32) if len(shape) == 1 else draw(shape)
+        if size != TINY and name.startswith("blk.") and shape[-1] >= size.width and len(shape) > 1:
+            file.add_tensor(f"{name}.weight", quantised(shape), raw_dtype=_QUANT)
+            continue
+        values = np.ones(shape, np.float32) if len(shape) == 1 else drawn(shape)
         if name == "output":  # No other token is ever the likeliest.
-            values = values.copy()
             values[: -len(_LETTERS) + 1] = 0
         file.add_tensor(f"{name}.weight", values)
     file.write_header_to_file()

@@ -80,7 +80,9 @@ def llama_server(*arguments: str | Path, argv: list[str | Path] | None = None) -
             str(port),
             *(arguments or ("--model", llama_weights())),
         ]
-        env = {"PATH": os.defpath, "HOME": scratch}
+        for_a_card = ("LD_LIBRARY_PATH", "CUDA_")
+        env = {name: value for name, value in os.environ.items() if name.startswith(for_a_card)}
+        env |= {"PATH": os.defpath, "HOME": scratch}
         with Supervisor(folder.logs, say) as supervisor:
             program = Program("llama", argv, lambda: answers(f"{base}/health"), env)
             supervisor.start([program])[0].wait_until_ready(120)

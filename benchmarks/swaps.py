@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,9 @@ from .real_llama import llama_argv, llama_server, llama_version, llama_weights
 from .sharing import REPLY_SIZES, Way, text, unload_all, ways_to
 
 HISTORY, LONG_HISTORY, CALLS, INTERRUPTIONS = 4000, 8000, 10, 5
-_CONTEXT, _TURN, _CHAT_PAUSE = 8192, 10, 1.0
+_CONTEXT, _TURN, _TOOL_SECONDS, _CHAT_PAUSE = 8192, 10, 1.0, 2.0
+_LETTERS_A_WORD = 4.6
+"""A model of random weights has a token for each letter of `text`."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,7 @@ class Models:
 
     usual: Path
     hybrid: Path
-    word_tokens: int = 1
-    """The tokens that the usual model makes of a word of `text`."""
-    arguments: tuple[str, ...] = ()
+    usual_is_random: bool = False
 
 
 @dataclass
@@ -97,7 +97,7 @@ def _router(models: Models, vram_gb: float) -> Iterator[tuple[Way, Way]]:
         files = {"one": models.usual, "two": models.usual, "hybrid": models.hybrid}
         for name, file in files.items():
             Path(folder, f"{name}.gguf").symlink_to(file)
-        argv = [*llama_argv(_CONTEXT, second_cache=True, chatml=False), *models.arguments]
+        argv = llama_argv(_CONTEXT, second_cache=True, chatml=False)
         where = "--models-dir", folder, "--models-max", "1", "--slot-save-path", slots
         sizes = "".join(f"[models.{name}]\nvram_gb = {0.6 * vram_gb}\n" for name in files)
         with (
@@ -109,7 +109,8 @@ def _router(models: Models, vram_gb: float) -> Iterator[tuple[Way, Way]]:
 
 async def _figures(way: Way, direct: Way, models: Models, reply: int) -> Mapping[str, float]:
     def begun(model: str, tokens: int, priority: str = "foreground") -> Conversation:
-        words = tokens // (5 if model == "hybrid" else models.word_tokens)
+        is_random = model == "hybrid" or models.usual_is_random
+        words = round(tokens / _LETTERS_A_WORD) if is_random else tokens
         return Conversation(way, model, [{"role": "user", "content": text(words)}], priority)
 
     figures = {}
@@ -124,12 +125,14 @@ async def _figures(way: Way, direct: Way, models: Models, reply: int) -> Mapping
     if reply == REPLY_SIZES[0]:
         await _dialogue(long := begun("one", LONG_HISTORY - 200), begun("two", _TURN), reply, 4)
         figures["First token after a swap"] = statistics.median(long.first_tokens[1:])
-    await unload_all(direct)
-    chat = begun("two", _TURN)
-    figures["An agent that a chat interrupts"] = await _interrupted(
-        begun("one", HISTORY), chat, reply
-    )
-    figures["The chat's first token"] = statistics.median(chat.first_tokens)
+    for when, interrupt in ("at any time", _at_any_time), ("in its pauses", _in_pauses):
+        await unload_all(direct)
+        chat = begun("two", _TURN)
+        seconds = await interrupt(begun("one", HISTORY), chat, reply)
+        figures[f"An agent that a chat interrupts {when}"] = seconds
+        figures[f"The first token of the chat that comes {when}"] = statistics.mean(
+            chat.first_tokens
+        )
     say(f"{'Alone' if way is direct else 'Shunter'}, replies of {reply}: {figures}")
     return figures
 
@@ -144,18 +147,46 @@ async def _dialogue(
     return time.perf_counter() - began
 
 
-async def _interrupted(agent: Conversation, chat: Conversation, reply: int) -> float:
-    """The chat asks after every second call of the agent's, while that runs a tool."""
-    asking: list[asyncio.Task[str]] = []
+async def _work(agent: Conversation, reply: int, after_call: Callable[[int], None]) -> float:
+    """Gives the agent's whole time. It runs a tool between its calls."""
     began = time.perf_counter()
     for number in range(2 * INTERRUPTIONS + 1):
+        if number:
+            await asyncio.sleep(_TOOL_SECONDS)
         await agent.turn(reply)
         agent.hear(text(_TURN))
-        if number % 2:
-            await asyncio.gather(*asking)
+        after_call(number)
+    return time.perf_counter() - began
+
+
+async def _at_any_time(agent: Conversation, chat: Conversation, reply: int) -> float:
+    """From the agent's first reply on, the chat asks at its own pace."""
+    has_begun = asyncio.Event()
+
+    async def ask() -> None:
+        await has_begun.wait()
+        for _ in range(INTERRUPTIONS):
+            await asyncio.sleep(_CHAT_PAUSE)
             chat.hear(text(_TURN))
-            asking = [asyncio.create_task(chat.turn(reply))]
-        await asyncio.sleep(_CHAT_PAUSE)
-    seconds = time.perf_counter() - began - _CHAT_PAUSE
-    await asyncio.gather(*asking)
+            await chat.turn(reply)
+
+    seconds, _ = await asyncio.gather(_work(agent, reply, lambda _: has_begun.set()), ask())
+    return seconds
+
+
+async def _in_pauses(agent: Conversation, chat: Conversation, reply: int) -> float:
+    """The chat asks just as every second call ends. Alone it then waits for a load and no more."""
+    pauses = asyncio.Semaphore(0)
+
+    def after_call(number: int) -> None:
+        if number % 2:
+            pauses.release()
+
+    async def ask() -> None:
+        for _ in range(INTERRUPTIONS):
+            await pauses.acquire()
+            chat.hear(text(_TURN))
+            await chat.turn(reply)
+
+    seconds, _ = await asyncio.gather(_work(agent, reply, after_call), ask())
     return seconds

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.random_model import write_model
 from benchmarks.real_llama import llama_binary
-from tests.support.saved_slots import NEW, Chat, servers
+from tests.support.saved_slots import HISTORY, NEW, Chat, letters, servers
 from tests.support.system import TOKEN
 from tests.support.waiting import wait_for
 
@@ -130,6 +130,20 @@ def test_every_file_is_served_swapped_and_kept_with_no_other_setting(system, mod
     wait_for(lambda: servers(system) != before)
     assert chats[0].turn() > NEW
     assert "Its models: 4" in system.shunter("doctor").stdout
+
+
+def test_a_tasks_conversation_is_kept_too(system, models):
+    for name in ("own", "other"):
+        write_model(models / f"{name}.gguf", "full")
+    tables = "[models.own]\nvram_gb = 0.6\nmax_output_tokens = 5\n[models.other]\nvram_gb = 0.6\n"
+    system.configure(f"[gpus.card]\nvram_gb = 1\n{SERVER}{tables}")
+    client = system.up().client
+    client.set_up_conversation("talk", system_prompt="Answer.", model="own")
+    for text in (letters(HISTORY), "Go on."):
+        task = client.run(text, conversation="talk")
+        Chat(system, "other", size=5).turn()
+    (row,) = system.rows(task.id, 1)
+    assert row.cached_prompt_tokens > HISTORY
 
 
 def test_ollamas_client_pulls_calls_and_deletes_a_model(system, hub, models):

@@ -12,7 +12,14 @@ import pytest
 
 from benchmarks import conversation
 from benchmarks.harness import http_model
-from benchmarks.real_llama import llama_argv, llama_router, llama_server, llama_weights, real_llama
+from benchmarks.real_llama import (
+    llama_argv,
+    llama_binary,
+    llama_router,
+    llama_server,
+    llama_weights,
+    real_llama,
+)
 from benchmarks.real_ollama import EMBEDDER, SMALL, real_ollama
 from shunter.config.root import Config
 from shunter.llm.gpu.fit import fit_of
@@ -142,6 +149,22 @@ def test_llama_cpp_is_swapped_as_a_router_and_by_a_command(system):
             for name in ("one", "two", "own", "one"):
                 answer = client.chat.completions.create(model=name, messages=ASK, max_tokens=2)
                 assert (answer.usage.completion_tokens, running()) == (2, [name])
+
+
+def test_an_embedder_in_a_folder_cuts_a_long_text_as_ollama_does(urls, system):
+    (system.folder / "minilm.gguf").symlink_to(llama_weights(EMBEDDER))
+    system.env["PATH"] = f"{llama_binary().parent}:{system.env['PATH']}"
+    system.configure('[servers.own]\nkind = "llama.cpp"\nmodels_dir = "."\n')
+    texts, headers = ["a bee", "bee " * 2000], {"Authorization": f"Bearer {TOKEN}"}
+    with (
+        ollama.Client(f"{system.up().status['url']}/ollama", headers=headers) as ours,
+        ollama.Client(urls["ollama"], trust_env=False) as direct,
+    ):
+        vectors = [client.embed(EMBEDDER.name, texts).embeddings for client in (ours, direct)]
+        with pytest.raises(ollama.ResponseError, match="too long"):
+            ours.embed(EMBEDDER.name, texts, truncate=False)
+    for own, theirs in zip(*vectors, strict=True):
+        assert sum(a * b for a, b in zip(own, theirs, strict=True)) > 0.99
 
 
 def test_a_real_llama_cpp_evaluates_only_what_is_new_and_the_log_says_so(system):

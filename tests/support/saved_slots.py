@@ -7,8 +7,9 @@ import psutil
 
 from .system import TOKEN
 
-HISTORY, NEW = 1500, 150
-"""Each character is a token. A turn, with its reply and its template, has fewer than NEW."""
+HISTORY, NEW = 1500, 300
+"""Each character is a token, and four turns have fewer than NEW. So small a model reads a turn
+sooner than it saves a slot, so the queue may leave the last few unsaved."""
 
 _ROUNDING = 0.03
 """The sums depend a little on how a prompt is cut into batches."""

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from shunter.base.errors import SetupError
 from shunter.base.locks import locked
@@ -19,6 +20,10 @@ from shunter.base.paths import cache_dir, program_dir
 from shunter.config.root import Config
 from shunter.config.servers import OLDEST_NATS
 
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
+
+POSTGRES, VALKEY = "postgresql=18", "valkey-server=9"
 _SYSTEM_CACHE = Path("/var/cache/shunter")
 
 
@@ -37,7 +42,7 @@ def nats_server() -> Path:
 
 
 def postgres_bin(say: Callable[[str], None]) -> Path:
-    return installed(unprivileged_cache(), "postgresql=18", say)
+    return installed(unprivileged_cache(), POSTGRES, say)
 
 
 def unprivileged_cache() -> Path:
@@ -47,7 +52,7 @@ def unprivileged_cache() -> Path:
 
 
 def valkey_bin(say: Callable[[str], None]) -> Path:
-    return installed(cache_dir(), "valkey-server=9", say)
+    return installed(cache_dir(), VALKEY, say)
 
 
 def ollama_bin(say: Callable[[str], None]) -> Path:
@@ -92,15 +97,22 @@ def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
     return prefix / "bin"
 
 
-async def install_into(package: str, prefix: Path, downloads: Path) -> None:
+async def solve(package: str, downloads: Path) -> "list[RepoDataRecord]":
+    """The package and all that it needs on this machine."""
     import rattler
 
-    records = await rattler.solve(
+    return await rattler.solve(
         ["conda-forge"],
         [package],
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
+
+
+async def install_into(package: str, prefix: Path, downloads: Path) -> None:
+    import rattler
+
+    records = await solve(package, downloads)
     await rattler.install(
         records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
     )

@@ -59,9 +59,8 @@ async def visitor():
 
     async def visitor(http, headers=None):
         """A client with a cookie jar, signed in unless `headers` is False."""
-        clients.append(
-            new := httpx.AsyncClient(base_url=http.base_url, trust_env=False, verify=False)
-        )
+        new = httpx.AsyncClient(base_url=http.base_url, timeout=60, trust_env=False, verify=False)
+        clients.append(new)
         if headers is not False:
             await new.get((await ok(http.post("/v1/sign-in-links", headers=headers)))["path"])
         return new

@@ -367,3 +367,21 @@ def test_in_a_simulated_day_no_wait_is_over_its_bound_and_it_swaps_least(load, s
     ours, *others = (day.simulate(callers, policy) for policy in day.POLICIES.values())
     assert ours.over_bound == 0
     assert all(ours.swaps < other.swaps for other in others)
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_a_chat_goes_at_once_only_if_the_swap_loses_no_cache(saves):
+    sim = gpu_with(a := model("a", load=1, saves_prompts=saves), b := model("b", load=1))
+    agent(sim, a, 30, known=False)
+    chat = ask(sim, b, at=10, back=None)
+    sim.run()
+    longest = 2 + 1 + 1  # The agent's call, the unload and the load.
+    assert (chat.wait <= longest) == saves
+
+
+@pytest.mark.slow
+def test_in_a_simulated_day_saved_slots_shorten_the_chats_waits():
+    callers = day.workload(0.4)
+    saved, lost = (day.simulate(callers, schedule, caches) for caches in ("saved", "lost"))
+    assert sum(saved.waits["chat"]) < 0.8 * sum(lost.waits["chat"])
+    assert saved.over_bound == 0

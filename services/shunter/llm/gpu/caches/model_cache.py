@@ -121,6 +121,8 @@ class ModelCache:
             content.scopes |= before.scopes
         if before and before.client == wish.client:
             content.saved_tokens = int(min(before.saved_tokens, before.tokens_for(wish.prompt)))
+            if usage and usage.cached_tokens is not None:  # It may have gone back to a checkpoint.
+                content.saved_tokens = min(content.saved_tokens, usage.cached_tokens)
         use.slot.content = content
 
     async def save_idle(self, idle_seconds: float = 0) -> None:
