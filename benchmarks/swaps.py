@@ -37,7 +37,7 @@ class Conversation:
     way: Way
     model: str
     messages: list[Any]
-    priority: str = "foreground"
+    is_random: bool = False
     read: int = 0
     distinct: int = 0
     """The tokens that the server has read, and those that it would with a perfect cache."""
@@ -46,7 +46,7 @@ class Conversation:
 
     async def turn(self, reply_tokens: int) -> str:
         began, pieces = time.perf_counter(), []
-        async with self.way.client(self.priority) as client:
+        async with self.way.client() as client:
             stream = await client.chat.completions.create(
                 model=self.model,
                 messages=self.messages,
@@ -68,8 +68,9 @@ class Conversation:
         self.messages.append({"role": "assistant", "content": reply})
         return reply
 
-    def hear(self, words: str) -> None:
-        self.messages.append({"role": "user", "content": words})
+    def hear(self, words: str, tokens: int = _TURN) -> None:
+        said = words[:tokens] if self.is_random else words
+        self.messages.append({"role": "user", "content": said})
 
 
 def run() -> None:
@@ -108,10 +109,10 @@ def _router(models: Models, vram_gb: float) -> Iterator[tuple[Way, Way]]:
 
 
 async def _figures(way: Way, direct: Way, models: Models, reply: int) -> Mapping[str, float]:
-    def begun(model: str, tokens: int, priority: str = "foreground") -> Conversation:
+    def begun(model: str, tokens: int) -> Conversation:
         is_random = model == "hybrid" or models.usual_is_random
         words = round(tokens / _LETTERS_A_WORD) if is_random else tokens
-        return Conversation(way, model, [{"role": "user", "content": text(words)}], priority)
+        return Conversation(way, model, [{"role": "user", "content": text(words)}], is_random)
 
     figures = {}
     await unload_all(direct)
@@ -142,8 +143,8 @@ async def _dialogue(
 ) -> float:
     began = time.perf_counter()
     for _ in range(calls):
-        second.hear(await first.turn(reply))
-        first.hear(await second.turn(reply))
+        second.hear(await first.turn(reply), reply)
+        first.hear(await second.turn(reply), reply)
     return time.perf_counter() - began
 
 

@@ -23,6 +23,8 @@ from .survey import Survey
 _LEAST_TOKENS = 256
 _MOST_LONE_CALLS = 4
 """After so many new conversations and no second turn, first turns are no longer saved."""
+_UNSAVED_WEIGHT = 4
+"""Unsaved tokens are read after every later swap, and at the prompt's end, which is slowest."""
 _MOST_MISSES = 2
 _COUNT_SLACK = 16
 """A slot lacks the reply's last token, and may hold some that a draft model has proposed."""
@@ -275,7 +277,7 @@ class ModelCache:
         return (
             content.may_be_saved
             and content.tokens >= _LEAST_TOKENS
-            and unsaved_seconds > content.tokens * resident.save_rate.mean
+            and _UNSAVED_WEIGHT * unsaved_seconds > content.tokens * resident.save_rate.mean
             and self._folder.has_room_for(size)
         )
 
