@@ -26,7 +26,7 @@ from .real_ollama import EMBEDDER, MEDIUM, SMALL
 CONTEXT = 4096
 HISTORY_TOKENS, CALLS, PAUSE = 1000, 10, 0.3
 REPLY_SIZES = 3, 100
-COMPLETIONS, BACKLOG = 20, 20
+COMPLETIONS, BACKLOG = 40, 20
 _WORDS = "the bee flies to a red flower and takes its food back home in spring"
 _TEXTS = itertools.count()
 _TWO = MEDIUM.name, SMALL.name

@@ -10,6 +10,8 @@ from shunter_schemas import Priority
 NEVER = -math.inf
 _GUESSED_TOKEN_SECONDS = 0.005
 _GUESSED_DISK_SECONDS = 0.00005
+_TYPING_PAUSE, _NOTICEABLE_WAIT, _LONGEST_TYPING = 5, 0.25, 60
+"""Seconds: between a typist's calls, that one would notice, and that background work gives way."""
 _NOTICEABLE_LOSS = 0.25
 """A server keeps prompts outside its slots if a switch costs less than this share of reading."""
 
@@ -100,6 +102,7 @@ class ResidentModel:
     foreground_left_at: float | None = None
     foreground_pauses: deque[float] = field(default_factory=lambda: deque(maxlen=4))
     """The pauses between the model's foreground calls."""
+    foreground_time: Typical = field(default_factory=lambda: Typical(math.inf))
     threads: dict[str, Thread] = field(default_factory=dict)
     in_slots: dict[str | None, float] = field(default_factory=dict)
     """The threads that its slots served last, and since when each has had its slot."""
@@ -154,7 +157,15 @@ class ResidentModel:
             rate = self._reread_rate
         reading, pauses = call.tokens * rate, self.foreground_pauses
         usual = 2 * sum(pause <= reading for pause in pauses) >= max(len(pauses), 1)
-        return usual and now < self.foreground_left_at + min(reading, 4 * max(pauses))
+        away = now - self.foreground_left_at
+        if usual and away < min(reading, 4 * max(pauses)):
+            return True
+        # Even a prompt that fits most pauses would hold up some of a typist's quick calls.
+        is_typing = away < min(2 * max(pauses, default=0), _TYPING_PAUSE) and (
+            2 * sum(pause < _TYPING_PAUSE for pause in pauses) > len(pauses)
+        )
+        is_noticed = reading > max(self.foreground_time.mean, _NOTICEABLE_WAIT)
+        return is_typing and is_noticed and now < call.since + _LONGEST_TYPING
 
     def is_occasional(self, call: "Call") -> bool:
         """Whether its caller is likely to stay away afterwards for longer than a swap takes."""

@@ -156,6 +156,8 @@ class Gpu:
         """The call ran to its end. `back` is whether its caller will call again, if known."""
         resident, run = call.resident, self.running.pop(call)
         resident.call_time.recent.append(now - run.started)
+        if call.priority == "foreground":
+            resident.foreground_time.recent.append(now - run.started)
         tokens = call.tokens - run.new_tokens
         if run.rate and prompt_seconds is not None and tokens >= _LEAST_TOKENS:
             seconds = prompt_seconds - run.new_tokens * resident.cold_rate.mean

@@ -263,6 +263,25 @@ def test_a_long_prompt_waits_while_someone_types_and_not_for_an_occasional_chat(
     assert background_starts(pause=60)[0][0] == 120
 
 
+@pytest.mark.parametrize(
+    ("calls", "seconds", "tokens", "wait"),
+    [
+        (10, 0.1, 300, (20, 30)),
+        (100, 0.1, 300, (60, 62)),
+        (10, 2, 300, (0, 4)),
+        (10, 0.1, 20, (0, 2)),
+    ],
+)
+def test_a_prompt_that_fits_a_typists_pauses_waits_only_if_it_would_be_noticed(
+    calls, seconds, tokens, wait
+):
+    sim = gpu_with(a := model("a", load=1))
+    agent(sim, a, calls, known=False, pause=3, seconds=seconds)
+    late = ask(sim, a, at=9, seconds=1, priority=BACKGROUND, thread="x", tokens=tokens)
+    sim.run()
+    assert wait[0] <= late.starts[0] - 9 <= wait[1]
+
+
 def test_models_that_fit_beside_a_lease_swap_while_a_larger_one_waits():
     lease, big = model("lease", 12, load=0, lease=True), model("big")
     sim = gpu_with(lease, big, a := model("a", 10), b := model("b", 10))
