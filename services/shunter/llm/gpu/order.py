@@ -76,8 +76,10 @@ def _has_its_turn(gpu: Gpu, oldest: Call, now: float) -> bool:
         return resident.loaded_for == oldest.priority
     if oldest.priority == "background":
         return now < resident.since + resident.swap_seconds
-    if resident.loaded_late:  # The bound can't be kept, and shorter turns would only add swaps.
-        return now < resident.since + gpu.max_wait["foreground"]
+    if resident.loaded_late:
+        # The bound can't be kept. Shorter turns would go to swaps and to reading prompts again.
+        worth = gpu.tuning.swap_wait_factor * gpu.reread_seconds(resident, now)
+        return now < resident.since + max(gpu.max_wait["foreground"], worth)
     longest = min(
         _longest_swap_wait(gpu, resident.swap_seconds), gpu.max_wait["foreground"] * TURN_SHARE
     )

@@ -176,6 +176,12 @@ class ResidentModel:
     def is_warm(self, call: "Call") -> bool:
         return call.thread is not None and call.thread in self.in_slots
 
+    def is_cached(self, call: "Call") -> bool:
+        """Whether its thread's prompt is in a slot, or in the cache that the server has besides."""
+        thread = self.threads.get(call.thread or "")
+        has_run = self.phase == "loaded" and thread is not None and thread.load == self.loads
+        return self.is_warm(call) or (has_run and not self.switch_seconds(call))
+
     @property
     def swap_seconds(self) -> float:
         return self.load_time.mean + self.unload_time.mean

@@ -142,7 +142,7 @@ class Gpu:
             if call.resident is resident
         }
         return sum(
-            resident.reread_seconds(call) for call in calls.values() if resident.is_warm(call)
+            resident.reread_seconds(call) for call in calls.values() if resident.is_cached(call)
         )
 
     def left(self, call: Call) -> None:

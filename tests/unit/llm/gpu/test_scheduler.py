@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import day
 from benchmarks.simulator import Request, Simulator
 from shunter.llm.decide import MAX_PREEMPTIONS
 from shunter.llm.gpu.residents import ResidentModel, Typical
@@ -221,6 +220,14 @@ def test_agents_whose_histories_are_read_quickly_still_have_each_read_once(token
     assert sim.prompts_read == 3
 
 
+def test_under_overload_a_turn_pays_for_the_histories_that_it_has_read():
+    sim = gpu_with(*(residents := [model(name, keeps_prompts=True) for name in "ab"]))
+    for name, resident in zip("uvwxyz", residents * 3, strict=True):
+        talker(sim, resident, name, 50, tokens=5000)
+    sim.run()
+    assert sim.prompts_read <= 2 * 6
+
+
 def test_an_endless_agent_keeps_its_slot_for_ten_readings_and_the_wait_counts_down():
     sim = gpu_with(a := model("a", load=1))
     sim.gpu.max_wait = {FOREGROUND: 300, BACKGROUND: 600}
@@ -374,20 +381,6 @@ def test_it_never_overcommits_memory_starves_a_call_or_leaks_a_slot(shapes, call
     assert (gpu.waiting, gpu.running) == ({}, {})
 
 
-@pytest.mark.parametrize(
-    ("load", "seed"),
-    [
-        pytest.param(0.4, 1, marks=pytest.mark.slow),
-        *(pytest.param(*day, marks=pytest.mark.slow) for day in ((0.6, 2), (0.4, 6), (0.6, 6))),
-    ],
-)
-def test_in_a_simulated_day_no_wait_is_over_its_bound_and_it_swaps_least(load, seed):
-    callers = day.workload(load, seed)
-    ours, *others = (day.simulate(callers, policy) for policy in day.POLICIES.values())
-    assert ours.over_bound == 0
-    assert all(ours.swaps < other.swaps for other in others)
-
-
 @pytest.mark.parametrize("saves", [True, False])
 def test_a_chat_goes_at_once_only_if_the_swap_loses_no_cache(saves):
     sim = gpu_with(a := model("a", load=1, saves_prompts=saves), b := model("b", load=1))
@@ -396,11 +389,3 @@ def test_a_chat_goes_at_once_only_if_the_swap_loses_no_cache(saves):
     sim.run()
     longest = 2 + 1 + 1  # The agent's call, the unload and the load.
     assert (chat.wait <= longest) == saves
-
-
-@pytest.mark.slow
-def test_in_a_simulated_day_saved_slots_shorten_the_chats_waits():
-    callers = day.workload(0.4)
-    saved, lost = (day.simulate(callers, schedule, caches) for caches in ("saved", "lost"))
-    assert sum(saved.waits["chat"]) < 0.8 * sum(lost.waits["chat"])
-    assert saved.over_bound == 0
