@@ -1,5 +1,6 @@
 """Shunter runs a real llama.cpp on a folder of GGUF files, which its commands fill."""
 
+import json
 import os
 
 import httpx
@@ -9,14 +10,14 @@ import pytest
 
 from benchmarks.random_model import write_model
 from benchmarks.real_llama import llama_binary
-from tests.support.saved_slots import HISTORY, NEW, Chat, letters, servers
+from tests.support.saved_slots import ARGUMENTS, HISTORY, NEW, Chat, letters, servers
 from tests.support.system import TOKEN
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
 SERVER = '[servers.local]\nkind = "llama.cpp"\nmodels_dir = "my models"\n'
-SERVER += 'arguments = ["--threads", "1", "--threads-batch", "1"]\n'
+SERVER += f"arguments = {json.dumps(ARGUMENTS)}\n"
 REPO = "bees/Hive-GGUF"
 HI = [{"role": "user", "content": "Hi."}]
 

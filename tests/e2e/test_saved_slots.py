@@ -16,14 +16,13 @@ import pytest
 
 from benchmarks.random_model import write_model
 from benchmarks.real_llama import llama_binary, llama_server
-from tests.support.saved_slots import HISTORY, NEW, Chat, letters, servers
+from tests.support.saved_slots import ARGUMENTS, HISTORY, NEW, Chat, letters, servers
 from tests.support.system import TOKEN, System
 from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 KINDS = ("full", "hybrid", "window")
-ONE_THREAD = ["--threads", "1", "--threads-batch", "1"]
 
 
 def swap(system):
@@ -36,7 +35,7 @@ def saved(system):
 
 def command(system, name, file, *more):
     argv = [llama_binary(), "--model", system.folder / f"{file}.gguf", "--port", "{port}"]
-    argv += ["--offline", "--ctx-size", "16384", *ONE_THREAD, *more]
+    argv += ["--offline", "--ctx-size", "16384", *ARGUMENTS, *more]
     argv += ["--slot-save-path", system.folder / "slots"]
     table = f"command = {json.dumps(shlex.join(map(str, argv)))}\n"
     return f'[models.{name}]\n{table}gpu = "main"\nvram_gb = 0.6\nslots_dir = "slots"\n'
@@ -212,7 +211,7 @@ def test_a_lease_and_an_unload_keep_the_cache(shared):
 
 
 def test_a_sliding_window_is_restored_where_that_is_right_and_doctor_explains_the_rest(shared):
-    """An older build needs --swa-full for a restore. With it, a newer one would reply wrongly."""
+    """Some builds need --swa-full for a restore. With it, a newer one would reply wrongly."""
     advice, kept = {"window": "Upgrade llama.cpp", "whole-window": "without --swa-full"}, []
     for model, words in advice.items():
         chat, read = Chat(shared, model, size=2 * HISTORY), []
@@ -295,7 +294,7 @@ def test_a_router_keeps_its_caches_and_a_wrong_folder_is_named(system):
         (system.folder / folder).mkdir()
     for name in ("full", "other"):
         write_model(system.folder / "models" / f"{name}.gguf", "full")
-    argv = [llama_binary(), "--offline", "--host", "127.0.0.1", "--parallel", "1", *ONE_THREAD]
+    argv = [llama_binary(), "--offline", "--host", "127.0.0.1", "--parallel", "1", *ARGUMENTS]
     argv += ["--slot-save-path", system.folder / "slots", "--no-models-autoload"]
     with llama_server("--models-dir", system.folder / "models", argv=argv) as url:
         system.configure(

@@ -11,7 +11,10 @@ HISTORY, NEW = 1500, 300
 """Each character is a token, and four turns have fewer than NEW. So small a model reads a turn
 sooner than it saves a slot, so the queue may leave the last few unsaved."""
 
-_ROUNDING = 0.03
+ARGUMENTS = ["--threads", "1", "--threads-batch", "1", "--flash-attn", "off"]
+"""On a CPU, flash attention's sums vary a hundred times as much, which could hide a wrong cache."""
+
+_ROUNDING = 0.005
 """The sums depend a little on how a prompt is cut into batches."""
 
 

@@ -77,7 +77,7 @@ async def test_only_an_append_that_wins_is_counted_and_no_recorded_result(log, c
         ("shunter_coding_attempts_total", {"agent": "j", "outcome": "cancelled"}, 1),
         ("shunter_dead_letters_total", {"queue": "inbox"}, 1),
     ]:
-        assert after.sum(metric, **labels) - before.sum(metric, **labels) == rise
+        assert after.sum(metric, **labels) - before.sum(metric, **labels) == pytest.approx(rise)
 
 
 @pytest.mark.slow

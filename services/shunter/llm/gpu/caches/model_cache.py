@@ -257,7 +257,7 @@ class ModelCache:
             self._misses += 1
         if self._misses >= _MOST_MISSES:
             self._give_up(
-                "its server reads a restored prompt again, as older builds do for a sliding "
+                "its server reads a restored prompt again, as some builds do for a sliding "
                 "window. Upgrade llama.cpp"
             )
             self._folder.remove_all(lambda each: each.fingerprint == self._fingerprint)
@@ -337,7 +337,9 @@ class ModelCache:
             return written
         if "messages" not in content.request:
             return None
-        tried = await self._survey.try_window(self._client, slot.number, name, content.request)
+        tried = await self._survey.try_window(
+            self._client, self._folder, slot.number, name, content.request
+        )
         if tried is None:
             self._give_up("a restored prompt would change its replies. Start it without --swa-full")
         return tried

@@ -56,18 +56,28 @@ class Survey:
         return self.checks_windows or written.size >= self.size_of(written.tokens - 1)
 
     async def try_window(
-        self, client: SlotClient, slot: int, name: str, request: Json
+        self, client: SlotClient, folder: SlotFolder, slot: int, name: str, request: Json
     ) -> Written | None:
-        """Save the request's prompt alone. Gives None if its restore would leave that gap."""
+        """Save the request's prompt alone. Gives None if its restore would leave that gap.
+
+        The slot goes back a few tokens, once as it is and once after a restore. There is a gap if
+        the server reads nothing the second time, and yet has less to save than the first.
+        """
         tokens = await client.tokens_of(request)
         await client.read(slot, tokens)
         written = await client.save(slot, name)
         if self.is_trusted(written):
             return written
-        await client.restore(slot, name)
-        shorter = tokens[:-_STEP_BACK]
-        if await client.read(slot, shorter) >= len(shorter) - 1:
-            return None
+        shorter, trial = tokens[:-_STEP_BACK], folder.new_name()
+        try:
+            await client.read(slot, shorter)
+            whole = await client.save(slot, trial)
+            await client.restore(slot, name)
+            is_taken = await client.read(slot, shorter) >= len(shorter) - 1
+            if is_taken and (await client.save(slot, trial)).size < whole.size:
+                return None
+        finally:
+            folder.remove(trial)
         self.checks_windows = True
         await client.restore(slot, name)
         return written
