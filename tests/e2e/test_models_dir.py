@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import httpx
 import ollama
@@ -179,3 +180,15 @@ def test_ollamas_client_pulls_calls_and_deletes_a_model(system, hub, models):
             with pytest.raises(ollama.ResponseError) as refusal:
                 gone()
             assert refusal.value.status_code == 404
+
+
+def test_without_a_llama_server_on_path_one_is_installed(system):
+    (folder := system.folder / "my models").mkdir()
+    write_model(folder / "whole.gguf", "full")
+    system.configure(SERVER)
+    paths = system.env["PATH"].split(os.pathsep)
+    system.env["PATH"] = os.pathsep.join(
+        p for p in paths if not shutil.which("llama-server", path=p)
+    )
+    assert Chat(system.up(limit=280), "whole").turn() > HISTORY
+    assert "programs/llama.cpp-" in servers(system)[0].exe()

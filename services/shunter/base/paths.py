@@ -26,7 +26,7 @@ def cache_dir() -> Path:
 
 def program_dir(cache: Path, package: str) -> Path:
     """Where a package from conda-forge is installed."""
-    return cache / "programs" / package.replace("=*", "").replace("=", "-").rstrip("*")
+    return cache / "programs" / package.replace(" * ", "-").replace("=", "-").rstrip("*")
 
 
 def agent_dir(kind: str) -> Path:

@@ -91,3 +91,9 @@ def test_content_may_come_as_parts():
 )
 def test_reasoning_may_lack_its_opening_tag(text, answer):
     assert with_unopened_reasoning(assembled({"content": text})[1]).text == (answer or text)
+
+
+def test_cached_tokens_are_known_from_a_llama_cpp_that_has_them_only_in_its_timings():
+    assembly, usage = Assembly(), {"prompt_tokens": 100, "completion_tokens": 3}
+    assembly.add({"choices": [], "usage": usage, "timings": {"cache_n": 90, "prompt_n": 10}})
+    assert assembly.response.usage.cached_tokens == 90

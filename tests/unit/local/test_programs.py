@@ -1,7 +1,20 @@
 import tempfile
 from pathlib import Path
 
+import pytest
+from rattler import MatchSpec
+
+from shunter.base.paths import program_dir
+from shunter.llm.gguf.launch import conda_package
+from shunter.llm.gpu import cards
 from shunter.local import programs
+
+
+@pytest.mark.parametrize(("found", "build"), [((), "cpu"), ((0,), "cuda12")])
+def test_the_build_of_llama_cpp_suits_the_machine(monkeypatch, found, build):
+    monkeypatch.setattr(cards, "all_cards", lambda: found)
+    assert MatchSpec(conda_package()).build == f"{build}*"
+    assert program_dir(Path("cache"), conda_package()).name == f"llama.cpp-{build}"
 
 
 def test_a_cache_linked_from_a_private_folder_is_used_by_its_real_path(tmp_path, monkeypatch):

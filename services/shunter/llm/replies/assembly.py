@@ -105,8 +105,11 @@ class Assembly:
     def add(self, chunk: Json) -> list[tuple[bool, str]]:
         """Take a chunk, and give its new text, each piece with whether it is reasoning."""
         self._model = self._model or chunk.get("model")
-        if isinstance(milliseconds := (chunk.get("timings") or {}).get("prompt_ms"), int | float):
-            self.prompt_seconds = milliseconds / 1000
+        if timings := chunk.get("timings"):
+            if isinstance(milliseconds := timings.get("prompt_ms"), int | float):
+                self.prompt_seconds = milliseconds / 1000
+            if "cache_n" in timings:  # Older builds of llama.cpp leave it out of the usage.
+                self._usage["prompt_tokens_details"] = {"cached_tokens": timings["cache_n"]}
         if usage := chunk.get("usage"):
             self._usage |= {name: count for name, count in usage.items() if count is not None}
         for choice in (chunk.get("choices") or [])[:1]:

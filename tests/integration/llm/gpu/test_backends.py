@@ -1,6 +1,8 @@
 """vLLM's sleep mode and a program of the user's, on one card with Ollama."""
 
+import re
 import shlex
+import socket
 import sys
 
 import psutil
@@ -113,6 +115,21 @@ async def test_a_program_is_started_when_needed_and_stopped_with_its_children(st
     third = await started(stack)
     await stack.stop("llm")
     assert alive(third) == []
+
+
+async def test_a_port_is_taken_by_a_listener_and_not_by_a_closed_connection(stack):
+    ends = program("raise SystemExit('It has started.')", attempts=1)
+    await stack.serve_models(gpus=MAIN, models={"own": ends})
+    port = int(re.search(r"127.0.0.1:(\d+)", refusal(await stack.chat("own"))[1])[1])
+    with socket.socket() as other:
+        other.bind(("127.0.0.1", port))
+        other.listen()
+        assert "another program has taken its port" in refusal(await stack.chat("own"))[1]
+        with socket.create_connection(("127.0.0.1", port)) as caller:
+            while (accepted := other.accept())[1] != caller.getsockname():
+                accepted[0].close()
+            accepted[0].close()
+    assert "has started" in refusal(await stack.chat("own"))[1]
 
 
 async def test_a_program_ends_when_its_worker_is_killed(stack, system):

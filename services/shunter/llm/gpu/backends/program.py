@@ -5,6 +5,7 @@ queue. They agree through a folder, which has its port, its keeper's process id 
 """
 
 import asyncio
+import errno
 import fcntl
 import os
 import random
@@ -135,7 +136,7 @@ class Program(Backend):
         try:
             async with self._asking(f"load {self._model.served_name}", seconds):
                 # Or whatever has the port would be taken for the program, and get its prompts.
-                if not _is_free(urlsplit(self.url).port or 0):
+                if _has_listener(urlsplit(self.url).port or 0):
                     raise ValueError("another program has taken its port. Run `shunter reload`.")
                 self._keeper = keeper = self._start_keeper(argv, variables)
                 while keeper.poll() is None and not await self._answers():  # noqa: ASYNC110
@@ -222,7 +223,7 @@ def _port_of(folder: Path) -> int:
     own = folder / "port"
     given = {int(text): path for path in folder.parent.glob("*/port") if (text := path.read_text())}
     for port, path in given.items():
-        if path == own and (_keeper_in(folder) is not None or _is_free(port)):
+        if path == own and (_keeper_in(folder) is not None or not _has_listener(port)):
             return port
     # Those of commands that the config has had earlier come last.
     ports = sorted(random.sample(_PORTS, len(_PORTS)), key=lambda port: port in given)
@@ -234,3 +235,10 @@ def _is_free(port: int) -> bool:
     with suppress(OSError), socket.create_server(("127.0.0.1", port)):
         return True
     return False
+
+
+def _has_listener(port: int) -> bool:
+    """Some builds of llama.cpp leave closed connections, beside which only they can bind again."""
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex(("127.0.0.1", port)) != errno.ECONNREFUSED

@@ -93,7 +93,7 @@ class ModelCache:
                 return await self._take(wish, other_calls)
             except _FAILURES as error:
                 self._note_failure(error)
-                if isinstance(error, ServerError) and error.status_code == 501:
+                if _is_refusal(error):
                     return None
                 raise ServerLost from None
 
@@ -350,7 +350,7 @@ class ModelCache:
 
     def _note_failure(self, error: Exception) -> None:
         logger.warning("gpu.cache", model=self._resident.name, error=repr(error))
-        if isinstance(error, ServerError) and error.status_code == 501:
+        if _is_refusal(error):
             self._give_up(f"its server refuses to save a slot ({error})")
         elif isinstance(error, KeyError | TypeError):
             self._give_up("its server doesn't answer as llama.cpp does. Remove slots_dir")
@@ -363,3 +363,10 @@ class ModelCache:
             "Then run `shunter reload`."
         )
         self._resident.saves_prompts = False
+
+
+def _is_refusal(error: Exception) -> bool:
+    """An older router drops the query that names the action, so it can never save a slot."""
+    if not isinstance(error, ServerError):
+        return False
+    return error.status_code == 501 or "Invalid action" in str(error)
