@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.random_model import write_model
 from benchmarks.real_llama import llama_binary
+from shunter.llm.gpu.cards import all_cards
 from tests.support.saved_slots import ARGUMENTS, HISTORY, NEW, Chat, letters, servers
 from tests.support.system import TOKEN
 from tests.support.waiting import wait_for
@@ -166,7 +167,8 @@ def test_ollamas_client_pulls_calls_and_deletes_a_model(system, hub, models):
         assert client.ps().models == []
         assert client.chat(name, HI, options={"num_predict": 5}).eval_count == 5
         assert client.generate(name, "Hi.", options={"num_predict": 5}).eval_count == 5
-        assert [each.model for each in client.ps().models] == [listed.model]
+        (running,) = client.ps().models
+        assert (running.model, bool(running.size_vram)) == (listed.model, bool(all_cards()))
 
         for wrong, cause in (("llama3", "no repository"), ("hf.co/bees/Gated", "HF_TOKEN")):
             with pytest.raises(ollama.ResponseError, match=cause):

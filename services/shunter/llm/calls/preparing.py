@@ -156,7 +156,7 @@ async def _exchange(
         return PartOfBatch(await _inbound_call(services, call, link, GpuSlot()), reply)
     inbound = await _inbound_call(services, call, link, await _slot(services, call, gpu, booked_to))
     if manages(call.request) and call.model.config.models_dir:
-        return FolderChange(inbound, services.catalog.room_on(call.model.config.gpu))
+        return FolderChange(inbound, services.catalog.device_named(call.model.config.gpu).room)
     exchange = await exchanges.exchange_for(inbound, services.prompts)
     if isinstance(place, Batch):
         return LeaderOfBatch(inbound, place, exchange, services.prompts)

@@ -52,8 +52,8 @@ class Catalog:
     def device_of(self, model: str) -> Device | None:
         return next((device for device in self.devices if model in device.models), None)
 
-    def room_on(self, gpu: str | None) -> float:
-        return next(device.room for device in self.devices if device.name == gpu)
+    def device_named(self, gpu: str | None) -> Device:
+        return next(device for device in self.devices if device.name == gpu)
 
     async def tiers(self) -> dict[str, str]:
         """Each tier's model.

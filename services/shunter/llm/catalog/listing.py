@@ -68,16 +68,17 @@ class Listing:
         models = list(catalog.config.models.values())
         for server in catalog.config.servers.values():
             for name, files in models_in(server.models_dir).items() if server.models_dir else ():
-                model, room = entry_for(name, server, models), catalog.room_on(server.gpu)
+                model = entry_for(name, server, models)
                 if is_running(model):
-                    entries.append(as_ollama.loaded(files, Launch.plan(files, model, room), room))
+                    entries.append(as_ollama.loaded(files, model, catalog.device_named(server.gpu)))
         return entries
 
     def _shown_from_folder(self, model: ModelConfig) -> Json | None:
         assert model.models_dir
         if (files := models_in(model.models_dir).get(model.served_name)) is None:
             return None
-        return as_ollama.shown(files, Launch.plan(files, model, self._catalog.room_on(model.gpu)))
+        room = self._catalog.device_named(model.gpu).room
+        return as_ollama.shown(files, Launch.plan(files, model, room))
 
     def _may_see(self, caller: Principal | None, entry: Json) -> bool:
         served = entry["model"], ollama_name(entry["model"])

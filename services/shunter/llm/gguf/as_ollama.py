@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 
+from shunter.config.models import ModelConfig
 from shunter_schemas import Json
 
+from ..gpu.placement import Device
 from .files import ModelFiles, models_in
 from .header import keys_of
 from .launch import Launch, capabilities_of
@@ -30,10 +32,11 @@ def shown(files: ModelFiles, launch: Launch) -> Json:
     }
 
 
-def loaded(files: ModelFiles, launch: Launch, room: float) -> Json:
+def loaded(files: ModelFiles, model: ModelConfig, device: Device) -> Json:
     """The entry of /api/ps. The queue keeps a model until another needs its memory."""
+    launch = Launch.plan(files, model, device.room)
     size = round(launch.estimate.total)
-    sizes = {"size": size, "size_vram": min(size, round(room))}
+    sizes = {"size": size, "size_vram": 0 if device.is_ram else min(size, round(device.room))}
     never = {"expires_at": "2318-01-01T00:00:00Z"}  # As Ollama writes a keep_alive of -1.
     return _entry(files) | sizes | never | {"context_length": launch.shape.num_ctx}
 
@@ -53,6 +56,13 @@ def _entry(files: ModelFiles) -> Json:
             "family": family,
             "families": [family],
             "parameter_size": keys.get("general.size_label", ""),
-            "quantization_level": files.quant or "",
+            "quantization_level": files.quant or _file_type(keys),
         },
     }
+
+
+def _file_type(keys: Json) -> str:
+    from gguf import LlamaFileType  # It imports NumPy.
+
+    names = {each.value: each.name.partition("_")[2] for each in LlamaFileType}
+    return names.get(keys.get("general.file_type", -1), "")

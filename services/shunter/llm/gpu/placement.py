@@ -39,6 +39,8 @@ class Device:
     """The GPU's cards, if this machine has them and can read their memory."""
     not_here: str | None = None
     """Why no replica on this machine may run its queue."""
+    is_ram: bool = False
+    """Whether it stands for the machine's RAM, as no card was found or named."""
 
     def queue(self, priority: Priority) -> str:
         return f"{QUEUE_PREFIX}{self.key}-{priority}"
@@ -83,7 +85,9 @@ def _gpu(config: Config, name: str) -> Device:
     own = gpu.cards or (cards.visible_cards() if len(config.gpus) == 1 else ())
     memory = cards.memory_of(own) if here and cards.all_cards() else None
     total = cards.total_of(own) if here and cards.all_cards() else None
-    if here and not (total or gpu.cards) and servers and all(each.models_dir for each in servers):
+    only_folders = bool(servers) and all(each.models_dir for each in servers)
+    is_ram = bool(here) and only_folders and not (total or gpu.cards or gpu.vram_gb)
+    if is_ram:
         total = round(psutil.virtual_memory().total * _SHARE_OF_RAM)
     programs = (argv_of(model)[0] for model in models if model.command)
     if gpu.host and not on_host:
@@ -95,7 +99,7 @@ def _gpu(config: Config, name: str) -> Device:
     else:
         not_here = None
     size = gpu.vram_gb or (total and round(total / GB, 2))
-    return Device(name, name, size, gpu.max_wait, {}, own if memory else (), not_here)
+    return Device(name, name, size, gpu.max_wait, {}, own if memory else (), not_here, is_ram)
 
 
 def is_loopback(url: str) -> bool:
