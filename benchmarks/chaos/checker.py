@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from math import isclose
 
 from .evidence import Evidence, Json
-from .outside import EDITED, REPLY
+from .outside import EDITED, HALF_EDITED, REPLY
 
 _CLOSING = ("task.completed", "task.failed", "task.cancelled")
 _REPORTS = ("llm.completed", "llm.failed", "llm.retrying")
@@ -49,9 +49,14 @@ def changes_made_once(evidence: Evidence) -> Iterator[str]:
     for task, count in Counter(made.values()).items():
         if count > 1:
             yield f"{task} made {count} branches."
+    # A task that stops between its two edits hands over the first.
+    edits = Counter(e["subject"] for e in evidence.of("goal.observed") if e["data"].get("edits"))
+    stopped = {event["subject"] for event in evidence.of("task.cancelled", "task.failed")}
+    halfway = {task for task in stopped if edits[task] == 1}
     for branch in sorted({*made, *evidence.branches}):
-        if branch not in made or evidence.branches.get(branch) != EDITED:
-            yield f"{branch}, of {made.get(branch)}, holds {evidence.branches.get(branch)!r}."
+        text, owner = evidence.branches.get(branch), made.get(branch)
+        if owner is None or text != (HALF_EDITED if owner in halfway else EDITED):
+            yield f"{branch}, of {owner}, holds {text!r}."
 
 
 def _outside_calls(evidence: Evidence) -> dict[str, str]:

@@ -22,6 +22,7 @@ KINDS = (*TASKS, "call", "lease")
 REPLY = "It is done now."
 EDITED = "first second end\n"
 """What `notes.txt` holds on the branch of an edit or of a job."""
+HALF_EDITED = "first end\n"
 PAID_CALL_USD = 0.004
 """About what a paid call costs. It reserves five times as much."""
 
