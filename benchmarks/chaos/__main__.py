@@ -54,7 +54,8 @@ async def main(options: argparse.Namespace) -> bool:
             sampling = asyncio.create_task(_sample_memory(pids, memory))
             target = Target(gateways, running.defaults["admin_token"], *stores)
             await trial.run(target, evidence, hurting.until)
-            seconds, evidence.llm_faults = time.monotonic() - began, hurting.to_llm_workers
+            seconds = time.monotonic() - began
+            evidence.llm_faults, evidence.log_faults = hurting.to_llm_workers, hurting.to_the_log
             await stop(sampling)
     _report(evidence, hurting.done, seconds, memory)
     found = broken(evidence)

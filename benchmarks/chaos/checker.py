@@ -9,6 +9,7 @@ from .outside import EDITED, HALF_EDITED, REPLY
 
 _CLOSING = ("task.completed", "task.failed", "task.cancelled")
 _REPORTS = ("llm.completed", "llm.failed", "llm.retrying")
+_OUTAGE_SECONDS = 10
 _ROUNDING = 1e-9
 
 
@@ -77,12 +78,22 @@ def attempts_logged(evidence: Evidence) -> Iterator[str]:
     names = _outside_calls(evidence)
     logged = Counter(names.get(row["task"], row["task"]) for row in evidence.ai_log)
     # A worker that dies takes with it the start of a free outside call that it had just begun.
-    excused = evidence.llm_faults
+    excused = len(evidence.llm_faults)
     for task, count in Counter(evidence.model_requests).items():
+        if task.startswith("call-") and _died_waiting_for_the_log(evidence, task):
+            continue
         if count == logged[task] + 1 and task.startswith("call-") and excused:
             excused -= 1
         elif count > logged[task]:
             yield f"The model server had {count} requests of {task}, and the log {logged[task]}."
+
+
+def _died_waiting_for_the_log(evidence: Evidence, call: str) -> bool:
+    """Whether the call ran while the log took nothing, and an llm worker was hit soon after."""
+    ran = evidence.last_requested[call]
+    was_down = any(0 <= ran - fault < _OUTAGE_SECONDS for fault in evidence.log_faults)
+    was_hit = any(0 <= fault - ran < _OUTAGE_SECONDS for fault in evidence.llm_faults)
+    return was_hit and (was_down or evidence.small_log)
 
 
 def money_adds_up(evidence: Evidence) -> Iterator[str]:

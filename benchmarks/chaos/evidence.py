@@ -36,13 +36,16 @@ class Evidence:
     replies: dict[str, str] = field(default_factory=dict)
     """The text of each outside call that ended with no error."""
 
-    llm_faults: int = 0
-    """How often an llm worker was killed or frozen."""
+    llm_faults: list[float] = field(default_factory=list)
+    """The times at which an llm worker was killed or frozen."""
+    log_faults: list[float] = field(default_factory=list)
+    """The times at which NATS was killed, or its disk was filled."""
 
     # What the outside world saw.
     effects: list[Json] = field(default_factory=list)
     model_requests: list[str] = field(default_factory=list)
     """The task of each."""
+    last_requested: dict[str, float] = field(default_factory=dict)
 
     # What the system holds in the end.
     events: dict[int, Json] = field(default_factory=dict)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import signal
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +39,8 @@ class Faults:
         """`disk` is a small one that holds the data folder, and may be filled."""
         self._disk, self._kinds = disk, (*KINDS, *["fill the disk"] * bool(disk))
         self.done: Counter[str] = Counter()
-        self.to_llm_workers = 0
+        self.to_llm_workers: list[float] = []
+        self.to_the_log: list[float] = []
         self._pids, self._redis_url, self._outside = pids, redis_url, outside
         self._dice = random.Random(seed)
 
@@ -55,7 +57,9 @@ class Faults:
     async def _inflict(self, kind: str, worker: str, luck: float) -> None:
         victim = self._pids(worker)[round(luck)]
         if worker == "llm" and kind in ("kill a worker", "freeze a worker"):
-            self.to_llm_workers += 1
+            self.to_llm_workers.append(time.monotonic())
+        if kind in ("kill NATS", "fill the disk"):
+            self.to_the_log.append(time.monotonic())
         match kind:
             case "kill a worker":
                 _signal(victim, signal.SIGKILL)

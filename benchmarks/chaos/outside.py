@@ -3,6 +3,7 @@
 import asyncio
 import re
 import subprocess
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -90,6 +91,7 @@ class Outside:
         found = _TASK.search(prompt.text)
         assert found
         self._evidence.model_requests.append(found[0])
+        self._evidence.last_requested[found[0]] = time.monotonic()
         if self.illness == "fails":
             return error(503)
         words = _words(prompt, found[0], found[1])
