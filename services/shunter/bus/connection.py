@@ -80,7 +80,12 @@ async def close(nc: Client) -> None:
 
 
 def is_outage(error: BaseException) -> bool:
-    return isinstance(error, _OUTAGES) or (isinstance(error, APIError) and error.code == 503)
+    if isinstance(error, _OUTAGES):
+        return True
+    if not isinstance(error, APIError):
+        return False
+    # A consumer that can't be stored fails with a plain 500.
+    return error.code == 503 or "no space left on device" in (error.description or "")
 
 
 async def retry_on_outage(operation: Callable[[], Awaitable[T]]) -> T:
