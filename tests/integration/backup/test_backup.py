@@ -35,6 +35,14 @@ def tools(stack, postgres_url, monkeypatch):
     return (tools := office())
 
 
+async def is_quiet(database):
+    """PostgreSQL finishes the last statement of a worker that has stopped."""
+    return not await database.fetchval(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        " AND backend_type = 'client backend' AND state <> 'idle' AND pid <> pg_backend_pid()"
+    )
+
+
 @pytest.fixture
 def restore(stack, postgres_url, open_log, tmp_path):
     async def idle():
@@ -50,6 +58,7 @@ def restore(stack, postgres_url, open_log, tmp_path):
         for name in await snapshots.names(stack.log.js):
             await stack.log.js.delete_stream(name)
         database = await asyncpg.connect(postgres_url)
+        await until(lambda: is_quiet(database))
         await database.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         await database.close()
         if meanwhile:
