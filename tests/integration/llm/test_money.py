@@ -214,7 +214,8 @@ async def test_replicas_share_a_rate_limit_and_wait_while_redis_is_down(stack, r
     await stack.start("llm")
     assert set(map(said, await asyncio.gather(*(stack.chat("auto") for _ in range(5))))) == {"Hi."}
     history = await stack.history()
-    asked, starts = history[0].time, [e.time for e in history if isinstance(e.data, LlmStarted)]
+    asked = min(each.time for each in history)  # Two replicas record in no common order.
+    starts = sorted(each.time for each in history if isinstance(each.data, LlmStarted))
     assert [(starts[n] - asked).total_seconds() >= n // 2 for n in range(5)] == [True] * 5
     assert "limit of 2 requests a minute" in history.of(LlmQueued)[0].reason
 
