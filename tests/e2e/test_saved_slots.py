@@ -82,12 +82,13 @@ def test_after_a_swap_only_the_new_turn_is_read_and_the_reply_is_the_same(shared
 @pytest.mark.parametrize("model", ["unified", "parallel"])
 def test_conversations_in_several_slots_are_all_kept(shared, model):
     chats = [Chat(shared, model) for _ in range(4)]
-    with ThreadPoolExecutor(2) as threads:
-        for chat in chats:
-            chat.turn()
-        assert max(chat.turn() for chat in chats) < NEW
-        swap(shared)
-        assert max(threads.map(Chat.turn, chats)) < NEW
+    for chat in chats:
+        chat.turn()
+    assert max(chat.turn() for chat in chats) < NEW
+    with ThreadPoolExecutor(3) as threads:
+        for _ in range(3):  # Calls that begin together race for their slots.
+            swap(shared)
+            assert max(threads.map(Chat.turn, chats)) < NEW
     assert all(chat.is_as_after_a_fresh_read() for chat in chats)
 
 

@@ -28,6 +28,7 @@ _UNSAVED_WEIGHT = 4
 _MOST_MISSES = 2
 _COUNT_SLACK = 16
 """A slot lacks the reply's last token, and may hold some that a draft model has proposed."""
+_WAY_SECONDS, _POLL_SECONDS = 5, 0.005
 _FAILURES = (*UNANSWERED, KeyError, TypeError, OSError)
 
 logger = structlog.get_logger()
@@ -151,10 +152,11 @@ class ModelCache:
             await self._begin_load()
         if self.problem:
             return None
+        await self._let_calls_begin([slot for slot in self._slots if _has_history(slot)])
         free = [slot for slot in self._slots if not slot.is_busy]
         has_unpinned_calls = other_calls > len(self._slots) - len(free)
         if wish and has_unpinned_calls:
-            working = await self._client.working_slots()
+            working = await self._client.working_slots() or set()
             free = [slot for slot in free if slot.number not in working]
         if wish is None or not free:
             await self._vacate(self._slots)
@@ -175,7 +177,22 @@ class ModelCache:
             await self._client.erase(slot.number)
         slot.holds_only_own = is_own and is_pinned and not has_unpinned_calls
         slot.is_busy, slot.is_forgotten, slot.last_scope = True, False, wish.scope
+        slot.begins_by = time.monotonic() + _WAY_SECONDS
         return use
+
+    async def _let_calls_begin(self, slots: list[Slot]) -> None:
+        """Wait until the server works on the calls that these slots have been given.
+
+        In a unified cache, a call that begins empties each slot that the server takes for idle.
+        That includes one that has just been restored for another call.
+        """
+        for slot in slots if self._survey.clears_idle_slots else ():
+            while slot.is_busy and time.monotonic() < slot.begins_by:
+                working = await self._client.working_slots()
+                if working is None or slot.number in working:
+                    slot.begins_by = 0
+                else:
+                    await asyncio.sleep(_POLL_SECONDS)
 
     async def _vacate(self, slots: list[Slot]) -> None:
         """Save these slots, whose content the server may be about to drop."""
@@ -221,6 +238,7 @@ class ModelCache:
         best = max(self._files_of(use.wish.client), key=seconds_gained, default=None)
         if best is None or seconds_gained(best) <= 0:
             return
+        await self._let_calls_begin(self._slots)
         began = time.monotonic()
         # llama.cpp would take damaged numbers, and they would change the reply.
         if await asyncio.to_thread(self._folder.checksum, best.name) != best.checksum:
@@ -363,6 +381,10 @@ class ModelCache:
             "Then run `shunter reload`."
         )
         self._resident.saves_prompts = False
+
+
+def _has_history(slot: Slot) -> bool:
+    return slot.content is not None and slot.content.tokens >= _LEAST_TOKENS
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -50,8 +50,8 @@ class SlotClient:
         likeliest = reply["completion_probabilities"][0]["top_logprobs"]
         return [(each["id"], round(each["logprob"], 3)) for each in likeliest]
 
-    async def working_slots(self) -> set[int]:
-        """The slots that have a call. A server that doesn't tell is taken to have none."""
+    async def working_slots(self) -> set[int] | None:
+        """The slots that have a call, or None if the server doesn't tell."""
         query = {"model": self._model, "autoload": "false"}
         with suppress(*UNANSWERED):
             async with (
@@ -59,7 +59,7 @@ class SlotClient:
                 self._server.open("GET", "../slots", params=query) as response,
             ):
                 return {slot["id"] for slot in await response.json() if slot["is_processing"]}
-        return set()
+        return None
 
     async def save(self, slot: int, name: str) -> Written:
         reply = await self._ask(f"slots/{slot}", {"filename": name}, action="save")

@@ -42,6 +42,8 @@ class Slot:
     content: Content | None = None
     """None if the slot is empty, or holds something unknown."""
     is_busy: bool = False
+    begins_by: float = 0
+    """Until this time, its call may still be on the way to the server."""
     used_at: float = 0
     last_scope: str = ""
     holds_only_own: bool = False
