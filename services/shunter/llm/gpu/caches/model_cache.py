@@ -28,7 +28,9 @@ _UNSAVED_WEIGHT = 4
 _MOST_MISSES = 2
 _COUNT_SLACK = 16
 """A slot lacks the reply's last token, and may hold some that a draft model has proposed."""
-_WAY_SECONDS, _POLL_SECONDS = 5, 0.005
+_ARRIVAL_SECONDS = 5
+"""The longest wait for a call that has its slot to reach the server."""
+_POLL_SECONDS = 0.005
 _FAILURES = (*UNANSWERED, KeyError, TypeError, OSError)
 
 logger = structlog.get_logger()
@@ -177,7 +179,7 @@ class ModelCache:
             await self._client.erase(slot.number)
         slot.holds_only_own = is_own and is_pinned and not has_unpinned_calls
         slot.is_busy, slot.is_forgotten, slot.last_scope = True, False, wish.scope
-        slot.begins_by = time.monotonic() + _WAY_SECONDS
+        slot.begins_by = time.monotonic() + _ARRIVAL_SECONDS
         return use
 
     async def _let_calls_begin(self, slots: list[Slot]) -> None:
@@ -186,7 +188,9 @@ class ModelCache:
         In a unified cache, a call that begins empties each slot that the server takes for idle.
         That includes one that has just been restored for another call.
         """
-        for slot in slots if self._survey.clears_idle_slots else ():
+        if not self._survey.clears_idle_slots:
+            return
+        for slot in slots:
             while slot.is_busy and time.monotonic() < slot.begins_by:
                 working = await self._client.working_slots()
                 if working is None or slot.number in working:
@@ -282,7 +286,9 @@ class ModelCache:
 
     async def _save_idle(self, slots: list[Slot]) -> None:
         is_same_load = self._resident.phase == "unloading" or self._load == self._resident.since
-        for slot in slots if is_same_load else ():
+        if not is_same_load:
+            return
+        for slot in slots:
             if self.problem:
                 return
             if not slot.is_busy and slot.content and self._is_worth_saving(slot.content):
