@@ -1,5 +1,7 @@
 """What is typed in the chat answers only the request that its writer saw."""
 
+import asyncio
+
 import pytest
 
 from shunter.testing import Gate, Reply, call, error
@@ -33,6 +35,28 @@ async def test_text_that_was_begun_before_a_question_is_not_sent_as_its_answer(s
     await expect(page.locator("#compose-problem")).to_contain_text("A question came while you")
     assert await answers(stack) == []
     await say(page, "The north one")
+    await expect(page.locator(".answer")).to_have_text("Done.")
+    assert await answers(stack) == ["The north one"]
+
+
+async def test_text_that_is_typed_before_the_script_has_come_answers_the_question(stack, browser):
+    async def hold_back(route):
+        await typed.wait()
+        await route.continue_()
+
+    typed = asyncio.Event()
+    await stack.run(direct().when("", HIVE, "Done."))
+    page = await signed_in(browser, stack.http)
+    await say(page, "Paint")
+    await expect(page.locator("#send")).to_have_text("Answer")
+    await page.route("**/main.js*", hold_back)
+    await page.reload(wait_until="commit")
+    await page.get_by_label("Message").fill("The north one")
+    typed.set()
+    await page.wait_for_load_state()
+
+    await page.get_by_label("Message").press("Enter")
+
     await expect(page.locator(".answer")).to_have_text("Done.")
     assert await answers(stack) == ["The north one"]
 

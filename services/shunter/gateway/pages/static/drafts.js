@@ -68,6 +68,13 @@ export function restore(root) {
   }
 }
 
+// A page shows, and takes typing, before its script has come and listens.
+export function keepEarlyTyping() {
+  for (const field of fieldsIn(document).filter(isEdited)) {
+    if (sessionStorage.getItem(place(field)) === null) keep(field);
+  }
+}
+
 // Stays the same until the draft changes, so that the gateway acts once on a form sent twice.
 export function keyOf(form) {
   const key = sessionStorage.getItem(place(form)) ?? crypto.getRandomValues(new Uint32Array(4)).join("-");

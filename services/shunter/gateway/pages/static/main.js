@@ -1,7 +1,7 @@
 // Wires the page. All listeners are on the document, as elements come and go.
 
 import { attach } from "./attachments.js";
-import { discard, dropIfSignedOut, keep, restore, touch } from "./drafts.js";
+import { discard, dropIfSignedOut, keep, keepEarlyTyping, restore, touch } from "./drafts.js";
 import { send } from "./forms.js";
 import { load, localise, start } from "./live.js";
 import { isHeld, remove } from "./requests.js";
@@ -79,5 +79,6 @@ dropIfSignedOut();
 localise(document);
 for (const field of document.querySelectorAll("[data-zone]")) field.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
 restore(document);
+keepEarlyTyping();
 if (document.querySelector("[data-follow]")) scrollTo(0, document.documentElement.scrollHeight);
 if (document.body.dataset.changes) start(document.body.dataset.changes);
