@@ -92,7 +92,7 @@ async def _estimate(card: int, model: ModelConfig) -> Check:
         estimate = Estimate.of(shape, model, CONTEXT)
         await server.unload(name, 60)
         before = _memory(card).used
-        await server.load(model, {"num_ctx": CONTEXT}, 600)
+        await server.load(model, {"num_ctx": CONTEXT}, (), 600)
         (loaded,) = (each for each in await server.loaded_models() if each.name == name)
         grown = _memory(card).used - before
         await server.unload(name, 60)
@@ -121,7 +121,7 @@ def main() -> int:
             parser.error("--bundle needs --llama-source, with a checkout of llama.cpp")
         card_bundle.pack(asked.bundle, asked.llama_source, asked.python)
         return 0
-    card = asked.card if asked.card in cards.all_cards() else None
+    card = asked.card if asked.card in cards.nvidia_cards() else None
     if card is None:
         lack = f"This machine has no NVIDIA card {asked.card}, or no driver for it."
         if not (asked.llama_cpp or asked.swaps):

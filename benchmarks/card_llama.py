@@ -59,7 +59,8 @@ def estimates(card: int | None) -> Iterator[tuple[str, bool, str]]:
 
 
 def compare_swaps(card: int | None) -> None:
-    total = None if card is None else cards.total_of([card])
+    memory = None if card is None else cards.memory_of([card])
+    total = memory.total if memory else None
     with _random_models(card) as folder:
         models = swaps.Models(folder / "full.gguf", folder / "hybrid.gguf", usual_is_random=True)
         swaps.compare(models, round(total / GB) if total else 1)

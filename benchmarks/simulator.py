@@ -33,6 +33,9 @@ class Request:
     tokens: int = 0
     """The size of its prompt, which must be read unless its thread is cached or saved."""
     preemptible: bool = True
+    calls_in_mid_job: "Request | None" = None
+    """A request that it makes once it runs. Its own time begins when that has ended."""
+    within: ResidentModel | None = None
 
     asked: float = math.nan
     starts: list[float] = field(default_factory=list)
@@ -80,7 +83,7 @@ class Simulator:
     def cancel(self, request: Request) -> None:
         if request.call in self._open:
             del self._open[request.call]
-            self.gpu.left(request.call)
+            self.gpu.left(request.call, self.now)
             self._end_lease(request.call)
 
     def run(self, until: float = math.inf) -> None:
@@ -92,7 +95,7 @@ class Simulator:
                 self.gpu.apply(action, self.now)
                 self._carry_out(action)
             due = self._agenda[0][0] if self._agenda else math.inf
-            soonest = min(due, plan.again_at if self.gpu.waiting else math.inf)
+            soonest = min(due, plan.again_at)
             if soonest >= until:
                 return
             self.now = soonest
@@ -107,6 +110,8 @@ class Simulator:
         )  # fmt: skip
         self._open[call] = request
         self.gpu.arrived(call, self.now)
+        if request.within:
+            self.gpu.lenders[call] = request.within
 
     def _carry_out(self, action: Action) -> None:
         match action:
@@ -115,7 +120,12 @@ class Simulator:
                 is_saved = call.thread is not None and call.thread in self._saved
                 reading = self._read(call)
                 finish = partial(self._finish, call, None if is_saved else reading)
-                self.after(reading + self._open[call].seconds, finish)
+                work = partial(self.after, reading + self._open[call].seconds, finish)
+                if inner := self._open[call].calls_in_mid_job:
+                    inner.within, inner.then = call.resident, work
+                    self.after(1, partial(self.ask, inner))
+                else:
+                    work()
             case Preempt(call):
                 self.after(0.1, partial(self._requeue, call))
             case Load(resident) | Unload(resident) if resident.lease:
@@ -156,7 +166,7 @@ class Simulator:
 
     def _requeue(self, call: Call) -> None:
         if request := self._open.pop(call, None):
-            self.gpu.left(call)
+            self.gpu.left(call, self.now)
             self._queue(request)
 
 

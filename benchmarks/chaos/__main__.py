@@ -104,6 +104,8 @@ def _report(
         *((f"Approvals: {kind}", count) for kind, count in asked.items()),
         ("Effects", len(evidence.effects)),
         ("Outside calls answered", len(evidence.replies)),
+        ("Lines of batches", sum(len(ids) for ids, _ in evidence.batches)),
+        ("Programs' jobs", len(evidence.jobs)),
         ("Branches", len(evidence.branches)),
         ("Tasks that waited for room", types["task.queued"]),
         ("Most MB in each quarter", " ".join(f"{max(each, default=0):.0f}" for each in quarters)),

@@ -10,6 +10,7 @@ from .outside import EDITED, HALF_EDITED, REPLY
 _CLOSING = ("task.completed", "task.failed", "task.cancelled")
 _REPORTS = ("llm.completed", "llm.failed", "llm.retrying")
 _OUTAGE_SECONDS = 10
+_SLOTS = 8
 _ROUNDING = 1e-9
 
 
@@ -45,6 +46,31 @@ def calls_ended_whole(evidence: Evidence) -> Iterator[str]:
     yield from (f"{id} got {text!r}." for id, text in evidence.replies.items() if text != REPLY)
 
 
+def lines_answered_once(evidence: Evidence) -> Iterator[str]:
+    for ids, results in evidence.batches:
+        counts = Counter(result["custom_id"] for result in results)
+        yield from (f"{id} has {counts[id]} results." for id in ids if counts[id] != 1)
+        for result in results:
+            body = result["response"]["body"]
+            if not result["error"] and body["choices"][0]["message"]["content"] != REPLY:
+                yield f"{result['custom_id']} got {body}."
+
+
+def programs_took_turns(evidence: Evidence) -> Iterator[str]:
+    ran = Counter(note["id"] for note in evidence.program_notes if note["what"] == "ended")
+    yield from (f"{job} ran {ran[job]} times." for job in evidence.jobs if ran[job] != 1)
+    holding: set[str] = set()
+    for note in evidence.program_notes:
+        if note["what"] == "freed":
+            holding.discard(note["program"])
+            if note["jobs"]:
+                yield f"{note['program']} was freed in mid-job."
+        elif note["what"] == "began":
+            if holding - {note["program"]}:
+                yield f"{note['id']} began while the other program held its memory."
+            holding.add(note["program"])
+
+
 def changes_made_once(evidence: Evidence) -> Iterator[str]:
     made = {event["data"]["branch"]: event["subject"] for event in evidence.of("coding.completed")}
     for task, count in Counter(made.values()).items():
@@ -78,12 +104,14 @@ def attempts_logged(evidence: Evidence) -> Iterator[str]:
     names = _outside_calls(evidence)
     logged = Counter(names.get(row["task"], row["task"]) for row in evidence.ai_log)
     # A worker that dies takes with it the start of a free outside call that it had just begun.
-    excused = len(evidence.llm_faults)
+    # A batch may just have begun a line in each slot.
+    excused = {"call": len(evidence.llm_faults), "batch": _SLOTS * len(evidence.llm_faults)}
     for task, count in Counter(evidence.model_requests).items():
-        if task.startswith("call-") and _died_waiting_for_the_log(evidence, task):
+        kind = task.partition("-")[0]
+        if kind in excused and _died_waiting_for_the_log(evidence, task):
             continue
-        if count == logged[task] + 1 and task.startswith("call-") and excused:
-            excused -= 1
+        if count == logged[task] + 1 and excused.get(kind):
+            excused[kind] -= 1
         elif count > logged[task]:
             yield f"The model server had {count} requests of {task}, and the log {logged[task]}."
 
@@ -137,6 +165,8 @@ PROMISES: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "Every accepted task closed exactly once": closed_once,
     "No effect ran twice, or without its approval": effects_once_and_allowed,
     "Every outside call ended once, and no reply was garbled": calls_ended_whole,
+    "Every line of a batch was answered once": lines_answered_once,
+    "Every program's job ran once, and had the memory to itself": programs_took_turns,
     "Every change of code is on one branch, with each edit once": changes_made_once,
     "Every attempt is in the AI log": attempts_logged,
     "The ledger balances, and no budget was passed": money_adds_up,

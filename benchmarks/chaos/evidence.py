@@ -35,6 +35,12 @@ class Evidence:
 
     replies: dict[str, str] = field(default_factory=dict)
     """The text of each outside call that ended with no error."""
+    batches: list[tuple[list[str], list[Json]]] = field(default_factory=list)
+    """For each batch, the ids of its lines and, once it has ended, its results."""
+    jobs: list[str] = field(default_factory=list)
+    """The jobs that a program has accepted."""
+    programs: dict[str, Path] = field(default_factory=dict)
+    """Each program's journal, by Shunter's address for the program."""
 
     llm_faults: list[float] = field(default_factory=list)
     """The times at which an llm worker was killed or frozen."""
@@ -46,6 +52,8 @@ class Evidence:
     model_requests: list[str] = field(default_factory=list)
     """The task of each."""
     last_requested: dict[str, float] = field(default_factory=dict)
+    program_notes: list[Json] = field(default_factory=list)
+    """The lines of all journals, in the order of time."""
 
     # What the system holds in the end.
     events: dict[int, Json] = field(default_factory=dict)
@@ -115,6 +123,13 @@ def _slim(event: Json) -> Json:
     """No promise is about prompts, and they are most of a long run's events."""
     bulky = ("brief", "tools", "traits", *["chat"] * (not event["subject"].startswith("_")))
     return event | {"data": {k: v for k, v in event["data"].items() if k not in bulky}}
+
+
+def read_the_journals(evidence: Evidence) -> None:
+    for program, journal in evidence.programs.items():
+        lines = journal.read_text().splitlines() if journal.exists() else []
+        evidence.program_notes += (json.loads(line) | {"program": program} for line in lines)
+    evidence.program_notes.sort(key=lambda note: note["time"])
 
 
 def read_the_branches(evidence: Evidence, repositories: Path) -> None:

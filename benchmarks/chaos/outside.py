@@ -1,11 +1,11 @@
-"""The world outside Shunter: a model server that can be made ill, a bank, and a repository."""
+"""The world outside Shunter: a model server that can fall ill, a bank, a repository, programs."""
 
 import asyncio
 import re
 import subprocess
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,13 +13,15 @@ from typing import Literal
 
 from aiohttp import web
 
+from shunter.local.folder import Folder
 from shunter.repository.git import ISOLATED
 from shunter.testing import Prompt, Reply, ScriptedModel, call, error, goals, triage
 
+from ..painter import painter
 from .evidence import Evidence, Json
 
 TASKS = ("question", "payment", "survey", "paid", "edit", "job")
-KINDS = (*TASKS, "call", "lease")
+KINDS = (*TASKS, "call", "lease", "batch", "paint")
 REPLY = "It is done now."
 EDITED = "first second end\n"
 """What `notes.txt` holds on the branch of an edit or of a job."""
@@ -61,9 +63,23 @@ class Outside:
         try:
             with self._model.serve() as url, TemporaryDirectory(prefix="shunter-") as folder:
                 bank_url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-                yield self._config(url, bank_url) | _repository(Path(folder))
+                with self._programs(Path(folder)) as programs:
+                    yield self._config(url, bank_url) | _repository(Path(folder)) | programs
         finally:
             await runner.cleanup()
+
+    @contextmanager
+    def _programs(self, folder: Path) -> Iterator[Json]:
+        """Two programs, of which only one fits beside the model."""
+        ports, tables = Folder(folder), {}
+        with ExitStack() as running:
+            for name in ("left", "right"):
+                journal = folder / f"{name}.jsonl"
+                url = running.enter_context(painter(ports.port(f"{name}-own"), journal))
+                port = ports.port(name)
+                tables[name] = {"kind": "comfyui", "url": url, "port": port, "vram_gb": 5}
+                self._evidence.programs[f"http://127.0.0.1:{port}"] = journal
+            yield {"programs": tables}
 
     def _config(self, model_url: str, bank_url: str) -> Json:
         served = {"api_base": model_url, "timeout": 4, "usd_per_million_input": 0}

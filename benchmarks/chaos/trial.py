@@ -10,7 +10,7 @@ import aiohttp
 
 from shunter.base.cancellation import stop
 
-from .evidence import Evidence, read_the_branches, read_the_stores, still_held
+from .evidence import Evidence, read_the_branches, read_the_journals, read_the_stores, still_held
 from .users import Users
 
 AT_ONCE = 32
@@ -56,6 +56,7 @@ class Trial:
                         await _come_to_rest(users, target, evidence)
                 await read_the_stores(evidence, target.nats_url, target.postgres_url)
                 read_the_branches(evidence, target.repositories)
+                read_the_journals(evidence)
                 await _let_readers_catch_up(evidence)
                 await stop(working, *others)
 

@@ -12,11 +12,12 @@ import aiohttp
 from .evidence import Evidence, Json
 from .outside import KINDS, TASKS
 
-_WEIGHTS = (20, 28, 10, 20, 3, 2, 15, 2)
+_WEIGHTS = (20, 28, 10, 20, 3, 2, 15, 2, 1, 4)
 _CANCELLED, _SENT_TWICE = 0.12, 0.2
 _CLOSING = (b"task.completed", b"task.failed", b"task.cancelled")
 _OUTAGES = (aiohttp.ClientError, TimeoutError)
 _PATIENCE = aiohttp.ClientTimeout(total=15)
+_LONG = aiohttp.ClientTimeout(total=120)
 _SILENCE = aiohttp.ClientTimeout(sock_connect=5, sock_read=15)
 
 
@@ -32,7 +33,8 @@ class Users:
         kind = KINDS[number] if number < len(KINDS) else dice.choices(KINDS, _WEIGHTS)[0]
         task = {"task_id": (id := f"{kind}-{number}"), "text": f"Do {id}."}
         if kind not in TASKS:
-            return await (self._call if kind == "call" else self._lease)(id, dice)
+            others = {"call": self._call, "lease": self._lease, "batch": self._batch}
+            return await others.get(kind, self._paint)(id, dice)
         task |= {"project": "notes"} if kind in ("edit", "job") else {}
         if kind == "paid":
             await self.ask("PUT", f"/v1/conversations/{id}", {"model": "paid"})
@@ -73,6 +75,27 @@ class Users:
         if dice.random() > _CANCELLED:
             await self.ask("DELETE", path)
 
+    async def _batch(self, id: str, dice: random.Random) -> None:
+        ids, results = [f"{id}{n:03}" for n in range(dice.randint(10, 80))], list[Json]()
+        self._evidence.batches.append((ids, results))
+        bodies = ({"model": "local", "messages": [{"role": "user", "content": id}]} for id in ids)
+        lines = (json.dumps({"custom_id": i, "body": b}) for i, b in zip(ids, bodies, strict=True))
+        file = await self.ask("POST", "/v1/files", upload="\n".join(lines))
+        new = {"input_file_id": file["id"], "endpoint": "/v1/chat/completions"}
+        path = f"/v1/batches/{(await self.ask('POST', '/v1/batches', new, once=id))['id']}"
+        while (await self.ask("GET", path))["status"] != "completed":  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
+        text = await self._text("GET", f"{path}/results")
+        results += map(json.loads, text.splitlines())
+
+    async def _paint(self, id: str, dice: random.Random) -> None:
+        """A job is sent once, as nobody can tell whether one without an answer has arrived."""
+        url, job = dice.choice(list(self._evidence.programs)), {"id": id, "seconds": dice.random()}
+        with suppress(*_OUTAGES):
+            async with self._http.post(f"{url}/prompt", json=job, timeout=_LONG) as response:
+                if response.status == 200:
+                    self._evidence.jobs.append(id)
+
     async def watch(self, task: str | None) -> None:
         """A task until it closes; or all tasks, until cancelled."""
         path, after = f"/v1/tasks/{task}/events" if task else "/v1/events", 0
@@ -110,16 +133,27 @@ class Users:
             *(self.ask("POST", f"/v1/approvals/{request['id']}", answer) for _ in "12")
         )
 
-    async def ask(self, method: str, path: str, body: Json | None = None) -> Json:
+    async def ask(self, method: str, path: str, body: Json | None = None, **more: str) -> Json:
+        document: Json = json.loads(await self._text(method, path, body, **more) or "{}")
+        return document
+
+    async def _text(
+        self, method: str, path: str, body: Json | None = None, upload: str = "", once: str = ""
+    ) -> str:
         """Any refusal but 409 and 507, and any 500, is a fault of Shunter's that ends the run."""
+        headers = {"Idempotency-Key": once} if once else {}
         while True:
-            url = next(self._gateways) + path
+            url, form = next(self._gateways) + path, None
+            if upload:
+                form = aiohttp.FormData({"purpose": "batch"})
+                form.add_field("file", upload, filename="lines.jsonl")
             with suppress(*_OUTAGES):
-                async with self._http.request(method, url, json=body, timeout=_PATIENCE) as reply:
+                async with self._http.request(
+                    method, url, json=body, data=form, headers=headers, timeout=_PATIENCE
+                ) as reply:
                     status, text = reply.status, await reply.text()
                 if status < 300 or status == 409:
-                    document: Json = json.loads(text or "{}")
-                    return document
+                    return text
                 if status not in (503, 507):
                     raise RuntimeError(f"{method} {path} gave {status}: {text}")
             await asyncio.sleep(0.3)

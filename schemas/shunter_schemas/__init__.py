@@ -74,6 +74,19 @@ from .base import (
     UnknownEvent,
     Usd,
 )
+from .batches import (
+    BadLine,
+    BadLines,
+    BatchEndpoint,
+    BatchList,
+    BatchStatus,
+    BatchView,
+    ExpiresAfter,
+    FileList,
+    FileView,
+    NewBatch,
+    RequestCounts,
+)
 from .bus_api import ApprovalAnswer, ConsumerView, NewConsumer, TaskMessage, TaskReference
 from .callers import Attribution, Principal
 from .changes import (
@@ -157,6 +170,7 @@ from .goals import (
     GoalWork,
     MessagesReceived,
 )
+from .gpu_reports import CallerWaits, DaySpan, GpuDay, GpuReport, GpuTotals
 from .ids import Id, check_id
 from .lanes import (
     AttemptFailed,
@@ -174,7 +188,9 @@ from .lanes import (
     TimerSet,
 )
 from .llm import (
+    PROGRAM_TURN,
     AttemptReport,
+    BatchLine,
     Channel,
     Continuation,
     LlmCompleted,
@@ -202,6 +218,7 @@ from .queries import (
     ApprovalVerdict,
     Ask,
     CallVerdict,
+    CancelGpuWork,
     CancelTask,
     CancelVerdict,
     CheckCall,
@@ -212,6 +229,7 @@ from .queries import (
     DeleteEditsOf,
     DeleteMemoriesOf,
     DeleteMemory,
+    FindProgram,
     ForgetCaches,
     ForgetClient,
     GetCosts,
@@ -238,10 +256,12 @@ from .queries import (
     SteerTask,
     TaskFilter,
     TaskSelection,
+    WriteGpuDays,
 )
 from .replies import DecomposeReply, Goal, PlanReply, ReviewReply, TaskKind, TriageReply
 from .resources import (
     CallerUsage,
+    CancelledWork,
     Costs,
     DaySpending,
     DayUsage,
@@ -256,6 +276,7 @@ from .resources import (
     ModelView,
     MonthsUsage,
     NewGpuLease,
+    ProgramAddress,
     Spending,
 )
 from .schedules import NewSchedule, Schedule
@@ -310,6 +331,7 @@ __all__ = [
     "ERASURE",
     "EVENTS",
     "PLAN",
+    "PROGRAM_TURN",
     "START_LANE",
     "TRIAGE",
     "TURN",
@@ -346,15 +368,25 @@ __all__ = [
     "AttemptFailed",
     "AttemptReport",
     "Attribution",
+    "BadLine",
+    "BadLines",
+    "BatchEndpoint",
+    "BatchLine",
+    "BatchList",
+    "BatchStatus",
+    "BatchView",
     "Brief",
     "CallRecord",
     "CallVerdict",
     "CallerUsage",
+    "CallerWaits",
     "CancelAccepted",
     "CancelConfirmed",
+    "CancelGpuWork",
     "CancelRequested",
     "CancelTask",
     "CancelVerdict",
+    "CancelledWork",
     "Capability",
     "Change",
     "Channel",
@@ -397,6 +429,7 @@ __all__ = [
     "Costs",
     "Count",
     "CountTasks",
+    "DaySpan",
     "DaySpending",
     "DayUsage",
     "DeadLetter",
@@ -411,8 +444,12 @@ __all__ = [
     "Embedding",
     "Envelope",
     "Event",
+    "ExpiresAfter",
     "Failure",
     "FailureKind",
+    "FileList",
+    "FileView",
+    "FindProgram",
     "ForgetCaches",
     "ForgetClient",
     "Fork",
@@ -441,9 +478,12 @@ __all__ = [
     "GoalWork",
     "GpuActivity",
     "GpuCall",
+    "GpuDay",
     "GpuLeaseView",
     "GpuModel",
+    "GpuReport",
     "GpuSpan",
+    "GpuTotals",
     "GpuView",
     "Handling",
     "HistoryCompacted",
@@ -493,6 +533,7 @@ __all__ = [
     "MoneyVerdict",
     "MonthsUsage",
     "NestedArgument",
+    "NewBatch",
     "NewClient",
     "NewConsumer",
     "NewFork",
@@ -518,6 +559,7 @@ __all__ = [
     "Principal",
     "Priority",
     "Processes",
+    "ProgramAddress",
     "ProjectChanged",
     "ProjectRemoved",
     "ProjectView",
@@ -533,6 +575,7 @@ __all__ = [
     "Replica",
     "ReplySchema",
     "Request",
+    "RequestCounts",
     "Requeued",
     "ReserveMoney",
     "Response",
@@ -614,5 +657,6 @@ __all__ = [
     "WaitCause",
     "WebhookDelivery",
     "WorkerView",
+    "WriteGpuDays",
     "check_id",
 ]

@@ -14,6 +14,18 @@ WaitCause: TypeAlias = Literal[
     "slot", "memory", "held", "swap", "loading", "server_down", "rate_limit", "ledger_down"
 ]
 
+PROGRAM_TURN = "turn"
+"""The action, and the route, of a call that stands for a program's turn on its GPU."""
+
+
+class BatchLine(Model):
+    """The line of a batch that a call answers."""
+
+    id: str
+    line: int
+    is_followed: bool
+    """Whether the batch will send another line for this model when this one has ended."""
+
 
 class OutsideCall(Model):
     """A call from the model endpoints. Its body and its reply travel outside the log."""
@@ -34,8 +46,11 @@ class OutsideCall(Model):
     """No event has its prompt or its reply."""
     load_options: dict[str, int | bool] = sparse({})
     """Those of Ollama's options that decide how the model is loaded, such as `num_ctx`."""
-    unloads: bool | None = sparse(None)
-    """Whether its `keep_alive` is no time. None if it has none."""
+    keep_seconds: float | None = sparse(None)
+    """Its `keep_alive`, which is below 0 for ever."""
+    peer: tuple[str, int] | None = sparse(None)
+    """The address and port that it comes from, if the config has programs whose jobs may call."""
+    batch: BatchLine | None = sparse(None)
     direct: bool = sparse(False)
     """A worker took the call straight from the gateway, and stored this event while it ran."""
 

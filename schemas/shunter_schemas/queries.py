@@ -13,7 +13,17 @@ from .callers import Principal
 from .failures import Failure
 from .ids import Id, Scope
 from .memories import Memory
-from .resources import Costs, GpuLeaseView, GpuView, ModelSpeed, ModelView, MonthsUsage, NewGpuLease
+from .resources import (
+    CancelledWork,
+    Costs,
+    GpuLeaseView,
+    GpuView,
+    ModelSpeed,
+    ModelView,
+    MonthsUsage,
+    NewGpuLease,
+    ProgramAddress,
+)
 from .views import AiLogItem, Page, TaskState, TaskView
 
 Reply = TypeVar("Reply", bound=Model)
@@ -166,12 +176,17 @@ class ListGpus(AcrossClients, Ask[Page[GpuView]]):
     subject = "shunter.query.gpus"
     reply = Page[GpuView]
 
+    brief: bool = False
+    """Whether to leave out the calls and the backlog, which take longer to find."""
+
 
 class LeaseVerdict(Model):
     """With neither field, the lease has ended."""
 
     lease: GpuLeaseView | None = None
     problem: str | None = None
+    is_cancelled: bool = False
+    """Whether the problem is that the lease has been ended."""
 
 
 class HoldGpu(Ask[LeaseVerdict]):
@@ -184,6 +199,37 @@ class HoldGpu(Ask[LeaseVerdict]):
     id: Id
     lease: NewGpuLease | None = None
     caller: str | None = None
+
+
+class CancelGpuWork(AcrossClients, Ask[CancelledWork]):
+    """End one lease or one program's jobs, by the `id` of its call, or all those of a `caller`."""
+
+    subject = "shunter.command.cancel-gpu-work"
+    reply = CancelledWork
+
+    id: str | None = None
+    caller: str | None = None
+
+    def means(self, client: str, id: str, caller: str | None) -> bool:
+        is_named = id == self.id or (caller is not None and caller == self.caller)
+        return is_named and (self.all_clients or client == self.client)
+
+
+class FindProgram(Ask[ProgramAddress]):
+    """The address of a program that Shunter starts. With `start`, start it if it needs no turn."""
+
+    subject = "shunter.command.find-program"
+    reply = ProgramAddress
+
+    name: str
+    start: bool = False
+
+
+class WriteGpuDays(Ask[Model]):
+    """Have each GPU's queue store what it has counted, before a report is read."""
+
+    subject = "shunter.command.write-gpu-days"
+    reply = Model
 
 
 class CostFilter(Model):
@@ -399,6 +445,9 @@ ASKS = (
     GetUsage,
     ListSpeeds,
     ReserveMoney,
+    CancelGpuWork,
+    FindProgram,
+    WriteGpuDays,
     ListApprovals,
     DecideApproval,
     CheckCall,

@@ -50,6 +50,11 @@ class GpuModel(Model):
     """For a call that came now."""
     call_seconds: float = 0
     """What a call usually takes."""
+    is_program: bool = False
+    """Whether it is a program with routes of its own, and no model."""
+    pinned: bool = False
+    cards: tuple[int, ...] = ()
+    """The cards that the queue has chosen for it, if the GPU has several."""
 
 
 class GpuCall(Attribution):
@@ -65,6 +70,11 @@ class GpuCall(Attribution):
     """None once it runs."""
     lease_gb: float | None = None
     """For a lease of memory, whose name is then in `model`."""
+    host: str | None = None
+    pid: int | None = None
+    """The process that holds a lease, if it has told."""
+    batch: str | None = None
+    """The batch that the call is a line of."""
 
 
 class GpuSpan(Attribution):
@@ -88,6 +98,8 @@ class GpuView(Model):
     vram_gb: float | None
     owner: str | None = None
     """The llm replica that runs its queue. None while no replica does."""
+    host: str | None = None
+    """The machine that its cards are in, if the queue knows them."""
     used_gb: float = 0
     leased_gb: float = 0
     """The part of `used_gb` that leases have."""
@@ -118,6 +130,9 @@ class NewGpuLease(Model):
     priority: Priority = "background"
     preemptible: bool = False
     """Whether it is told to stop when foreground work needs its memory."""
+    host: Annotated[str, Field(max_length=255)] | None = None
+    pid: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """The process that holds it, which an operator is shown."""
 
 
 class GpuLeaseView(NewGpuLease):
@@ -130,6 +145,30 @@ class GpuLeaseView(NewGpuLease):
     wait: Wait | None = None
     expires_in_seconds: float
     """Unless it is put again."""
+    cards: tuple[int, ...] = ()
+    """The cards on which its memory is, once it is granted, if the queue knows the GPU's."""
+    variables: dict[str, str] = Field(default_factory=dict)
+    """The environment in which a program sees only those cards."""
+
+
+class CancelledWork(Model):
+    """How much was cancelled."""
+
+    calls: int = 0
+    tasks: int = 0
+    batches: int = 0
+    leases: int = 0
+    jobs: int = 0
+    """The programs that were told to end their jobs."""
+
+
+class ProgramAddress(Model):
+    """The address at which a program runs, or will run."""
+
+    url: str
+    state: Literal["running", "starting", "stopped"]
+    problem: str | None = None
+    """The reason for which its start has failed."""
 
 
 class Spending(Model):

@@ -19,7 +19,7 @@ def card(ollama, monkeypatch):
     class card:  # noqa: N801
         others = 2 * GB
 
-    monkeypatch.setattr(cards, "all_cards", lambda: (0,))
+    monkeypatch.setattr(cards, "nvidia_cards", lambda: (0,))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", memory)
     return card

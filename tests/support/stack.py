@@ -164,6 +164,10 @@ class Stack:
         gpus = (await self.http.get("/v1/gpus")).json()["items"]
         return next(gpu for gpu in gpus if gpu["name"] == name)
 
+    def queue(self, name="main"):
+        """A GPU's queue itself, in the latest llm worker."""
+        return self._direct_calls[-1]._services.owned[name]
+
     async def history(self, scope="*", deltas=False):
         await until(self._has_every_record)
         entries = self.log.read(subjects.events("*", scope))

@@ -38,7 +38,12 @@ _MANIFEST = "manifest.json"
 _FILES = "files.json"
 _TEXTS = TypeAdapter(dict[str, str])
 _BODIES = f"OBJ_{streams.BODIES}"
-_NO_TAIL = (subjects.INBOX, *(f"KV_{name}" for name in (streams.FAILURES, streams.WEBHOOKS)))
+_SAVED_LAST = (_BODIES, subjects.FILES)
+"""The streams that other stores refer to."""
+_NO_TAIL = (
+    subjects.INBOX,
+    *(f"KV_{name}" for name in (streams.FAILURES, streams.WEBHOOKS, streams.GPU_DAYS)),
+)
 """Busy streams that may lag behind the log."""
 
 
@@ -104,9 +109,8 @@ async def save(config: Config, folder: Path, files: Mapping[str, str] | None = N
 async def _save_in_order(
     log: Log, config: Config, folder: Path
 ) -> tuple[dict[str, Json], dict[str, list[str]], datetime]:
-    others = [
-        name for name in await snapshots.lasting(log.js) if name not in (subjects.LOG, _BODIES)
-    ]
+    lasting = await snapshots.lasting(log.js)
+    others = [name for name in lasting if name not in (subjects.LOG, *_SAVED_LAST)]
     async with tables.connected(config) as database:
         saved = {n: await snapshots.save(log.nc, folder, n) for n in (subjects.LOG, *others)}
         columns = await tables.save(database, folder, tables.FROM_THE_LOG)
@@ -117,7 +121,8 @@ async def _save_in_order(
         time = datetime.now(UTC)
         columns |= await tables.save(database, folder, tables.OF_THEIR_OWN)
     await tails.save_log(log, folder, ends[subjects.LOG], cut)
-    saved[_BODIES] = await snapshots.save(log.nc, folder, _BODIES)
+    for name in (name for name in _SAVED_LAST if name in lasting):
+        saved[name] = await snapshots.save(log.nc, folder, name)
     await repositories.save(repositories_dir(config), folder / "repositories")
     return saved, columns, time
 

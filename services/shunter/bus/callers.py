@@ -20,7 +20,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from pydantic_core import from_json, to_json
 
-from shunter_schemas import Failure, LlmRequested, Model, Routing
+from shunter_schemas import CancelGpuWork, Failure, LlmRequested, Model, Routing
 
 from . import subjects
 from .subjects import LaneId
@@ -96,6 +96,8 @@ class WaitingCaller(Protocol):
 
     def heard_from_worker(self) -> None: ...
 
+    def cancel_if_meant(self, asked: CancelGpuWork) -> bool: ...
+
     def use_the_log(self, *, is_recorded: bool) -> None:
         """`is_recorded`: the log may have the call's request already."""
 
@@ -125,6 +127,7 @@ class Callers:
     async def serve(self) -> None:
         await self._nc.subscribe(self.subject, cb=self._answer)
         await self._nc.subscribe(f"{self.subject}.*", cb=self._note_that_nobody_took)
+        await self._nc.subscribe(subjects.CANCEL_CALLS, cb=self._cancel)
 
     @contextmanager
     def waiting_for(self, id: str, caller: WaitingCaller) -> Iterator[None]:
@@ -151,6 +154,11 @@ class Callers:
         """
         with suppress(errors.Error):
             await self._nc.publish(subjects.HUNG_UP, id.encode())
+
+    async def _cancel(self, message: Msg) -> None:
+        asked = CancelGpuWork.model_validate_json(message.data)
+        count = sum(caller.cancel_if_meant(asked) for caller in self._waiting.values())
+        await message.respond(str(count).encode())
 
     async def _note_that_nobody_took(self, message: Msg) -> None:
         """The server itself replies to an offer while no worker is subscribed."""

@@ -118,6 +118,16 @@ class Lease:
                 logger.warning("lease.lost", lease=self._name)
             await asyncio.sleep(_RETRY_SECONDS)
 
+    async def run_once(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Like `run`, but it returns once the job has run to its end."""
+        while not stopping():
+            self._revision = 0
+            if await self._write(self._seconds):
+                await self._hold(running := asyncio.create_task(job()))
+                if not running.cancelled():
+                    return
+            await asyncio.sleep(_RETRY_SECONDS)
+
     async def _hold(self, job: asyncio.Task[None]) -> None:
         renewing = asyncio.create_task(self._renew())
         try:

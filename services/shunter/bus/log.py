@@ -94,6 +94,7 @@ class Log:
         self.tuning = config.tuning
         self.room = Room(self.js, config)
         self._requests = StreamRequests(nc, subjects.LOG)
+        self.file_requests = StreamRequests(nc, subjects.FILES)
         self._writes: dict[object, float] = {}
         self._continuations = Continuations(self._stored_event)
         self._bodies = Bodies(nc, streams.BODIES)
@@ -223,10 +224,10 @@ class Log:
         return await self._after(filter, 0)
 
     async def last(self, filter: str) -> Entry | None:
-        return await _from_leader(partial(self.js.get_last_msg, subjects.LOG, filter))
+        return await from_leader(partial(self.js.get_last_msg, subjects.LOG, filter))
 
     async def at(self, seq: int) -> Entry:
-        if (entry := await _from_leader(partial(self.js.get_msg, subjects.LOG, seq))) is None:
+        if (entry := await from_leader(partial(self.js.get_msg, subjects.LOG, seq))) is None:
             raise LookupError(f"the log has no entry {seq}")
         return entry
 
@@ -293,12 +294,10 @@ class Log:
         return [*map(Entry.of, messages)], pending
 
     async def _after(self, filter: str, seq: int) -> Entry | None:
-        return await _from_leader(
-            partial(self.js.get_msg, subjects.LOG, seq + 1, filter, next=True)
-        )
+        return await from_leader(partial(self.js.get_msg, subjects.LOG, seq + 1, filter, next=True))
 
 
-async def _from_leader(get: Callable[[], Awaitable[RawStreamMsg]]) -> Entry | None:
+async def from_leader(get: Callable[[], Awaitable[RawStreamMsg]]) -> Entry | None:
     try:
         found = await retry_on_outage(get)
     except NotFoundError:

@@ -31,6 +31,8 @@ MEASUREMENTS = "shunter-measurements"
 RETIRED = "shunter-retired"
 SESSIONS = "shunter-sessions"
 WEBHOOKS = "shunter-webhooks"
+BATCHES = "shunter-batches"
+GPU_DAYS = "shunter-gpu-days"
 SELDOM_WRITTEN = (ACCESS, SETTINGS)
 
 SESSION_SECONDS = 7 * 86400
@@ -76,6 +78,8 @@ async def set_up(nc: Client, config: Config) -> None:
                 RETIRED,
                 MEASUREMENTS,
                 WEBHOOKS,
+                BATCHES,
+                GPU_DAYS,
             )
         },
     }
@@ -121,6 +125,13 @@ def _streams(config: Config) -> list[api.StreamConfig]:
             max_bytes=max(room // 8, 2 * MAX_BODY_BYTES),
             discard=api.DiscardPolicy.NEW,
             duplicate_window=0.1,
+        ),
+        api.StreamConfig(
+            name=subjects.FILES,
+            subjects=[subjects.file()],
+            max_bytes=max(room // 2, 2 * MAX_BODY_BYTES),
+            discard=api.DiscardPolicy.NEW,
+            allow_direct=True,
         ),
         # Schedules force rollups on and rule out `discard: new`, so the log can't hold them.
         api.StreamConfig(

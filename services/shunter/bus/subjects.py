@@ -7,6 +7,7 @@ from shunter.base.digests import id_from_key
 LOG = "SHUNTER_LOG"
 INBOX = "SHUNTER_INBOX"
 TIMERS = "SHUNTER_TIMERS"
+FILES = "SHUNTER_FILES"
 RESTORING = "SHUNTER_RESTORING"
 """An empty stream that exists while a restore has not finished."""
 
@@ -24,6 +25,11 @@ WEBHOOK_PREFIX = "webhook-"
 DIRECT_CALLS = "shunter.calls.any"
 HUNG_UP = "shunter.calls.hung-up"
 """Where gateways offer outside calls to the llm workers, and name those whose caller has gone."""
+
+CANCEL_CALLS = "shunter.calls.cancel"
+"""Where every gateway ends the outside calls that an operator names, and answers with a count."""
+METRICS = "shunter.metrics"
+"""Where every replica answers with its metrics."""
 
 CALL_PREFIX = "_call-"
 CALL_LANES = ("caller", "call")
@@ -115,6 +121,11 @@ def callers(gateway: str) -> str:
 def direct_calls_for(gpu: str) -> str:
     """Where the replica that leads a GPU's queue takes the calls that others have routed."""
     return f"shunter.calls.gpu.{gpu}"
+
+
+def file(client: str = "*", group: str = "*", part: str = "*") -> str:
+    """Where the bytes of a batch's input, output or errors are."""
+    return f"shunter.file.{client}.{group}.{part}"
 
 
 def timer(lane: LaneId, name: str, queue: str) -> str:

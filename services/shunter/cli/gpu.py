@@ -1,35 +1,119 @@
 """`shunter gpu …`"""
 
+import os
+import socket
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from . import session
-from .output import AsJson, group, show, show_fields, show_items, show_table
+from shunter.base.errors import SetupError
 
-if TYPE_CHECKING:
-    from shunter_schemas import GpuView
+from . import session
+from .output import AsJson, group, show, show_fields, show_items
 
 app = group("See what the GPUs hold and why calls wait, and run other programs in their turn.")
 
-_MOST_CALLS = 20
+_ModelName = Annotated[str, typer.Argument(help="A model or a program.")]
+_NO_GPU = 'No GPU is configured. Add a [gpus.NAME] table, and give a model `gpu = "NAME"`.'
+_DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
 
 
 @app.command()
 def status(as_json: AsJson = False) -> None:
     """Show each GPU's models, its running calls and its queue."""
+    from .gpu_tables import show_gpu
+
     with session.client(start=False) as client:
         gpus = client.gpus()
     if as_json:
         show_items(gpu.model_dump_json() for gpu in gpus)
         return
     if not gpus:
-        show('No GPU is configured. Add a [gpus.NAME] table, and give a model `gpu = "NAME"`.')
+        show(_NO_GPU)
     for number, gpu in enumerate(gpus):
         if number:
             show("")
-        _show_gpu(gpu)
+        show_gpu(gpu)
+
+
+@app.command()
+def load(
+    model: _ModelName,
+    keep_alive: Annotated[
+        str | None, typer.Option(help='How long it stays loaded, such as "2h", or -1 for ever.')
+    ] = None,
+) -> None:
+    """Load a model in its turn, and return once it is loaded."""
+    from shunter.config.models import seconds_of
+
+    seconds = seconds_of(keep_alive)
+    if keep_alive is not None and not seconds:
+        raise SetupError('--keep-alive: write seconds, a duration such as "30m", or -1 for ever.')
+    with session.client(start=False) as client:
+        client.load_model(model, f"{seconds:f}s" if seconds else None)
+    show(f"{model} is loaded.")
+
+
+@app.command()
+def unload(model: _ModelName) -> None:
+    """Free a model's memory, once its calls have ended."""
+    with session.client(start=False) as client:
+        client.unload_model(model)
+    show(f"{model} is unloaded.")
+
+
+@app.command()
+def cancel(
+    id: Annotated[
+        str | None, typer.Argument(help="A call, a lease or a task, as `gpu status` shows it.")
+    ] = None,
+    caller: Annotated[
+        str | None, typer.Option(help="Cancel all the work of this key, listener or program.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """End a call, a lease, or all of a caller's work."""
+    from shunter.view.gpus import cancelled_in_words
+    from shunter_schemas import CancelledWork
+
+    with session.client(start=False) as client:
+        if caller and not id:
+            cancelled = client.cancel_caller(caller)
+        elif caller or not id:
+            raise SetupError("Name either an id, or a caller with --caller.")
+        elif id.startswith("_"):
+            cancelled = client.cancel_call(id)
+        else:
+            client.cancel(id)
+            cancelled = CancelledWork(tasks=1)
+    show(cancelled.model_dump_json() if as_json else cancelled_in_words(cancelled))
+
+
+@app.command()
+def report(
+    since: Annotated[datetime | None, typer.Option(**_DAY, help="The first day, in UTC.")] = None,
+    until: Annotated[datetime | None, typer.Option(**_DAY, help="[default: today]")] = None,
+    days: Annotated[int, typer.Option(min=1, max=36500, help="How many, without --since.")] = 7,
+    as_json: AsJson = False,
+) -> None:
+    """Show what each GPU has done, who has waited, and what the queue has saved."""
+    from .gpu_tables import show_report
+
+    last = (until or datetime.now(UTC)).date()
+    first = since.date() if since else last - min(timedelta(days - 1), last - date.min)
+    with session.client(read_only=True) as client:
+        reports = client.gpu_reports(first, last)
+    if as_json:
+        show_items(each.model_dump_json() for each in reports)
+        return
+    if not reports:
+        show(_NO_GPU)
+    for number, each in enumerate(reports):
+        if number:
+            show("")
+        show_report(each)
 
 
 @app.command()
@@ -76,7 +160,7 @@ def fit(
 def run(
     command: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
     gb: Annotated[float, typer.Option(min=0.001, max=10**6, help="The memory that it needs.")],
-    gpu: Annotated[str | None, typer.Option(help="[default: the only one]")] = None,
+    gpu: Annotated[str | None, typer.Option(help="[default: the one where it fits best]")] = None,
     name: Annotated[
         str | None, typer.Option(help="What others are told. [default: the program's]")
     ] = None,
@@ -97,37 +181,8 @@ def run(
         name=(name or Path(command[0]).name or "a program")[:80],
         priority="foreground" if foreground else "background",
         preemptible=preemptible,
+        host=socket.gethostname(),
+        pid=os.getpid(),
     )
     with session.client(start=False) as client:
         raise typer.Exit(run_with_lease(client, gpu, lease, command))
-
-
-def _show_gpu(gpu: "GpuView") -> None:
-    memory = f"{gpu.used_gb:.1f} of {gpu.vram_gb:g} GB used, " if gpu.vram_gb else ""
-    memory += f"{gpu.other_gb:.1f} GB held by other programs, " if gpu.other_gb else ""
-    owner = f"run by {gpu.owner}" if gpu.owner else "no llm replica runs its queue"
-    show(f"{gpu.name}: {memory}{len(gpu.queue) + gpu.backlog} waiting, {owner}")
-    for problem in gpu.problems:
-        show(f"! {problem}")
-    if gpu.models:
-        rows = (
-            (
-                ", ".join(m.models) or f"{m.name} (another program's)",
-                m.state + (f", held {m.held_seconds:g} s" if m.held_seconds else ""),
-                f"{m.vram_gb:.2f}" + ("" if m.measured else " est.") if m.vram_gb else None,
-                *(m.context, f"{m.running}/{m.slots}", m.loads, m.swap_seconds),
-            )
-            for m in gpu.models
-        )
-        show("")
-        show_table(["MODEL", "STATE", "GB", "CONTEXT", "SLOTS", "LOADS", "SWAP S"], rows)
-    if calls := (*gpu.running, *gpu.queue)[:_MOST_CALLS]:
-        waits = (
-            (
-                *(c.task, c.caller, c.model, c.priority, c.age_seconds),
-                *((c.wait.expected_wait_seconds, c.wait.reason) if c.wait else (None, "Running.")),
-            )
-            for c in calls
-        )
-        show("")
-        show_table(["TASK", "CALLER", "MODEL", "PRIORITY", "AGE S", "WAIT S", ""], waits)

@@ -24,6 +24,10 @@ class AsyncHttp:
         async for message in httpx2.EventSource(response, max_event_size=None):
             yield message
 
+    async def pieces(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+        async for piece in response.aiter_bytes():
+            yield piece
+
     async def release(self, response: httpx2.Response) -> None:
         await response.aclose()
 
@@ -51,6 +55,10 @@ class BlockingHttp:
     ) -> AsyncGenerator[httpx2.ServerSentEvent, None]:
         for message in httpx2.EventSource(response, max_event_size=None):
             yield message
+
+    async def pieces(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+        for piece in response.iter_bytes():
+            yield piece
 
     async def release(self, response: httpx2.Response) -> None:
         response.close()

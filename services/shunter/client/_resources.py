@@ -2,19 +2,22 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from datetime import date
 
 import httpx2
 
 from shunter_schemas import (
+    CancelledWork,
     Costs,
     GpuLeaseView,
+    GpuReport,
     GpuView,
     NewGpuLease,
     Page,
     Processes,
 )
 
-from ._transport import Transport, path_of
+from ._transport import Transport, given, path_of, quoted_path
 
 
 class Resources(Transport):
@@ -29,6 +32,32 @@ class Resources(Transport):
 
     async def release_gpu(self, gpu: str, id: str) -> None:
         await self._request("DELETE", _lease_path(gpu, id))
+
+    async def gpu_reports(
+        self, since: date | None = None, until: date | None = None
+    ) -> list[GpuReport]:
+        """What each GPU has done in these days of UTC; by default in the last seven."""
+        days = {"since": since and str(since), "until": until and str(until)}
+        return await self._all("/v1/gpus/report", Page[GpuReport], days)
+
+    async def load_model(self, name: str, keep_alive: str | None = None) -> None:
+        """Returns once the model or the program has had its turn, and is loaded."""
+        body = given({"model": name, "stream": False, "keep_alive": keep_alive})
+        await self._request("POST", "/ollama/api/generate", json=body, timeout=None)
+
+    async def unload_model(self, name: str) -> None:
+        """Returns once its calls have ended, and its memory is free."""
+        await self.load_model(name, "0s")
+
+    async def cancel_call(self, id: str) -> CancelledWork:
+        """End an outside call, a program's job or a lease, by its `task` in `gpus()`."""
+        reply = await self._request("POST", f"{quoted_path('calls', id)}/cancel")
+        return CancelledWork.model_validate_json(reply.content)
+
+    async def cancel_caller(self, name: str) -> CancelledWork:
+        """End all the work of a key, a listener or a program."""
+        reply = await self._request("POST", f"{quoted_path('callers', name)}/cancel")
+        return CancelledWork.model_validate_json(reply.content)
 
     async def costs(self, month: str | None = None) -> Costs:
         """The spending in a month, as in 2026-01; by default in this one."""

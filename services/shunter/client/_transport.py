@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -127,4 +127,7 @@ def given(values: Json) -> Json:
 def _detail(response: httpx2.Response) -> str:
     if response.headers.get("content-type") == "application/problem+json":
         return str(response.json()["detail"])
+    with suppress(ValueError, KeyError, TypeError):  # OpenAI's form, or else Ollama's.
+        error = response.json()["error"]
+        return str(error["message"] if isinstance(error, dict) else error)
     return f"{response.url} answered {response.status_code} {response.reason_phrase}."

@@ -44,6 +44,9 @@ _PRIVATE_DOMAINS = (
     ".svc",
     ".ts.net",
 )
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_NUMBER, _UNIT = r"(?:\d+(?:\.\d*)?|\.\d+)", f"(?:{'|'.join(_UNIT_SECONDS)})"
+_LONGEST_DURATION = 40
 _ONLY_FOR_A_FOLDER = "arguments are for the models of a server with a models_dir"
 _NO_SLOTS_TO_SAVE = "slots_dir needs a gpu, and a llama.cpp server or a command that starts one"
 
@@ -64,7 +67,7 @@ def _is_ollamas_own(url: str) -> bool:
     return f".{urlsplit(url).hostname}".endswith(".ollama.com")
 
 
-def _is_private(host: str) -> bool:
+def is_private(host: str) -> bool:
     """Whether the name alone shows that the host is in a private network."""
     try:
         return not ipaddress.ip_address(host).is_global
@@ -81,9 +84,26 @@ def _as_keep_alive(value: str | int) -> str | int:
     """Ollama takes a number of seconds, or a duration with units; not a number in quotes."""
     if isinstance(value, int) or re.fullmatch(r"-?\d+", value):
         return int(value)
-    if not re.fullmatch(r"-?((\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h))+", value):
+    if seconds_of(value) is None or not value[-1].isalpha():
         raise ValueError('write seconds, a duration such as "30m" or "1h30m", or -1 for ever')
     return value
+
+
+KeepAlive: TypeAlias = Annotated[str | int, AfterValidator(_as_keep_alive)]
+
+
+def seconds_of(keep_alive: object) -> float | None:
+    """A `keep_alive` in seconds, which are below 0 for ever. None if it is no valid one."""
+    text = str(keep_alive)
+    if len(text) > _LONGEST_DURATION:
+        return None
+    if re.fullmatch(rf"[+-]?{_NUMBER}", text):
+        return float(text)
+    if not re.fullmatch(rf"[+-]?({_NUMBER}{_UNIT})+", text):
+        return None
+    parts = re.findall(rf"({_NUMBER})({_UNIT})", text)
+    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+    return -seconds if text.startswith("-") else seconds
 
 
 class GpuConfig(Section):
@@ -104,7 +124,7 @@ class _Served(Section):
 
     api_key_env: str | None = None
     context: PositiveInt | None = None
-    keep_alive: Annotated[str | int, AfterValidator(_as_keep_alive)] | None = None
+    keep_alive: KeepAlive | None = None
     gpu: str | None = None
     slots: PositiveInt | None = None
     kv_cache_type: KvCacheType = "f16"
@@ -213,6 +233,15 @@ class ModelConfig(_Served):
 
     vram_gb: PositiveFloat | None = None
     allow_spill: bool = True
+    preload: bool = False
+    pinned: bool = False
+
+    @property
+    def kept_for(self) -> str | int | None:
+        """The `keep_alive` of calls that have none."""
+        if self.preload or (self.pinned and self.keep_alive is None):
+            return -1
+        return self.keep_alive
 
     @property
     def output_cap(self) -> int:
@@ -244,7 +273,7 @@ class ModelConfig(_Served):
             return False
         if "remote" in self.model_fields_set:
             return True
-        if not _is_private(urlsplit(self.api_base).hostname or ""):
+        if not is_private(urlsplit(self.api_base).hostname or ""):
             return False
         if self.usd_per_million_output is not None:
             return self.usd_per_million_output == 0
@@ -332,6 +361,11 @@ class ModelConfig(_Served):
             self.swappable and (self.command or self.backend == "llama.cpp")
         ):
             raise ValueError(_NO_SLOTS_TO_SAVE)
+        if (self.preload or self.pinned) and not self.swappable:
+            raise ValueError(
+                "preload and pinned are for a model that the queue loads. Set its gpu, and put it "
+                "on a [servers.NAME] or give it a command"
+            )
         if self.ollama_base and self.protocols is not None:
             raise ValueError("Ollama is always called in its own protocol, so remove protocols")
         if self.in_ollamas_cloud and self.gpu:

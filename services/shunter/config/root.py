@@ -3,6 +3,7 @@
 import os
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
 
 from pydantic import (
     Field,
@@ -21,6 +22,7 @@ from .coding import CodingConfig
 from .listeners import ListenerConfig, Origin, Port
 from .models import CPU, TIERS, GpuConfig, ModelConfig, ServerConfig, Tiers, tables_on
 from .observability import Observability
+from .programs import ProgramConfig
 from .projects import ProjectConfig
 from .section import DEFAULT_CLIENT as DEFAULT_CLIENT
 from .section import Dollars, FolderPath, HttpUrl, Section
@@ -97,6 +99,7 @@ class Config(Servers, Observability):
 
     servers: dict[Id, ServerConfig] = {}
     models: dict[str, ModelConfig] = {}
+    programs: dict[Id, ProgramConfig] = {}
     gpus: dict[Id, GpuConfig] = {}
     tiers: Tiers = Tiers()
     projects: dict[Id, ProjectConfig] = {}
@@ -112,7 +115,7 @@ class Config(Servers, Observability):
     @classmethod
     def _complete_models(cls, values: Any) -> Any:
         try:
-            values = _with_gpu_for_folders(values)
+            values = _with_gpu_for_programs(_with_gpu_for_folders(values))
             servers = {
                 k: ServerConfig.model_validate(v) for k, v in values.get("servers", {}).items()
             }
@@ -133,14 +136,34 @@ class Config(Servers, Observability):
             if server.models_dir and len(self.gpus) > 1 and not self.gpus[str(server.gpu)].cards:
                 problem = f'say in cards which one it is, as server "{name}" must be started on it.'
                 raise ValueError(f"gpus.{server.gpu}: {problem}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_ports(self) -> Self:
         taken = {self.port: "the gateway"}
-        for name, listener in self.listeners.items():
-            if (other := taken.setdefault(listener.port, own := f'listener "{name}"')) != own:
-                raise ValueError(f"listeners.{name}.port: {other} has this port. Choose another.")
-            for url in (each.url for each in self.servers.values() if not each.models_dir):
-                if url in (f"http://{host}:{listener.port}" for host in ("127.0.0.1", "localhost")):
+        servers = {_port_here(each.url) for each in self.servers.values() if not each.models_dir}
+        programs = {_port_here(each.url): name for name, each in self.programs.items() if each.url}
+        for kind, tables in (("listener", self.listeners), ("program", self.programs)):
+            for name, table in tables.items():
+                key, own = f"{kind}s.{name}.port", f'{kind} "{name}"'
+                if (other := taken.setdefault(table.port, own)) != own:
+                    raise ValueError(f"{key}: {other} has this port. Choose another.")
+                if table.port in servers:
                     fix = "Move Ollama to another one with OLLAMA_HOST, and set its url."
-                    raise ValueError(f"listeners.{name}.port: a server has this port. {fix}")
+                    raise ValueError(f"{key}: a server has this port. {fix}")
+                if table.port in programs:
+                    fix = "Start the program on another one, and set its url."
+                    raise ValueError(f'{key}: "{programs[table.port]}" itself has this port. {fix}')
+        return self
+
+    @model_validator(mode="after")
+    def _check_programs(self) -> Self:
+        for name, program in self.programs.items():
+            if program.gpu not in self.gpus:
+                fix = suggest(program.gpu, self.gpus) if self.gpus else "Add [gpus.NAME]."
+                raise ValueError(f'programs.{name}.gpu: there is no GPU "{program.gpu}". {fix}')
+            if name in (*self.models, *self.listeners, *TIERS, "auto", "admin"):
+                raise ValueError(f"programs.{name}: a model or a caller has this name. Rename it.")
         return self
 
     @model_validator(mode="after")
@@ -217,7 +240,9 @@ class Config(Servers, Observability):
                 raise ValueError(f"gpus.{gpu}: set its vram_gb, or say in cards which one it is.")
             models = {name: model for name, model in self.models.items() if model.gpu == gpu}
             fixed = {name: model for name, model in models.items() if not model.swappable}
-            swaps = fixed != models or any(each.gpu == gpu for each in self.servers.values())
+            others: list[ServerConfig | ProgramConfig] = [*self.servers.values()]
+            others += self.programs.values()
+            swaps = fixed != models or any(each.gpu == gpu for each in others)
             for name, model in fixed.items():
                 if model.vram_gb is None and swaps:
                     raise ValueError(
@@ -302,6 +327,19 @@ class Config(Servers, Observability):
             for name, project in self.projects.items()
             if project.path and not project.path.is_dir()
         ]
+
+
+def _port_here(url: str) -> int | None:
+    parts = urlsplit(url)
+    return parts.port if parts.hostname in ("127.0.0.1", "localhost") else None
+
+
+def _with_gpu_for_programs(values: Json) -> Json:
+    gpus, programs = values.get("gpus", {}), values.get("programs", {})
+    if len(gpus) != 1 or not programs:
+        return values
+    only = {"gpu": next(iter(gpus))}
+    return {**values, "programs": {name: only | table for name, table in programs.items()}}
 
 
 def _with_gpu_for_folders(values: Json) -> Json:

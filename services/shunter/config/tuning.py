@@ -33,6 +33,14 @@ class Tuning(Section):
     out_of_memory_retry: float = 5
     eviction_wait: float = 1
     """How long a server may take to evict an idle model for one that it has been asked to load."""
+    preload_idle: float = 10
+    """How long a card is idle before a model with `preload` is loaded again."""
+    presumed_load: float = 10
+    """How long a program that may hold memory from before the queue's start is left alone."""
+    quiet_card: float = 30
+    """A program at work whose card has computed nothing for so long waits for something else."""
+    tally_write: float = 10
+    """How often a GPU's counts are added to its day."""
     slot_idle_save: float = 10
     """How long a conversation's slot is idle before it is saved in any case."""
     first_token_factor: float = 5
@@ -67,6 +75,8 @@ class Tuning(Section):
     trace_rest: float = 1
     trace_expiry: float = 24 * 3600
 
+    batch_look: float = 1
+    """How often a gateway looks for new batches, and for changes to those that it runs."""
     sse_ping: float = 10
     outcome_look: float = 2
     """How often a gateway looks whether it has missed the end of a model call."""

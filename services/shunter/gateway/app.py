@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from . import problems
 from .adapters.routes import add_agent_protocols
 from .auth.revocation import EndRevokedStreams
+from .batches import routes as batch_routes
 from .cors import Cors
 from .models import anthropic_routes, ollama_routes, openai_routes, response_routes
 from .models.byte_budget import ByteBudget, ReleaseShares
@@ -21,6 +22,7 @@ from .routes import (
     conversations,
     dead_letters,
     events,
+    gpus,
     keys,
     memories,
     projects,
@@ -38,6 +40,7 @@ def add_model_endpoints(app: FastAPI) -> None:
     for routes in (openai_routes, response_routes, anthropic_routes):
         app.include_router(routes.router, prefix="/v1")
     app.include_router(ollama_routes.router, prefix="/ollama")
+    app.include_router(batch_routes.router, prefix="/v1")
     app.add_middleware(ReleaseShares)
 
 
@@ -46,6 +49,7 @@ def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
     # FastAPI's own docs pages load scripts from a CDN.
     app = FastAPI(title="Shunter", version=version("shunter"), openapi_url=None)
     app.state.admin_token, app.state.link = admin_token, None
+    app.state.is_supervised, app.state.batch_runner = False, None
     app.state.byte_budget = ByteBudget()
     app.state.validities = WeakValueDictionary()
     add_model_endpoints(app)  # First, as routes are tried in turn.
@@ -59,6 +63,7 @@ def create_app(admin_token: str, cors_origins: Sequence[str] = ()) -> FastAPI:
         schedules,
         memories,
         settings,
+        gpus,
         resources,
         dead_letters,
         clients,

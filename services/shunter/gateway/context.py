@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import zstandard
 from fastapi import Depends, HTTPException, Request
 from pydantic import BaseModel
+from starlette.datastructures import State
 
 from shunter.base.errors import Malformed
 from shunter.base.parsing import parse_body, too_large
@@ -48,7 +49,11 @@ class GatewayContext:
 
 
 async def context_of(request: Request) -> GatewayContext:
-    link: GatewayContext | None = request.app.state.link
+    return linked(request.app.state)
+
+
+def linked(state: State) -> GatewayContext:
+    link: GatewayContext | None = state.link
     if link is None or not link.log.nc.is_connected:
         raise Unavailable(_NATS_DOWN)
     return link

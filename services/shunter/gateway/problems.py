@@ -44,6 +44,9 @@ _OPENAI_ROUTES = tuple(
         "rerank",
         "infill",
         "audio/",
+        "images/",
+        "files",
+        "batches",
     )
 )
 

@@ -1,4 +1,4 @@
-"""The gateway's ports: its own, and those of the listeners."""
+"""The gateway's ports: its own, and those of the listeners and the programs."""
 
 import asyncio
 import resource
@@ -12,6 +12,7 @@ from . import worker
 from .app import create_app
 from .context import GatewayContext
 from .listeners import ListenerApp
+from .programs.port import ProgramPort
 
 _POLL = 0.05
 _SHORT_REQUESTS = 1
@@ -35,7 +36,8 @@ async def serve(
     # Each caller that waits or follows events holds a socket, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    app, servers = create_app(config.admin_token, config.cors_origins), list[Server]()
+    app, servers = create_app(config.admin_token, config.cors_origins), list[Server | ProgramPort]()
+    app.state.is_supervised = supervised
     ports = AsyncExitStack()
 
     async def listen() -> None:
@@ -45,13 +47,21 @@ async def serve(
         sites += [listening(app, "127.0.0.1", health_port)] if health_port else []
         for site in sites:
             servers.append(await ports.enter_async_context(site))
+        for name, program in config.programs.items() if with_listeners else ():
+            own_port = ProgramPort(app.state, config, name).listening(program.port)
+            servers.append(await ports.enter_async_context(own_port))
 
     async def work() -> None:
         if not health_port:
             await listen()
-        await worker.run(app, config, read_only=read_only, on_link=listen if health_port else None)
+        on_link = listen if health_port else None
+        await worker.run(
+            app, config, read_only=read_only, runs_batches=with_listeners, on_link=on_link
+        )
 
     async def drain() -> None:
+        if app.state.batch_runner:
+            app.state.batch_runner.retire()
         for server in servers:
             server.take_no_more()
         if not lifetime.stops:

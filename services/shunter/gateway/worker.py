@@ -17,6 +17,7 @@ from shunter.stores.rate_limits import RateLimits
 
 from .adapters import nats_api
 from .auth.sessions import Sessions
+from .batches.runner import BatchRunner
 from .context import GatewayContext
 from .feed import Feed
 from .models.outcomes import Outcomes
@@ -29,6 +30,7 @@ async def run(
     config: Config,
     *,
     read_only: bool = False,
+    runs_batches: bool = True,
     on_link: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Link the application to the bus, until cancelled."""
@@ -57,6 +59,9 @@ async def run(
                 presence = Presence(log, config.takeover_seconds)
                 await presence.announce()
                 jobs.create_task(presence.keep_up())
+            if runs_batches and not read_only:
+                app.state.batch_runner = BatchRunner(link)
+                jobs.create_task(app.state.batch_runner.run())
             jobs.create_task(link.feed.run())
             if on_link:
                 await on_link()

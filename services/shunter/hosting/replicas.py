@@ -9,9 +9,12 @@ from importlib.metadata import version
 from itertools import count, takewhile
 
 from nats import errors
+from nats.aio.msg import Msg
 from nats.js import JetStreamContext
+from prometheus_client import generate_latest
 
 from shunter.base.cancellation import stopping
+from shunter.bus import subjects
 from shunter.bus.leases import ExpiringKeys, replica_id
 from shunter.bus.log import Log
 from shunter_schemas import Replica
@@ -40,6 +43,7 @@ class Presence:
 
     async def keep_up(self) -> None:
         """Stay listed until cancelled, and then leave at once."""
+        await self._log.nc.subscribe(subjects.METRICS, cb=self._tell_metrics)
         try:
             for turn in takewhile(lambda _: not stopping(), count(1)):
                 await asyncio.sleep(self._seconds / 3)
@@ -50,6 +54,9 @@ class Presence:
                 with suppress(errors.Error, TimeoutError):
                     async with asyncio.timeout(_FAREWELL_SECONDS):
                         await ExpiringKeys(self._log.js).remove(self._key)
+
+    async def _tell_metrics(self, message: Msg) -> None:
+        await message.respond(f"{self._log.source}/{self._me.id}\n".encode() + generate_latest())
 
 
 async def replicas_of(js: JetStreamContext, worker: str) -> list[Replica]:

@@ -29,10 +29,7 @@ class Server(uvicorn.Server):
             connection.shutdown()
 
 
-@asynccontextmanager
-async def listening(
-    app: Any, host: str, port: int, *, shared: bool = False
-) -> AsyncIterator[Server]:
+def bind(host: str, port: int, *, shared: bool) -> socket.socket:
     """A `shared` port can be taken by this process's successor before it lets go."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -42,6 +39,14 @@ async def listening(
     except OSError as error:
         raise SetupError(f"Can't listen on {host}:{port}: {error.strerror}.") from None
     logger.info("http.listening", host=host, port=listener.getsockname()[1])
+    return listener
+
+
+@asynccontextmanager
+async def listening(
+    app: Any, host: str, port: int, *, shared: bool = False
+) -> AsyncIterator[Server]:
+    listener = bind(host, port, shared=shared)
     server = Server(
         uvicorn.Config(
             app,

@@ -3,6 +3,7 @@
 from shunter.engine.effect_state import EffectState
 from shunter.prompting.prompts import Prompts
 from shunter_schemas import (
+    PROGRAM_TURN,
     Chat,
     Event,
     LlmCompleted,
@@ -19,6 +20,7 @@ from .replies import schema_tools
 
 ENTRANCE = "calls"
 MAX_PREEMPTIONS = 3
+_MAX_PREEMPTIONS_OF_A_LINE = 30
 
 
 def chat_to_send(
@@ -60,11 +62,21 @@ def resume(paused: Pause, number: int) -> LlmResumed:
 
 
 def may_be_preempted(request: LlmRequested, state: EffectState) -> bool:
-    return request.priority == "background" and state.count("preempted") < MAX_PREEMPTIONS
+    """A program's request can't be made again. A batch's line is in no hurry."""
+    if request.priority == "foreground" or (request.outside and request.action == PROGRAM_TURN):
+        return False
+    most = _MAX_PREEMPTIONS_OF_A_LINE if is_in_a_batch(request) else MAX_PREEMPTIONS
+    return state.count("preempted") < most
+
+
+def is_in_a_batch(request: LlmRequested) -> bool:
+    return request.outside is not None and request.outside.batch is not None
 
 
 def caller_is_back(request: LlmRequested, result: Event) -> bool | None:
     """Whether another call will follow this one. Only an outside program keeps us guessing."""
+    if request.outside and request.outside.batch:
+        return request.outside.batch.is_followed
     if not isinstance(result, LlmCompleted):
         return isinstance(result, LlmRetrying) and not result.wait
     if result.tool_calls:

@@ -21,7 +21,9 @@ from shunter.stores.rate_limits import RateLimits
 from shunter.stores.settings_store import SettingsStore
 from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import (
+    CancelGpuWork,
     Costs,
+    FindProgram,
     ForgetCaches,
     GetCosts,
     HoldGpu,
@@ -31,6 +33,7 @@ from shunter_schemas import (
     Priority,
     QueryOllama,
     ReserveMoney,
+    WriteGpuDays,
 )
 
 from .calls.effect import CallModel, direct_queue
@@ -39,7 +42,7 @@ from .calls.services import Services
 from .catalog.catalog import open_catalog
 from .catalog.listing import Listing
 from .decide import ENTRANCE, resume
-from .gpu import memory_leases, status
+from .gpu import commands, status
 from .gpu.caches import gpu_caches
 from .gpu.gpu_queue import GpuQueue
 from .gpu.leader import GpuLeader
@@ -119,7 +122,10 @@ async def wire_for_reading(service: Service) -> Ledger | None:
 async def _wire_gpus(service: Service, services: Services, direct_calls: DirectCalls) -> None:
     config, log, devices = services.catalog.config, service.log, services.catalog.devices
     service.answer(ListGpus, partial(status.list_gpus, log.nc, devices))
-    service.answer(HoldGpu, partial(memory_leases.forward, log.nc, devices))
+    service.answer(HoldGpu, partial(commands.hold_gpu, log.nc, devices))
+    service.answer(CancelGpuWork, partial(commands.cancel_work, log.nc, devices))
+    service.answer(FindProgram, partial(commands.find_program, log.nc, devices))
+    service.answer(WriteGpuDays, partial(commands.write_days, log.nc, devices))
     service.answer(ForgetCaches, partial(gpu_caches.forward, log.nc, config, devices))
     queues = {device.queue(priority) for device in devices for priority in device.max_wait}
     for queue in queues:

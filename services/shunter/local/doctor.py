@@ -23,7 +23,7 @@ from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import hide_passwords
 from shunter.llm.gguf.files import models_in
 from shunter.llm.gguf.launch import find_llama_server
-from shunter.llm.gpu.backends.program import argv_of
+from shunter.llm.gpu.backends.command import argv_of
 from shunter.llm.gpu.placement import devices
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
@@ -24,7 +23,6 @@ from .folder import is_free
 GATEWAY_PORT = 8700
 _USUAL_URLS = ("http://127.0.0.1:8080", "http://127.0.0.1:8000")
 """llama.cpp's and vLLM's."""
-_AMD_CARDS = Path("/sys/class/drm")
 
 
 @dataclass(frozen=True)
@@ -133,14 +131,10 @@ def _server_at(url: str) -> Server | None:
 def _add_card(draft: Draft) -> None:
     draft.lines += ["# The card. Calls for its models wait in one queue.", "[gpus.main]"]
     visible = cards.visible_cards()
-    # An integrated GPU is listed beside the card, and has little memory of its own.
-    amd = [int(path.read_text()) for path in _AMD_CARDS.glob("card*/device/mem_info_vram_total")]
-    if total := cards.total_of(visible):
-        draft.found.append(f"NVIDIA cards: {len(visible)}, with {total / GB:.0f} GB.")
-        draft.lines.append(f"cards = {list(visible)}    # As in nvidia-smi. Their memory is read.")
-    elif amd:
-        draft.found.append(f"An AMD card, with {max(amd) / GB:.0f} GB.")
-        draft.lines.append(f"vram_gb = {round(max(amd) / GB, 1)}")
+    if read := cards.memory_of(visible):
+        maker = "NVIDIA" if cards.nvidia_cards() else "AMD"
+        draft.found.append(f"{maker} cards: {len(visible)}, with {read.total / GB:.0f} GB.")
+        draft.lines.append(f"cards = {list(visible)}    # Their memory is read.")
     else:
         memory = round(psutil.virtual_memory().total / GB)
         draft.found.append(f"No card that Shunter can read, and {memory} GB of RAM.")

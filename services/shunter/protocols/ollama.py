@@ -1,14 +1,13 @@
 """Ollama's own routes."""
 
 import json
-import re
 import time
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
-from shunter.config.models import LOAD_OPTIONS
+from shunter.config.models import LOAD_OPTIONS, seconds_of
 from shunter_schemas import (
     Chat,
     Completion,
@@ -31,7 +30,6 @@ BLOBS = "api/blobs"
 """Its body is the request's `method` and the file's `digest`. The file itself is an upload."""
 # By how the file begins, in base64.
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
-_NO_TIME = re.compile(r"[+-]?(0+\.?0*(ns|us|µs|ms|s|m|h)?)+")
 
 
 class Ollama(Dialect):
@@ -68,7 +66,7 @@ def think_value(think: bool | str) -> bool | str:
 
 
 def is_no_time(keep_alive: object) -> bool:
-    return len(text := str(keep_alive)) < 12 and bool(_NO_TIME.fullmatch(text))
+    return seconds_of(keep_alive) == 0
 
 
 def load_options_of(body: Json) -> dict[str, int | bool]:

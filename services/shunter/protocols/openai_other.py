@@ -1,4 +1,4 @@
-"""The other routes of OpenAI-compatible servers: completions, embeddings, rerank, infill, audio."""
+"""The other routes of OpenAI-compatible servers, such as embeddings, audio and images."""
 
 import base64
 import struct
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from shunter.base.text import as_text
-from shunter_schemas import Chat, Completion, Embedding, Json, Message, Response
+from shunter_schemas import PROGRAM_TURN, Chat, Completion, Embedding, Json, Message, Response
 
 from . import reading
 from .api import Api, Writer, chunk
@@ -88,7 +88,7 @@ def infill_chunk(document: Json) -> Json:
     return said | {"model": document.get("model"), "usage": reported_usage(document)}
 
 
-class _AudioRequest(Request):
+class _MediaRequest(Request):
     input: str = ""
     prompt: str = ""
 
@@ -101,7 +101,8 @@ def _transcript(document: Json) -> Json:
 
 
 INFILL = "../infill"  # llama.cpp has it beside /v1.
-UPLOADS = ("audio/transcriptions", "audio/translations")
+_TRANSCRIPTS = ("audio/transcriptions", "audio/translations")
+UPLOADS = (*_TRANSCRIPTS, "images/edits")
 """Their bodies are forms. Under `FORM`, each field is its name and text, or its name and a file."""
 FORM = "form"
 
@@ -111,6 +112,9 @@ APIS = (
     Api("embeddings", _OPENAI, "embed", _EmbeddingRequest, _EmbeddingWriter, chunk_of),
     Api("rerank", _OPENAI, "rerank", _RerankRequest, None, chunk_of),
     Api(INFILL, _OPENAI, "complete", _InfillRequest, None, infill_chunk),
-    Api("audio/speech", _OPENAI, "audio", _AudioRequest),
-    *(Api(path, _OPENAI, "audio", _AudioRequest, None, _transcript) for path in UPLOADS),
+    Api("audio/speech", _OPENAI, "audio", _MediaRequest),
+    *(Api(path, _OPENAI, "audio", _MediaRequest, None, _transcript) for path in _TRANSCRIPTS),
+    Api("images/generations", _OPENAI, "image", _MediaRequest),
+    Api("images/edits", _OPENAI, "image", _MediaRequest),
+    Api(PROGRAM_TURN, _OPENAI, PROGRAM_TURN, _MediaRequest),
 )

@@ -10,13 +10,12 @@ from collections.abc import Collection
 import structlog
 
 from shunter.base.cancellation import stopping
-from shunter.bus import subjects
 from shunter.bus.log import Log
-from shunter.bus.milestones import milestones
-from shunter.bus.queries import Unavailable, ask
+from shunter.bus.queries import Unavailable
 from shunter.bus.retired import Retired
+from shunter.intake.cancelling import cancel_tasks_of
 from shunter.stores.access.keys import Keys
-from shunter_schemas import PLAN, CancelTask, KeyView, TaskSubmitted
+from shunter_schemas import KeyView, Principal
 
 _SETTLING_SECONDS = 30
 """By then, a request that was let in just before the key's end has made its task."""
@@ -65,12 +64,8 @@ class RevokedKeys:
                 await self._keys.note_work_stopped(key)
 
     async def _cancel_tasks(self, client: str, keys: Collection[str]) -> None:
-        submissions = subjects.events(client, lane=PLAN.lane, type=TaskSubmitted.type)
-        async for entry in self._log.read(submissions, self._scanned):
-            envelope = await self._log.envelope(entry)
-            caller = envelope.data.caller if isinstance(envelope.data, TaskSubmitted) else None
-            if caller is None or caller.key not in keys:
-                continue
-            if (await milestones(self._log, envelope.client, envelope.subject)).open:
-                await ask(self._log.nc, CancelTask(client=envelope.client, task=envelope.subject))
-                logger.info("revocation.cancelled", task=envelope.subject, key=caller.key)
+        def is_dead(caller: Principal) -> bool:
+            return caller.key in keys
+
+        for task in await cancel_tasks_of(self._log, client, is_dead, self._scanned):
+            logger.info("revocation.cancelled", task=task)

@@ -1,5 +1,6 @@
 """A checker that can't fail proves nothing."""
 
+from contextlib import AsyncExitStack
 from copy import deepcopy
 from decimal import Decimal
 
@@ -10,12 +11,13 @@ from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.outside import KINDS, Outside
 from benchmarks.chaos.trial import Target, Trial
 from shunter.bus.requests import StreamRequests
+from shunter.gateway.programs.port import ProgramPort
 from shunter.repository.mirror import repositories_dir
 from tests.support.stack import TOKEN
 
 pytestmark = pytest.mark.slow
 
-CLOSED, EFFECTS, CALLS, CHANGES, LOGGED, MONEY, HELD, READERS = PROMISES
+CLOSED, EFFECTS, CALLS, LINES, PROGRAMS, CHANGES, LOGGED, MONEY, HELD, READERS = PROMISES
 
 
 @pytest.fixture
@@ -23,11 +25,14 @@ def trial(stack, postgres_url, redis_server, sandbox):
     async def trial(settle_seconds):
         """One task of each kind, each sent twice, and no fault."""
         evidence = Evidence(budget_usd=1)
-        async with Outside(evidence).serving() as tables:
+        async with Outside(evidence).serving() as tables, AsyncExitStack() as ports:
             servers = {"postgres_url": postgres_url, "redis_url": redis_server.url}
             stack.configure(**tables, **servers)
             await stack.run()
             await stack.start("ailog", "coding")
+            for name, program in stack.config.programs.items():
+                port = ProgramPort(stack.http.app.state, stack.config, name)
+                await ports.enter_async_context(port.listening(program.port))
             target = Target(
                 [str(stack.http.base_url)],
                 TOKEN,
@@ -69,6 +74,11 @@ async def test_each_promise_is_kept_and_is_broken_by_what_it_rules_out(trial):
     assert after(lambda e: e.replies.update({"call-6": "It is is done now."})) == [CALLS]
     assert after(lambda e: e.branches.update({next(iter(e.branches)): "first first"})) == [CHANGES]
     assert after(lambda e: e.branches.update({"another": "first second end\n"})) == [CHANGES]
+    assert after(lambda e: e.batches[0][1].pop()) == [LINES]
+    assert after(lambda e: e.batches[0][1].append(e.batches[0][1][0])) == [LINES]
+    assert after(lambda e: e.jobs.append("lost")) == [PROGRAMS]
+    rival = {"what": "began", "program": "rival", "id": "early"}
+    assert after(lambda e: e.program_notes.insert(0, rival)) == [PROGRAMS]
     assert after(lambda e: e.ai_log[0].update(status="pending")) == [LOGGED]
     assert after(lambda e: e.model_requests.append("question-0")) == [LOGGED]
     assert after(lambda e: e.ledger[0].update(usd=Decimal("0.5"))) == [MONEY]

@@ -61,6 +61,18 @@ WALK = {
     "GET /v1/settings": ("read", None),
     "PATCH /v1/settings": ("", {"language": "Latin"}),
     "GET /v1/gpus": ("read", None),
+    "GET /v1/gpus/report": ("read", None),
+    "POST /v1/calls/{id}/cancel": ("", None),
+    "POST /v1/callers/{name}/cancel": ("", None),
+    "POST /v1/files": ("submit", None),
+    **{f"GET /v1/files{path}": ("submit", None) for path in ("", "/{id}", "/{id}/content")},
+    "DELETE /v1/files/{id}": ("submit", None),
+    "POST /v1/batches": ("submit", {"input_file_id": "file-1", "endpoint": "/v1/embeddings"}),
+    "GET /v1/batches": ("submit read", None),
+    "GET /v1/batches/{id}": ("submit read", None),
+    "GET /v1/batches/{id}/results": ("submit", None),
+    "POST /v1/batches/{id}/cancel": ("submit", None),
+    **{f"POST /v1/images/{path}": ("submit", EMBED) for path in ("generations", "edits")},
     "PUT /v1/gpus/{gpu}/leases/{id}": ("", {"gb": 1}),
     "DELETE /v1/gpus/{gpu}/leases/{id}": ("", None),
     "GET /v1/costs": ("read", None),
@@ -262,7 +274,9 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
 
     (gpu,) = await items(http, "/v1/gpus", strangers[0])
     assert (gpu["queue"], gpu["running"], gpu["backlog"]) == ([], [], 1)
-    live = {"GET /v1/gpus": None, "GET /v1/processes": None}  # These tell the time.
+    live = dict.fromkeys(
+        ("GET /v1/gpus", "GET /v1/gpus/report", "GET /v1/processes")
+    )  # These tell the time.
     assert await owned() | live == before | live
     gate.open()
     assert [response.status_code for response in await asyncio.gather(*calls)] == [200, 200]

@@ -255,6 +255,24 @@ async def test_rerank_infill_and_audio_go_through_the_queue(stack, serve):
     assert [span["activity"] for span in (await stack.gpu("server:m"))["recent"]] == ["call"] * 5
 
 
+async def test_images_are_made_and_edited_through_the_queue(stack, serve):
+    picture = {"created": 1, "data": [{"b64_json": "A" * 3_000_000}]}
+    wire = await serve(Compatible, Http(200, picture), slots=1)
+    async with openai.AsyncOpenAI(base_url=f"{stack.http.base_url}/v1", api_key=TOKEN) as client:
+        made = await client.images.generate(model="m", prompt="A bee", size="256x256")
+        assert wire.requests[-1] == {"model": "m", "prompt": "A bee", "size": "256x256"}
+        file = ("a.png", bytes(range(256)) * 5000)
+        edited = await client.images.edit(model="m", prompt="Redder", image=file)
+    assert made.to_dict() == edited.to_dict() == picture
+    assert wire.asked_path == "/v1/images/edits"
+    assert wire.requests[-1] == {"model": "m", "prompt": "Redder", "image": file}
+    started = (await stack.history()).of(LlmStarted)
+    assert [(e.action, e.chat.messages[0].content) for e in started] == [
+        ("image", "A bee"),
+        ("image", "Redder"),
+    ]
+
+
 async def test_a_route_that_the_server_lacks_is_refused(stack, serve):
     await serve(OllamaWire)
     status, message = refusal(await post(stack, "/v1/rerank", query="q"))

@@ -7,6 +7,8 @@ from shunter.bus import streams
 SOURCE = Path(shunter.__file__).parent
 OWNERS = {
     "ACCESS": "stores/access/bucket.py",
+    "BATCHES": "stores/batches.py",
+    "GPU_DAYS": "stores/gpu_days.py",
     "CONVERSATIONS": "stores/conversations.py",
     "FAILURES": "engine/dead_letters.py",
     "JOBS": "stores/job_queue.py",
@@ -28,7 +30,7 @@ def test_one_module_opens_each_kv_bucket():
         for file in SOURCE.rglob("*.py")
         if file.parent.name != "backup"
         and file.name != "overwriting.py"  # They handle whole streams.
-        for name in re.findall(r"streams\.([A-Z]+)\b", file.read_text())
+        for name in re.findall(r"streams\.([A-Z_]+)\b", file.read_text())
         if name in buckets - {"BODIES", "REPLIES"}
     }
     assert opened == set(OWNERS.items())

@@ -2,6 +2,7 @@ import pytest
 
 from shunter.base.errors import SetupError
 from shunter.config.loading import load_config
+from shunter.config.models import seconds_of
 from shunter.config.secrets import Secrets
 from shunter.llm.catalog import models
 
@@ -188,3 +189,44 @@ def test_a_tilde_in_an_mcp_servers_arguments_is_the_home(load, monkeypatch):
     monkeypatch.setenv("HOME", "/home/bee")
     config = load('[mcp.files]\ncommand = "files"\nargs = ["~/notes", "HEAD~1"]')
     assert config.mcp["files"].args == ("/home/bee/notes", "HEAD~1")
+
+
+PROGRAM = "[gpus.main]\nvram_gb = 24\n[programs.comfy]\nport = 8188\nvram_gb = 16\n"
+COMFY = f'{PROGRAM}kind = "comfyui"\nurl = "http://127.0.0.1:8189/"\n'
+
+
+def test_a_program_takes_the_only_gpu_and_its_own_keys_over_its_kinds(load):
+    program = load(f'{COMFY}needs_gpu = ["POST /jobs/*"]').programs["comfy"]
+    assert (program.gpu, program.url, program.free.route) == (
+        "main",
+        "http://127.0.0.1:8189",
+        "POST /free",
+    )
+    assert (program.is_work("POST", "/jobs/1"), program.is_work("POST", "/prompt")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (PROGRAM, "either its url"),
+        (f'{PROGRAM}url = "http://box"', "get its memory back"),
+        (f'{PROGRAM}command = "serve"', "must have {port}"),
+        (COMFY.replace("8189", "8188"), "itself has this port"),
+        (f'{COMFY}needs_gpu = ["/prompt"]', "a method and a path"),
+        (f'{COMFY}gpu = "mian"', 'no GPU "mian"'),
+        (f"{COMFY}[listeners.ollama]\nport = 8188", 'listener "ollama" has this port'),
+        (f'{COMFY}[models.comfy]\nid = "openai/x"', "has this name"),
+        ('[models.m]\nid = "openai/x"\npreload = true', "a model that the queue loads"),
+    ],
+)
+def test_a_wrong_table_of_a_program_is_refused(load, content, words):
+    with pytest.raises(SetupError, match=words):
+        load(content)
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [(0, 0), ("0s", 0), (1.5, 1.5), ("1h30m", 5400), ("200ms", 0.2), ("-1m", -60), ("2d", None)],
+)
+def test_keep_alive_is_read_as_ollama_reads_it(written, seconds):
+    assert seconds_of(written) == seconds

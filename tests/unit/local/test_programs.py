@@ -12,7 +12,7 @@ from shunter.local import programs
 
 @pytest.mark.parametrize(("found", "build"), [((), "cpu"), ((0,), "cuda12")])
 def test_the_build_of_llama_cpp_suits_the_machine(monkeypatch, found, build):
-    monkeypatch.setattr(cards, "all_cards", lambda: found)
+    monkeypatch.setattr(cards, "nvidia_cards", lambda: found)
     assert MatchSpec(conda_package()).build == f"{build}*"
     assert program_dir(Path("cache"), conda_package()).name == f"llama.cpp-{build}"
 

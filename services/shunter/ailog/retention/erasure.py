@@ -16,7 +16,9 @@ from shunter.engine.handler import Delivery, Handler, RetryLater
 from shunter.engine.journal import require_known
 from shunter.stores.access.clients import Clients
 from shunter.stores.access.keys import Keys
+from shunter.stores.batches import Batches
 from shunter.stores.conversations import Conversations
+from shunter.stores.gpu_days import GpuDays
 from shunter.stores.outbox import Outbox
 from shunter.stores.responses import erase_responses
 from shunter.stores.schedules import Schedules
@@ -73,6 +75,8 @@ class Erasure(Handler):
         await self._archive.erase_client(client)
         await Outbox(self._log).erase(client)
         await erase_responses(self._log, client)
+        await Batches(self._log).erase_client(client)
+        await GpuDays(js).erase(client)
         await ask_for_compaction(js)
         await self._forget_caches(client, None)
         await ask(self._log.nc, ForgetClient(client=client))

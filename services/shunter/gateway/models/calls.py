@@ -10,11 +10,12 @@ from shunter.base.errors import Forbidden, Malformed
 from shunter.base.json_schema import self_contained
 from shunter.base.parsing import parse_as
 from shunter.bus import subjects
-from shunter.config.models import TIERS
+from shunter.config.models import TIERS, seconds_of
 from shunter.protocols.api import Api
-from shunter.protocols.ollama import action_of, is_no_time, load_options_of
+from shunter.protocols.ollama import action_of, load_options_of
 from shunter.stores import job_tokens
 from shunter_schemas import (
+    BatchLine,
     Chat,
     CodingStarted,
     Id,
@@ -54,6 +55,8 @@ class Caller:
     who: Identity | None = None
     """The caller's identity, which a coding agent doesn't have."""
     context: int | None = None
+    peer: tuple[str, int] | None = None
+    batch: BatchLine | None = None
 
     def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
         """The request has no chat yet, as a direct call's worker reads that from the body."""
@@ -82,6 +85,8 @@ class Caller:
                 caller=self.principal,
                 headers=self.headers,
                 textless=self.textless,
+                peer=self.peer if self.link.config.programs else None,
+                batch=self.batch,
                 **self._for_ollama(api, body),
             ),
         )
@@ -92,9 +97,8 @@ class Caller:
         options = {"num_ctx": self.context} if self.context else {}
         if api.dialect.protocol != "ollama":
             return {"load_options": options}
-        keep_alive = body.get("keep_alive")
-        unloads = None if keep_alive is None else is_no_time(keep_alive)
-        return {"load_options": options | load_options_of(body), "unloads": unloads}
+        kept = seconds_of(body.get("keep_alive"))
+        return {"load_options": options | load_options_of(body), "keep_seconds": kept}
 
     def _model(self, api: Api, body: Json) -> str | None:
         """The model that the call names, or None to have it routed."""
@@ -163,6 +167,7 @@ async def caller_of(request: Request) -> Caller:
         textless=not keeps_text,
         who=who,
         context=own.context,
+        peer=request.scope.get("client"),
     )
 
 

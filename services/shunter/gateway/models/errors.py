@@ -15,6 +15,7 @@ _STATUS_BY_CODE = {
     "model_not_allowed": 403,
     "unknown_model": 404,
     "not_pulled": 404,
+    "cancelled": 499,  # No SDK asks again after this status.
     "connection": 503,
     "busy": 503,
     "loading": 503,

@@ -81,6 +81,20 @@ async def translate(request: Request) -> Response:
     return Relay(caller, APIS["audio/translations"], await _form(request))
 
 
+@router.post("/images/generations", openapi_extra=HEADERS)
+async def generate_image(request: Request) -> Response:
+    """Make an image with a free model whose server has this route."""
+    caller = await caller_of(request)
+    return Relay(caller, APIS["images/generations"], await body_of_call(request))
+
+
+@router.post("/images/edits", openapi_extra=HEADERS)
+async def edit_image(request: Request) -> Response:
+    """Change an image with a free model whose server has this route."""
+    caller = await caller_of(request)
+    return Relay(caller, APIS["images/edits"], await _form(request))
+
+
 @router.get("/models")
 async def list_models(who: Who, bus: Bus) -> Json:
     """The models that the caller may use, the tiers that are set, and `auto`."""
@@ -121,6 +135,7 @@ async def _form(request: Request) -> Json:
     named = dict(fields)
     return {
         "model": named.get("model"),
+        "prompt": prompt if isinstance(prompt := named.get("prompt"), str) else "",
         "stream": named.get("stream") == "true",
         FORM: [field for field in fields if field[0] != "model"],
     }

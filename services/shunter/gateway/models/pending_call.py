@@ -17,7 +17,7 @@ from shunter.bus.queries import Unavailable
 from shunter.engine.journal import Lane
 from shunter.protocols import as_logged, with_chat
 from shunter.protocols.api import Api
-from shunter_schemas import CancelRequested, Event, Failure, Json
+from shunter_schemas import CancelGpuWork, CancelRequested, Event, Failure, Json
 from shunter_schemas.limits import MAX_BODY_BYTES
 
 from ..context import request_timeout
@@ -28,6 +28,9 @@ News: TypeAlias = bytes | Ending | Failure
 """More of the reply; the end that the worker has reported; or one that the gateway has made."""
 
 _STOPPING = Failure(kind="interrupted", code="connection", message="The gateway is stopping.")
+_CANCELLED = Failure(
+    kind="refused", code="cancelled", message="An operator has cancelled the call."
+)
 BROKE_OFF = Failure(
     kind="request_failed",
     code="broken",
@@ -91,6 +94,16 @@ class PendingCall:
 
     def abandon(self, failure: Failure) -> None:
         self._news.put_nowait(failure)
+
+    def cancel_if_meant(self, asked: CancelGpuWork) -> bool:
+        assert self._request.outside
+        caller = self._request.outside.caller
+        is_meant = asked.means(self.lane.client, self.lane.scope, caller.name if caller else None)
+        if is_meant and asked.caller and self._request.outside.batch:
+            return False  # Its batch is being cancelled, and must not record the line as failed.
+        if is_meant:
+            self.abandon(_CANCELLED)
+        return is_meant
 
     async def next_news(self, seconds: float) -> News | None:
         """The next news of the call, or None if there is none within this time."""

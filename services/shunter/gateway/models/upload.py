@@ -33,6 +33,9 @@ class Upload:
             self._ended = not message.get("more_body")
         return True
 
+    def close(self) -> None:
+        self._ended = True
+
     def read(self, offset: int, size: int) -> bytes | None:
         """What has come from this offset on, and None at the end. Earlier bytes are dropped."""
         if offset < self._start:  # A second attempt. The server refuses a file that is not whole.

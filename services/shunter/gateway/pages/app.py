@@ -23,13 +23,14 @@ from . import (
     history,
     keys,
     models,
+    report,
     running,
     settings,
     sign_in,
 )
 from .rendering import render
 
-PAGES = (chat, approvals, running, models, history, ailog, costs, keys, settings, changes)
+PAGES = (chat, approvals, running, report, models, history, ailog, costs, keys, settings, changes)
 
 _TITLES = {403: "Your key may not see this", 404: "Not found", 422: "This address has a mistake"}
 _OWN = ("script", "style", "img", "connect", "worker")

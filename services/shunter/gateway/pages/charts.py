@@ -1,16 +1,18 @@
 """Lays out the charts of GPUs and costs. All lengths are in percent."""
 
 import calendar
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Generic, NamedTuple, TypeVar
 
-from shunter_schemas import Costs, DaySpending, GpuSpan, GpuView
+from shunter_schemas import Costs, DaySpending, GpuReport, GpuSpan, GpuView
 
 T = TypeVar("T")
 
-_COLOURS = 6
+_COLOURS, _MOST_COLUMNS = 6, 31
 _WINDOWS = (30, 60, 120, 300, 600)
 
 
@@ -82,6 +84,31 @@ def month(costs: Costs) -> Month:
             for number, day in days.items()
         },
     )
+
+
+class BusyDays(NamedTuple):
+    step: int
+    """The days that each column stands for."""
+    most_seconds: float
+    columns: dict[date, list[Bar[tuple[str, float]]]]
+
+
+def busy_days(report: GpuReport) -> BusyDays:
+    """The report must have a day. A long span begins at the first of them."""
+    count = (report.last_day - report.first_day).days + 1
+    first = report.first_day if count <= _MOST_COLUMNS else report.days[0].day
+    last = report.last_day if count <= _MOST_COLUMNS else report.days[-1].day
+    count = (last - first).days + 1
+    step = math.ceil(count / _MOST_COLUMNS)
+    sums = {first + timedelta(offset): Counter[str]() for offset in range(0, count, step)}
+    for day in report.days:
+        sums[first + timedelta((day.day - first).days // step * step)].update(day.busy_seconds)
+    most = max(busy.total() for busy in sums.values())
+    columns: dict[date, list[Bar[tuple[str, float]]]] = {
+        day: list(_stacked(((each, each[1]) for each in sorted(busy.items())), most))
+        for day, busy in sums.items()
+    }
+    return BusyDays(step, most, columns)
 
 
 def _stacked(parts: Iterable[tuple[T, float]], whole: float) -> Iterator[Bar[T]]:

@@ -14,7 +14,7 @@ from shunter_schemas import GpuModel, ListSpeeds, ModelSpeed, ModelView, QueryOl
 from ..models.calls import Caller
 from ..models.listing import usable_models
 from ..models.relay import Relay
-from ..routes.resources import list_gpus
+from ..routes.gpus import list_gpus
 from .page_context import PageContext, or_error_text, requires
 
 router = APIRouter()

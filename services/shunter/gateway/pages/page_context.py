@@ -30,6 +30,7 @@ _PAGES = (
     ("chat", "Chat", "GET /v1/conversations"),
     ("approvals", "Approvals", "GET /v1/approvals"),
     ("running", "Running", "GET /v1/processes"),
+    ("report", "GPU report", "GET /v1/gpus/report"),
     ("models", "Models", "GET /v1/gpus"),
     ("tasks", "Tasks", "GET /v1/tasks"),
     ("log", "AI log", "GET /v1/ai-log"),

@@ -7,11 +7,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
+from nats import errors
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from shunter.bus.specs import asyncapi
 from shunter_schemas import Json
 
+from ..status.all_metrics import AllMetrics
 from ..status.gauges import gauges_of
 
 _PATIENCE = 4
@@ -47,8 +49,15 @@ async def readiness(request: Request) -> Response:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
-    """Give Prometheus this process's own figures, and the backlog and replicas of every worker."""
+    """Give Prometheus this process's figures, and the backlog and replicas of every worker.
+
+    Under `shunter up`, it gives the figures of all processes.
+    """
     link, body = request.app.state.link, generate_latest()
+    if link and request.app.state.is_supervised:
+        with suppress(TimeoutError, errors.Error):
+            async with asyncio.timeout(_PATIENCE):
+                body = generate_latest(await AllMetrics.gather(link.log))
     gauges = await gauges_of(link and request.app.state.overview)
     return Response(body + generate_latest(gauges), media_type=CONTENT_TYPE_LATEST)
 

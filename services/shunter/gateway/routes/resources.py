@@ -1,4 +1,4 @@
-"""Routes for GPUs, costs and processes."""
+"""Routes for costs and processes."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,56 +8,23 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
-from shunter.base.errors import Invalid
-from shunter.base.parsing import parse_as
 from shunter.bus.queries import Unavailable, ask
 from shunter_schemas import (
     CostFilter,
     Costs,
     GetCosts,
     GetUsage,
-    GpuLeaseView,
-    GpuView,
-    HoldGpu,
-    Id,
-    ListGpus,
-    NewGpuLease,
-    Page,
     Processes,
 )
 
 from ..auth.identity import Client, Who
 from ..auth.rights import Identity
-from ..context import Bus, body_of, context_of, json_body, request_timeout
+from ..context import Bus, context_of, request_timeout
 from ..status.overview import Overview
 
 router = APIRouter()
 
 _SSE = "text/event-stream"
-
-
-@router.get("/gpus")
-async def list_gpus(who: Who, bus: Bus) -> Page[GpuView]:
-    """Each GPU's memory by model, its running calls, and why the others wait."""
-    return await ask(bus.log.nc, ListGpus(**who.reach))
-
-
-@router.put("/gpus/{gpu}/leases/{id}", openapi_extra=body_of(NewGpuLease))
-async def hold_gpu(who: Who, bus: Bus, gpu: Id, id: Id, request: Request) -> GpuLeaseView:
-    """Queue for some of a GPU's memory. Repeat it to hear the answer, and to keep the lease."""
-    lease = parse_as(NewGpuLease, await json_body(request), '{"gb": 20}')
-    lease = lease.model_copy(update={"priority": who.at_most(lease.priority)})
-    asked = HoldGpu(client=who.client, gpu=gpu, id=id, lease=lease, caller=who.principal.name)
-    if (verdict := await ask(bus.log.nc, asked)).lease is None:
-        raise Invalid(str(verdict.problem))
-    return verdict.lease
-
-
-@router.delete("/gpus/{gpu}/leases/{id}", status_code=204)
-async def release_gpu(client: Client, bus: Bus, gpu: Id, id: Id) -> None:
-    """End a lease, or its wait."""
-    if problem := (await ask(bus.log.nc, HoldGpu(client=client, gpu=gpu, id=id))).problem:
-        raise Invalid(problem)
 
 
 @router.get("/costs")

@@ -181,6 +181,9 @@ class ModelAttempt:
             # The time for a restored prompt says nothing of how fast the model reads.
             is_restored = self._slot.use and self._slot.use.restored
             seconds = None if is_restored else self._exchange.assembly.prompt_seconds
+            usage = self._exchange.response.usage
+            if is_restored and ticket.call and usage and usage.cached_tokens:
+                owner.tally.restored(ticket.call, usage.cached_tokens)
             owner.finished(ticket, back, seconds)
         return result
 

@@ -11,11 +11,11 @@ from redis import RedisError
 
 from shunter.base.cancellation import stopping
 from shunter.bus.queries import Unavailable
+from shunter.config.models import seconds_of
 from shunter.config.settings import EffectiveSettings
 from shunter.engine.effects import Job, LaneChanged
 from shunter.engine.handler import RetryLater
 from shunter.prompting.tokens import likely_tokens
-from shunter.protocols.ollama import is_no_time
 from shunter.stores.rate_limits import RateLimits
 from shunter_schemas import Attribution, Json, LlmQueued, LlmRequested, Principal, Wait
 
@@ -24,7 +24,7 @@ from ..catalog.models import Model
 from ..faults import refused
 from ..gpu.caches.model_cache import ModelCache, SlotUse
 from ..gpu.gpu_queue import GpuQueue
-from ..gpu.instances import LoadRequest
+from ..gpu.instances import LoadRequest, own_keep_seconds
 from ..gpu.tickets import Ticket
 from ..money import budget
 from ..money.decide import check_price
@@ -89,7 +89,10 @@ async def take_slot(
         job.lane.id, model.name, request.priority, time.monotonic() - age, preemptible, booked_to
     )
     ticket.thread, ticket.tokens = _thread_of(job), likely_tokens(request.chat)
-    ticket.has_stand_in, ticket.load, ticket.unloads = has_stand_in, load, _unloads(request, model)
+    ticket.has_stand_in, ticket.load = has_stand_in, load
+    ticket.keep_seconds = _keep_seconds(request, model)
+    if outside := request.outside:
+        ticket.peer, ticket.in_batch = outside.peer, outside.batch.id if outside.batch else None
     job.held.enter_context(owner.queued(ticket))
     while not stopping():
         await ticket.news.wait()
@@ -111,16 +114,19 @@ async def take_slot(
     raise RetryLater(0)
 
 
-def _unloads(request: LlmRequested, model: Model) -> bool | None:
-    """Whether the `keep_alive` of the call, or else of the config, is no time."""
-    if request.outside and request.outside.unloads is not None:
-        return request.outside.unloads
-    return None if model.config.keep_alive is None else is_no_time(model.config.keep_alive)
+def _keep_seconds(request: LlmRequested, model: Model) -> float | None:
+    """How long the queue keeps the model, by the `keep_alive` of the call or else of the config."""
+    seconds = request.outside.keep_seconds if request.outside else None
+    if seconds is None:
+        seconds = seconds_of(model.config.kept_for)
+    return None if seconds is None else own_keep_seconds(model.config, seconds)
 
 
 def _thread_of(job: Job[LlmRequested]) -> str | None:
     """Calls that agree up to the first message of the user's are taken for one conversation."""
     request, messages = job.request, job.request.chat.messages
+    if decide.is_in_a_batch(request):
+        return None
     if not (request.chat.grows or (request.outside and request.action == "chat")):
         return None
     end = next((n for n, message in enumerate(messages) if message.role == "user"), len(messages))

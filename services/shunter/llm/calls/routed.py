@@ -38,7 +38,8 @@ class RoutedCall:
     @property
     def party(self) -> str:
         """The calls that share one part of a queue's slots."""
-        return f"{self.job.message.client}/{self.model.name}"
+        caller = self.caller.name if self.caller and self.request.outside else ""
+        return f"{self.job.message.client}/{caller}/{self.model.name}"
 
 
 def manages(request: LlmRequested) -> bool:

@@ -37,7 +37,7 @@ async def with_saved_prompt(call: RoutedCall, slot: GpuSlot) -> GpuSlot:
 async def _wish(call: RoutedCall, tokens: int, *, preemptible: bool) -> SlotWish | None:
     """None for a call whose prompt is not to be saved."""
     request, (client, scope, _) = call.request, call.job.lane.id
-    if decide.is_textless(request) or request.chat.completion:
+    if decide.is_textless(request) or decide.is_in_a_batch(request) or request.chat.completion:
         return None
     fields = call.model.config.options | (await call.link.body() if call.link else {})
     if _goes_its_own_way(fields):

@@ -15,7 +15,7 @@ from shunter_schemas import Json
 from ..faults import refused, server_down
 from ..gguf.as_ollama import tags_of
 from ..gguf.files import find, is_on_the_hub, models_in
-from ..gpu.backends.program import with_port
+from ..gpu.backends.command import with_port
 from ..gpu.placement import Device, devices
 from ..providers.ollama_client import OllamaClient
 from ..providers.server import QUESTION_SECONDS, UNANSWERED, HttpServer
@@ -28,10 +28,12 @@ class Catalog:
     """A server's model is entered when it is first asked for, in each replica that is asked."""
 
     def __init__(self, config: Config) -> None:
-        models = {name: with_port(model) for name, model in config.models.items()}
-        self.config = config = config.model_copy(update={"models": models})
-        """A copy, whose models grow with `models`."""
         self.configured = tuple(config.models)
+        self._tiers = tiers_of(config) if config.models or not config.servers else {}
+        programs = {name: program.as_model(name) for name, program in config.programs.items()}
+        models = {name: with_port(model) for name, model in (config.models | programs).items()}
+        self.config = config = config.model_copy(update={"models": models})
+        """A copy, whose models grow with `models`. Each program stands among them."""
         self.models = {name: load(config, name) for name in config.models}
         self.devices = devices(config)
         own = (model for model in self.models.values() if model.config.ollama_base)
@@ -47,7 +49,6 @@ class Catalog:
         """The `models_dir` of each server that Shunter runs itself, by `api_base`."""
         others = {each.api_base for each in config.servers.values() if each.kind != "ollama"}
         self._others = others - set(self.folders)
-        self._tiers = tiers_of(config) if config.models or not config.servers else {}
 
     def device_of(self, model: str) -> Device | None:
         return next((device for device in self.devices if model in device.models), None)

@@ -12,7 +12,7 @@ from ..faults import Fault, server_down
 from ..gguf import as_ollama
 from ..gguf.files import models_in
 from ..gguf.launch import Launch, entry_for
-from ..gpu.backends.program import is_running
+from ..gpu.backends.command import is_running
 from ..providers.compatible import limits_of
 from ..providers.ollama_client import OllamaClient
 from ..providers.server import QUESTION_SECONDS, UNANSWERED, ServerError

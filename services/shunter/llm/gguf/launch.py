@@ -33,7 +33,7 @@ def conda_package() -> str:
 
     CUDA 13 has dropped older cards, such as the P40.
     """
-    if cards.all_cards():
+    if cards.nvidia_cards():
         return "llama.cpp * cuda12*"
     return "llama.cpp * cpu*" if sys.platform == "linux" else "llama.cpp"
 

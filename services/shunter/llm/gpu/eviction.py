@@ -1,6 +1,6 @@
 """Chooses the models to unload, to make room for another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from .residents import ResidentModel
@@ -11,27 +11,64 @@ _RECENT_SECONDS = 60
 
 
 def cheapest_room(
-    gpu: Gpu, candidates: Sequence[ResidentModel], needed: float, now: float
+    gpu: Gpu,
+    resident: ResidentModel,
+    costs: Mapping[ResidentModel, float],
+    gone: Sequence[ResidentModel],
 ) -> tuple[ResidentModel, ...] | None:
-    """The candidates that free `needed` bytes at the least cost; None if all of them wouldn't."""
-    if sum(resident.size for resident in candidates) < needed:
+    """The candidates to unload, besides those that are `gone`, so that the resident fits.
+
+    `costs` has the candidates. The result is None if unloading all of them would not do.
+    """
+    on_its_card = _room_on_one_card(gpu, resident, costs, gone)
+    if on_its_card is None:
         return None
-    costs = {resident: _cost(gpu, resident, now) for resident in candidates}
-    few = sorted(candidates, key=lambda resident: -resident.size)[:_MOST_CANDIDATES]
+    needed = gpu.used + resident.size - gpu.capacity
+    needed -= sum(other.size for other in (*gone, *on_its_card))
+    sizes = {other: other.size for other in costs if other not in on_its_card}
+    more = _cheapest(sizes, costs, needed)
+    return None if more is None else (*on_its_card, *more)
+
+
+def _room_on_one_card(
+    gpu: Gpu,
+    resident: ResidentModel,
+    costs: Mapping[ResidentModel, float],
+    gone: Sequence[ResidentModel],
+) -> tuple[ResidentModel, ...] | None:
+    allowed = [card for card in gpu.cards if not resident.cards or card in resident.cards]
+    large_enough = [card for card in allowed if resident.size <= gpu.cards[card]]
+    if resident.placement != "one_card" or not large_enough:
+        return ()
+    options = []
+    for card in large_enough:
+        needed = resident.size - gpu.free_on(card) - sum(other.size_on(card) for other in gone)
+        some = _cheapest({other: other.size_on(card) for other in costs}, costs, needed)
+        if some is not None:
+            options.append(some)
+    return min(options, key=lambda some: (sum(costs[t] for t in some), len(some)), default=None)
+
+
+def _cheapest(
+    sizes: Mapping[ResidentModel, float], costs: Mapping[ResidentModel, float], needed: float
+) -> tuple[ResidentModel, ...] | None:
+    if sum(sizes.values()) < needed:
+        return None
+    few = sorted(sizes, key=lambda resident: -sizes[resident])[:_MOST_CANDIDATES]
     sets = (some for count in range(len(few) + 1) for some in combinations(few, count))
     return min(
-        (some for some in sets if sum(resident.size for resident in some) >= needed),
-        key=lambda some: sum(map(costs.__getitem__, some)),
-        default=tuple(candidates),
+        (some for some in sets if sum(sizes[resident] for resident in some) >= needed),
+        key=lambda some: sum(costs[resident] for resident in some),
+        default=tuple(sizes),
     )
 
 
-def _cost(gpu: Gpu, resident: ResidentModel, now: float) -> float:
+def cost_of_losing(gpu: Gpu, resident: ResidentModel, now: float) -> float:
     """The seconds that unloading it is likely to lose."""
     if resident.draining:
         return 0  # The choice must stand until the drain is over.
     wanted = gpu.holds_on(resident, now) or any(call.resident is resident for call in gpu.waiting)
-    in_use = resident.foreign or wanted or gpu.runs_on(resident)
+    in_use = resident.foreign or resident.pinned or wanted or gpu.runs_on(resident)
     chance_of_return = (
         1 if in_use else 0.1 + 0.8 / (1 + (now - resident.last_used) / _RECENT_SECONDS)
     )

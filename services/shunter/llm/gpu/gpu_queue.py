@@ -1,6 +1,7 @@
 """Runs one GPU's queue, in the replica that holds its lease."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Mapping
@@ -17,15 +18,19 @@ from shunter_schemas import GpuActivity, Wait, WaitCause
 from ..faults import Fault, server_down
 from . import gauges
 from .backends.base import Backend
+from .backends.program import Program
 from .caches.gpu_caches import GpuCaches
 from .history import History, Span
 from .instances import Instance
 from .measurements import Measurements
+from .order import TICK
 from .placement import Device
+from .programs import QueuedProgram
 from .residents import Call, ResidentModel
 from .scheduler import Plan, schedule
 from .servers import Servers
 from .state import Action, Gpu, Load, Preempt, Start, Unload
+from .tally import Tally
 from .tickets import Ticket
 from .waits import explain
 
@@ -50,7 +55,15 @@ class GpuQueue:
         self.caches = GpuCaches(config, device)
         self.tickets: dict[LaneId, Ticket] = {}
         self.history = History()
+        self.tally = Tally(self.gpu)
+        self.programs = {
+            name: QueuedProgram(self, name, model, backend)
+            for name, model in device.programs.items()
+            if isinstance(backend := backends[str(model.server)], Program)
+        }
         self.stopped = False
+        self._dismissed: set[tuple[str | None, str]] = set()
+        """The models that were unloaded on request, and are not preloaded until they are used."""
         self._may_act = may_act
         self._news = asyncio.Event()
         self._look_again: dict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
@@ -106,6 +119,7 @@ class GpuQueue:
         """Returns once the model is not loaded. The calls that it has go first. Raises a Fault."""
         url = self.device.models[model].server
         assert url
+        self._dismissed.add(self.device.models[model].served_as)
         await self.servers.look(url)
         while url not in self.servers.down and not self.stopped:
             if (resident := self._present_as(model)) is None:
@@ -119,7 +133,8 @@ class GpuQueue:
                 move = self._move(self.servers.unload(resident), resident, None)
                 if fault := await asyncio.shield(self._tasks.create_task(move)):
                     raise fault
-                return
+                if not resident.program:  # That may have turned out to be at work.
+                    return
             await asyncio.sleep(_IDLE_POLL_SECONDS)
         raise server_down(url)
 
@@ -138,6 +153,9 @@ class GpuQueue:
         call = self._enter(ticket, resident, now)
         self.gpu.apply(Start(call), now)
         self._carry_out(Start(call), {call: ticket}, now)
+
+    def in_background(self, job: Coroutine[Any, Any, None]) -> None:
+        self._tasks.create_task(job)
 
     def look_again(self, url: str | None) -> None:
         self._look_again[url].set()
@@ -160,7 +178,7 @@ class GpuQueue:
         if ticket.span:
             self.history.end(ticket.span, time.monotonic())
         if ticket.call:
-            self.gpu.left(ticket.call)
+            self.gpu.left(ticket.call, time.monotonic())
             ticket.call = None
 
     def _step(self, now: float) -> float | None:
@@ -168,6 +186,9 @@ class GpuQueue:
         if not (self._may_act() and self.servers.known):
             return _LOOK_SECONDS_WHILE_DOWN
         self._place_waiting(now)
+        self._mark_preloads(now)
+        for program in self.programs.values():
+            program.step(now)
         tickets = {ticket.call: ticket for ticket in self.tickets.values() if ticket.call}
         plan = schedule(self.gpu, now)
         for action in plan.actions:
@@ -175,9 +196,25 @@ class GpuQueue:
             self._carry_out(action, tickets, now)
         for call, wait in explain(self.gpu, plan, now):
             tickets[call].waits(wait)
+        self.tally.count_busy_time(now)
+        self.tally.note_contested_holds(plan, now)
         if self._load_is_in_the_way(plan):
             self.servers.abandon_load()
-        return plan.again_at - now if plan.blocked or self._has_outages else None
+        pause = min(plan.again_at - now, TICK if self._has_outages else math.inf)
+        return pause if math.isfinite(pause) else None
+
+    def _mark_preloads(self, now: float) -> None:
+        servers = self.servers
+        wanted = set()
+        for name, model in self.device.models.items():
+            instance = servers.instances.usual_for(name) if model.preload else None
+            if instance is None or model.served_as in self._dismissed:
+                continue
+            is_available = model.server not in servers.down and not servers.refusal(name, instance)
+            if is_available and self._is_loadable(instance, now):
+                wanted.add(instance.resident)
+        for resident in self.gpu.residents:
+            resident.preload = resident in wanted
 
     @property
     def _has_outages(self) -> bool:
@@ -247,8 +284,9 @@ class GpuQueue:
             ticket.preemptible,
             ticket.thread,
             ticket.tokens,
+            ticket.booked_to.caller,
         )
-        self.gpu.arrived(ticket.call, now)
+        self.tally.came_back(ticket.call, self.gpu.arrived(ticket.call, now))
         return ticket.call
 
     def _hold_back(self, ticket: Ticket, outage: Fault) -> None:
@@ -279,11 +317,14 @@ class GpuQueue:
                 span = Span(
                     "call", call.resident.name, now, ticket.lane, call.priority, ticket.booked_to
                 )
-                if ticket.unloads is not None and not call.resident.fixed:
-                    call.resident.unload_when_idle = ticket.unloads
+                if not ticket.inherited:
+                    self.tally.waited(call, now - call.since)
+                if not (ticket.lease or call.resident.fixed):
+                    self._keep_as_asked(ticket, call.resident)
                 ticket.admit(self._num_ctx_for(ticket, call.resident), self.history.begin(span))
             case Preempt(call):
                 gauges.PREEMPTIONS.labels(self.device.name).inc()
+                self.tally.preempted(now - self.gpu.running[call].started)
                 tickets[call].preempt()
             case Load(resident) | Unload(resident) if resident.lease:
                 self.gpu.moved(resident, now)
@@ -294,6 +335,12 @@ class GpuQueue:
                 unloading = self.servers.unload(resident)
                 wanted = None if for_model is resident else for_model
                 self._tasks.create_task(self._move(unloading, resident, wanted))
+
+    def _keep_as_asked(self, ticket: Ticket, resident: ResidentModel) -> None:
+        if model := self.device.models.get(ticket.model):
+            self._dismissed.discard(model.served_as)
+        if ticket.keep_seconds is not None or resident.program:
+            resident.keep_seconds = ticket.keep_seconds
 
     def _num_ctx_for(self, ticket: Ticket, resident: ResidentModel) -> int | None:
         if ticket.lease or ticket.inherited:
@@ -324,7 +371,9 @@ class GpuQueue:
                 self.found_down(url)
             elif wanted:
                 self._refuse_calls_for(wanted, fault)
-        self.history.end(span, time.monotonic())
+        self.history.end(span, ended := time.monotonic())
+        is_load = activity == "load" and resident.phase == "loaded"
+        self.tally.moved(ended - span.began, is_load=is_load)
         self._news.set()
         return failed
 

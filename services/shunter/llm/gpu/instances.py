@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from shunter.base.digests import digest
-from shunter.config.models import ModelConfig
+from shunter.config.models import ModelConfig, seconds_of
+from shunter.config.programs import ProgramModel
 
 from .backends.base import LoadedModel
+from .backends.command import chooses_its_cards
 from .memory import GB, Estimate, Shape, usual_context
 from .placement import Device
 from .residents import ResidentModel, Typical
@@ -51,6 +53,8 @@ class Instance:
     """What a load really took."""
     recalled: bool = False
     """Whether earlier measurements have been looked up."""
+    is_busy: bool = False
+    """Whether a program was at work when it was last asked."""
     alone: bool = False
     """A load beside other models has run out of memory."""
     kept: list[frozenset[ResidentModel]] = field(default_factory=list)
@@ -252,6 +256,11 @@ class Instances:
         if model.slots or shape.slots or model.ollama_base:  # Other servers tell theirs.
             resident.slots = estimate.slots
         resident.name, resident.foreign = name, False
+        resident.program, resident.pinned = isinstance(model, ProgramModel), model.pinned
+        if (kept := seconds_of(model.kept_for)) is not None and not model.ollama_base:
+            resident.usual_keep_seconds = own_keep_seconds(model, kept)
+        if (model.command or model.models_dir) and not chooses_its_cards(model):
+            resident.placement = "one_card" if model.command else "any_cards"
         instance.model, instance.shape, instance.estimate = model, shape, estimate
         if resident.phase == "unloaded":
             instance.served_name = model.served_name
@@ -300,6 +309,11 @@ class Instances:
             heir.loads += resident.loads
             del self.of[resident]
             self._gpu.residents.remove(resident)
+
+
+def own_keep_seconds(model: ModelConfig, seconds: float) -> float:
+    """How long the queue keeps the model for a `keep_alive`. Ollama times all but 0 itself."""
+    return math.inf if seconds < 0 or (seconds and model.ollama_base) else seconds
 
 
 def _effective(shape: Shape, asked: Mapping[str, int | bool]) -> dict[str, int | bool]:

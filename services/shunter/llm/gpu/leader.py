@@ -12,12 +12,23 @@ from nats.aio.subscription import Subscription
 from shunter.bus import subjects
 from shunter.bus.leases import ExpiringKeys, Lease
 from shunter.bus.log import Log
+from shunter.bus.queries import A
 from shunter.config.root import Config
 from shunter.engine.handler import Handler
 from shunter.engine.overflow import Overflow
-from shunter_schemas import ForgetCaches, HoldGpu, LlmFailed
+from shunter.stores.gpu_days import GpuDays
+from shunter_schemas import (
+    CancelGpuWork,
+    FindProgram,
+    ForgetCaches,
+    HoldGpu,
+    LlmFailed,
+    Model,
+    ProgramAddress,
+    WriteGpuDays,
+)
 
-from . import gauges, memory_leases, status
+from . import commands, gauges, status
 from .backends.kinds import backends_of
 from .caches import gpu_caches
 from .gpu_queue import GpuQueue
@@ -70,9 +81,23 @@ class GpuLeader:
         await leases.adopt()
         await handover.inherit()
 
-        async def answer_holder(message: Msg) -> None:
-            verdict = await leases.answer(HoldGpu.model_validate_json(message.data))
-            await message.respond(verdict.model_dump_json().encode())
+        days = GpuDays(log.js)
+
+        def answering(
+            kind: type[A], respond: Callable[[A], Awaitable[Model]]
+        ) -> tuple[str, Callable[[Msg], Awaitable[None]]]:
+            async def answer(message: Msg) -> None:
+                reply = await respond(kind.model_validate_json(message.data))
+                await message.respond(reply.model_dump_json().encode())
+
+            return commands.subject(self._device, kind), answer
+
+        async def find_program(asked: FindProgram) -> ProgramAddress:
+            return await owner.programs[asked.name].address(start=asked.start)
+
+        async def write_days(_: WriteGpuDays) -> Model:
+            await owner.tally.write(days, self._device.key)
+            return Model()
 
         async def forget_caches(message: Msg) -> None:
             await owner.caches.forget(ForgetCaches.model_validate_json(message.data))
@@ -105,7 +130,10 @@ class GpuLeader:
             for subject, callback in (
                 (status.subject(self._device), tell_status),
                 (gpu_caches.subject(self._device), forget_caches),
-                (memory_leases.subject(self._device), answer_holder),
+                answering(HoldGpu, leases.answer),
+                answering(CancelGpuWork, partial(commands.cancel_here, owner, leases)),
+                answering(FindProgram, find_program),
+                answering(WriteGpuDays, write_days),
                 (subjects.direct_calls_for(self._device.key), self._take_direct_call),
                 (subjects.events(type=LlmFailed.type), notice_cancel),
             ):
@@ -113,6 +141,7 @@ class GpuLeader:
                 leading.push_async_callback(_unsubscribe, subscription)
             tasks.create_task(owner.run())
             tasks.create_task(leases.expire())
+            tasks.create_task(owner.tally.keep_writing(days, self._device.key))
             tasks.create_task(handover.follow())
             ended, _ = await asyncio.wait(consumers, return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()

@@ -7,40 +7,24 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from nats import errors
-from nats.aio.client import Client
-
 from shunter.base.cancellation import stopping
-from shunter.base.errors import suggest
 from shunter.bus.leases import ExpiringKeys
-from shunter.bus.queries import Unavailable
 from shunter.bus.subjects import LaneId
 from shunter_schemas import Attribution, GpuLeaseView, HoldGpu, LeaseVerdict
 
+from .cards import variables_for
 from .gpu_queue import GpuQueue
 from .memory import GB, gb
-from .placement import Device
 from .residents import ResidentModel, Typical
 from .tickets import Ticket
 
-_ANSWER_SECONDS = 3
 _NEWS_SECONDS = 0.2
+_ENDED_SECONDS = 600
+"""How long the id of a lease that was ended is refused, from the last time that it was put."""
 
 
-def subject(device: Device) -> str:
-    return f"shunter.command.gpu.{device.key}"
-
-
-async def forward(nc: Client, devices: list[Device], asked: HoldGpu) -> LeaseVerdict:
-    """Pass a request for memory on to the replica that runs the GPU's queue."""
-    gpus = {device.name: device for device in devices if device.name == device.key}
-    if (device := gpus.get(asked.gpu)) is None:
-        return LeaseVerdict(problem=f'There is no GPU "{asked.gpu}". {suggest(asked.gpu, gpus)}')
-    try:
-        reply = await nc.request(subject(device), asked.model_dump_json().encode(), _ANSWER_SECONDS)
-    except errors.Error:
-        raise Unavailable(f'No llm replica runs the queue of GPU "{device.name}".') from None
-    return LeaseVerdict.model_validate_json(reply.data)
+class _Granted(HoldGpu):
+    cards: tuple[int, ...] = ()
 
 
 @dataclass
@@ -49,6 +33,7 @@ class _Held:
     ticket: Ticket
     place: ExitStack
     ends: float = math.inf
+    is_cancelled: bool = False
 
 
 class MemoryLeases:
@@ -62,8 +47,10 @@ class MemoryLeases:
 
     async def adopt(self) -> None:
         for stored in await self._keys.values(self._key("*", "*")):
-            ticket = self._enter(HoldGpu.model_validate_json(stored)).ticket
+            granted = _Granted.model_validate_json(stored)
+            ticket = self._enter(granted).ticket
             assert ticket.lease
+            ticket.lease.cards = granted.cards
             self._queue.admit_at_once(ticket, ticket.lease)
 
     async def expire(self) -> None:
@@ -76,8 +63,15 @@ class MemoryLeases:
     async def answer(self, asked: HoldGpu) -> LeaseVerdict:
         key, device = self._key(asked.client, asked.id), self._queue.device
         if (lease := asked.lease) is None:
+            if key in self._held:
+                await self._bar(key)
             await self._release(key)
             return LeaseVerdict()
+        is_renewal = key in self._held and not self._held[key].is_cancelled
+        if not is_renewal and await self._keys.has(f"ended-{key}"):
+            await self._bar(key)
+            problem = f'Lease "{asked.id}" has been ended. Stop its work, or use a new id.'
+            return LeaseVerdict(problem=problem, is_cancelled=True)
         if lease.gb * GB > device.room:
             return LeaseVerdict(problem=f'GPU "{device.name}" has only {gb(device.room)} to give.')
         if (held := self._held.get(key)) is None:
@@ -88,27 +82,48 @@ class MemoryLeases:
         if held.asked.lease != lease:
             return LeaseVerdict(problem=f'Lease "{asked.id}" exists, and differs. Use a new id.')
         held.ends, ticket = time.monotonic() + self._seconds, held.ticket
-        if ticket.admitted:
-            await self._keys.put(
-                key, asked.model_dump_json().encode(), math.ceil(2 * self._seconds)
-            )
+        cards: tuple[int, ...] = ()
+        if ticket.admitted and ticket.lease:
+            cards = ticket.lease.cards or device.named_cards
+            stored = _Granted(**dict(asked), cards=ticket.lease.cards).model_dump_json()
+            await self._keys.put(key, stored.encode(), math.ceil(2 * self._seconds))
         view = GpuLeaseView(
             **dict(lease),
             state=_state_of(ticket),
             wait=ticket.wait,
             expires_in_seconds=self._seconds,
+            cards=cards,
+            variables=variables_for(cards),
         )
         return LeaseVerdict(lease=view)
+
+    async def cancel(self, ticket: Ticket) -> bool:
+        """End a lease for good. A process that holds it keeps the memory while it stops."""
+        key = next((key for key, held in self._held.items() if held.ticket is ticket), None)
+        if key is None:
+            return False
+        held = self._held[key]
+        held.is_cancelled = True
+        await self._bar(key)
+        if not (ticket.admitted and ticket.holder[1]):
+            await self._release(key)
+        return True
+
+    async def _bar(self, key: str) -> None:
+        """Its holder would otherwise get the lease back, by renewing it."""
+        await self._keys.put(f"ended-{key}", b"ended", _ENDED_SECONDS)
 
     def _enter(self, asked: HoldGpu) -> _Held:
         assert asked.lease
         lease, now, residents = asked.lease, time.monotonic(), self._queue.gpu.residents
         memory = ResidentModel(lease.name, round(lease.gb * GB), lease=True, load_time=Typical(0))
+        memory.placement = "one_card"
         lane = LaneId(asked.client, f"_lease-{asked.id}", "lease")
         booked_to = Attribution(caller=asked.caller)
         ticket = Ticket(
             lane, lease.name, lease.priority, now, lease.preemptible, booked_to, lease=memory
         )
+        ticket.holder = lease.host, lease.pid
         held = _Held(asked, ticket, ExitStack(), now + self._seconds)
         residents.append(memory)
         held.place.callback(residents.remove, memory)

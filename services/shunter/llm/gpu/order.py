@@ -1,13 +1,17 @@
 """The order in which waiting calls are owed the GPU."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TypeVar
 
 from shunter_schemas import Priority
 
 from .residents import NEVER, Call, ResidentModel
 from .state import Gpu, Hold
+
+Party = TypeVar("Party")
 
 TURN_SHARE = 0.7
 """A model may work through the calls that it was loaded for, for this share of a longest wait."""
@@ -16,6 +20,7 @@ TICK = 1
 
 
 class Rank(IntEnum):
+    AWAITED_BY_A_JOB = -1
     TURN = 0
     DUE = 1
     FOREGROUND_LOADED = 2
@@ -34,6 +39,8 @@ class Line:
     due_at: float
     """The time from which the line outranks the models in use, to start within its longest wait."""
     rank: Rank
+    lender: ResidentModel | None = None
+    """The program that holds memory while it waits for these calls."""
 
     @property
     def urgent(self) -> bool:
@@ -41,16 +48,16 @@ class Line:
 
 
 def lines(gpu: Gpu, now: float) -> list[Line]:
-    grouped: dict[tuple[ResidentModel, Priority], list[Call]] = defaultdict(list)
+    grouped: dict[tuple[ResidentModel, Priority, object], list[Call]] = defaultdict(list)
     for call in sorted(gpu.waiting, key=lambda call: call.since):
-        grouped[call.resident, call.priority].append(call)
+        grouped[call.resident, call.priority, gpu.lender_of(call)].append(call)
 
     def precedence(line: Line) -> tuple[Rank, float, float]:
         # Under overload every line is due. They then go round, so that none starves.
         served = line.resident.last_served.get(line.priority, NEVER) if line.urgent else 0
         return line.rank, served, line.due_at
 
-    busy = {resident for resident, _ in grouped} | {call.resident for call in gpu.running}
+    busy = {resident for resident, *_ in grouped} | {call.resident for call in gpu.running}
     return sorted((_line(gpu, calls, busy, now) for calls in grouped.values()), key=precedence)
 
 
@@ -58,7 +65,10 @@ def _line(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -> 
     resident, priority = calls[0].resident, calls[0].priority
     here = resident.phase in ("loading", "loaded")
     due_at = _due_at(gpu, calls, busy, now)
-    if here and _has_its_turn(gpu, calls[0], now):
+    lender = gpu.lender_of(calls[0])
+    if lender:
+        rank = Rank.AWAITED_BY_A_JOB
+    elif here and _has_its_turn(gpu, calls[0], now):
         rank = Rank.TURN
     elif now >= due_at:
         rank = Rank.DUE
@@ -66,7 +76,7 @@ def _line(gpu: Gpu, calls: list[Call], busy: set[ResidentModel], now: float) -> 
         rank = Rank.FOREGROUND_LOADED if here else Rank.FOREGROUND
     else:
         rank = Rank.BACKGROUND_LOADED if here else Rank.BACKGROUND
-    return Line(resident, priority, _taking_turns(gpu, calls), due_at, rank)
+    return Line(resident, priority, _taking_turns(gpu, calls), due_at, rank, lender)
 
 
 def _has_its_turn(gpu: Gpu, oldest: Call, now: float) -> bool:
@@ -143,10 +153,19 @@ def slot_holds(gpu: Gpu, line: Line, now: float) -> list[Hold]:
 
 
 def _taking_turns(gpu: Gpu, calls: list[Call]) -> list[Call]:
-    rounds: Counter[str] = Counter()
+    """Clients take turns, and so do the keys and listeners of each client."""
+    by_account = _round_robin(calls, lambda call: (call.client, call.account), gpu.accounts_served)
+    return _round_robin(by_account, lambda call: call.client, gpu.clients_served)
+
+
+def _round_robin(
+    calls: list[Call], party_of: Callable[[Call], Party], served: Mapping[Party, float]
+) -> list[Call]:
+    rounds: Counter[Party] = Counter()
 
     def turn(call: Call) -> tuple[int, float]:
-        rounds[call.client] += 1
-        return rounds[call.client], gpu.clients_served.get(call.client, NEVER)
+        party = party_of(call)
+        rounds[party] += 1
+        return rounds[party], served.get(party, NEVER)
 
     return sorted(calls, key=turn)

@@ -13,16 +13,17 @@ from urllib.parse import urlsplit
 import psutil
 
 from shunter.config.models import CPU, GpuConfig, ModelConfig
+from shunter.config.programs import ProgramModel
 from shunter.config.root import Config
 from shunter_schemas import Priority
 
 from . import cards
-from .backends.program import argv_of
+from .backends.command import argv_of
 from .memory import GB
 
 QUEUE_PREFIX = "gpu-"
 _SHARE_OF_RAM = 0.7
-"""What the models that Shunter runs itself may take of a machine that has no NVIDIA card."""
+"""What the models that Shunter runs itself may take of a machine that has no card."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ class Device:
     """Why no replica on this machine may run its queue."""
     is_ram: bool = False
     """Whether it stands for the machine's RAM, as no card was found or named."""
+    named_cards: tuple[int, ...] = ()
+    """The cards to start programs on: those that the config names, or else those that are read."""
+
+    @property
+    def programs(self) -> dict[str, ProgramModel]:
+        return {name: each for name, each in self.models.items() if isinstance(each, ProgramModel)}
 
     def queue(self, priority: Priority) -> str:
         return f"{QUEUE_PREFIX}{self.key}-{priority}"
@@ -83,8 +90,8 @@ def _gpu(config: Config, name: str) -> Device:
     said_so = on_host or gpu.cards or gpu.vram_gb is None
     here = (on_host or not gpu.host) and (said_so or all(map(is_loopback, filter(None, urls))))
     own = gpu.cards or (cards.visible_cards() if len(config.gpus) == 1 else ())
-    memory = cards.memory_of(own) if here and cards.all_cards() else None
-    total = cards.total_of(own) if here and cards.all_cards() else None
+    memory = cards.memory_of(own) if here else None
+    total = memory.total if memory else None
     only_folders = bool(servers) and all(each.models_dir for each in servers)
     is_ram = bool(here) and only_folders and not (total or gpu.cards or gpu.vram_gb)
     if is_ram:
@@ -93,13 +100,14 @@ def _gpu(config: Config, name: str) -> Device:
     if gpu.host and not on_host:
         not_here = f'GPU "{name}" is on the host {gpu.host}. Run an llm worker there.'
     elif not (total or gpu.vram_gb):
-        not_here = f"No NVIDIA card can be read on this machine. Set gpus.{name}.vram_gb."
+        not_here = f"No card can be read on this machine. Set gpus.{name}.vram_gb."
     elif not on_host and (missing := next(filterfalse(shutil.which, programs), None)):
         not_here = f'GPU "{name}" needs the program {missing}, which is not on this machine.'
     else:
         not_here = None
     size = gpu.vram_gb or (total and round(total / GB, 2))
-    return Device(name, name, size, gpu.max_wait, {}, own if memory else (), not_here, is_ram)
+    read = own if memory else ()
+    return Device(name, name, size, gpu.max_wait, {}, read, not_here, is_ram, gpu.cards or read)
 
 
 def is_loopback(url: str) -> bool:

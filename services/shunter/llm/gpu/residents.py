@@ -76,7 +76,27 @@ class ResidentModel:
     """No name leads to its weights any more, so only its server can unload it."""
     paused: bool = False
     """Whether no call may start, as its server may be about to evict the model."""
-    unload_when_idle: bool = False
+    program: bool = False
+    """Whether this is no model, but a program with routes of its own, whose jobs may last long."""
+    is_presumed: bool = False
+    """Whether a program is only taken to be loaded, so that its memory may be another's."""
+    usual_keep_seconds: float = math.inf
+    """How long it stays loaded after its last call, by the config."""
+    keep_seconds: float | None = None
+    """The same, as a call of this load has asked."""
+    preload: bool = False
+    """Whether it is loaded, unasked, when the card is idle and has room for it."""
+    no_preload_until: float = NEVER
+    pinned: bool = False
+    """Whether background work may not evict it."""
+    lender: "ResidentModel | None" = None
+    """The program in whose memory it was loaded, because that program's job calls it."""
+    placement: Literal["by_server", "one_card", "any_cards"] = "by_server"
+    """How its cards are chosen. With `one_card` it spans several only if none is large enough."""
+    cards: tuple[int, ...] = ()
+    """The cards that the queue has chosen for its process, which may outlast a load."""
+    shares: dict[int, float] = field(default_factory=dict)
+    """The share of its memory that is on each card."""
     evictions: list[Eviction] = field(default_factory=list)
     """The evictions that this model's loads have caused."""
     keeps_prompts: bool = False
@@ -120,6 +140,17 @@ class ResidentModel:
     def token_seconds(self) -> float:
         """The time to read one token of a prompt. It is a guess until that has been measured."""
         return self.cold_rate.mean or _GUESSED_TOKEN_SECONDS
+
+    @property
+    def kept_until(self) -> float:
+        """The time at which it is unloaded, if no call comes."""
+        seconds = self.usual_keep_seconds if self.keep_seconds is None else self.keep_seconds
+        if self.lender:
+            return NEVER
+        return math.inf if math.isinf(seconds) else max(self.last_used, self.since) + seconds
+
+    def size_on(self, card: int) -> float:
+        return self.size * self.shares.get(card, 0)
 
     def replaces(self, other: "ResidentModel") -> bool:
         """Whether the other is the same weights, with other load options."""
@@ -206,3 +237,5 @@ class Call:
     thread: str | None = None
     """The conversation that the call belongs to, or None if no other call will begin like it."""
     tokens: int = 0
+    account: str | None = None
+    """The key or the listener that it comes from."""

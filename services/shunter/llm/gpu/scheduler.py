@@ -4,11 +4,12 @@ It goes through the lines of waiting calls in their order. Each takes a slot, or
 model, as far as the lines before it have left any.
 """
 
+import math
 from dataclasses import dataclass, field
 
 from shunter_schemas import WaitCause
 
-from .eviction import cheapest_room
+from .eviction import cheapest_room, cost_of_losing
 from .order import TICK, Line, lines, slot_holds, slot_turn_ends
 from .residents import Call, ResidentModel
 from .state import Action, Drain, Gpu, Load, Preempt, Run, Start, Unload
@@ -31,7 +32,7 @@ class Blocked:
 class Plan:
     actions: list[Action] = field(default_factory=list)
     blocked: list[Blocked] = field(default_factory=list)
-    again_at: float = 0
+    again_at: float = math.inf
     """The time at which to schedule again if nothing happens."""
 
 
@@ -40,6 +41,7 @@ def schedule(gpu: Gpu, now: float) -> Plan:
     for line in lines(gpu, now):
         round.serve(line)
     round.unload_idle()
+    round.preload()
     if round.draining != {resident for resident in gpu.residents if resident.draining}:
         round.plan.actions.append(Drain(frozenset(round.draining)))
     ends = (
@@ -47,7 +49,8 @@ def schedule(gpu: Gpu, now: float) -> Plan:
         for hold in gpu.holds
         for end in (hold.until, hold.slot_until, hold.began + SLOT_HOLD_SECONDS)
     )
-    round.plan.again_at = min([now + TICK, *(end for end in ends if end > now)])
+    if gpu.waiting:
+        round.look_again_at(min([now + TICK, *(end for end in ends if end > now)]))
     return round.plan
 
 
@@ -64,7 +67,8 @@ class _Round:
         """One load or unload at a time, each confirmed before the next."""
         self._next: ResidentModel | None = None
         """The model for which room is being made."""
-        self._passed_over = False
+        self._passed_over: ResidentModel | None = None
+        """The first model that has found no room, but will once others have finished."""
 
     def serve(self, line: Line) -> None:
         resident = line.resident
@@ -75,6 +79,10 @@ class _Round:
         elif resident.phase == "loading":
             self._wanted.add(resident)
             self._block(line, "loading")
+        elif resident.is_presumed and self._gpu.used >= self._gpu.capacity:
+            self._free_first(line)
+        elif resident.lender and not line.lender:
+            self._block(line, "memory", (resident.lender,))
         elif resident.paused:
             self._wanted.add(resident)
             self._block(line, "swap", self._moving)
@@ -82,16 +90,46 @@ class _Round:
             self._wanted.add(resident)
             self._take_slots(line)
 
+    def look_again_at(self, time: float) -> None:
+        self.plan.again_at = min(self.plan.again_at, time)
+
     def unload_idle(self) -> None:
-        """Free a model whose caller has asked for that, once no call is left for it."""
+        """Free a model whose `keep_alive` is over, or that has borrowed a program's memory."""
         gpu = self._gpu
         if self._moving or self._next:
             return
         for resident in gpu.present:
-            in_use = resident in self._wanted or gpu.runs_on(resident)
-            if resident.unload_when_idle and not (in_use or resident.orphaned):
+            if resident in self._wanted or gpu.runs_on(resident) or resident.orphaned:
+                continue
+            ends = resident.kept_until
+            if ends <= self._now:
+                self._moving = (resident,)
                 self.plan.actions.append(Unload(resident, resident))
                 return
+            self.look_again_at(ends)
+
+    def preload(self) -> None:
+        """Load a model that is to be kept ready, if the card is idle and it evicts nothing."""
+        gpu = self._gpu
+        if self._moving or gpu.waiting or any(not call.resident.lease for call in gpu.running):
+            return
+        for resident in gpu.residents:
+            if not resident.preload or resident.phase != "unloaded":
+                continue
+            if gpu.excluded_by(resident, self._now) or cheapest_room(gpu, resident, {}, ()) is None:
+                continue
+            begins = max(gpu.idle_since + gpu.tuning.preload_idle, resident.no_preload_until)
+            if begins <= self._now:
+                self.plan.actions.append(Load(resident, None, is_preload=True))
+                return
+            self.look_again_at(begins)
+
+    def _free_first(self, line: Line) -> None:
+        """Once it is known to hold nothing, room is made for it as for any other."""
+        if not (self._moving or self._next):
+            self._moving = (line.resident,)
+            self.plan.actions.append(Unload(line.resident, line.resident))
+        self._block(line, "loading")
 
     def _take_slots(self, line: Line) -> None:
         resident, free = line.resident, self._free_slots[line.resident]
@@ -110,7 +148,8 @@ class _Round:
         self.plan.actions += (Start(call, line.urgent) for call in starting)
         self._free_slots[resident] -= len(starting)
         if rest:
-            self.plan.blocked.append(Blocked(line, rest, "held" if count < free else "slot"))
+            cause: WaitCause = "held" if self._free_slots[resident] > 0 else "slot"
+            self.plan.blocked.append(Blocked(line, rest, cause))
             if line.priority == "foreground":
                 self._preempt(self._gpu.runs_on(resident), len(rest))
 
@@ -118,44 +157,75 @@ class _Round:
         gpu, resident = self._gpu, line.resident
         if self._next:
             return self._block(line, "swap", (self._next,))
-        victims = self._victims(line)
+        victims, lender = self._victims(line), None
+        if victims is None and line.lender:
+            stalled = set(filter(None, map(gpu.lender_of, gpu.lenders)))
+            victims, lender = self._victims(line, borrowed=tuple(stalled)), line.lender
         if victims is None:
+            self._block_for_memory(line)
             # A lease may last for hours, so models that fit beside it go on swapping.
-            staying = (t for t in gpu.present if t.fixed or (t.lease and not self._yields(t, line)))
-            self._passed_over |= resident.size <= gpu.capacity - sum(t.size for t in staying)
-            return self._block_for_memory(line)
+            staying = sum(t.size for t in gpu.present if self._stays_for_long(t, line))
+            if resident.size <= gpu.capacity - staying:
+                self._passed_over = self._passed_over or resident
+            return None
+        if at_work := tuple(t for t in victims if t.program and gpu.runs_on(t)):
+            # It gets no more jobs. Those that it has may take long, so the others go on meanwhile.
+            self.draining.update(at_work)
+            self._passed_over = self._passed_over or resident
+            return self._block(line, "memory", at_work)
 
         self._next = resident
         self.draining.update(victims)
         runs = {call: run for victim in victims for call, run in gpu.runs_on(victim).items()}
         if line.priority == "foreground":
             self._preempt(runs, len(runs))
-        if runs or self._moving:
-            return self._block(line, "memory", victims or self._moving)
+        if runs:
+            return self._block(line, "memory", tuple(t for t in victims if gpu.runs_on(t)))
+        if self._moving:
+            return self._block(line, "swap", self._moving)
         turn = line.priority if line.urgent or line.priority == "foreground" else None
         # Only the server knows whether other options need a new load, and can unload an orphan.
         ours = [each for each in victims if not (resident.replaces(each) or each.orphaned)]
-        move = Unload(ours[0], resident) if ours else Load(resident, turn, victims)
+        move = Unload(ours[0], resident) if ours else Load(resident, turn, victims, lender)
         self.plan.actions.append(move)
         return self._block(line, "loading", victims)
 
-    def _victims(self, line: Line) -> tuple[ResidentModel, ...] | None:
+    def _victims(
+        self, line: Line, borrowed: tuple[ResidentModel, ...] = ()
+    ) -> tuple[ResidentModel, ...] | None:
         """The models that must go before the line's is loaded. None if some of them may not."""
         gpu = self._gpu
         # Past a line that found no room, a model is loaded only into memory that is free.
         willing = [] if self._passed_over else [t for t in gpu.present if self._yields(t, line)]
+        return self._room(line, {t: cost_of_losing(gpu, t, self._now) for t in willing}, borrowed)
+
+    def _room(
+        self,
+        line: Line,
+        costs: dict[ResidentModel, float],
+        borrowed: tuple[ResidentModel, ...] = (),
+    ) -> tuple[ResidentModel, ...] | None:
+        """The cheapest of these candidates to unload for the line, if they are enough."""
+        gpu = self._gpu
         leaving = [other for other in self._moving if other.phase == "unloading"]
         excluded = [t for t in gpu.excluded_by(line.resident, self._now) if t not in leaving]
-        if not set(excluded) <= set(willing):
+        if not set(excluded) <= set(costs):
             return None
-        needed = gpu.used + line.resident.size - gpu.capacity
-        needed -= sum(other.size for other in (*leaving, *excluded))
-        others = cheapest_room(gpu, [t for t in willing if t not in excluded], needed, self._now)
+        gone = (*leaving, *excluded, *borrowed)
+        candidates = {other: cost for other, cost in costs.items() if other not in gone}
+        others = cheapest_room(gpu, line.resident, candidates, gone)
         return None if others is None else (*excluded, *others)
+
+    def _stays_for_long(self, resident: ResidentModel, line: Line) -> bool:
+        is_leased = resident.lease and not self._yields(resident, line)
+        return resident.fixed or is_leased or _is_pinned_against(resident, line)
 
     def _yields(self, resident: ResidentModel, line: Line) -> bool:
         """Whether the model may be unloaded for this line."""
         if resident.fixed or resident.phase != "loaded" or resident in self._wanted:
+            return False
+        waits_for_a_call = line.lender and resident in map(self._gpu.lender_of, self._gpu.lenders)
+        if waits_for_a_call or _is_pinned_against(resident, line):
             return False
         if resident.orphaned and resident.server != line.resident.server:
             return False
@@ -182,10 +252,30 @@ class _Round:
         self.plan.actions += map(Preempt, able[: max(count, 0)])
 
     def _block_for_memory(self, line: Line) -> None:
+        """Blame the fewest that must leave, and rather those that will than those that may not."""
         gpu = self._gpu
-        staying = tuple(t for t in gpu.present if not (t.fixed or self._yields(t, line)))
-        working = any(resident in self._wanted or gpu.runs_on(resident) for resident in staying)
-        self._block(line, "held" if staying and not working else "memory", staying)
+        blame: dict[ResidentModel, float] = {}
+        for other in gpu.present:
+            if self._yields(other, line):
+                blame[other] = 0
+            elif not other.fixed:
+                blame[other] = len(gpu.residents) if self._stays_for_long(other, line) else 1
+        needed = self._room(line, blame)
+        in_the_way = tuple(t for t in (blame if needed is None else needed) if blame[t])
+        if self._passed_over and not in_the_way:
+            return self._block(line, "swap", (self._passed_over,))
+        is_held = (
+            gpu.holds_on(t, self._now)
+            and not (t in self._wanted or gpu.runs_on(t) or _is_pinned_against(t, line))
+            for t in in_the_way
+        )
+        return self._block(line, "held" if in_the_way and all(is_held) else "memory", in_the_way)
 
     def _block(self, line: Line, cause: WaitCause, by: tuple[ResidentModel, ...] = ()) -> None:
         self.plan.blocked.append(Blocked(line, line.calls, cause, by))
+
+
+def _is_pinned_against(resident: ResidentModel, line: Line) -> bool:
+    """Another load of the same weights is no eviction."""
+    is_background = line.priority == "background" and not line.lender
+    return resident.pinned and is_background and not line.resident.replaces(resident)

@@ -1,6 +1,7 @@
 """Keeps a GPU's state true to its servers and its card, and loads and unloads models."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,8 @@ from shunter.config.tiers import LOCAL_TIMEOUT, timeout_of
 from ..faults import OUT_OF_MEMORY, Fault, out_of_memory, refused, server_down
 from . import cards
 from .backends.base import POLL_SECONDS, Backend, LoadedModel
+from .backends.program import Program
+from .card_shares import read_cards
 from .gauges import count_swap
 from .instances import Instance, Instances
 from .measurements import Measurement, Measurements
@@ -135,6 +138,7 @@ class Servers:
             misbehaves = fault.failure.code == "load_failed"
             self.down[url] = server_down(url, fault.failure.message if misbehaves else None)
             for instance in self.instances.on(url):
+                instance.is_busy &= not fault.server_is_down
                 if instance.num_ctx is None:  # It may come back with another default.
                     instance.context = None
         else:
@@ -147,7 +151,8 @@ class Servers:
         try:
             before = await self._count(url)
             # Otherwise another program has just taken room, or has changed the model.
-            if self._gpu.used <= self._gpu.capacity and self.instances.is_current(instance):
+            has_room = self._gpu.used <= self._gpu.capacity or resident.lender
+            if has_room and self.instances.is_current(instance):
                 await self._load(instance, {i: m for i, m in before.items() if _is_loaded(i)})
         except Fault as fault:
             if fault.failure.code != OUT_OF_MEMORY:
@@ -166,15 +171,35 @@ class Servers:
         instance = self.instances.of[resident]
         try:
             backend = self._backends[str(resident.server)]
+            if isinstance(backend, Program) and backend.is_running and await backend.is_busy():
+                instance.is_busy = True  # It has a job that has not come through the queue.
+                self._gpu.found(resident, time.monotonic(), loaded=True)
+                return
             await backend.unload(instance.served_name, self._timeout(instance))
             self._gpu.moved(resident, time.monotonic())
             count_swap(self._device, resident)
         except Fault as fault:
             self._gpu.found(resident, time.monotonic(), loaded=not fault.server_is_down)
-            resident.unload_when_idle = False
+            resident.lender, resident.keep_seconds = None, math.inf  # Not again at once.
             raise
         finally:
             self._resize()
+
+    def where_to_start(self, name: str) -> tuple[tuple[int, ...], float]:
+        """The cards and the time limit for a program that is started without a turn."""
+        instance = self.instances.usual_for(name)
+        if instance is None:
+            return self._device.named_cards, timeout_of(self._config, name)
+        return self._cards_for(instance.resident), self._timeout(instance)
+
+    def note_idle(self, name: str) -> None:
+        if instance := self.instances.usual_for(name):
+            instance.is_busy = False
+
+    def _cards_for(self, resident: ResidentModel) -> tuple[int, ...]:
+        if resident.placement == "by_server" or not self._gpu.cards:
+            return self._device.named_cards
+        return resident.cards or self._gpu.cards_for(resident)
 
     @property
     def _room(self) -> float:
@@ -190,11 +215,11 @@ class Servers:
         options = dict(instance.options)
         if num_ctx := instance.num_ctx_for(instance.shape, None):
             options["num_ctx"] = num_ctx
-        busy = {call.resident for call in self._gpu.running}
+        busy, own_cards = {call.resident for call in self._gpu.running}, self._cards_for(resident)
         try:
             async with self._pausing(instance, neighbours), asyncio.timeout(None) as deadline:
                 self._load_deadline = deadline
-                await backend.load(instance.model, options, self._timeout(instance))
+                await backend.load(instance.model, options, own_cards, self._timeout(instance))
                 self._load_deadline = None
                 after = await self._count(url)
         except TimeoutError:
@@ -287,6 +312,12 @@ class Servers:
         if self.known and not moving and (memory := cards.memory_of(self._device.cards)):
             self.others = max(memory.used - gpu.used, 0)
             gpu.capacity = max(min(self._device.capacity, memory.total - self.others), gpu.used)
+            if len(self._device.cards) > 1:
+                for resident, instance in self.instances.of.items():
+                    if resident.placement != "by_server":
+                        backend = self._backends[str(resident.server)]
+                        resident.cards = backend.cards_of(instance.served_name)
+                read_cards(gpu, self._device.cards)
         for resident, instance in self.instances.of.items():
             if resident.phase == "unloaded" and instance.model:
                 resident.size = int(max(min(instance.wanted, self._room), 0))
@@ -320,12 +351,16 @@ class Servers:
             settled = resident.phase in ("loaded", "unloaded") and resident.since <= asked
             if not settled or (loading and resident.orphaned):
                 continue
+            instance.is_busy = instance in found and found[instance].is_busy
             if instance in found:
                 self._note(instance, found[instance])
             # A server may be loading it again for a call that runs.
             in_use = self._gpu.runs_on(resident) and not self.restarts(url)
             if (loaded := instance in found or bool(in_use)) != _is_loaded(instance):
                 self._gpu.found(resident, time.monotonic(), loaded=loaded)
+                if instance in found and found[instance].is_presumed:
+                    resident.is_presumed = True
+                    resident.keep_seconds = self._config.tuning.presumed_load
         return found
 
     def _is_here(self, url: str, loaded: LoadedModel) -> bool:

@@ -11,6 +11,8 @@ from shunter_schemas import Priority
 from .residents import NEVER, Call, ResidentModel, Thread, Typical
 
 _HOUR = 3600
+_PRELOAD_PAUSE = 60
+"""A model that is preloaded, and then fails or is dropped unused, waits so long for the next."""
 _MOST_THREADS = 64
 _LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
 
@@ -54,6 +56,9 @@ class Load:
     turn: Priority | None
     replaced: tuple[ResidentModel, ...] = ()
     """The models that the server unloads as a part of the load."""
+    lender: ResidentModel | None = None
+    """The program whose memory it borrows."""
+    is_preload: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,13 @@ class Gpu:
     running: dict[Call, Run] = field(default_factory=dict)
     holds: list[Hold] = field(default_factory=list)
     clients_served: dict[str, float] = field(default_factory=dict)
+    accounts_served: dict[tuple[str, str | None], float] = field(default_factory=dict)
+    cards: dict[int, float] = field(default_factory=dict)
+    """The bytes that the queue has on each card, if there are several and they can be read."""
+    lenders: dict[Call, ResidentModel] = field(default_factory=dict)
+    """The waiting calls that a program's job makes, and which that job therefore waits for."""
+    idle_since: float = NEVER
+    """The time at which the last call left."""
     tuning: Tuning = field(default_factory=Tuning)
     swaps: dict[float, float] = field(default_factory=dict)
     """The seconds of each recent swap, by the time of its end."""
@@ -98,6 +110,31 @@ class Gpu:
     def used(self) -> int:
         return sum(resident.size for resident in self.present)
 
+    def free_on(self, card: int) -> float:
+        return self.cards[card] - sum(resident.size_on(card) for resident in self.present)
+
+    def cards_for(self, resident: ResidentModel) -> tuple[int, ...]:
+        """The fullest card on which it fits, or else as few cards as will hold it."""
+        emptiest_first = sorted(self.cards, key=lambda card: -self.free_on(card))
+        fitting = [card for card in emptiest_first if resident.size <= self.free_on(card)]
+        if fitting:
+            return (min(fitting, key=self.free_on),)
+        chosen: list[int] = []
+        for card in emptiest_first:
+            if sum(map(self.free_on, chosen)) < resident.size:
+                chosen.append(card)
+        return tuple(sorted(chosen))
+
+    def place(self, resident: ResidentModel, cards: tuple[int, ...]) -> None:
+        free = {card: max(self.free_on(card), 1) for card in cards if card in self.cards}
+        resident.cards = cards
+        resident.shares = {card: size / sum(free.values()) for card, size in free.items()}
+
+    def lender_of(self, call: Call) -> ResidentModel | None:
+        """The program that waits for this call, while its job lasts."""
+        lender = self.lenders.get(call)
+        return lender if lender and self.runs_on(lender) else None
+
     def runs_on(self, resident: ResidentModel) -> dict[Call, Run]:
         return {call: run for call, run in self.running.items() if call.resident is resident}
 
@@ -110,7 +147,8 @@ class Gpu:
         victims = {e.victim for e in resident.evictions if now < e.until and e.loaded <= present}
         return [other for other in self.present if other in victims or resident.replaces(other)]
 
-    def arrived(self, call: Call, now: float) -> None:
+    def arrived(self, call: Call, now: float) -> list[Hold]:
+        """Gives the holds that were kept for this call."""
         self.waiting[call] = None
         if (left_at := call.resident.left_at) is not None:
             call.resident.pauses.append(now - left_at)
@@ -132,6 +170,7 @@ class Gpu:
             alike = (h for h in own if (h.call.resident, h.call.priority, h.call.client) == asked)
             own = same or [hold for hold in alike if hold.slot_until <= now][:1]
         self.holds = [hold for hold in self.holds if hold not in own]
+        return own
 
     def reread_seconds(self, resident: ResidentModel, now: float) -> float:
         """What the callers who are at work on this model would lose by a swap."""
@@ -145,10 +184,13 @@ class Gpu:
             resident.reread_seconds(call) for call in calls.values() if resident.is_cached(call)
         )
 
-    def left(self, call: Call) -> None:
+    def left(self, call: Call, now: float) -> None:
         """The call is gone, wherever it stood. Its slot is free."""
         self.waiting.pop(call, None)
-        self.running.pop(call, None)
+        self.lenders.pop(call, None)
+        self.idle_since = now
+        if self.running.pop(call, None):
+            call.resident.last_used = now
 
     def finished(
         self, call: Call, now: float, *, back: bool | None, prompt_seconds: float | None = None
@@ -164,7 +206,7 @@ class Gpu:
             run.rate.recent.append(max(seconds, 0) / tokens)
         if thread := resident.threads.get(call.thread or ""):
             thread.left_at = now
-        resident.last_used = now
+        resident.last_used = self.idle_since = now
         for other in self.residents:
             # A call that only comes after this one has ended may have been waiting for it.
             if other.phase == "unloaded" and other.left_at is not None:
@@ -183,15 +225,23 @@ class Gpu:
         match action:
             case Start(call, urgent):
                 del self.waiting[call]
+                self.lenders.pop(call, None)
                 preemptible = call.preemptible and (call.resident.lease or not urgent)
                 rate, new_tokens = _take_slot(call, now)
                 self.running[call] = Run(now, preemptible, rate=rate, new_tokens=new_tokens)
                 call.resident.last_served[call.priority] = self.clients_served[call.client] = now
+                self.accounts_served[call.client, call.account] = now
+                call.resident.no_preload_until, call.resident.is_presumed = NEVER, False
             case Preempt(call):
                 self.running[call].stopping = True
-            case Load(resident, turn, replaced):
+            case Load(resident, turn, replaced, lender, is_preload):
                 for other in replaced:
                     self.found(other, now, loaded=False)
+                if self.cards and resident.placement != "by_server":
+                    self.place(resident, resident.cards or self.cards_for(resident))
+                if is_preload:
+                    resident.no_preload_until = now + _PRELOAD_PAUSE
+                resident.lender = lender
                 resident.phase, resident.since, resident.loaded_for = "loading", now, turn
             case Unload(resident):
                 resident.phase, resident.since = "unloading", now
@@ -217,9 +267,11 @@ class Gpu:
     def found(self, resident: ResidentModel, now: float, *, loaded: bool) -> None:
         """The model turns out to be loaded or not, whatever was planned."""
         resident.phase = "loaded" if loaded else "unloaded"
-        resident.since, resident.loaded_for = now, None
+        resident.since, resident.loaded_for, resident.is_presumed = now, None, False
         if not loaded:
-            resident.unload_when_idle = False
+            resident.lender = resident.keep_seconds = None
+            if not resident.program:
+                resident.cards = ()
             resident.in_slots.clear()
             self.holds = [hold for hold in self.holds if hold.call.resident is not resident]
 

@@ -1,6 +1,7 @@
 """Each GPU's owner says how it stands, to whichever replica asks."""
 
 import asyncio
+import socket
 import time
 from collections import defaultdict
 
@@ -47,6 +48,7 @@ def view(owner: GpuQueue, *, with_calls: bool) -> GpuView:
         name=owner.device.name,
         vram_gb=owner.device.vram_gb,
         owner=replica_id(),
+        host=socket.gethostname() if owner.device.named_cards else None,
         other_gb=None if servers.others is None else round(servers.others / GB, 3),
         used_gb=round(owner.gpu.used / GB, 3),
         models=tuple(shown),
@@ -103,6 +105,9 @@ def _model(owner: GpuQueue, loads: list[Instance], now: float) -> GpuModel:
         loads=sum(each.resident.loads for each in loads),
         expected_wait_seconds=round(backlog_seconds(owner.gpu, resident, now), 1),
         call_seconds=round(resident.call_time.mean, 2),
+        is_program=resident.program,
+        pinned=resident.pinned,
+        cards=resident.cards,
     )
 
 
@@ -117,6 +122,9 @@ def _call(ticket: Ticket, now: float) -> GpuCall:
         age_seconds=round(now - ticket.since, 1),
         wait=ticket.wait,
         lease_gb=round(ticket.lease.size / GB, 3) if ticket.lease else None,
+        host=ticket.holder[0],
+        pid=ticket.holder[1],
+        batch=ticket.in_batch,
     )
 
 
@@ -154,5 +162,8 @@ async def list_gpus(nc: Client, devices: list[Device], query: ListGpus) -> Page[
         calls = {"running": running, "queue": waiting, "recent": tuple(map(shown, found.recent))}
         return found.model_copy(update={**calls, "backlog": backlog})
 
+    if query.brief:
+        views = await asyncio.gather(*(ask_owner(nc, each, in_full=False) for each in devices))
+        return Page[GpuView](items=tuple(views))
     consumers = await consumers_of(nc.jetstream(), subjects.LOG)
     return Page[GpuView](items=tuple(await asyncio.gather(*map(one, devices))))

@@ -29,10 +29,15 @@ class Ticket:
     lease: ResidentModel | None = None
     """The memory that is asked for, if the ticket is for no model."""
     load: LoadRequest = field(default_factory=LoadRequest)
-    unloads: bool | None = None
-    """Whether its model is to be unloaded afterwards. None if the call doesn't say."""
+    keep_seconds: float | None = None
+    """How long its model is to stay loaded afterwards. None if the call doesn't say."""
+    peer: tuple[str, int] | None = None
+    """The address and port that an outside call comes from."""
+    in_batch: str | None = None
+    holder: tuple[str | None, int | None] = None, None
+    """The host and the process that hold a lease."""
     inherited: bool = False
-    """Whether the call runs in the replica that led the queue before."""
+    """Whether the call runs elsewhere: in the replica that led before, or in a program."""
     arrived: float = field(default_factory=time.monotonic)
 
     call: Call | None = None

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from shunter_schemas import Wait
+from shunter_schemas import Priority, Wait
 
 from .order import slot_turn_ends
 from .residents import Call, ResidentModel
@@ -52,16 +52,16 @@ def backlog_seconds(gpu: Gpu, resident: ResidentModel, now: float) -> float:
 
 
 def _reason(blocked: Blocked) -> str:
-    resident = blocked.line.resident
-    name = f'{"Lease" if resident.lease else "Model"} "{resident.name}"'
-    others = " and ".join(
-        f'the lease "{other.name}"' if other.lease else f'"{other.name}"' for other in blocked.by
-    )
+    resident, priority = blocked.line.resident, blocked.line.priority
+    name = f'{_kind_of(resident).capitalize()} "{resident.name}"'
+    others = " and ".join(_described(other, priority) for other in blocked.by)
     match blocked.cause:
         case "slot" if resident.slots == 1:
-            return f'The slot of model "{resident.name}" is taken.'
+            return f'The slot of {_kind_of(resident)} "{resident.name}" is taken.'
         case "slot":
-            return f'All {resident.slots} slots of model "{resident.name}" are taken.'
+            return (
+                f'All {resident.slots} slots of {_kind_of(resident)} "{resident.name}" are taken.'
+            )
         case "loading":
             return f"{name} is being {'given its memory' if resident.lease else 'loaded'}."
         case "held" if not others:
@@ -69,8 +69,25 @@ def _reason(blocked: Blocked) -> str:
         case "held":
             return f"{name} doesn't fit beside {others}, held for a caller that will be back."
         case "memory" if others:
-            return f"{name} needs the memory that {others} is using."
+            verb = "is" if len(blocked.by) == 1 else "are"
+            return f"{name} needs the memory that {others} {verb} using."
+        case "memory":
+            return f"{name} needs memory that programs outside the queue are using."
     return f"{name} waits until {others or 'another model'} has had its turn."
+
+
+def _kind_of(resident: ResidentModel) -> str:
+    if resident.lease:
+        return "lease"
+    return "program" if resident.program else "model"
+
+
+def _described(resident: ResidentModel, against: Priority) -> str:
+    if resident.pinned and against == "background":
+        return f'the pinned {_kind_of(resident)} "{resident.name}"'
+    if resident.lease or resident.program:
+        return f'the {_kind_of(resident)} "{resident.name}"'
+    return f'"{resident.name}"'
 
 
 def _left(mean: float, elapsed: float) -> float:
@@ -96,6 +113,8 @@ def _until_its_turn(
     if resident.phase == "loaded" and not blocked.by:
         return slot_turn_ends(gpu, line, now) - now if _keeps_calling(resident) else 0
     if any(other.lease and math.isinf(free_in[other]) for other in blocked.by):
+        return math.inf
+    if line.priority == "background" and any(other.pinned for other in blocked.by):
         return math.inf
     holds = (hold.until - now for other in blocked.by for hold in gpu.holds_on(other, now))
     in_the_way = max([0, *holds, *(free_in[other] for other in blocked.by)])

@@ -78,14 +78,14 @@ class CallerLink:
         assert self._body is not None
         return self._body
 
-    async def upload(self) -> AsyncIterator[bytes]:
+    async def upload(self, poll_seconds: float = _UPLOAD_POLL) -> AsyncIterator[bytes]:
         offset = 0
         while answer := await self._ask("upload", offset, self._size):
             if more := answer.removeprefix(UPLOAD_GOES_ON):
                 offset += len(more)
                 yield more
             else:
-                await asyncio.sleep(_UPLOAD_POLL)
+                await asyncio.sleep(poll_seconds)
 
     async def begin(self, attempt: int, *, has_waited: bool) -> None:
         """Start the reply anew. A call that has only just come needs no word from its gateway."""

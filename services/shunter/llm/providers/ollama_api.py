@@ -84,7 +84,7 @@ def load_options(config: ModelConfig, num_ctx: int | None) -> Json:
 
 def keep_alive_of(config: ModelConfig, asked: object = None) -> object:
     """The call's, or else the config's. In a queue, no time at all is for the queue to honour."""
-    keep_alive = config.keep_alive if asked is None else asked
+    keep_alive = config.kept_for if asked is None else asked
     return None if config.swappable and is_no_time(keep_alive) else keep_alive
 
 

@@ -74,6 +74,12 @@ class HttpServer:
         async with self.open(method, path, json=body, **options) as response:
             return _document(await response.read())
 
+    async def ask_by(
+        self, method: str, path: str, query: Mapping[str, str], body: Json | None
+    ) -> Json:
+        async with self.open(method, path, params=query, json=body) as response:
+            return _document(await response.read())
+
     async def refuses_connections(self, seconds: float) -> bool:
         try:
             async with self._session.head(self._url, timeout=aiohttp.ClientTimeout(seconds)):

@@ -134,7 +134,7 @@ async def test_a_card_whose_memory_is_the_machines_has_a_queue(stack, serve, car
 async def test_a_replica_without_the_card_or_on_another_host_leaves_the_queue_alone(
     stack, serve, monkeypatch
 ):
-    monkeypatch.setattr(cards, "all_cards", tuple)
+    monkeypatch.setattr(cards, "nvidia_cards", tuple)
     await serve(gpus={"main": {"cards": [0]}, "far": {"vram_gb": 8, "host": "elsewhere"}})
     for name, words in (("main", "Set gpus.main.vram_gb"), ("far", "on the host elsewhere")):
         gpu = await stack.gpu(name)

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from benchmarks.simulator import Request, Simulator
 from shunter.llm.decide import MAX_PREEMPTIONS
-from shunter.llm.gpu.residents import ResidentModel, Typical
+from shunter.llm.gpu.residents import Call, ResidentModel, Typical
 from shunter.llm.gpu.scheduler import schedule
 from shunter.llm.gpu.state import Gpu, Load, Preempt, Start, Unload
+from shunter.llm.gpu.tally import Tally
 from shunter.llm.gpu.waits import explain
 
 FOREGROUND, BACKGROUND = "foreground", "background"
@@ -389,3 +390,118 @@ def test_a_chat_goes_at_once_only_if_the_swap_loses_no_cache(saves):
     sim.run()
     longest = 2 + 1 + 1  # The agent's call, the unload and the load.
     assert (chat.wait <= longest) == saves
+
+
+def batch(sim, resident, count, seconds=3, window=3):
+    """Lines as a gateway sends them: each that ends lets the next one go."""
+    lines = [Request(resident, BACKGROUND, seconds, back=n + window < count) for n in range(count)]
+    for line, later in zip(lines, lines[window:], strict=False):
+        line.then = partial(sim.after, 0.01, partial(sim.ask, later))
+    for line in lines[:window]:
+        sim.ask(line)
+    return lines
+
+
+@given(MODELS, st.lists(st.integers(1, 25), min_size=5, max_size=5))
+@settings(max_examples=40)
+def test_a_batch_loads_each_of_its_models_once(shapes, counts):
+    residents = [model(str(n), size, load, slots=s) for n, (size, s, load) in enumerate(shapes)]
+    sim = gpu_with(*residents)
+    lines = [
+        line
+        for resident, count in zip(residents, counts, strict=False)
+        for line in batch(sim, resident, count, window=resident.slots + 2)
+    ]
+    sim.run()
+    assert (sim.loads, all(line.ended for line in lines)) == (len(residents), True)
+
+
+JOBS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "program": st.integers(0, 1),
+            "at": st.integers(0, 120),
+            "seconds": st.integers(1, 200),
+            "priority": st.sampled_from([FOREGROUND, BACKGROUND]),
+            "calls": st.none() | st.integers(0, 5),
+        }
+    ),
+    min_size=1,
+    max_size=6,
+)
+
+
+@given(MODELS, st.tuples(st.integers(1, 24), st.integers(1, 24)), JOBS, CALLS, st.booleans())
+@settings(max_examples=150)
+def test_programs_batches_and_calls_all_end_and_only_a_jobs_own_call_borrows_memory(
+    shapes, sizes, jobs, calls, preloads
+):
+    models = [model(str(n), size, load, slots=s) for n, (size, s, load) in enumerate(shapes)]
+    programs = [model(f"p{n}", size, 0, program=True, slots=64) for n, size in enumerate(sizes)]
+    models[0].preload, programs[0].usual_keep_seconds = preloads, 30
+    sim = gpu_with(*models, *programs)
+    gpu = sim.gpu
+
+    def check(action):
+        match action:
+            case Start(call):
+                assert call.resident.phase == "loaded"
+                assert call.resident.lender is None or gpu.lender_of(call)
+            case Load(resident, lender=None):
+                assert gpu.used + resident.size <= gpu.capacity
+            case Load(lender=lender):
+                assert gpu.runs_on(lender)
+            case Unload(resident):
+                assert not gpu.runs_on(resident)
+            case Preempt(call):
+                assert not call.resident.program
+
+    sim.on_action = check
+    requests = batch(sim, models[-1], 10)
+    for job in jobs:
+        inner = job["calls"] is not None and Request(
+            models[job["calls"] % len(models)], FOREGROUND, 2
+        )
+        timing = job["at"], job["seconds"], job["priority"]
+        own = {"preemptible": False, "calls_in_mid_job": inner or None, "back": None}
+        requests.append(ask(sim, programs[job["program"]], *timing, **own))
+    for call in calls:
+        timing = call["at"], call["seconds"], call["priority"]
+        requests.append(ask(sim, models[call["model"] % len(models)], *timing, back=call["back"]))
+    sim.run(until=50_000)
+
+    assert all(request.ended for request in requests)
+    assert (gpu.waiting, gpu.running, gpu.used <= gpu.capacity) == ({}, {}, True)
+
+
+def test_a_wait_blames_only_what_must_leave():
+    small, large = model("small", 2), model("large", 14)
+    lease, wanted = model("train", 2, 0, lease=True), model("wanted", 12)
+    sim = gpu_with(small, large, lease, wanted)
+    for resident in (small, large, lease):
+        ask(sim, resident, seconds=1000, preemptible=False)
+    ask(sim, wanted, at=50)
+    for time in (55, 200):
+        (wait,) = waits_at(sim, time)
+        assert wait.reason == 'Model "wanted" needs the memory that "large" is using.'
+
+
+def test_a_hold_counts_as_a_saving_only_if_another_call_waited_for_it():
+    def saved(*, is_contested):
+        resident, other = model("a", phase="loaded", cold_rate=Typical(0.01)), model("b")
+        gpu = Gpu(24, BOUNDS, [resident, other])
+        tally = Tally(gpu)
+        first, second = (
+            Call(resident, FOREGROUND, "c", t, "task", False, "t", 900) for t in (0, 2)
+        )
+        gpu.arrived(first, 0)
+        gpu.apply(Start(first), 0)
+        gpu.finished(first, 1, back=True)
+        if is_contested:
+            gpu.arrived(Call(other, FOREGROUND, "c", 1), 1)
+        tally.note_contested_holds(schedule(gpu, 1), 1)
+        tally.came_back(second, gpu.arrived(second, 2))
+        totals, _ = tally.take()
+        return totals.holds, totals.held_tokens, totals.held_seconds
+
+    assert (saved(is_contested=True), saved(is_contested=False)) == ((1, 900, 9), (0, 0, 0))

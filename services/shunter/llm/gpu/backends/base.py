@@ -32,6 +32,10 @@ class LoadedModel:
     """The time at which its server will unload the model, if that stays idle."""
     shape: Shape | None = None
     """The shape with which the model was loaded, if known. Its name may have new weights by now."""
+    is_busy: bool = False
+    """Whether a program says that it is at work."""
+    is_presumed: bool = False
+    """Whether a program is only taken to hold its memory, as nothing shows that it doesn't."""
 
     @property
     def has_expired(self) -> bool:
@@ -58,6 +62,10 @@ class Backend(ABC):
         """How much of a model of this size stays on the card, and looks like another program's."""
         return 0
 
+    def cards_of(self, name: str) -> tuple[int, ...]:
+        """The cards on which the queue has started this model's process, while that runs."""
+        return ()
+
     @abstractmethod
     async def loaded_models(self) -> list[LoadedModel]: ...
 
@@ -66,8 +74,10 @@ class Backend(ABC):
         """The shapes of those of these models that the server has now."""
 
     @abstractmethod
-    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
-        """`options` are Ollama's load options, and its `shift`."""
+    async def load(
+        self, model: ModelConfig, options: Mapping[str, int], cards: tuple[int, ...], seconds: float
+    ) -> None:
+        """`options` are Ollama's load options, and its `shift`. `cards` are for its own process."""
 
     @abstractmethod
     async def unload(self, name: str, seconds: float) -> None: ...

@@ -44,7 +44,9 @@ class LlamaRouter(Backend):
                 if name in names and status["value"] not in _NOT_THERE
             }
 
-    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+    async def load(
+        self, model: ModelConfig, options: Mapping[str, int], cards: tuple[int, ...], seconds: float
+    ) -> None:
         name = model.served_name
         async with self._asking(f"load {name}", seconds):
             state = (await self._statuses())[name]["value"]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from shunter.config.models import GpuConfig, ModelConfig, ServerConfig
+from shunter.config.models import ModelConfig, ServerConfig
 
 from ...faults import refused
 from ...gguf.files import models_in
@@ -13,20 +13,19 @@ from ..caches.folder import slots_path
 from ..memory import Shape
 from ..placement import Device
 from .base import Backend, LoadedModel
-from .program import Program, folder_of, is_running, with_port
+from .command import Command, folder_of, is_running, with_port
 
 
 class LlamaFolder(Backend):
     restarts = True
 
-    def __init__(self, server: ServerConfig, device: Device, gpu: GpuConfig) -> None:
+    def __init__(self, server: ServerConfig, device: Device) -> None:
         super().__init__(server.api_base, None)
         assert server.models_dir
         self._folder = server.models_dir
         self._config = server
         self._device = device
-        self._cards = gpu.cards or device.cards
-        self._programs: dict[str, Program] = {}
+        self._programs: dict[str, Command] = {}
         self._launches: dict[str, Launch] = {}
         """How each model would be started, with the files that it had when they were last read."""
         self._adopt(set(models_in(self._folder)))  # Before a worker that retires ends them.
@@ -68,7 +67,9 @@ class LlamaFolder(Backend):
         self._launches |= launches
         return {name: launch.shape for name, launch in launches.items()}
 
-    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+    async def load(
+        self, model: ModelConfig, options: Mapping[str, int], cards: tuple[int, ...], seconds: float
+    ) -> None:
         if (llama_server := find_llama_server()) is None:
             raise refused("no_server", "There is no llama-server. Put one on PATH, or restart.")
         name, folder = model.served_name, folder_of(model)
@@ -77,12 +78,11 @@ class LlamaFolder(Backend):
         argv += ["--api-key-file", str(folder / "key")]
         if model.saves_slots:
             argv += ["--slot-save-path", str(slots_path(model))]
-        variables = {}
-        if self._cards:  # They are numbered as in nvidia-smi.
-            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, self._cards))
         (folder / "launch").write_text(launch.shape.weights_id)
-        await self._program(name).start([*argv, *launch.arguments], variables, seconds)
+        await self._program(name).start([*argv, *launch.arguments], cards, seconds)
+
+    def cards_of(self, name: str) -> tuple[int, ...]:
+        return self._programs[name].cards_of(name) if name in self._programs else ()
 
     async def unload(self, name: str, seconds: float) -> None:
         await self._program(name).unload(name, seconds)
@@ -90,10 +90,10 @@ class LlamaFolder(Backend):
     def _entry(self, name: str) -> ModelConfig:
         return entry_for(name, self._config, self._device.models.values())
 
-    def _program(self, name: str) -> Program:
+    def _program(self, name: str) -> Command:
         if name not in self._programs:
             model = self._entry(name)
-            self._programs[name] = Program(model if model.api_base else with_port(model))
+            self._programs[name] = Command(model if model.api_base else with_port(model))
         return self._programs[name]
 
     def _adopt(self, names: set[str]) -> None:

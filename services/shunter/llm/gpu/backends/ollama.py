@@ -51,7 +51,9 @@ class OllamaServer(Backend):
             shapes[name] = self._shapes[key] = self._latest[name] = shape
         return shapes
 
-    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+    async def load(
+        self, model: ModelConfig, options: Mapping[str, int], cards: tuple[int, ...], seconds: float
+    ) -> None:
         name, own = model.served_name, dict(options)
         body: Json = {}
         if "shift" in own:

@@ -1,244 +1,143 @@
-"""Any program that serves OpenAI's protocol. To load its model is to start it.
-
-The llm workers of one machine and data folder share the program, so that any of them can lead its
-queue. They agree through a folder, which has its port, its keeper's process id and two locks.
-"""
+"""A program with routes of its own, such as ComfyUI. To load it is to let it take its memory."""
 
 import asyncio
-import errno
-import fcntl
-import os
-import random
-import secrets
-import shlex
-import signal
-import socket
-import subprocess
-import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from urllib.parse import urlsplit
+import time
+from collections.abc import Mapping
+from typing import Any
 
-from aiohttp import ClientError
-from pydantic import Field
+from yarl import URL
 
-from shunter.base.digests import digest
-from shunter.base.errors import SetupError
-from shunter.base.locks import locked
-from shunter.base.paths import data_dir, make_private
+from shunter.base.cancellation import stop
 from shunter.config.models import ModelConfig
+from shunter.config.programs import ProgramModel, ProgramRequest
 
-from ...providers.compatible import Limits, limits_of
-from ...providers.server import ServerError
-from ..caches.slot_client import SlotClient
-from ..memory import Shape
+from ...faults import Fault
+from ..memory import GB, Shape
 from .base import Backend, LoadedModel
-from .llama_cpp import keeps_prompts
+from .command import Command, is_running
 
-_KEEPER = Path(__file__).with_name("keeper.py")
-# Below the ports that the system gives to outgoing connections, and above local mode's own.
-_PORTS = range(32000, 32768)
-_POLL_SECONDS = 0.05
-
-
-class _KeyedModel(ModelConfig):
-    """A model whose server Shunter gives a key, so that no other program can call it."""
-
-    own_key: str = Field(repr=False, exclude=True)
-
-    @property
-    def api_key(self) -> str:
-        return self.own_key
-
-
-def with_port(model: ModelConfig) -> ModelConfig:
-    """A model that the queue starts gets the address at which it runs, or will be started."""
-    if not (model.command or model.models_dir):
-        return model
-    folder = folder_of(model)
-    key_file = folder / "key"
-    try:
-        make_private(folder)
-        with locked(folder.parent / "ports.lock"):
-            address = {"api_base": f"http://127.0.0.1:{_port_of(folder)}/v1"}
-            if model.models_dir and not key_file.exists():
-                key_file.write_text(secrets.token_hex())
-    except OSError as error:
-        problem = f"A model that Shunter starts needs the folder {folder}: {error.strerror}."
-        raise SetupError(f"{problem} Set SHUNTER_DATA_DIR.") from None
-    if model.command:
-        return model.model_copy(update=address)
-    table = model.model_dump(exclude_unset=True) | address
-    return _KeyedModel(**table, own_key=key_file.read_text())
-
-
-def is_running(model: ModelConfig) -> bool:
-    folder = folder_of(model)
-    return folder.exists() and _keeper_in(folder) is not None
-
-
-def argv_of(model: ModelConfig) -> list[str]:
-    port = str(urlsplit(model.api_base or "").port)
-    words = (word.replace("{port}", port) for word in shlex.split(model.command or ""))
-    return [os.path.expanduser(word) for word in words]  # noqa: PTH111 - Path would rewrite a URL
+_SETTLING_SECONDS, _LONGEST_FREEING = 0.25, 30
 
 
 class Program(Backend):
-    restarts = True
-
-    def __init__(self, model: ModelConfig) -> None:
-        super().__init__(str(model.api_base), model.api_key)
+    def __init__(self, model: ProgramModel) -> None:
+        super().__init__(model.root_url, None)
+        self.restarts = model.command is not None
         self._model = model
-        self._folder = folder_of(model)
-        self._users = (self._folder / "users").open("a")
-        fcntl.flock(self._users, fcntl.LOCK_SH)
-        self._keeper: subprocess.Popen[bytes] | None = None
-        """The keeper's process, if this worker has started it."""
-        self._starting = False
-        self._limits: Limits | None = None
+        self._program = model.program
+        self._command = Command(model) if model.command else None
+        self._starting: asyncio.Task[None] | None = None
+        self._holds_memory: bool | None = None
+        """None until the queue has seen it work, or has freed it."""
+
+    @property
+    def is_running(self) -> bool:
+        is_starting = self._starting is not None and not self._starting.done()
+        return self._command is None or (is_running(self._model) and not is_starting)
 
     async def aclose(self) -> None:
-        with self._users, suppress(BlockingIOError):  # Another worker goes on with it.
-            fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            await self._stop()
+        if self._starting:
+            await stop(self._starting)
+        if self._command:
+            await self._command.aclose()
         await super().aclose()
 
-    async def recover(self) -> None:
-        keeper = _keeper_in(self._folder)
-        async with self._asking("answer"):
-            lost = not self._starting and not await self._answers()
-        if lost and keeper == _keeper_in(self._folder):
-            await self._stop()
+    def kept_while_unloaded(self, size: float) -> float:
+        """A process that goes on running keeps its CUDA context."""
+        return GB if self._program.free else 0
 
-    async def loaded_models(self) -> list[LoadedModel]:
-        name = self._model.served_name
-        if _keeper_in(self._folder) is None:
-            return []
-        if self._limits is None and not self._starting:
-            self._limits = await limits_of(self._server, name)
-        limits = self._limits or Limits()
-        return [LoadedModel(name, context=limits.context, slots=limits.slots)]
+    def cards_of(self, name: str) -> tuple[int, ...]:
+        return self._command.cards_of(name) if self._command else ()
 
     async def shapes(self, names: set[str]) -> dict[str, Shape]:
-        return {
-            name: Shape(name, keeps_prompts=keeps_prompts(argv_of(self._model))) for name in names
-        }
+        return {name: Shape(name) for name in names}
 
-    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
-        await self.start(argv_of(self._model), {}, seconds)
+    async def loaded_models(self) -> list[LoadedModel]:
+        if not self.is_running:
+            return []
+        is_busy = await self.is_busy()
+        if is_busy or not self._program.free:
+            self._holds_memory = True
+        if self._holds_memory is False:
+            return []
+        is_presumed = self._holds_memory is None
+        return [LoadedModel(self._model.served_name, is_busy=is_busy, is_presumed=is_presumed)]
 
-    async def start(
-        self, argv: Sequence[str], variables: Mapping[str, str], seconds: float
+    async def is_busy(self) -> bool:
+        if (busy := self._program.busy) is None:
+            return False
+        async with self._asking("say whether it is busy"):
+            found: Any = await self._server.ask_by(*_parts_of(busy), busy.body)
+            for name in busy.field.split("."):
+                if not (isinstance(found, dict) and name in found):
+                    raise ValueError(f'its reply has no field "{busy.field}".')
+                found = found[name]
+        return bool(found)
+
+    def start(self, cards: tuple[int, ...], seconds: float) -> asyncio.Task[None]:
+        """The start of its command. All who ask meanwhile share one."""
+        assert self._command
+        if self._starting is None or self._starting.done():
+            self._holds_memory = False
+            self._starting = asyncio.create_task(
+                self._command.load(self._model, {}, cards, seconds)
+            )
+        return self._starting
+
+    async def load(
+        self, model: ModelConfig, options: Mapping[str, int], cards: tuple[int, ...], seconds: float
     ) -> None:
-        await self._stop()
-        self._starting = True
-        try:
-            async with self._asking(f"load {self._model.served_name}", seconds):
-                # Or whatever has the port would be taken for the program, and get its prompts.
-                if _has_listener(urlsplit(self.url).port or 0):
-                    raise ValueError("another program has taken its port. Run `shunter reload`.")
-                self._keeper = keeper = self._start_keeper(argv, variables)
-                while keeper.poll() is None and not await self._answers():  # noqa: ASYNC110
-                    await asyncio.sleep(_POLL_SECONDS)
-                if keeper.returncode is not None:
-                    said = (self._folder / "output").read_text(errors="replace").strip()
-                    raise ValueError(f"its command ended with status {keeper.returncode}. {said}")
-        except BaseException:
-            await self._stop()
-            raise
-        finally:
-            self._starting = False
+        if not self.is_running:
+            await asyncio.shield(self.start(cards, seconds))
+        self._holds_memory = True
 
     async def unload(self, name: str, seconds: float) -> None:
-        await self._stop()
-
-    async def is_working(self) -> bool:
-        """Whether it is a llama.cpp server with a call in one of its slots."""
-        return bool(await SlotClient(self._server, self._model.served_name).working_slots())
-
-    def _start_keeper(
-        self, command: Sequence[str], variables: Mapping[str, str]
-    ) -> "subprocess.Popen[bytes]":
-        """The keeper inherits the lock that says that it runs."""
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if not (name.startswith("SHUNTER_") or name.endswith("_API_KEY"))
-        }
-        argv = [sys.executable, "-P", str(_KEEPER), str(self._folder / "users")]
-        with (self._folder / "pid").open("a") as pid, (self._folder / "output").open("w") as output:
-            fcntl.flock(pid, fcntl.LOCK_EX)
-            pid.truncate(0)
-            # asyncio would kill its process when this worker's loop closes.
-            keeper = subprocess.Popen(
-                [*argv, *command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[pid.fileno()],
-                env={**env, **variables},
-                start_new_session=True,
-            )
-            pid.write(str(keeper.pid))
-        return keeper
-
-    async def _answers(self) -> bool:
-        """Any answer will do, except the 503 of a server that is still loading its model."""
+        if self._command and not (self._program.free and self.is_running):
+            if self._starting:
+                await stop(self._starting)
+            return await self._command.unload(name, seconds)
+        assert self._program.free
         try:
-            async with self._server.open("GET", "models"):
-                return True
-        except ServerError as error:
-            return error.status_code != 503
-        except ClientError:
-            return False
+            async with self._asking("free its memory", seconds):
+                await self._send(self._program.free)
+                if self._program.kind == "comfyui":
+                    await self._wait_until_comfyui_is_empty()
+        except Fault:
+            if self._command is None:
+                raise
+            await self._command.unload(name, seconds)
+        self._holds_memory = False
+        return None
 
-    async def _stop(self) -> None:
-        self._limits = None
-        if keeper := _keeper_in(self._folder):
-            with suppress(ProcessLookupError):
-                os.kill(keeper, signal.SIGTERM)
-        while self._runs():  # noqa: ASYNC110
-            await asyncio.sleep(_POLL_SECONDS)
+    async def cancel_jobs(self) -> None:
+        if self._program.cancel:
+            async with self._asking("cancel its jobs"):
+                for request in self._program.cancel:
+                    await self._send(request)
+        elif self._command:
+            await self._command.unload(self._model.served_name, 0)
 
-    def _runs(self) -> bool:
-        """Asking for the status of our own child also clears it from the process table."""
-        own_runs = self._keeper is not None and self._keeper.poll() is None
-        return own_runs or _keeper_in(self._folder) is not None
+    async def _send(self, request: ProgramRequest) -> None:
+        method, path, query = _parts_of(request)
+        async with self._server.open(method, path, params=query, json=request.body):
+            pass
 
-
-def folder_of(model: ModelConfig) -> Path:
-    source = model.command or model.folder_url
-    return data_dir() / "programs" / digest(socket.gethostname(), model.id, model.gpu, source)
-
-
-def _keeper_in(folder: Path) -> int | None:
-    """The process id of the keeper, while it runs. It is 0 for the moment of its start."""
-    with locked(folder / "pid", shared=True, wait=False) as ended:
-        return None if ended else int((folder / "pid").read_text() or 0)
-
-
-def _port_of(folder: Path) -> int:
-    """The one that it had, unless another program has taken that."""
-    own = folder / "port"
-    given = {int(text): path for path in folder.parent.glob("*/port") if (text := path.read_text())}
-    for port, path in given.items():
-        if path == own and (_keeper_in(folder) is not None or not _has_listener(port)):
-            return port
-    # Those of commands that the config has had earlier come last.
-    ports = sorted(random.sample(_PORTS, len(_PORTS)), key=lambda port: port in given)
-    own.write_text(str(port := next(filter(_is_free, ports))))
-    return port
+    async def _wait_until_comfyui_is_empty(self) -> None:
+        """Its route only sets a flag, on which another thread then moves the weights to RAM."""
+        give_up_at, free_before = time.monotonic() + _LONGEST_FREEING, None
+        while time.monotonic() < give_up_at:
+            devices = (await self._server.ask("system_stats"))["devices"]
+            cards = [device for device in devices if device["type"] not in ("cpu", "mps")]
+            free = sum(card["vram_free"] for card in cards)
+            has_settled = free_before is not None and free <= free_before
+            if not cards or (has_settled and sum(card["torch_vram_total"] for card in cards) < GB):
+                return
+            free_before = free
+            await asyncio.sleep(_SETTLING_SECONDS)
 
 
-def _is_free(port: int) -> bool:
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
-
-
-def _has_listener(port: int) -> bool:
-    """Some builds of llama.cpp leave closed connections, beside which only they can bind again."""
-    with socket.socket() as probe:
-        probe.settimeout(1)
-        return probe.connect_ex(("127.0.0.1", port)) != errno.ECONNREFUSED
+def _parts_of(request: ProgramRequest) -> tuple[str, str, Mapping[str, str]]:
+    """The request's method, its path from the program's root, and its query."""
+    method, _, target = request.route.partition(" ")
+    url = URL(target)
+    return method, url.path.lstrip("/"), url.query

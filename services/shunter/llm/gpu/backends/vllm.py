@@ -36,7 +36,9 @@ class Vllm(Backend):
             served = [model["id"] for model in await self._models()]
         return {name: Shape(self.url) for name in served if name in names or name == served[0]}
 
-    async def load(self, model: ModelConfig, options: Mapping[str, int], seconds: float) -> None:
+    async def load(
+        self, model: ModelConfig, options: Mapping[str, int], cards: tuple[int, ...], seconds: float
+    ) -> None:
         async with (
             self._asking(f"load {model.served_name}", seconds),
             self._server.open("POST", "../wake_up"),

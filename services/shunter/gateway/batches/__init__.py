@@ -1,0 +1,1 @@
+"""OpenAI's Files and Batch APIs. A gateway sends each line of a batch as a background call."""
