@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -19,11 +19,14 @@ from shunter.bus import connection, credentials, streams
 from shunter.bus.queries import ask
 from shunter.config.loading import ConfigFile, load_config
 from shunter.config.models import IN_PROCESS, ModelConfig, ServerConfig
+from shunter.config.programs import ProgramModel
 from shunter.config.root import DEFAULT_CLIENT, Config
 from shunter.config.secrets import hide_passwords
+from shunter.llm.faults import Fault
 from shunter.llm.gguf.files import models_in
 from shunter.llm.gguf.launch import find_llama_server
 from shunter.llm.gpu.backends.command import argv_of
+from shunter.llm.gpu.backends.program import Program
 from shunter.llm.gpu.placement import devices
 from shunter.prompting.action_files import load_actions
 from shunter.prompting.prompt_files import load_prompts
@@ -85,6 +88,8 @@ async def checks() -> AsyncIterator[Check]:
         yield await _try(f"model {name}", _model(model))
         if retirement := _retirement(name, model):
             yield retirement
+    for name, program in config.programs.items():
+        yield await _try(f"program {name}", _program(program.as_model(name)))
     for device in (each for each in devices(config) if each.name in config.gpus):
         if device.not_here:
             result: Result = "note" if config.gpus[device.name].host else "problem"
@@ -257,6 +262,17 @@ async def _model(model: ModelConfig) -> str:
         except httpx2.TransportError as error:
             raise SetupError(f"Can't reach {base}: {error}. Is the server running?") from None
     return f"{base} answers."
+
+
+async def _program(model: ProgramModel) -> str:
+    if model.command:
+        return await _model(model)
+    async with aclosing(Program(model)) as program:
+        try:
+            await (program.is_busy() if model.program.busy else _model(model))
+        except Fault as fault:
+            raise SetupError(fault.failure.message) from None
+    return f"{model.root_url} answers."
 
 
 async def _server(server: ServerConfig) -> str:

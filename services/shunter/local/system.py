@@ -11,7 +11,6 @@ from functools import partial
 from shunter.base.errors import SetupError
 from shunter.base.locks import locked
 from shunter.base.paths import config_file
-from shunter.config.listeners import ListenerConfig
 from shunter.config.loading import ConfigFile, load_config
 from shunter.config.root import Config
 from shunter.config.servers import Servers
@@ -72,7 +71,8 @@ def system(
         _check(config)
         if (wanted := port or config.port) and not is_free(config.host, wanted):
             raise SetupError(f"Port {wanted} is taken. Choose another with --port.")
-        _check_listeners(config.listeners if lasting else {})
+        if lasting:
+            _check_ports(config)
         folder.publish(None)
         stack.enter_context(locked(folder.path / "running.lock"))
         supervisor = stack.enter_context(Supervisor(folder.logs, terminal.say))
@@ -173,10 +173,7 @@ class System:
             raise SetupError(f"{fixed[0]} can't change in a running system. Restart `shunter up`.")
         generation = Generation(number=current.number + 1, file=file, defaults=defaults)
         _check(config := generation.load())
-        taken = {listener.port for listener in old.listeners.values()}
-        _check_listeners(
-            {n: each for n, each in config.listeners.items() if each.port not in taken}
-        )
+        _check_ports(config, {t.port for t in (*old.listeners.values(), *old.programs.values())})
         if (config.coding.agents or config.projects) and config.coding.runner == "bubblewrap":
             from .agents import provide_sandbox
 
@@ -223,13 +220,15 @@ def _check(config: Config) -> None:
             raise SetupError(problem)
 
 
-def _check_listeners(listeners: dict[str, ListenerConfig]) -> None:
-    for name, listener in listeners.items():
-        if not is_free(listener.host, listener.port):
-            fix = "If Ollama has it, move Ollama with OLLAMA_HOST."
-            raise SetupError(
-                f"listeners.{name}: {listener.host}:{listener.port} is not free. {fix}"
-            )
+def _check_ports(config: Config, own: Collection[int] = ()) -> None:
+    """The system already listens on its `own` ports."""
+    for key, tables, fix in (
+        ("listeners", config.listeners, "If Ollama has it, move Ollama with OLLAMA_HOST."),
+        ("programs", config.programs, "If the program has it, start that on another port."),
+    ):
+        for name, table in tables.items():
+            if table.port not in own and not is_free(table.host, table.port):
+                raise SetupError(f"{key}.{name}: {table.host}:{table.port} is not free. {fix}")
 
 
 def _private_servers(

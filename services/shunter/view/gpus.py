@@ -63,15 +63,15 @@ def cancelled_in_words(work: CancelledWork) -> str:
 def figures_of(totals: GpuTotals) -> dict[str, str]:
     """A report's sums as sentences. Each estimate begins with "about"."""
     held = f"about {totals.held_tokens:,} prompt tokens and about {duration(totals.held_seconds)}"
-    restored = (
-        f"{totals.restored_tokens:,} prompt tokens and about {duration(totals.restored_seconds)}"
-    )
-    swapping = duration(totals.swap_seconds)
-    lost = duration(totals.preempted_seconds)
-    return {
-        "Busy": duration(sum(totals.busy_seconds.values())),
-        "Loads": f"{totals.loads:,}, with {swapping} for loading and unloading",
-        "Preemptions": f"{totals.preemptions:,}, of calls that had run for {lost}",
-        "Holds": f"{totals.holds:,}, which saved {held}",
-        "Restores": f"{totals.restores:,}, which saved {restored}",
+    restored = f"{totals.restored_tokens:,} prompt tokens"
+    restored += f" and about {duration(totals.restored_seconds)}"
+    counts = {
+        "Loads": (totals.loads, f"with {duration(totals.swap_seconds)} for loading and unloading"),
+        "Preemptions": (totals.preemptions, f"which lost {duration(totals.preempted_seconds)}"),
+        "Holds": (totals.holds, f"which saved {held}"),
+        "Restores": (totals.restores, f"which saved {restored}"),
     }
+    figures = {"Busy": duration(sum(totals.busy_seconds.values()))}
+    for name, (count, words) in counts.items():
+        figures[name] = f"{count:,}, {words}" if count else "None"
+    return figures
