@@ -50,7 +50,7 @@ def scratch(config: str, within: Path | None = None, /, **tables: Json) -> Itera
 
 @contextmanager
 def shunter(config: str, within: Path | None = None, /, **tables: Json) -> Iterator[Running]:
-    with scratch(config, within, **tables), system(Folder(), Terminal(say)) as local:
+    with scratch(config, within, **tables), system(Folder(), Terminal(say), lasting=True) as local:
         yield local.running
 
 

@@ -27,6 +27,8 @@ def _frame(text: str, finish_reason: str | None = None, **more: object) -> bytes
 
 
 _STREAM = _frame("Hello ") * CHUNKS + _frame("", "stop", usage=_USAGE) + b"data: [DONE]\n\n"
+_CHOICE = {"index": 0, "message": {"content": "Hello " * CHUNKS}, "finish_reason": "stop"}
+_WHOLE = _HEAD | {"object": "chat.completion", "choices": [_CHOICE], "usage": _USAGE}
 _VECTOR = json.dumps([n / 7e3 for n in range(DIMENSIONS)])
 
 
@@ -79,6 +81,8 @@ async def _answer(request: web.Request) -> web.StreamResponse:
         texts = (await request.json())["input"]
         reply = _embeddings(1 if isinstance(texts, str) else len(texts))
         return web.Response(text=reply, content_type="application/json")
+    if b'"stream":' not in await request.read():
+        return web.json_response(_WHOLE)
     return web.Response(body=_STREAM, content_type="text/event-stream")
 
 

@@ -57,7 +57,8 @@ def system(
 ) -> Iterator["System"]:
     """Start everything, keep it alive during the block, and stop it afterwards.
 
-    One that is `lasting` opens the listeners, and its process takes SIGHUP for a reload.
+    One that is `lasting` opens the listeners and the programs' ports, and runs batches. Its
+    process takes SIGHUP for a reload.
     With `forks`, the workers begin as forks of this process, which only a command of ours allows.
     """
     config = load_config(None, file := ConfigFile.read())

@@ -100,6 +100,9 @@ async def create_batch(
     """Run a file's lines as background calls. It happens once for each `Idempotency-Key`."""
     caller = await caller_of(request)
     who, bus = _person(caller), caller.link
+    if request.app.state.batch_runner is None:
+        fix = "End that command, and start `shunter up`."
+        raise StateConflict(f"This system lasts for one command, so it runs no batches. {fix}")
     new = parse_as(NewBatch, await json_body(request), '{"input_file_id": "file-…"}')
     file = await _file(who, bus, new.input_file_id)
     if file.view.purpose != "batch":
