@@ -30,6 +30,8 @@ from shunter_schemas import (
 from .. import decide
 from ..catalog.models import Model
 from ..faults import BROKEN, CALLER_GONE, Fault, stalled
+from ..gpu.gpu_queue import GpuQueue
+from ..gpu.tickets import Ticket
 from ..inbound.link import CallerGone
 from ..providers.errors import fault_of
 from ..providers.openai_format import merged
@@ -177,18 +179,24 @@ class ModelAttempt:
                 failure = fault.failure.model_copy(update={"message": message})
                 result = result.model_copy(update={"failure": failure})
         if owner and ticket:
-            back = decide.caller_is_back(self._request, result)
-            # The time for a restored prompt says nothing of how fast the model reads.
-            is_restored = self._slot.use and self._slot.use.restored
-            seconds = None if is_restored else self._exchange.assembly.prompt_seconds
-            usage = self._exchange.response.usage
-            if is_restored and ticket.call and usage and usage.cached_tokens:
-                owner.tally.restored(ticket.call, usage.cached_tokens)
-            owner.finished(ticket, back, seconds)
+            self._tell_the_queue(owner, ticket, decide.caller_is_back(self._request, result))
         return result
 
     def cancelled(self) -> Outcome:
         return LlmFailed(**self._report(), reply_to=self._request.reply_to, failure=CANCELLED)
+
+    def _tell_the_queue(self, owner: GpuQueue, ticket: Ticket, back: bool | None) -> None:
+        usage, seconds = self._exchange.response.usage, self._exchange.assembly.prompt_seconds
+        cached = (usage.cached_tokens or 0) if usage else 0
+        if self._slot.use and self._slot.use.restored:
+            seconds = None  # The time for a restored prompt says nothing of how fast it reads.
+            if ticket.call and cached:
+                owner.tally.restored(ticket.call, cached)
+        if ticket.call and ticket.in_batch:
+            owner.gpu.note_reading(
+                ticket.call, usage.prompt_tokens - cached if usage else 0, seconds
+            )
+        owner.finished(ticket, back, seconds)
 
     async def _run_exchange(self) -> Reply:
         exchange, cache, use = self._exchange, self._slot.cache, self._slot.use

@@ -285,6 +285,7 @@ class GpuQueue:
             ticket.thread,
             ticket.tokens,
             ticket.booked_to.caller,
+            ticket.in_batch is not None,
         )
         self.tally.came_back(ticket.call, self.gpu.arrived(ticket.call, now))
         return ticket.call

@@ -3,11 +3,13 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import Literal
 
 from shunter_schemas import Priority
 
 NEVER = -math.inf
+LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
 _GUESSED_TOKEN_SECONDS = 0.005
 _GUESSED_DISK_SECONDS = 0.00005
 _TYPING_PAUSE, _NOTICEABLE_WAIT, _LONGEST_TYPING = 5, 0.25, 60
@@ -130,6 +132,10 @@ class ResidentModel:
     """Seconds for each token of a prompt that it has not seen since it was loaded."""
     switch_rate: Typical = field(default_factory=lambda: Typical(0))
     """Seconds for each token of a prompt that it has seen, if others have had its slots since."""
+    line_readings: deque[float] = field(default_factory=lambda: deque(maxlen=8))
+    """The seconds that the prompts of a batch's latest lines took to read. A short one has 0."""
+    reading_until: float = NEVER
+    """The time until which it is expected to read the line that started last."""
     saves_prompts: bool = False
     """Whether its slots are saved to files, so that a swap loses only the time for that."""
     save_rate: Typical = field(default_factory=lambda: Typical(_GUESSED_DISK_SECONDS))
@@ -151,6 +157,18 @@ class ResidentModel:
 
     def size_on(self, card: int) -> float:
         return self.size * self.shares.get(card, 0)
+
+    def line_seconds(self, call: "Call") -> float:
+        """How long the next line of a batch must wait after this call has started.
+
+        A server reads the prompts that it has in one step, which no chat can interrupt. Reading
+        long ones in turn is no slower.
+        """
+        if not call.in_batch or call.tokens < LEAST_TOKENS or self.slots == 1:
+            return 0
+        if self.line_readings:
+            return median_low(self.line_readings)
+        return call.tokens * self.token_seconds
 
     def replaces(self, other: "ResidentModel") -> bool:
         """Whether the other is the same weights, with other load options."""
@@ -239,3 +257,4 @@ class Call:
     tokens: int = 0
     account: str | None = None
     """The key or the listener that it comes from."""
+    in_batch: bool = False

@@ -26,6 +26,8 @@ class Blocked:
     calls: list[Call]
     cause: WaitCause
     by: tuple[ResidentModel, ...] = ()
+    is_paced: bool = False
+    """Whether a slot is free, but another line of a batch is still being read."""
 
 
 @dataclass
@@ -144,14 +146,31 @@ class _Round:
             calls = sorted(calls, key=lambda call: not resident.is_warm(call))
             kept = len(slot_holds(self._gpu, line, self._now))
         count = max(free - kept, min(free, sum(map(resident.is_warm, calls))) if kept else 0, 0)
-        starting, rest = calls[:count], calls[count:]
+        starting = self._paced(calls[:count])
+        rest, is_paced = calls[len(starting) :], len(starting) < len(calls[:count])
         self.plan.actions += (Start(call, line.urgent) for call in starting)
         self._free_slots[resident] -= len(starting)
         if rest:
-            cause: WaitCause = "held" if self._free_slots[resident] > 0 else "slot"
-            self.plan.blocked.append(Blocked(line, rest, cause))
+            is_held = self._free_slots[resident] > 0 and not is_paced
+            self.plan.blocked.append(
+                Blocked(line, rest, "held" if is_held else "slot", (), is_paced)
+            )
             if line.priority == "foreground":
                 self._preempt(self._gpu.runs_on(resident), len(rest))
+
+    def _paced(self, calls: list[Call]) -> list[Call]:
+        """These calls of one model, up to the first line that must wait until another is read."""
+        if not calls:
+            return calls
+        resident = calls[0].resident
+        has_lines = any(call.in_batch for call in self._gpu.runs_on(resident))
+        reading_until = resident.reading_until if has_lines else self._now
+        for place, call in enumerate(calls):
+            if call.in_batch and self._now < reading_until:
+                self.look_again_at(reading_until)
+                return calls[:place]
+            reading_until = max(reading_until, self._now + resident.line_seconds(call))
+        return calls
 
     def _make_room(self, line: Line) -> None:
         gpu, resident = self._gpu, line.resident

@@ -8,13 +8,12 @@ from typing import TypeAlias
 from shunter.config.tuning import Tuning
 from shunter_schemas import Priority
 
-from .residents import NEVER, Call, ResidentModel, Thread, Typical
+from .residents import LEAST_TOKENS, NEVER, Call, ResidentModel, Thread, Typical
 
 _HOUR = 3600
 _PRELOAD_PAUSE = 60
 """A model that is preloaded, and then fails or is dropped unused, waits so long for the next."""
 _MOST_THREADS = 64
-_LEAST_TOKENS = 200  # A shorter prompt's time is mostly the request's own.
 
 
 @dataclass
@@ -201,7 +200,7 @@ class Gpu:
         if call.priority == "foreground":
             resident.foreground_time.recent.append(now - run.started)
         tokens = call.tokens - run.new_tokens
-        if run.rate and prompt_seconds is not None and tokens >= _LEAST_TOKENS:
+        if run.rate and prompt_seconds is not None and tokens >= LEAST_TOKENS:
             seconds = prompt_seconds - run.new_tokens * resident.cold_rate.mean
             run.rate.recent.append(max(seconds, 0) / tokens)
         if thread := resident.threads.get(call.thread or ""):
@@ -221,6 +220,13 @@ class Gpu:
             if seconds := max(_hold_seconds(call, certain=bool(back)), slot):
                 self.holds.append(Hold(call, now, now + seconds, now + slot))
 
+    def note_reading(self, call: Call, new_tokens: int, seconds: float | None) -> None:
+        """A line of a batch has ended. The tokens are those that its server had not cached."""
+        resident = call.resident
+        resident.line_readings.append(seconds if seconds and new_tokens >= LEAST_TOKENS else 0)
+        if not resident.line_seconds(call):
+            resident.reading_until = NEVER
+
     def apply(self, action: Action, now: float) -> None:
         match action:
             case Start(call, urgent):
@@ -230,6 +236,8 @@ class Gpu:
                 rate, new_tokens = _take_slot(call, now)
                 self.running[call] = Run(now, preemptible, rate=rate, new_tokens=new_tokens)
                 call.resident.last_served[call.priority] = self.clients_served[call.client] = now
+                if call.in_batch:
+                    call.resident.reading_until = now + call.resident.line_seconds(call)
                 self.accounts_served[call.client, call.account] = now
                 call.resident.no_preload_until, call.resident.is_presumed = NEVER, False
             case Preempt(call):

@@ -56,6 +56,8 @@ def _reason(blocked: Blocked) -> str:
     name = f'{_kind_of(resident).capitalize()} "{resident.name}"'
     others = " and ".join(_described(other, priority) for other in blocked.by)
     match blocked.cause:
+        case "slot" if blocked.is_paced:
+            return f"{name} reads one line of a batch at a time, so that no chat waits for several."
         case "slot" if resident.slots == 1:
             return f'The slot of {_kind_of(resident)} "{resident.name}" is taken.'
         case "slot":

@@ -505,3 +505,20 @@ def test_a_hold_counts_as_a_saving_only_if_another_call_waited_for_it():
         return totals.holds, totals.held_tokens, totals.held_seconds
 
     assert (saved(is_contested=True), saved(is_contested=False)) == ((1, 900, 9), (0, 0, 0))
+
+
+@pytest.mark.parametrize(("new_tokens", "gaps"), [(500, [0, 2, 4, 6]), (20, [0, 0, 0, 0])])
+def test_a_batchs_long_prompts_are_read_one_at_a_time_and_its_cached_ones_together(
+    new_tokens, gaps
+):
+    gpu = Gpu(24, BOUNDS, [resident := model("a", phase="loaded", slots=4)])
+    lines = [Call(resident, BACKGROUND, "c", 0, tokens=520, in_batch=True) for _ in range(4)]
+    gpu.note_reading(lines[0], new_tokens, 2)
+    for line in lines:
+        gpu.arrived(line, 0)
+    now = 0
+    while gpu.waiting:
+        for action in (plan := schedule(gpu, now)).actions:
+            gpu.apply(action, now)
+        now = plan.again_at
+    assert [run.started for run in gpu.running.values()] == gaps
