@@ -15,10 +15,12 @@ IMAGE_SCHEME = "shunter:"
 ATTACHMENTS = "attachments"
 
 _IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+_IMAGE_TYPES |= {".heic": "heic", ".heif": "heif", ".avif": "avif", ".bmp": "bmp"}
+_IMAGE_TYPES |= {".tif": "tiff", ".tiff": "tiff"}
 
 
 def image_type(name: str) -> str | None:
-    """The media type, if it is that of an image which models take."""
+    """The media type that the name claims, if it is an image's."""
     kind = _IMAGE_TYPES.get(PurePosixPath(name).suffix.lower())
     return kind and f"image/{kind}"
 
@@ -29,7 +31,7 @@ class AttachedFile(Model):
     model_config = ConfigDict(extra="forbid")
 
     name: Annotated[str, Field(min_length=1, max_length=200)]
-    """Its suffix says whether it is an image or a PDF."""
+    """Its suffix says what kind of file it is."""
     data: str
     """In base64."""
 

@@ -47,6 +47,8 @@ class Schedule(NewSchedule):
     next_at: AwareDatetime | None
     """None once it has no occurrence left."""
     last_task: str | None = None
+    last_at: AwareDatetime | None = sparse(None)
+    """The time at which that task was due."""
     last_error: str | None = None
     """Why the latest occurrence was refused, if it was."""
     caller: Principal | None = None

@@ -123,6 +123,8 @@ class TaskSubmitted(Task, Event):
     fork: Fork | None = None
     caller: Principal | None = sparse(None)
     """None if it came through `shunter.submit.<client>`."""
+    schedule: str | None = sparse(None)
+    """The schedule that has submitted it."""
     files: tuple[AttachedFile, ...] = sparse(())
     """The data of its attachments."""
     deadline: str | None = sparse(None)

@@ -16,10 +16,10 @@ class Triggered(Model):
 
 
 class WebhookDelivery(Model):
-    """An event that a webhook's receiver has not taken yet."""
+    """An event that a webhook's receiver has not taken yet, or a notification that is unsent."""
 
     id: str
-    """The same as in the header `webhook-id`."""
+    """The same as in the header `webhook-id`. A notification's begins with `ntf_`."""
     webhook: Literal["system", "client"]
     """Whether it is for `[webhook]` itself, or for the client's own."""
     client: str

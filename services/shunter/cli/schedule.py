@@ -68,6 +68,16 @@ def list_schedules(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def run(id: str, as_json: AsJson = False) -> None:
+    """Submit a schedule's task now, to a running system. Its next occurrence stays as it is."""
+    from shunter_schemas import Submitted
+
+    with session.client(start=False) as client:
+        task = client.run_schedule(id)
+    show(Submitted(id=task).model_dump_json() if as_json else f"Task {task} has been submitted.")
+
+
+@app.command()
 def delete(id: str, as_json: AsJson = False) -> None:
     """Delete a schedule. Tasks that it has submitted go on."""
     with session.client(read_only=True) as client:

@@ -106,6 +106,7 @@ class Client:
     decide = _blocking(AsyncClient.decide)
     schedule = _blocking(AsyncClient.schedule)
     schedules = _blocking(AsyncClient.schedules)
+    run_schedule = _blocking(AsyncClient.run_schedule)
     delete_schedule = _blocking(AsyncClient.delete_schedule)
     memories = _iterating(AsyncClient.memories)
     delete_memory = _blocking(AsyncClient.delete_memory)

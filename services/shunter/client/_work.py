@@ -137,6 +137,12 @@ class Work(Tasks):
     async def schedules(self) -> list[Schedule]:
         return await self._all("/v1/schedules", Page[Schedule], {})
 
+    async def run_schedule(self, id: str) -> str:
+        """Submit its task now. Gives the task's id."""
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        reply = await self._request("POST", f"{quoted_path('schedules', id)}/run", headers=once)
+        return str(reply.json()["id"])
+
     async def delete_schedule(self, id: str) -> None:
         await self._request("DELETE", quoted_path("schedules", id))
 

@@ -21,6 +21,7 @@ from shunter_schemas.settings import Duration
 from .coding import CodingConfig
 from .listeners import ListenerConfig, Origin, Port
 from .models import CPU, TIERS, GpuConfig, ModelConfig, ServerConfig, Tiers, tables_on
+from .notify import Notify, Recipient
 from .observability import Observability
 from .programs import ProgramConfig
 from .projects import ProjectConfig
@@ -107,6 +108,7 @@ class Config(Servers, Observability):
     mcp: dict[Id, McpServer] = {}
     http_tools: dict[Id, HttpTool] = {}
     webhook: Webhook | None = None
+    notify: Notify | None = None
     triggers: dict[Id, Trigger] = {}
     coding: CodingConfig = CodingConfig()
     tuning: Tuning = Tuning()
@@ -296,6 +298,10 @@ class Config(Servers, Observability):
     @property
     def receivers(self) -> dict[str | None, Receiver]:
         return self.webhook.receivers if self.webhook else {}
+
+    @property
+    def recipients(self) -> dict[str | None, Recipient]:
+        return self.notify.recipients if self.notify else {}
 
     def missing_webhook_secrets(self) -> list[str]:
         """Matters only to the approval worker."""

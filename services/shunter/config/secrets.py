@@ -93,6 +93,7 @@ class Secrets:
         found += [value.strip() for name, value in os.environ.items() if name.endswith(GIT_TOKEN)]
         variables = (each for source in config.tool_sources.values() for each in source.variables())
         found += [secret_of(key, name) or "" for key, name in variables]
+        found += [url for each in config.recipients.values() for url in each.all_urls]
         found += [each.secret for each in (*config.receivers.values(), *config.triggers.values())]
         keys = [
             *(project.credential for project in config.projects.values()),

@@ -1,5 +1,7 @@
 """Turns a submission into a task. The gateway and triage share it."""
 
+import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
@@ -14,6 +16,7 @@ from shunter.bus.subjects import LaneId
 from shunter.config.agents import offers
 from shunter.config.root import Config
 from shunter.config.tiers import context_for, largest_context
+from shunter.documents import reading
 from shunter.stores.access.clients import Clients
 from shunter.stores.access.projects import Projects
 from shunter.stores.conversations import Conversations
@@ -22,6 +25,7 @@ from shunter_schemas import (
     PLAN,
     ActionSubmission,
     ActionType,
+    AttachedFile,
     Principal,
     Submission,
     TaskCancelled,
@@ -69,6 +73,7 @@ class Admission:
         key: str,
         traceparent: str | None,
         caller: Principal | None = None,
+        schedule: str | None = None,
     ) -> str:
         """Open the task's plan lane, unless it is open already, and return the task's id."""
         lane = LaneId(client, submission.task_id or id_from_key(key), PLAN.lane)
@@ -76,9 +81,11 @@ class Admission:
         try:
             await self.clients.check(client)
             event = await self._event(client, submission, caller)
+            event = event.model_copy(update={"schedule": schedule})
             await self._check_project(client, event.project)
             await self.check_storage(len(event.model_dump_json()))
             await self._check_backlog(client)
+            await _check_files(event.files)
             first = new_envelope(event, lane, 1, self._log.source, traceparent)
             seq = await self._log.append(first, after=0)
             if timer := event.timer:  # The planner would set it too, but only after triage.
@@ -183,11 +190,29 @@ class Admission:
         return await self._log.count(subjects.events(client, lane=PLAN.lane, type=type))
 
 
+async def _check_files(files: Sequence[AttachedFile]) -> None:
+    looks = (reading.check(file.content, file.name) for file in files)
+    for result in await asyncio.gather(*looks, return_exceptions=True):
+        if isinstance(result, reading.Unreadable):
+            raise Invalid(f"attachments: {result}")
+        if isinstance(result, BaseException):
+            raise result
+
+
 def _asked(event: TaskSubmitted, submission: AnySubmission) -> Any:
     """The event, less what may have changed since through no doing of the caller's."""
     inherited = {"project"} if event.conversation and not submission.project else set()
     changing = dict.fromkeys(
-        {"settings", "agents", "context_tokens", "setup", "caller", "outside_tools", *inherited},
+        {
+            "settings",
+            "agents",
+            "context_tokens",
+            "setup",
+            "caller",
+            "schedule",
+            "outside_tools",
+            *inherited,
+        },
         True,
     )
     return event.model_dump(exclude={**changing, "earlier_writes": True, "fork": {"later_writes"}})

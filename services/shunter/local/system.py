@@ -174,7 +174,8 @@ class System:
             raise SetupError(f"{fixed[0]} can't change in a running system. Restart `shunter up`.")
         generation = Generation(number=current.number + 1, file=file, defaults=defaults)
         _check(config := generation.load())
-        _check_ports(config, {t.port for t in (*old.listeners.values(), *old.programs.values())})
+        own_ports = [each.port for each in old.listeners.values()]
+        _check_ports(config, own_ports + [each.port for each in old.programs.values()])
         if (config.coding.agents or config.projects) and config.coding.runner == "bubblewrap":
             from .agents import provide_sandbox
 

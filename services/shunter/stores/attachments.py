@@ -1,11 +1,14 @@
 """Reads attached files and tools' images from the events that hold them."""
 
+from contextlib import suppress
+
 from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.bus.records import in_archive
 from shunter.bus.subjects import LaneId
+from shunter.documents import reading
 from shunter_schemas import PLAN, AttachedFile, Attachment, Event, TaskSubmitted, ToolCompleted
-from shunter_schemas.attachments import ATTACHMENTS, IMAGE_SCHEME, image_type
+from shunter_schemas.attachments import ATTACHMENTS, IMAGE_SCHEME
 
 
 async def attached_file(log: Log, reader: LaneId, attachment: Attachment) -> AttachedFile | None:
@@ -21,7 +24,9 @@ async def image_at(log: Log, reader: LaneId, url: str) -> str | None:
     task, lane, name = url.removeprefix(IMAGE_SCHEME).split("/", 2)
     if lane == ATTACHMENTS:
         file = await attached_file(log, reader, Attachment(name=name, task=task))
-        return f"data:{image_type(name)};base64,{file.data}" if file else None
+        with suppress(reading.Unreadable):
+            return (await reading.read(file.content, name, "image")).text if file else None
+        return None
     event = await _event(log, LaneId(reader.client, task or reader.scope, lane), ToolCompleted.type)
     return event.images[int(name)] if isinstance(event, ToolCompleted) else None
 

@@ -11,6 +11,8 @@ from shunter.bus.documents import Documents
 from shunter.bus.log import Log
 from shunter_schemas import Page, Paged, WebhookDelivery
 
+NOTIFICATION_PREFIX = "ntf_"
+
 
 class Outgoing(WebhookDelivery):
     body: str
@@ -18,6 +20,8 @@ class Outgoing(WebhookDelivery):
     """When the present round of attempts began."""
     approval: str | None = None
     """The request that it tells of. Once that is decided, it is not sent."""
+    reached: tuple[str, ...] = ()
+    """The digests of the URLs that have taken a notification."""
 
     @property
     def view(self) -> WebhookDelivery:

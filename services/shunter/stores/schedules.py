@@ -121,6 +121,17 @@ class Schedules:
             await self._bucket.replace(stored, b"")
         return existed
 
+    async def get(self, client: str, id: str) -> Schedule | None:
+        stored = await self._bucket.get(f"{client}.{id}")
+        return parsed(stored) if stored.value else None
+
+    async def note_run(self, client: str, id: str, task: str, time: datetime) -> None:
+        ran = {"last_task": task, "last_at": time, "last_error": None}
+        while (stored := await self._bucket.get(f"{client}.{id}")).value:
+            noted = parsed(stored).model_copy(update=ran)
+            if await self._bucket.replace(stored, noted.model_dump_json().encode()):
+                return
+
     async def changes(self, after: int) -> list[KvEntry]:
         """All clients' schedules that were written after this revision, as `CLIENT.ID`."""
         return await self._bucket.changes(">", after)

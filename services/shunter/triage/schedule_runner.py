@@ -13,10 +13,11 @@ from shunter.base.cancellation import stopping
 from shunter.base.errors import BacklogFull, Forbidden, Refused, StorageFull
 from shunter.bus.buckets import KvEntry
 from shunter.intake.admission import Admission
+from shunter.intake.scheduled import submission_of
 from shunter.stores import schedules
 from shunter.stores.access.keys import Keys
 from shunter.stores.schedules import Schedules
-from shunter_schemas import Schedule, Submission
+from shunter_schemas import Schedule
 
 TICK_SECONDS = 1.0
 
@@ -55,13 +56,15 @@ class ScheduleRunner:
             time := schedules.due(schedule := schedules.parsed(stored), now)
         ):
             return False
-        client, submission = stored.key.partition(".")[0], self._submission(schedule, time)
+        client = stored.key.partition(".")[0]
+        submission = submission_of(self._admission.requests.prompts, schedule, time)
         moved: dict[str, object] = {"next_at": schedules.after(schedule, time), "last_error": None}
         try:
             await self._check_key(schedule)
             moved["last_task"] = await self._admission.admit(
-                client, submission, "", None, schedule.caller
+                client, submission, "", None, schedule.caller, schedule.id
             )
+            moved["last_at"] = time
         except Refused as refusal:
             logger.warning("schedule.refused", schedule=stored.key, error=str(refusal))
             if isinstance(refusal, BacklogFull | StorageFull):
@@ -76,13 +79,3 @@ class ScheduleRunner:
         if key and not key.works:
             fix = "Delete the schedule, and make it again with another key."
             raise Forbidden(f'Its key "{key.name}" is revoked, or has expired. {fix}')
-
-    def _submission(self, schedule: Schedule, time: datetime) -> Submission:
-        note = self._admission.requests.prompts.text("untrusted").strip()
-        own = {"text", "project", "priority", "metadata", "deadline", "max_cost_usd"}
-        return Submission(
-            **schedule.model_dump(include=own),
-            task_id=f"{schedule.id}-{time.astimezone(UTC):%Y%m%dT%H%M%SZ}",
-            untrusted=schedule.is_untrusted,
-            context=note if schedule.is_untrusted else None,
-        )

@@ -1,5 +1,6 @@
 """The models `shunter` and `shunter/PROJECT`, through the official SDKs."""
 
+import base64
 import json
 import re
 
@@ -11,9 +12,12 @@ import pytest
 from shunter.testing import Gate, Reply, error
 from shunter_schemas import TaskCancelled, TaskSubmitted
 from tests.support.access import key, ok
+from tests.support.documents import picture
 from tests.support.scripts import ANSWER, NEEDS_APPROVAL, direct, errands
 from tests.support.stack import TOKEN
 from tests.support.waiting import until
+
+PICTURE = base64.b64encode(picture()).decode()
 
 
 def sdk(stack, token=TOKEN):
@@ -74,7 +78,7 @@ async def test_earlier_images_come_along_unless_they_could_not_be_sent(stack):
     await stack.run(errands())
     seen = {"role": "assistant", "content": "I see."}
     earlier = [
-        showing("data:image/png;base64,AAAA"),
+        showing(f"data:image/png;base64,{PICTURE}"),
         seen,
         showing("https://a.example/b.png"),
         seen,
@@ -83,7 +87,7 @@ async def test_earlier_images_come_along_unless_they_could_not_be_sent(stack):
         messages = [*earlier, *chat("Which colour has it?")["messages"]]
         await client.chat.completions.create(model="shunter", messages=messages)
     (file,) = (await stack.history()).one(TaskSubmitted).files
-    assert (file.name, file.data) == ("attachment-1.png", "AAAA")
+    assert (file.name, file.data) == ("attachment-1.png", PICTURE)
 
 
 async def test_a_schema_gives_checked_json(stack):

@@ -55,6 +55,7 @@ WALK = {
     "POST /v1/approvals/{id}": ("approve", {"decision": "reject"}),
     "GET /v1/schedules": ("read", None),
     "POST /v1/schedules": ("submit", {"text": "Hi", "cron": "0 9 1 1 *", "project": "{project}"}),
+    "POST /v1/schedules/{id}/run": ("submit", None),
     "DELETE /v1/schedules/{id}": ("submit", None),
     "GET /v1/memories": ("read", None),
     "DELETE /v1/memories/{id}": ("", None),

@@ -4,10 +4,11 @@ import base64
 
 from shunter.testing import Gate, Reply, ScriptedModel, call, error
 from shunter_schemas import LlmStarted, MessagesReceived, TaskSubmitted
+from tests.support.documents import pdf, picture, written
 from tests.support.scripts import direct, doing, results, simple
 from tests.support.waiting import until
 
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+PNG = picture()
 DATA_URL = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
 COUNT = {"type": "object", "properties": {"code": {"type": "integer"}}, "required": ["code"]}
 
@@ -19,23 +20,6 @@ def attached(**files):
     ]
 
 
-def pdf(text):
-    page = b"/Type /Page /Parent 2 0 R /MediaBox [0 0 99 99] /Contents 4 0 R"
-    font = b"/Resources <</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>> >> >>"
-    shown = b"BT /F 9 Tf (%s) Tj ET" % text
-    objects = [
-        b"<</Type /Catalog /Pages 2 0 R>>",
-        b"<</Type /Pages /Kids [3 0 R] /Count 1>>",
-        b"<<%s %s>>" % (page, font),
-        b"<</Length %d>>\nstream\n%s\nendstream" % (len(shown), shown),
-    ]
-    body, table = b"%PDF-1.4\n", b"xref\n0 5\n0000000000 65535 f \n"
-    for number, each in enumerate(objects, 1):
-        table += b"%010d 00000 n \n" % len(body)
-        body += b"%d 0 obj\n%s\nendobj\n" % (number, each)
-    return body + table + b"trailer\n<</Size 5 /Root 1 0 R>>\nstartxref\n%d\n%%%%EOF" % len(body)
-
-
 def images_in(prompt):
     parts = (p for m in prompt.messages if isinstance(m["content"], list) for p in m["content"])
     return [part["image_url"]["url"] for part in parts if "image_url" in part]
@@ -44,7 +28,7 @@ def images_in(prompt):
 async def test_attached_files_are_searched_and_read_also_in_the_next_turn(stack):
     search = call("search_files", query="honey")
     model = direct().when("", search, "Found.", call("read_file", path="bill.pdf"), "Read.")
-    files = attached(bill_pdf=pdf(b"Honey: 12"), list_txt="Honey\r\n".encode("utf-16"))
+    files = attached(bill_pdf=pdf(written("Honey: 12")), list_txt="Honey\r\n".encode("utf-16"))
     await (await stack.run(model)).turn("Find the honey", attachments=files)
     assert results(model) == ["attachments/bill.pdf:2: Honey: 12\nattachments/list.txt:1: Honey"]
     assert "attachments/bill.pdf" in model.prompts[1].text
@@ -147,3 +131,12 @@ async def test_a_bad_field_is_refused_by_its_name(stack):
     ]:
         response = await stack.http.post("/v1/tasks", json={"text": "Hi", **fields})
         assert (response.status_code, told in response.text) == (422, True), response.text
+
+
+async def test_a_file_that_cannot_be_read_is_named_when_it_is_attached(stack):
+    files = attached(note_txt=b"Fine", lease_docx=b"PK\x03\x04 torn")
+    response = await (await stack.gateway()).post(
+        "/v1/tasks", json={"text": "A", "attachments": files}
+    )
+    assert response.status_code == 422
+    assert response.json()["detail"].startswith("attachments: 'lease.docx' can't be read: ")

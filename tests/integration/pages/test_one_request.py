@@ -134,7 +134,7 @@ async def test_a_file_that_is_too_large_is_named_and_never_sent(stack, browser):
     await expect(page.locator("#compose-problem")).to_contain_text(told)
     await button(page, "Remove film.mov").click()
     await page.get_by_label("Attach", exact=True).set_input_files(
-        film | {"buffer": bytes(6_000_000)}
+        film | {"buffer": b"A film.\n" * 750_000}
     )
     await say(page, "Watch this")
     await stack.seen(TaskSubmitted)

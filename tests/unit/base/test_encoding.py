@@ -74,3 +74,18 @@ def test_a_prompt_may_be_saved_in_any_encoding_and_its_suffix_in_any_case(tmp_pa
     (tmp_path / "triage.md").write_text("Another.")
     with pytest.raises(SetupError, match="same name"):
         markdown_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Είδος;Τιμή\nΜέλι από την Κρήτη;9,80\n", "cp1253"),
+        ("Ürün;Şehir\nÇiçek balı;Muğla\n", "cp1254"),
+        ("Товар;Город\nЛиповый мёд;Казань\n", "cp1251"),
+        ("Größe;Preis\nSüßes für Bären;3 €\n", "cp1252"),
+        ("Crème brûlée;garçon;où\n", "cp1252"),
+        ("Zboží;Město\nLipový med;Třeboň, příště\n", "cp1250"),
+    ],
+)
+def test_a_short_table_from_excel_is_read_in_its_own_alphabet(text, encoding):
+    assert decode(text.encode(encoding), "table.csv").text == text

@@ -59,7 +59,7 @@ PARSERS = {
         lambda text: TextFile("f", text).replaced(text[-SIZE // 2 :] + "!", ""),
         ["\r\n", "\r"],
     ),
-    "searches": (lambda text: list(Query("(a+)+b").matches(text.encode(), "f")), []),
+    "searches": (lambda text: Query("(a+)+b").in_text(text.encode(), "f"), []),
     "globs": (selector("*a*a*a*a*a*b"), ["/"]),
 }
 

@@ -1,7 +1,5 @@
 """Finding files and lines in a project."""
 
-import json
-
 import pytest
 
 from shunter.executor.tools.base import ToolError
@@ -54,15 +52,8 @@ async def test_a_diff_names_the_new_files_but_no_secret_one(repository):
     assert (await FileTools(repository).git_diff()).endswith("track yet:\nqueen.py")
 
 
-async def test_a_notebook_is_read_without_its_pictures(project):
-    plot = {"data": {"image/png": "iVBORw0KGgo" * 9000 + "\n"}}
-    cells = [{"outputs": [plot], "source": ["rain.plot()"]}, {"source": ["wet_days = 3"]}]
-    (project / "rain.ipynb").write_text(json.dumps({"cells": cells}, indent=1))
-    text = await FileTools(project).read_file("rain.ipynb")
-    assert '"image/png": "[An image is left out.]"' in text
-    assert '17\t    "wet_days = 3"' in text
-
-
 async def test_a_search_that_finds_nothing_names_the_documents_that_it_could_not_read(project):
     (project / "rules.docx").write_bytes(b"PK\x03\x04\0\0")
-    assert "can't be read as text: rules.docx." in await FileTools(project).search_files("retained")
+    assert "[Not searched:\n'rules.docx' can't be read: " in await FileTools(project).search_files(
+        "retained"
+    )

@@ -9,6 +9,7 @@ from shunter.engine.consumer import Queue
 from shunter.hosting.service import Service
 
 from ..index import Index
+from . import notifications
 from .collector import Collector, queues_for
 from .sender import Sender
 
@@ -19,7 +20,10 @@ async def wire(service: Service, index: Index) -> None:
         return
     if missing := config.missing_webhook_secrets():
         raise SetupError("\n".join(missing))
-    if config.receivers:
+    if config.recipients:
+        service.consume(notifications.QUEUE, notifications.NotificationCollector(log, config))
+        wanted.add(notifications.QUEUE.name)
+    if config.receivers or config.recipients:
         http = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=None), timeout=None)
         sender = Sender(log, config, index, await service.resources.enter_async_context(http))
         service.keep_running(sender.run)

@@ -1,4 +1,4 @@
-"""Posts what is due in the outbox, signed by the Standard Webhooks scheme.
+"""Sends what is due in the outbox: notifications, and events signed as Standard Webhooks.
 
 Every replica does. One claims an attempt by moving the delivery's time, so after a crash it simply
 falls due again.
@@ -16,9 +16,10 @@ import structlog
 from shunter.base.cancellation import stopping
 from shunter.bus.log import Log
 from shunter.config.root import Config
-from shunter.stores.outbox import Outbox, Outgoing
+from shunter.stores.outbox import NOTIFICATION_PREFIX, Outbox, Outgoing
 
 from ..index import Index
+from .notifications import Notifier
 
 _AT_ONCE = 4
 """For each receiver, so that one which hangs holds up no other."""
@@ -32,11 +33,14 @@ class Sender:
     def __init__(self, log: Log, config: Config, index: Index, http: httpx2.AsyncClient) -> None:
         self._tuning = log.tuning
         self._receivers = config.receivers
+        self._notifiers = {
+            client: Notifier(client, each) for client, each in config.recipients.items()
+        }
         self._index = index
         self._http = http
         self._outbox = Outbox(log)
         self._due: dict[str, datetime] = {}
-        self._busy: Counter[str | None] = Counter()
+        self._busy: Counter[tuple[str | None, bool]] = Counter()
         self._news = asyncio.Event()
 
     def wake(self) -> None:
@@ -51,8 +55,8 @@ class Sender:
                 for stored in await self._outbox.written_after(revision):
                     revision, self._due[stored.key] = stored.revision, now
                 for key in [key for key, time in self._due.items() if time <= now]:
-                    if self._busy[_client_of(key)] < _AT_ONCE:
-                        self._busy[_client_of(key)] += 1
+                    if self._busy[_receiver_of(key)] < _AT_ONCE:
+                        self._busy[_receiver_of(key)] += 1
                         del self._due[key]
                         attempts.create_task(self._visit(key))
                 with suppress(TimeoutError):
@@ -66,7 +70,7 @@ class Sender:
             logger.exception("webhook.unsent", key=key)
             self._due[key] = _in(self._tuning.webhook_timeout)
         finally:
-            self._busy[_client_of(key)] -= 1
+            self._busy[_receiver_of(key)] -= 1
             self.wake()
 
     async def _attempt_if_due(self, key: str) -> None:
@@ -80,7 +84,14 @@ class Sender:
         elif await self._outbox.change(
             stored, outgoing, next_at=_in(self._tuning.webhook_timeout + 1)
         ):
-            await self._note(key, await self._post(_client_of(key), outgoing))
+            client, is_notification = _receiver_of(key)
+            if not is_notification:
+                await self._note(key, await self._post(client, outgoing))
+            elif notifier := self._notifiers.get(client):
+                reached, error = await notifier.send(outgoing.body, outgoing.reached)
+                await self._note(key, error, reached)
+            else:
+                await self._outbox.remove(key)
 
     async def _is_decided(self, outgoing: Outgoing) -> bool:
         if outgoing.approval is None:
@@ -105,7 +116,7 @@ class Sender:
         except httpx2.HTTPError as error:
             return type(error).__name__  # Its text may hold the URL, which may hold a token.
 
-    async def _note(self, key: str, error: str | None) -> None:
+    async def _note(self, key: str, error: str | None, reached: tuple[str, ...] = ()) -> None:
         if error is None:
             return await self._outbox.remove(key)
         logger.warning("webhook.failed", key=key, error=error)
@@ -113,17 +124,17 @@ class Sender:
         if outgoing:
             again = _in(min(2 ** min(outgoing.attempts, 16), _LONGEST_PAUSE))
             patient = again - outgoing.since <= timedelta(seconds=self._tuning.webhook_patience)
-            failed = {"attempts": outgoing.attempts + 1, "error": error}
+            failed = {"attempts": outgoing.attempts + 1, "error": error, "reached": reached}
             await self._outbox.change(
                 stored, outgoing, **failed, next_at=again if patient else None
             )
         return None
 
 
-def _client_of(key: str) -> str | None:
-    """Whose own webhook the delivery is for."""
-    webhook, client, *_ = key.split(".")
-    return client if webhook == "client" else None
+def _receiver_of(key: str) -> tuple[str | None, bool]:
+    """The client whose own table the delivery is for, and whether it is a notification."""
+    webhook, client, _, id = key.split(".")
+    return client if webhook == "client" else None, id.startswith(NOTIFICATION_PREFIX)
 
 
 def _in(seconds: float) -> datetime:

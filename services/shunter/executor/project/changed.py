@@ -8,7 +8,7 @@ from shunter.repository import gitignore, snapshots
 
 from ..tools.base import ToolError
 from .folder import Project
-from .search import Query
+from .search import Findings, Query
 
 
 class _Uncommittable(Project):
@@ -42,10 +42,13 @@ class ChangedProject(Project):
         listing = self._rest.list_files if await self._is_in_rest(path) else super().list_files
         return await listing(path, glob)
 
-    async def search(self, query: Query, path: str = ".", glob: str | None = None) -> list[str]:
-        own = [] if await self._is_in_rest(path) else await super().search(query, path, glob)
-        rest = await self._rest.search(query, path, glob) if await self._rest.below(path) else []
-        return list(dict.fromkeys([*own, *rest]))
+    async def search(self, query: Query, path: str = ".", glob: str | None = None) -> Findings:
+        found = Findings()
+        if not await self._is_in_rest(path):
+            found.add(await super().search(query, path, glob))
+        if await self._rest.below(path):
+            found.add(await self._rest.search(query, path, glob))
+        return Findings([*dict.fromkeys(found.lines)], [*dict.fromkeys(found.unread)])
 
     async def editable(self, path: str) -> str:
         return await (self._rest.editable if await self._is_in_rest(path) else super().editable)(

@@ -1,43 +1,64 @@
 """The content of a file, an attachment or a page, as a tool gives it to a model."""
 
-import base64
-import io
+import asyncio
 import re
-from functools import lru_cache
 
 from shunter.base.encoding import BinaryData, Decoded, decode
-from shunter_schemas.attachments import image_type
-from shunter_schemas.limits import MAX_IMAGE_BYTES, MAX_TOOL_RESULT_BYTES
+from shunter.documents import reading
+from shunter.documents.kinds import Kind, kind_of
 
 from ..tools.base import Result, ToolError
 
 _ROOM_FOR_NOTES = 200
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
-_EMBEDDED_IMAGE = re.compile(r'("(?:image/\w+|application/pdf)": ?)"[\w+/=\\]{200,}"')
+_AS_CELLS = "[A notebook, shown as cells. In its file, each line of a cell is a JSON string.]"
 
 
 def text_in(data: bytes, name: str) -> Decoded:
-    if data.startswith(b"%PDF-"):
-        return Decoded(_text_of_pdf(data, name), None)
     try:
         return decode(data, repr(name))
     except BinaryData as error:
         raise ToolError(f"Refused: {error}") from None
 
 
-def shown(
+async def document_in(data: bytes, name: str, kind: Kind) -> reading.Document:
+    try:
+        return await reading.read(data, name, kind)
+    except reading.Unreadable as error:
+        raise ToolError(str(error)) from None
+
+
+async def shown(
+    data: bytes, name: str, lines: tuple[int, int | None], limit: int, *, is_source: bool
+) -> Result:
+    """An image; or of a text, as much of the range of lines as the limit allows.
+
+    A project's own file `is_source`: it can be edited, so its lines get numbers.
+    """
+    kind = kind_of(data, name, is_source=is_source)
+    if kind is None:
+        return await asyncio.to_thread(_plain, data, name, lines, limit, numbered=is_source)
+    try:
+        document = await document_in(data, name, kind)
+    except ToolError:
+        if kind != "notebook":
+            raise
+        # One with a merge's conflict in it is still text, which somebody has to mend.
+        return await asyncio.to_thread(_plain, data, name, lines, limit, numbered=is_source)
+    if kind == "image":
+        return Result(text=f"{name} is an image.", images=(document.text,))
+    notes = [_AS_CELLS] if kind == "notebook" and is_source else []
+    if document.gaps:
+        notes.append(f"[{document.gaps_in_words}]")
+    text = excerpt(document.text, name, *lines, limit - sum(map(len, notes)))
+    return Result(text="\n".join([*notes, text]))
+
+
+def _plain(
     data: bytes, name: str, lines: tuple[int, int | None], limit: int, *, numbered: bool
 ) -> Result:
-    """An image; or of a text, as much of the range of lines as the limit allows."""
-    if kind := image_type(name):
-        if len(data) > MAX_IMAGE_BYTES:
-            raise ToolError(f"{name!r} is larger than the limit of 5 MB for an image.")
-        url = f"data:{kind};base64,{base64.b64encode(data).decode()}"
-        return Result(text=f"{name} is an image.", images=(url,))
     text, encoding = text_in(data, name)
-    if name.endswith(".ipynb"):
-        text = _EMBEDDED_IMAGE.sub(r'\1"[An image is left out.]"', text)
-    if numbered and "\n" in text.rstrip("\n") and not data.startswith(b"%PDF-"):
+    if numbered and "\n" in text.rstrip("\n"):
         text = _with_line_numbers(text)
     return Result(text=with_encoding(excerpt(text, name, *lines, limit), encoding))
 
@@ -71,20 +92,3 @@ def excerpt(text: str, name: str, start: int, end: int | None, limit: int) -> st
 
 def with_encoding(text: str, encoding: str | None) -> str:
     return f"[This file is in {encoding}.]\n{text}" if encoding else text
-
-
-@lru_cache(maxsize=2)
-def _text_of_pdf(data: bytes, name: str) -> str:
-    import pypdf  # Few tasks need it, and every start would pay for it.
-
-    pages, size = [], 0
-    try:
-        for page in pypdf.PdfReader(io.BytesIO(data)).pages:
-            pages.append(page.extract_text())
-            if (size := size + len(pages[-1])) > MAX_TOOL_RESULT_BYTES:
-                break
-    except Exception as error:  # A damaged file may raise anything.
-        raise ToolError(f"The PDF {name!r} can't be read: {error}") from None
-    if not any(page.strip() for page in pages):
-        raise ToolError(f"The PDF {name!r} has no text. It may be a scan.")
-    return "\n".join(f"[Page {number}]\n{page}" for number, page in enumerate(pages, 1))

@@ -1,17 +1,20 @@
 """Finds lines in files. RE2 takes linear time, whatever pattern a model writes."""
 
+import asyncio
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 
 import re2
 
 from shunter.base.globs import matcher
 from shunter.base.text import sanitise
-from shunter_schemas.attachments import image_type
+from shunter.documents.kinds import kind_of
 
 from ..tools.base import ToolError
-from .contents import text_in
+from .contents import document_in, text_in
 
 MOST_MATCHES = 200
 _LONGEST_LINE = 300
@@ -19,6 +22,17 @@ _BEFORE_A_MATCH = 100
 
 _OPTIONS = re2.Options()
 _OPTIONS.case_sensitive, _OPTIONS.log_errors, _OPTIONS.never_nl = False, False, True
+
+
+@dataclass
+class Findings:
+    lines: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    """A sentence for each document that could not be searched, in whole or in part."""
+
+    def add(self, more: "Findings") -> None:
+        self.lines += more.lines
+        self.unread += more.unread
 
 
 class Query:
@@ -35,11 +49,28 @@ class Query:
         with suppress(re2.error):
             self._pattern = re2.compile(b"(?m:%s)|%s" % (plain.encode(), pattern), _OPTIONS)
 
-    def matches(self, data: bytes, name: str) -> Iterator[str]:
+    async def in_file(self, data: bytes, name: str, *, is_source: bool) -> Findings:
+        """Searches a document as it is read."""
+        kind, findings = kind_of(data, name, is_source=is_source), Findings()
+        if kind == "image":
+            return findings
+        if kind:
+            try:
+                document = await document_in(data, name, kind)
+            except ToolError as error:
+                return Findings(unread=[str(error)])
+            data = document.text.encode()
+            if document.gaps:
+                findings.unread.append(f"{name!r}: {document.gaps_in_words}")
+        findings.lines = await asyncio.to_thread(self.in_text, data, name)
+        return findings
+
+    def in_text(self, data: bytes, name: str) -> list[str]:
         """A line of the result for each line that matches. None for a file that is no text."""
-        if image_type(name):
-            return
-        if not data.isascii() or b"\0" in data or b"\r" in data or data.startswith(b"%PDF-"):
+        return list(islice(self._matches(data, name), MOST_MATCHES + 1))
+
+    def _matches(self, data: bytes, name: str) -> Iterator[str]:
+        if not data.isascii() or b"\0" in data or b"\r" in data:
             try:
                 data = unicodedata.normalize("NFC", text_in(data, name).text).encode()
             except ToolError:

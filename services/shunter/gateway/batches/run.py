@@ -17,6 +17,7 @@ from shunter.bus.queries import Unavailable, ask
 from shunter.config.models import ollama_name
 from shunter.stores.access.keys import Keys
 from shunter.stores.batches import Batches, StoredBatch, StoredFile
+from shunter.stores.notifications import Notification, notify
 from shunter_schemas import BadLine, BadLines, BatchLine, FileView, KeyView, ListGpus
 
 from ..auth.identity import usable_key
@@ -93,6 +94,7 @@ class BatchRun:
             plan = await self._read_plan(file)
             if plan.faults:
                 faults = BadLines(data=tuple(plan.faults))
+                await self._tell("failed", "A batch was not run, as its file has faults.")
                 await self._update(status="failed", failed_at=int(time.time()), errors=faults)
                 return
             results = Results(self._store.contents, self._batch, plan.total)
@@ -164,6 +166,13 @@ class BatchRun:
 
         await self._store.update(self._batch, runs, **view)
 
+    async def _tell(self, status: str, sentence: str) -> None:
+        """This comes before the batch is closed, so that no crash loses it."""
+        batch, link = self._batch, self._link
+        about = batch.client, batch.view.id, f"batch.{status}"
+        told = Notification("batches", *about, sentence, "running", batch.view.filename)
+        await notify(link.log, link.config, told)
+
     async def _close(self) -> None:
         """The results are read again, as a write that was stopped may or may not be stored."""
         batch = await self._store.batch(self._batch.client, self._batch.view.id)
@@ -186,5 +195,9 @@ class BatchRun:
             await self._store.add(StoredFile(client=batch.client, owner=batch.owner, view=view))
             files[f"{part}_file_id"] = view.id
         status = "cancelled" if batch.view.status == "cancelling" else "completed"
+        counts = results.counts
+        lines = f"{counts.completed:,} of {counts.total:,} lines have a result"
+        ended = "was cancelled" if status == "cancelled" else "is done"
+        await self._tell(status, f"A batch {ended}: {lines}, and {counts.failed:,} failed.")
         ending = {"status": status, f"{status}_at": now, "request_counts": results.counts}
         await self._store.update(batch, lambda current: current.view.is_open, **ending, **files)

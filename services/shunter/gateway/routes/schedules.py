@@ -1,6 +1,7 @@
 """Routes for schedules."""
 
 import uuid
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Request
@@ -8,15 +9,24 @@ from fastapi import APIRouter, Header, HTTPException, Request
 from shunter.base.digests import id_from_key
 from shunter.base.parsing import parse_as
 from shunter.bus.changes import record_change
+from shunter.intake.scheduled import submission_of
 from shunter.stores.schedules import Schedules
 from shunter.stores.task_callers import Origin
-from shunter_schemas import Id, NewSchedule, Page, Schedule, ScheduleAdded, ScheduleDeleted
+from shunter_schemas import (
+    Id,
+    NewSchedule,
+    Page,
+    Schedule,
+    ScheduleAdded,
+    ScheduleDeleted,
+    Submitted,
+)
 
 from ..auth.identity import Client, Who, with_priority
 from ..context import Bus, body_of, json_body, request_timeout
 
 router = APIRouter()
-_PAST = {"last_task", "last_error", "caller"}
+_PAST = {"last_task", "last_at", "last_error", "caller"}
 
 
 @router.post("/schedules", status_code=201, openapi_extra=body_of(NewSchedule))
@@ -44,6 +54,28 @@ async def list_schedules(client: Client, bus: Bus) -> Page[Schedule]:
     """Every schedule, with its next occurrence and its latest task."""
     async with request_timeout():
         return Page[Schedule](items=tuple(await Schedules(bus.log.js).of(client)))
+
+
+@router.post("/schedules/{id}/run", status_code=202)
+async def run_schedule(
+    who: Who,
+    bus: Bus,
+    request: Request,
+    id: Id,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Submitted:
+    """Submit its task now, as the caller's own. Its next occurrence stays as it is."""
+    store, now = Schedules(bus.log.js), datetime.now(UTC)
+    task = f"{id}-{id_from_key(idempotency_key or uuid.uuid4().hex)[:16]}"
+    async with request_timeout():
+        if (schedule := await store.get(who.client, id)) is None:
+            raise HTTPException(404, f'There is no schedule "{id}".')
+        if schedule.last_task != task:
+            submission = submission_of(bus.admission.requests.prompts, schedule, now)
+            own = with_priority(request, submission.model_copy(update={"task_id": task}))
+            await bus.admission.admit(who.client, own, "", None, who.principal, id)
+            await store.note_run(who.client, id, task, now)
+    return Submitted(id=task)
 
 
 @router.delete("/schedules/{id}", status_code=204)

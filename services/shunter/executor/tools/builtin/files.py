@@ -1,8 +1,5 @@
 """The tools that read a project and a task's attachments."""
 
-import asyncio
-from functools import partial
-from itertools import islice
 from typing import Annotated, TypeAlias
 
 from pydantic import Field
@@ -10,11 +7,10 @@ from pydantic import Field
 from shunter.bus.log import Log
 from shunter.stores.attachments import attached_file
 from shunter_schemas import Attachment
-from shunter_schemas.coding import some_of
 
 from ...project import contents
 from ...project.folder import Project, at_most
-from ...project.search import MOST_MATCHES, Query, selector
+from ...project.search import MOST_MATCHES, Findings, Query, selector
 from ..base import Caller, Result, ToolError
 from ..function_tools import ShortText, Tools
 
@@ -26,7 +22,7 @@ _Count: TypeAlias = Annotated[int, Field(ge=1, le=500)]
 FILE_TOOLS = ("read_file", "list_files", "search_files", "git_log", "git_diff")
 
 _NO_MATCHES = "No matches. Try one word, or another."
-_DOCUMENTS = "*.{doc,docx,odt,xls,xlsx,ods,ppt,pptx,odp,epub}"
+_MOST_UNREAD = 5
 
 
 def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
@@ -63,8 +59,7 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
         own = next((each for each in attached(path) if path.endswith(each.name)), None)
         data = await (content_of(own) if own else the_project().read(path))
         lines = start_line, end_line
-        show = partial(contents.shown, data, path, lines, caller.limit, numbered=own is None)
-        return await asyncio.to_thread(show)
+        return await contents.shown(data, path, lines, caller.limit, is_source=own is None)
 
     @tools.add()
     async def list_files(path: ProjectPath = ".", glob: _Glob = "") -> str:
@@ -75,15 +70,19 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
     @tools.add()
     async def search_files(query: ShortText, path: ProjectPath = ".", glob: _Glob = "") -> str:
         """Find the lines that contain a text or match a regex, in all files. Ignores case."""
-        wanted, found = Query(query), []
+        wanted, found = Query(query), Findings()
         for each in attached(path, glob):
-            matches = wanted.matches(await content_of(each), each.path)
-            found += await asyncio.to_thread(list, islice(matches, MOST_MATCHES + 1))
+            found.add(await wanted.in_file(await content_of(each), each.path, is_source=False))
         if not names_an_attachment(path):
-            found += await the_project().search(wanted, path, glob)
-        if not found:
-            return "\n".join([_NO_MATCHES, *(await _not_searched(project) if project else [])])
-        return _within(at_most(found, MOST_MATCHES, "matches"), caller.limit)
+            found.add(await the_project().search(wanted, path, glob))
+        unread = at_most(found.unread, _MOST_UNREAD, "of them")
+        notes = [f"[Not searched:\n{unread}]"] if unread else []
+        if found.lines:
+            room = caller.limit - sum(map(len, notes))
+            return "\n".join([_within(at_most(found.lines, MOST_MATCHES, "matches"), room), *notes])
+        if project and await project.hides_any():
+            notes.append("[Files that git ignores, and secret files, are not searched.]")
+        return "\n".join([_NO_MATCHES, *notes])
 
     if project is None:
         return tools
@@ -99,15 +98,6 @@ def file_tools(log: Log, caller: Caller, project: Project | None) -> Tools:
         return await project.git_diff(path, revision)
 
     return tools
-
-
-async def _not_searched(project: Project) -> list[str]:
-    notes = []
-    if await project.hides_any():
-        notes.append("[Files that git ignores, and secret files, are not searched.]")
-    if documents := await project.matching(project.root, _DOCUMENTS):
-        notes.append(f"[These documents can't be read as text: {some_of(documents)}.]")
-    return notes
 
 
 def _within(matches: str, limit: int) -> str:

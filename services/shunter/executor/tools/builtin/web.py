@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 
 import httpx2
 
 from shunter.base.addresses import allowed_addresses
+from shunter.documents.kinds import kind_of
 from shunter.tool_calls.arguments import host_in
 from shunter_schemas import Artifact, Json, Traits
 from shunter_schemas.limits import MAX_IMAGE_BYTES
@@ -39,7 +41,7 @@ def web_tools(private_hosts: Collection[str], limit: int) -> Tools:
             response, data = await _get(_parsed(url), private_hosts)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"The page can't be fetched: {error or type(error).__name__}") from None
-        text = await asyncio.to_thread(_as_text, response, data, url)
+        text = await _as_text(response, data, url)
         link = Artifact(kind="link", name=url, url=url, tool="fetch_url")
         return Result(text=contents.excerpt(text, url, start_line, None, limit), artifacts=(link,))
 
@@ -94,17 +96,14 @@ async def _get_once(url: httpx2.URL, addresses: list[str]) -> tuple[httpx2.Respo
     return response, bytes(data)
 
 
-def _as_text(response: httpx2.Response, data: bytes, url: str) -> str:
-    if "html" not in response.headers.get("content-type", ""):
-        return contents.text_in(data, url).text
-    from bs4 import BeautifulSoup  # Few tasks need these, and every start would pay for them.
-    from markdownify import MarkdownConverter
-
-    page = BeautifulSoup(data, "html.parser", from_encoding=response.charset_encoding)
-    converter = MarkdownConverter(
-        heading_style="ATX", strip=["img"], escape_underscores=False, escape_asterisks=False
-    )
-    try:
-        return str(converter.convert_soup(page))
-    except RecursionError:
-        raise ToolError("The page is nested too deeply to be read.") from None
+async def _as_text(response: httpx2.Response, data: bytes, url: str) -> str:
+    kind = kind_of(data, response.url.path, is_source=True)
+    if "html" in response.headers.get("content-type", ""):
+        kind = "html"
+        if charset := response.charset_encoding:  # It stands over the page's own, as a BOM does.
+            with suppress(LookupError):
+                data = data.decode(charset, errors="replace").encode("utf-8-sig")
+    if kind is None or kind == "image":
+        return (await asyncio.to_thread(contents.text_in, data, url)).text
+    document = await contents.document_in(data, url, kind)
+    return f"[{document.gaps_in_words}]\n{document.text}" if document.gaps else document.text

@@ -1,0 +1,1 @@
+"""Reads documents and photos as people see them, in a process with limits."""
