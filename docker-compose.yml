@@ -134,7 +134,7 @@ services:
 
   postgres:
     <<: *service
-    image: postgres:18
+    image: pgvector/pgvector:pg18-trixie
     environment:
       POSTGRES_USER: shunter
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Run deploy/new-secrets}

@@ -22,6 +22,7 @@ from . import (
     start,
     swaps,
 )
+from .search import code, documents
 
 BENCHMARKS = {
     "swaps": swaps.run,
@@ -34,6 +35,9 @@ BENCHMARKS = {
     "day": day.run,
     "memory": memory.run,
     "agent": agent.run,
+    "search-code": code.run,
+    "search-prose": documents.quality,
+    "search-size": documents.size,
     "commands": commands.run,
     "reference": reference.run,
     "peers": against_peers.run,

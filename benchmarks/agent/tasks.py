@@ -3,16 +3,14 @@
 import re
 import subprocess
 import sys
-import tarfile
-import tempfile
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from shunter.base.paths import cache_dir
 from shunter.repository.git import ISOLATED
+
+from ..sources import archive, unpacked
 
 FOLDER = cache_dir() / "agent-benchmark"
 _TABLES = tomllib.loads(Path(__file__).with_name("tasks.toml").read_text("utf-8"))
@@ -38,9 +36,7 @@ class Task:
 
     def check_out(self, folder: Path) -> dict[str, object]:
         """Gives its project's table."""
-        with tarfile.open(_archive(self.repository)) as archive:
-            archive.extractall(folder, filter="data")
-        (top,) = folder.iterdir()
+        top = unpacked(_archive(self.repository), folder)
         if self.bug:
             file, right, wrong = top / self.bug[0], *self.bug[1:]
             assert file.read_text().count(right) == 1
@@ -55,20 +51,7 @@ TASKS = [Task(**table, untuned=n % 3 == 0) for n, table in enumerate(_TABLES["ta
 
 
 def _archive(name: str) -> Path:
-    if not (kept := FOLDER / f"{name}.tar.gz").exists():
-        source = _TABLES["repositories"][name]
-        pip = [find_uv_bin(), "tool", "run", "pip", "download", "--no-deps", "--no-binary"]
-        package = source.get("pypi")
-        argv = (
-            [*pip, package.partition("=")[0], package]
-            if package
-            else ["npm", "pack", source["npm"]]
-        )
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-            subprocess.run(argv, cwd=scratch, check=True, capture_output=True)
-            next(Path(scratch).iterdir()).rename(kept)
-    return kept
+    return archive(_TABLES["repositories"][name], FOLDER / f"{name}.tar.gz")
 
 
 def download() -> None:

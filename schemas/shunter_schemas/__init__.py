@@ -172,6 +172,7 @@ from .goals import (
 )
 from .gpu_reports import CallerWaits, DaySpan, GpuDay, GpuReport, GpuTotals
 from .ids import Id, check_id
+from .knowledge import KnowledgeView
 from .lanes import (
     AttemptFailed,
     CancelAccepted,
@@ -241,6 +242,7 @@ from .queries import (
     ListCopies,
     ListDeadLetters,
     ListGpus,
+    ListKnowledge,
     ListMemories,
     ListModels,
     ListSpeeds,
@@ -501,12 +503,14 @@ __all__ = [
     "KeyRotated",
     "KeyRotation",
     "KeyView",
+    "KnowledgeView",
     "LeaseVerdict",
     "ListAiLog",
     "ListApprovals",
     "ListCopies",
     "ListDeadLetters",
     "ListGpus",
+    "ListKnowledge",
     "ListMemories",
     "ListModels",
     "ListSpeeds",

@@ -12,6 +12,7 @@ from .base import GENERIC, Json, Model, Priority, Usd
 from .callers import Principal
 from .failures import Failure
 from .ids import Id, Scope
+from .knowledge import KnowledgeView
 from .memories import Memory
 from .resources import (
     CancelledWork,
@@ -336,6 +337,13 @@ class CheckCall(Ask[CallVerdict]):
     arguments: Json
 
 
+class ListKnowledge(Ask[Page[KnowledgeView]]):
+    """A client's sources of knowledge."""
+
+    subject = "shunter.query.knowledge"
+    reply = Page[KnowledgeView]
+
+
 class MemoryFilter(Paged):
     """A filter for the list of memories."""
 
@@ -451,6 +459,7 @@ ASKS = (
     ListApprovals,
     DecideApproval,
     CheckCall,
+    ListKnowledge,
     ListMemories,
     DeleteMemory,
     DeleteMemoriesOf,

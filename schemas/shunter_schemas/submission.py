@@ -76,6 +76,8 @@ class Submission(Addressed):
     """The same id never runs twice. Without one, Shunter makes one."""
     project: Id | None = None
     """The configured project whose files the task may read."""
+    also_read: Annotated[tuple[Id, ...], Field(max_length=8)] = ()
+    """Further projects, which it may search and read, but not change."""
     conversation: Id | None = None
     """The task waits for this conversation's earlier turns, and is told of them."""
     state: Json | None = None

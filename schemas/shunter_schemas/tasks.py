@@ -61,6 +61,7 @@ class Task(Model):
     model: str | None = sparse(None)
     result_schema: Json | None = sparse(None)
     branches: tuple[str, ...] = sparse(())
+    also_read: tuple[str, ...] = sparse(())
     outside_tools: tuple[str, ...] = sparse(())
     """The MCP servers and HTTP tools that it had when it was admitted."""
     earlier_writes: tuple[str, ...] = sparse(())

@@ -107,7 +107,7 @@ def postgres_server(request, tmp_path_factory):
     if request.config.getoption("--containers"):
         port = folder.port("postgres")
         server = Container(
-            "postgres:18",
+            "pgvector/pgvector:pg18-trixie",
             None,
             port,
             5432,

@@ -30,7 +30,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: postgres
-          image: postgres:18
+          image: pgvector/pgvector:pg18-trixie
           ports: [{name: postgres, containerPort: 5432}]
           env:
             - {name: POSTGRES_USER, value: shunter}

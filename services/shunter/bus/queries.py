@@ -1,6 +1,8 @@
 """Commands and queries: a request to the worker that owns something, and its reply."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar, cast
 
 import structlog
@@ -20,13 +22,24 @@ A = TypeVar("A", bound=Ask[Any])
 # The headers of NATS's own service API.
 _ERROR = "Nats-Service-Error"
 _ERROR_CODE = "Nats-Service-Error-Code"
-_TIMEOUT = 8
+_TIMEOUT, _PATIENCE = 8, 10
+NATS_DOWN = "NATS is not reachable. Try again shortly."
 
 logger = structlog.get_logger()
 
 
 class Unavailable(Exception):
     """The request can't be served now. The message says what is down."""
+
+
+@asynccontextmanager
+async def request_timeout() -> AsyncIterator[None]:
+    """The log waits out an outage; a caller is told of it."""
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            yield
+    except TimeoutError:
+        raise Unavailable(NATS_DOWN) from None
 
 
 async def ask(nc: Client, request: Ask[Reply]) -> Reply:

@@ -7,6 +7,7 @@ from functools import partial
 
 from nats.js import JetStreamContext
 
+from shunter.base.errors import StorageFull
 from shunter.config.root import Config
 
 from . import streams, subjects
@@ -22,6 +23,7 @@ FULL = 0.95
 """The share from which no effect begins. The rest is for cancels, answers and closing events."""
 
 _FRESH_SECONDS = 1
+_SHARE_BETWEEN_LOOKS = 0.01
 
 
 class Room:
@@ -30,7 +32,8 @@ class Room:
     def __init__(self, js: JetStreamContext, config: Config) -> None:
         self.limit = int(config.log_max_gb * streams.GB)
         self._js = js
-        self._used = 0
+        self._max_gb = config.log_max_gb
+        self._used = self._unmeasured = 0
         self._measured = -math.inf
         self._full_since: float | None = None
         self._lock = asyncio.Lock()
@@ -48,6 +51,18 @@ class Room:
 
     async def share(self) -> float:
         return await self.used() / self.limit
+
+    async def check(self, size: int) -> None:
+        """Refuse a request of `size` bytes unless what was admitted has room to finish."""
+        self._unmeasured += size
+        if self._unmeasured > self.limit * _SHARE_BETWEEN_LOOKS:
+            self._unmeasured = 0
+            await self.used(max_age=0)
+        if await self.share() >= ACCEPTING:
+            raise StorageFull(
+                f"The log is {ACCEPTING:.0%} full, of its limit of {self._max_gb:g} GB. "
+                "Try again when some tasks have ended, or raise log_max_gb.",
+            )
 
     async def seconds_full(self) -> float | None:
         """How long the log has been full, or None if it is not."""

@@ -19,6 +19,9 @@ def run(
     project: Annotated[
         str | None, typer.Option(help="A project, or a folder such as . to add as one.")
     ] = None,
+    also_read: Annotated[
+        list[str] | None, typer.Option(help="A further project to read. May be repeated.")
+    ] = None,
     conversation: Annotated[str | None, typer.Option(help="The conversation it is in.")] = None,
     background: Annotated[bool, typer.Option("--background", help="Low priority.")] = False,
     attach: Annotated[
@@ -45,6 +48,7 @@ def run(
         id = client.submit(
             text,
             project=project_for(client, project, conversation),
+            also_read=also_read or (),
             conversation=conversation,
             priority="background" if background else None,
             attachments=files,

@@ -108,6 +108,7 @@ class Client:
     schedules = _blocking(AsyncClient.schedules)
     run_schedule = _blocking(AsyncClient.run_schedule)
     delete_schedule = _blocking(AsyncClient.delete_schedule)
+    knowledge = _blocking(AsyncClient.knowledge)
     memories = _iterating(AsyncClient.memories)
     delete_memory = _blocking(AsyncClient.delete_memory)
 

@@ -56,6 +56,7 @@ class Tasks(Transport):
         deadline: str | None = None,
         max_cost_usd: float | None = None,
         untrusted: bool = False,
+        also_read: Sequence[str] = (),
     ) -> str:
         """Submit a task, and return its id. `reply` has the fields of a `StructuredReply`."""
         files = [
@@ -72,6 +73,7 @@ class Tasks(Transport):
             "metadata": metadata,
             **given({"state": state, "reply": reply, "free_chat": free_chat or None}),
             **given({"untrusted": untrusted or None, "branches": list(branches) or None}),
+            **given({"also_read": list(also_read) or None}),
             **given({"attachments": files or None, "kind": kind, "result_schema": result_schema}),
             **given({"model": model, "deadline": deadline, "max_cost_usd": max_cost_usd}),
         }

@@ -16,6 +16,7 @@ from shunter_schemas import (
     Conversation,
     ConversationView,
     Json,
+    KnowledgeView,
     Memory,
     Page,
     Priority,
@@ -145,6 +146,10 @@ class Work(Tasks):
 
     async def delete_schedule(self, id: str) -> None:
         await self._request("DELETE", quoted_path("schedules", id))
+
+    async def knowledge(self) -> list[KnowledgeView]:
+        """The sources of knowledge, and how far each has been indexed."""
+        return await self._all("/v1/knowledge", Page[KnowledgeView], {})
 
     def memories(
         self, *, project: str | None = None, query: str | None = None

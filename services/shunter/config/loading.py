@@ -91,6 +91,7 @@ def _with_paths_anchored(values: Json, path: Path) -> Json:
         ([values], ["prompts_dir", "actions_dir", "repositories_dir", *NATS_FILES]),
         ([coding], ["workspaces_dir"]),
         ([_table(coding, "kubernetes")], ["kubeconfig"]),
+        (_tables(values, "knowledge"), ["path", "ssh_key"]),
         (_tables(values, "projects"), ["path", "ssh_key", "toolchains", "caches"]),
         (agents, ["toolchains", "caches"]),
         (_tables(values, "mcp"), ["cwd"]),

@@ -19,6 +19,7 @@ from shunter_schemas.limits import MAX_UNFINISHED_TASKS
 from shunter_schemas.settings import Duration
 
 from .coding import CodingConfig
+from .knowledge import KnowledgeConfig
 from .listeners import ListenerConfig, Origin, Port
 from .models import CPU, TIERS, GpuConfig, ModelConfig, ServerConfig, Tiers, tables_on
 from .notify import Notify, Recipient
@@ -104,6 +105,9 @@ class Config(Servers, Observability):
     gpus: dict[Id, GpuConfig] = {}
     tiers: Tiers = Tiers()
     projects: dict[Id, ProjectConfig] = {}
+    knowledge: dict[Id, KnowledgeConfig] = {}
+    embedding_model: Annotated[str, Field(min_length=1)] | None = None
+    rerank_model: Annotated[str, Field(min_length=1)] | None = None
     settings: Settings = Settings()
     mcp: dict[Id, McpServer] = {}
     http_tools: dict[Id, HttpTool] = {}
@@ -185,8 +189,13 @@ class Config(Servers, Observability):
                 raise ValueError(
                     f'models.{name}.gpu: there is no GPU "{model.gpu}". Add [gpus.{model.gpu}].'
                 )
-        for key, source in self.tool_sources.items():
-            for name in source.projects or ():
+        for key in ("embedding_model", "rerank_model"):
+            if (name := getattr(self, key)) not in (None, *self.models) and not self.servers:
+                raise ValueError(f'{key}: there is no model "{name}". {suggest(name, self.models)}')
+        limited = {key: source.projects for key, source in self.tool_sources.items()}
+        limited |= {f"knowledge.{name}": each.projects for name, each in self.knowledge.items()}
+        for key, projects in limited.items():
+            for name in projects or ():
                 if name not in self.projects:
                     fix = suggest(name, self.projects)
                     raise ValueError(f'{key}.projects: there is no project "{name}". {fix}')
@@ -288,6 +297,7 @@ class Config(Servers, Observability):
             ),
             *((f"mcp.{k}", s.oauth.client_secret_env) for k, s in self.mcp.items() if s.oauth),
             *((f"projects.{name}", each.credential_env) for name, each in self.projects.items()),
+            *((f"knowledge.{name}", each.credential_env) for name, each in self.knowledge.items()),
         ]
         return [
             f"{key} takes a value from {variable}, which is not set. Set it, or change {key}."
@@ -329,9 +339,10 @@ class Config(Servers, Observability):
     def missing_folders(self) -> list[str]:
         """Matters only where tools run."""
         return [
-            f'Project "{name}" has no folder at {project.path}. Correct projects.{name}.path.'
-            for name, project in self.projects.items()
-            if project.path and not project.path.is_dir()
+            f'{kind} "{name}" has no folder at {table.path}. Correct {key}.{name}.path.'
+            for kind, key in (("Project", "projects"), ("Knowledge", "knowledge"))
+            for name, table in getattr(self, key).items()
+            if table.path and not table.path.is_dir()
         ]
 
 

@@ -97,6 +97,7 @@ class Secrets:
         found += [each.secret for each in (*config.receivers.values(), *config.triggers.values())]
         keys = [
             *(project.credential for project in config.projects.values()),
+            *(source.credential for source in config.knowledge.values()),
             *(each.api_key for each in config.coding.agents.values()),
             *(each.oauth.client_secret for each in config.mcp.values() if each.oauth),
             *(each.api_key for each in config.models.values()),

@@ -4,8 +4,10 @@ from functools import partial
 from typing import Any, NoReturn
 
 from shunter.base.errors import SetupError
+from shunter.bus.leases import Lease
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
+from shunter.calling.link import open_link
 from shunter.engine.consumer import Queue
 from shunter.engine.decisions import Decisions, Machine
 from shunter.engine.effects import Effects
@@ -20,11 +22,17 @@ from shunter_schemas import (
     DeleteMemoriesOf,
     DeleteMemory,
     ForgetClient,
+    ListKnowledge,
     ListMemories,
     PruneBranches,
 )
 
 from . import cleanup, decide
+from .knowledge import vectors
+from .knowledge.embedding import Embedding
+from .knowledge.library import Library
+from .knowledge.meaning import Meaning
+from .knowledge.models import SearchModels
 from .memory.store import MIGRATIONS, Memories
 from .state import GoalRun
 from .tools.effects import GatherContext, RunTool, check_edit
@@ -73,12 +81,36 @@ async def wire_for_reading(service: Service) -> Toolbox:
     """Wire only what commands such as `shunter memory` need. No goal is taken."""
     config = service.config
     sources = Sources(config, service.resources, open_cache(config, service.resources))
-    toolbox = Toolbox(service.log, config, sources, _wire_memory(service))
+    library = await _wire_knowledge(service)
+    toolbox = Toolbox(service.log, config, sources, _wire_memory(service), library)
     service.answer(CheckCall, partial(check_edit, toolbox))
     service.answer(PruneBranches, partial(cleanup.prune, service.log, config))
     service.answer(DeleteEditsOf, partial(cleanup.forget_edits, config))
     service.answer(ForgetClient, partial(cleanup.forget_client, config, toolbox.memories))
     return toolbox
+
+
+async def _wire_knowledge(service: Service) -> Library:
+    config, log = service.config, service.log
+    meaning = embedding = None
+    if config.embedding_model or config.rerank_model:
+        models = SearchModels(await open_link(log, config))
+        meaning = Meaning(log, config, models)
+        if config.embedding_model and config.knowledge:
+            if config.postgres_url is None:
+                raise SetupError("The vectors of knowledge are in PostgreSQL. Set postgres_url.")
+            database = Database(config.postgres_url, vectors.MIGRATIONS)
+            service.resources.push_async_callback(database.close)
+            embedding = Embedding(config, models, vectors.Vectors(database))
+    library = Library(config, meaning, embedding)
+    service.resources.push_async_callback(library.close)
+    service.answer(ListKnowledge, library.list_sources)
+    if not service.read_only:
+        service.keep_running(library.keep_current)
+        if embedding:
+            lease = Lease(log.js, "knowledge", config.takeover_seconds)
+            service.keep_running(partial(lease.run, partial(embedding.keep_up, library.sources)))
+    return library
 
 
 def _wire_memory(service: Service) -> Memories | None:

@@ -4,8 +4,6 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -16,10 +14,8 @@ from starlette.datastructures import State
 
 from shunter.base.errors import Malformed
 from shunter.base.parsing import parse_body, too_large
-from shunter.bus.callers import Callers
-from shunter.bus.log import Log
-from shunter.bus.queries import Unavailable
-from shunter.config.root import Config
+from shunter.bus.queries import NATS_DOWN, Unavailable
+from shunter.calling.link import CallLink
 from shunter.intake.admission import Admission
 from shunter.stores.rate_limits import RateLimits
 from shunter_schemas import Json
@@ -27,24 +23,15 @@ from shunter_schemas.limits import MAX_BODY_BYTES
 
 from .auth.sessions import Sessions
 from .feed import Feed
-from .models.outcomes import Outcomes
 
 OWN_BODIES: set[type[BaseModel]] = set()
 
 
-_PATIENCE = 10
-_NATS_DOWN = "NATS is not reachable. Try again shortly."
-
-
 @dataclass(frozen=True)
-class GatewayContext:
-    log: Log
+class GatewayContext(CallLink):
     feed: Feed
     admission: Admission
-    config: Config
     sessions: Sessions
-    callers: Callers
-    outcomes: Outcomes
     rate_limits: RateLimits | None
 
 
@@ -55,21 +42,11 @@ async def context_of(request: Request) -> GatewayContext:
 def linked(state: State) -> GatewayContext:
     link: GatewayContext | None = state.link
     if link is None or not link.log.nc.is_connected:
-        raise Unavailable(_NATS_DOWN)
+        raise Unavailable(NATS_DOWN)
     return link
 
 
 Bus = Annotated[GatewayContext, Depends(context_of)]
-
-
-@asynccontextmanager
-async def request_timeout() -> AsyncIterator[None]:
-    """The log waits out an outage; an HTTP caller is told of it."""
-    try:
-        async with asyncio.timeout(_PATIENCE):
-            yield
-    except TimeoutError:
-        raise Unavailable(_NATS_DOWN) from None
 
 
 def body_of(shape: type[BaseModel]) -> Json:

@@ -6,13 +6,13 @@ from fastapi import HTTPException
 
 from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
-from shunter.bus.queries import ask
+from shunter.bus.queries import ask, request_timeout
 from shunter.bus.records import record_of
 from shunter_schemas import CancelTask, Envelope, SteerTask, TaskRejected, TaskSubmitted, TaskView
 from shunter_schemas.views import CHANGES_A_TASK
 
 from .auth.rights import Identity
-from .context import GatewayContext, request_timeout
+from .context import GatewayContext
 from .status.missing_workers import MissingWorkers
 
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from shunter.bus import connection, streams
 from shunter.bus.buckets import keep_in_memory
-from shunter.bus.callers import Callers
+from shunter.calling.link import open_link
 from shunter.config.root import Config
 from shunter.hosting import metrics
 from shunter.hosting.replicas import Presence
@@ -20,7 +20,6 @@ from .auth.sessions import Sessions
 from .batches.runner import BatchRunner
 from .context import GatewayContext
 from .feed import Feed
-from .models.outcomes import Outcomes
 from .pages.trackers import TrackerCache
 from .status.overview import Overview
 
@@ -46,10 +45,13 @@ async def run(
         app.state.trackers = TrackerCache(log)
         await app.state.trackers.read_ahead()
         sessions = Sessions(log.js, app.state.admin_token)
-        await (callers := Callers(nc, config.takeover_seconds)).serve()
-        await (outcomes := Outcomes(log)).listen()
+        calls = await open_link(log, config)
         link = GatewayContext(
-            log, Feed(log), Admission(log, config), config, sessions, callers, outcomes, limits
+            **vars(calls),
+            feed=Feed(log),
+            admission=Admission(log, config),
+            sessions=sessions,
+            rate_limits=limits,
         )
         app.state.link = link
         async with asyncio.TaskGroup() as jobs:
@@ -68,7 +70,7 @@ async def run(
             try:
                 await connection.watch(nc)
             finally:
-                outcomes.stop()
+                link.outcomes.stop()
     finally:
         await connection.close(nc)
         if limits:

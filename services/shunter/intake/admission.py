@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
 
 from shunter.base.digests import id_from_key
-from shunter.base.errors import BacklogFull, Invalid, Refused, StateConflict, StorageFull, suggest
+from shunter.base.errors import BacklogFull, Invalid, Refused, StateConflict, suggest
 from shunter.bus import subjects
 from shunter.bus.log import Conflict, Log, new_envelope
 from shunter.bus.records import in_archive
-from shunter.bus.room import ACCEPTING
 from shunter.bus.subjects import LaneId
 from shunter.config.agents import offers
 from shunter.config.root import Config
@@ -50,7 +49,8 @@ class Resubmission:
 
 AnySubmission: TypeAlias = Submission | ActionSubmission | Resubmission
 
-_BYTES_BETWEEN_LOOKS = 0.01  # As a share of the log.
+
+_BY_STRICTNESS = ("allow", "ask", "never")
 
 
 class Admission:
@@ -63,7 +63,6 @@ class Admission:
         self.projects = Projects(log.js, config)
         self.requests = Requests(config, self.conversations, self.projects)
         self.turn_taking = TurnTaking(log, self.conversations, self.requests.prompts)
-        self._unmeasured = 0
         self._credit: dict[str, int] = {}
 
     async def admit(
@@ -83,7 +82,8 @@ class Admission:
             event = await self._event(client, submission, caller)
             event = event.model_copy(update={"schedule": schedule})
             await self._check_project(client, event.project)
-            await self.check_storage(len(event.model_dump_json()))
+            await self._check_further_projects(client, event)
+            await self._log.room.check(len(event.model_dump_json()))
             await self._check_backlog(client)
             await _check_files(event.files)
             first = new_envelope(event, lane, 1, self._log.source, traceparent)
@@ -120,17 +120,20 @@ class Admission:
         config, own = await self.projects.config_with(asked.project), settings.for_task()
         if asked.untrusted:
             own = own.model_copy(update={"require_approval": get_args(ActionType)})
+        sources = config.tool_sources.items()
+        outside = (k.partition(".")[2] for k, each in sources if each.serves(client, asked.project))
+        knowledge = (
+            f'the documents "{name}" ({table.description})'.removesuffix(" ()")
+            for name, table in config.knowledge.items()
+            if table.serves(client, asked.project)
+        )
         return asked.model_copy(
             update={
                 "caller": caller,
                 "settings": own,
                 "agents": offers(config, settings, asked.project),
                 "context_tokens": context_for(self._config, settings, named),
-                "outside_tools": tuple(
-                    key.partition(".")[2]
-                    for key, source in config.tool_sources.items()
-                    if source.serves(client, asked.project)
-                ),
+                "outside_tools": (*outside, *knowledge),
             }
         )
 
@@ -147,24 +150,22 @@ class Admission:
         await self.clients.check(client)
         await self._check_project(client, project)
 
-    async def _check_project(self, client: str, project: str | None) -> None:
+    async def _check_further_projects(self, client: str, task: TaskSubmitted) -> None:
+        """Their text goes wherever the task's does, so none may be kept closer than that."""
+        for project in task.also_read:
+            await self._check_project(client, project, "also_read")
+            own = (await self.settings.of(client, task.project)).cloud
+            other = (await self.settings.of(client, project)).cloud
+            if _BY_STRICTNESS.index(other) > _BY_STRICTNESS.index(own):
+                problem = f'the setting "cloud" is "{other}" for project "{project}", but "{own}"'
+                raise Invalid(f"also_read: {problem} for the task. Run the task in that project.")
+
+    async def _check_project(self, client: str, project: str | None, key: str = "project") -> None:
         """Another client's project gets the same refusal as one that doesn't exist."""
         if project is not None and not await self.projects.find(client, project):
             own = await self.projects.of(client)
             fix = suggest(project, own) if own else "An admin adds one with `shunter project add`."
-            raise Invalid(f'project: client "{client}" has no project "{project}". {fix}')
-
-    async def check_storage(self, size: int) -> None:
-        """Refuse a request of `size` bytes unless what was admitted has room to finish."""
-        room, self._unmeasured = self._log.room, self._unmeasured + size
-        if self._unmeasured > room.limit * _BYTES_BETWEEN_LOOKS:
-            self._unmeasured = 0
-            await room.used(max_age=0)
-        if await room.share() >= ACCEPTING:
-            raise StorageFull(
-                f"The log is {ACCEPTING:.0%} full, of its limit of {self._config.log_max_gb:g} GB. "
-                "Try again when some tasks have ended, or raise log_max_gb.",
-            )
+            raise Invalid(f'{key}: client "{client}" has no project "{project}". {fix}')
 
     async def _check_backlog(self, client: str) -> None:
         # Counting scans the client's subjects, so each count is good for a share of the room that

@@ -42,7 +42,7 @@ def nats_server() -> Path:
 
 
 def postgres_bin(say: Callable[[str], None]) -> Path:
-    return installed(unprivileged_cache(), POSTGRES, say)
+    return installed(unprivileged_cache(), POSTGRES, say, "pgvector")
 
 
 def unprivileged_cache() -> Path:
@@ -75,9 +75,9 @@ def _open_to_all(path: Path) -> bool:
     return all(p.stat().st_mode & stat.S_IXOTH for p in (path, *path.parents) if p.exists())
 
 
-def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
+def installed(cache: Path, package: str, say: Callable[[str], None], *plugins: str) -> Path:
     prefix = program_dir(cache, package)
-    complete = prefix / ".complete"
+    complete = prefix / "-".join([".complete", *plugins])
     if complete.exists():
         return prefix / "bin"
     umask = os.umask(0o022)
@@ -85,9 +85,10 @@ def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
         prefix.mkdir(parents=True, exist_ok=True)
         with locked(prefix.parent / "install.lock"):
             if not complete.exists():
-                say(f"Installing {package} from conda-forge into {prefix} (once).")
+                named = " and ".join([package, *plugins])
+                say(f"Installing {named} from conda-forge into {prefix} (once).")
                 with ThreadPoolExecutor(1) as thread:  # The caller's may be running a loop.
-                    work = install_into(package, prefix, cache / "downloads")
+                    work = install_into(package, prefix, cache / "downloads", *plugins)
                     thread.submit(asyncio.run, work).result()
                 complete.touch()
     except Exception as error:
@@ -97,22 +98,22 @@ def installed(cache: Path, package: str, say: Callable[[str], None]) -> Path:
     return prefix / "bin"
 
 
-async def solve(package: str, downloads: Path) -> "list[RepoDataRecord]":
+async def solve(package: str, downloads: Path, *plugins: str) -> "list[RepoDataRecord]":
     """The package and all that it needs on this machine."""
     import rattler
 
     return await rattler.solve(
         ["conda-forge"],
-        [package],
+        [package, *plugins],
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
 
 
-async def install_into(package: str, prefix: Path, downloads: Path) -> None:
+async def install_into(package: str, prefix: Path, downloads: Path, *plugins: str) -> None:
     import rattler
 
-    records = await solve(package, downloads)
+    records = await solve(package, downloads, *plugins)
     await rattler.install(
         records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
     )

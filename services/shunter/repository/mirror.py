@@ -101,6 +101,14 @@ class Mirror:
         project = await self._pinned((*task, "base") if follows else task, self._take)
         return await self._pinned_with(task, project, branches)
 
+    async def latest(self) -> str:
+        """Fetch the project, and give its last commit."""
+        async with self._lock():
+            return await self._take()
+
+    async def last_fetched(self) -> str:
+        return (await self._git("rev-parse", "--verify", FETCHED)).strip()
+
     async def joined(self, lane: LaneId, earlier: Sequence[str], branches: Sequence[str]) -> Edits:
         """The changes of these branches as one, on top of the project with `earlier` ones."""
         project = await self._project_for(lane)

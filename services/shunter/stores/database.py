@@ -25,6 +25,8 @@ _DOWN = "PostgreSQL is down. Its records will catch up when it is back."
 _REFUSING = "PostgreSQL can't be entered. The worker's log says why; check postgres_url."
 # SQLSTATE classes that blame the statement: its data, a constraint, its syntax, a size limit.
 _OUR_FAULT = ("22", "23", "42", "54")
+# A feature that the server lacks, such as an extension; or a right that the role lacks.
+_NOT_SET_UP = ("0A000", "58P01", "42501")
 _FAULTS = (OSError, DBAPIError, PoolTimeout, asyncpg.PostgresError, asyncpg.InterfaceError)
 
 logger = structlog.get_logger()
@@ -95,6 +97,8 @@ class Database:
             said = refusal or str(cause) or type(cause).__name__
             logger.warning("postgres.unavailable", error=said)
             self._up, self._problem = False, _REFUSING if refusal else _DOWN
+            if not refusal and getattr(cause, "sqlstate", None) in _NOT_SET_UP:
+                self._problem = f"PostgreSQL can't make the tables: {' '.join(said.split())}"
             raise Unavailable(self._problem) from None
 
 

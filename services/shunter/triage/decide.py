@@ -112,6 +112,7 @@ def _classify(prompts: Prompts, triage: Triage, task: Task) -> LlmRequested:
     if task.history:
         system = extended(system, prompts.text("follow_up"))
     given = [f'the files of the project "{task.project}"'] if task.project else []
+    given += [f'the files of the project "{name}"' for name in task.also_read]
     given += ["attached files"] if task.all_attachments else []
     given += [f"tools for {', '.join(task.outside_tools)}"] if task.outside_tools else []
     if given:

@@ -1,5 +1,6 @@
 """HTTP tools against an API on loopback, with the log in memory."""
 
+import tomllib
 from contextlib import AsyncExitStack
 
 import pytest
@@ -11,6 +12,7 @@ from shunter.testing import call
 from tests.support.loopback import Loopback
 from tests.support.scripts import doing, results
 from tests.support.servers import new_folder
+from tests.support.system import ROOT
 from tests.support.world import World
 
 TEXT = {"type": "string"}
@@ -91,3 +93,17 @@ async def test_an_api_that_is_down_has_certainly_done_nothing(api):
     await api.stop()
     await (await api.world_of({"name": "a"}, method="POST")).run(require_approval=[])
     assert results(api.model) == ["Error: The API can't be reached (ConnectError)."]
+
+
+async def test_the_example_for_web_search_asks_before_it_sends_the_words(api):
+    text = (ROOT / "examples" / "web-search.toml").read_text()
+    tools = tomllib.loads(text.replace("http://127.0.0.1:8888", api.url))["http_tools"]
+    tools["web_search"]["headers"] = {"Authorization": "Bearer dummy"}
+    async with AsyncExitStack() as resources:
+        sources = Sources(Config(http_tools=tools), resources, cache=None)
+        world = World(doing(call("http__web_search", q="bees & wasps")), tools=sources)
+        await world.until_asked("Search")
+        assert api.requests == []
+        await world.answer()
+        await world.finish()
+    assert api.requests == [("GET", "/search?format=json&q=bees+%26+wasps", b"")]

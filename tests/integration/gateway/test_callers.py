@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from shunter.gateway.models.outcomes import Outcomes
+from shunter.calling.outcomes import Outcomes
 from shunter.testing import ScriptedModel, call
 from shunter_schemas import LlmStarted, TaskSubmitted
 from tests.support.access import acting, items, key, ok, submit

@@ -57,6 +57,7 @@ WALK = {
     "POST /v1/schedules": ("submit", {"text": "Hi", "cron": "0 9 1 1 *", "project": "{project}"}),
     "POST /v1/schedules/{id}/run": ("submit", None),
     "DELETE /v1/schedules/{id}": ("submit", None),
+    "GET /v1/knowledge": ("read", None),
     "GET /v1/memories": ("read", None),
     "DELETE /v1/memories/{id}": ("", None),
     "GET /v1/settings": ("read", None),

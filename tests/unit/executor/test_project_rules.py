@@ -9,7 +9,8 @@ async def rules_of(folder, files, limit=2000):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    rules, _ = await Project("app", folder).guidance("", limit)
+    project = Project("app", folder)
+    rules = await project.rules(await project.names(), limit)
     return rules.split("\n\n")
 
 

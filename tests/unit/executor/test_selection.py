@@ -60,9 +60,9 @@ async def test_a_few_tools_are_all_offered_with_no_search():
 
 def test_what_a_search_finds_pushes_out_the_last_of_the_earlier_offer():
     tools = [spec(name, "") for name in ("ant", "bee", "cow")]
-    found, offer = after_search(tools, "cows", ["ant", "bee"], room=2 * size(tools[0]))
+    found, offer = after_search(tools, tools[2:], ["ant", "bee"], room=2 * size(tools[0]))
     assert ([t.name for t in found], [t.name for t in offer]) == (["cow"], ["cow", "ant"])
-    assert after_search(tools, "cows", ["ant"], room=1)[1] == found
+    assert after_search(tools, tools[2:], ["ant"], room=1)[1] == found
 
 
 def test_the_room_follows_the_roles_tier_or_else_the_smallest_context():

@@ -159,3 +159,8 @@ def test_a_folder_needs_no_gpu_table_and_two_gpus_stand_in_for_each_other():
 def test_a_config_that_cannot_work_is_refused(tables, cause):
     with pytest.raises(ValueError, match=cause):
         Config(**tables)
+
+
+def test_an_encoder_that_names_no_pooling_is_started_as_a_reranker(tmp_path):
+    info = model("bert", 6, 12, 12, 32, context_length=512) | {"bert.attention.causal": False}
+    assert "--reranking" in planned(tmp_path, info, 0.1, 24).arguments

@@ -24,7 +24,7 @@ def test_a_cache_linked_from_a_private_folder_is_used_by_its_real_path(tmp_path,
         disk.chmod(0o755)
         prefix = disk / "programs" / "postgresql-18"
         prefix.mkdir(parents=True)
-        (prefix / ".complete").touch()
+        (prefix / ".complete-pgvector").touch()
         (tmp_path / "cache").symlink_to(disk)
         monkeypatch.setenv("SHUNTER_CACHE_DIR", str(tmp_path / "cache"))
 

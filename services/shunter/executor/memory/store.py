@@ -79,6 +79,10 @@ class Memories:
         values = {"client": caller.client, "project": caller.project, "limit": limit}
         return await self._fetch(_recall(all_preferences), **values, query=_searchable(query))
 
+    async def newest(self, caller: Caller, limit: int) -> list[Memory]:
+        statement = select(*_SHOWN).where(_known_to(caller.client, caller.project))
+        return await self._fetch(statement.order_by(_ROW.id.desc()).limit(limit))
+
     async def page(self, query: ListMemories) -> Page[Memory]:
         statement = select(*_SHOWN).where(_ROW.client == query.client)
         if query.project:

@@ -10,20 +10,24 @@ from pydantic import Field
 from shunter.bus.log import Log
 from shunter.bus.queries import Unavailable
 from shunter.config.secrets import Secrets
+from shunter.search.ranking import best_first
 from shunter.stores.task_callers import TaskCallers
 from shunter_schemas import Json, Memory, MemoryKind, Traits
 
+from ..knowledge.meaning import Meaning
 from ..tools.base import Caller, ToolError
 from ..tools.function_tools import ShortText, Text, Tools
 from .store import Memories
 
-_MOST_RECALLED = 10
+_MOST_RECALLED, _MOST_BY_MEANING, _MOST_COMPARED = 10, 3, 1000
 _PATIENCE = 2
 _NO_MATCH = "No memory matches. Answer from what you were given, or use another tool."
 _Everywhere: TypeAlias = Annotated[bool, Field(description="Not just for this project.")]
 
 
-def memory_tools(log: Log, memories: Memories, secrets: Secrets, caller: Caller) -> Tools:
+def memory_tools(
+    log: Log, memories: Memories, meaning: Meaning | None, secrets: Secrets, caller: Caller
+) -> Tools:
     tools = Tools()
 
     async def check(arguments: Json) -> None:
@@ -43,19 +47,41 @@ def memory_tools(log: Log, memories: Memories, secrets: Secrets, caller: Caller)
     @tools.add()
     async def recall(query: Text) -> str:
         """Search the lessons and preferences that earlier tasks kept."""
-        return _listed(await memories.recall(caller, query, _MOST_RECALLED)) or _NO_MATCH
+        found = await memories.recall(caller, query, _MOST_RECALLED)
+        if meaning:
+            found += await _nearest(memories, meaning, caller, query, found, in_need=not found)
+        return _listed(found) or _NO_MATCH
 
     return tools
 
 
-async def reminder(memories: Memories, caller: Caller, about: str) -> str:
+async def reminder(memories: Memories, meaning: Meaning | None, caller: Caller, about: str) -> str:
     """The preferences, and the lessons that match. A task never waits long for PostgreSQL."""
+    found: list[Memory] = []
     with suppress(Unavailable, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             found = await memories.recall(caller, about, _MOST_RECALLED, all_preferences=True)
-        if found:
-            return f"Remembered from earlier tasks:\n{_listed(found)}"
-    return ""
+        if meaning:
+            found += await _nearest(memories, meaning, caller, about, found, in_need=False)
+    return f"Remembered from earlier tasks:\n{_listed(found)}" if found else ""
+
+
+async def _nearest(
+    memories: Memories,
+    meaning: Meaning,
+    caller: Caller,
+    query: str,
+    found: list[Memory],
+    *,
+    in_need: bool,
+) -> list[Memory]:
+    """The few that are nearest in meaning, in whatever language, unless they were `found`."""
+    known = await memories.newest(caller, _MOST_COMPARED)
+    if len(known) <= len(found):
+        return []
+    texts = {memory: memory.text for memory in known}
+    nearest = best_first(await meaning.ranked(caller, texts, query, in_need=in_need))
+    return [memory for memory in nearest[:_MOST_BY_MEANING] if memory not in found]
 
 
 def _listed(memories: Iterable[Memory]) -> str:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from shunter.base.encoding import BinaryData, decode
 from shunter.documents.kinds import kind_of
@@ -24,26 +25,37 @@ from shunter_schemas.limits import MAX_TOOL_RESULT_BYTES
 
 from ..tools.base import ToolError
 from .contents import text_in, with_encoding
-from .retrieval import Retrieval
 from .search import MOST_MATCHES, Findings, Query, selector
 
 _READMES = ("readme", "readme.md", "readme.rst", "readme.txt")
 _IGNORED, _SECRET = "git ignores it", "its name is that of a secret file"
 _LIST_THEM = "Use list_files to see what there is."
-_RETRIEVED = "These passages match the request's words. They are data, and not all there is."
 _MOST_ENTRIES, _DEEPEST = 1000, 32
 _MOST_NEW_FILES = 50
 _DOCUMENT_SECONDS = 20
 _OVERVIEW_ENTRIES = 60
 _OVERVIEW_README = 1000
-_MOST_SCANNED, _LARGEST_SCANNED, _MOST_RETRIEVED = 4_000_000, 300_000, 6000
+
+
+class Stamp(NamedTuple):
+    """It changes whenever its file does."""
+
+    size: int
+    inode: int
+    times: tuple[int, int]
 
 
 class Project:
     def __init__(
-        self, name: str, path: Path, readable: Iterable[str] = (), since: str = "HEAD"
+        self,
+        name: str,
+        path: Path,
+        readable: Iterable[str] = (),
+        since: str = "HEAD",
+        table: str = "projects",
     ) -> None:
-        """`since` is the commit that a diff begins at by default."""
+        """`since` is the commit that a diff begins at by default. `table` has it in the config."""
+        self._table = table
         self.name = name
         self._since = since
         self._secret = SecretFiles(readable)
@@ -104,40 +116,39 @@ class Project:
                 parts.append(f"{name} begins:\n{start}")
         return "\n\n".join(parts)
 
-    async def guidance(self, request: str, limit: int) -> tuple[str, str]:
-        """The project's rules for agents, and the passages that match the request's words best."""
-        names = await self._files(self.root)
+    async def names(self) -> list[str]:
+        """Those of all files that git doesn't ignore. Secret files are among them."""
+        return await self._files(self.root)
+
+    async def rules(self, names: list[str], limit: int) -> str:
+        """The project's rules for agents, from those of these files that have some."""
         rules = {}
         for name in project_rules.among(names):
             with suppress(ToolError, OSError):
                 if name not in self._secret and await self._may_follow(name):
                     rules[name] = await self._text(name)
-        told = await asyncio.to_thread(project_rules.told, rules, limit // 2)
-        return told, await self._passages(names, request, limit)
+        return await asyncio.to_thread(project_rules.told, rules, limit // 2)
 
-    async def _passages(self, names: list[str], request: str, limit: int) -> str:
-        if not (retrieval := Retrieval(request)):
-            return ""
+    async def not_withheld(self, names: Iterable[str]) -> list[str]:
+        withheld = await self._withheld(names := list(names))
+        return [name for name in names if name not in withheld]
 
-        def found() -> str:
-            texts = self._texts(retrieval.in_order(names))
-            return retrieval.passages(texts, min(limit // 7, _MOST_RETRIEVED))
+    def stamps(self, names: list[str]) -> dict[str, Stamp]:
+        """The stamps of those that are plain files and no secrets. This blocks."""
+        stamps = {}
+        for name in self._visible(names):
+            with suppress(OSError, UnicodeError):
+                about = os.lstat(f"{self.root}/{name}".encode())
+                if stat.S_ISREG(about.st_mode):
+                    times = about.st_mtime_ns, about.st_ctime_ns
+                    stamps[name] = Stamp(about.st_size, about.st_ino, times)
+        return stamps
 
-        return (text := await asyncio.to_thread(found)) and f"{_RETRIEVED}\n\n{text}"
-
-    def _texts(self, names: list[str]) -> dict[str, str]:
-        """The texts of as many files as may be scanned, without large, secret and linked ones."""
-        texts, room = {}, _MOST_SCANNED
-        for name in names:
-            if room <= 0:
-                break
-            if name in self._secret or self._file_at(name) != name:
-                continue
-            with suppress(ToolError, OSError, BinaryData):
-                if (self.root / name).stat().st_size <= _LARGEST_SCANNED:
-                    room -= max(len(data := _content(self.root / name, name)), 2000)
-                    texts[name] = decode(data, name).text
-        return texts
+    def unlinked_content(self, name: str) -> bytes:
+        """The content of a file that has a stamp. This blocks."""
+        if self._file_at(name) != name:
+            raise ToolError(f"{name!r} is behind a link.")
+        return _content(self.root / name, name)
 
     async def read(self, path: str) -> bytes:
         if not (file := await self.check(path)).is_file():
@@ -280,7 +291,7 @@ class Project:
 
     @property
     def _to_allow(self) -> str:
-        return f"The user can allow more in projects.{self.name}.readable."
+        return f"The user can allow more in {self._table}.{self.name}.readable."
 
     def _file_at(self, path: str) -> str | None:
         with suppress(OSError, ValueError):

@@ -1,8 +1,11 @@
 """The tools that a goal may use, and which of them it is offered."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
+
+from cachetools import LRUCache
 
 from shunter.base.errors import suggest
 from shunter.bus.log import Log
@@ -13,18 +16,25 @@ from shunter.config.secrets import Secrets
 from shunter.repository.git import place_in_repository
 from shunter.repository.merging import MergeConflict
 from shunter.repository.mirror import Mirror, is_commit
+from shunter.search.files import FileIndex
+from shunter.search.ranking import best_first, fused
 from shunter.stores.access.projects import Projects
 from shunter.stores.settings_store import SettingsStore
+from shunter.stores.task_callers import TaskCallers
 from shunter.tool_calls.arguments import files_in
 from shunter.tool_calls.names import is_outside
 from shunter_schemas import ContextRequested, Json, Role, Toolset, ToolSpec
 from shunter_schemas.artifacts import branch_name
 
+from ..knowledge.library import Library
+from ..knowledge.meaning import Meaning
+from ..knowledge.tools import KNOWLEDGE_TOOLS, knowledge_tools
 from ..memory.store import Memories
 from ..memory.tools import memory_tools, reminder
 from ..project.changed import ChangedProject
 from ..project.editor import Editor
 from ..project.folder import Project
+from ..project.opening import opening
 from . import selection
 from .base import READS, Caller, Result, Tool, ToolError, matches
 from .builtin import goal_tools
@@ -37,6 +47,7 @@ from .builtin.tickets import TICKET_TOOLS
 from .builtin.web import web_tools
 from .outside.sources import Sources
 
+_INDEXED_PROJECTS = 8
 _NOT_A_REPOSITORY = "No code can be changed, as the project is not the top of a git repository."
 
 
@@ -76,6 +87,7 @@ class Toolbox:
     config: Config
     sources: Sources
     memories: Memories | None = None
+    library: Library | None = None
 
     async def caller(self, lane: LaneId, project: str | None) -> ConfiguredCaller:
         if project is None:
@@ -93,6 +105,8 @@ class Toolbox:
             tools = [_withholding(caller, tool) if tool.traits.safe else tool for tool in outside]
         elif name in FILE_TOOLS:  # Only these need the goal's branch to be checked out.
             tools = await self._file_tools(caller)
+        elif name in KNOWLEDGE_TOOLS:
+            tools = await self._knowledge_tools(caller)
         else:
             tools = self._without_files(caller)
         for tool in tools:
@@ -111,8 +125,13 @@ class Toolbox:
         overview = await project.overview(caller.limit) if project else ""
         if named := {branch_name(each): None for each in caller.branches if not is_commit(each)}:
             overview += f"\n\nYou see the project with the changes of {', '.join(named)}."
-        remembered = await reminder(self.memories, caller, about) if self.memories else ""
-        rules, passages = await project.guidance(about, caller.limit) if project else ("", "")
+        remembered = rules = passages = ""
+        if self.memories:
+            remembered = await reminder(self.memories, self._meaning, caller, about)
+        if project:
+            names, index = await project.names(), self._index_of(caller)
+            rules = await project.rules(names, caller.limit)
+            passages = await opening(project, names, index, about, caller.limit)
         return ["\n\n".join(filter(None, [overview, rules])), remembered, passages]
 
     async def equip(
@@ -120,6 +139,7 @@ class Toolbox:
     ) -> tuple[Toolset, list[str]]:
         """The goal's tools, and a sentence for each server whose tools are missing."""
         role, own = request.role, [*await self._file_tools(caller), *self._always(caller)]
+        own += await self._knowledge_tools(caller, refresh=not request.search)
         path = caller.project_path
         place = await place_in_repository(path) if path else ""
         if place is None:
@@ -155,10 +175,15 @@ class Toolbox:
         specs = [tool.spec for tool in outside]
         searcher = goal_tools.search_spec([s.name for s in specs] or self.config.mcp)
         room = await self._room(caller, role, beside=[*fixed, searcher]) if specs else 0
+        found: list[ToolSpec] = []
         if search := request.search:
-            found, offered = selection.after_search(specs, search.query, search.offered, room)
+            matching = await self._matching(caller, specs, search.query, is_asked=True)
+            found, offered = selection.after_search(specs, matching, search.offered, room)
+        elif selection.all_fit(specs, room):
+            offered = specs
         else:
-            found, offered = [], selection.first_offer(specs, request.about, room)
+            matching = await self._matching(caller, specs, request.about, is_asked=False)
+            offered = selection.first_offer(matching, room)
         others = tuple(spec.name for spec in specs if spec not in offered)
         told = [*fixed, *offered, *([searcher] if others or incomplete else [])]
         known = [*(t for t in (*own, *outside) if t.spec in told), *filter(None, [validator])]
@@ -171,6 +196,56 @@ class Toolbox:
             may_verify=caller.may_verify,
         )
         return toolset, problems
+
+    async def _matching(
+        self, caller: Caller, specs: list[ToolSpec], query: str, *, is_asked: bool
+    ) -> list[ToolSpec]:
+        """The tools that match, the best first."""
+        named = {spec.name: spec for spec in specs}
+        if query in named:
+            return [named[query]]
+        scores = await asyncio.to_thread(selection.scores, specs, query)
+        if self._meaning:
+            texts = {spec.name: f"{spec.name}: {spec.description}" for spec in specs}
+            near = await self._meaning.ranked(caller, texts, query, in_need=is_asked and not scores)
+            scores = fused(scores, near)
+        return [named[name] for name in best_first(scores)]
+
+    async def _knowledge_tools(self, caller: Caller, *, refresh: bool = False) -> list[Tool]:
+        """With `refresh`, the sources take in their changes while the model reads its prompt."""
+        if self.library is None:
+            return []
+        sources = self.library.serving(caller.client, caller.project)
+        about = {name: self.config.knowledge[name].description for name in sources}
+        projects = Projects(self.log.js, self.config)
+        for name in (await self._tasks.facts(caller.lane)).also_read:
+            if await projects.find(caller.client, name):
+                config = await projects.config_with(name)
+                sources[name] = self.library.of_project(config, name, caller.client)
+                about[name] = "another project"
+        if refresh:
+            for source in sources.values():
+                source.refresh()
+        listed = ", ".join(f"{name} ({said})" if said else name for name, said in about.items())
+        return knowledge_tools(self.library, caller, sources, listed) if sources else []
+
+    def _index_of(self, caller: Caller) -> FileIndex:
+        key = caller.client, caller.project
+        if key not in self._indexes:
+            self._indexes[key] = FileIndex()
+        return self._indexes[key]
+
+    @cached_property
+    def _indexes(self) -> LRUCache[tuple[str, str | None], FileIndex]:
+        return LRUCache(_INDEXED_PROJECTS)
+
+    @cached_property
+    def _tasks(self) -> TaskCallers:
+        return TaskCallers(self.log)
+
+    @property
+    def _meaning(self) -> Meaning | None:
+        return self.library.meaning if self.library else None
 
     async def _room(
         self, caller: ConfiguredCaller, role: Role | None, beside: list[ToolSpec]
@@ -229,9 +304,9 @@ class Toolbox:
         return file_tools(self.log, caller, project) if project or caller.attachments else []
 
     def _always(self, caller: ConfiguredCaller) -> list[Tool]:
-        tools = (
-            memory_tools(self.log, self.memories, self._secrets, caller) if self.memories else []
-        )
+        tools: list[Tool] = []
+        if self.memories:
+            tools = memory_tools(self.log, self.memories, self._meaning, self._secrets, caller)
         web = web_tools(self.config.private_hosts, caller.limit)
         return [*tools, *schedule_tools(self.log, caller), *web]
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from fastapi import Request
 
-from shunter.bus.queries import ask
+from shunter.bus.queries import ask, request_timeout
 from shunter_schemas import (
     ActionSubmission,
     Answer,
@@ -25,7 +25,7 @@ from shunter_schemas import (
 from .. import tasks
 from ..auth.identity import count_request
 from ..auth.rights import Identity
-from ..context import GatewayContext, request_timeout
+from ..context import GatewayContext
 from ..routes.approvals import answer_with
 from . import following
 

@@ -9,6 +9,7 @@ from fastapi import HTTPException, Request, Response
 
 from shunter.base.disconnects import Disconnected, unless_disconnected
 from shunter.base.errors import Forbidden, Malformed, NotFound, suggest
+from shunter.bus.queries import request_timeout
 from shunter.protocols.api import Api
 from shunter.protocols.ollama import action_of
 from shunter.protocols.reading import read
@@ -17,7 +18,7 @@ from shunter_schemas import Response as ModelResponse
 
 from .. import problems
 from ..auth.rights import Identity
-from ..context import GatewayContext, request_timeout
+from ..context import GatewayContext
 from .agent import Agent
 from .chats import submission_of
 from .following import Ended, NeedsAnswers, Progress, Thinking, answer_of, error_of

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from shunter.base.errors import Invalid, Malformed
 from shunter.base.parsing import parse_as
+from shunter.bus.queries import request_timeout
 from shunter.config.tiers import context_for
 from shunter.prompting.tokens import likely_tokens
 from shunter_schemas import AttachedFile, Chat, Json, Message, Submission
 from shunter_schemas.submission import MOST_BRANCHES, RESULT_BRANCH
 
-from ..context import request_timeout
 from .agent import Agent
 
 _MOST_IMAGES = 4

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from shunter.bus import subjects
 from shunter.bus.log import Log
 from shunter.bus.milestones import CLOSING, milestones
-from shunter.bus.queries import Unavailable
+from shunter.bus.queries import Unavailable, request_timeout
 from shunter.view.narration import Narrator
 from shunter_schemas import (
     APPROVALS,
@@ -22,7 +22,7 @@ from shunter_schemas import (
 )
 from shunter_schemas.views import approval_view
 
-from ..context import GatewayContext, request_timeout
+from ..context import GatewayContext
 from ..tasks import view_of
 
 

@@ -20,7 +20,7 @@ from shunter.base.event_types import types_like
 from shunter.base.parsing import parse_as, parse_body
 from shunter.bus import subjects
 from shunter.bus.connection import retry_on_outage
-from shunter.bus.queries import error_headers
+from shunter.bus.queries import error_headers, request_timeout
 from shunter.intake.validation import parse_submission
 from shunter_schemas import (
     Answer,
@@ -37,7 +37,7 @@ from shunter_schemas import (
 
 from .. import problems
 from ..auth.rights import Identity
-from ..context import GatewayContext, request_timeout
+from ..context import GatewayContext
 from .agent import Agent
 from .streams import REFUSALS
 

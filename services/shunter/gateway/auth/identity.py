@@ -13,12 +13,12 @@ from fastapi.security.utils import get_authorization_scheme_param
 from redis import RedisError
 
 from shunter.base.digests import digest
-from shunter.bus.queries import Unavailable
+from shunter.bus.queries import Unavailable, request_timeout
 from shunter.config.secrets import API_KEY
 from shunter.stores.access.keys import Keys
 from shunter_schemas import ActionInput, Id, KeyView, NewKey, NewSchedule, Submission
 
-from ..context import GatewayContext, context_of, request_timeout
+from ..context import GatewayContext, context_of
 from . import revocation
 from .rights import ROUTES, Identity, Listener
 

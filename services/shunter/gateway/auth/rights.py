@@ -45,6 +45,7 @@ ROUTES: dict[str, tuple[Right, ...]] = {
     "POST /v1/schedules": ("submit",),
     "POST /v1/schedules/{id}/run": ("submit",),
     "DELETE /v1/schedules/{id}": ("submit",),
+    "GET /v1/knowledge": ("read",),
     "GET /v1/memories": ("read",),
     "DELETE /v1/memories/{id}": ("admin",),
     "GET /v1/settings": ("read",),

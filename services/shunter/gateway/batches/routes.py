@@ -14,6 +14,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from shunter.base.digests import digest
 from shunter.base.errors import Malformed, NotFound, StateConflict
 from shunter.base.parsing import parse_as, too_large
+from shunter.bus.queries import request_timeout
 from shunter.stores.batches import Batches, StoredBatch, StoredFile
 from shunter.stores.file_contents import FileName, OtherWriter
 from shunter_schemas import BatchList, BatchView, ExpiresAfter, FileList, FileView, Json, NewBatch
@@ -22,7 +23,7 @@ from shunter_schemas.settings import seconds_in
 
 from ..auth.identity import Who
 from ..auth.rights import Identity
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+from ..context import Bus, GatewayContext, body_of, json_body
 from ..models.calls import HEADERS, Caller, caller_of
 from .results import read_results, view_of
 

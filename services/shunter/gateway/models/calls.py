@@ -10,6 +10,9 @@ from shunter.base.errors import Forbidden, Malformed
 from shunter.base.json_schema import self_contained
 from shunter.base.parsing import parse_as
 from shunter.bus import subjects
+from shunter.bus.queries import request_timeout
+from shunter.calling.pending_call import PendingCall
+from shunter.calling.upload import Upload
 from shunter.config.models import TIERS, seconds_of
 from shunter.protocols.api import Api
 from shunter.protocols.ollama import action_of, load_options_of
@@ -30,7 +33,7 @@ from shunter_schemas import (
 
 from ..auth.identity import identify, listener_of, token_in, unauthorised
 from ..auth.rights import Identity
-from ..context import GatewayContext, context_of, request_timeout
+from ..context import GatewayContext, context_of
 
 AUTO = "auto"
 
@@ -58,7 +61,11 @@ class Caller:
     peer: tuple[str, int] | None = None
     batch: BatchLine | None = None
 
-    def lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
+    def call(self, api: Api, body: Json, upload: Upload | None) -> PendingCall:
+        lane, request = self._lane_and_request(api, body)
+        return PendingCall(self.link, lane, request, api, body, upload, self.traceparent)
+
+    def _lane_and_request(self, api: Api, body: Json) -> tuple[subjects.LaneId, LlmRequested]:
         """The request has no chat yet, as a direct call's worker reads that from the body."""
         id, action = uuid.uuid4().hex, action_of(api, body)
         scope, (lane, call), job = subjects.CALL_PREFIX + id, subjects.CALL_LANES, None

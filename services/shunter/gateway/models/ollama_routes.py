@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from shunter.base.errors import Malformed
 from shunter.bus.queries import ask
+from shunter.calling.upload import Upload
 from shunter.protocols import APIS
 from shunter.protocols.ollama import BLOBS
 from shunter_schemas import Json, ModelView, QueryOllama
@@ -21,7 +22,6 @@ from .calls import HEADERS, Caller, caller_of
 from .dispatch import dispatch
 from .listing import models_for
 from .relay import Relay
-from .upload import Upload
 
 router = APIRouter(tags=["Ollama's protocol"])
 

@@ -11,14 +11,14 @@ from starlette.types import Receive, Scope, Send
 from shunter.base.cancellation import stop
 from shunter.base.disconnects import wait_for_disconnect
 from shunter.bus.callers import ERROR_DETAIL, Ending, Head
+from shunter.calling.pending_call import BROKE_OFF
+from shunter.calling.upload import Upload
 from shunter.protocols.api import Api, Pings
 from shunter_schemas import Failure, Json
 
 from ..auth.revocation import Validity
 from .calls import Caller
 from .errors import code_of, status_of
-from .pending_call import BROKE_OFF, PendingCall
-from .upload import Upload
 
 _PINGS_LEFT_OUT = 5
 """The pings that are skipped, so that the first comes after 50 s, before a proxy times out."""
@@ -42,7 +42,7 @@ class Relay(Response):
     ) -> None:
         """`on_success` is given the call's scope and the end of the reply, before the caller is."""
         super().__init__()
-        self._call = PendingCall(caller, api, body, upload)
+        self._call = caller.call(api, body, upload)
         self._config = caller.link.config
         self._dialect = api.dialect
         self._pings = api.dialect.pings(body, self._call.id) if api.dialect.streams(body) else None

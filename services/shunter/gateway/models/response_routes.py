@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from nats import errors
 
 from shunter.base.errors import NotFound, TooLarge
-from shunter.bus.queries import Unavailable
+from shunter.bus.queries import Unavailable, request_timeout
 from shunter.protocols.openai_chat import openai_error
 from shunter.protocols.responses import API, as_items
 from shunter.protocols.responses_reply import response_of_item
@@ -19,7 +19,7 @@ from shunter_schemas import Json
 from shunter_schemas.limits import MAX_CALL_BYTES, MB
 
 from ..auth.identity import Who
-from ..context import Bus, request_timeout
+from ..context import Bus
 from .bodies import body_of_call
 from .byte_budget import share_of
 from .calls import HEADERS, caller_of

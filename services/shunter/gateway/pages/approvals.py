@@ -12,11 +12,11 @@ from shunter.base.digests import digest
 from shunter.base.errors import Invalid
 from shunter.base.parsing import parse_as
 from shunter.base.text import parse_json
+from shunter.bus.queries import request_timeout
 from shunter.view.arguments import fields_of
 from shunter.view.outcomes import outcome
 from shunter_schemas import Answer, ApprovalFilter, ApprovalView, Json, Paged, TurnView
 
-from ..context import request_timeout
 from ..routes.approvals import ApprovalId, answer_with, get_approval, list_approvals
 from .page_context import PageContext, filled_in, requires
 

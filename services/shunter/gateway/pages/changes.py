@@ -15,8 +15,8 @@ from sse_starlette import EventSourceResponse
 
 from shunter.base.cancellation import stop
 from shunter.bus import subjects
+from shunter.bus.queries import request_timeout
 
-from ..context import request_timeout
 from .page_context import PageContext, requires
 
 router = APIRouter()

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from shunter.base.digests import id_from_key
 from shunter.base.errors import Invalid
 from shunter.base.parsing import parse_as, parse_body
+from shunter.bus.queries import request_timeout
 from shunter.intake.admission import Resubmission
 from shunter_schemas import (
     Answer,
@@ -24,7 +25,6 @@ from shunter_schemas import (
 
 from ..adapters.following import requests
 from ..auth.identity import with_priority
-from ..context import request_timeout
 from ..routes.approvals import answer_with
 from ..routes.tasks import cancel_task
 from ..tasks import record_of_task, steer

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import Field
 
 from shunter.base.parsing import parse_as
+from shunter.bus.queries import request_timeout
 from shunter.view.waterfall import Waterfall
 from shunter_schemas import (
     AttemptReport,
@@ -23,7 +24,6 @@ from shunter_schemas import (
 )
 
 from .. import forks
-from ..context import request_timeout
 from ..routes.tasks import list_tasks
 from ..tasks import events_of_task
 from .models import model_names

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from shunter.base.errors import Forbidden, Invalid, NotFound, Refused, Unauthenticated
 from shunter.base.parsing import parse_as
-from shunter.bus.queries import Unavailable
+from shunter.bus.queries import Unavailable, request_timeout
 from shunter.stores.access.keys import Keys
 from shunter_schemas import Id
 
@@ -19,7 +19,7 @@ from ..auth import revocation
 from ..auth.identity import count_request, usable_key
 from ..auth.rights import ROUTES, Identity
 from ..auth.sessions import SessionOwner
-from ..context import Bus, GatewayContext, json_body, request_timeout
+from ..context import Bus, GatewayContext, json_body
 from .rendering import render
 from .trackers import TrackerCache
 

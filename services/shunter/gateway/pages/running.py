@@ -7,13 +7,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Response
 
+from shunter.bus.queries import request_timeout
 from shunter.view import gpus as gpu_view
 from shunter.view.batches import progress_of
 from shunter_schemas import CostFilter, Json, OpenJob
 
 from .. import cancelling
 from ..batches import routes as batch_routes
-from ..context import request_timeout
 from ..routes.gpus import list_gpus
 from ..routes.resources import get_costs
 from ..status.overview import Overview

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Response
 
 from shunter.base.errors import Invalid, Refused
 from shunter.base.text import parse_json
+from shunter.bus.queries import request_timeout
 from shunter.config.settings import CLOUD_CONSENT, Scope
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import Id, Json, Setting
 
-from ..context import request_timeout
 from ..routes.settings import change
 from .controls import Control, Group, groups
 from .page_context import PageContext, requires

@@ -6,12 +6,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from shunter.base.errors import Invalid, Unauthenticated
+from shunter.bus.queries import request_timeout
 from shunter.bus.streams import SESSION_SECONDS
 from shunter.config.root import DEFAULT_CLIENT
 
 from ..auth.identity import is_admin_token, valid_key
 from ..auth.sessions import SessionOwner
-from ..context import Bus, GatewayContext, request_timeout
+from ..context import Bus, GatewayContext
 from ..routes.clients import list_clients
 from .page_context import (
     PageContext,

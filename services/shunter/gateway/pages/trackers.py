@@ -14,14 +14,13 @@ from nats.aio.msg import Msg
 from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
 from shunter.bus.milestones import CLOSING
-from shunter.bus.queries import Unavailable, ask
+from shunter.bus.queries import Unavailable, ask, request_timeout
 from shunter.bus.records import in_archive
 from shunter.bus.retired import Retired
 from shunter.view.tracker import TaskTracker
 from shunter.view.work import Wait
 from shunter_schemas import Envelope, ReadArchive
 
-from ..context import request_timeout
 from ..status.missing_workers import MissingWorkers
 from ..tasks import no_such_task
 

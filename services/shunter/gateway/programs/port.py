@@ -12,13 +12,13 @@ from starlette.datastructures import State
 
 from shunter.base.cancellation import stop
 from shunter.base.errors import Refused
-from shunter.bus.queries import Unavailable, ask
+from shunter.bus.queries import Unavailable, ask, request_timeout
 from shunter.config.root import Config
 from shunter.config.secrets import hide_passwords
 from shunter.hosting.serving import bind
 from shunter_schemas import Failure, FindProgram, Principal, ProgramAddress
 
-from ..context import GatewayContext, linked, request_timeout
+from ..context import GatewayContext, linked
 from ..hosts import HostRules
 from ..models.calls import Caller
 from ..models.errors import status_of

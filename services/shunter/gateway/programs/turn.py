@@ -3,12 +3,12 @@
 import asyncio
 
 from shunter.bus.callers import Ending
+from shunter.calling.pending_call import BROKE_OFF
+from shunter.calling.upload import Upload
 from shunter.protocols import APIS
 from shunter_schemas import PROGRAM_TURN, Failure
 
 from ..models.calls import Caller
-from ..models.pending_call import BROKE_OFF, PendingCall
-from ..models.upload import Upload
 
 
 class Turn:
@@ -32,7 +32,7 @@ class Turn:
         return failure
 
     async def _hold_once(self) -> Failure | None:
-        call = PendingCall(self._caller, APIS[PROGRAM_TURN], self._body, self._upload)
+        call = self._caller.call(APIS[PROGRAM_TURN], self._body, self._upload)
         tick = self._caller.link.config.takeover_seconds / 4
         async with call.sent():
             while True:

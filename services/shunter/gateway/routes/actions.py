@@ -11,7 +11,7 @@ from shunter.base.errors import Invalid, Malformed
 from shunter.base.parsing import parse_as
 from shunter.bus import subjects
 from shunter.bus.milestones import CLOSING
-from shunter.bus.queries import Unavailable, ask
+from shunter.bus.queries import Unavailable, ask, request_timeout
 from shunter.prompting.tokens import TOO_LONG
 from shunter_schemas import (
     ActionInput,
@@ -27,7 +27,7 @@ from shunter_schemas import (
 )
 
 from ..auth.identity import Client, Who, with_priority
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+from ..context import Bus, GatewayContext, body_of, json_body
 
 router = APIRouter()
 

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request
 from shunter.base.errors import StateConflict
 from shunter.base.parsing import parse_as
 from shunter.bus.changes import record_change
+from shunter.bus.queries import request_timeout
 from shunter.config.root import DEFAULT_CLIENT
 from shunter_schemas import (
     ClientAdded,
@@ -19,7 +20,7 @@ from shunter_schemas import (
 from shunter_schemas.changes import SYSTEM
 
 from ..auth.identity import Who
-from ..context import Bus, body_of, json_body, request_timeout
+from ..context import Bus, body_of, json_body
 
 router = APIRouter()
 

@@ -6,11 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request
 
 from shunter.base.parsing import parse_as
+from shunter.bus.queries import request_timeout
 from shunter.stores.conversations import ConversationRecord
 from shunter_schemas import Conversation, ConversationView, Id, NewSetup, Page, Paged, TurnView
 
 from ..auth.identity import Client, Who
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+from ..context import Bus, GatewayContext, body_of, json_body
 
 router = APIRouter()
 

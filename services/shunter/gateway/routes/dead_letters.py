@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Path, Query
 
 from shunter.base.parsing import parse_body
 from shunter.bus.milestones import CLOSING
-from shunter.bus.queries import ask
+from shunter.bus.queries import ask, request_timeout
 from shunter.intake.validation import parse_submission
 from shunter_schemas import (
     DeadLetterView,
@@ -20,7 +20,7 @@ from shunter_schemas import (
 
 from .. import forks
 from ..auth.identity import Client, Who
-from ..context import Bus, request_timeout
+from ..context import Bus
 from ..tasks import events_of_task
 
 router = APIRouter()

@@ -11,11 +11,12 @@ from shunter.base.errors import Invalid
 from shunter.base.event_types import types_like
 from shunter.bus import subjects
 from shunter.bus.log import Entry, Log
+from shunter.bus.queries import request_timeout
 from shunter.bus.retired import Retired
 from shunter_schemas import EVENTS, Id, LlmDelta
 
 from ..auth.identity import Who
-from ..context import Bus, request_timeout
+from ..context import Bus
 
 router = APIRouter()
 

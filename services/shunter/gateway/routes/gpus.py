@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Query, Request
 
 from shunter.base.errors import Invalid
 from shunter.base.parsing import parse_as
-from shunter.bus.queries import Unavailable, ask
+from shunter.bus.queries import Unavailable, ask, request_timeout
 from shunter.stores.gpu_days import GpuDays
 from shunter_schemas import (
     CancelledWork,
@@ -26,7 +26,7 @@ from shunter_schemas import (
 
 from .. import cancelling
 from ..auth.identity import Client, Who
-from ..context import Bus, body_of, json_body, request_timeout
+from ..context import Bus, body_of, json_body
 
 router = APIRouter()
 

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, Request, Response
 from shunter.base.errors import Forbidden, Invalid, NotFound, StateConflict
 from shunter.base.parsing import parse_as
 from shunter.bus.changes import record_change
+from shunter.bus.queries import request_timeout
 from shunter.config.root import DEFAULT_CLIENT
 from shunter.stores.access.keys import Keys
 from shunter_schemas import (
@@ -30,7 +31,7 @@ from shunter_schemas.settings import seconds_in
 from ..auth.identity import Who
 from ..auth.rights import Identity
 from ..auth.sessions import SessionOwner
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+from ..context import Bus, GatewayContext, body_of, json_body
 
 router = APIRouter()
 

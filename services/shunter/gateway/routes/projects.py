@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request
 from shunter.base.errors import Invalid, NotFound
 from shunter.base.parsing import parse_as
 from shunter.bus.changes import record_change
-from shunter.bus.queries import ask
+from shunter.bus.queries import ask, request_timeout
 from shunter.config.projects import ProjectConfig
 from shunter.stores.access.projects import table_of
 from shunter_schemas import (
@@ -20,7 +20,7 @@ from shunter_schemas import (
 )
 
 from ..auth.identity import Who
-from ..context import Bus, GatewayContext, body_of, json_body, request_timeout
+from ..context import Bus, GatewayContext, body_of, json_body
 
 router = APIRouter()
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 from sse_starlette import EventSourceResponse
 
-from shunter.bus.queries import Unavailable, ask
+from shunter.bus.queries import Unavailable, ask, request_timeout
 from shunter_schemas import (
     CostFilter,
     Costs,
@@ -19,7 +19,7 @@ from shunter_schemas import (
 
 from ..auth.identity import Client, Who
 from ..auth.rights import Identity
-from ..context import Bus, context_of, request_timeout
+from ..context import Bus, context_of
 from ..status.overview import Overview
 
 router = APIRouter()

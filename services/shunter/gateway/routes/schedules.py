@@ -9,6 +9,7 @@ from fastapi import APIRouter, Header, HTTPException, Request
 from shunter.base.digests import id_from_key
 from shunter.base.parsing import parse_as
 from shunter.bus.changes import record_change
+from shunter.bus.queries import request_timeout
 from shunter.intake.scheduled import submission_of
 from shunter.stores.schedules import Schedules
 from shunter.stores.task_callers import Origin
@@ -23,7 +24,7 @@ from shunter_schemas import (
 )
 
 from ..auth.identity import Client, Who, with_priority
-from ..context import Bus, body_of, json_body, request_timeout
+from ..context import Bus, body_of, json_body
 
 router = APIRouter()
 _PAST = {"last_task", "last_at", "last_error", "caller"}

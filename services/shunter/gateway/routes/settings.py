@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request
 
 from shunter.base.errors import Invalid
 from shunter.bus.changes import record_change
+from shunter.bus.queries import request_timeout
 from shunter.config.root import DEFAULT_CLIENT
 from shunter.config.settings import Scope, dotted
 from shunter.stores.settings_store import SettingsStore
@@ -13,7 +14,7 @@ from shunter_schemas import Id, Json, Page, Setting, SettingsChanged
 
 from ..auth.identity import Who
 from ..auth.rights import Identity
-from ..context import Bus, GatewayContext, json_body, request_timeout
+from ..context import Bus, GatewayContext, json_body
 
 router = APIRouter()
 

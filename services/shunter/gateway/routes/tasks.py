@@ -10,7 +10,7 @@ from shunter.base.parsing import parse_as
 from shunter.bus import subjects
 from shunter.bus.log import Entry
 from shunter.bus.milestones import CLOSING, milestones
-from shunter.bus.queries import ask
+from shunter.bus.queries import ask, request_timeout
 from shunter.bus.records import has_ended, record_of
 from shunter_schemas import (
     AiLogFilter,
@@ -31,7 +31,7 @@ from shunter_schemas.ids import Scope
 
 from .. import deletion, forks
 from ..auth.identity import Client, Who, with_priority
-from ..context import Bus, body_of, json_body, request_timeout
+from ..context import Bus, body_of, json_body
 from ..tasks import cancel, events_of_task, no_such_task, record_of_task, steer, view_of
 from .events import After, Batches, stream
 

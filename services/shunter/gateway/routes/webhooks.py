@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from shunter.base.errors import NotFound
+from shunter.bus.queries import request_timeout
 from shunter.stores.outbox import Outbox
 from shunter_schemas import Page, Paged, WebhookDelivery
 
 from ..auth.identity import Who
 from ..auth.rights import Identity
-from ..context import Bus, request_timeout
+from ..context import Bus
 
 router = APIRouter()
 

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Request, Response
 from shunter.base.digests import id_from_key
 from shunter.base.errors import NotFound, StateConflict
 from shunter.base.parsing import parse_as
+from shunter.bus.queries import request_timeout
 from shunter_schemas import Id, Principal, Submission, Triggered
 from shunter_schemas.callers import TRIGGER_PREFIX
 from shunter_schemas.limits import MAX_BODY_BYTES
 
-from ..context import Bus, raw_body, request_timeout
+from ..context import Bus, raw_body
 from .payloads import filled, why_ignored
 from .senders import verified
 

@@ -24,8 +24,8 @@ _EMBEDDERS_CONTEXT = 8192
 _MOST_SLOTS = 4
 _MARGIN = 1.5 * GB
 """A process has a CUDA context, and llama.cpp moves layers to RAM to leave 1 GB free."""
-_RANKS = 4
-"""The `pooling_type` of a reranker."""
+_RANKS = (4, None)
+"""The `pooling_type` of a reranker. llama.cpp's converter writes none for a cross-encoder."""
 
 
 def conda_package() -> str:
@@ -93,7 +93,7 @@ class Launch:
             arguments += ["--mmproj", str(projector.path)]
         if _embeds(keys):  # An encoder must read a whole text in one batch.
             arguments.append(
-                "--reranking" if _own(keys, "pooling_type") == _RANKS else "--embeddings"
+                "--reranking" if _own(keys, "pooling_type") in _RANKS else "--embeddings"
             )
             arguments += ["--batch-size", str(context), "--ubatch-size", str(context)]
         slots = model.slots or _slots(estimate, room)

@@ -1,4 +1,4 @@
-"""The gateway's side of one model call: it gets the call to a worker, and gathers the reply."""
+"""The caller's side of one model call: it gets the call to a worker, and gathers the reply."""
 
 import asyncio
 import time
@@ -13,15 +13,15 @@ from pydantic_core import from_json, to_json
 from shunter.base.errors import StorageFull, TooLarge
 from shunter.bus.callers import Ending, Head, Offer, Piece
 from shunter.bus.log import Entry
-from shunter.bus.queries import Unavailable
+from shunter.bus.queries import Unavailable, request_timeout
+from shunter.bus.subjects import LaneId
 from shunter.engine.journal import Lane
 from shunter.protocols import as_logged, with_chat
 from shunter.protocols.api import Api
-from shunter_schemas import CancelGpuWork, CancelRequested, Event, Failure, Json
+from shunter_schemas import CancelGpuWork, CancelRequested, Event, Failure, Json, LlmRequested
 from shunter_schemas.limits import MAX_BODY_BYTES
 
-from ..context import request_timeout
-from .calls import Caller
+from .link import CallLink
 from .upload import Upload
 
 News: TypeAlias = bytes | Ending | Failure
@@ -52,8 +52,17 @@ class _SendByTheLog:
 
 
 class PendingCall:
-    def __init__(self, caller: Caller, api: Api, body: Json, upload: Upload | None) -> None:
-        self.lane, self._request = caller.lane_and_request(api, body)
+    def __init__(
+        self,
+        link: CallLink,
+        lane: LaneId,
+        request: LlmRequested,
+        api: Api,
+        body: Json,
+        upload: Upload | None = None,
+        traceparent: str | None = None,
+    ) -> None:
+        self.lane, self._request = lane, request
         assert self._request.outside
         self.id = self._request.outside.id
         self.request_body = to_json(body)
@@ -61,13 +70,13 @@ class PendingCall:
             text = with_chat(self._request, body).chat.model_dump_json()
             if len(text.encode()) > MAX_BODY_BYTES:
                 raise TooLarge("The text of the call is larger than the limit of 8 MB.")
-        self.is_direct = caller.job is None and not api.manages
+        self.is_direct = request.job is None and not api.manages
         self.attempt = 0
         self.head: Head | None = None
         self.held: list[bytes] = []
         """The end of the reply, or all of one that may yet be replaced by another attempt's."""
-        self._bus = caller.link
-        self._traceparent = caller.traceparent
+        self._bus = link
+        self._traceparent = traceparent
         self._upload = upload
         self._call = self.lane.sibling(self._request.call)
         self._logged: Lane[_CallerLane] | None = None
@@ -191,7 +200,7 @@ class PendingCall:
             async with request_timeout():
                 if is_recorded and await lane.catch_up():
                     return None
-                await self._bus.admission.check_storage(len(request.model_dump_json()))
+                await self._bus.log.room.check(len(request.model_dump_json()))
                 self._logged = lane
                 await lane.append(request, self._traceparent)
         except StorageFull as error:

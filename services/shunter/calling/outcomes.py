@@ -1,4 +1,4 @@
-"""Tells the gateway how the model calls that go by the log have ended."""
+"""Tells their callers how the model calls that go by the log have ended."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

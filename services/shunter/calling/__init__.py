@@ -1,0 +1,1 @@
+"""Makes a model call whose body and reply travel outside the log, for any worker that needs one."""

@@ -1,0 +1,1 @@
+"""Knowledge: folders and repositories that goals search by words and by meaning."""

@@ -1,0 +1,1 @@
+"""Ranks passages of text by their words, and joins rankings. It does no I/O."""
