@@ -27,7 +27,7 @@ from .servers import Local, new_folder
 from .system import ROOT
 from .waiting import wait_for
 
-_PORTS = {"shunter": [8700], "nats": [4222, 6222, 8222], "valkey": [6379], "postgres": [5432]}
+_PORTS = {"shunter": [8700], "nats": [4222, 6222, 8222], "valkey": [6379], "pgvector": [5432]}
 
 
 @dataclass
@@ -264,7 +264,7 @@ class Host:
             done = subprocess.run(command, env=env, cwd=env["HOME"], capture_output=True)
             return done.returncode == 0
 
-        if container.kind == "postgres":
+        if container.kind == "pgvector":
             self._start_postgres(container, ports[5432])
             return probe
         if container.kind == "valkey":

@@ -224,6 +224,7 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
         slots=1,
         **PRICED,
     )
+    stack.configure(knowledge={"marmalade": {"path": project, "clients": ["acme"]}})
     walk = await routes(await stack.gateway())
     http = (await stack.run()).http
     acme, names = await furnish(stack, project)
