@@ -172,6 +172,16 @@ async def furnish(stack, project):
     await ok(http.patch("/v1/settings", json={"language": "marmalade"}, headers=acme))
     later = {"id": "marmalade", "text": "Hi", "cron": "0 9 1 1 *"}
     await ok(http.post("/v1/schedules", json=later, headers=acme))
+    lines = {"file": ("marmalade.jsonl", json.dumps({"custom_id": "marmalade", "body": CHAT}))}
+    file = await ok(http.post("/v1/files", files=lines, data={"purpose": "batch"}, headers=acme))
+    asked = {"endpoint": "/v1/chat/completions", "completion_window": "24h"}
+    asked |= {"input_file_id": file["id"], "metadata": {"about": "marmalade"}}
+    batch = await ok(http.post("/v1/batches", json=asked, headers=acme))
+
+    async def has_ended():
+        return (await ok(http.get(f"/v1/batches/{batch['id']}", headers=acme)))["completed_at"]
+
+    await until(has_ended)
     mine = {"project": "marmalade", "conversation": "marmalade"}
     await submit(http, acme, "Remember marmalade", task_id="marmalade-done", **mine)
     await stack.seen(TaskClosed)
@@ -180,6 +190,7 @@ async def furnish(stack, project):
     (memory,) = await items(http, "/v1/memories", acme)
     names = dict.fromkeys(("tasks", "conversations", "schedules", "projects"), "marmalade")
     names |= {"approvals": approval["id"], "memories": str(memory["id"]), "keys": acme.id}
+    names |= {"files": file["id"], "batches": batch["id"]}
     message = {"queue": "inbox", "subject": "shunter.submit.acme", "payload": '{"text": "Hi"}'}
     failure = Failure(kind="dead_letter", message="marmalade")
     letter = DeadLetter(**message, sequence=1, failure=failure, traceback="", fails_task=False)
@@ -214,6 +225,7 @@ async def probe(http, route, headers, names, client="nobody", project="nothing")
 @pytest.mark.usefixtures("with_ailog")
 async def test_no_route_shows_or_touches_what_is_another_clients(stack, project):
     remember = call("remember", text="Remember marmalade.", kind="preference")
+    stack.configure(gpus={"main": {"vram_gb": 24}})
     stack.use(
         direct()
         .when("Hold on", Reply("Held.", gate=(gate := Gate())))
@@ -222,6 +234,7 @@ async def test_no_route_shows_or_touches_what_is_another_clients(stack, project)
         .when("Remember marmalade", remember)
         .when("", "Hi."),
         slots=1,
+        gpu="main",
         **PRICED,
     )
     stack.configure(knowledge={"marmalade": {"path": project, "clients": ["acme"]}})
