@@ -31,6 +31,7 @@ class QueuedProgram:
         self._name = name
         self._model = model
         self._backend = backend
+        backend.forget_its_memory()
         self._follower: Ticket | None = None
         """The turn that lasts until the program is idle."""
         self._unasked_job: tuple[Ticket, ExitStack] | None = None

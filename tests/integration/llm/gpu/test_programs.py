@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from benchmarks.painter import COMMAND, painter
+from shunter.bus.leases import ExpiringKeys
 from shunter.gateway.programs.port import ProgramPort
 from shunter.llm.gpu import cards
 from shunter.testing import Gate, Reply
@@ -222,6 +223,24 @@ async def test_a_job_keeps_the_card_when_shunter_restarts(stack, ollama, own, co
     assert (ollama.loaded, len(await noted(own, "freed"))) == ({}, 1)
     await own.post("/finish")
     assert said(await call) == "Hi."
+
+
+async def test_a_replica_that_leads_again_no_longer_knows_that_a_program_is_empty(
+    stack, serve, own
+):
+    """The leader in between may have let it take its memory."""
+    stack.configure(takeover_seconds=2)
+    await serve(**COMFY, url=str(own.base_url))
+    await until(lambda: noted(own, "freed"))
+    first = stack.queue()
+    while not first.stopped:
+        await ExpiringKeys(stack.log.js).put("gpu.main", b"another replica", 1)
+        await asyncio.sleep(0.1)
+
+    async def is_freed_again():
+        return len(await noted(own, "freed")) > 1
+
+    await until(is_freed_again)
 
 
 async def test_a_program_that_may_hold_nothing_still_waits_for_its_memory(

@@ -42,6 +42,10 @@ class Program(Backend):
             await self._command.aclose()
         await super().aclose()
 
+    def forget_its_memory(self) -> None:
+        """Another replica may have led the GPU meanwhile, and given the program a turn."""
+        self._holds_memory = None
+
     def kept_while_unloaded(self, size: float) -> float:
         """A process that goes on running keeps its CUDA context."""
         return GB if self._program.free else 0
