@@ -1,10 +1,14 @@
 """`shunter knowledge …`"""
 
+from typing import TYPE_CHECKING
+
 from shunter.view.text import one_line
-from shunter_schemas import KnowledgeView
 
 from . import session
 from .output import AsJson, group, show_items, show_table
+
+if TYPE_CHECKING:
+    from shunter_schemas import KnowledgeView
 
 app = group("Show the documents that agents can search.")
 
@@ -26,11 +30,11 @@ def list_sources(as_json: AsJson = False) -> None:
             print(f"{source.name}: {more:,} more files can't be read in full.")
 
 
-def _words(source: KnowledgeView) -> str:
+def _words(source: "KnowledgeView") -> str:
     return f"{source.files_to_read:,} files to go" if source.files_to_read else "ready"
 
 
-def _meaning(source: KnowledgeView) -> str:
+def _meaning(source: "KnowledgeView") -> str:
     if source.passages_to_embed is None:
         return "no embedding_model"
     return f"{source.passages_to_embed:,} passages to go" if source.passages_to_embed else "ready"

@@ -48,8 +48,8 @@ async def test_the_admin_sees_who_uses_the_gpu_and_loads_its_models(stack, tab, 
     card.others = 7 * GB
     held = stack.chat("coder", "Hold", headers=editor)
     await go(page, "Running")
-    memory = ("admin holds 4 GB for training", "Leases", "Other programs")
-    for shown in (*memory, "editor in acme calls coder"):
+    memory = ("Holds 4 GB for training", "Leases", "Other programs")
+    for shown in (*memory, "editor in acme 1 running", "Calls coder"):
         await expect(page.locator("#gpu-main")).to_contain_text(shown)
     assert await axe(page) == []
     gate.open()

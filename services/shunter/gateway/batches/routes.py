@@ -21,7 +21,7 @@ from shunter_schemas import BatchList, BatchView, ExpiresAfter, FileList, FileVi
 from shunter_schemas.limits import MAX_FILE_BYTES, MB
 from shunter_schemas.settings import seconds_in
 
-from ..auth.identity import Who
+from ..auth.identity import Who, unauthorised
 from ..auth.rights import Identity
 from ..context import Bus, GatewayContext, body_of, json_body
 from ..models.calls import HEADERS, Caller, caller_of
@@ -40,7 +40,7 @@ _LINES: dict[int | str, Json] = {200: {"content": {_JSONL: {}}}}
 @router.post("/files", openapi_extra=HEADERS)
 async def upload_file(request: Request) -> FileView:
     """Upload a batch's lines as a form, with a `file` and the `purpose` `batch`."""
-    caller = await caller_of(request)
+    _person(caller := await caller_of(request))
     form = await _form(request)
     try:
         return await _store_upload(caller, form)
@@ -99,7 +99,7 @@ async def create_batch(
     request: Request, idempotency_key: Annotated[str | None, Header()] = None
 ) -> BatchView:
     """Run a file's lines as background calls. It happens once for each `Idempotency-Key`."""
-    caller = await caller_of(request)
+    _person(caller := await caller_of(request))
     who, bus = _person(caller), caller.link
     if request.app.state.batch_runner is None:
         fix = "End that command, and start `shunter up`."
@@ -179,8 +179,9 @@ async def cancel_batch(who: Who, bus: Bus, id: str) -> BatchView:
 
 
 def _person(caller: Caller) -> Identity:
+    """A coding job's token is for chat alone."""
     if caller.who is None:
-        raise Malformed("A coding job's token is for chat alone.")
+        raise unauthorised()
     return caller.who
 
 

@@ -86,10 +86,11 @@ class QueuedProgram:
         if instance is None:
             return
         self._note_unasked_job(instance, now)
-        if not self._queue.gpu.runs_on(instance.resident):
+        runs = self._queue.gpu.runs_on(instance.resident).values()
+        if not runs:
             self._working_since = self._card_quiet_since = None
             return
-        self._working_since = self._working_since or now
+        self._working_since = self._working_since or min(run.started for run in runs)
         self._lend(instance, self._working_since, now)
 
     def _note_unasked_job(self, instance: Instance, now: float) -> None:
