@@ -90,6 +90,8 @@ def installed(cache: Path, package: str, say: Callable[[str], None], *plugins: s
                 with ThreadPoolExecutor(1) as thread:  # The caller's may be running a loop.
                     work = install_into(package, prefix, cache / "downloads", *plugins)
                     thread.submit(asyncio.run, work).result()
+                # An install of the package alone into this prefix would remove the plugins.
+                (prefix / ".complete").touch()
                 complete.touch()
     except Exception as error:
         raise SetupError(f"Can't install {package} into {prefix}: {error}") from None
