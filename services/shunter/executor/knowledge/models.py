@@ -16,8 +16,8 @@ from shunter.bus import subjects
 from shunter.bus.callers import Ending
 from shunter.bus.queries import ask
 from shunter.calling.link import CallLink
+from shunter.calling.names import model_named
 from shunter.calling.pending_call import BROKE_OFF, PendingCall
-from shunter.config.models import ollama_name
 from shunter.protocols import APIS
 from shunter.stores.settings_store import SettingsStore
 from shunter_schemas import (
@@ -119,10 +119,9 @@ class SearchModels:
         if known := self._known.get((name, client)):
             return known
         models = (await ask(self._link.log.nc, ListModels(client=client))).items
-        for model in sorted(models, key=lambda model: model.name != name):
-            if name == model.name or model.served_name in (name, ollama_name(name)):
-                self._known[name, client] = model
-                return model
+        if model := model_named(name, models):
+            self._known[name, client] = model
+            return model
         fix = suggest(name, (model.name for model in models))
         raise ModelUnusable(f'There is no model "{name}". {fix}')
 

@@ -99,7 +99,7 @@ async def create_batch(
     request: Request, idempotency_key: Annotated[str | None, Header()] = None
 ) -> BatchView:
     """Run a file's lines as background calls. It happens once for each `Idempotency-Key`."""
-    _person(caller := await caller_of(request))
+    caller = await caller_of(request)
     who, bus = _person(caller), caller.link
     if request.app.state.batch_runner is None:
         fix = "End that command, and start `shunter up`."

@@ -8,7 +8,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from shunter.base.errors import Malformed, NotFound, suggest
-from shunter.config.models import ollama_name
+from shunter.calling.names import model_named
 from shunter.protocols import APIS
 from shunter.protocols.openai_other import FORM, INFILL
 from shunter_schemas import Json
@@ -105,9 +105,8 @@ async def list_models(who: Who, bus: Bus) -> Json:
 async def get_model(who: Who, bus: Bus, name: str) -> Json:
     """One item of the list."""
     models = await models_for(who, bus)
-    for model in sorted(models, key=lambda model: model.name != name):
-        if name == model.name or model.served_name in (name, ollama_name(name)):
-            return _model(model.name)
+    if model := model_named(name, models):
+        return _model(model.name)
     known = suggest(name[:200], (model.name for model in models))
     raise NotFound(f'There is no model "{name[:200]}". {known}')
 
