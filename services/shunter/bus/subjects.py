@@ -27,7 +27,7 @@ HUNG_UP = "shunter.calls.hung-up"
 """Where gateways offer outside calls to the llm workers, and name those whose caller has gone."""
 
 CANCEL_CALLS = "shunter.calls.cancel"
-"""Where every gateway ends the outside calls that an operator names, and answers with a count."""
+"""Where each process that makes outside calls ends those that an operator names, and counts."""
 METRICS = "shunter.metrics"
 """Where every replica answers with its metrics."""
 

@@ -40,7 +40,9 @@ async def _cancel_calls(bus: GatewayContext, asked: CancelGpuWork) -> CancelledW
     nc, in_queues = bus.log.nc, CancelledWork()
     with suppress(Unavailable):  # Without an llm worker there are only calls that wait for one.
         in_queues = await ask(nc, asked)
-    gateways = max(len(await replicas_of(bus.log.js, "gateway")), 1)
+    answering = max(len(await replicas_of(bus.log.js, "gateway")), 1)
+    if bus.config.embedding_model or bus.config.rerank_model:  # Then executors make calls too.
+        answering += len(await replicas_of(bus.log.js, "executor"))
     body = asked.model_dump_json().encode()
-    counts = await ask_all(nc, subjects.CANCEL_CALLS, body, gateways, _ANSWER_SECONDS)
+    counts = await ask_all(nc, subjects.CANCEL_CALLS, body, answering, _ANSWER_SECONDS)
     return in_queues.model_copy(update={"calls": sum(map(int, counts))})
